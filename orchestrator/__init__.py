@@ -1,0 +1,1 @@
+"""Decides, remembers, judges and tells. Private unless docs/python.md lists the name."""

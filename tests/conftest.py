@@ -1,0 +1,58 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support.helpers import HostFiles
+from workers.device.server import NO_DISCOVERY, AdbServer
+from workers.process import free_port
+from workers.virtual.phone import VirtualPhone
+from workers.virtual.profiles import PROFILES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the user's settings or phones."""
+    for name in list(os.environ):
+        if name.startswith(("PHONERACK_", "ANDROID_", "GIT_DIR", "GIT_INDEX", "NDK_")):
+            monkeypatch.delenv(name)
+    settings = NO_DISCOVERY | {
+        "PHONERACK_HOME": str(tmp_path / "phonerack home"),
+        "ANDROID_ADB_SERVER_PORT": str(free_port()),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "COLUMNS": "160",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def adb(isolated, tmp_path):
+    server = AdbServer(int(os.environ["ANDROID_ADB_SERVER_PORT"]))
+    with server.running(tmp_path / "adb/log", private=True):
+        yield server
+
+
+@pytest.fixture
+def plug(adb, tmp_path_factory):
+    """Attaches a virtual phone to this test's adb server."""
+    with ExitStack() as stack:
+
+        def attach(profile="flagship", serial="TEST0001", faults=None):
+            profile = PROFILES[profile] if isinstance(profile, str) else profile
+            phone = stack.enter_context(
+                VirtualPhone(tmp_path_factory.mktemp("a phone"), profile, serial, faults)
+            )
+            phone.plug_in(adb)
+            return phone
+
+        yield attach
+
+
+@pytest.fixture
+def files(tmp_path):
+    return HostFiles(tmp_path / "host files")

@@ -1,0 +1,31 @@
+import os
+import time
+
+import pytest
+
+from workers.blobs import BlobStore
+from workers.protocol import File
+
+
+def require(present, what):
+    """Skip where a tool is missing, except in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.03)
+    return result
+
+
+class HostFiles(BlobStore):
+    """A flasher's source that needs no coordinator."""
+
+    def fetch(self, sha256):
+        return self.path(sha256)
+
+    def file(self, path, content, mode=0o644):
+        return File(path=path, sha256=self.add([content]), size=len(content), mode=mode)

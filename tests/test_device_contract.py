@@ -1,0 +1,308 @@
+"""What Phonerack needs of a phone. Every test runs on the virtual phone and on Debian's real adbd."""
+
+import random
+import subprocess
+import threading
+import uuid
+from contextlib import ExitStack
+from dataclasses import replace
+from shlex import quote
+
+import psutil
+import pytest
+
+from tests.support import adbd
+from tests.support.helpers import require, wait_for
+from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
+from workers.device.launching import launch, stop_leftovers
+from workers.device.phone import ROOT, Phone
+from workers.device.server import adb_program
+from workers.device.survey import survey
+from workers.errors import Cancelled, CodeError, LabError
+from workers.protocol import Tree
+from workers.virtual.profiles import PROFILES
+
+MB = 1_000_000
+
+
+@pytest.fixture(params=["virtual", "adbd"])
+def connect(request, tmp_path):
+    with ExitStack() as stack:
+
+        def start(storage_bytes=None):
+            if request.param == "adbd":
+                require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
+                return Phone(
+                    stack.enter_context(adbd.real_adbd(tmp_path / "adbd", storage_bytes)), adbd.SERIAL
+                )
+            virtual = request.getfixturevalue("plug")(
+                replace(PROFILES["flagship"], storage_bytes=storage_bytes)
+            )
+            return Phone(request.getfixturevalue("adb"), virtual.adb_serial)
+
+        yield start
+
+
+@pytest.fixture
+def phone(connect):
+    return connect()
+
+
+def run(phone, command, timeout_s=30, folder="/data/local/tmp", env=None, **more):
+    return launch(phone, command, folder=folder, env=env or {}, timeout_s=timeout_s, **more)
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def pushed(phone, files, trees=(), **models):
+    flasher = Flasher(phone, files)
+    flasher.flash(trees, models)
+    return flasher.pushed_bytes
+
+
+@pytest.fixture
+def sleep():
+    """A long `sleep` whose processes can be told from all others, seen from the host."""
+
+    class Sleep:
+        seconds = f"100.{uuid.uuid4().int % 10**8}"
+
+        def __str__(self):
+            return f"sleep {self.seconds}"
+
+        def alive(self):
+            return [p for p in psutil.process_iter(["cmdline"]) if self.seconds in (p.info["cmdline"] or [])]
+
+    return Sleep()
+
+
+def test_facts_and_sensors_are_read_from_the_phone(phone):
+    [seen] = survey(phone.server)
+    facts = seen.facts
+    assert seen.state == "ready"
+    assert facts.serial == run(phone, "getprop ro.serialno").stdout.strip() != ""
+    assert facts.soc.startswith("SM8")
+    assert {"asimddp", "i8mm"} <= set(facts.features)
+    assert [cluster.cores for cluster in facts.clusters] == [[0, 1, 2, 3, 4, 5], [6, 7]]
+    assert facts.os_build.endswith("test-keys")
+    assert (seen.sensors.temperature_c, seen.sensors.battery_percent) == (31.5, 90)
+    assert survey(phone.server)[0].facts.id == facts.id
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("exit 3", 3),
+        ("true # comment", 0),
+        ("true;\n", 0),
+        ("no-such-program", 127),
+        ("kill -s SEGV $$", 139),
+    ],
+)
+def test_exit_status_is_true(phone, command, code):
+    assert run(phone, command).exit_code == code
+
+
+def test_streams_are_apart_and_exact(phone):
+    ended = run(phone, r"printf 'out \377\n '; printf err >&2; cat")
+    assert (ended.stdout, ended.stderr) == ("out \\xff\n ", "err")
+
+
+def test_folder_and_environment_are_given_as_text(phone):
+    value = "a 'b' $(exit 9) \"中\""
+    assert run(phone, 'pwd; printf %s "$V"', env={"V": value}).stdout == f"/data/local/tmp\n{value}"
+
+
+def test_large_output_arrives_whole_and_a_flood_is_stopped(phone):
+    assert run(phone, "seq 500000").stdout.split() == [str(n) for n in range(1, 500001)]
+    assert run(phone, "cat /dev/zero").stopped == "output_flood"
+
+
+@pytest.mark.parametrize("command", ["echo a\0b", "echo " + "x" * 70_000], ids=["nul", "long"])
+def test_a_command_that_adb_would_cut_is_refused(phone, command):
+    with pytest.raises(CodeError, match="at most 60000 bytes"):
+        run(phone, command)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "{}",
+        "{} & wait",
+        "timeout 200 {}; true",
+        "trap '' HUP TERM; {}",
+        "setsid {} & wait",
+        "env -i {}; true",
+    ],
+)
+def test_a_timeout_leaves_no_process(phone, sleep, shape):
+    seen = []
+    ended = run(phone, "echo started; " + shape.format(sleep), 1.0, watch=lambda: seen.extend(sleep.alive()))
+    assert (ended.stopped, ended.stdout) == ("timeout", "started\n")
+    assert seen
+    wait_for(lambda: not sleep.alive(), 3)
+
+
+def test_the_timeout_is_total_even_while_output_flows(phone):
+    assert run(phone, "while :; do echo tick; sleep 0.05; done", 0.5).stopped == "timeout"
+
+
+def test_cancelling_leaves_no_process(phone, sleep):
+    phone.cancel = threading.Event()
+    with pytest.raises(Cancelled):
+        run(phone, f"nohup {sleep} >/dev/null & wait", watch=lambda: sleep.alive() and phone.cancel.set())
+    wait_for(lambda: not sleep.alive(), 3)
+
+
+def test_a_background_child_neither_delays_nor_outlives_its_launch(phone, sleep):
+    ended = run(phone, f"{sleep} & sleep 0.1; echo done")
+    assert (ended.exit_code, ended.stdout) == (0, "done\n")
+    assert not sleep.alive()
+
+
+def test_a_dead_workers_launch_is_stopped_by_the_next_job(phone, sleep):
+    def die():
+        if sleep.alive():
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        run(phone, f"trap '' HUP; setsid {sleep} & wait", watch=die)
+    assert sleep.alive()
+    stop_leftovers(phone)
+    wait_for(lambda: not sleep.alive(), 3)
+
+
+def test_a_dropped_link_is_a_lab_fault_and_not_short_output(phone, sleep):
+    def unplug():
+        if sleep.alive() and phone.server.devices():
+            phone.server.ask(f"host:disconnect:{phone.adb_serial}")
+
+    with pytest.raises(LabError, match="lost"):
+        run(phone, f"echo partial; {sleep}", watch=unplug)
+
+
+def test_the_adb_program_can_push_pull_and_run(phone, tmp_path):
+    def adb(*arguments):
+        command = [adb_program(), "-P", str(phone.server.port), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+
+    (tmp_path / "sent").write_bytes(noise(3 * MB))
+    adb("push", tmp_path / "sent", "/data/local/tmp/new/file")
+    adb("pull", "/data/local/tmp/new/file", tmp_path / "received")
+    assert (tmp_path / "received").read_bytes() == noise(3 * MB)
+    assert adb("shell", "stat -c '%a %n' /data/local/tmp/new/file") == "666 /data/local/tmp/new/file\n"
+
+
+def test_a_build_is_a_real_folder_with_its_names_modes_and_links(phone, files):
+    odd = "lib/it's a $(name) 中.so.1"
+    tree = Tree(
+        files=[
+            files.file("bin/tool", b"#!/bin/sh\ncat lib/current\n", 0o755),
+            files.file(odd, b"library", 0o640),
+            files.file("-empty", b""),
+        ],
+        links={"lib/current": odd.removeprefix("lib/")},
+        folders=["cache"],
+    )
+    pushed(phone, files, [tree])
+    ended = run(phone, f"bin/tool; stat -c ' %a %h %F' {quote(odd)}; ls", folder=build_folder(tree))
+    assert ended.stdout == "library 640 1 regular file\n-empty\nbin\ncache\nlib\n"
+
+
+def test_nothing_is_pushed_twice(phone, files):
+    shared, model = files.file("lib.so", noise(MB, 1)), files.file("m.gguf", noise(2 * MB))
+    base, head = (Tree(files=[shared, files.file("tool", text)]) for text in (b"old", b"new!"))
+    assert pushed(phone, files, [base], base=model, head=model) == 3 * MB + 3
+    assert pushed(phone, files, [base, head], base=model, head=model) == 4
+    assert pushed(phone, files, [base, head], base=model, head=model) == 0
+    paths = [model_path(side, model) for side in ("base", "head")]
+    assert paths[0] != paths[1]
+    assert run(phone, f"cat {' '.join(paths)} | sha256sum").stdout[:64] == files.add([noise(2 * MB)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [("rm $F", MB), ("echo more >>$F", MB), ("printf X 1<>$F", MB), ("touch $F", 0)],
+)
+def test_a_changed_file_is_hashed_and_pushed_again_only_if_damaged(phone, files, damage, expected):
+    model = files.file("m.gguf", noise(MB))
+    pushed(phone, files, head=model)
+    assert run(phone, damage, env={"F": f"{ROOT}/files/{model.sha256}"}).exit_code == 0
+    assert pushed(phone, files, head=model) == expected
+    assert run(phone, f"sha256sum <{model_path('head', model)}").stdout[:64] == model.sha256
+
+
+def test_silent_damage_is_not_hashed_for_until_asked(phone, files):
+    model, tree = files.file("m.gguf", noise(MB)), Tree(files=[files.file("tool", b"intact")])
+    flasher = Flasher(phone, files)
+    flasher.flash([tree], {"head": model})
+    assert not flasher.discard_damaged([tree], {"head": model})
+    for path in (f"{ROOT}/files/{model.sha256}", f"{build_folder(tree)}/tool"):
+        run(phone, "touch -r $F t; printf X 1<>$F; touch -r t $F", env={"F": path})
+    assert pushed(phone, files, [tree], head=model) == 0
+    assert run(phone, "cat tool", folder=build_folder(tree)).stdout == "Xntact"
+
+    assert flasher.discard_damaged([tree], {"head": model})
+    assert pushed(phone, files, [tree], head=model) == MB
+    assert run(phone, "cat tool", folder=build_folder(tree)).stdout == "intact"
+
+
+def test_a_build_that_changed_its_folder_is_laid_out_again_without_a_push(phone, files):
+    tree = Tree(files=[files.file("tool", b"intact")])
+    pushed(phone, files, [tree])
+    run(phone, "echo junk >tool; echo junk >left-over", folder=build_folder(tree))
+    assert pushed(phone, files, [tree]) == 0
+    assert run(phone, "ls; cat tool", folder=build_folder(tree)).stdout == "tool\nintact"
+
+
+def test_a_build_of_many_files_fits_in_no_single_command(phone, files):
+    tree = Tree(files=[files.file(f"{'long-name-' * 10}{n}", b"same") for n in range(400)])
+    assert pushed(phone, files, [tree]) == 4
+    assert run(phone, "ls | wc -l", folder=build_folder(tree)).stdout.strip() == "400"
+
+
+def test_content_that_fails_verification_never_gets_its_name(phone, files):
+    model = files.file("m.gguf", noise(MB))
+    files.path(model.sha256).write_bytes(noise(MB, seed=2))
+    with pytest.raises(LabError, match=r"m\.gguf was damaged in the host's store"):
+        pushed(phone, files, head=model)
+    assert run(phone, f"find {ROOT} -type f -size +1").stdout == ""
+    assert not files.has(model.sha256)
+
+
+def test_a_cancelled_push_leaves_no_partial_file(phone, files):
+    phone.cancel = threading.Event()
+    with pytest.raises(Cancelled):
+        Flasher(phone, files, lambda _: phone.cancel.set()).flash(
+            [], {"head": files.file("m", noise(20 * MB))}
+        )
+    wait_for(lambda: run(phone.uncancellable(), f"find {ROOT} -type f -size +1").stdout == "", 3)
+
+
+def test_the_file_used_longest_ago_is_evicted_when_space_is_short(connect, files):
+    phone = connect(storage_bytes=20 * MB)
+    first, second, third = (files.file("m.gguf", noise(8 * MB, seed)) for seed in range(3))
+    assert [pushed(phone, files, head=model) for model in (first, second, first, third)] == [
+        8 * MB,
+        8 * MB,
+        0,
+        8 * MB,
+    ]
+    assert pushed(phone, files, head=first) == 0
+    assert pushed(phone, files, head=second) == 8 * MB
+
+
+def test_what_cannot_fit_is_refused_before_any_push_or_eviction(connect, files):
+    phone = connect(storage_bytes=20 * MB)
+    small, flasher = files.file("small", noise(MB)), Flasher(phone, files)
+    pushed(phone, files, head=small)
+    with pytest.raises(NoSpace, match="25 MB are needed"):
+        flasher.flash([], {"head": files.file("large", noise(25 * MB))})
+    assert flasher.pushed_bytes == pushed(phone, files, head=small) == 0
+
+
+def test_a_full_disk_is_named(connect, files):
+    with pytest.raises(LabError, match="No space left"):
+        connect(storage_bytes=2 * MB).push(files.path(files.add([noise(9 * MB)])), "/data/local/tmp/large")

@@ -1,0 +1,1 @@
+"""Everything done on a host with phones. Private unless docs/python.md lists the name."""

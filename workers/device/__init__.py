@@ -1,0 +1,1 @@
+"""A phone, reached through a real adb server."""

@@ -1,0 +1,89 @@
+"""A phone's identity and hardware, read from the phone itself."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Mapping
+
+from workers.device.phone import ROOT, Phone
+from workers.errors import LabError
+from workers.protocol import Cluster, PhoneFacts
+
+_CPUS = "/sys/devices/system/cpu"
+_COMMANDS = {
+    "props": "getprop",
+    "cpuinfo": "cat /proc/cpuinfo",
+    "meminfo": "cat /proc/meminfo",
+    "policies": f"for p in {_CPUS}/cpufreq/policy*; do"
+    ' echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
+    "vulkan": "cmd gpu vkjson | grep deviceName",
+}
+
+
+class StillBooting(LabError):
+    pass
+
+
+def read_facts(phone: Phone) -> PhoneFacts:
+    sections = phone.sections(_COMMANDS, "reading the phone's facts")
+    props = parse_props(sections.get("props", ""))
+    # adb says "device" long before Android is up.
+    if props.get("sys.boot_completed") != "1":
+        raise StillBooting(f"{phone.adb_serial} has not finished booting")
+    return parse_facts(read_id(phone), sections)
+
+
+def read_id(phone: Phone) -> str:
+    """The serial plus a mark kept on the phone, since cheap phones share serials.
+
+    The mark starts as the Android ID where there is one, so it survives the removal of our folder.
+    """
+    mark = (
+        f"[ -s {ROOT}/id ] || {{ mkdir -p {ROOT}; seed=$(settings get secure android_id);"
+        f' case "$seed" in ""|*[!0-9a-f]*) seed={uuid.uuid4().hex};; esac; echo "$seed" >{ROOT}/id; }};'
+        f" cat {ROOT}/id"
+    )
+    found = phone.sections({"serial": "getprop ro.serialno", "mark": mark}, "identifying the phone")
+    if not found.get("mark", "").strip():
+        raise LabError(f"cannot write to {ROOT} on {phone.adb_serial}: its storage is full or read-only")
+    serial = re.sub(r"[^\w.-]", "", found["serial"], flags=re.ASCII)[:64] or "phone"
+    return f"{serial}-{hashlib.sha256(found['mark'].strip().encode()).hexdigest()[:8]}"
+
+
+def parse_props(listing: str) -> dict[str, str]:
+    return {key: value for key, value in re.findall(r"^\[([^\]]+)\]: \[(.*)\]\r?$", listing, re.M) if value}
+
+
+def parse_facts(phone_id: str, sections: Mapping[str, str]) -> PhoneFacts:
+    props = parse_props(sections.get("props", ""))
+    memory = re.search(r"^MemTotal:\s+(\d+) kB", sections.get("meminfo", ""), re.M)
+    gpu = re.search(r'"deviceName"\s*:\s*"([^"]+)"', sections.get("vulkan", ""))
+    return PhoneFacts(
+        id=phone_id,
+        serial=props.get("ro.serialno"),
+        model=props.get("ro.product.model"),
+        # The platform names only a family, but it is all that Android 11 and older have.
+        soc=props.get("ro.soc.model") or props.get("ro.board.platform"),
+        gpu=gpu[1] if gpu else None,
+        abi=props.get("ro.product.cpu.abi"),
+        android=props.get("ro.build.version.release"),
+        os_build=props.get("ro.build.fingerprint"),
+        features=_features(sections.get("cpuinfo", "")),
+        clusters=_clusters(sections.get("policies", "")),
+        memory_mb=int(memory[1]) // 1024 if memory else None,
+        virtual=props.get("ro.phonerack.virtual") == "1",
+    )
+
+
+def _features(cpuinfo: str) -> list[str]:
+    """Those that every core has: a thread may run on any of them."""
+    cores = [set(line.split()) for line in re.findall(r"^(?:Features|flags)\s*:(.*)$", cpuinfo, re.M)]
+    return sorted(set.intersection(*cores)) if cores else []
+
+
+def _clusters(policies: str) -> list[Cluster]:
+    clusters = [
+        Cluster(cores=[int(core) for core in cores.split()], max_mhz=int(khz) // 1000 if khz else None)
+        for cores, khz in re.findall(r"^(\d[\d ]*):(\d*)\r?$", policies, re.M)
+    ]
+    return sorted(clusters, key=lambda cluster: cluster.cores)

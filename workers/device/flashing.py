@@ -1,0 +1,209 @@
+"""Puts builds and models on a phone, pushing only bytes that it does not hold.
+
+files/<sha256>              content, stored once
+builds/<digest>/            a real folder, copied from files/
+stamps/{files,builds}/<id>  size, time and inode at the last verification; its own time is the last use
+models/<side>/<name>        a symlink into files/, per side so that weight caches stay apart
+partial/                    what is not verified yet
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+from typing import Protocol
+
+from workers.device.phone import ROOT, Phone
+from workers.errors import LabError, PhonerackError
+from workers.protocol import File, Tree
+
+_RESERVE_SHARE = 0.02
+_RESERVE_MOST = 512 << 20
+_SLOWEST_HASH_BYTES_PER_S = 10_000_000
+
+_FUNCTIONS = r"""
+export TZ=UTC LC_ALL=C
+mark() {
+  if [ -d "$1" ]; then find "$1" ! -type d -exec stat -c '%n %s %y %i %a' {} + | sort | sha256sum
+  else stat -c '%s %y %i' "$1"; fi
+}
+stamp() { mark "$1" >"stamps/$1"; }
+drop() { rm -rf "stamps/$1"; [ ! -d "$1" ] || chmod -R u+w "$1"; rm -rf "$1"; }
+stamped() {
+  [ -e "$1" ] && [ -f "stamps/$1" ] && read -r old <"stamps/$1" && [ "$old" = "$(mark "$1")" ] &&
+  touch "stamps/$1"
+}
+hashes() { [ -f "$1" ] && sum=$(sha256sum <"$1") && [ "${sum%% *}" = "$2" ]; }
+"""
+
+
+class NoSpace(LabError):
+    pass
+
+
+class Source(Protocol):
+    """Where the host keeps blobs."""
+
+    def fetch(self, sha256: str) -> Path: ...
+
+    def drop_if_damaged(self, sha256: str) -> bool: ...
+
+
+def build_folder(tree: Tree) -> str:
+    return f"{ROOT}/{_build_key(tree)}"
+
+
+def model_path(side: str, model: File) -> str:
+    return f"{ROOT}/models/{side}/{model.path}"
+
+
+def _build_key(tree: Tree) -> str:
+    return f"builds/{tree.digest[:32]}"
+
+
+def _file_key(file: File) -> str:
+    return f"files/{file.sha256}"
+
+
+def _time_for(files: Iterable[File]) -> float:
+    return 60 + sum(0.2 + file.size / _SLOWEST_HASH_BYTES_PER_S for file in files)
+
+
+class Flasher:
+    def __init__(
+        self, phone: Phone, source: Source, progress: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._phone = phone
+        self._source = source
+        self._progress = progress
+        self.pushed_bytes = 0
+
+    def flash(self, trees: Sequence[Tree], models: Mapping[str, File]) -> None:
+        """Make `trees` and `models` (by side) ready, all at once."""
+        builds = {_build_key(tree): tree for tree in trees}
+        files = {_file_key(model): model for model in models.values()}
+        present = self._keep_intact(builds, files)
+        to_lay_out = {key: tree for key, tree in builds.items() if key not in present}
+        parts = {_file_key(file): file for tree in to_lay_out.values() for file in tree.files}
+        if parts:
+            present |= self._keep_intact({}, parts)
+        to_push = [file for key, file in (files | parts).items() if key not in present]
+        if to_push or to_lay_out:
+            copies = [file for tree in to_lay_out.values() for file in tree.files]
+            self._make_room(sum(file.size for file in to_push + copies), keep={*builds, *files, *parts})
+            try:
+                for file in to_push:
+                    self._push(file)
+                for key, tree in to_lay_out.items():
+                    self._lay_out(key, tree)
+            except PhonerackError:
+                with suppress(LabError):
+                    self._phone.uncancellable().script("rm -rf partial", "cleaning up", seconds=10)
+                raise
+        self._link(models)
+
+    def discard_damaged(self, trees: Sequence[Tree], models: Mapping[str, File]) -> bool:
+        """Hash everything afresh, whatever its stamp says. True if something must be flashed again."""
+        self._progress("verifying files")
+        lines = []
+        for model in models.values():
+            key = _file_key(model)
+            lines.append(f"hashes {key} {model.sha256} || {{ drop {key}; echo damaged; }}")
+        for tree in trees:
+            key = _build_key(tree)
+            for file in tree.files:
+                # The stored copy is suspect too, so it loses its stamp and is hashed before it is used.
+                lines.append(
+                    f"hashes {quote(f'{key}/{file.path}')} {file.sha256} ||"
+                    f" {{ rm -f stamps/{key} stamps/{_file_key(file)}; echo damaged; }}"
+                )
+        files = [*models.values(), *(file for tree in trees for file in tree.files)]
+        return "damaged" in self._run(lines, "verifying files", _time_for(files))
+
+    def _run(self, lines: Iterable[str], what: str, seconds: float = 60) -> str:
+        return self._phone.script("\n".join([_FUNCTIONS, *lines]), what, seconds)
+
+    def _keep_intact(self, builds: Mapping[str, Tree], files: Mapping[str, File]) -> set[str]:
+        """The keys that the phone holds intact. Damaged entries are removed."""
+        lines = ["mkdir -p files builds stamps/files stamps/builds", "drop partial"]
+        lines += [f"if stamped {key}; then echo {key}; else drop {key}; fi" for key in builds]
+        lines += [
+            f"if stamped {key} || {{ hashes {key} {file.sha256} && stamp {key}; }};"
+            f" then echo {key}; else drop {key}; fi"
+            for key, file in files.items()
+        ]
+        return set(self._run(lines, "checking files", _time_for(files.values())).split())
+
+    def _free_and_reserve(self) -> tuple[int, int]:
+        listing = self._phone.script("df -Pk .", "reading free space")
+        row = re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", listing)
+        if not row:
+            raise LabError(f"cannot read the free space of {self._phone.adb_serial} from: {listing.strip()}")
+        return int(row[2]) * 1024, int(min(_RESERVE_MOST, int(row[1]) * 1024 * _RESERVE_SHARE))
+
+    def _make_room(self, needed: int, keep: set[str]) -> None:
+        """Evict what was used longest ago, but nothing if that would not be enough."""
+        free, reserve = self._free_and_reserve()
+        if free >= needed + reserve:
+            return
+        listing = self._run(
+            [
+                "drop models",
+                'for key in files/* builds/*; do [ ! -e "$key" ] ||',
+                """echo "$(du -sk "$key") $(stat -c %y "stamps/$key" 2>/dev/null)"; done""",
+            ],
+            "listing stored files",
+        )
+        free, _ = self._free_and_reserve()
+        entries = re.findall(r"^(\d+)\s+((?:files|builds)/[0-9a-f]+) (.*)$", listing, re.M)
+        victims = []
+        for size_kb, key, _ in sorted(entries, key=lambda entry: entry[2]):
+            if key not in keep and free < needed + reserve:
+                victims.append(key)
+                free += int(size_kb) * 1024
+        if free < needed + reserve:
+            raise NoSpace(
+                f"not enough space on the phone: {(needed + reserve) / 1e6:,.0f} MB are needed, and removing"
+                f" Phonerack's old files would leave {free / 1e6:,.0f} MB"
+            )
+        self._run([f"drop {key}" for key in victims], "evicting old files", seconds=300)
+
+    def _push(self, file: File) -> None:
+        name, key, partial = posixpath.basename(file.path), _file_key(file), f"partial/{file.sha256}"
+        before = self.pushed_bytes
+
+        def count(sent: int) -> None:
+            self.pushed_bytes += sent
+            self._progress(f"pushing {name}, {(self.pushed_bytes - before) / file.size:.0%}")
+
+        self._phone.push(self._source.fetch(file.sha256), f"{ROOT}/{partial}", count)
+        self._progress(f"verifying {name}")
+        commit = f"if hashes {partial} {file.sha256}; then mv {partial} {key} && stamp {key}; else echo damaged; fi"
+        if "damaged" in self._run([commit], f"verifying {name}", _time_for([file])):
+            where = "in the host's store" if self._source.drop_if_damaged(file.sha256) else "in transfer"
+            raise LabError(f"{name} was damaged {where}")
+
+    def _lay_out(self, key: str, tree: Tree) -> None:
+        def inside(path: str) -> str:
+            return quote(f"partial/build/{path}")
+
+        parents = {posixpath.dirname(path) for path in [*(file.path for file in tree.files), *tree.links]}
+        lines = [
+            "set -e",
+            *(f"mkdir -p {inside(folder)}" for folder in sorted({"", *parents, *tree.folders})),
+        ]
+        for file in tree.files:
+            lines += [f"cp {_file_key(file)} {inside(file.path)}", f"chmod {file.mode:o} {inside(file.path)}"]
+        lines += [f"ln -s -- {quote(target)} {inside(path)}" for path, target in tree.links.items()]
+        self._run(
+            [*lines, f"mv partial/build {key}", f"stamp {key}"], "laying out a build", _time_for(tree.files)
+        )
+
+    def _link(self, models: Mapping[str, File]) -> None:
+        lines = ["set -e", "drop models"]
+        for side, model in models.items():
+            link = quote(f"models/{side}/{model.path}")
+            lines += [f"mkdir -p models/{side}", f"ln -s ../../{_file_key(model)} {link}"]
+        self._run(lines, "linking models")

@@ -1,0 +1,184 @@
+"""Commands and file transfer on one phone, each under a total deadline.
+
+adbutils opens the connections. Its own `shell` and `push` limit silence rather than time, and take a
+dropped link for the end of the output, so the shell v2 and sync frames are read and written here.
+"""
+
+import select
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workers.blobs import read_chunks
+from workers.deadline import POLL_S, Deadline
+from workers.device.server import LINK_ERRORS, AdbServer
+from workers.errors import CodeError, LabError
+from workers.text import decode, last_lines
+
+ROOT = "/data/local/tmp/phonerack"
+COMMAND_LIMIT = 60_000  # adb states a request's length in four hex digits
+OUTPUT_LIMIT = 32 << 20
+
+_STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
+_STDIN_FRAME = 4000  # older adbd reads frames of at most 4 KiB
+_SYNC_FRAME = 64 << 10
+_STALL_S = 60.0
+_SLOWEST_BYTES_PER_S = 200_000
+
+
+class OutputFlood(CodeError):
+    def __init__(self) -> None:
+        super().__init__(f"printed more than {OUTPUT_LIMIT >> 20} MiB")
+
+
+@dataclass
+class Transcript:
+    """Filled as output arrives, so that a caller still has it after a timeout."""
+
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    exit_code: int | None = None
+
+
+class _Stream:
+    def __init__(self, connection: socket.socket, check: Callable[[], None]) -> None:
+        connection.settimeout(POLL_S)
+        self._socket = connection
+        self._check = check
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            self._check()
+            try:
+                rest = rest[self._socket.send(rest) :]
+            except TimeoutError:
+                continue
+
+    def read(self, count: int) -> bytes:
+        data = bytearray()
+        while len(data) < count:
+            self._check()
+            try:
+                chunk = self._socket.recv(min(count - len(data), 1 << 20))
+            except TimeoutError:
+                continue
+            if not chunk:
+                raise EOFError("the connection dropped")
+            data += chunk
+        return bytes(data)
+
+    def has_input(self) -> bool:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def request(self, service: str) -> None:
+        data = service.encode(errors="surrogateescape")
+        self.write(b"%04x%s" % (len(data), data))
+        if self.read(4) != b"OKAY":
+            raise EOFError(decode(self.read(int(self.read(4), 16))))
+
+
+class Phone:
+    def __init__(self, server: AdbServer, adb_serial: str, cancel: threading.Event | None = None) -> None:
+        self.server = server
+        self.adb_serial = adb_serial
+        self.cancel = cancel
+
+    def uncancellable(self) -> "Phone":
+        """The same phone, for clean-up after a cancellation."""
+        return Phone(self.server, self.adb_serial)
+
+    def deadline(self, seconds: float, what: str) -> Deadline:
+        return Deadline(seconds, f"{what} on {self.adb_serial}", self.cancel)
+
+    @contextmanager
+    def _open(self, service: str, check: Callable[[], None], what: str) -> Iterator[_Stream]:
+        try:
+            with self.server.request(f"host:transport:{self.adb_serial}") as connection:
+                stream = _Stream(connection.conn, check)
+                stream.request(service)
+                yield stream
+        except LINK_ERRORS as error:
+            cause = str(error).partition("\n")[0] or "the connection dropped"
+            raise LabError(f"lost {self.adb_serial} while {what}: {cause}") from error
+
+    def shell(
+        self, command: str, check: Callable[[], None], *, stdin: bytes = b"", into: Transcript | None = None
+    ) -> Transcript:
+        """Run to the exit status. `check` is called throughout, and raises to give up."""
+        if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
+            raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
+        transcript = into or Transcript()
+        with self._open(f"shell,v2,raw:{command}", check, "running a command") as stream:
+            pieces = [stdin[at : at + _STDIN_FRAME] for at in range(0, len(stdin), _STDIN_FRAME)]
+            frames = [struct.pack("<BI", _STDIN, len(piece)) + piece for piece in pieces]
+            stream.write(b"".join(frames) + struct.pack("<BI", _CLOSE_STDIN, 0))
+            while transcript.exit_code is None:
+                kind, length = struct.unpack("<BI", stream.read(5))
+                if len(transcript.stdout) + len(transcript.stderr) + length > OUTPUT_LIMIT:
+                    raise OutputFlood
+                data = stream.read(length)
+                if kind == _STDOUT:
+                    transcript.stdout += data
+                elif kind == _STDERR:
+                    transcript.stderr += data
+                elif kind == _EXIT:
+                    transcript.exit_code = data[0]
+        return transcript
+
+    def ask(self, command: str, what: str, seconds: float = 30, stdin: bytes = b"") -> str:
+        """The output of one of our own commands. If it fails, the phone is at fault."""
+        result = self.shell(command, self.deadline(seconds, what).check, stdin=stdin)
+        if result.exit_code != 0:
+            cause = last_lines(decode(bytes(result.stderr or result.stdout)), 3)
+            raise LabError(f"{what} on {self.adb_serial} failed with status {result.exit_code}: {cause}")
+        return decode(bytes(result.stdout))
+
+    def script(self, script: str, what: str, seconds: float = 60) -> str:
+        """Like `ask`, for a script of any length, run in Phonerack's folder."""
+        # The braces make the shell read all of it first, so no command in it can eat the rest.
+        body = f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")
+        return self.ask(f"mkdir -p {ROOT} && cd {ROOT} && exec sh", what, seconds, body)
+
+    def sections(self, commands: dict[str, str], what: str) -> dict[str, str]:
+        """The outputs of several commands from one round trip. One that fails gives empty text."""
+        mark = "\n--phonerack--\n"
+        script = "".join(f"({command}) 2>/dev/null; printf '{mark}'; " for command in commands.values())
+        return dict(zip(commands, self.ask(script, what).split(mark), strict=False))
+
+    def push(self, source: Path, path: str, progress: Callable[[int], None] = lambda _: None) -> None:
+        """Stream a file of any size. `progress` is given the length of each piece that was sent."""
+        what = f"pushing {path}"
+        total = self.deadline(_STALL_S + source.stat().st_size / _SLOWEST_BYTES_PER_S, what)
+        stall = self.deadline(_STALL_S, f"part of {what}")
+        with self._open("sync:", stall.check, what) as stream:
+            header = f"{path},{0o100644}".encode()
+            stream.write(b"SEND" + struct.pack("<I", len(header)) + header)
+            for chunk in read_chunks(source):
+                if stream.has_input():  # only a refusal comes early
+                    break
+                stream.write(_data_frames(chunk))
+                progress(len(chunk))
+                stall.restart()
+                total.check()
+            else:
+                stream.write(b"DONE" + struct.pack("<I", int(time.time())))
+            answer, length = struct.unpack("<4sI", stream.read(8))
+            if answer != b"OKAY":
+                raise LabError(f"{self.adb_serial} refused {path}: {decode(stream.read(length))}")
+
+
+def _data_frames(chunk: bytes) -> bytes:
+    view = memoryview(chunk)
+    parts: list[bytes | memoryview] = []
+    for at in range(0, len(chunk), _SYNC_FRAME):
+        piece = view[at : at + _SYNC_FRAME]
+        parts += [b"DATA" + struct.pack("<I", len(piece)), piece]
+    return b"".join(parts)

@@ -1,0 +1,87 @@
+"""Keeps other people's text as text: decoding, display and `{name}` substitution."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+_ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# `${name}` belongs to the shell.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
+
+
+def decode(data: bytes) -> str:
+    """Invalid bytes and NUL become escapes, so that different output stays different and fits in SQL."""
+    return data.decode(errors="backslashreplace").replace("\0", r"\x00")
+
+
+def strip_colours(text: str) -> str:
+    return _ANSI.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    plain = strip_colours(text).replace("\r\n", "\n")
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], plain)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def last_lines(text: str, count: int) -> str:
+    return "\n".join(shorten(line, 400) for line in printable(text[-100_000:]).strip().split("\n")[-count:])
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, or else all of them."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean '{close[0]}'?"
+    return f"choose from {', '.join(known)}" if known else "none is defined"
+
+
+def spell(value: object) -> str:
+    """A value as YAML spells it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def placeholders(template: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(template))
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    """Replace declared `{names}` and leave all other braces alone."""
+    return _PLACEHOLDER.sub(lambda match: spell(values.get(match[1], match[0])), template)
+
+
+def fill_shell(template: str, values: Mapping[str, object]) -> str:
+    """Like `fill`, but each value is quoted to suit the quotes that surround its placeholder."""
+    pieces: list[str] = []
+    quotes = [""]  # one entry per level of `$(...)`, each of which starts unquoted
+    at = 0
+    while at < len(template):
+        match = _PLACEHOLDER.match(template, at)
+        if match and match[1] in values:
+            pieces.append(quotes[-1] + shlex.quote(spell(values[match[1]])) + quotes[-1])
+            at = match.end()
+            continue
+        token = template[at]
+        if quotes[-1] != "'" and (token == "\\" or template.startswith("$(", at)):
+            token = template[at : at + 2]
+        elif token == "#" and not quotes[-1] and (at == 0 or template[at - 1].isspace()):
+            token = template[at:].partition("\n")[0]
+        if token == "$(" or (token == "(" and not quotes[-1]):
+            quotes.append("")
+        elif token == ")" and len(quotes) > 1 and not quotes[-1]:
+            quotes.pop()
+        elif token in ("'", '"') and quotes[-1] in ("", token):
+            quotes[-1] = "" if quotes[-1] else token
+        pieces.append(token)
+        at += len(token)
+    return "".join(pieces)

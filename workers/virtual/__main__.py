@@ -1,0 +1,25 @@
+"""Runs virtual phones until SIGTERM. Arguments: adb server port, storage folder, profiles."""
+
+import signal
+import sys
+from pathlib import Path
+
+from workers.device.server import AdbServer
+from workers.errors import PhonerackError
+from workers.virtual.rack import virtual_phones
+
+
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit(0)
+
+
+if __name__ == "__main__":
+    port, folder, *profiles = sys.argv[1:]
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        with virtual_phones(AdbServer(int(port)), Path(folder), profiles):
+            while True:
+                signal.pause()
+    except PhonerackError as error:
+        sys.exit(str(error))

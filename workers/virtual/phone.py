@@ -1,0 +1,93 @@
+"""One virtual phone, listening on loopback for an adb server."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from workers.deadline import Deadline
+from workers.device.server import AdbServer
+from workers.errors import LabError
+from workers.virtual.profiles import Profile
+from workers.virtual.shell import Shell
+from workers.virtual.sync import serve_sync
+from workers.virtual.system import System
+from workers.virtual.transport import Faults, Link, Service, Stream
+
+
+class VirtualPhone:
+    def __init__(self, folder: Path, profile: Profile, serial: str, faults: Faults | None = None) -> None:
+        self.system = System(folder, profile, serial)
+        self.faults = faults or Faults()
+        self._shell = Shell(self.system)
+        self._links: set[Link] = set()
+        self._server: AdbServer | None = None
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.adb_serial = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.faults.thawed.set()
+        with suppress(LabError):
+            self.unplug()
+        with self._listener, suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._power_off()
+        self.system.close()
+
+    def plug_in(self, server: AdbServer) -> None:
+        self._server = server
+        # A failure to connect comes back as ordinary text, so only the device list can tell.
+        answer = server.ask(f"host:connect:{self.adb_serial}")
+        deadline = Deadline(15, f"connecting a virtual phone ({answer})")
+        while server.devices().get(self.adb_serial) != self.faults.state:
+            deadline.check()
+            time.sleep(0.02)
+
+    def unplug(self) -> None:
+        """Leave the adb server's list. What runs on the phone keeps running."""
+        server, self._server = self._server, None
+        if server:
+            server.ask(f"host:disconnect:{self.adb_serial}")
+
+    def reboot(self) -> None:
+        self._power_off()
+        self.system.boot()
+
+    def _power_off(self) -> None:
+        for link in list(self._links):
+            link.drop()
+        self._shell.kill_all()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                link = Link(self._listener.accept()[0], self.system.model, self.faults, self._find_service)
+                threading.Thread(target=self._serve, args=(link,), daemon=True).start()
+
+    def _serve(self, link: Link) -> None:
+        self._links.add(link)
+        link.serve()
+        self._links.discard(link)
+
+    def _find_service(self, name: bytes) -> Service | None:
+        head, _, command = name.partition(b":")
+        kind, *options = head.split(b",")
+        if kind in (b"shell", b"exec"):
+            return partial(self._run, command=command, v2=b"v2" in options)
+        if kind == b"sync":
+            return partial(serve_sync, system=self.system)
+        return (lambda _: self.reboot()) if kind == b"reboot" else None
+
+    def _run(self, stream: Stream, command: bytes, v2: bool) -> None:
+        self._shell.run(stream, command, v2=v2, before_exit=self._reboot_if_asked)
+
+    def _reboot_if_asked(self) -> None:
+        if self.system.reboot_requested:
+            self.reboot()

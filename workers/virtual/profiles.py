@@ -1,0 +1,63 @@
+"""The kinds of virtual phone. They differ in the ways that real ones trip up tools."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+_ARMV8 = "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp"
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    soc: str
+    gpu: str | None
+    android: int
+    features: str
+    clusters: tuple[tuple[int, int], ...]  # cores and their highest MHz
+    memory_gb: int
+    sensor: Literal["thermalservice", "sysfs", "battery", "none"]
+    temperature_c: float
+    battery_percent: int = 90
+    storage_bytes: int | None = None  # None: whatever the host has
+
+
+_FLAGSHIP = Profile(
+    name="flagship",
+    soc="SM8750",
+    gpu="Adreno (TM) 830",
+    android=15,
+    features=f"{_ARMV8} asimddp i8mm bf16",
+    clusters=((6, 3532), (2, 4320)),
+    memory_gb=12,
+    sensor="thermalservice",
+    temperature_c=31.5,
+)
+_MIDRANGE = Profile(
+    name="midrange",
+    soc="SM6450",
+    gpu="Adreno (TM) 710",
+    android=13,
+    features=f"{_ARMV8} asimddp",
+    clusters=((4, 1804), (4, 2208)),
+    memory_gb=8,
+    sensor="sysfs",
+    temperature_c=33.0,
+    battery_percent=76,
+)
+_LEGACY = Profile(
+    name="legacy",
+    soc="sdm845",
+    gpu=None,
+    android=9,
+    features=_ARMV8,
+    clusters=((4, 1766), (4, 2803)),
+    memory_gb=6,
+    sensor="battery",
+    temperature_c=29.0,
+    battery_percent=64,
+)
+_HOT = replace(_FLAGSHIP, name="hot", temperature_c=46.5)
+_SENSORLESS = replace(_MIDRANGE, name="sensorless", sensor="none")
+
+PROFILES = {profile.name: profile for profile in (_FLAGSHIP, _MIDRANGE, _LEGACY, _HOT, _SENSORLESS)}
+HEALTHY = (_FLAGSHIP.name, _MIDRANGE.name, _LEGACY.name)

@@ -1,0 +1,52 @@
+"""Several virtual phones on one adb server."""
+
+import fcntl
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from workers.device.server import AdbServer
+from workers.errors import UsageError
+from workers.text import suggest
+from workers.virtual.phone import VirtualPhone
+from workers.virtual.profiles import HEALTHY, PROFILES
+
+MOST_PHONES = 64
+
+
+def choose_profiles(count: int, names: Sequence[str] = ()) -> list[str]:
+    """`count` profile names, taking `names` (by default, the healthy ones) in turn."""
+    if not 1 <= count <= MOST_PHONES:
+        raise UsageError(f"the number of virtual phones must be from 1 to {MOST_PHONES}, not {count}")
+    for name in names:
+        if name not in PROFILES:
+            raise UsageError(f"no virtual phone profile is called '{name}'; {suggest(name, PROFILES)}")
+    return list(itertools.islice(itertools.cycle(names or HEALTHY), count))
+
+
+@contextmanager
+def virtual_phones(server: AdbServer, folder: Path, profiles: Sequence[str]) -> Iterator[list[VirtualPhone]]:
+    """Each phone keeps its storage and identity under `folder` from one start to the next."""
+    with ExitStack() as stack:
+        phones = []
+        for profile in profiles:
+            name = _reserve(stack, folder, profile)
+            phone = VirtualPhone(folder / name, PROFILES[profile], f"VIRTUAL-{name.upper()}")
+            phones.append(stack.enter_context(phone))
+            phone.plug_in(server)
+        yield phones
+
+
+def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
+    """The first phone of this profile that is not running, in this process or another."""
+    folder.mkdir(parents=True, exist_ok=True)
+    number = 1
+    while True:
+        lock = stack.enter_context((folder / f"{profile}-{number}.lock").open("w"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            number += 1
+        else:
+            return f"{profile}-{number}"

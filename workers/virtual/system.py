@@ -1,0 +1,181 @@
+"""The files of a virtual phone: its storage, its /sys and /proc, and Android's commands as scripts."""
+
+import hashlib
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+from workers.virtual.profiles import Profile
+
+# Only a path that starts a word is the phone's; `x/data/y` is not.
+_PHONE_PATH = re.compile(
+    rb"(?<![\w./*}-])(?=/(?:data|sdcard|system|vendor|sys|proc/(?:cpuinfo|meminfo|sys))(?![\w.-]))"
+)
+
+# Commands run with the phone's folder in $SYSTEM. Those that could change the host are shadowed.
+_COMMANDS = {
+    "getprop": """[ $# = 0 ] && exec cat "$SYSTEM/state/props"
+value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
+echo "${value:-${2-}}\"""",
+    "dumpsys": """cat "$SYSTEM/state/dumpsys-$1" 2>/dev/null || echo "Can't find service: $1" >&2""",
+    "cmd": """[ "$*" = "gpu vkjson" ] && cat "$SYSTEM/state/vkjson" 2>/dev/null && exit
+echo "cmd: Can't find service: $1" >&2; exit 20""",
+    "settings": """[ "$*" = "get secure android_id" ] && exec cat "$SYSTEM/state/android_id"
+echo null""",
+    "pm": """case "$1" in list) echo package:android;;
+*) echo "Failure [a virtual phone has no apps]"; exit 1;; esac""",
+    "logcat": 'echo "--------- beginning of main"',
+    "reboot": ': >"$SYSTEM/state/reboot"',
+}
+_REFUSED = ("am", "halt", "input", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
+_SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
+echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
+echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
+
+
+class System:
+    """`folder` persists between starts; /data is kept, and everything else is written afresh."""
+
+    def __init__(self, folder: Path, profile: Profile, serial: str) -> None:
+        self.folder = folder.resolve()
+        self.profile = profile
+        self.serial = serial
+        self.model = f"Virtual {profile.name}"
+        for part in ("sys", "proc", "system", "state"):
+            shutil.rmtree(self.folder / part, ignore_errors=True)
+        for part in ("data/local/tmp", "sdcard"):
+            (self.folder / part).mkdir(parents=True, exist_ok=True)
+        # Paths are rewritten inside shell text, so the root needs a name that is safe without quotes.
+        self._alias = Path(tempfile.mkdtemp(prefix="phonerack-", dir="/tmp")) / "phone"
+        self._alias.symlink_to(self.folder)
+        self._write_identity()
+        self._write_hardware()
+        self._write_commands()
+        self.set_temperature(profile.temperature_c)
+        self.boot()
+
+    def close(self) -> None:
+        shutil.rmtree(self._alias.parent, ignore_errors=True)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        temporary = f"{self._alias}/data/local/tmp"
+        path = f"{self._alias}/system/bin:/usr/local/bin:/usr/bin:/bin"
+        return {"PATH": path, "SYSTEM": str(self._alias), "HOME": temporary, "TMPDIR": temporary}
+
+    def to_host(self, command: bytes) -> bytes:
+        return _PHONE_PATH.sub(bytes(self._alias), command)
+
+    @property
+    def host_prefixes(self) -> tuple[bytes, bytes]:
+        """What must be removed from output for paths in it to be the phone's."""
+        return bytes(self._alias), bytes(self.folder)
+
+    def host_path(self, path: str) -> Path:
+        found = (self.folder / path.lstrip("/")).resolve()
+        if not found.is_relative_to(self.folder):
+            raise PermissionError(13, "Permission denied")
+        return found
+
+    def free_bytes(self) -> int | None:
+        if self.profile.storage_bytes is None:
+            return None
+        return self.profile.storage_bytes - sum(
+            path.lstat().st_size for path in self.folder.glob("data/**/*")
+        )
+
+    def boot(self) -> None:
+        (self.folder / "state/reboot").unlink(missing_ok=True)
+        self._write("proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")
+
+    @property
+    def reboot_requested(self) -> bool:
+        return (self.folder / "state/reboot").exists()
+
+    def set_temperature(self, skin_c: float) -> None:
+        """Each profile offers the true value in one place, among readings that a careless parser takes."""
+        sensor = self.profile.sensor
+        zones = {"cpu-hw-trip-0": 105_000, "mmw0": -273_000, "cpu-0-0-usr": round(skin_c * 1000) + 14_000}
+        if sensor == "sysfs":
+            zones["quiet-therm"] = round(skin_c * 1000)
+        for number, (name, value) in enumerate(zones.items()):
+            self._write(f"sys/class/thermal/thermal_zone{number}/type", f"{name}\n")
+            self._write(f"sys/class/thermal/thermal_zone{number}/temp", f"{value}\n")
+        battery_c = {"battery": skin_c, "none": 0}.get(sensor, skin_c - 2)
+        self._write(
+            "state/dumpsys-battery",
+            "Current Battery Service state:\n  USB powered: true\n  status: 2\n  health: 2\n"
+            f"  level: {self.profile.battery_percent}\n  scale: 100\n  temperature: {round(battery_c * 10)}\n",
+        )
+        if self.profile.android >= 10:
+            self._write("state/dumpsys-thermalservice", _thermal_dump(skin_c, sensor == "thermalservice"))
+
+    def _write(self, path: str, text: str, mode: int = 0o644) -> None:
+        target = self.folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}")
+        partial.write_text(text)
+        partial.chmod(mode)
+        partial.replace(target)
+
+    def _write_identity(self) -> None:
+        profile = self.profile
+        props = {
+            "ro.serialno": self.serial,
+            "ro.product.model": self.model,
+            "ro.product.cpu.abi": "arm64-v8a",
+            "ro.soc.model" if profile.android >= 12 else "ro.board.platform": profile.soc,
+            "ro.build.version.release": profile.android,
+            "ro.build.fingerprint": f"phonerack/virtual/{profile.name}:{profile.android}/1:user/test-keys",
+            "ro.phonerack.virtual": 1,
+            "sys.boot_completed": 1,
+        }
+        self._write("state/props", "".join(f"[{key}]: [{value}]\n" for key, value in props.items()))
+        self._write("state/android_id", hashlib.sha256(bytes(self.folder)).hexdigest()[:16] + "\n")
+
+    def _write_hardware(self) -> None:
+        profile, first = self.profile, 0
+        for count, mhz in profile.clusters:
+            policy = f"sys/devices/system/cpu/cpufreq/policy{first}"
+            self._write(f"{policy}/related_cpus", " ".join(map(str, range(first, first + count))) + "\n")
+            self._write(f"{policy}/cpuinfo_max_freq", f"{mhz * 1000}\n")
+            first += count
+        cores = (f"processor\t: {core}\nFeatures\t: {profile.features}\n\n" for core in range(first))
+        self._write("proc/cpuinfo", "".join(cores))
+        self._write("proc/meminfo", f"MemTotal:       {profile.memory_gb << 20} kB\n")
+        if profile.gpu:
+            self._write(
+                "state/vkjson", f'{{"devices": [{{"properties": {{"deviceName": "{profile.gpu}"}}}}]}}\n'
+            )
+
+    def _write_commands(self) -> None:
+        commands = _COMMANDS | {
+            name: f'echo "{name}: not available on a virtual phone" >&2; exit 1' for name in _REFUSED
+        }
+        if self.profile.storage_bytes is not None:
+            commands["df"] = _SMALL_DF.format(total=self.profile.storage_bytes // 1024)
+        if sys.platform != "linux":
+            applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
+            commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
+        for name, body in commands.items():
+            self._write(f"system/bin/{name}", f"#!/bin/sh\n{body}\n", 0o755)
+        (self.folder / "system/bin/sh").symlink_to("/bin/sh")
+
+
+def _thermal_dump(skin_c: float, has_hal: bool) -> str:
+    def row(value: float, kind: int, name: str) -> str:
+        return f"\tTemperature{{mValue={value:.1f}, mType={kind}, mName={name}, mStatus=0}}\n"
+
+    status = sum(skin_c >= threshold for threshold in (39, 43, 45)) if has_hal else 0
+    head = f"IsStatusOverride: false\nThermal Status: {status}\nCached temperatures:\n"
+    if not has_hal:
+        return head + "HAL Ready: false\n"
+    current = row(skin_c + 14, 0, "AP") + row(0, 3, "SUBSKIN") + row(skin_c, 3, "SKIN") + row(4100, 6, "VBAT")
+    return (
+        f"{head}{row(25, 3, 'SKIN')}HAL Ready: true\nCurrent temperatures from HAL:\n{current}"
+        "Current cooling devices from HAL:\n"
+    )
