@@ -44,9 +44,7 @@ def plug(adb, tmp_path_factory):
 
         def attach(profile="flagship", serial="TEST0001", faults=None):
             profile = PROFILES[profile] if isinstance(profile, str) else profile
-            phone = stack.enter_context(
-                VirtualPhone(tmp_path_factory.mktemp("a phone"), profile, serial, faults)
-            )
+            phone = stack.enter_context(VirtualPhone(tmp_path_factory.mktemp("a phone"), profile, serial, faults))
             phone.plug_in(adb)
             return phone
 

@@ -32,12 +32,8 @@ def connect(request, tmp_path):
         def start(storage_bytes=None):
             if request.param == "adbd":
                 require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
-                return Phone(
-                    stack.enter_context(adbd.real_adbd(tmp_path / "adbd", storage_bytes)), adbd.SERIAL
-                )
-            virtual = request.getfixturevalue("plug")(
-                replace(PROFILES["flagship"], storage_bytes=storage_bytes)
-            )
+                return Phone(stack.enter_context(adbd.real_adbd(tmp_path / "adbd", storage_bytes)), adbd.SERIAL)
+            virtual = request.getfixturevalue("plug")(replace(PROFILES["flagship"], storage_bytes=storage_bytes))
             return Phone(request.getfixturevalue("adb"), virtual.adb_serial)
 
         yield start
@@ -275,9 +271,7 @@ def test_content_that_fails_verification_never_gets_its_name(phone, files):
 def test_a_cancelled_push_leaves_no_partial_file(phone, files):
     phone.cancel = threading.Event()
     with pytest.raises(Cancelled):
-        Flasher(phone, files, lambda _: phone.cancel.set()).flash(
-            [], {"head": files.file("m", noise(20 * MB))}
-        )
+        Flasher(phone, files, lambda _: phone.cancel.set()).flash([], {"head": files.file("m", noise(20 * MB))})
     wait_for(lambda: run(phone.uncancellable(), f"find {ROOT} -type f -size +1").stdout == "", 3)
 
 

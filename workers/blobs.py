@@ -29,6 +29,16 @@ def read_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 class BlobWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

@@ -4,7 +4,10 @@ import operator
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from workers.text import suggest
 
 Direction = Literal["higher", "lower"]
 Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
@@ -17,6 +20,17 @@ class Written(BaseModel):
     """Part of the config: an unknown key is a mistake, and an all-digit name is still a name."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: object) -> object:
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data:
+                if key not in known:
+                    context = {"key": key, "advice": suggest(str(key), known)}
+                    raise PydanticCustomError("unknown_key", "unknown key; {advice}", context)
+        return data
 
 
 def holds(bound: str, value: float) -> bool:

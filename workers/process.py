@@ -103,9 +103,7 @@ class Service(Child):
 
     def check_running(self) -> None:
         if not self.running:
-            raise LabError(
-                f"{self._name} stopped unexpectedly:\n{last_lines(decode(self._log.read_bytes()), 8)}"
-            )
+            raise LabError(f"{self._name} stopped unexpectedly:\n{last_lines(decode(self._log.read_bytes()), 8)}")
 
     def wait_until(self, ready: Callable[[], object], seconds: float = 60) -> None:
         deadline = Deadline(seconds, f"starting {self._name}")

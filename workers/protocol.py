@@ -49,9 +49,7 @@ class Tree(Message):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(
-            self.model_dump_json(include={"files", "links", "folders"}).encode()
-        ).hexdigest()
+        return hashlib.sha256(self.model_dump_json(include={"files", "links", "folders"}).encode()).hexdigest()
 
 
 # Phones
@@ -156,6 +154,9 @@ class Cell(Message):
     cases: list[CasePlan]
     expect: Expect
     models: dict[Side, File] = {}
+
+    def unmeasured(self, status: CaseStatus, reason: str) -> list["CaseResult"]:
+        return [CaseResult(name=case.name, params=case.params, status=status, reason=reason) for case in self.cases]
 
 
 class JobOrder(Message):

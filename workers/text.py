@@ -38,6 +38,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
+def number(value: float) -> str:
+    """About four significant digits, without an exponent for everyday sizes."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or else all of them."""
     known = sorted(choices)

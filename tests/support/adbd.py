@@ -51,7 +51,14 @@ _SCRIPTS = {
 }
 # adbd also listens on vsock, which namespaces may not confine. This seccomp program for x86-64 makes
 # socket(AF_VSOCK) fail with EAFNOSUPPORT.
-_NO_VSOCK = [(0x20, 0, 0, 0), (0x15, 0, 3, 41), (0x20, 0, 0, 16), (0x15, 0, 1, 40), (6, 0, 0, 0x50061), (6, 0, 0, 0x7FFF0000)]  # fmt: skip
+_NO_VSOCK = [
+    (0x20, 0, 0, 0),
+    (0x15, 0, 3, 41),
+    (0x20, 0, 0, 16),
+    (0x15, 0, 1, 40),
+    (6, 0, 0, 0x50061),
+    (6, 0, 0, 0x7FFF0000),
+]
 
 
 def available():

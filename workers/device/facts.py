@@ -14,8 +14,7 @@ _COMMANDS = {
     "props": "getprop",
     "cpuinfo": "cat /proc/cpuinfo",
     "meminfo": "cat /proc/meminfo",
-    "policies": f"for p in {_CPUS}/cpufreq/policy*; do"
-    ' echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
+    "policies": f'for p in {_CPUS}/cpufreq/policy*; do echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
     "vulkan": "cmd gpu vkjson | grep deviceName",
 }
 

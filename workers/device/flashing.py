@@ -72,9 +72,7 @@ def _time_for(files: Iterable[File]) -> float:
 
 
 class Flasher:
-    def __init__(
-        self, phone: Phone, source: Source, progress: Callable[[str], None] = lambda _: None
-    ) -> None:
+    def __init__(self, phone: Phone, source: Source, progress: Callable[[str], None] = lambda _: None) -> None:
         self._phone = phone
         self._source = source
         self._progress = progress
@@ -197,9 +195,7 @@ class Flasher:
         for file in tree.files:
             lines += [f"cp {_file_key(file)} {inside(file.path)}", f"chmod {file.mode:o} {inside(file.path)}"]
         lines += [f"ln -s -- {quote(target)} {inside(path)}" for path, target in tree.links.items()]
-        self._run(
-            [*lines, f"mv partial/build {key}", f"stamp {key}"], "laying out a build", _time_for(tree.files)
-        )
+        self._run([*lines, f"mv partial/build {key}", f"stamp {key}"], "laying out a build", _time_for(tree.files))
 
     def _link(self, models: Mapping[str, File]) -> None:
         lines = ["set -e", "drop models"]

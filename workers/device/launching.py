@@ -76,9 +76,7 @@ def launch(
 
 def _kill(phone: Phone, marker: str) -> None:
     group = f'read -r group <{_RECORDS}/{marker} && kill -s KILL -- "-$group"'
-    phone.uncancellable().ask(
-        f"{_SWEEP}({group}) 2>/dev/null; sweep {marker}", "stopping a launch", _KILL_TIMEOUT_S
-    )
+    phone.uncancellable().ask(f"{_SWEEP}({group}) 2>/dev/null; sweep {marker}", "stopping a launch", _KILL_TIMEOUT_S)
 
 
 def stop_leftovers(phone: Phone) -> None:

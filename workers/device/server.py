@@ -80,9 +80,7 @@ class AdbServer:
         env.pop("ADB_SERVER_SOCKET", None)
         if private:
             env |= NO_DISCOVERY | {"HOME": str(log.parent)}
-        with Service(
-            "the adb server", [adb_program(), "-P", str(self.port), "server", "nodaemon"], log, env
-        ) as adb:
+        with Service("the adb server", [adb_program(), "-P", str(self.port), "server", "nodaemon"], log, env) as adb:
             adb.wait_until(self.is_listening)
             yield self
 

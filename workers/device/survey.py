@@ -27,9 +27,7 @@ def survey(server: AdbServer, busy: dict[str, Sighting] | None = None) -> list[S
         return known[serial] if state == "device" and serial in known else _sight(server, serial, state)
 
     # A phone can be listed for USB and twice for Wi-Fi. Keep the link in use, else prefer USB.
-    devices = sorted(
-        server.devices().items(), key=lambda row: (row[0] not in known, _is_wireless(row[0]), row)
-    )
+    devices = sorted(server.devices().items(), key=lambda row: (row[0] not in known, _is_wireless(row[0]), row))
     with ThreadPoolExecutor(16) as pool:
         sightings = list(pool.map(lambda row: look(*row), devices))
     unique: dict[str, Sighting] = {}

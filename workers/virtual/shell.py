@@ -27,9 +27,7 @@ class _PathFilter:
         data = self._held + chunk
         for prefix in self._prefixes:
             data = data.replace(prefix, b"")
-        starts = (
-            size for prefix in self._prefixes for size in range(len(prefix)) if data.endswith(prefix[:size])
-        )
+        starts = (size for prefix in self._prefixes for size in range(len(prefix)) if data.endswith(prefix[:size]))
         cut = len(data) - (max(starts) if chunk else 0)
         self._held = data[cut:]
         return data[:cut]
@@ -71,9 +69,7 @@ class Shell:
         with selectors.DefaultSelector() as selector:
             for kind, pipe in ((_STDOUT, process.stdout), (_STDERR, process.stderr)):
                 if pipe:
-                    selector.register(
-                        pipe, selectors.EVENT_READ, (kind, _PathFilter(self._system.host_prefixes))
-                    )
+                    selector.register(pipe, selectors.EVENT_READ, (kind, _PathFilter(self._system.host_prefixes)))
             while selector.get_map():
                 for key, _ in selector.select():
                     kind, paths = key.data

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
+from workers.blobs import write_atomically
 from workers.virtual.profiles import Profile
 
 # Only a path that starts a word is the phone's; `x/data/y` is not.
@@ -84,9 +85,7 @@ class System:
     def free_bytes(self) -> int | None:
         if self.profile.storage_bytes is None:
             return None
-        return self.profile.storage_bytes - sum(
-            path.lstat().st_size for path in self.folder.glob("data/**/*")
-        )
+        return self.profile.storage_bytes - sum(path.lstat().st_size for path in self.folder.glob("data/**/*"))
 
     def boot(self) -> None:
         (self.folder / "state/reboot").unlink(missing_ok=True)
@@ -115,12 +114,8 @@ class System:
             self._write("state/dumpsys-thermalservice", _thermal_dump(skin_c, sensor == "thermalservice"))
 
     def _write(self, path: str, text: str, mode: int = 0o644) -> None:
-        target = self.folder / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}")
-        partial.write_text(text)
-        partial.chmod(mode)
-        partial.replace(target)
+        write_atomically(self.folder / path, text)
+        (self.folder / path).chmod(mode)
 
     def _write_identity(self) -> None:
         profile = self.profile
@@ -148,9 +143,7 @@ class System:
         self._write("proc/cpuinfo", "".join(cores))
         self._write("proc/meminfo", f"MemTotal:       {profile.memory_gb << 20} kB\n")
         if profile.gpu:
-            self._write(
-                "state/vkjson", f'{{"devices": [{{"properties": {{"deviceName": "{profile.gpu}"}}}}]}}\n'
-            )
+            self._write("state/vkjson", f'{{"devices": [{{"properties": {{"deviceName": "{profile.gpu}"}}}}]}}\n')
 
     def _write_commands(self) -> None:
         commands = _COMMANDS | {

@@ -98,9 +98,7 @@ class Link:
         magic = int.from_bytes(command, "little") ^ 0xFFFFFFFF
         checksum = sum(payload) if command in (b"CNXN", b"AUTH") else 0
         with self._sending, suppress(OSError):  # `serve` notices a dead link
-            self._socket.sendall(
-                _HEADER.pack(command, first, second, len(payload), checksum, magic) + payload
-            )
+            self._socket.sendall(_HEADER.pack(command, first, second, len(payload), checksum, magic) + payload)
 
     def drop(self) -> None:
         with suppress(OSError):
@@ -142,9 +140,7 @@ class Link:
             self.send(b"AUTH", 1, 0, os.urandom(20))
         elif faults.state != "offline":
             features = "shell_v2,cmd" if faults.shell_v2 else "cmd"
-            banner = (
-                f"{faults.state}::ro.product.name=virtual;ro.product.model={self._model};features={features}"
-            )
+            banner = f"{faults.state}::ro.product.name=virtual;ro.product.model={self._model};features={features}"
             self.send(b"CNXN", _VERSION, _MAX_PAYLOAD, banner.encode())
 
     def _open(self, remote: int, name: bytes) -> None:

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo demo-llama test lint benchmark pins
+
+demo: .venv/.product
+	$(BIN)/phonerack demo
+
+# SUITE=speed or SUITE=text runs one of the two.
+demo-llama: .venv/.llama-example
+	$(BIN)/python examples/llama.cpp/prepare.py
+	$(BIN)/phonerack run --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.dev
+	tests/support/get-adbd.sh
+	$(BIN)/python -m benchmarks.flashing
+
+# Records the versions in .venv as the tested ones.
+pins:
+	{ echo "# The versions that the tests ran on. Written by 'make pins'."; $(BIN)/pip freeze --exclude-editable; } >constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Phonerack needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,132 @@
+"""Whether a run passed, why, and what it left untested."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.results import JobStatus, JobView, RunStatus, RunView
+from workers.protocol import CaseStatus
+from workers.text import plural
+
+_ORDER = ("failed", "unknown", "notice")
+_MOST_NAMES = 4
+
+
+@dataclass
+class Finding:
+    """Something to tell the user, once, with all the phones and cases that show it."""
+
+    check: str
+    status: str
+    message: str
+    detail: str | None = None
+    suite: str | None = None
+    cases: list[str] = field(default_factory=list)
+    phones: list[str] = field(default_factory=list)
+
+    @property
+    def where(self) -> str:
+        if self.suite is None:
+            return ""
+        cases = _some(self.cases)
+        return f"{self.suite}{f' ({cases})' if cases else ''} on {_some(self.phones)}"
+
+    def __str__(self) -> str:
+        return f"{self.message} [{self.where}]" if self.where else self.message
+
+
+def _some(names: Iterable[str]) -> str:
+    unique = [name for name in dict.fromkeys(names) if name]
+    more = f" and {len(unique) - _MOST_NAMES} more" if len(unique) > _MOST_NAMES else ""
+    return ", ".join(unique[:_MOST_NAMES]) + more
+
+
+def job_status(cases: Sequence[str]) -> JobStatus:
+    ranked: tuple[CaseStatus, ...] = ("failed", "inconclusive", "passed")
+    return next((status for status in ranked if status in cases), "skipped")
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.found: dict[tuple[str | None, ...], Finding] = {}
+
+    def add(self, job: JobView, label: str, check: str, status: str, message: str, detail: str | None = None) -> None:
+        key = (job.suite, check, status, message)
+        finding = self.found.setdefault(key, Finding(check, status, message, detail, job.suite))
+        finding.cases.append(label if len(job.cases) > 1 else "")
+        finding.phones.append(job.phone_label)
+
+
+def findings(run: RunView) -> list[Finding]:
+    """Everything but passed checks, the gravest first."""
+    of_builds = []
+    for build in run.builds:
+        if build.status in ("failed", "error"):
+            cause, _, log_tail = (build.reason or "").partition("\n")
+            blamed = build.status == "failed" and build.side == "head"
+            verb = "does not build" if build.status == "failed" else "could not be built"
+            message = f"the {build.side} {verb} ({build.name}, for {build.target}): {cause}"
+            of_builds.append(Finding("build", "failed" if blamed else "unknown", message, log_tail or None))
+    collector = _Collector()
+    for job in run.jobs:
+        for case in job.cases:
+            for check in case.checks:
+                if check.status != "passed":
+                    collector.add(job, case.label, check.name, check.status, check.message, check.detail)
+            if case.status == "inconclusive" and not case.checks:
+                collector.add(job, case.label, "launch", "unknown", case.reason or "not measured")
+    return sorted([*of_builds, *collector.found.values()], key=lambda finding: _ORDER.index(finding.status))
+
+
+def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
+    """`absences` are the phones and suites that were missing when the run was planned."""
+    collector = _Collector()
+    for job in run.jobs:
+        for case in job.cases:
+            if case.status == "skipped":
+                collector.add(job, case.label, "", "", case.reason or "skipped")
+        if _cut_short(job):
+            collector.add(job, "", "", "", job.reason or job.status)
+    return [*absences, *(f"{found.where}: {found.message}" for found in collector.found.values())]
+
+
+def _cut_short(job: JobView) -> bool:
+    # A job that ran to its end leaves reasons to its cases.
+    return job.reason is not None and job.status != "skipped"
+
+
+def judge(run: RunView, absences: Sequence[str]) -> tuple[RunStatus, str]:
+    found = findings(run)
+    statuses: tuple[tuple[str, RunStatus], ...] = (("failed", "failed"), ("unknown", "inconclusive"))
+    for wanted, status in statuses:
+        if grave := [finding for finding in found if finding.status == wanted]:
+            return status, _headline(grave)
+    passed = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed"]
+    if not passed:
+        return "inconclusive", f"nothing ran: {next(iter(run.not_tested), 'there was no case')}"
+    finished = {job.suite for job in run.jobs if job.status == "passed"}
+    if unfinished := [suite for suite in run.suites if suite not in finished]:
+        return "inconclusive", f"suite {_some(unfinished)} finished on no phone"
+    comparisons = [one for _, case in passed for one in case.comparisons if one.decides]
+    noisy = sum(one.verdict == "inconclusive" for one in comparisons)
+    better = sum(one.verdict == "better" for one in comparisons)
+    missing = [*absences, *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job))]
+    if run.strict and (noisy or missing):
+        return "inconclusive", f"with --strict, {missing[0] if missing else 'a metric was too noisy to judge'}"
+    parts = [f"{plural(len(passed), 'case')} on {plural(len({job.phone for job, _ in passed}), 'phone')}"]
+    if run.base and not any(launch.side == "base" for _, case in passed for launch in case.launches):
+        parts.append("nothing differed from the base")
+    if better:
+        parts.append(f"{plural(better, 'metric')} better")
+    if noisy:
+        parts.append(f"{plural(noisy, 'metric')} too noisy to judge")
+    if run.not_tested:
+        parts.append("some were not tested")
+    return "passed", "; ".join(parts)
+
+
+def _headline(grave: Sequence[Finding]) -> str:
+    """One finding for each kind of check, so that many slow cases cannot hide a wrong output."""
+    firsts = {finding.check: finding for finding in reversed(grave)}
+    leading = [finding for finding in grave if firsts[finding.check] is finding]
+    # A build that failed explains whatever follows from it.
+    return "; ".join(finding.message for finding in leading[: 1 if leading[0].check == "build" else 3])

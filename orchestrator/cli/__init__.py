@@ -1,0 +1,35 @@
+"""The `phonerack` command. Commands import what they need when they run, so that --help is quick."""
+
+import os
+import sys
+import traceback
+
+from orchestrator.cli import interrupts
+from workers.errors import Cancelled, PhonerackError, UsageError
+from workers.text import printable
+
+_USAGE, _INCONCLUSIVE = 2, 3
+
+
+def main() -> None:
+    interrupts.install()
+    try:
+        from orchestrator.cli.app import app
+
+        app(prog_name="phonerack")
+    except (interrupts.Interrupted, Cancelled):
+        _leave("cancelled", _INCONCLUSIVE)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_INCONCLUSIVE)
+    except (PhonerackError, OSError) as error:
+        _leave(str(error), _USAGE if isinstance(error, UsageError) else _INCONCLUSIVE)
+    except Exception:
+        # Python's own status for this is 1, which would read as a failed run.
+        traceback.print_exc()
+        _leave("this is a fault in Phonerack; please report it", _INCONCLUSIVE)
+
+
+def _leave(message: str, status: int) -> None:
+    print(f"phonerack: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,36 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import history, phones, running
+
+app = typer.Typer(
+    help="Tells whether a change made on-device inference slower, wrong, hotter or less accelerated.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"phonerack {version('phonerack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+for command in (running.run, running.demo, history.report, history.runs, history.logs, phones.virtual):
+    app.command()(command)
+app.add_typer(phones.devices, name="devices")

@@ -1,0 +1,47 @@
+"""Progress on stderr: a live table on a terminal, and a line for each change of status in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+
+from orchestrator.cli.output import tell
+from orchestrator.reports.terminal import status_text, table
+from orchestrator.results import Progress
+
+# CI services end a job that stays silent for long.
+_QUIET_S = 30
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True)
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield _Lines().show
+        return
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def show(progress: Progress) -> None:
+            # What is running must stay in view when there are more steps than lines.
+            steps = progress.steps
+            if len(steps) >= console.height:
+                steps = sorted(steps, key=lambda step: step.status != "running")
+            rows = [(status_text(step.status), step.name, step.detail) for step in steps]
+            live.update(table(("", "", ""), rows), refresh=True)
+
+        yield show
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._told: dict[int, tuple[str, float]] = {}
+
+    def show(self, progress: Progress) -> None:
+        for index, step in enumerate(progress.steps):
+            status, told_at = self._told.get(index, ("", 0.0))
+            overdue = step.status == "running" and time.monotonic() - told_at > _QUIET_S
+            if step.status not in ("waiting", "queued") and (step.status != status or overdue):
+                tell(f"{step.name}: {step.detail if status == step.status else step.status}")
+                self._told[index] = step.status, time.monotonic()

@@ -1,0 +1,1 @@
+"""phonerack.yml and machine settings, as typed models."""

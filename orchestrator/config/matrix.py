@@ -1,0 +1,134 @@
+"""Expands a suite into its cells, and checks each against the suite's runtime."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import JsonValue
+
+from orchestrator.config.document import Document, Location
+from orchestrator.config.schema import Config
+from workers.device.phone import COMMAND_LIMIT
+from workers.errors import UsageError
+from workers.expectations import Expect
+from workers.protocol import CasePlan, Cell, Params
+from workers.runtimes.metrics import DIRECTIONS
+from workers.runtimes.registry import load_runtime
+from workers.text import fill, placeholders, spell, suggest
+
+MOST_CELLS = 1000
+_MOST_OPTION_BYTES = COMMAND_LIMIT * 2 // 3  # the rest is for quoting and our wrapper
+
+
+def _templates(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value if isinstance(value, list) else [item for key, item in value.items() if key != "regex"]:
+            yield from _templates(item)
+
+
+def _filled(value: JsonValue, values: Mapping[str, JsonValue]) -> Any:
+    if isinstance(value, list):
+        return [_filled(item, values) for item in value]
+    if isinstance(value, dict):
+        return {key: item if key == "regex" else _filled(item, values) for key, item in value.items()}
+    return fill(value, values) if isinstance(value, str) else value
+
+
+class SuiteExpander:
+    def __init__(self, document: Document, config: Config, name: str) -> None:
+        self._document = document
+        self._config = config
+        self._suite = config.suites[name]
+        self._at: Location = ("suites", name)
+        try:
+            self._runtime = load_runtime(self._suite.runtime)
+        except UsageError as error:
+            raise self._error(("runtime",), str(error)) from None
+        self._option_names = set(self._runtime.options.model_fields)
+
+    def _error(self, location: Location, message: str) -> UsageError:
+        return self._document.error((*self._at, *location), message)
+
+    def _locate(self, location: Location) -> Location:
+        return (*self._at, "matrix" if location and location[0] in self._suite.matrix else "with", *location)
+
+    def cells(self) -> list[Cell]:
+        suite = self._suite
+        self._check_axes()
+        # Before the cells, so that a misspelt option is not reported as a missing one.
+        self._refuse_unused_keys(self._config.models)
+        combinations = itertools.product(suite.build, itertools.product(*suite.matrix.values()))
+        cells = [
+            self._cell(index, build, dict(zip(suite.matrix, values, strict=True)))
+            for index, (build, values) in enumerate(combinations)
+        ]
+        self._refuse_unused_keys({str(name) for cell in cells if (name := cell.options["model"])})
+        return cells
+
+    def _check_axes(self) -> None:
+        suite = self._suite
+        count = len(suite.build) * math.prod(map(len, suite.matrix.values()))
+        if count > MOST_CELLS:
+            raise self._error(("matrix",), f"makes {count:,} cells; the limit is {MOST_CELLS:,} for a suite")
+        for build in suite.build:
+            if build not in self._config.builds:
+                raise self._error(("build",), f"no build is called '{build}'; {suggest(build, self._config.builds)}")
+        axes: dict[Location, Sequence[JsonValue]] = {("matrix", key): values for key, values in suite.matrix.items()}
+        axes["build",] = suite.build
+        for location, values in axes.items():
+            if len(set(map(spell, values))) < len(values):
+                raise self._error(location, "lists a value twice")
+            if None in values:
+                raise self._error(location, "has an empty value")
+        for key in suite.matrix.keys() & suite.with_.keys():
+            if suite.with_[key] != f"{{{key}}}":
+                raise self._error(("matrix", key), "is also set in 'with'; keep one of the two")
+
+    def _refuse_unused_keys(self, models: Iterable[str]) -> None:
+        """A key that is no option and that nothing refers to is most likely a misspelt option."""
+        suite, locations = self._suite, [self._config.models[name].location for name in models]
+        texts = _templates([suite.with_, suite.expect, *suite.matrix.values(), *locations])
+        used = {name for text in texts for name in placeholders(text)}
+        for key in [*self._suite.with_, *self._suite.matrix]:
+            if key not in self._option_names and key not in used:
+                problem = f"not an option of {self._suite.runtime}, and not used as {{{key}}}"
+                raise self._document.error(self._locate((key,)), f"{problem}; {suggest(key, self._option_names)}")
+
+    def _cell(self, index: int, build: str, axes: Params) -> Cell:
+        written = self._suite.with_ | axes
+        params = {
+            key: value if key in self._runtime.shell_options else _filled(value, written)
+            for key, value in written.items()
+        }
+        given = {key: value for key, value in params.items() if key in self._option_names}
+        if len(json.dumps(given, ensure_ascii=False).encode()) > _MOST_OPTION_BYTES:
+            raise self._error(("with",), f"longer than {_MOST_OPTION_BYTES:,} bytes; put long input in a file")
+        options = self._document.validate(self._runtime.options, given, self._locate)
+        if options.model is not None and options.model not in self._config.models:
+            problem = f"no model is called '{options.model}'; {suggest(options.model, self._config.models)}"
+            raise self._document.error(self._locate(("model",)), problem)
+        cases = [
+            CasePlan(
+                name=case.name,
+                params={key: value for key, value in {**params, **case.params}.items() if value is not None},
+                metrics=dict(case.metrics),
+            )
+            for case in self._runtime.cases(options)
+        ]
+        if not cases:
+            raise self._error(("with",), "leaves nothing to measure")
+        given["model"] = options.model
+        expect = self._expect(params, cases)
+        return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect)
+
+    def _expect(self, params: Params, cases: list[CasePlan]) -> Expect:
+        known = {*Expect.model_fields, *DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+        for key in self._suite.expect:
+            if key not in known:
+                raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")
+        filled = _filled(self._suite.expect, params)
+        return self._document.validate(Expect, filled, lambda location: (*self._at, "expect", *location))

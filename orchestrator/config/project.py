@@ -1,0 +1,47 @@
+"""A project: its config file, found, read and checked whole."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config.document import Document, read_document
+from orchestrator.config.matrix import SuiteExpander
+from orchestrator.config.schema import Config
+from workers.errors import UsageError
+from workers.protocol import Cell
+
+_NAMES = ("phonerack.yml", "phonerack.yaml")
+
+
+@dataclass(frozen=True)
+class Project:
+    document: Document
+    config: Config
+    cells: dict[str, list[Cell]]
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent.resolve()
+
+    @property
+    def name(self) -> str:
+        return self.config.project or self.folder.name
+
+    def resolve(self, path: str) -> Path:
+        """Relative paths start from the config's folder."""
+        return self.folder / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
+
+
+def find_config() -> Path:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        for name in _NAMES:
+            if (folder / name).is_file():
+                return Path(name) if folder == here else folder / name
+    raise UsageError(f"no phonerack.yml in {here} or above it; name one with --config, or try `phonerack demo`")
+
+
+def load_project(path: Path) -> Project:
+    document = read_document(path)
+    config = document.validate(Config, document.data)
+    return Project(document, config, {name: SuiteExpander(document, config, name).cells() for name in config.suites})

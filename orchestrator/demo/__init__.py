@@ -1,0 +1,1 @@
+"""A small project with planted faults, to show a whole run without a phone or a download."""

@@ -1,0 +1,71 @@
+"""Makes the demo's git repository: a working commit, then one with faults."""
+
+import hashlib
+import os
+import random
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from workers.build.git import Repository
+
+BASE, HEAD = "v1", "v2"
+SOURCE = "tinylm.c"
+# Each is the code as it is, and as the faulty commit has it.
+FAULTS = {
+    "speed": (
+        "        attention[past] = dot(keys[at], keys[past], WIDTH);\n",
+        "        normalise(past); /* in case the cache has drifted */\n"
+        "        attention[past] = dot(keys[at], keys[past], WIDTH);\n",
+    ),
+    "output": ("votes[text[past + 1] % VOCABULARY]", "votes[text[past + 1 - past / 90 % 2] % VOCABULARY]"),
+    "offload": ("return node != embed;", "return node != embed && node != normalise && node != softmax;"),
+}
+
+_PROJECT = Path(__file__).with_name("project")
+_WEIGHTS = 128 * 16 + 128 * 256  # the two arrays of `model` in the C source
+# The same commits everywhere, whatever the user's git settings.
+_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in {"NAME": "Phonerack demo", "EMAIL": "demo@localhost", "DATE": "2026-01-01T00:00:00Z"}.items()
+}
+
+
+def make_repository(folder: Path, edits: Iterable[tuple[str, str]]) -> None:
+    shutil.copytree(_PROJECT, folder, copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    weights = random.Random(1)
+    (folder / "tiny.bin").write_bytes(struct.pack(f"<{_WEIGHTS}f", *(weights.random() - 0.5 for _ in range(_WEIGHTS))))
+    repository = Repository(folder)
+
+    def commit(message: str, tag: str) -> None:
+        for arguments in (("add", "--all"), ("commit", "--quiet", "-m", message), ("tag", tag)):
+            repository.git(*arguments, env=_GIT)
+
+    repository.git("init", "--quiet", "--template=", env=_GIT)
+    commit("Add a tiny attention model", BASE)
+    code = (folder / SOURCE).read_text()
+    for before, after in edits:
+        assert before in code
+        code = code.replace(before, after)
+    (folder / SOURCE).write_text(code)
+    commit("Rework the attention cache", HEAD)
+
+
+def demo_repository(parent: Path) -> Path:
+    """Made once for each version of the demo, so that experiments in it are not lost."""
+    inputs = b"".join(path.read_bytes() for path in [Path(__file__), *sorted(_PROJECT.iterdir())])
+    folder = parent / f"tinylm-{hashlib.sha256(inputs).hexdigest()[:6]}"
+    if not folder.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, prefix=".new-") as scratch:
+            make_repository(Path(scratch, "new"), FAULTS.values())
+            try:
+                Path(scratch, "new").rename(folder)
+            except OSError:
+                if not folder.exists():  # else another demo got there first
+                    raise
+    return folder

@@ -1,0 +1,1 @@
+"""A whole farm on one machine, for the length of one command."""

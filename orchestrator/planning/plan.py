@@ -1,0 +1,106 @@
+"""Submission x phones -> builds and jobs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from orchestrator.config.schema import Selector
+from orchestrator.planning.submission import BuildRequest, Submission
+from workers.errors import UsageError
+from workers.protocol import PhoneFacts, Sighting
+from workers.text import suggest
+
+
+@dataclass(frozen=True)
+class Candidate:
+    facts: PhoneFacts
+    alias: str
+    tags: Sequence[str] = ()
+    adb_serial: str | None = None
+    ready: bool = True
+
+    def answers_to(self, name: str) -> bool:
+        names = (self.alias, self.facts.id, self.facts.serial, self.adb_serial)
+        return name.casefold() in [known.casefold() for known in names if known]
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    """`unfit` says, by build name, why this phone cannot run that build."""
+
+    suite: str
+    phone: Candidate
+    builds: list[str]
+    unfit: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[PlannedJob]
+    builds: list[tuple[str, str]]  # name and target
+    family_size: int
+    absences: list[str]
+
+
+def plan_run(submission: Submission, known: Sequence[Candidate], unusable: Sequence[Sighting]) -> Plan:
+    phones, absences = _choose_phones(submission.phones, known, unusable)
+    jobs, comparisons = [], 0
+    for name, suite in submission.suites.items():
+        matching = [phone for phone in phones if matches(suite.phones, phone)]
+        if phones and not matching:
+            wanted = suite.phones.model_dump(exclude_none=True)
+            terms = "; ".join(f"{key}: {', '.join(values)}" for key, values in wanted.items())
+            absences.append(f"suite {name}: no phone matches {terms}")
+        builds = list(dict.fromkeys(cell.build for cell in suite.cells))
+        for phone in matching:
+            unfit = {build: why for build in builds if (why := _why_unfit(submission.builds[build], phone.facts))}
+            jobs.append(PlannedJob(name, phone, [build for build in builds if build not in unfit], unfit))
+            cases = [case for cell in suite.cells if cell.build not in unfit for case in cell.cases]
+            comparisons += sum(max(1, len(case.metrics)) for case in cases)
+    needed = dict.fromkeys((build, job.phone.facts.target) for job in jobs for build in job.builds)
+    return Plan(jobs, list(needed), max(1, comparisons), absences)
+
+
+def _choose_phones(
+    names: Sequence[str], known: Sequence[Candidate], unusable: Sequence[Sighting]
+) -> tuple[list[Candidate], list[str]]:
+    ready = [phone for phone in known if phone.ready]
+    problems = [seen.problem or seen.state for seen in unusable]
+    if not ready:
+        return [], problems or ["no phone is attached: connect one with USB debugging on, or use --virtual 1"]
+    if not names:
+        return ready, problems
+    absences = []
+    for name in names:
+        if any(phone.answers_to(name) for phone in ready):
+            continue
+        if own := [seen.problem or seen.state for seen in unusable if seen.adb_serial == name]:
+            absences += own
+        elif any(phone.answers_to(name) for phone in known):
+            absences.append(f"{name} is not attached")
+        else:
+            raise UsageError(f"no phone is called '{name}'; {suggest(name, [phone.alias for phone in ready])}")
+    return [phone for phone in ready if any(map(phone.answers_to, names))], absences
+
+
+def matches(selector: Selector, phone: Candidate) -> bool:
+    def any_of(patterns: Sequence[str] | None, *values: str | None) -> bool:
+        known = [value.casefold() for value in values if value]
+        return patterns is None or any(fnmatchcase(v, pattern.casefold()) for pattern in patterns for v in known)
+
+    facts = phone.facts
+    return (
+        any_of(selector.soc, facts.soc)
+        and any_of(selector.model, facts.model)
+        and any_of(selector.gpu and [f"*{part}*" for part in selector.gpu], facts.gpu)
+        and any_of(selector.serial, facts.serial, facts.id, phone.alias)
+        and all(any_of([tag], *phone.tags) for tag in selector.tag or ())
+        and all(any_of([feature], *facts.features) for feature in selector.feature or ())
+    )
+
+
+def _why_unfit(build: BuildRequest, facts: PhoneFacts) -> str | None:
+    if build.target not in (None, facts.target):
+        return f"the build is for {build.target}, and the phone needs {facts.target}"
+    lacking = [feature for feature in build.needs if feature.casefold() not in facts.features]
+    return f"lacks {', '.join(lacking)}" if lacking else None

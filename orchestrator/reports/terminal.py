@@ -1,0 +1,92 @@
+"""A run in the terminal. Users' text goes in as `Text`, so it is never read as markup or escape codes."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.analysis.verdict import findings
+from orchestrator.reports import rows
+from orchestrator.results import RunView
+from workers.text import printable
+
+_MOST_ROWS = 30
+_MOST_FINDINGS = 15
+_STYLES = {
+    "red": ("failed", "worse", "error"),
+    "green": ("passed", "better", "built", "cached", "ready"),
+    "yellow": ("inconclusive", "unknown", "notice", "cancelled"),
+    "cyan": ("running",),
+}
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable("" if text is None else str(text)), style)
+
+
+def status_style(status: str | None) -> str:
+    return next((style for style, statuses in _STYLES.items() if status in statuses), "dim")
+
+
+def status_text(status: str | None) -> Text:
+    return plain(status, status_style(status))
+
+
+def table(headers: Sequence[str], body: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
+    """Columns that are empty throughout are left out."""
+    cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in body]
+    used = [index for index in range(len(headers)) if any(row[index] for row in cells)]
+    result = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
+    for index in used:
+        result.add_column(headers[index], justify="right" if headers[index] in right else "left", overflow="fold")
+    for row in cells:
+        result.add_row(*(row[index] for index in used))
+    return result
+
+
+def print_run(console: Console, run: RunView) -> None:
+    console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"))
+    console.print(plain(rows.summary(run), "dim"))
+    _print_findings(console, run)
+    _print_metrics(console, run)
+    # A decision that already names the only gap need not repeat it.
+    if gaps := [gap for gap in run.not_tested if gap not in (run.reason or "")]:
+        console.print("\nNot tested", style="bold")
+        for gap in gaps:
+            console.print(Padding.indent(plain(gap), 2))
+    if any(job.device.virtual for job in run.jobs):
+        console.print(plain(f"\n{rows.VIRTUAL_NOTE}", "dim"))
+    if run.report:
+        console.print(plain(f"Report: {run.report}"), soft_wrap=True)
+
+
+def _print_findings(console: Console, run: RunView) -> None:
+    found = [finding for finding in findings(run) if finding.check != "speed"]  # the table tells of speed
+    lines = []
+    for finding in found[:_MOST_FINDINGS]:
+        text = plain(finding.message)
+        for more in filter(None, (finding.where, finding.detail)):
+            text.append(plain(f"\n{more}", "dim"))
+        lines.append((status_text(finding.status), finding.check, text))
+    if lines:
+        console.print()
+        console.print(table(("", "", ""), lines))
+    if len(found) > _MOST_FINDINGS:
+        console.print(f"and {len(found) - _MOST_FINDINGS} more in the report", style="dim")
+
+
+def _print_metrics(console: Console, run: RunView) -> None:
+    shown = [row for row in rows.metric_rows(run) if row.decides]
+    if not shown:
+        return
+    headers = ("", "phone", "case", "metric", "base", "head" if run.base else "value", "change (95%)")
+    lines = [
+        (status_text(row.verdict), row.job.phone_label, row.case_name, row.metric, row.base, row.head, row.change)
+        for row in shown[:_MOST_ROWS]
+    ]
+    console.print()
+    console.print(table(headers, lines, right=("base", "head", "value")))
+    if len(shown) > _MOST_ROWS:
+        console.print(f"and {len(shown) - _MOST_ROWS} more in the report", style="dim")

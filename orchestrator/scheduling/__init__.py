@@ -1,0 +1,1 @@
+"""Moves runs forward: matching, leases, dispatch and reconciling."""

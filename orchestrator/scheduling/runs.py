@@ -1,0 +1,122 @@
+"""A run's life: planned into rows, released job by job as builds end, then judged or cancelled."""
+
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.analysis.verdict import job_status, judge
+from orchestrator.planning.plan import plan_run
+from orchestrator.planning.submission import Submission
+from orchestrator.results import UNFINISHED
+from orchestrator.store.cases import record_unmeasured
+from orchestrator.store.phones import as_candidate
+from orchestrator.store.tables import Build, Job, Phone, Run, Worker, now
+from orchestrator.store.views import view_run
+from workers.device.survey import READY
+from workers.protocol import Cell, Sighting, Tree
+
+
+def create_run(session: Session, submission: Submission, alive_since: datetime) -> Run:
+    workers = {worker.name: worker for worker in session.scalars(select(Worker).where(Worker.seen_at >= alive_since))}
+    phones = session.scalars(select(Phone).order_by(Phone.alias))
+    plan = plan_run(
+        submission,
+        [as_candidate(phone, phone.state == READY and phone.worker in workers) for phone in phones],
+        [Sighting.model_validate(seen) for worker in workers.values() for seen in worker.unusable],
+    )
+    stored = submission.model_dump(mode="json")
+    run = Run(
+        project=submission.project,
+        owner=submission.owner,
+        head=stored["head"],
+        base=stored["base"],
+        submission=stored,
+        family_size=plan.family_size,
+        absences=plan.absences,
+    )
+    session.add(run)
+    for name, target in plan.builds:
+        request = submission.builds[name]
+        # The head goes first: if it does not build, the base need not.
+        for side, source in sorted(request.sides.items(), reverse=True):
+            revision = submission.revision(side)
+            build = Build(name=name, side=side, target=target, revision=revision.commit or revision.name)
+            if isinstance(source, Tree):
+                build.status, build.tree, build.cached = "built", source.model_dump(), side in request.cached
+            else:
+                build.status, build.recipe = "queued", source.model_dump()
+            run.builds.append(build)
+    for planned in plan.jobs:
+        facts = planned.phone.facts
+        job = Job(
+            suite=planned.suite,
+            phone_id=facts.id,
+            phone_facts=facts.model_dump(mode="json"),
+            target=facts.target,
+            build_names=planned.builds,
+            status="waiting",
+        )
+        run.jobs.append(job)
+        for cell in submission.suites[planned.suite].cells:
+            if cell.build in planned.unfit:
+                record_unmeasured(session, job, cell, "skipped", planned.unfit[cell.build])
+    session.flush()
+    return run
+
+
+def builds_of(job: Job) -> list[Build]:
+    return [build for build in job.run.builds if build.name in job.build_names and build.target == job.target]
+
+
+def cells_left(job: Job) -> list[Cell]:
+    done = {case.cell for case in job.cases}
+    cells = job.run.submission["suites"][job.suite]["cells"]
+    return [Cell.model_validate(cell) for cell in cells if cell["index"] not in done]
+
+
+def conclude_job(job: Job, cut_short: str | None = None) -> None:
+    """`cut_short` is why the lab could not finish it. What was measured until then still counts."""
+    job.status = job_status([*(case.status for case in job.cases), *(["inconclusive"] if cut_short else [])])
+    job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
+
+
+def advance_runs(session: Session) -> None:
+    for run in session.scalars(select(Run).filter_by(status="running")).all():
+        _skip_pointless_bases(run)
+        for job in run.jobs:
+            if job.status == "waiting" and not any(build.status in UNFINISHED for build in builds_of(job)):
+                _release(session, job)
+        if not any(work.status in UNFINISHED for work in [*run.builds, *run.jobs]):
+            session.flush()
+            run.status, run.reason = judge(view_run(run), run.absences)
+            run.finished_at = now()
+
+
+def _skip_pointless_bases(run: Run) -> None:
+    broken = {(b.name, b.target) for b in run.builds if b.side == "head" and b.status in ("failed", "error")}
+    for build in run.builds:
+        if build.status == "queued" and (build.name, build.target) in broken:
+            build.status, build.reason = "skipped", "the head was not built"
+
+
+def _release(session: Session, job: Job) -> None:
+    unbuilt = {build.name for build in builds_of(job) if build.side == "head" and build.status != "built"}
+    cells = cells_left(job)
+    for cell in cells:
+        if cell.build in unbuilt:
+            record_unmeasured(session, job, cell, "skipped", f"the head of {cell.build} was not built")
+    if any(cell.build not in unbuilt for cell in cells):
+        job.status = "queued"
+    else:
+        conclude_job(job)
+
+
+def cancel_run(run: Run, reason: str) -> None:
+    """Leases stay until their workers have stopped what runs on the phones."""
+    if run.status != "running":
+        return
+    run.status, run.reason, run.finished_at = "cancelled", reason, now()
+    for work in [*run.builds, *run.jobs]:
+        if work.status in UNFINISHED:
+            work.status, work.reason = "cancelled", "cancelled"

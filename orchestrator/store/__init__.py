@@ -1,0 +1,1 @@
+"""The SQL store. Only the coordinator and local commands open it."""

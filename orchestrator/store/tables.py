@@ -1,0 +1,268 @@
+"""The tables. The schema itself is made only by the migrations, which a test holds to these."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+Json = dict[str, Any]
+# SQLite numbers rows only through a column declared INTEGER, which there holds 64 bits.
+_LONG = BigInteger().with_variant(Integer, "sqlite")
+_LIVE = text("ended_at IS NULL")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """Stored without a zone, since SQLite has none."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        datetime: UtcTime,
+        Json: JSON(none_as_null=True),
+        list[Json]: JSON,
+        list[str]: JSON,
+    }
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    seen_at: Mapped[datetime]
+    unusable: Mapped[list[Json]] = mapped_column(default=list)  # devices that adb lists but that have no identity
+
+
+class Phone(Base):
+    __tablename__ = "phones"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    alias: Mapped[str] = mapped_column(unique=True)
+    facts: Mapped[Json]
+    sensors: Mapped[Json] = mapped_column(default=dict)
+    tags: Mapped[list[str]] = mapped_column(default=list)
+    state: Mapped[str] = mapped_column(default="absent")  # ready or absent; occupancy is a live attempt
+    worker: Mapped[str | None] = mapped_column(ForeignKey("workers.name"), index=True)
+    adb_serial: Mapped[str | None]
+    seen_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Run(Base):
+    __tablename__ = "runs"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(index=True)
+    trigger: Mapped[str] = mapped_column(default="cli")
+    priority: Mapped[int] = mapped_column(default=0)
+    owner: Mapped[str | None]
+    status: Mapped[str] = mapped_column(default="running", index=True)
+    reason: Mapped[str | None]
+    head: Mapped[Json]
+    base: Mapped[Json | None]
+    submission: Mapped[Json] = mapped_column(deferred=True)  # with the config's text
+    family_size: Mapped[int]
+    absences: Mapped[list[str]]
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+    builds: Mapped[list["Build"]] = relationship(back_populates="run", order_by="Build.id")
+    jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id")
+
+
+class Work(Base):
+    """What builds and jobs share: both are queued, leased and retried."""
+
+    __abstract__ = True
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True, sort_order=-1)
+    target: Mapped[str]
+    status: Mapped[str] = mapped_column(index=True)
+    reason: Mapped[str | None]
+    lab_faults: Mapped[int] = mapped_column(default=0)
+    not_before: Mapped[datetime] = mapped_column(default=now)
+
+
+class Build(Work):
+    __tablename__ = "builds"
+
+    name: Mapped[str]
+    side: Mapped[str]
+    revision: Mapped[str]
+    recipe: Mapped[Json | None]
+    cache_key: Mapped[str | None] = mapped_column(index=True)
+    cached: Mapped[bool] = mapped_column(default=False)
+    tree: Mapped[Json | None]
+    log: Mapped[str | None]
+
+    run: Mapped[Run] = relationship(back_populates="builds")
+
+
+class Job(Work):
+    __tablename__ = "jobs"
+
+    suite: Mapped[str]
+    phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), index=True)
+    phone_facts: Mapped[Json]  # as they were at the time, OS build included
+    build_names: Mapped[list[str]]
+    pushed_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+
+    run: Mapped[Run] = relationship(back_populates="jobs")
+    phone: Mapped[Phone] = relationship()
+    cases: Mapped[list["Case"]] = relationship(back_populates="job", order_by="Case.cell, Case.id")
+    launches: Mapped[list["Launch"]] = relationship(order_by="Launch.id")
+
+
+class Attempt(Base):
+    """One try at a build or a job. It is the lease: live until `ended_at`, and its id is the fence."""
+
+    __tablename__ = "attempts"
+    __table_args__ = tuple(
+        Index(f"one_live_attempt_per_{name}", f"{name}_id", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE)
+        for name in ("build", "job", "phone")
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    build_id: Mapped[int | None] = mapped_column(ForeignKey("builds.id"))
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    phone_id: Mapped[str | None] = mapped_column(ForeignKey("phones.id"))
+    worker: Mapped[str] = mapped_column(ForeignKey("workers.name"))
+    owner: Mapped[str | None]
+    progress: Mapped[str] = mapped_column(default="")
+    outcome: Mapped[str | None]
+    reason: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    hinted_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)
+
+    build: Mapped[Build | None] = relationship()
+    job: Mapped[Job | None] = relationship()
+
+    @property
+    def work(self) -> Build | Job:
+        work = self.build or self.job
+        assert work is not None
+        return work
+
+
+class Launch(Base):
+    __tablename__ = "launches"
+
+    id: Mapped[int] = mapped_column(_LONG, primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    cell: Mapped[int]
+    side: Mapped[str]
+    warmup: Mapped[bool]
+    command: Mapped[str]
+    started_at: Mapped[datetime]
+    duration_s: Mapped[float]
+    exit_code: Mapped[int | None]
+    failure: Mapped[str | None]
+    sensors: Mapped[Json]
+    log: Mapped[str]
+
+
+class Case(Base):
+    __tablename__ = "cases"
+    __table_args__ = (UniqueConstraint("job_id", "cell", "name"),)
+
+    id: Mapped[int] = mapped_column(_LONG, primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    cell: Mapped[int]
+    name: Mapped[str]
+    build: Mapped[str]
+    params: Mapped[Json]
+    models: Mapped[Json]  # this and the next two are by side
+    offload: Mapped[Json]
+    output: Mapped[Json]
+    status: Mapped[str]
+    reason: Mapped[str | None]
+    failure: Mapped[str | None]
+    checks: Mapped[list[Json]]
+
+    job: Mapped[Job] = relationship(back_populates="cases")
+    samples: Mapped[list["Sample"]] = relationship(order_by="Sample.id")
+    comparisons: Mapped[list["Comparison"]] = relationship(order_by="Comparison.id")
+
+
+class Series(Base):
+    """One metric of one case on one phone, across runs. `key` is the hash of the other columns."""
+
+    __tablename__ = "series"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    project: Mapped[str] = mapped_column(index=True)
+    suite: Mapped[str]
+    build: Mapped[str]
+    case_name: Mapped[str]
+    params: Mapped[Json]
+    phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"))
+    metric: Mapped[str]
+
+
+class Sample(Base):
+    __tablename__ = "samples"
+
+    id: Mapped[int] = mapped_column(_LONG, primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    launch_id: Mapped[int] = mapped_column(ForeignKey("launches.id"))
+    value: Mapped[float]
+
+    series: Mapped[Series] = relationship(lazy="joined")
+    launch: Mapped[Launch] = relationship()
+
+
+class Comparison(Base):
+    __tablename__ = "comparisons"
+
+    id: Mapped[int] = mapped_column(_LONG, primary_key=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    against: Mapped[str]
+    metric: Mapped[str]
+    base: Mapped[float]
+    change: Mapped[float | None]
+    low: Mapped[float | None]
+    high: Mapped[float | None]
+    verdict: Mapped[str]
+    pairs: Mapped[int]
+    decides: Mapped[bool]

@@ -1,0 +1,45 @@
+"""Models that live elsewhere: at a URL, or on Hugging Face."""
+
+from pathlib import Path
+
+import httpx
+
+from workers.blobs import CHUNK, BlobStore, HashMismatch
+from workers.deadline import Deadline
+from workers.errors import LabError, UsageError
+
+_TOTAL_S = 6 * 3600
+
+
+def download_url(url: str, sha256: str, into: BlobStore) -> Path:
+    deadline = Deadline(_TOTAL_S, f"downloading {url}")
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+            if response.is_client_error and response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+                raise UsageError(f"{url} answered {response.status_code} {response.reason_phrase}")
+            with into.writing(sha256) as writer:
+                for chunk in response.raise_for_status().iter_bytes(CHUNK):
+                    writer.write(chunk)
+                    deadline.check()
+    except (HashMismatch, httpx.InvalidURL) as error:
+        raise UsageError(f"{url}: {error}") from error
+    except httpx.HTTPError as error:
+        raise LabError(f"cannot download {url}: {str(error).splitlines()[0] if str(error) else repr(error)}") from error
+    return into.path(sha256)
+
+
+def download_hugging_face(name: str, revision: str | None) -> Path:
+    """Through the hub's own client, so that its token, mirror and cache settings all apply."""
+    from huggingface_hub import errors, hf_hub_download
+
+    owner, repository, file = name.split("/", 2)
+    absent = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError)
+    try:
+        return Path(hf_hub_download(f"{owner}/{repository}", file, revision=revision))
+    except absent as error:
+        at = f" at {revision}" if revision else ""
+        raise UsageError(f"Hugging Face has no {name}{at}; a private or gated one needs HF_TOKEN") from error
+    except errors.HFValidationError as error:
+        raise UsageError(str(error)) from error
+    except Exception as error:  # the client lets its HTTP library's errors through
+        raise LabError(f"cannot download {name} from Hugging Face: {str(error).partition(chr(10))[0]}") from error

@@ -1,0 +1,78 @@
+"""Finds the project's repository, and the commits that the user means."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config.project import Project
+from orchestrator.results import Revision
+from workers.build.git import GitError, Repository, is_url, open_repository
+from workers.errors import UsageError
+from workers.text import printable, shorten
+
+# Fixed, so that the same changes make the same commit and hit the build cache.
+_SNAPSHOT_AUTHOR = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in {"NAME": "Phonerack", "EMAIL": "phonerack@localhost", "DATE": "2000-01-01T00:00:00Z"}.items()
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """`location` is what a worker clones. Only a local repository has a work tree."""
+
+    location: str
+    repository: Repository
+    work_tree: Path | None
+
+    def revision(self, name: str) -> Revision | None:
+        commit = self.repository.commit_of(name)
+        if commit is None:
+            return None
+        subject = self.repository.git("log", "-1", "--no-show-signature", "--format=%s", commit)
+        return Revision(name=name, commit=commit, subject=shorten(printable(subject), 200))
+
+    def is_dirty(self) -> bool:
+        return bool(self.work_tree and self.repository.git("status", "--porcelain", "--untracked-files=no"))
+
+    def snapshot(self, head: Revision) -> Revision:
+        """A commit of the work tree, new files included, that no branch points to."""
+        git = self.repository.git
+        with tempfile.TemporaryDirectory(prefix="phonerack-") as folder:
+            env = _SNAPSHOT_AUTHOR | {"GIT_INDEX_FILE": f"{folder}/index"}
+            # Starting from the user's index spares hashing every file, and keeps files added with -f.
+            index = self.repository.path / git("rev-parse", "--git-path", "index")
+            if index.exists():
+                shutil.copy2(index, env["GIT_INDEX_FILE"])
+            git("add", "--all", env=env)
+            tree = git("write-tree", env=env)
+            if tree == git("rev-parse", f"{head.commit}^{{tree}}"):
+                return head
+            subject = "Uncommitted changes"
+            commit = git("commit-tree", "--no-gpg-sign", "-p", str(head.commit), "-m", subject, tree, env=env)
+        return Revision(name=f"{head.name}+dirty", commit=commit, subject=subject)
+
+
+def find_source(project: Project, mirrors: Path) -> Source | None:
+    """None if the config names no repository and lies in none, which suits prebuilt files."""
+    named = project.config.repo
+    if named and is_url(named):
+        try:
+            return Source(named, open_repository(named, mirrors), None)
+        except GitError as error:
+            raise project.document.error(("repo",), f"cannot fetch it: {error}") from error
+    folder = Repository(project.resolve(named or "."))
+    if top := folder.try_git("rev-parse", "--show-toplevel"):
+        return Source(top, Repository(Path(top)), Path(top).resolve())
+    try:
+        bare = folder.git("rev-parse", "--absolute-git-dir")
+    except GitError as error:
+        if named:
+            raise project.document.error(("repo",), f"{os.path.normpath(folder.path)}: {error}") from error
+        if "dubious ownership" in str(error) or "safe.directory" in str(error):
+            raise UsageError(f"git refuses to read {folder.path}: {error}") from error
+        return None
+    return Source(bare, Repository(Path(bare)), None)

@@ -1,0 +1,1 @@
+"""The worker process: takes hints from Celery, then claims, works and reports over HTTP."""

@@ -1,0 +1,34 @@
+"""Celery, set up to carry hints only. SQL holds the truth, so a lost or doubled message does no harm."""
+
+from celery import Celery
+
+
+def make_celery(broker_url: str) -> Celery:
+    app = Celery("phonerack", set_as_current=False)
+    app.conf.update(
+        # These two outrank CELERY_BROKER_URL, which belongs to some other project of the user's.
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
+        task_acks_late=False,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    if broker_url.startswith("sqla"):
+        from kombu.transport.sqlalchemy import Transport
+
+        # As a transport option this would be passed on to SQLAlchemy, which refuses it.
+        Transport.polling_interval = 0.05
+    else:
+        app.conf.broker_transport_options = {
+            # With it on, a Redis restart can stop the consumer for good, and long jobs run twice.
+            "ack_emulation": False,
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+            "health_check_interval": 10,
+        }
+    return app

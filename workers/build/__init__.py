@@ -1,0 +1,1 @@
+"""Turns a revision into the files of a build."""

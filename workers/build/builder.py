@@ -1,0 +1,77 @@
+"""Runs a recipe in a clean checkout."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from shlex import quote
+
+from workers.build.git import clean_environment, open_repository
+from workers.build.toolchain import Toolchain
+from workers.deadline import Deadline
+from workers.errors import CodeError, Overdue, UsageError
+from workers.process import Child
+from workers.protocol import BuildOrder
+
+_LOG_LIMIT = 200 << 20
+# Build systems read these on their own, so they are inputs.
+_FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+
+
+def cache_key(order: BuildOrder, toolchain: Toolchain) -> str:
+    """The commit also pins the submodules."""
+    flags = [os.environ.get(name) for name in _FLAGS]
+    inputs = [order.recipe.commit, order.recipe.run, order.target, toolchain.identity, flags, order.trusted]
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+
+def run_recipe(
+    order: BuildOrder,
+    toolchain: Toolchain,
+    *,
+    scratch: Path,
+    mirrors: Path,
+    log: Path,
+    cancel: threading.Event,
+    progress: Callable[[str], None],
+) -> Path:
+    """Returns the folder that the recipe filled. Raises CodeError if the code does not build."""
+    recipe, source, out, missed = (
+        order.recipe,
+        scratch / "source",
+        scratch / "out",
+        scratch / "compiler-missed",
+    )
+    progress("checking out")
+    open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
+    out.mkdir()
+    env = clean_environment() | {"OUT": str(out), "TARGET": order.target}
+    for name, command in toolchain.compilers.items():
+        env[name] = command or _missing_compiler(scratch / name, missed, toolchain.advice)
+
+    def watch_log() -> None:
+        if log.stat().st_size > _LOG_LIMIT:
+            raise CodeError(f"the build printed more than {_LOG_LIMIT >> 20} MiB")
+
+    progress("building")
+    with log.open("wb") as file, Child(["sh", "-ec", recipe.run], stdout=file, cwd=source, env=env) as build:
+        try:
+            status = build.wait(Deadline(recipe.timeout_s, "the build", cancel), watch_log)
+        except Overdue as error:
+            raise CodeError(str(error)) from error
+    if status != 0 and missed.exists():
+        raise UsageError(toolchain.advice)
+    if status != 0:
+        raise CodeError(f"the build exited with status {status}")
+    if not out.is_dir() or not any(out.iterdir()):
+        raise CodeError("the build put nothing in $OUT")
+    return out
+
+
+def _missing_compiler(path: Path, marker: Path, advice: str) -> str:
+    """A stand-in that notes being called, which tells a missing toolchain from broken code."""
+    path.write_text(f"#!/bin/sh\n: >{quote(str(marker))}\necho {quote(advice)} >&2\nexit 127\n")
+    path.chmod(0o755)
+    return str(path)

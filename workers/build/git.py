@@ -1,0 +1,113 @@
+"""Reads git repositories. Nothing here changes a user's work tree, index or branches."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from workers.deadline import Deadline
+from workers.errors import LabError
+from workers.process import Child, environment_without_secrets
+from workers.text import decode, last_lines
+
+_TIMEOUT_S = 1800
+# Set inside hooks, where they would point our commands at the user's own index.
+_REDIRECTS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_PREFIX",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
+_SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+
+
+class GitError(LabError):
+    pass
+
+
+def is_url(location: str) -> bool:
+    return bool(re.match(r"\w[\w+.-]*://|\w[\w.-]*@[\w.-]+:", location))
+
+
+def clean_environment() -> dict[str, str]:
+    return {name: value for name, value in environment_without_secrets().items() if name not in _REDIRECTS}
+
+
+class Repository:
+    def __init__(self, path: Path, cancel: threading.Event | None = None) -> None:
+        self.path = path
+        self._cancel = cancel
+
+    def git(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+        if not shutil.which("git"):
+            raise LabError("git was not found on PATH")
+        command = ["git", "-C", str(self.path), *arguments]
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            with Child(command, stdout=out, stderr=err, env={**clean_environment(), **_SETTINGS, **(env or {})}) as git:
+                status = git.wait(Deadline(_TIMEOUT_S, f"git {arguments[0]}", self._cancel))
+            out.seek(0)
+            err.seek(0)
+            if status != 0:
+                raise GitError(last_lines(decode(err.read()), 4) or f"git {arguments[0]} failed")
+            return os.fsdecode(out.read()).removesuffix("\n")
+
+    def try_git(self, *arguments: str) -> str | None:
+        try:
+            return self.git(*arguments)
+        except GitError:
+            return None
+
+    def commit_of(self, revision: str) -> str | None:
+        return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def _clone(self, into: Path) -> "Repository":
+        self.git("clone", "--quiet", "--shared", "--no-checkout", "--", str(self.path), str(into))
+        return Repository(into, self._cancel)
+
+    def export(self, commit: str, path: str, into: Path) -> None:
+        """Write one file or folder of a commit to `into / path`."""
+        self._clone(into).git("checkout", "--quiet", commit, "--", path)
+
+    def checkout(self, commit: str, into: Path) -> None:
+        clone = self._clone(into)
+        clone.git("checkout", "--quiet", "--detach", commit)
+        if not (into / ".gitmodules").exists():
+            return
+        # Relative submodule addresses start from the real origin.
+        clone.git("remote", "set-url", "origin", self.try_git("remote", "get-url", "origin") or str(self.path))
+        listing = clone.try_git("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+        for path in re.findall(r"\n([^\0]*)\0", listing or ""):
+            pinned = clone.try_git("rev-parse", "--verify", "--quiet", f"HEAD:{path}")
+            local = Repository(self.path / path, self._cancel)
+            # The user's own copy needs no network, and has commits that were never pushed.
+            if pinned and (local.path / ".git").exists() and local.commit_of(pinned):
+                local.checkout(pinned, into / path)
+            elif pinned:
+                clone.git("submodule", "update", "--quiet", "--init", "--recursive", "--", path)
+
+
+def open_repository(
+    location: str, mirrors: Path, *, wanted: str | None = None, cancel: threading.Event | None = None
+) -> Repository:
+    """A local repository as it is; a URL through a mirror, fetched unless it has the `wanted` commit."""
+    if not is_url(location):
+        return Repository(Path(location), cancel)
+    mirror = Repository(mirrors / hashlib.sha256(location.encode()).hexdigest()[:16], cancel)
+    mirror.path.mkdir(parents=True, exist_ok=True)
+    with (mirror.path / "phonerack.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        mirror.git("init", "--quiet", "--bare")
+        if not (wanted and mirror.commit_of(wanted)):
+            mirror.git("config", "remote.origin.url", location)
+            references = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+            mirror.git("fetch", "--quiet", "--prune", "origin", *references)
+            if default := re.match(r"ref: (\S+)\tHEAD", mirror.git("ls-remote", "--symref", "origin", "HEAD")):
+                mirror.git("symbolic-ref", "HEAD", default[1])
+    return mirror

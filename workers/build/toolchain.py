@@ -1,0 +1,67 @@
+"""The compilers for a target: the host's own, or the Android NDK's."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.text import decode
+
+_API_LEVEL = 28
+_TRIPLES = {
+    "android-arm64-v8a": "aarch64-linux-android",
+    "android-armeabi-v7a": "armv7a-linux-androideabi",
+    "android-x86_64": "x86_64-linux-android",
+    "android-x86": "i686-linux-android",
+}
+TARGETS = ("host", *_TRIPLES)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler is None if it is missing, which matters only to a build that calls it."""
+
+    compilers: dict[str, str | None]
+    advice: str
+
+    @property
+    def identity(self) -> list[str | None]:
+        """Changes when a compiler does."""
+        return [command and f"{command}\n{_version(command)}" for command in self.compilers.values()]
+
+
+def find_toolchain(target: str) -> Toolchain:
+    if target == "host":
+        commands = {name: os.environ.get(name) or default for name, default in (("CC", "cc"), ("CXX", "c++"))}
+        found = {name: command if shutil.which(command.split()[0]) else None for name, command in commands.items()}
+        return Toolchain(found, "the build needs this host's C or C++ compiler: install one, or set CC and CXX")
+    ndk = _find_ndk()
+
+    def compiler(driver: str) -> str | None:
+        pattern = f"toolchains/llvm/prebuilt/*/bin/{_TRIPLES.get(target)}{_API_LEVEL}-{driver}"
+        return next(map(str, sorted(ndk.glob(pattern))), None) if ndk else None
+
+    return Toolchain(
+        {"CC": compiler("clang"), "CXX": compiler("clang++")},
+        f"the build needs the Android NDK for {target}: install it and set ANDROID_NDK_HOME",
+    )
+
+
+def _find_ndk() -> Path | None:
+    for name in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"):
+        if path := os.environ.get(name):
+            return Path(path)
+    sdks = [Path(path) for name in ("ANDROID_HOME", "ANDROID_SDK_ROOT") if (path := os.environ.get(name))]
+    versions = [ndk for sdk in sdks for ndk in sdk.glob("ndk/*")]
+    return max(versions, key=lambda ndk: [int(part) for part in re.findall(r"\d+", ndk.name)], default=None)
+
+
+def _version(command: str) -> str:
+    words = [command] if Path(command).exists() else shlex.split(command)
+    try:
+        return decode(subprocess.run([*words, "--version"], capture_output=True, timeout=30, check=False).stdout)
+    except (OSError, subprocess.TimeoutExpired):
+        return "unknown"

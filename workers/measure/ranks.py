@@ -1,0 +1,59 @@
+"""An exact signed-rank test and its interval. Ranks are capped, which limits what one outlier can do.
+
+The test needs no model of the noise: it holds because the order within each pair was a coin toss.
+"""
+
+import bisect
+import itertools
+import statistics
+from collections.abc import Sequence
+from functools import cache
+
+
+def _scores(count: int) -> list[int]:
+    return [min(rank, (count + 1) // 2) for rank in range(1, count + 1)]
+
+
+@cache
+def _tail(count: int) -> list[float]:
+    """The chance of each score or a higher one, when every sign is a coin toss."""
+    chances = [1.0]
+    for score in _scores(count):
+        padding = [0.0] * score
+        chances = [(a + b) / 2 for a, b in zip(chances + padding, padding + chances, strict=True)]
+    return list(itertools.accumulate(reversed(chances)))[::-1]
+
+
+def p_above(differences: Sequence[float], level: float) -> float:
+    """The p-value for the differences lying above `level`. Ties count against it."""
+    ranked = sorted((abs(value - level), value <= level) for value in differences)
+    score = sum(score for score, (_, below) in zip(_scores(len(ranked)), ranked, strict=True) if not below)
+    return _tail(len(ranked))[score]
+
+
+def p_below(differences: Sequence[float], level: float) -> float:
+    return p_above([-value for value in differences], -level)
+
+
+def _pair_means(differences: Sequence[float]) -> list[float]:
+    return sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(differences, 2))
+
+
+def estimate(differences: Sequence[float]) -> float:
+    """Hodges and Lehmann's estimate of the centre."""
+    return statistics.median(_pair_means(differences))
+
+
+def interval(differences: Sequence[float], confidence: float = 0.95) -> tuple[float, float] | None:
+    """The levels that the test cannot reject, or None when there are too few pairs to reject any."""
+    alpha = (1 - confidence) / 2
+    if 0.5 ** len(differences) > alpha:
+        return None
+    return _lower_limit(differences, alpha), -_lower_limit([-value for value in differences], alpha)
+
+
+def _lower_limit(differences: Sequence[float], alpha: float) -> float:
+    # The p-value changes only at the mean of two differences, so it is tried between those.
+    steps = _pair_means(differences)
+    between = [(a + b) / 2 for a, b in itertools.pairwise(steps)]
+    return steps[bisect.bisect_left(between, True, key=lambda level: p_above(differences, level) > alpha)]

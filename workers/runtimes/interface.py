@@ -1,0 +1,97 @@
+"""A runtime knows one tool's command line and output, and nothing of phones or verdicts."""
+
+import posixpath
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+from pydantic import Field, JsonValue
+
+from workers.errors import CodeError
+from workers.expectations import Direction, Written
+from workers.protocol import Offload
+from workers.text import fill_shell
+
+__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
+
+
+class Options(Written):
+    """The keys of a suite's `with`. Subclass it; it is a pydantic model."""
+
+    model: str | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row that each launch must report.
+
+    `params` adjusts the parameters that the user wrote to this case's own: a value replaces one, and
+    None removes one that is not about this case. They identify the case's history.
+    """
+
+    name: str
+    metrics: Mapping[str, Direction]
+    params: Mapping[str, JsonValue] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a launch happens: the build's `files` are in the current folder, and `model` is a path."""
+
+    files: Sequence[str]
+    model: str | None
+    values: Mapping[str, JsonValue]
+
+    def program(self, name: str) -> str:
+        """The build's file with this name, wherever it lies, quoted for the shell."""
+        found = [path for path in self.files if posixpath.basename(path) == name]
+        if not found:
+            raise CodeError(f"the build has no file called {name}")
+        return shlex.quote("./" + min(found, key=len))
+
+    def fill(self, command: str) -> str:
+        """Replace `{model}` and the suite's other `{names}` in a shell command, safely quoted."""
+        return fill_shell(command, {**self.values, **({"model": self.model} if self.model else {})})
+
+
+@dataclass(frozen=True)
+class Output:
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one launch reported.
+
+    `metrics` is by case name, then by metric. `text` is what the tool produced; a change in it from the
+    base fails by default only if `text_is_answer`. `cpu_only` needs positive evidence, not silence.
+    """
+
+    metrics: Mapping[str, Mapping[str, float]]
+    text: str | None = None
+    text_is_answer: bool = True
+    offload: Sequence[Offload] = ()
+    cpu_only: bool = False
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Runtime(ABC, Generic[OptionsT]):
+    options: type[OptionsT]
+    # Options that hold a shell command. Their `{names}` are left for `Place.fill`.
+    shell_options: ClassVar[frozenset[str]] = frozenset()
+
+    @abstractmethod
+    def cases(self, options: OptionsT) -> Sequence[Case]: ...
+
+    @abstractmethod
+    def command(self, options: OptionsT, place: Place) -> str:
+        """The shell command of one launch."""
+
+    @abstractmethod
+    def read(self, options: OptionsT, output: Output) -> Reading: ...

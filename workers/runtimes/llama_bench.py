@@ -1,0 +1,75 @@
+"""llama.cpp's `llama-bench`: prefill and decode speed, each length a case of its own."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from workers.runtimes import llama_log
+from workers.runtimes.interface import Case, Output, Place, Reading, Runtime
+from workers.runtimes.llama_options import LlamaOptions
+
+Lengths = Annotated[
+    list[Annotated[int, Field(ge=0)]],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
+# These would add rows that no case expects, or change the format.
+_OWN_FLAGS = {
+    "-p": "pp",
+    "--n-prompt": "pp",
+    "-n": "tg",
+    "--n-gen": "tg",
+    "-d": "depth",
+    "--n-depth": "depth",
+}
+
+
+class BenchOptions(LlamaOptions):
+    pp: Lengths | None = None
+    tg: Lengths | None = None
+    depth: int = Field(0, ge=0)
+    repetitions: int = Field(2, ge=1)
+
+    def lengths(self) -> dict[str, list[int]]:
+        if self.pp is None and self.tg is None:
+            return {"pp": [512], "tg": [128]}
+        given = {"pp": self.pp, "tg": self.tg}
+        return {kind: [n for n in dict.fromkeys(values or []) if n] for kind, values in given.items()}
+
+    @model_validator(mode="after")
+    def _measures_something(self) -> Self:
+        if not any(self.lengths().values()):
+            raise ValueError("pp and tg are both 0, so there is nothing to measure")
+        for flag in self.args:
+            if flag in _OWN_FLAGS:
+                raise ValueError(f"use the key '{_OWN_FLAGS[flag]}' instead of {flag} in args")
+        return self
+
+
+class LlamaBench(Runtime[BenchOptions]):
+    options = BenchOptions
+
+    def cases(self, options: BenchOptions) -> list[Case]:
+        return [
+            Case(
+                name=llama_log.row_name(kind, tokens, options.depth),
+                metrics={"prefill_tps" if kind == "pp" else "decode_tps": "higher"},
+                params={"pp": None, "tg": None, kind: tokens},
+            )
+            for kind, lengths in options.lengths().items()
+            for tokens in lengths
+        ]
+
+    def command(self, options: BenchOptions, place: Place) -> str:
+        pp, tg = (",".join(map(str, lengths)) or "0" for lengths in options.lengths().values())
+        depth = ["-d", options.depth] if options.depth else []
+        # Only -v shows where the layers went. JSONL stays readable after a crash, which JSON does not.
+        return options.command(
+            "llama-bench", place, "-p", pp, "-n", tg, *depth, "-r", options.repetitions, "-o", "jsonl", "-v"
+        )
+
+    def read(self, options: BenchOptions, output: Output) -> Reading:
+        return Reading(
+            metrics=llama_log.bench_cases(output.stdout),
+            offload=llama_log.offload(output.stderr),
+            cpu_only=llama_log.cpu_only(output.stderr),
+        )
