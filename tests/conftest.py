@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from tests.support.helpers import HostFiles
+from tests.support.helpers import HostFiles, Sleep
+from tests.support.projects import CONFIG, Project
 from workers.device.server import NO_DISCOVERY, AdbServer
 from workers.process import free_port
 from workers.virtual.phone import VirtualPhone
@@ -54,3 +55,16 @@ def plug(adb, tmp_path_factory):
 @pytest.fixture
 def files(tmp_path):
     return HostFiles(tmp_path / "host files")
+
+
+@pytest.fixture
+def sleep():
+    return Sleep()
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A repository whose one commit holds a working tool and its config."""
+    project = Project(tmp_path / "a project 中")
+    project.commit({"phonerack.yml": CONFIG, "tool.sh": "echo GOPS=100"})
+    return project

@@ -3,12 +3,10 @@
 import random
 import subprocess
 import threading
-import uuid
 from contextlib import ExitStack
 from dataclasses import replace
 from shlex import quote
 
-import psutil
 import pytest
 
 from tests.support import adbd
@@ -56,22 +54,6 @@ def pushed(phone, files, trees=(), **models):
     flasher = Flasher(phone, files)
     flasher.flash(trees, models)
     return flasher.pushed_bytes
-
-
-@pytest.fixture
-def sleep():
-    """A long `sleep` whose processes can be told from all others, seen from the host."""
-
-    class Sleep:
-        seconds = f"100.{uuid.uuid4().int % 10**8}"
-
-        def __str__(self):
-            return f"sleep {self.seconds}"
-
-        def alive(self):
-            return [p for p in psutil.process_iter(["cmdline"]) if self.seconds in (p.info["cmdline"] or [])]
-
-    return Sleep()
 
 
 def test_facts_and_sensors_are_read_from_the_phone(phone):

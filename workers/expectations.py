@@ -4,8 +4,17 @@ import operator
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from workers.text import suggest
 
@@ -31,6 +40,14 @@ class Written(BaseModel):
                     context = {"key": key, "advice": suggest(str(key), known)}
                     raise PydanticCustomError("unknown_key", "unknown key; {advice}", context)
         return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        result = validate(value)
+        if isinstance(value, bool) and not isinstance(result, bool):
+            raise PydanticKnownError("int_type")
+        return result
 
 
 def holds(bound: str, value: float) -> bool:

@@ -17,7 +17,8 @@ from workers.text import decode, last_lines
 # A watcher in the child's group blocks on a pipe that only the owner holds. However the owner ends,
 # kill -9 included, the read returns and the watcher ends the group.
 _LIFELINE = """exec 3<&0 </dev/null
-(trap '' TERM; read -r _ <&3; kill -s TERM 0; sleep 10; kill -s KILL 0) >/dev/null 2>&1 &
+(trap '' TERM; read -r _ <&3; kill -s TERM 0
+ n=0; while [ $((n += 1)) -le 50 ] && kill -0 $$; do sleep 0.2; done; kill -s KILL 0) >/dev/null 2>&1 &
 exec "$@" 3<&-"""
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import history, phones, running
+from orchestrator.config.settings import configured_adb_port
 
 app = typer.Typer(
     help="Tells whether a change made on-device inference slower, wrong, hotter or less accelerated.",
@@ -28,7 +29,7 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    pass
+    configured_adb_port()
 
 
 for command in (running.run, running.demo, history.report, history.runs, history.logs, phones.virtual):

@@ -11,7 +11,7 @@ import typer
 
 from orchestrator.cli.interrupts import Interrupted
 from orchestrator.cli.output import JsonFlag, print_json, tell
-from orchestrator.config.settings import Settings
+from orchestrator.config.settings import Settings, configured_adb_port
 from workers.errors import UsageError
 from workers.text import printable, suggest
 from workers.virtual.profiles import PROFILES
@@ -24,11 +24,11 @@ devices = typer.Typer(help="List the attached phones, or tag one.")
 
 @contextmanager
 def _adb() -> Iterator["AdbServer"]:
-    from workers.device.server import AdbServer, configured_port
+    from workers.device.server import AdbServer
 
     with (
         tempfile.TemporaryDirectory(prefix="phonerack-") as folder,
-        AdbServer(configured_port()).running(Path(folder, "adb.log")) as server,
+        AdbServer(configured_adb_port()).running(Path(folder, "adb.log")) as server,
     ):
         yield server
 

@@ -82,7 +82,7 @@ def _explain(error: ErrorDetails) -> str:
 def read_document(path: Path) -> Document:
     document = Document(path, _read_text(path))
     try:
-        root = YAML(typ="safe", pure=True).compose(document.text)
+        root = _compose(document.text)
     except MarkedYAMLError as error:
         raise _syntax_error(document, error) from None
     except ReaderError as error:
@@ -96,6 +96,18 @@ def read_document(path: Path) -> Document:
         raise document.error_at(1, "the file is empty; it needs 'builds' and 'suites'")
     document.data = _Converter(document).convert(root, ())
     return document
+
+
+def _compose(text: str) -> Node | None:
+    try:
+        root: Node | None = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError:
+        # YAML allows tabs between values and at the end of a line, but the library does not.
+        spaced = re.sub(
+            r"(?<=[:,-])[ \t]+|(?<![ \t])[ \t]+(?=$|#)", lambda m: m[0].replace("\t", " "), text, flags=re.M
+        )
+        root = YAML(typ="safe", pure=True).compose(spaced)
+    return root
 
 
 def _read_text(path: Path) -> str:
@@ -143,7 +155,7 @@ class _Converter:
             raise self._error(node, f"more than {_MOST_VALUES:,} values, counting aliases each time they are used")
         if depth > _MOST_DEPTH:
             raise self._error(node, f"nested more than {_MOST_DEPTH} levels deep, or an alias contains itself")
-        if not str(node.tag).startswith("tag:yaml.org,2002:"):
+        if not re.fullmatch(r"tag:yaml\.org,2002:\w+", str(node.tag)):
             raise self._error(
                 node, f"the tag {node.tag} is not supported; put quotes around a value that starts with !"
             )

@@ -10,6 +10,17 @@ import platformdirs
 from workers.errors import UsageError
 
 
+def configured_adb_port() -> int:
+    """Call this before adbutils is imported: it reads the variable too, and crashes on a bad one."""
+    text = os.environ.get("ANDROID_ADB_SERVER_PORT")
+    if not text:
+        os.environ.pop("ANDROID_ADB_SERVER_PORT", None)
+        return 5037
+    if not text.isdecimal() or not 0 < int(text[:9]) < 65536:
+        raise UsageError(f"ANDROID_ADB_SERVER_PORT must be a port number, not '{text}'")
+    return int(text)
+
+
 @dataclass(frozen=True)
 class Settings:
     home: Path

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from orchestrator.config.settings import Settings
+from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.local.broker import declare_queue, local_broker
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
@@ -24,7 +24,7 @@ from workers.agent.client import Client
 from workers.agent.queue import make_celery
 from workers.agent.worker import STOP_TIMEOUT_S, WorkerSettings
 from workers.blobs import BlobStore
-from workers.device.server import AdbServer, configured_port
+from workers.device.server import AdbServer
 from workers.errors import LabError
 from workers.process import Service, environment_without_secrets, free_port
 
@@ -85,7 +85,7 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
         settings.scratch.mkdir(exist_ok=True)
         stack.enter_context(coordinator.running())
         url = stack.enter_context(serving(create_app(coordinator, token)))
-        adb = AdbServer(free_port() if virtual else configured_port())
+        adb = AdbServer(free_port() if virtual else configured_adb_port())
         stack.enter_context(adb.running(settings.logs / "adb.log", private=bool(virtual)))
         services = [_start_virtual_phones(stack, settings, adb, virtual)] if virtual else []
         worker = WorkerSettings(

@@ -30,7 +30,7 @@ class Coordinator:
         self.blobs = blobs
         self.timing = timing
         self._celery = celery
-        self._started_at = now()
+        self.started_at = now()
         self._wake = threading.Event()
         self.trouble: Exception | None = None  # why the last tick failed, if it did
 
@@ -45,7 +45,7 @@ class Coordinator:
         timing = self.timing
         with self.database.writing() as session:
             # Workers could not renew while we were down, so they get one lease period to do it.
-            leases.expire(session, timing, overdue=now() - self._started_at > timing.lease)
+            leases.expire(session, timing, overdue=now() - self.started_at > timing.lease)
             advance_runs(session)
             match(session, timing)
             session.flush()

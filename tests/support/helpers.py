@@ -1,6 +1,8 @@
 import os
 import time
+import uuid
 
+import psutil
 import pytest
 
 from workers.blobs import BlobStore
@@ -19,6 +21,19 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.03)
     return result
+
+
+class Sleep:
+    """A long `sleep` command whose processes can be told from all others on the host."""
+
+    def __init__(self):
+        self.seconds = f"100.{uuid.uuid4().int % 10**8}"
+
+    def __str__(self):
+        return f"sleep {self.seconds}"
+
+    def alive(self):
+        return [p for p in psutil.process_iter(["cmdline"]) if self.seconds in (p.info["cmdline"] or [])]
 
 
 class HostFiles(BlobStore):

@@ -1,7 +1,6 @@
 """One attempt, from its claim to its outcome."""
 
 import logging
-import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from workers.agent.client import BlobCache, Client, Refused
 from workers.agent.leases import Held, Leases
 from workers.blobs import read_chunks
-from workers.build.builder import cache_key, run_recipe
+from workers.build.builder import build_space, cache_key, run_recipe
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
 from workers.device.facts import read_id
@@ -81,7 +80,7 @@ def _build(host: Host, held: Held, order: BuildOrder, facts: dict[str, Any]) -> 
     if cached := host.client.find("GET", f"/build-cache/{key}"):
         facts |= {"built": Built.model_validate_json(cached), "cached": True}
         return
-    with tempfile.TemporaryDirectory(dir=host.scratch, prefix="build-", ignore_cleanup_errors=True) as scratch:
+    with build_space(host.scratch) as scratch:
         build_log = Path(scratch, "log")
         build_log.touch()
         try:

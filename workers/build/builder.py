@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,12 @@ def cache_key(order: BuildOrder, toolchain: Toolchain) -> str:
     flags = [os.environ.get(name) for name in _FLAGS]
     inputs = [order.recipe.commit, order.recipe.run, order.target, toolchain.identity, flags, order.trusted]
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+
+def build_space(preferred: Path) -> tempfile.TemporaryDirectory[str]:
+    """A folder whose path needs no quotes: recipes write a bare $OUT, and make cannot cope with spaces."""
+    parent = preferred if quote(str(preferred)) == str(preferred) else "/tmp"
+    return tempfile.TemporaryDirectory(dir=parent, prefix="phonerack-build-", ignore_cleanup_errors=True)
 
 
 def run_recipe(

@@ -1,6 +1,5 @@
 """The adb server: finding or starting it, and its list of devices."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 import adbutils
 from adbutils import AdbConnection, AdbError
 
-from workers.errors import LabError, UsageError
+from workers.errors import LabError
 from workers.process import Service, environment_without_secrets
 
 REPLY_TIMEOUT_S = 15.0
@@ -18,24 +17,20 @@ NO_DISCOVERY = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0"}
 
 
 class _Connection(AdbConnection):
+    def __init__(self, host: str, port: int) -> None:
+        self._address = (host, port)
+        super().__init__(host, port)
+
     def _safe_connect(self) -> socket.socket:
         # The original answers a refusal by starting a server on the default port, whatever ours is.
-        connection: socket.socket = self._create_socket()  # type: ignore[no-untyped-call]
+        connection = socket.create_connection(self._address, REPLY_TIMEOUT_S)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.settimeout(REPLY_TIMEOUT_S)
         return connection
 
     def send_command(self, cmd: str) -> None:
         # The original can write short.
         data = cmd.encode(errors="surrogateescape")
         self.conn.sendall(b"%04x%s" % (len(data), data))
-
-
-def configured_port() -> int:
-    text = os.environ.get("ANDROID_ADB_SERVER_PORT") or "5037"
-    if not text.isdecimal() or not 0 < int(text) < 65536:
-        raise UsageError(f"ANDROID_ADB_SERVER_PORT must be a port number, not '{text}'")
-    return int(text)
 
 
 class AdbServer:

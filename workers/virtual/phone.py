@@ -57,8 +57,8 @@ class VirtualPhone:
             server.ask(f"host:disconnect:{self.adb_serial}")
 
     def reboot(self) -> None:
-        self._power_off()
         self.system.boot()
+        self._power_off()
 
     def _power_off(self) -> None:
         for link in list(self._links):

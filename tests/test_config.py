@@ -1,0 +1,177 @@
+import re
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from orchestrator.config.project import load_project
+from workers.errors import UsageError
+
+CONFIG = """\
+project: 模型
+models:
+  qwen: {path: "~/my models/q-{quant}.gguf"}
+builds:
+  stock: {dir: prebuilt}
+suites:
+  cpu:
+    build: stock
+    runtime: llama-bench
+    with: {model: qwen, pp: [64, 1024], tg: 128}
+    matrix: {threads: [2, 4], quant: [Q4_0]}
+    expect: {temperature_c: "< 42"}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        (tmp_path / "phonerack.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_project(tmp_path / "phonerack.yml")
+
+    return load
+
+
+def case_keys(project):
+    return [(case.name, case.params) for cell in project.cells["cpu"] for case in cell.cases]
+
+
+def test_each_length_is_a_case_with_only_its_own_parameters(load):
+    shared = {"model": "qwen", "threads": 2, "quant": "Q4_0"}
+    assert case_keys(load(CONFIG))[:3] == [
+        ("pp64", shared | {"pp": 64}),
+        ("pp1024", shared | {"pp": 1024}),
+        ("tg128", shared | {"tg": 128}),
+    ]
+
+
+def test_adding_a_value_to_a_list_leaves_the_other_cases_as_they_were(load):
+    wider = case_keys(load(CONFIG.replace("[64,", "[8, 64,").replace("[2, 4]", "[1, 2, 4]")))
+    assert all(key in wider for key in case_keys(load(CONFIG)))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", " \t\n"),
+        lambda text: "---\n# A title\n\n" + text.rstrip(),
+    ],
+)
+def test_files_read_the_same_however_they_were_saved(load, save):
+    clean, saved = load(CONFIG), load(save(CONFIG))
+    assert (saved.config, saved.cells) == (clean.config, clean.cells)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "cause"),
+    [
+        ("project:", "projekt:", 1, "projekt: unknown key; did you mean 'project'?"),
+        ("{path:", "{file:", 3, "models.qwen.file: unknown key; choose from hf, path"),
+        ('{path: "~/my models/q-{quant}.gguf"}', "{url: 'https://example.org/m'}", 3, "url needs sha256"),
+        ('{path: "~', "{sha256: " + "a" * 64 + ', path: "~', 3, "sha256 pins one file, so {quant} cannot vary"),
+        ("{dir: prebuilt}", "{dir: a, run: b}", 5, "builds.stock: needs exactly one of dir, run"),
+        ("{dir: prebuilt}", "{dir: releases/{rev}}", 5, "put quotes around a value that has {braces}"),
+        ("{dir: prebuilt}", "{dir: a, target: android-arm64}", 5, "did you mean 'android-arm64-v8a'?"),
+        ("build: stock", "build: stok", 8, "no build is called 'stok'; did you mean 'stock'?"),
+        ("    build: stock\n", "", 7, "suites.cpu: the key 'build' is missing"),
+        ("    build: stock", "\tbuild: stock", 8, "a tab is not allowed here"),
+        ("    build: stock", "    build: stock\n    build: other", 9, "given twice; the first is on line 8"),
+        ("llama-bench", "llama_bench", 9, "did you mean 'llama-bench'?"),
+        ("model: qwen", "model: gwen", 10, "no model is called 'gwen'; did you mean 'qwen'?"),
+        ("model: qwen", "modle: qwen", 10, "did you mean 'model'?"),
+        ("tg: 128", "tg: many", 10, "with.tg: expected a whole number, found 'many'"),
+        ("tg: 128", "tg: true", 10, "with.tg: expected a whole number, found 'true'"),
+        ("tg: 128", "tg: 128, threads: 1", 11, "matrix.threads: is also set in 'with'"),
+        ("pp: [64, 1024], tg: 128", "pp: 0, tg: 0", 10, "nothing to measure"),
+        ("threads:", "thread:", 11, "not an option of llama-bench, and not used as {thread}; did you mean 'threads'?"),
+        ("[2, 4]", "[2, 0]", 11, "matrix.threads: must be greater than or equal to 1"),
+        ("[2, 4]", "[2, 2]", 11, "lists a value twice"),
+        ("[2, 4]", "[]", 11, "must not be empty"),
+        ('"< 42"', "42", 12, 'expected a bound such as "< 42"'),
+        ("temperature_c", "temperature", 12, "unknown key; did you mean 'temperature_c'?"),
+        ('temperature_c: "< 42"', 'offload: {layers: ">= 0.9"}', 12, "a bound from 0 to 100%"),
+        ("    expect:", "    measure: {tolerance: 0.05}\n    expect:", 12, 'such as "1.5%"'),
+        ("prebuilt", "!!python/object/apply:os.getcwd []", 5, "not supported"),
+    ],
+)
+def test_a_mistake_gets_its_file_line_and_cause(load, old, new, line, cause):
+    with pytest.raises(UsageError, match=rf"phonerack\.yml:{line}: .*{re.escape(cause)}"):
+        load(CONFIG.replace(old, new))
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+MILLION = ", ".join(f"k{n}: {list(range(10))}" for n in range(6))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "the file is empty"),
+        ("- a list", "expected keys and values, found a list"),
+        (BOMB, "more than 50,000 values"),
+        ("a: &a [*a]", "contains itself"),
+        ("a: " + "[" * 5000, "levels deep"),
+        ("#" * 300_000, "larger than the limit"),
+        (CONFIG.replace("threads: [2, 4]", MILLION), "makes 1,000,000 cells"),
+        (CONFIG.encode("gbk"), "is not UTF-8"),
+        ("a: \x07", "control character"),
+    ],
+    ids=range(9),
+)
+def test_files_past_the_limits_are_refused(load, content, cause):
+    with pytest.raises(UsageError, match=cause):
+        load(content)
+
+
+def test_digits_stay_as_they_were_written(load):
+    config = CONFIG.replace("[Q4_0]", "[007, 1e5, 1.50, 12]").replace(
+        "    with:", "    phones: {serial: 0123}\n    with:"
+    )
+    project = load(config)
+    assert [cell.params["quant"] for cell in project.cells["cpu"][:4]] == ["007", "1e5", "1.50", 12]
+    assert project.config.suites["cpu"].phones.serial == ["0123"]
+
+
+def test_only_declared_names_are_substituted_and_never_in_a_regex(load):
+    config = """
+        builds: {b: {dir: .}}
+        suites:
+          s:
+            build: b
+            runtime: command
+            with:
+              run: echo {n}
+              env: {A: "{n} {other} ${n}"}
+              metrics: {m: {regex: '({n})', better: lower}}
+            matrix: {n: [5]}
+            expect: {m: "< {n}"}
+    """
+    [cell] = load(textwrap.dedent(config)).cells["s"]
+    assert cell.options["env"] == {"A": "5 {other} ${n}"}
+    assert cell.options["metrics"]["m"]["regex"] == "({n})"
+    assert cell.expect.metric_bounds == {"m": "< 5"}
+
+
+def test_a_suite_overrides_only_the_settings_that_it_names(load):
+    config = load(CONFIG + "    measure: {launches: 2}\nmeasure: {launches: 9, tolerance: 3%}\n").config
+    measure = config.measure_of(config.suites["cpu"])
+    assert (measure.launches, measure.tolerance_fraction, measure.max_pairs) == (2, 0.03, 20)
+
+
+def test_merged_keys_give_way_to_a_suites_own(load):
+    project = load(CONFIG.replace("  cpu:", "  cpu: &cpu") + "  one:\n    <<: *cpu\n    matrix: {quant: [Q8_0]}\n")
+    assert [cell.params["quant"] for cell in project.cells["one"]] == ["Q8_0"]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(st.integers(0, len(CONFIG)), st.integers(0, 12), st.text(" \t\n:{}[],&*!|>'\"#%-?<a1~\\", max_size=6))
+def test_any_typo_either_loads_or_is_explained(load, at, removed, typed):
+    try:
+        assert load(CONFIG[:at] + typed + CONFIG[at + removed :]).cells
+    except UsageError as error:
+        assert re.search(r"phonerack\.yml:\d+: \S", str(error))

@@ -1,0 +1,63 @@
+"""The demo's real C program, through the whole path."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from orchestrator.demo.repository import BASE, FAULTS, make_repository
+from tests.support.projects import Project, failed_checks, phonerack, query, started_by_this_test
+
+
+def demo_with(tmp_path, *edits):
+    make_repository(tmp_path / "demo", edits)
+    return Project(tmp_path / "demo")
+
+
+def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing():
+    first = phonerack("demo")
+    assert first.returncode == 0
+    assert first.stdout.startswith("Failed: decode_tps is ")
+    report = Path(first.stdout.rpartition("Report: ")[2].strip()).read_text()
+    for found in ("worse than the base", "output differs from the base", "offload to gpu fell from 6 of 7"):
+        assert found in report
+
+    before = json.loads(phonerack("report", 1, "--json").stdout)
+    assert [build["cached"] for build in before["builds"]] == [False, False]
+    assert all(job["pushed_bytes"] > 100_000 for job in before["jobs"])
+
+    again = json.loads(phonerack("demo", "--json").stdout)
+    assert failed_checks(again) == {"speed", "output", "offload"}
+    assert [build["cached"] for build in again["builds"]] == [True, True]
+    assert [job["pushed_bytes"] for job in again["jobs"]] == [0, 0]
+    assert query("select count(*) from series") == [(2 * 3,)]  # both runs feed the same series
+    assert started_by_this_test() == []
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_alone_trips_only_its_own_check(tmp_path, fault):
+    result = demo_with(tmp_path, FAULTS[fault]).run("--base", BASE, "--virtual", 1, expect=1)
+    assert failed_checks(result) == {fault}
+    [case] = result["jobs"][0]["cases"]
+    worse = [one["metric"] for one in case["comparisons"] if one["verdict"] == "worse"]
+    assert worse == (["decode_tps"] if fault == "speed" else [])
+
+
+def test_a_hot_phone_fails_the_temperature_check_and_a_cool_one_beside_it_passes(tmp_path, plug):
+    plug("hot", "HOT")
+    plug("legacy", "COOL")
+    result = demo_with(tmp_path, ("/* Prefill", "/* Here, prefill")).run(expect=1)
+    assert failed_checks(result) == {"temperature"}
+    assert {job["phone"]: job["status"] for job in result["jobs"]} == {
+        "virtual-hot": "failed",
+        "virtual-legacy": "passed",
+    }
+    assert "peaked at 46.5 °C (skin:SKIN)" in result["reason"]
+
+
+def test_a_commit_that_changes_only_a_comment_passes(tmp_path):
+    result = demo_with(tmp_path, ("/* Prefill", "/* Here, prefill")).run("--base", BASE, "--virtual", 1)
+    [case] = result["jobs"][0]["cases"]
+    assert (result["status"], case["comparisons"]) == ("passed", [])
+    assert case["reason"].startswith("nothing differed")
+    assert case["output"].startswith(" runs the same model every night.")

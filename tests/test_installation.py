@@ -1,0 +1,48 @@
+"""Installed outside the checkout, `phonerack demo` works."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support.projects import Project, failed_checks, phonerack
+
+ROOT = Path(__file__).parents[1]
+
+
+def call(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_demo_finds_its_faults(tmp_path, source):
+    copy = Project(tmp_path / "copy")
+    for name in (".gitignore", "LICENSE", "README.md", "pyproject.toml"):
+        shutil.copy(ROOT / name, copy.path)
+    for name in ("migrations", "orchestrator", "templates", "workers"):
+        shutil.copytree(ROOT / name, copy.path / name)
+    copy.commit({})
+    requirement = f"git+file://{copy.path}"
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", copy.path)
+        [requirement] = (tmp_path / "dist").glob("*.whl")
+
+    # The dependencies are borrowed from this environment, so that the test needs no network. A folder
+    # named in a .pth file has its own .pth files ignored, which keeps the checkout out of sight.
+    venv = tmp_path / "venv"
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    call(venv / "bin/python", "-m", "pip", "install", *flags, requirement)
+    shutil.rmtree(copy.path)
+    where = [venv / "bin/python", "-Pc", "import orchestrator; print(orchestrator.__file__)"]
+    assert subprocess.check_output(where, text=True, timeout=30).startswith(str(venv))
+
+    done = phonerack("demo", "--json", cwd=tmp_path, command=[venv / "bin/phonerack"])
+    assert (done.returncode, failed_checks(json.loads(done.stdout))) == (0, {"speed", "output", "offload"})

@@ -1,0 +1,121 @@
+"""Reading phones, and phones that misbehave."""
+
+import hashlib
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from workers.device.launching import launch
+from workers.device.phone import Phone
+from workers.device.sensors import parse_sensors
+from workers.device.server import AdbServer
+from workers.device.survey import survey
+from workers.errors import LabError, Overdue
+from workers.process import free_port
+from workers.virtual import applets
+from workers.virtual.transport import Faults
+
+BATTERY = "Current Battery Service state:\n  level: 40\n  scale: 50\n  temperature: 305\n  level: 1\n"
+
+
+def hal(*rows, cached=25.0):
+    lines = "".join(f"\tTemperature{{mValue={value}, mType={kind}, mName=n, mStatus=0}}\n" for value, kind in rows)
+    return (
+        f"Thermal Status: 1\nCached temperatures:\n\tTemperature{{mValue={cached}, mType=3, mName=n, mStatus=0}}\n"
+        f"Current temperatures from HAL:\n{lines}Current cooling devices from HAL:\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        ({"thermal": hal((70.0, 0), (0.0, 3), (38.5, 3), (4200, 6), cached=50), "battery": BATTERY}, (38.5, "skin:n")),
+        ({"thermal": hal(("NaN", 3), (44.0, -1)), "battery": BATTERY}, (30.5, "battery")),
+        ({"zones": "cpu-hw-trip-0 105000\nskin-therm-lvl 50\nquiet-therm 36100\n"}, (36.1, "skin:quiet-therm")),
+        ({"zones": "skin-therm 361\n"}, (36.1, "skin:skin-therm")),
+        ({"zones": "skin-therm 125000\nquiet-therm -40000\n"}, (None, None)),
+        ({"battery": "  (UPDATES STOPPED -- use 'reset' to restart)\n" + BATTERY}, (None, None)),
+        ({}, (None, None)),
+    ],
+)
+def test_temperature_is_the_skin_else_the_battery_else_unknown(sections, expected):
+    sensors = parse_sensors(**sections)
+    assert (sensors.temperature_c, sensors.temperature_source) == expected
+
+
+def test_battery_and_status():
+    assert (parse_sensors(battery=BATTERY).battery_percent, parse_sensors(hal()).thermal_status) == (80, 1)
+    assert parse_sensors("IsStatusOverride: true\n" + hal()).thermal_status is None
+
+
+def test_each_profile_is_read_through_its_own_sensor(adb, plug):
+    for profile in ("flagship", "midrange", "legacy", "sensorless"):
+        plug(profile, profile)
+    seen = {one.facts.serial: (one.facts.soc, *dict(one.sensors).values()) for one in survey(adb)}
+    assert seen == {
+        "flagship": ("SM8750", 31.5, "skin:SKIN", 0, 90),
+        "midrange": ("SM6450", 33.0, "skin:quiet-therm", 0, 76),
+        "legacy": ("sdm845", 29.0, "battery", None, 64),
+        "sensorless": ("SM6450", None, None, 0, 76),
+    }
+
+
+def test_phones_that_cannot_be_used_say_why(adb, plug):
+    booting = plug()
+    (booting.system.folder / "state/props").write_text("[ro.serialno]: [X]\n")
+    plug(faults=Faults(state="recovery"))
+    plug(faults=Faults(shell_v2=False))
+    assert {seen.state for seen in survey(adb) if seen.problem} == {"booting", "recovery", "unsupported"}
+
+
+def test_a_phone_on_two_links_is_one_phone(adb, plug):
+    phone = plug()
+    adb.ask(f"host:connect:{phone.adb_serial.replace('127.0.0.1', 'localhost')}")
+    assert (len(adb.devices()), len(survey(adb))) == (2, 1)
+
+
+def test_an_absent_server_is_an_error_and_none_is_started():
+    server = AdbServer(free_port())
+    with pytest.raises(LabError, match=f"adb server on port {server.port}"):
+        server.devices()
+    assert not server.is_listening()
+
+
+def test_a_frozen_phone_meets_the_deadline(adb, plug):
+    virtual = plug()
+    virtual.faults.thawed.clear()
+    with pytest.raises(Overdue):
+        Phone(adb, virtual.adb_serial).ask("true", "a command", seconds=0.3)
+
+
+def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, plug):
+    virtual = plug()
+    threading.Timer(0.3, virtual.faults.thawed.clear).start()
+    with pytest.raises(LabError, match="stopping a launch"):
+        launch(Phone(adb, virtual.adb_serial), "sleep 0.6", folder="/data", env={}, timeout_s=1)
+
+
+def test_a_virtual_reboot_stays_on_the_virtual_phone(adb, plug, sleep):
+    virtual = plug()
+    phone, boot_id = Phone(adb, virtual.adb_serial), virtual.system.folder / "proc/sys/kernel/random/boot_id"
+    # Checked first: if the host's own were found, the next line would run it.
+    assert phone.ask("command -v reboot", "looking").strip() == "/system/bin/reboot"
+    before = boot_id.read_text()
+    with pytest.raises(LabError, match="lost"):
+        phone.ask(f"{sleep} >/dev/null 2>&1 & reboot", "rebooting")
+    assert boot_id.read_text() != before
+
+
+def test_the_applets_for_other_hosts_print_what_android_does(tmp_path):
+    (tmp_path / "f").write_bytes(b"abc")
+    (tmp_path / "f").chmod(0o640)
+
+    def applet(*arguments):
+        command = [sys.executable, "-IS", Path(applets.__file__), *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, input="abc", text=True, timeout=30)
+
+    assert applet("stat", "-c", "%n %s %a %i", "f") == f"f 3 640 {(tmp_path / 'f').stat().st_ino}\n"
+    assert applet("sha256sum") == f"{hashlib.sha256(b'abc').hexdigest()}  -\n"
