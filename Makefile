@@ -9,8 +9,8 @@ demo: .venv/.product
 
 # SUITE=speed or SUITE=text runs one of the two.
 demo-llama: .venv/.llama-example
-	$(BIN)/python examples/llama.cpp/prepare.py
-	$(BIN)/phonerack run --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
+	release=$$($(BIN)/python examples/llama.cpp/prepare.py) && \
+	$(BIN)/phonerack run $$release --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 $(ARGS)

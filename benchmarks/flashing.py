@@ -73,7 +73,9 @@ def worker_peak_mb(phone: Phone, folder: Path, path: Path) -> float:
     (folder / "phonerack.yml").write_text(CONFIG.format(path=json.dumps(str(path)), size=path.stat().st_size))
     env = os.environ | {"PHONERACK_HOME": str(folder / "home"), "ANDROID_ADB_SERVER_PORT": str(phone.server.port)}
     peak_kb = 0
-    with subprocess.Popen([*COMMAND, "run"], cwd=folder, env=env, stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen(
+        [*COMMAND, "run"], cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as run:
         while run.poll() is None:
             try:
                 for child in psutil.Process(run.pid).children():

@@ -33,7 +33,7 @@ def test_the_page_leads_with_the_decision_charts_the_samples_and_keeps_text_as_t
     page.on("request", lambda request: request.is_navigation_request() or trouble.append(request))
     page.goto(f"file://{result['report']}")
 
-    assert page.inner_text("body").startswith("Failed: gops is 30.0% worse than the base.")
+    assert page.inner_text("body").startswith("Failed: gops is 30.0% worse than the base [main on virtual-flagship].")
     pairs = result["jobs"][0]["cases"][0]["comparisons"][0]["pairs"]
     heights = {
         side: page.locator(f"main > .charts .{side} circle").evaluate_all("all => all.map(c => c.cy.baseVal.value)")

@@ -105,7 +105,10 @@ def test_matrix_selectors_and_needs_decide_what_runs_where(project):
     ]
     assert flagship["cases"][0]["output"] == """GOPS=1 it's "$HOME"; `text`"""
     assert [(case["status"], case["reason"]) for case in legacy["cases"][2:]] == [("skipped", "lacks asimddp")] * 2
-    assert [gap.endswith("on virtual-legacy: lacks asimddp") for gap in result["not_tested"]] == [True]
+    assert result["not_tested"] == [
+        "sweep (run build=dotprod unroll=1, run build=dotprod unroll=4) on virtual-legacy: lacks asimddp",
+        "not selected: suite other",
+    ]
 
 
 def test_the_work_tree_is_left_alone_and_counts_only_with_dirty(project):

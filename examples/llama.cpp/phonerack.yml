@@ -2,7 +2,7 @@ project: llama.cpp
 models:
   smol: {path: "work/SmolLM2-135M-Instruct-{quant}.gguf"}
 builds:
-  packaged: {dir: work/llama, target: host}
+  packaged: {dir: "work/{rev}", target: host}
 # These launches take seconds, so three will do. The default is five, after a warm-up.
 measure: {launches: 3}
 suites:

@@ -1,4 +1,5 @@
 """Fills work/ with llama.cpp and SmolLM2-135M. Steps that are done are not repeated.
+Prints the name of the release, which is the revision to give to `phonerack run`.
 
 llama.cpp comes from conda-forge, or from the install prefix in LLAMA_CPP_PREFIX.
 """
@@ -14,7 +15,8 @@ from convert import convert
 from huggingface_hub import snapshot_download
 
 WORK = Path(__file__).resolve().parent / "work"
-PACKAGE = "llama.cpp=9222"
+BUILD_NUMBER = 9222
+PACKAGE = f"llama.cpp={BUILD_NUMBER}"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
 PROGRAMS = ("llama-bench", "llama-completion")
@@ -72,8 +74,11 @@ def collect_build(prefix: Path, target: Path) -> None:
 def main() -> None:
     WORK.mkdir(exist_ok=True)
     prefix = llama_prefix()
-    if not (WORK / "llama").exists():
-        collect_build(prefix, WORK / "llama")
+    release = "own" if os.environ.get("LLAMA_CPP_PREFIX") else f"b{BUILD_NUMBER}"
+    if release == "own":  # it may have been built again
+        shutil.rmtree(WORK / release, ignore_errors=True)
+    if not (WORK / release).exists():
+        collect_build(prefix, WORK / release)
     models = {quant: WORK / f"SmolLM2-135M-Instruct-{quant}.gguf" for quant in QUANTS}
     if missing := {quant: path for quant, path in models.items() if not path.exists()}:
         print(f"Fetching and converting {MODEL} (270 MB)", file=sys.stderr)
@@ -83,6 +88,7 @@ def main() -> None:
             run(prefix / "bin/llama-quantize", full, partial, quant)
             partial.rename(path)
         full.unlink()
+    print(release)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,9 @@ def findings(run: RunView) -> list[Finding]:
                     collector.add(job, case.label, check.name, check.status, check.message, check.detail)
             if case.status == "inconclusive" and not case.checks:
                 collector.add(job, case.label, "launch", "unknown", case.reason or "not measured")
-    return sorted([*of_builds, *collector.found.values()], key=lambda finding: _ORDER.index(finding.status))
+    found = [*of_builds, *collector.found.values()]
+    checks = [finding.check for finding in found]
+    return sorted(found, key=lambda finding: (_ORDER.index(finding.status), checks.index(finding.check)))
 
 
 def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
@@ -129,4 +131,5 @@ def _headline(grave: Sequence[Finding]) -> str:
     firsts = {finding.check: finding for finding in reversed(grave)}
     leading = [finding for finding in grave if firsts[finding.check] is finding]
     # A build that failed explains whatever follows from it.
-    return "; ".join(finding.message for finding in leading[: 1 if leading[0].check == "build" else 3])
+    first, *others = leading[: 1 if leading[0].check == "build" else 3]
+    return "; ".join([str(first), *(finding.message for finding in others)])

@@ -16,7 +16,7 @@ from workers.text import decode, printable
 if TYPE_CHECKING:
     from orchestrator.results import RunView
 
-RunName = Annotated[str, typer.Argument(metavar="[RUN]", help="A run's number, or 'last'.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's number, or 'last'.")]
 
 
 class Format(StrEnum):

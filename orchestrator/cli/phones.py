@@ -126,7 +126,7 @@ def tag(
 
 
 def virtual(
-    count: Annotated[int | None, typer.Argument(metavar="[N]", help="Default: one of each --profile, or 1.")] = None,
+    count: Annotated[int | None, typer.Argument(metavar="N", help="Default: one of each --profile, or 1.")] = None,
     profile: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILES)}. Repeatable.")
     ] = None,

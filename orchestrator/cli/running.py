@@ -11,7 +11,7 @@ _DEMO_PHONES = 2
 
 
 def run(
-    rev: Annotated[str, typer.Argument(metavar="[REV]", help="The revision to test.")] = "HEAD",
+    rev: Annotated[str, typer.Argument(metavar="REV", help="The revision to test.")] = "HEAD",
     base: Annotated[str | None, typer.Option(metavar="REV", help="Compare with this revision.")] = None,
     suite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this suite. Repeatable.")] = None,
     phone: Annotated[
@@ -37,7 +37,7 @@ def run(
 
 
 def demo(as_json: JsonFlag = False) -> None:
-    """Find three planted faults in a small C program, on virtual phones."""
+    """Find three planted faults, on virtual phones."""
     from orchestrator.cli.session import run_locally
     from orchestrator.config.project import load_project
     from orchestrator.config.settings import Settings

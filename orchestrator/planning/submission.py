@@ -29,6 +29,7 @@ class Submission(Message):
     base: Revision | None
     builds: dict[str, BuildRequest]
     suites: dict[str, SuiteRequest]
+    unselected_suites: list[str] = []
     phones: list[str] = []
     strict: bool = False
     warnings: list[str] = []

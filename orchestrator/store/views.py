@@ -56,6 +56,8 @@ def view_run(run: Run) -> RunView:
         jobs=[_job(job) for job in run.jobs],
     )
     view.not_tested = not_tested(view, run.absences)
+    if unselected := run.submission["unselected_suites"]:
+        view.not_tested.append(f"not selected: suite {', '.join(unselected)}")
     return view
 
 

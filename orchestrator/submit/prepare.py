@@ -92,6 +92,7 @@ class Preparer:
             base=self._revisions.get("base"),
             builds=builds,
             suites=suites,
+            unselected_suites=[name for name in self._project.cells if name not in suites],
             phones=[printable(name) for name in self._request.phones],
             strict=self._request.strict,
             warnings=self.warnings,

@@ -128,7 +128,7 @@ class Launcher:
             raise SideFailed(side, *trouble, detail)
         try:
             reading = self._runtime.read(self._options, Output(ended.stdout, ended.stderr))
-        except CodeError as error:
+        except (CodeError, ValueError) as error:
             raise SideFailed(side, "unreadable_output", f"printed what cannot be read: {error}", detail) from error
         metrics = {
             case: {name: value for name, value in values.items() if math.isfinite(value)}

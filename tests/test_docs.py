@@ -1,0 +1,49 @@
+"""The examples in the docs are real."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from orchestrator.config.project import load_project
+from tests.support.projects import Project
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [text for page in pages for text in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)]
+
+
+@pytest.mark.parametrize("config", blocks("yaml"), ids=lambda text: text.split()[0])
+def test_configs_load(config, tmp_path):
+    (tmp_path / "phonerack.yml").write_text(config)
+    assert load_project(tmp_path / "phonerack.yml").cells
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}$", path.read_text(), re.M | re.I), anchor
+
+
+def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp_path, monkeypatch):
+    comparing, runtime = blocks("python", [ROOT / "docs/python.md"])
+    exec(comparing, {})
+    Project(tmp_path / "site").write(
+        {
+            "my_package.py": runtime,
+            "mine-1.dist-info/METADATA": "Name: mine\nVersion: 1\n",
+            "mine-1.dist-info/entry_points.txt": "[phonerack.runtimes]\nmy-tool = my_package:MyTool\n",
+        }
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    project = Project(tmp_path / "project")
+    config = "builds: {b: {dir: bin}}\nsuites: {s: {build: b, runtime: my-tool, with: {size: 7}}}"
+    project.write({"phonerack.yml": config, "bin/my-tool": "#!/bin/sh\necho $2"})
+    (project.path / "bin/my-tool").chmod(0o755)
+    [case] = project.run("--virtual", 1)["jobs"][0]["cases"]
+    assert (case["name"], case["metrics"]["latency_ms"]["value"]) == ("matmul", 7)
