@@ -81,6 +81,8 @@ def test_files_read_the_same_however_they_were_saved(load, save):
         ("    build: stock\n", "", 7, "suites.cpu: the key 'build' is missing"),
         ("    build: stock", "\tbuild: stock", 8, "a tab is not allowed here"),
         ("    build: stock", "    build: stock\n    build: other", 9, "given twice; the first is on line 8"),
+        ("project: ", "project:\xa0", 1, "type a plain space or colon for U+00A0"),
+        ("project: ", "```yaml\nproject: ", 1, "remove the ``` lines"),
         ("llama-bench", "llama_bench", 9, "did you mean 'llama-bench'?"),
         ("model: qwen", "model: gwen", 10, "no model is called 'gwen'; did you mean 'qwen'?"),
         ("model: qwen", "modle: qwen", 10, "did you mean 'model'?"),

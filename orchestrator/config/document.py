@@ -132,8 +132,11 @@ def _syntax_error(document: Document, error: MarkedYAMLError) -> UsageError:
     line = document.text.split("\n")[mark.line]
     if "'\\t'" in problem or re.match(r" *\t", line):
         problem = "a tab is not allowed here; use spaces"
-    elif re.match(r" *[\xa0\u3000]", line):
-        problem = "the line is indented with a no-break or wide space; use ordinary spaces"
+    elif odd := re.search(r"(?m)(^ *|:)[\xa0\u3000]|^ *\w+\uff1a", document.text):
+        number = document.text.count("\n", 0, odd.end()) + 1
+        return document.error_at(number, f"not valid YAML: type a plain space or colon for U+{ord(odd[0][-1]):04X}")
+    elif line.startswith("```"):
+        problem = "remove the ``` lines, which are Markdown"
     elif "got '{'" in problem or re.search(r":\s+\{\w+\}\S", line):
         problem += "; put quotes around a value that has {braces}"
     elif error.context_mark and error.context_mark.line != mark.line:
