@@ -23,6 +23,8 @@ lint: .venv/.dev
 
 benchmark: .venv/.dev
 	tests/support/get-adbd.sh
+	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.flashing
 
 # Records the versions in .venv as the tested ones.

@@ -8,13 +8,13 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+from benchmarks.targets import conclude, require_adbd
 from tests.support import adbd
 from tests.support.helpers import HostFiles
 from tests.support.projects import COMMAND
@@ -94,8 +94,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    if not adbd.available():
-        sys.exit("This needs x86-64 Debian 12 with bubblewrap and iproute2, and tests/support/get-adbd.sh.")
+    require_adbd()
     with tempfile.TemporaryDirectory() as scratch, adbd.real_adbd(Path(scratch, "adbd")) as server:
         phone, files = Phone(server, adbd.SERIAL), HostFiles(Path(scratch, "blobs"))
         sha256 = files.add(os.urandom(10**6) for _ in range(options.megabytes))
@@ -125,10 +124,8 @@ def main() -> None:
         (f"repeat flash: {repeat:.0f} times faster than adb push (target 20)", repeat >= 20),
         (f"worker's peak memory: {memory:.0f} MB (target under 200)", memory < 200),
     ]
-    for text, met in results:
-        print("met   " if met else "MISSED", text)
-    print(f"       first transfer: {ratio('adb push -Z', 'transfer'):.2f} times the speed of adb push -Z (no target)")
-    sys.exit(not all(met for _, met in results))
+    print(f"  against adb push -Z, the first transfer has {ratio('adb push -Z', 'transfer'):.2f} times the speed")
+    conclude(results)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,23 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel
 
-from workers.protocol import CaseStatus, Check, MetricComparison, Offload, Params, PhoneFacts, Side
+from workers.expectations import Direction
+from workers.protocol import (
+    CaseStatus,
+    Check,
+    File,
+    Launch,
+    MetricComparison,
+    Offload,
+    Params,
+    PhoneFacts,
+    Produced,
+    Role,
+    Side,
+    Sustained,
+)
 
 RunStatus = Literal["running", "passed", "failed", "inconclusive", "cancelled"]
 BuildStatus = Literal["queued", "running", "built", "failed", "error", "skipped", "cancelled"]
@@ -52,23 +66,48 @@ class BuildView(BaseModel):
 
 
 class MetricView(BaseModel):
-    """`value` is the median of the head's samples; for temperature, their peak."""
+    """`value` is the median of the head's samples that were not throttled; for temperature, their peak."""
 
     value: float
     samples: list[float]
-    base_samples: list[float]
+    throttled: list[bool]
+    better: Direction | None
+
+    @property
+    def steady(self) -> list[float]:
+        return [value for value, hot in zip(self.samples, self.throttled, strict=True) if not hot] or self.samples
 
 
-class LaunchView(BaseModel):
-    side: Side
-    warmup: bool
-    command: str
-    duration_s: float
-    exit_code: int | None
-    failure: str | None
-    temperature_c: float | None
-    temperature_source: str | None
-    log: str
+class Pair(BaseModel):
+    base: float
+    head: float
+    base_throttled: bool
+    head_throttled: bool
+
+
+class ComparisonView(MetricComparison):
+    points: list[Pair]
+
+
+class Noise(BaseModel):
+    """Fractions: the spread of one launch, and the smallest slowdown that is found 4 times in 5."""
+
+    metric: str
+    pairs: int
+    throttled: int
+    noise: float | None
+    detectable: float | None
+
+
+class Sweep(BaseModel):
+    """`close` lists the cells that the best one does not clearly beat."""
+
+    case: str
+    metric: str
+    best: str
+    value: float
+    close: list[str]
+    moved_from: str | None
 
 
 class CaseView(BaseModel):
@@ -79,15 +118,21 @@ class CaseView(BaseModel):
     status: CaseStatus
     reason: str | None
     failure: str | None
+    known_failure: str | None
     checks: list[Check]
     metrics: dict[str, MetricView]
-    comparisons: list[MetricComparison]
+    comparisons: list[ComparisonView]
     offload: list[Offload]
     base_offload: list[Offload]
     output: str | None
     base_output: str | None
-    models: dict[str, JsonValue]
-    launches: list[LaunchView]
+    produced: dict[Role, Produced]
+    files: dict[Role, dict[str, File]]
+    sustained: dict[Role, Sustained]
+    noise: list[Noise]
+    conditions: list[str]
+    differences: dict[str, list[str]]
+    launches: list[Launch]
 
 
 class JobView(BaseModel):
@@ -97,6 +142,8 @@ class JobView(BaseModel):
     status: JobStatus
     reason: str | None
     pushed_bytes: int
+    baseline_run: int | None
+    sweeps: list[Sweep]
     cases: list[CaseView]
 
     @property
@@ -107,6 +154,7 @@ class JobView(BaseModel):
 class RunSummary(BaseModel):
     id: int
     project: str
+    trigger: str
     status: RunStatus
     reason: str | None
     head: Revision

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.bench import ScriptBench
 from tests.support.helpers import HostFiles, Sleep
 from tests.support.projects import CONFIG, Project
 from workers.device.server import NO_DISCOVERY, AdbServer
@@ -68,3 +69,8 @@ def project(tmp_path):
     project = Project(tmp_path / "a project 中")
     project.commit({"phonerack.yml": CONFIG, "tool.sh": "echo GOPS=100"})
     return project
+
+
+@pytest.fixture
+def measure(adb, plug, files, tmp_path):
+    return ScriptBench(adb, plug, files, tmp_path)

@@ -78,6 +78,21 @@ def test_the_ndk_is_needed_only_by_a_build_that_calls_it(build, monkeypatch, tmp
     assert (build('$CC >"$OUT/x"', target=ANDROID) / "x").read_text() == "clang 27.2\n"
 
 
+def test_a_tool_that_the_host_lacks_is_not_the_codes_fault(build):
+    with pytest.raises(UsageError, match=r"(?s)a command that this host lacks.*no-such-tool"):
+        build("no-such-tool")
+
+
+def test_the_ndks_cxx_library_goes_along_with_a_program_that_needs_it(build, monkeypatch, tmp_path):
+    library = tmp_path / "toolchains/llvm/prebuilt/linux-x86_64/sysroot/usr/lib/aarch64-linux-android/libc++_shared.so"
+    library.parent.mkdir(parents=True)
+    library.write_text("library")
+    monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path))
+    for needed, shipped in (("libc++_shared.so", True), ("libm.so", False)):
+        out = build(rf"printf '\177ELF\0{needed}\0' >$OUT/tool", target=ANDROID)
+        assert (out / "lib/libc++_shared.so").exists() is shipped
+
+
 def test_the_cache_key_changes_with_each_input_and_with_nothing_else(project, monkeypatch, tmp_path):
     def key(run="make", target=ANDROID, **more):
         return cache_key(order(project, run, target, **more), find_toolchain(target))

@@ -1,57 +1,9 @@
 """Cells measured on a virtual phone. Each side's program is a shell script."""
 
-import textwrap
-
 import pytest
 
-from orchestrator.config.project import load_project
-from workers.device.flashing import Flasher, build_folder
-from workers.device.phone import Phone
-from workers.expectations import Measure
-from workers.measure.cell import measure_cell
-from workers.measure.launcher import Bench
-from workers.protocol import JobOrder, Tree
-
-GOPS = "metrics: {gops: {regex: 'GOPS=(\\S+)', better: higher}}"
-ANSWER = "output: {regex: '^A:(.*)'}"
-# Counts this side's launches, from 1.
-COUNT = 'n=$(($(cat "$HOME/{0}" 2>/dev/null) + 1)); echo $n >"$HOME/{0}"; '
-
-
-@pytest.fixture
-def measure(adb, plug, files, tmp_path):
-    def measure(head, base=None, options="env: {}", expect="", profile="flagship", before=None, **settings):
-        config = f"""
-            builds: {{b: {{dir: .}}}}
-            suites:
-              s:
-                build: b
-                runtime: command
-                with: {{run: sh tool.sh, {options}}}
-                expect: {{{expect}}}
-        """
-        (tmp_path / "phonerack.yml").write_text(textwrap.dedent(config))
-        [cell] = load_project(tmp_path / "phonerack.yml").cells["s"]
-        scripts = {side: COUNT.format(side) + text for side, text in {"head": head, "base": base}.items() if text}
-        trees = {side: Tree(files=[files.file("tool.sh", text.encode())]) for side, text in scripts.items()}
-        phone = Phone(adb, plug(profile).adb_serial)
-        order = JobOrder(
-            phone_id="",
-            adb_serial=phone.adb_serial,
-            runtime="command",
-            cells=[cell],
-            trees={"b": trees},
-            has_base=base is not None,
-            measure=Measure(launches=3, **settings),
-            family_size=1,
-        )
-        flasher = Flasher(phone, files)
-        if before:
-            flasher.flash(list(trees.values()), {})
-            phone.ask(f"cd {build_folder(trees['head'])} && {before}", "tampering")
-        return measure_cell(Bench(order, phone, lambda data: files.add([data]), print), flasher, cell)[1][0]
-
-    return measure
+from tests.support.bench import ANSWER, GOPS, said
+from workers.protocol import Produced
 
 
 def nodes(taken, total=10, delegate="TfLiteGpuDelegateV2", subgraph=0):
@@ -76,7 +28,8 @@ XNNPACK = "TfLiteXNNPackDelegate"
         (nodes(10, 10, XNNPACK), nodes(9), "", "failed", "to 0 of 10"),
         (nodes(5, 10, XNNPACK), nodes(9, 10, XNNPACK), "", "failed", "xnnpack fell"),
         (nodes(900, 900) + nodes(1, subgraph=1), nodes(800, 900) + nodes(9, subgraph=1), "", "failed", "subgraph 1"),
-        (f"[ $n = 2 ] && {nodes(2)} [ $n = 2 ] || {nodes(9)}", nodes(9), "", "failed", "to 2 of 10"),
+        (f"[ $n = 2 ] && {nodes(2)} [ $n = 2 ] || {nodes(9)}", None, "offload: {nodes: '> 50%'}", "failed", "2 of 10"),
+        (f"[ $n != 1 ] || {nodes(9)}", None, "backend: gpu", "inconclusive", "does not show where"),
         ("true", nodes(9), "", "inconclusive", "the head's does not say"),
         (layers(0, "CPU_Mapped"), layers(25, "Vulkan0"), "", "failed", "vulkan fell from 25 of 25 layers"),
         (layers(20, "HTP0"), None, "backend: hexagon, offload: {layers: '>= 80%'}", "passed", None),
@@ -87,7 +40,7 @@ XNNPACK = "TfLiteXNNPackDelegate"
         (nodes(9), None, "backend: opencl", "inconclusive", "does not say that it was opencl"),
         ("true", None, "backend: cpu", "inconclusive", "does not show where the work ran"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_offload(measure, head, base, expect, status, reason):
     case = measure(head, base, expect=expect)
@@ -95,54 +48,89 @@ def test_offload(measure, head, base, expect, status, reason):
     assert reason in case.reason if reason else case.reason is None
 
 
+EXACT = "output: {exact: true}"
+FOX, DOG = (f"echo A:the quick brown fox jumps over the lazy {word} today" for word in ("fox", "dog"))
+LOOP = "echo A:" + "again " * 12
+
+
 @pytest.mark.parametrize(
-    ("head", "base", "options", "expect", "status", "said"),
+    ("head", "base", "options", "expect", "status", "words"),
     [
-        ("echo A:same; echo $$", "echo A:same", ANSWER, "", "passed", "identical"),
-        ("echo A:abXd", "echo A:abcd", ANSWER, "", "failed", "differs from the base at character 3"),
-        ("echo A:ok; [ $n != 2 ] || echo A:odd", "echo A:ok", ANSWER, "", "failed", "differs"),
-        (r"printf 'A:\376'", r"printf 'A:\377'", ANSWER, "", "failed", "differs"),
-        ("true", "echo A:text", ANSWER, "", "failed", "differs"),
-        ("true", "echo", ANSWER, "", "inconclusive", "no output to check"),
-        ("echo A:x$n", "echo A:y$n", ANSWER, "", "passed", "varies between launches"),
-        ("echo A:x$n", "echo A:y$n", ANSWER, "output: {same_as_base: true}", "inconclusive", "varies"),
-        ("echo A:new", "echo A:old", ANSWER, "output: {same_as_base: false}", "passed", "differs"),
-        ("echo A:new", "echo A:old", ANSWER, "output: {equals: new}", "passed", "is the expected text"),
-        ("echo v2", "echo v1", "env: {}", "", "passed", "differs"),
-        ("echo v2", "echo v1", "env: {}", "output: {same_as_base: true}", "failed", "differs"),
-        ("echo 41", None, "env: {}", "output: {equals: 42}", "failed", "expected text at character 2"),
-        ("echo Lyon", None, "env: {}", "output: {contains: Paris}", "failed", "lacks 'Paris'"),
-        ("true", None, "env: {}", "", "passed", "only the exit status was checked"),
+        ("echo A:same; echo $$", "echo A:same", ANSWER, EXACT, "passed", "identical"),
+        ("echo A:word", "echo A:work", ANSWER, EXACT, "failed", "differs from the base at character 4"),
+        ("echo A:word", "echo A:work", ANSWER, "", "passed", "notice output: output differs"),
+        ("echo A:ok; [ $((n % 2)) = 0 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "failed", "in 6 of 11 launches"),
+        ("echo A:ok; [ $n != 1 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "inconclusive", "in 1 of 40 launches"),
+        (r"printf '\376'", r"printf '\377'", "", EXACT, "failed", "differs"),
+        ("echo A:x$n", "echo A:y$n", ANSWER, EXACT, "inconclusive", "varies"),
+        ("true", "echo", "", EXACT, "inconclusive", "nothing to compare"),
+        ("echo text", None, "", EXACT, "inconclusive", "nothing to be compared with"),
+        (FOX, DOG, ANSWER, "output: {similarity: '>= 85%'}", "passed", "90% similar"),
+        (FOX, DOG, ANSWER, "output: {similarity: '>= 95%'}", "failed", "90% similar"),
+        ("true", "echo A:text $n", ANSWER, "", "failed", "output is empty"),
+        (LOOP, None, ANSWER, "", "failed", "looping: 'again' 12 times"),
+        (LOOP, LOOP + "again", ANSWER, "", "inconclusive", "the base's is broken too"),
+        (LOOP, None, ANSWER, "output: {sensible: false, contains: again}", "passed", "contains"),
+        ("echo A:" + "0.5 " * 30, None, ANSWER, "output: {contains: '0.5'}", "passed", "contains"),
+        ("echo 41", None, "", "output: {equals: 42}", "failed", "expected text at character 2"),
+        ("echo Lyon", None, "", "output: {contains: Paris}", "failed", "lacks 'Paris'"),
+        ("echo 2024", None, "", r"output: {matches: '^\d{4}$', forbids: [nan]}", "passed", "is free of"),
+        ("echo 1 NaN", None, "", "output: {forbids: '(?i)nan'}", "failed", "has 'NaN'"),
+        ("true", None, "", "", "passed", "only the exit status was checked"),
     ],
-    ids=range(15),
+    ids=range(21),
 )
-def test_output(measure, head, base, options, expect, status, said):
+def test_output(measure, head, base, options, expect, status, words):
     case = measure(head, base, options, expect)
-    assert case.status == status
-    assert any(said in check.message for check in case.checks)
+    assert (case.status, words in said(case)) == (status, True), said(case)
 
 
 @pytest.mark.parametrize(
-    ("head", "base", "status", "failure", "reason"),
+    ("head", "base", "status"),
+    [("new", "old", "passed"), ("odd", "odd", "passed"), ("odd", "new", "failed"), ("odd", None, "failed")],
+)
+def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(measure, head, base, status):
+    case = measure(f"echo {head}", base and f"echo {base}", expect=EXACT, accepted=Produced(text="new", reason="r"))
+    assert case.status == status
+
+
+@pytest.mark.parametrize(
+    ("head", "base", "status", "failure", "words"),
     [
-        ("kill -s SEGV $$", "echo GOPS=1", "failed", "crash", "died of SIGSEGV"),
-        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "status 3"),
+        ("kill -s SEGV $$", "echo GOPS=1", "failed", "crash", "SIGSEGV, in 3 of 3 launches; the base failed in 0 of 3"),
+        ("[ $((n % 3)) != 0 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "in 7 of 21 launches"),
+        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 40 launches"),
+        (
+            "[ $n != 4 ] || kill $$; echo GOPS=1",
+            "echo GOPS=1",
+            "passed",
+            None,
+            "notice launch: the program died of SIGTERM",
+        ),
+        ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
+        ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "the head in none"),
+        ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),
+        ("[ $n != 2 ] || sleep 60; echo GOPS=1", None, "passed", None, "notice launch: the program did not finish"),
         ("kill -s ILL $$", None, "failed", "illegal_instruction", "SIGILL"),
         ("echo GOPS=nan", None, "failed", "missing_metric", "exited 0 but reported no gops"),
+        (r"printf '\177ELF\0' >../x; chmod +x ../x; ../x", None, "inconclusive", "wrong_architecture", "processor"),
         ("sleep 60", "echo GOPS=1", "failed", "timeout", "did not finish within 1 s"),
-        ("sleep 60", "sleep 61", "inconclusive", "timeout", "both sides fail"),
+        ("exit 1", "exit 2", "inconclusive", "exit_status", "both sides fail"),
         ("echo GOPS=1", "exit 1", "inconclusive", None, "the base is unusable"),
     ],
+    ids=range(14),
 )
-def test_programs_that_fail(measure, head, base, status, failure, reason):
-    case = measure(head, base, GOPS, timeout_s=1)
-    assert (case.status, case.failure) == (status, failure)
-    assert reason in case.reason
+def test_failures_are_counted_against_the_base_and_never_retried_away(measure, head, base, status, failure, words):
+    case = measure(head, base, GOPS, settings="timeout_s: 1")
+    assert (case.status, case.failure, words in said(case)) == (status, failure, True), said(case)
+    rate = [sample.value for sample in case.samples if sample.metric == "error_rate"]
+    assert rate == [float(bool(launch.failure)) for launch in measure.launches]
 
 
-def test_a_hang_that_does_not_repeat_is_told_but_not_blamed_on_the_code(measure):
-    case = measure("[ $n != 2 ] || sleep 60; echo GOPS=1", options=GOPS, timeout_s=1)
-    assert (case.status, [check.status for check in case.checks]) == ("passed", ["notice"])
+def test_a_metric_that_the_head_seldom_reports_is_not_just_noisy(measure):
+    line = "echo 'Inference timings in us: Init: 1, Inference (avg): 1000'"
+    case = measure(f"[ $n != 2 ] || {line}", line, settings="max_pairs: 8")
+    assert (case.status, case.reason) == ("inconclusive", "the base reports latency_ms and the head seldom does")
 
 
 @pytest.mark.parametrize(
@@ -161,12 +149,12 @@ def test_bounds_apply_to_the_median_after_the_warm_up(measure, expect, status):
     ],
 )
 def test_temperature(measure, profile, expect, status):
-    assert measure("true", expect=expect, profile=profile).status == status
+    assert measure("true", expect=expect, profile=profile, settings="gate: {wait_s: 0}").status == status
 
 
 def test_a_peak_in_the_middle_of_a_launch_counts(measure):
     zone = '"$SYSTEM/sys/class/thermal/thermal_zone3/temp"'
-    heat = f"[ $n != 2 ] || {{ echo 47000 >{zone}; sleep 4.5; echo 33000 >{zone}; }}"
+    heat = f"[ $n != 2 ] || {{ echo 47000 >{zone}; sleep 2; echo 33000 >{zone}; }}"
     assert "peaked at 47.0" in measure(heat, expect="temperature_c: '< 42'", profile="midrange").reason
 
 

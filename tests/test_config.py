@@ -98,6 +98,21 @@ def test_files_read_the_same_however_they_were_saved(load, save):
         ("temperature_c", "temperature", 12, "unknown key; did you mean 'temperature_c'?"),
         ('temperature_c: "< 42"', 'offload: {layers: ">= 0.9"}', 12, "a bound from 0 to 100%"),
         ("    expect:", "    measure: {tolerance: 0.05}\n    expect:", 12, 'such as "1.5%"'),
+        ("    expect:", "    compare: {thread: 2}\n    expect:", 12, "did you mean 'threads'?"),
+        ("    expect:", "    compare: {threads: 3}\n    expect:", 12, "'3' is not among its values"),
+        ("    expect:", "    compare: {quant: Q4_0}\n    expect:", 12, "has only one value"),
+        (
+            "    expect:",
+            "    known_failures: {reason: r, when: {threads: 3}}\n    expect:",
+            12,
+            "no case has threads '3'",
+        ),
+        ("    expect:", "    measure: {sustained_minutes: 40}\n    expect:", 12, "raise budget_s"),
+        ("tg: 128", "tg: 128, cores: fast", 10, "expected big, little or a hexadecimal mask"),
+        ('temperature_c: "< 42"', "limit: {perplexty: 5%}", 12, "did you mean 'perplexity'?"),
+        ('temperature_c: "< 42"', "output: {matches: '('}", 12, "not a valid regular expression"),
+        ('temperature_c: "< 42"', "files: {path: ../x}", 12, "inside the build's folder"),
+        ('temperature_c: "< 42"', 'sustained_ratio: "> 0.7"', 12, "needs sustained_minutes"),
         ("prebuilt", "!!python/object/apply:os.getcwd []", 5, "not supported"),
     ],
 )
@@ -160,9 +175,14 @@ def test_only_declared_names_are_substituted_and_never_in_a_regex(load):
 
 
 def test_a_suite_overrides_only_the_settings_that_it_names(load):
-    config = load(CONFIG + "    measure: {launches: 2}\nmeasure: {launches: 9, tolerance: 3%}\n").config
+    config = load(
+        CONFIG
+        + "    measure: {launches: 2, gate: {wait_s: 5}}\n"
+        + "measure: {launches: 9, tolerance: 3%, gate: {margin_c: 1}}\n"
+    ).config
     measure = config.measure_of(config.suites["cpu"])
-    assert (measure.launches, measure.tolerance_fraction, measure.max_pairs) == (2, 0.03, 20)
+    assert (measure.launches, measure.tolerance, measure.max_pairs) == (2, "3%", 20)
+    assert (measure.gate.wait_s, measure.gate.margin_c) == (5, 1)
 
 
 def test_merged_keys_give_way_to_a_suites_own(load):
@@ -177,3 +197,9 @@ def test_any_typo_either_loads_or_is_explained(load, at, removed, typed):
         assert load(CONFIG[:at] + typed + CONFIG[at + removed :]).cells
     except UsageError as error:
         assert re.search(r"phonerack\.yml:\d+: \S", str(error))
+
+
+def test_a_reference_differs_from_its_cell_only_on_the_compared_axes(load):
+    config = CONFIG.replace("[Q4_0]", "[Q4_0, Q8_0, F16]") + "    compare: {quant: Q8_0}\n"
+    cells = load(config).cells["cpu"]
+    assert [cells[cell.reference].params for cell in cells] == [cell.params | {"quant": "Q8_0"} for cell in cells]

@@ -30,7 +30,9 @@ def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing(
     assert failed_checks(again) == {"speed", "output", "offload"}
     assert [build["cached"] for build in again["builds"]] == [True, True]
     assert [job["pushed_bytes"] for job in again["jobs"]] == [0, 0]
-    assert query("select count(*) from series") == [(2 * 3,)]  # both runs feed the same series
+    assert query("select count(*) from series where metric like '%_tps'") == [
+        (2 * 2,)
+    ]  # both runs feed the same series
     assert started_by_this_test() == []
 
 
@@ -46,7 +48,9 @@ def test_each_fault_alone_trips_only_its_own_check(tmp_path, fault):
 def test_a_hot_phone_fails_the_temperature_check_and_a_cool_one_beside_it_passes(tmp_path, plug):
     plug("hot", "HOT")
     plug("legacy", "COOL")
-    result = demo_with(tmp_path, ("/* Prefill", "/* Here, prefill")).run(expect=1)
+    project = demo_with(tmp_path, ("/* Prefill", "/* Here, prefill"))
+    project.commit({"phonerack.yml": (project.path / "phonerack.yml").read_text() + "measure: {gate: {wait_s: 1}}"})
+    result = project.run("--base", BASE, expect=1)
     assert failed_checks(result) == {"temperature"}
     assert {job["phone"]: job["status"] for job in result["jobs"]} == {
         "virtual-hot": "failed",

@@ -11,9 +11,11 @@ import pytest
 
 from tests.support import adbd
 from tests.support.helpers import require, wait_for
+from workers.device.conditions import CannotPin, core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import launch, stop_leftovers
 from workers.device.phone import ROOT, Phone
+from workers.device.sensors import read_sensors
 from workers.device.server import adb_program
 from workers.device.survey import survey
 from workers.errors import Cancelled, CodeError, LabError
@@ -117,7 +119,7 @@ def test_a_command_that_adb_would_cut_is_refused(phone, command):
 )
 def test_a_timeout_leaves_no_process(phone, sleep, shape):
     seen = []
-    ended = run(phone, "echo started; " + shape.format(sleep), 1.0, watch=lambda: seen.extend(sleep.alive()))
+    ended = run(phone, "echo started; " + shape.format(sleep), 1.0, watch=lambda _: seen.extend(sleep.alive()))
     assert (ended.stopped, ended.stdout) == ("timeout", "started\n")
     assert seen
     wait_for(lambda: not sleep.alive(), 3)
@@ -130,7 +132,7 @@ def test_the_timeout_is_total_even_while_output_flows(phone):
 def test_cancelling_leaves_no_process(phone, sleep):
     phone.cancel = threading.Event()
     with pytest.raises(Cancelled):
-        run(phone, f"nohup {sleep} >/dev/null & wait", watch=lambda: sleep.alive() and phone.cancel.set())
+        run(phone, f"nohup {sleep} >/dev/null & wait", watch=lambda _: sleep.alive() and phone.cancel.set())
     wait_for(lambda: not sleep.alive(), 3)
 
 
@@ -141,7 +143,7 @@ def test_a_background_child_neither_delays_nor_outlives_its_launch(phone, sleep)
 
 
 def test_a_dead_workers_launch_is_stopped_by_the_next_job(phone, sleep):
-    def die():
+    def die(_):
         if sleep.alive():
             raise SystemExit
 
@@ -153,12 +155,33 @@ def test_a_dead_workers_launch_is_stopped_by_the_next_job(phone, sleep):
 
 
 def test_a_dropped_link_is_a_lab_fault_and_not_short_output(phone, sleep):
-    def unplug():
+    def unplug(_):
         if sleep.alive() and phone.server.devices():
             phone.server.ask(f"host:disconnect:{phone.adb_serial}")
 
     with pytest.raises(LabError, match="lost"):
         run(phone, f"echo partial; {sleep}", watch=unplug)
+
+
+def test_the_phone_cleans_up_by_itself_when_the_link_goes(phone):
+    with phone.when_dropped("echo undone >/data/local/tmp/proof"):
+        assert run(phone, "sleep 0.2; cat proof").exit_code != 0
+    wait_for(lambda: run(phone, "cat proof").stdout == "undone\n", 5)
+
+
+def test_a_launch_is_pinned(phone):
+    mask = core_mask(phone, "0x1", [])
+    shown = run(phone, 'echo "${VIRTUAL_CORES:-$(grep Cpus_allowed: /proc/self/status)}"', cores=mask).stdout
+    assert int(shown.split()[-1].replace(",", ""), 16) == 1
+    with pytest.raises(CannotPin, match="lacks some of the cores"):
+        core_mask(phone, "300", survey(phone.server)[0].facts.clusters)
+
+
+def test_a_launchs_peak_memory_is_seen_while_it_runs(phone):
+    peaks = []
+    hog = "x=$(seq 2000000); sleep 0.5"  # 15 MB of text
+    run(phone, hog, watch=lambda marker: peaks.append(read_sensors(phone, marker).memory_mb or 0))
+    assert 14 < max(peaks) < 200
 
 
 def test_the_adb_program_can_push_pull_and_run(phone, tmp_path):

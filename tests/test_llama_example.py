@@ -32,5 +32,39 @@ def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
         ("completion", "decode_tps"),
     }
     assert all(value > 0 for value in rates.values())
-    [(text,)] = query("select output ->> 'head' from cases where name = 'completion'")
+    [(text,)] = query("select produced -> 'head' ->> 'text' from cases where name = 'completion'")
     assert text.startswith(" Paris")
+
+
+def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
+    llama.write({name: (EXAMPLE / name).read_text() for name in ("quality.yml", "corpus.txt")})
+    result = llama.run("b9222", "--virtual", 1, "--config", "quality.yml", expect=1)
+    reference, smaller = result["jobs"][0]["cases"]
+    [comparison] = smaller["comparisons"]
+    assert (reference["status"], smaller["status"]) == ("passed", "failed")
+    assert (comparison["against"], comparison["verdict"], comparison["pairs"]) == ("quant=Q8_0", "worse", 1)
+    assert comparison["base"] == reference["metrics"]["perplexity"]["value"]
+    assert smaller["metrics"]["kl_divergence"]["value"] > 0.01
+    assert len(smaller["launches"]) == 2
+
+
+def test_a_build_against_itself_is_not_red(llama):
+    # A marker makes the sides differ, so that they really are measured against each other.
+    for release in ("a", "b"):
+        llama.write({f"{release}/marker": release})
+        for folder in ("bin", "lib"):
+            (llama.path / release / folder).symlink_to(EXAMPLE / "work/b9222" / folder)
+    config = """
+        models: {m: {path: work/SmolLM2-135M-Instruct-Q8_0.gguf}}
+        builds: {b: {dir: "{rev}"}}
+        suites:
+          s:
+            build: b
+            runtime: llama-completion
+            with: {model: m, prompt: The capital of France is, tokens: 4, context: 128, threads: 1}
+            expect: {output: {exact: true}}
+            measure: {max_pairs: 8}
+    """
+    llama.write({"phonerack.yml": config})
+    [case] = llama.run("b", "--base", "a", "--virtual", 1)["jobs"][0]["cases"]
+    assert min(one["pairs"] for one in case["comparisons"] if one["decides"]) >= 8

@@ -2,12 +2,13 @@ import itertools
 import math
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.measure import compare, ranks
+from workers.measure import compare, paired, ranks
 
 
 def phone(seed, change=0.0, noise=0.02, metric="decode_tps"):
@@ -96,3 +97,40 @@ def test_the_interval_covers_the_truth_about_19_times_in_20():
     rng = random.Random(0)
     intervals = [ranks.interval([rng.gauss(0.1, 0.05) for _ in range(12)]) for _ in range(1000)]
     assert 935 <= sum(low <= 0.1 <= high for low, high in intervals) <= 980
+
+
+def test_a_deterministic_metric_needs_one_pair_and_no_warm_up():
+    order = []
+    found = compare(
+        lambda side: order.append(side) or {"perplexity": {"base": 10, "head": 10.6}[side]},
+        tolerance={"perplexity": 0.05},
+        informing=(),
+    )
+    assert (found["perplexity"].verdict, len(order)) == ("worse", 2)
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "reserve_s", "launches", "verdict"),
+    [(0, 0, 14, "same"), (0.2, 0, 14, "inconclusive"), (0.2, 1000, 30, "worse")],
+)
+def test_the_budget_ends_a_comparison_and_only_a_suspicion_gets_the_reserve(
+    monkeypatch, slowdown, reserve_s, launches, verdict
+):
+    calls = []
+    monkeypatch.setattr(paired, "time", SimpleNamespace(monotonic=lambda: 30.0 * len(calls)))
+
+    def measure(side):
+        calls.append(side)
+        return {"decode_tps": 100 * (1 - slowdown * (side == "head"))}
+
+    found = compare(measure, budget_s=450, reserve_s=reserve_s)["decode_tps"]
+    assert (len(calls), found.verdict) == (launches, verdict)
+
+
+def test_a_real_change_just_inside_the_tolerance_seldom_alarms():
+    def run(seed):
+        rng = random.Random(seed)
+        found = compare(lambda side: {"decode_tps": (1 - 0.012 * (side == "head")) * rng.gauss(20, 0.2)}, seed=seed)
+        return found["decode_tps"].verdict
+
+    assert Counter(map(run, range(200)))["worse"] <= 4

@@ -46,6 +46,13 @@ def test_temperature_is_the_skin_else_the_battery_else_unknown(sections, expecte
     assert (sensors.temperature_c, sensors.temperature_source) == expected
 
 
+def test_chip_sensors_and_clocks_are_unknown_where_bogus():
+    zones = "cpu-hw-trip-0 105000\ncpu-0-0-usr 61200\ngpuss-0 -273000\n"
+    sensors = parse_sensors(zones=zones, clocks="10:900000:\n4:0:2000000\n*::\n")
+    assert (sensors.cpu_c, sensors.gpu_c, sensors.memory_mb) == (61.2, None, None)
+    assert (sensors.clocks_mhz, sensors.caps_mhz) == ([None, 900], [2000, None])
+
+
 def test_battery_and_status():
     assert (parse_sensors(battery=BATTERY).battery_percent, parse_sensors(hal()).thermal_status) == (80, 1)
     assert parse_sensors("IsStatusOverride: true\n" + hal()).thermal_status is None
@@ -54,7 +61,7 @@ def test_battery_and_status():
 def test_each_profile_is_read_through_its_own_sensor(adb, plug):
     for profile in ("flagship", "midrange", "legacy", "sensorless"):
         plug(profile, profile)
-    seen = {one.facts.serial: (one.facts.soc, *dict(one.sensors).values()) for one in survey(adb)}
+    seen = {one.facts.serial: (one.facts.soc, *list(dict(one.sensors).values())[:4]) for one in survey(adb)}
     assert seen == {
         "flagship": ("SM8750", 31.5, "skin:SKIN", 0, 90),
         "midrange": ("SM6450", 33.0, "skin:quiet-therm", 0, 76),

@@ -43,6 +43,8 @@ def test_the_page_leads_with_the_decision_charts_the_samples_and_keeps_text_as_t
     assert max(heights["base"]) < min(heights["head"])  # higher on the page
     assert page.inner_text("h2:text('Not tested') + ul") == "suite npu: no phone matches soc: z9"
     page.click("summary")
+    assert page.locator("details figcaption b").all_inner_texts() == ["Temperature, °C", "Fastest cores, MHz"]
+    assert "files that differ: tool.sh" in page.inner_text("main > .charts")
     assert MARKUP in page.inner_text("header") and MARKUP in page.inner_text("details")
     assert (page.locator("img, script").count(), trouble) == (0, [])
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
@@ -56,6 +58,7 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False)
 
 @given(st.lists(FINITE, max_size=5), st.lists(FINITE, min_size=1, max_size=5))
 def test_any_samples_fit_in_the_chart(base, head):
-    marks = [mark for side in chart.sample_chart(base, head).sides.values() for mark in side]
+    lines = {name: [(x, y, False) for x, y in enumerate(side)] for name, side in (("base", base), ("head", head))}
+    marks = [mark for line in chart.plot(lines, "").lines.values() for mark in line]
     assert len(marks) == len(base) + len(head)
     assert all(chart.TOP <= mark.y <= chart.BOTTOM and chart.LEFT <= mark.x <= chart.RIGHT for mark in marks)

@@ -196,3 +196,14 @@ def test_a_link_that_drops_in_mid_push_is_retried_and_is_no_failure(project, plu
     assert project.run()["status"] == "passed"
     assert query("select outcome from attempts where job_id is not null") == [("error",), ("done",)]
     assert not list(phone.system.folder.glob("data/**/partial/*"))
+
+
+def test_a_reader_that_leaves_or_knows_only_ascii_does_not_change_the_exit_status(project, monkeypatch):
+    project.commit({"phonerack.yml": CONFIG.replace("    with:", "    expect: {temperature_c: '< 42'}\n    with:")})
+    with project.start("--virtual", "1") as run:
+        run.stdout.close()
+        run.stderr.close()
+    assert run.returncode == 0
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "a project \\u4e2d" in project.phonerack("report").stdout
+    assert "31.5 &#176;C" in project.phonerack("report", "--format", "html").stdout

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workers import patterns
 from workers.errors import CodeError
 from workers.runtimes import Output, Place
-from workers.runtimes import command as command_runtime
 from workers.runtimes.registry import load_runtime
 
-PLACE = Place(files=["bin/llama-bench", "bin/llama-completion"], model="/m/a b.gguf", values={})
+PLACE = Place(files=["bin/llama-bench", "bin/llama-completion"], paths={"model": "/m/a b.gguf"}, values={})
 TIMINGS = """\
 0.02.100.001 I common_perf_print:    sampling time =       3.00 ms /    20 runs   (    0.15 ms per token,  6666.67 tokens per second)
 0.02.100.002 I common_perf_print:        load time =     210.50 ms
@@ -74,9 +74,23 @@ def test_llama_completion_passes_the_prompt_as_text_and_trusts_only_stderr():
     assert (reading.text, reading.offload) == (imitation.rstrip("\n"), [])
 
 
+def test_llama_perplexity_survives_the_loss_of_its_summary():
+    def metrics(stdout, stderr=""):
+        return read("llama-perplexity", stdout, stderr, model="m", text="t").metrics["perplexity"]
+
+    assert metrics("[1]9.5,[2]8.2,", "ETA 0.1 I Final estimate: PPL = 8.25 +/- 1.0") == {"perplexity": 8.25}
+    assert metrics("[1]9.5,[2]8.2,") == {"perplexity": 8.2}
+    row = "   {}      12.5000 ±    1.0000      -0.01000 ±    0.02000       {} ±    0.00100     1.000 ±  0.100 %    90.000 ±  1.000 %\n"  # noqa: E501
+    assert metrics(row.format(1, "0.90000") + row.format(2, "0.04000")) == {
+        "perplexity": 12.5,
+        "kl_divergence": 0.04,
+        "same_top_percent": 90,
+    }
+
+
 def test_a_build_without_the_program_says_so():
     with pytest.raises(CodeError, match="the build has no file called llama-bench"):
-        Place(files=["llama-bench.txt"], model=None, values={}).program("llama-bench")
+        Place(files=["llama-bench.txt"], paths={}, values={}).program("llama-bench")
 
 
 @pytest.mark.parametrize(
@@ -120,7 +134,7 @@ def test_command_reads_own_metrics_and_known_tools():
 
 
 def test_a_regex_that_never_ends_meets_a_deadline(monkeypatch):
-    monkeypatch.setattr(command_runtime, "_MATCH_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(patterns, "MATCH_TIMEOUT_S", 0.1)
     with pytest.raises(CodeError, match="ran for over"):
         read("command", "a" * 60 + "!", run="x", output={"regex": r"^(a|aa)+$"})
 

@@ -33,6 +33,7 @@ from workers.protocol import (
     Lease,
     Outcome,
     PhoneFacts,
+    Sensors,
     Sighting,
     queue_of,
 )
@@ -169,8 +170,29 @@ def test_lab_faults_are_retried_up_to_a_cap_and_never_fail_the_run(farm):
         farm.report(attempt, "a", 0)
         farm.finish(attempt, "a", "error", reason="lost usb", retry=True)
     run = farm.run()
-    assert (run["status"], run["reason"]) == ("inconclusive", "suite main finished on no phone")
+    assert (run["status"], run["reason"]) == (
+        "inconclusive",
+        "suite main finished on no phone: lost usb (tried 3 times)",
+    )
     assert run["not_tested"] == ["main on pixel: lost usb (tried 3 times)"]
+
+
+@pytest.mark.parametrize(("sides", "suspected"), [("head head head", True), ("head base head", False)])
+def test_a_phone_that_is_always_lost_under_the_head_is_no_mere_absence(farm, sides, suspected):
+    farm.submit()
+    for attempt, side in enumerate(sides.split(), 1):
+        farm.hints()
+        farm.claim(attempt, "a")
+        farm.finish(attempt, "a", "error", reason="lost", retry=True, lost_during=side)
+    assert ("the head may reboot it" in farm.run()["reason"]) is suspected
+
+
+def test_the_idle_temperature_does_not_follow_a_jobs_heat(farm):
+    for reading in (30, 28, 41):
+        farm.beat(phones=[PHONE.model_copy(update={"sensors": Sensors(temperature_c=reading)})])
+    farm.submit()
+    farm.hints()
+    assert farm.claim(1, "a").idle_c == pytest.approx(28, abs=0.1)
 
 
 def test_a_job_whose_phone_stays_away_ends(farm):

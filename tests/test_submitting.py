@@ -105,3 +105,20 @@ def test_tracked_files_are_read_at_each_revision_and_ignored_ones_from_the_disk(
     project.write({"m.bin": "uncommitted"})
     case = the_case(project.run("--base", "HEAD~1", "--virtual", 1))
     assert (case["base_output"], case["output"]) == ("m.bin\nold local one ", "m.bin\nnew local two added")
+
+
+def test_symlinks_and_submodules_are_followed_as_each_revision_has_them(tmp_path):
+    project, weights = with_model(tmp_path, {"path": "weights/m.bin"}), Project(tmp_path / "weights")
+    weights.commit({"m.bin": "old "})
+    project.commit({"v1/tool": "one ", "v2/tool": "two ", "common": "then"})
+    project.git("rm", "-rq", "bin")
+    project.git("submodule", "add", weights.path, "weights")
+    for link, target in {"bin": "v1", "v1/z": "../common", "v2/z": "../common"}.items():
+        (project.path / link).symlink_to(target)
+    project.commit({})
+    (project.path / "bin").unlink()
+    (project.path / "bin").symlink_to("v2")
+    Project(project.path / "weights").commit({"m.bin": "new "})
+    project.commit({"common": "now"})
+    case = the_case(project.run("--base", "HEAD~1", "--virtual", 1))
+    assert (case["base_output"], case["output"]) == ("m.bin\nold one then", "m.bin\nnew two now")

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,9 +16,13 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError, PydanticKnownError
 
+from workers.patterns import count_groups
 from workers.text import suggest
 
 Direction = Literal["higher", "lower"]
+CheckName = Literal[
+    "launch", "speed", "output", "file", "temperature", "offload", "metric", "base", "throttling", "conditions", "known"
+]
 Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
 
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
@@ -79,14 +83,62 @@ def _percentage(value: object) -> str:
     return f"{match[1]}%"
 
 
+def fraction(percentage: str) -> float:
+    return float(percentage.removesuffix("%")) / 100
+
+
+def _pattern(text: str) -> str:
+    count_groups(text)
+    return text
+
+
+def _inside_build(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("must be a path inside the build's folder")
+    return path.removeprefix("./")
+
+
+T = TypeVar("T")
+OneOrMore = Annotated[
+    list[T], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+Text = Annotated[str, Field(min_length=1)]
 Bound = Annotated[str, AfterValidator(_plain_bound)]
 ShareBound = Annotated[str, AfterValidator(_share_bound)]
+Percentage = Annotated[str, BeforeValidator(_percentage)]
+Patterns = OneOrMore[Annotated[Text, AfterValidator(_pattern)]]
+BuildPath = Annotated[Text, AfterValidator(_inside_build)]
 
 
 class OutputExpectation(Written):
     equals: str | None = None
-    contains: Annotated[str, Field(min_length=1)] | None = None
-    same_as_base: bool | None = None
+    contains: Text | None = None
+    matches: Patterns | None = None
+    forbids: Patterns | None = None
+    exact: bool = False
+    similarity: ShareBound | None = None
+    sensible: bool | None = None
+
+    @property
+    def needs_other(self) -> bool:
+        return self.exact or self.similarity is not None
+
+
+class FileExpectation(Written):
+    """An array or image that the program writes. With no tolerance, its values must be equal."""
+
+    path: BuildPath
+    reference: BuildPath | None = None
+    dtype: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"] | None = None
+    atol: float = Field(0, ge=0)
+    rtol: float = Field(0, ge=0)
+    psnr_db: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _one_kind_of_tolerance(self) -> Self:
+        if self.psnr_db is not None and (self.atol or self.rtol):
+            raise ValueError("give psnr_db, or atol and rtol, but not both")
+        return self
 
 
 class OffloadExpectation(Written):
@@ -101,22 +153,36 @@ class Expect(Written):
     __pydantic_extra__: dict[str, Bound] = Field(init=False)
 
     output: OutputExpectation = OutputExpectation()
+    files: OneOrMore[FileExpectation] | None = None
     backend: Backend | None = None
     offload: OffloadExpectation = OffloadExpectation()
     temperature_c: Bound | None = None
+    limit: dict[str, Percentage] = {}
 
     @property
     def metric_bounds(self) -> dict[str, str]:
         return self.__pydantic_extra__
 
 
+class Gate(Written):
+    """What a phone must be like before a launch. `temperature_c` replaces the margin over idle."""
+
+    temperature_c: float | None = Field(None, gt=0, lt=90)
+    margin_c: float = Field(3, ge=0)
+    thermal_status: int = Field(0, ge=0, le=6)
+    battery_percent: int = Field(20, ge=0, le=100)
+    wait_s: float = Field(120, ge=0, le=86_400)
+
+
 class Measure(Written):
-    tolerance: Annotated[str, BeforeValidator(_percentage)] = "1.5%"
+    tolerance: Percentage = "1.5%"
+    informing: OneOrMore[Text] | None = None
     max_pairs: int = Field(20, ge=8, le=100)
     launches: int = Field(5, ge=1, le=1000)
     warmup: int = Field(1, ge=0, le=100)
     timeout_s: float = Field(600, gt=0, le=86_400)
-
-    @property
-    def tolerance_fraction(self) -> float:
-        return float(self.tolerance.removesuffix("%")) / 100
+    budget_s: float = Field(3600, gt=0, le=7 * 86_400)
+    sustained_minutes: float | None = Field(None, gt=0, le=1440)
+    gate: Gate = Gate()
+    screen: Literal["keep", "on", "off"] = "keep"
+    fixed_performance: bool = False

@@ -4,20 +4,26 @@ Within one version, fields may be added if they have a default: both sides ignor
 """
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from workers.expectations import Direction, Expect, Measure
+from workers.expectations import CheckName, Direction, Expect, Measure
 
 VERSION = 1
 API = "/api/v1"
 TASK = "phonerack.attempt"
 
 Side = Literal["base", "head"]
+# The head is compared with any of the other three.
+Role = Literal["head", "base", "baseline", "reference"]
+# What a launch was for: a comparison with that role, or neither.
+Phase = Literal["base", "baseline", "reference", "alone", "sustained"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 CaseStatus = Literal["passed", "failed", "skipped", "inconclusive"]
+CheckStatus = Literal["passed", "failed", "unknown", "notice", "known"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Params = dict[str, JsonValue]
 
@@ -86,6 +92,17 @@ class Sensors(Message):
     temperature_source: str | None = None
     thermal_status: int | None = None
     battery_percent: int | None = None
+    cpu_c: float | None = None
+    gpu_c: float | None = None
+    clocks_mhz: list[int | None] = []  # this and the caps are by cluster
+    caps_mhz: list[int | None] = []
+    memory_mb: float | None = None
+
+
+class Probe(Sensors):
+    """A reading `at_s` seconds into a launch."""
+
+    at_s: float
 
 
 class Sighting(Message):
@@ -142,10 +159,24 @@ class CasePlan(Message):
     name: str
     params: Params
     metrics: dict[str, Direction]
+    deterministic: list[str] = []
+
+
+class Produced(Message):
+    """What a cell's program made: its text, and the hashes of the files that `expect` names."""
+
+    text: str | None = None
+    files: dict[str, Sha256] = {}
+    reason: str | None = None  # why it was accepted, if it was
 
 
 class Cell(Message):
-    """One combination of build and matrix values. Each of its launches feeds all of its cases."""
+    """One combination of build and matrix values. Each of its launches feeds all of its cases.
+
+    `files` are its inputs, by role and by the option that names them. `reference` is the index of the
+    cell that `compare:` sets it against, which may be itself. `pinned` has the baseline's levels, by
+    case and metric.
+    """
 
     index: int
     build: str
@@ -153,22 +184,31 @@ class Cell(Message):
     options: Params
     cases: list[CasePlan]
     expect: Expect
-    models: dict[Side, File] = {}
+    files: dict[Role, dict[str, File]] = {}
+    reference: int | None = None
+    accepted: Produced | None = None
+    pinned: dict[str, dict[str, float]] = {}
 
     def unmeasured(self, status: CaseStatus, reason: str) -> list["CaseResult"]:
         return [CaseResult(name=case.name, params=case.params, status=status, reason=reason) for case in self.cases]
 
 
 class JobOrder(Message):
+    """`against` lists the revisions that were asked for; `trees` lacks those that were not built."""
+
     kind: Literal["job"] = "job"
-    phone_id: str
+    phone: PhoneFacts
     adb_serial: str
+    idle_c: float | None = None
     runtime: str
     cells: list[Cell]
-    trees: dict[str, dict[Side, Tree]]
-    has_base: bool
+    references: dict[int, Cell] = {}
+    reference_name: str = ""
+    trees: dict[str, dict[Role, Tree]]
+    against: list[Literal["base", "baseline"]] = []
     measure: Measure
     family_size: int
+    noise_pairs: int | None = None
 
 
 class Claim(Message):
@@ -196,22 +236,32 @@ class Offload(Message):
 class Check(Message):
     """`unknown` means that evidence is missing, which never passes. A `notice` only informs."""
 
-    name: Literal["launch", "speed", "output", "temperature", "offload", "metric", "base"]
-    status: Literal["passed", "failed", "unknown", "notice"]
+    name: CheckName
+    status: CheckStatus
     message: str
     detail: str | None = None
 
 
 class Launch(Message):
-    side: Side
+    """`trace` starts just before the launch and ends just after it. `throttled` says what showed it."""
+
+    side: Role
+    phase: Phase
+    pair: int
     warmup: bool
     command: str
     started_at: datetime
     duration_s: float
     exit_code: int | None
     failure: str | None
-    sensors: Sensors
+    throttled: str | None
+    trace: list[Probe]
     log: Sha256
+
+    @property
+    def hottest(self) -> Sensors:
+        """The first reading is left out: that heat is the launch before's."""
+        return max(self.trace[1:], key=lambda probe: probe.temperature_c or 0, default=Sensors())
 
 
 class Sample(Message):
@@ -221,7 +271,8 @@ class Sample(Message):
 
 
 class MetricComparison(Message):
-    against: str = "base"
+    role: Role
+    against: str
     metric: str
     base: float
     change: float | None
@@ -229,6 +280,15 @@ class MetricComparison(Message):
     verdict: Verdict
     pairs: int
     decides: bool
+
+
+class Sustained(Message):
+    """`curve` holds, for each launch, the seconds since the start, the value, and whether it throttled."""
+
+    metric: str
+    curve: list[tuple[float, float, bool]]
+    ratio: float | None
+    time_to_throttle_s: float | None
 
 
 class CaseResult(Message):
@@ -239,11 +299,25 @@ class CaseResult(Message):
     status: CaseStatus
     reason: str | None = None
     failure: str | None = None
+    known_failure: str | None = None
     checks: list[Check] = []
     samples: list[Sample] = []
     comparisons: list[MetricComparison] = []
-    offload: dict[Side, list[Offload]] = {}
-    output: dict[Side, str] = {}
+    better: dict[str, Direction] = {}
+    offload: dict[Role, list[Offload]] = {}
+    produced: dict[Role, Produced] = {}
+    sustained: dict[Role, Sustained] = {}
+    conditions: list[str] = []
+    differences: dict[str, list[str]] = {}
+
+
+def conclude(checks: Sequence[Check]) -> tuple[CaseStatus, str | None]:
+    """A case's status and reason, from its checks."""
+    outcomes: dict[CheckStatus, CaseStatus] = {"failed": "failed", "unknown": "inconclusive", "known": "skipped"}
+    for wanted, status in outcomes.items():
+        if messages := [check.message for check in checks if check.status == wanted]:
+            return status, "; ".join(messages)
+    return "passed", None
 
 
 class CellResult(Message):
@@ -266,6 +340,7 @@ class Outcome(Message):
     status: Literal["done", "failed", "error", "cancelled"]
     reason: str | None = None
     retry: bool = False
+    lost_during: Role | None = None  # whose launch was running when the phone was lost
     pushed_bytes: int = 0
     built: Built | None = None
     cached: bool = False

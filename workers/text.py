@@ -1,6 +1,7 @@
 """Keeps other people's text as text: decoding, display and `{name}` substitution."""
 
 import difflib
+import hashlib
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -28,6 +29,11 @@ def printable(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def bounded(text: str, limit: int) -> str:
+    """Long text ends in its hash, so that texts which differ late still differ."""
+    return text if len(text) <= limit else f"{text[:limit]}… (sha256 {hashlib.sha256(text.encode()).hexdigest()})"
 
 
 def last_lines(text: str, count: int) -> str:

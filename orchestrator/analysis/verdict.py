@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.results import JobStatus, JobView, RunStatus, RunView
+from orchestrator.results import CaseView, JobStatus, JobView, RunStatus, RunView
 from workers.protocol import CaseStatus
 from workers.text import plural
 
-_ORDER = ("failed", "unknown", "notice")
+_ORDER = ("failed", "unknown", "notice", "known")
 _MOST_NAMES = 4
 
 
@@ -74,6 +74,10 @@ def findings(run: RunView) -> list[Finding]:
                     collector.add(job, case.label, check.name, check.status, check.message, check.detail)
             if case.status == "inconclusive" and not case.checks:
                 collector.add(job, case.label, "launch", "unknown", case.reason or "not measured")
+        for sweep in job.sweeps:
+            if sweep.moved_from:
+                message = f"the best cell for {sweep.metric} moved from {sweep.moved_from} to {sweep.best}"
+                collector.add(job, sweep.case, "sweep", "notice", message)
     found = [*of_builds, *collector.found.values()]
     checks = [finding.check for finding in found]
     return sorted(found, key=lambda finding: (_ORDER.index(finding.status), checks.index(finding.check)))
@@ -84,7 +88,7 @@ def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
     collector = _Collector()
     for job in run.jobs:
         for case in job.cases:
-            if case.status == "skipped":
+            if case.status == "skipped" and not case.known_failure:
                 collector.add(job, case.label, "", "", case.reason or "skipped")
         if _cut_short(job):
             collector.add(job, "", "", "", job.reason or job.status)
@@ -102,28 +106,53 @@ def judge(run: RunView, absences: Sequence[str]) -> tuple[RunStatus, str]:
     for wanted, status in statuses:
         if grave := [finding for finding in found if finding.status == wanted]:
             return status, _headline(grave)
-    passed = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed"]
-    if not passed:
+    ran = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed" or case.known_failure]
+    if not ran:
         return "inconclusive", f"nothing ran: {next(iter(run.not_tested), 'there was no case')}"
     finished = {job.suite for job in run.jobs if job.status == "passed"}
     if unfinished := [suite for suite in run.suites if suite not in finished]:
-        return "inconclusive", f"suite {_some(unfinished)} finished on no phone"
-    comparisons = [one for _, case in passed for one in case.comparisons if one.decides]
-    noisy = sum(one.verdict == "inconclusive" for one in comparisons)
-    better = sum(one.verdict == "better" for one in comparisons)
-    missing = [*absences, *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job))]
-    if run.strict and (noisy or missing):
-        return "inconclusive", f"with --strict, {missing[0] if missing else 'a metric was too noisy to judge'}"
-    parts = [f"{plural(len(passed), 'case')} on {plural(len({job.phone for job, _ in passed}), 'phone')}"]
-    if run.base and not any(launch.side == "base" for _, case in passed for launch in case.launches):
+        why = next((f": {job.reason}" for job in run.jobs if job.suite == unfinished[0] and job.reason), "")
+        return "inconclusive", f"suite {_some(unfinished)} finished on no phone{why}"
+    if run.strict and (doubts := _doubts(run, found, absences)):
+        return "inconclusive", f"with --strict, {doubts[0]}"
+    return "passed", _how_it_passed(run, ran, found)
+
+
+def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> list[str]:
+    """What a run may pass with, unless it is strict."""
+    cases = [(job.suite, case) for job in run.jobs for case in job.cases]
+    measured = {(suite, case.label) for suite, case in cases if case.launches}
+    return [
+        *absences,
+        *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job)),
+        *(f"{suite} {case.label} ran on no phone" for suite, case in cases if (suite, case.label) not in measured),
+        *(one.message for one in found if one.status == "notice" and one.check in ("speed", "conditions")),
+    ]
+
+
+def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found: Sequence[Finding]) -> str:
+    parts = [f"{plural(len(ran), 'case')} on {plural(len({job.phone for job, _ in ran}), 'phone')}"]
+    if run.base and not any(launch.side == "base" for _, case in ran for launch in case.launches):
         parts.append("nothing differed from the base")
-    if better:
+    verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
+    if better := verdicts.count("better"):
         parts.append(f"{plural(better, 'metric')} better")
-    if noisy:
+    if noisy := verdicts.count("inconclusive"):
         parts.append(f"{plural(noisy, 'metric')} too noisy to judge")
+    if known := sum(bool(case.known_failure) for _, case in ran):
+        parts.append(plural(known, "known failure"))
+    news = {
+        "output": "the output changed",
+        "launch": "a launch failed",
+        "throttling": "the head makes a phone throttle",
+        "known": "a known failure now passes",
+        "sweep": "a sweep's best cell moved",
+    }
+    noticed = {one.check for one in found if one.status == "notice"}
+    parts += [words for check, words in news.items() if check in noticed]
     if run.not_tested:
         parts.append("some were not tested")
-    return "passed", "; ".join(parts)
+    return "; ".join(parts)
 
 
 def _headline(grave: Sequence[Finding]) -> str:

@@ -1,6 +1,6 @@
 """The `phonerack` command. Commands import what they need when they run, so that --help is quick."""
 
-import os
+import io
 import sys
 import traceback
 
@@ -13,15 +13,14 @@ _USAGE, _INCONCLUSIVE = 2, 3
 
 def main() -> None:
     interrupts.install()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from orchestrator.cli.app import app
 
         app(prog_name="phonerack")
     except (interrupts.Interrupted, Cancelled):
         _leave("cancelled", _INCONCLUSIVE)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(_INCONCLUSIVE)
     except (PhonerackError, OSError) as error:
         _leave(str(error), _USAGE if isinstance(error, UsageError) else _INCONCLUSIVE)
     except Exception:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import history, phones, running
+from orchestrator.cli import history, phones, running, yardsticks
 from orchestrator.config.settings import configured_adb_port
 
 app = typer.Typer(
@@ -32,6 +32,16 @@ def _options(
     configured_adb_port()
 
 
-for command in (running.run, running.demo, history.report, history.runs, history.logs, phones.virtual):
+for command in (
+    running.run,
+    running.demo,
+    running.noise,
+    history.report,
+    history.runs,
+    history.logs,
+    yardsticks.accept,
+    yardsticks.baseline,
+    phones.virtual,
+):
     app.command()(command)
 app.add_typer(phones.devices, name="devices")

@@ -1,14 +1,13 @@
 """`report`, `runs` and `logs`."""
 
 import io
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.output import JsonFlag, json_text, print_json, tell
+from orchestrator.cli.output import JsonFlag, json_text, print_json, show, tell, write
 from orchestrator.config.settings import Settings
 from workers.errors import UsageError
 from workers.text import decode, printable
@@ -54,10 +53,13 @@ def report(
         text.write(json_text(view))
     elif kind is Format.html:
         text.write(render_html(view))
+    elif output:
+        print_run(Console(file=text, width=120), view)
     else:
-        print_run(Console(file=text, width=120) if output else Console(), view)
+        show(lambda console: print_run(console, view))
     if output is None:
-        sys.stdout.buffer.write(text.getvalue().encode())
+        # As ASCII, so that a page is right whatever the terminal's encoding.
+        write(text.getvalue().encode("ascii", "xmlcharrefreplace").decode())
         return
     try:
         output.write_text(text.getvalue(), encoding="utf-8")
@@ -70,8 +72,6 @@ def runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List the latest runs."""
-    from rich.console import Console
-
     from orchestrator.reports.rows import revisions
     from orchestrator.reports.terminal import status_text, table
     from orchestrator.store.database import Database
@@ -86,7 +86,7 @@ def runs(
             (run.id, status_text(run.status), f"{run.started_at.astimezone():%F %H:%M}", run.project, revisions(run))
             for run in found
         ]
-        Console().print(table(("run", "status", "started", "project", "revision"), rows, right=["run"]))
+        show(lambda console: console.print(table(("run", "status", "started", "project", "revision"), rows, ["run"])))
     else:
         tell("There are no runs yet. Try `phonerack demo`.")
 
@@ -120,4 +120,4 @@ def logs(
         print_json(list(found))
         return
     for entry in found:
-        print(printable(f"=== {entry['title']}\n{entry['text']}"))
+        write(printable(f"=== {entry['title']}\n{entry['text']}\n"))

@@ -1,6 +1,9 @@
 """Ctrl-C, SIGTERM and a closed terminal all cancel, once. Clean-up is never interrupted."""
 
+import os
 import signal
+import sys
+import threading
 
 
 class Interrupted(BaseException):
@@ -18,7 +21,17 @@ def _handle(*_: object) -> None:
         raise Interrupted
 
 
+def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that lands in a finaliser, as it can during an import."""
+    if isinstance(unraisable.exc_value, Interrupted):
+        _State.arrived = False
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def install() -> None:
+    sys.unraisablehook = _raise_again
     signal.signal(signal.SIGINT, _handle)
     signal.signal(signal.SIGTERM, _handle)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup

@@ -1,20 +1,32 @@
 """Data goes to stdout, and everything else to stderr."""
 
+import io
 import json
+import os
 import sys
-from contextlib import suppress
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from workers.text import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def tell(message: str) -> None:
-    with suppress(OSError):  # a closed terminal must not stop the clean-up
+    try:
         print(printable(message), file=sys.stderr, flush=True)
+    except OSError:  # a closed terminal must not stop the clean-up
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def json_text(data: object) -> str:
@@ -23,5 +35,22 @@ def json_text(data: object) -> str:
     return json.dumps(to_jsonable_python(data), indent=2) + "\n"
 
 
+def write(text: str) -> None:
+    """A reader that has left, as `head` does, must not change the exit status."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        _discard(sys.stdout)
+
+
 def print_json(data: object) -> None:
-    print(json_text(data), end="", flush=True)
+    write(json_text(data))
+
+
+def show(draw: Callable[["Console"], object]) -> None:
+    from rich.console import Console
+
+    terminal, text = Console(), io.StringIO()
+    draw(Console(file=text, force_terminal=terminal.is_terminal, width=terminal.width))
+    write(text.getvalue())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from orchestrator.cli.interrupts import Interrupted
-from orchestrator.cli.output import JsonFlag, print_json, tell
+from orchestrator.cli.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings, configured_adb_port
 from workers.errors import UsageError
 from workers.text import printable, suggest
@@ -66,8 +66,6 @@ def _attached() -> list[dict[str, Any]]:
 def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
-    from rich.console import Console
-
     from orchestrator.reports.terminal import status_text, table
 
     found = _attached()
@@ -94,7 +92,8 @@ def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
         )
         for phone in found
     ]
-    Console().print(table(("phone", "state", "SoC", "cores", "Android", "temp.", "battery", "tags"), rows))
+    headers = ("phone", "state", "SoC", "cores", "Android", "temp.", "battery", "tags")
+    show(lambda console: console.print(table(headers, rows)))
     for phone in found:
         if phone["problem"]:
             tell(phone["problem"])

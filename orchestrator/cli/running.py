@@ -1,25 +1,47 @@
-"""`run` and `demo`."""
+"""`run`, `noise` and `demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from orchestrator.cli.output import JsonFlag, tell
 
+if TYPE_CHECKING:
+    from orchestrator.submit.prepare import Request
+
 _DEMO_PHONES = 2
 
 
+Rev = Annotated[str, typer.Argument(metavar="REV", help="The revision to test.")]
+Suites = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this suite. Repeatable.")]
+Phones = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Use only this phone: its alias, serial or id. Repeatable.")
+]
+Virtual = Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")]
+Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes.")]
+
+
+def _run_project(config: Path | None, request: "Request", virtual: int | None, as_json: bool) -> NoReturn:
+    from orchestrator.cli.session import run_locally
+    from orchestrator.config.project import find_config, load_project
+    from orchestrator.results import ExitStatus
+
+    raise typer.Exit(ExitStatus.of(run_locally(load_project(config or find_config()), request, virtual, as_json)))
+
+
 def run(
-    rev: Annotated[str, typer.Argument(metavar="REV", help="The revision to test.")] = "HEAD",
+    rev: Rev = "HEAD",
     base: Annotated[str | None, typer.Option(metavar="REV", help="Compare with this revision.")] = None,
-    suite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this suite. Repeatable.")] = None,
-    phone: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Use only this phone: its alias, serial or id. Repeatable.")
+    baseline: Annotated[
+        bool | None, typer.Option(help="Compare with the pinned baseline. Default: if there is one, and no --base.")
     ] = None,
-    virtual: Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")] = None,
-    dirty: Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes.")] = False,
+    suite: Suites = None,
+    phone: Phones = None,
+    virtual: Virtual = None,
+    config: ConfigFile = None,
+    dirty: Dirty = False,
     strict: Annotated[bool, typer.Option("--strict", help="Noisy metrics and missing phones do not pass.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -27,13 +49,25 @@ def run(
 
     Exit status: 0 passed, 1 failed, 2 wrong usage or config, 3 inconclusive or cancelled.
     """
-    from orchestrator.cli.session import run_locally
-    from orchestrator.config.project import find_config, load_project
-    from orchestrator.results import ExitStatus
     from orchestrator.submit.prepare import Request
 
-    request = Request(rev, base, suite or (), phone or (), dirty, strict)
-    raise typer.Exit(ExitStatus.of(run_locally(load_project(config or find_config()), request, virtual, as_json)))
+    _run_project(config, Request(rev, base, suite or (), phone or (), dirty, strict, baseline), virtual, as_json)
+
+
+def noise(
+    rev: Rev = "HEAD",
+    pairs: Annotated[int, typer.Option(min=8, max=1000, metavar="N", help="Pairs of launches for each cell.")] = 20,
+    suite: Suites = None,
+    phone: Phones = None,
+    virtual: Virtual = None,
+    config: ConfigFile = None,
+    dirty: Dirty = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a build against itself, to learn each phone's noise."""
+    from orchestrator.submit.prepare import Request
+
+    _run_project(config, Request(rev, None, suite or (), phone or (), dirty, noise_pairs=pairs), virtual, as_json)
 
 
 def demo(as_json: JsonFlag = False) -> None:

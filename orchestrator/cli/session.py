@@ -3,10 +3,8 @@
 import json
 import time
 
-from rich.console import Console
-
 from orchestrator.cli import interrupts
-from orchestrator.cli.output import print_json, tell
+from orchestrator.cli.output import print_json, show, tell
 from orchestrator.cli.progress import showing_progress
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
@@ -39,7 +37,7 @@ def run_locally(project: Project, request: Request, virtual: int | None, as_json
     if as_json:
         print_json(run)
     else:
-        print_run(Console(), run)
+        show(lambda console: print_run(console, run))
     return run.status
 
 
@@ -51,12 +49,12 @@ def _submit(farm: LocalFarm, submission: Submission) -> int:
 
 
 def _follow(farm: LocalFarm, run_id: int) -> RunView:
-    with showing_progress() as show:
+    with showing_progress() as show_progress:
         while True:
             if interrupts.arrived():
                 farm.client.call("POST", f"/runs/{run_id}/cancel")
             progress = Progress.model_validate_json(farm.client.call("GET", f"/runs/{run_id}/progress"))
-            show(progress)
+            show_progress(progress)
             if progress.status != "running":
                 return RunView.model_validate_json(farm.client.call("GET", f"/runs/{run_id}"))
             farm.check()

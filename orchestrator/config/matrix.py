@@ -8,17 +8,19 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from orchestrator.config.crosschecks import check_suite, with_references
 from orchestrator.config.document import Document, Location
 from orchestrator.config.schema import Config
 from workers.device.phone import COMMAND_LIMIT
 from workers.errors import UsageError
 from workers.expectations import Expect
 from workers.protocol import CasePlan, Cell, Params
-from workers.runtimes.metrics import DIRECTIONS
+from workers.runtimes.metrics import BOUNDABLE
 from workers.runtimes.registry import load_runtime
 from workers.text import fill, placeholders, spell, suggest
 
 MOST_CELLS = 1000
+_PATTERN_KEYS = ("regex", "matches", "forbids")
 _MOST_OPTION_BYTES = COMMAND_LIMIT * 2 // 3  # the rest is for quoting and our wrapper
 
 
@@ -26,7 +28,9 @@ def _templates(value: JsonValue) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | dict):
-        for item in value if isinstance(value, list) else [item for key, item in value.items() if key != "regex"]:
+        for item in (
+            value if isinstance(value, list) else [item for key, item in value.items() if key not in _PATTERN_KEYS]
+        ):
             yield from _templates(item)
 
 
@@ -34,7 +38,7 @@ def _filled(value: JsonValue, values: Mapping[str, JsonValue]) -> Any:
     if isinstance(value, list):
         return [_filled(item, values) for item in value]
     if isinstance(value, dict):
-        return {key: item if key == "regex" else _filled(item, values) for key, item in value.items()}
+        return {key: item if key in _PATTERN_KEYS else _filled(item, values) for key, item in value.items()}
     return fill(value, values) if isinstance(value, str) else value
 
 
@@ -43,6 +47,7 @@ class SuiteExpander:
         self._document = document
         self._config = config
         self._suite = config.suites[name]
+        self._name = name
         self._at: Location = ("suites", name)
         try:
             self._runtime = load_runtime(self._suite.runtime)
@@ -66,8 +71,10 @@ class SuiteExpander:
             self._cell(index, build, dict(zip(suite.matrix, values, strict=True)))
             for index, (build, values) in enumerate(combinations)
         ]
-        self._refuse_unused_keys({str(name) for cell in cells if (name := cell.options["model"])})
-        return cells
+        named = {cell.options.get(option) for cell in cells for option in self._runtime.file_options}
+        self._refuse_unused_keys(str(name) for name in named if name is not None)
+        check_suite(self._document, self._config, self._name, cells)
+        return with_references(self._document, self._config, self._name, cells)
 
     def _check_axes(self) -> None:
         suite = self._suite
@@ -108,25 +115,27 @@ class SuiteExpander:
         if len(json.dumps(given, ensure_ascii=False).encode()) > _MOST_OPTION_BYTES:
             raise self._error(("with",), f"longer than {_MOST_OPTION_BYTES:,} bytes; put long input in a file")
         options = self._document.validate(self._runtime.options, given, self._locate)
-        if options.model is not None and options.model not in self._config.models:
-            problem = f"no model is called '{options.model}'; {suggest(options.model, self._config.models)}"
-            raise self._document.error(self._locate(("model",)), problem)
+        for option in sorted(self._runtime.file_options):
+            given[option] = name = getattr(options, option)
+            if name is not None and name not in self._config.models:
+                problem = f"no model is called '{name}'; {suggest(name, self._config.models)}"
+                raise self._document.error(self._locate((option,)), problem)
         cases = [
             CasePlan(
                 name=case.name,
                 params={key: value for key, value in {**params, **case.params}.items() if value is not None},
                 metrics=dict(case.metrics),
+                deterministic=list(case.deterministic),
             )
             for case in self._runtime.cases(options)
         ]
         if not cases:
             raise self._error(("with",), "leaves nothing to measure")
-        given["model"] = options.model
         expect = self._expect(params, cases)
         return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect)
 
     def _expect(self, params: Params, cases: list[CasePlan]) -> Expect:
-        known = {*Expect.model_fields, *DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+        known = {*Expect.model_fields, *BOUNDABLE, *(metric for case in cases for metric in case.metrics)}
         for key in self._suite.expect:
             if key not in known:
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")

@@ -1,15 +1,13 @@
 """The shape of phonerack.yml."""
 
 import re
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from workers.build.toolchain import TARGETS
-from workers.expectations import Measure, Written
+from workers.expectations import CheckName, Measure, OneOrMore, Text, Written
 from workers.text import placeholders, suggest
-
-T = TypeVar("T")
 
 
 def _name(text: str) -> str:
@@ -31,10 +29,6 @@ def _target(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[
-    list[T], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-]
 
 
 def _exactly_one(model: Written, *keys: str) -> None:
@@ -93,6 +87,15 @@ class Selector(Written):
     feature: OneOrMore[Text] | None = None
 
 
+class KnownFailure(Written):
+    """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
+
+    reason: Text
+    when: dict[str, OneOrMore[JsonValue]] = {}
+    phones: Selector = Selector()
+    checks: OneOrMore[CheckName] | None = None
+
+
 class Suite(Written):
     """`with` and `expect` are checked cell by cell, once their `{names}` are filled."""
 
@@ -102,6 +105,8 @@ class Suite(Written):
     with_: dict[str, JsonValue] = Field(default_factory=dict, alias="with")
     matrix: dict[str, OneOrMore[JsonValue]] = Field(default_factory=dict)
     expect: dict[str, JsonValue] = Field(default_factory=dict)
+    compare: dict[str, JsonValue] = Field(default_factory=dict)
+    known_failures: OneOrMore[KnownFailure] | None = None
     measure: Measure = Measure()
 
 
@@ -114,4 +119,5 @@ class Config(Written):
     measure: Measure = Measure()
 
     def measure_of(self, suite: Suite) -> Measure:
-        return self.measure.model_copy(update=suite.measure.model_dump(exclude_unset=True))
+        shared, own = (measure.model_dump(exclude_unset=True) for measure in (self.measure, suite.measure))
+        return Measure.model_validate(shared | own | {"gate": shared.get("gate", {}) | own.get("gate", {})})

@@ -1,6 +1,6 @@
 """Submission x phones -> builds and jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -42,7 +42,10 @@ class Plan:
     absences: list[str]
 
 
-def plan_run(submission: Submission, known: Sequence[Candidate], unusable: Sequence[Sighting]) -> Plan:
+def plan_run(
+    submission: Submission, known: Sequence[Candidate], unusable: Sequence[Sighting], pinned: Collection[str] = ()
+) -> Plan:
+    """`pinned` lists the suites that will be compared with a baseline."""
     phones, absences = _choose_phones(submission.phones, known, unusable)
     jobs, comparisons = [], 0
     for name, suite in submission.suites.items():
@@ -56,7 +59,11 @@ def plan_run(submission: Submission, known: Sequence[Candidate], unusable: Seque
             unfit = {build: why for build in builds if (why := _why_unfit(submission.builds[build], phone.facts))}
             jobs.append(PlannedJob(name, phone, [build for build in builds if build not in unfit], unfit))
             cases = [case for cell in suite.cells if cell.build not in unfit for case in cell.cases]
-            comparisons += sum(max(1, len(case.metrics)) for case in cases)
+            # Only comparisons that can fail can raise a false alarm.
+            rounds = (
+                bool(submission.base) + (name in pinned) + bool(suite.reference_name and suite.cells[0].expect.limit)
+            )
+            comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
     needed = dict.fromkeys((build, job.phone.facts.target) for job in jobs for build in job.builds)
     return Plan(jobs, list(needed), max(1, comparisons), absences)
 

@@ -1,6 +1,6 @@
 """A request for a run. It names files by hash, so it stands without the submitter's machine."""
 
-from orchestrator.config.schema import Selector
+from orchestrator.config.schema import KnownFailure, Selector
 from orchestrator.results import Revision
 from workers.expectations import Measure
 from workers.protocol import Cell, Message, Recipe, Side, Tree
@@ -20,6 +20,8 @@ class SuiteRequest(Message):
     phones: Selector
     measure: Measure
     cells: list[Cell]
+    reference_name: str = ""
+    known_failures: list[KnownFailure] = []
 
 
 class Submission(Message):
@@ -32,6 +34,10 @@ class Submission(Message):
     unselected_suites: list[str] = []
     phones: list[str] = []
     strict: bool = False
+    # Whether to compare with the pinned baseline. By default, if there is one and no base.
+    baseline: bool | None = None
+    # Set for a run of the head against itself.
+    noise_pairs: int | None = None
     warnings: list[str] = []
     # A local run belongs to the command that started it, and is cancelled if that command dies.
     owner: str | None = None

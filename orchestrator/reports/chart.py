@@ -1,13 +1,17 @@
-"""The geometry of a chart of samples in launch order. The template draws it as SVG, with no script."""
+"""The geometry of line charts. The template draws them as SVG, with no script."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from workers.text import number
 
 WIDTH, HEIGHT = 440, 170
 LEFT, RIGHT, TOP, BOTTOM = 56, 428, 10, 142
+_MARGIN = 8
+_MOST_POINTS = 200
+
+Point = tuple[float, float, bool]  # x, y, and whether the phone was throttling
 
 
 @dataclass(frozen=True)
@@ -15,13 +19,18 @@ class Mark:
     x: float
     y: float
     label: str
+    throttled: bool = False
 
 
 @dataclass(frozen=True)
 class Chart:
-    sides: dict[str, list[Mark]]
+    lines: dict[str, list[Mark]]
     ticks: list[Mark]
-    count: int
+    x_label: str
+
+    @property
+    def has_throttling(self) -> bool:
+        return any(mark.throttled for marks in self.lines.values() for mark in marks)
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -36,19 +45,33 @@ def _ticks(low: float, high: float) -> list[float]:
     return [index * step for index in range(first, last + 1)]
 
 
-def sample_chart(base: Sequence[float], head: Sequence[float]) -> Chart:
-    ticks = _ticks(min(*base, *head, head[0]), max(*base, *head, head[0]))
-    count = max(len(base), len(head))
+def _thinned(points: Sequence[Point]) -> Sequence[Point]:
+    """Keeps each stretch's lowest and highest point, so that no peak or dip is lost."""
+    size = math.ceil(2 * len(points) / _MOST_POINTS)
+    if size <= 2:
+        return points
+    stretches = (sorted(points[at : at + size], key=lambda point: point[1]) for at in range(0, len(points), size))
+    return sorted({point for stretch in stretches for point in (stretch[0], stretch[-1])})
+
+
+def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> Chart | None:
+    points = [point for line in lines.values() for point in line]
+    if not points:
+        return None
+    ticks = _ticks(min(y for _, y, _ in points), max(y for _, y, _ in points))
+    first, last = min(x for x, _, _ in points), max(x for x, _, _ in points)
 
     def height(value: float) -> float:
         share = (value / 2 - ticks[0] / 2) / (ticks[-1] / 2 - ticks[0] / 2)
         return round(BOTTOM - share * (BOTTOM - TOP), 1)
 
-    def marks(values: Sequence[float]) -> list[Mark]:
-        return [
-            Mark(round(LEFT + (index + 0.5) / count * (RIGHT - LEFT), 1), height(value), number(value))
-            for index, value in enumerate(values)
-        ]
+    def across(x: float) -> float:
+        share = (x - first) / (last - first) if last > first else 0.5
+        return round(LEFT + _MARGIN + share * (RIGHT - LEFT - 2 * _MARGIN), 1)
 
-    sides = {name: marks(values) for name, values in (("base", base), ("head", head)) if values}
-    return Chart(sides, [Mark(LEFT, height(tick), number(tick)) for tick in ticks], count)
+    marks = {
+        name: [Mark(across(x), height(y), number(y), throttled) for x, y, throttled in _thinned(line)]
+        for name, line in lines.items()
+        if line
+    }
+    return Chart(marks, [Mark(LEFT, height(tick), number(tick)) for tick in ticks], x_label)

@@ -3,42 +3,53 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.results import CaseView, JobView, MetricView, RunSummary, RunView
-from workers.protocol import MetricComparison, Offload
-from workers.runtimes.metrics import TEMPERATURE
+from orchestrator.results import CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
+from workers.protocol import Offload, Sustained
+from workers.runtimes.metrics import DETERMINISTIC, INFORMING, RELATIVE, TEMPERATURE
 from workers.text import number, plural
 
 VIRTUAL_NOTE = (
     "Virtual phones run on this computer's CPU with simulated sensors. Their figures say nothing of real ones."
 )
+NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "pairs", "throttled")
+NOISE_NOTE = "Noise is the spread of one launch. A slowdown as large as the detectable one is found 4 times in 5."
 _ORDER = ("worse", "better", "inconclusive", "same", None)
 
 
 @dataclass(frozen=True)
 class Row:
-    """One metric of one case on one phone."""
+    """One metric of one case on one phone, with one of its comparisons if it has any."""
 
     job: JobView
     case: CaseView
     metric: str
     measured: MetricView
-    comparison: MetricComparison | None
+    comparison: ComparisonView | None
 
     @property
     def verdict(self) -> str | None:
         return self.comparison.verdict if self.comparison else None
 
     @property
-    def decides(self) -> bool:
-        return self.comparison is None or self.comparison.decides
+    def informs(self) -> bool:
+        return self.comparison is not None and not self.comparison.decides
+
+    @property
+    def incidental(self) -> bool:
+        """Load time and memory come with every launch, whether or not anyone asked."""
+        return self.metric in INFORMING - DETERMINISTIC and not (self.comparison and self.comparison.decides)
 
     @property
     def changed(self) -> bool:
-        return self.decides and self.verdict in ("worse", "better", "inconclusive")
+        return not self.incidental and self.verdict in ("worse", "better", "inconclusive")
 
     @property
     def case_name(self) -> str:
         return case_name(self.job, self.case)
+
+    @property
+    def against(self) -> str:
+        return self.comparison.against if self.comparison else ""
 
     @property
     def base(self) -> str:
@@ -55,25 +66,63 @@ class Row:
         change, limits = self.comparison.change, self.comparison.interval
         digits = 0 if abs(change) >= 0.1 else 1
         interval = ", ".join(f"{100 * limit:+.{digits}f}" for limit in limits or ())
-        return f"{change:+.{digits}%}" + (f" ({interval})" if interval else "")
+        return f"{change:+.{digits}%}" + (f" ({interval})" if limits and limits[0] != limits[1] else "")
+
+    @property
+    def throttling(self) -> str:
+        points = self.comparison.points if self.comparison else None
+        flags = (
+            [point.base_throttled or point.head_throttled for point in points] if points else self.measured.throttled
+        )
+        return f"{sum(flags)} of {plural(len(flags), 'pair' if points else 'launch')}" if any(flags) else ""
 
 
 def case_name(job: JobView, case: CaseView) -> str:
-    return job.suite if len(job.cases) == 1 else f"{job.suite} {case.label}"
+    """`run` is the name of a command's only case, so it adds nothing."""
+    return job.suite if len(job.cases) == 1 else f"{job.suite} {case.label.removeprefix('run ')}"
 
 
 def _rows(run: RunView) -> Iterator[Row]:
     for job in run.jobs:
         for case in job.cases:
-            comparisons = {comparison.metric: comparison for comparison in case.comparisons}
             for metric, measured in case.metrics.items():
-                if metric != TEMPERATURE:
-                    yield Row(job, case, metric, measured, comparisons.get(metric))
+                if measured.better or metric in RELATIVE:
+                    comparisons: list[ComparisonView | None] = [c for c in case.comparisons if c.metric == metric]
+                    yield from (Row(job, case, metric, measured, one) for one in comparisons or [None])
 
 
 def metric_rows(run: RunView) -> list[Row]:
     """What changed comes first."""
-    return sorted(_rows(run), key=lambda row: (not row.decides, _ORDER.index(row.verdict)))
+    return sorted(_rows(run), key=lambda row: (row.incidental, row.informs, _ORDER.index(row.verdict)))
+
+
+def noise_rows(run: RunView) -> list[tuple[str, ...]]:
+    def percent(value: float | None) -> str:
+        return "unknown" if value is None else f"{value:.1%}"
+
+    return [
+        (
+            *(job.phone_label, case_name(job, case), one.metric, number(case.metrics[one.metric].value)),
+            *(percent(one.noise), percent(one.detectable), str(one.pairs), str(one.throttled)),
+        )
+        for job in run.jobs
+        for case in job.cases
+        for one in case.noise
+    ]
+
+
+def sweep_text(job: JobView, sweep: Sweep) -> str:
+    text = f"{job.suite} {sweep.case}".removesuffix(" run") + f" on {job.phone_label}: {sweep.best}"
+    text += f" ({sweep.metric} {number(sweep.value)})"
+    if sweep.close:
+        text += f"; not clearly ahead of {', '.join(sweep.close)}"
+    return text + (f"; moved from {sweep.moved_from}" if sweep.moved_from else "")
+
+
+def sustained_text(sustained: Sustained) -> str:
+    held = "too few launches for a ratio" if sustained.ratio is None else f"holds {sustained.ratio:.0%} of its peak"
+    onset = sustained.time_to_throttle_s
+    return f"{sustained.metric} {held}; " + ("no throttling" if onset is None else f"throttled after {duration(onset)}")
 
 
 def decision(run: RunSummary) -> str:
@@ -81,16 +130,22 @@ def decision(run: RunSummary) -> str:
 
 
 def revisions(run: RunSummary) -> str:
-    return run.head.short + (f" against {run.base.short}" if run.base else "")
+    other = "itself" if run.trigger == "noise" else run.base and run.base.short
+    return run.head.short + (f" against {other}" if other else "")
 
 
 def summary(run: RunView) -> str:
     measured = {job.phone for job in run.jobs if any(case.launches for case in job.cases)}
-    parts = [f"{run.project}, run {run.id}", revisions(run), plural(len(measured), "phone")]
+    parts = [f"{run.project}, run {run.id}", revisions(run)]
+    parts += sorted({f"baseline run {job.baseline_run}" for job in run.jobs if job.baseline_run})
+    parts.append(plural(len(measured), "phone"))
     if run.finished_at:
-        seconds = (run.finished_at - run.started_at).total_seconds()
-        parts.append(f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min")
+        parts.append(duration((run.finished_at - run.started_at).total_seconds()))
     return "; ".join([*parts, f"{size(sum(job.pushed_bytes for job in run.jobs))} pushed"])
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
 def size(count: int) -> str:

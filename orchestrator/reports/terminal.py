@@ -50,20 +50,46 @@ def print_run(console: Console, run: RunView) -> None:
     console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"))
     console.print(plain(rows.summary(run), "dim"))
     _print_findings(console, run)
-    _print_metrics(console, run)
+    if run.trigger == "noise":
+        _print_noise(console, run)
+    else:
+        _print_metrics(console, run)
+    _print_list(console, "Best of each sweep", [rows.sweep_text(job, one) for job in run.jobs for one in job.sweeps])
+    _print_list(
+        console,
+        "Sustained",
+        [
+            f"{rows.case_name(job, case)} on {job.phone_label}, {role}: {rows.sustained_text(one)}"
+            for job in run.jobs
+            for case in job.cases
+            for role, one in case.sustained.items()
+        ],
+    )
     # A decision that already names the only gap need not repeat it.
-    if gaps := [gap for gap in run.not_tested if gap not in (run.reason or "")]:
-        console.print("\nNot tested", style="bold")
-        for gap in gaps:
-            console.print(Padding.indent(plain(gap), 2))
+    _print_list(console, "Not tested", [gap for gap in run.not_tested if gap not in (run.reason or "")])
     if any(job.device.virtual for job in run.jobs):
         console.print(plain(f"\n{rows.VIRTUAL_NOTE}", "dim"))
     if run.report:
         console.print(plain(f"Report: {run.report}"), soft_wrap=True)
 
 
+def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        console.print(f"\n{title}", style="bold")
+    for line in lines:
+        console.print(Padding.indent(plain(line), 2))
+
+
+def _print_noise(console: Console, run: RunView) -> None:
+    if lines := rows.noise_rows(run):
+        console.print()
+        console.print(table(rows.NOISE_HEADERS, lines, right=rows.NOISE_HEADERS[3:]))
+        console.print(plain(rows.NOISE_NOTE, "dim"))
+
+
 def _print_findings(console: Console, run: RunView) -> None:
-    found = [finding for finding in findings(run) if finding.check != "speed"]  # the table tells of speed
+    # The table tells of slowdowns.
+    found = [finding for finding in findings(run) if (finding.check, finding.status) != ("speed", "failed")]
     lines = []
     for finding in found[:_MOST_FINDINGS]:
         text = plain(finding.message)
@@ -78,12 +104,27 @@ def _print_findings(console: Console, run: RunView) -> None:
 
 
 def _print_metrics(console: Console, run: RunView) -> None:
-    shown = [row for row in rows.metric_rows(run) if row.decides]
+    shown = [row for row in rows.metric_rows(run) if not row.incidental]
     if not shown:
         return
-    headers = ("", "phone", "case", "metric", "base", "head" if run.base else "value", "change (95%)")
+    others = {row.against for row in shown} - {""}
+    headers = (
+        "",
+        "phone",
+        "case",
+        "metric",
+        "against",
+        "base",
+        "head" if others else "value",
+        "change (95%)",
+        "throttled",
+    )
     lines = [
-        (status_text(row.verdict), row.job.phone_label, row.case_name, row.metric, row.base, row.head, row.change)
+        (
+            plain(row.verdict, "dim") if row.informs else status_text(row.verdict),
+            *(row.job.phone_label, row.case_name, row.metric, "" if others == {"base"} else row.against),
+            *(row.base, row.head, row.change, row.throttling),
+        )
         for row in shown[:_MOST_ROWS]
     ]
     console.print()

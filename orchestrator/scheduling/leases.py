@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling.runs import builds_of, cells_left, conclude_job
+from orchestrator.analysis.known import apply_known_failures
+from orchestrator.config.schema import KnownFailure
+from orchestrator.planning.plan import matches
+from orchestrator.scheduling.orders import job_order
+from orchestrator.scheduling.runs import cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.cases import record_cell
-from orchestrator.store.phones import record_sightings
+from orchestrator.store.cases import record_cell, record_unmeasured
+from orchestrator.store.phones import as_candidate, record_sightings
 from orchestrator.store.tables import Attempt, Build, Job, Worker, now
 from workers.errors import LabError
-from workers.protocol import VERSION, BuildOrder, CellResult, Claim, Heartbeat, JobOrder, Outcome, Renewal
+from workers.protocol import VERSION, BuildOrder, CellResult, Claim, Heartbeat, Outcome, Renewal
 
 
 class NotYours(LabError):
@@ -51,26 +55,8 @@ def claim(session: Session, attempt_id: int, owner: str, timing: Timing) -> Clai
         raise NotYours(f"attempt {attempt_id} is not open")
     attempt.owner, attempt.expires_at = owner, now() + timing.lease
     work = attempt.work
-    order = _job_order(work) if isinstance(work, Job) else BuildOrder(recipe=work.recipe, target=work.target)
+    order = job_order(session, work) if isinstance(work, Job) else BuildOrder(recipe=work.recipe, target=work.target)
     return Claim(order=order, lease_s=timing.lease.total_seconds())
-
-
-def _job_order(job: Job) -> JobOrder:
-    suite = job.run.submission["suites"][job.suite]
-    trees: dict[str, dict[str, object]] = {}
-    for build in builds_of(job):
-        if build.status == "built":
-            trees.setdefault(build.name, {})[build.side] = build.tree
-    return JobOrder(
-        phone_id=job.phone_id,
-        adb_serial=job.phone.adb_serial,
-        runtime=suite["runtime"],
-        measure=suite["measure"],
-        cells=cells_left(job),
-        trees=trees,
-        has_base=job.run.base is not None,
-        family_size=job.run.family_size,
-    )
 
 
 def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
@@ -84,9 +70,13 @@ def record(session: Session, attempt_id: int, result: CellResult) -> None:
     attempt = _owned(session, attempt_id, result.owner)
     if attempt.ended_at or not attempt.job:
         raise NotYours(f"attempt {attempt_id} takes no results")
-    for cell in cells_left(attempt.job):
+    job = attempt.job
+    entries = map(KnownFailure.model_validate, job.run.submission["suites"][job.suite]["known_failures"])
+    known = [entry for entry in entries if matches(entry.phones, as_candidate(job.phone, ready=True))]
+    for cell in cells_left(job):
         if cell.index == result.index:
-            record_cell(session, attempt.job, cell, result.launches, result.cases)
+            cases = [apply_known_failures(known, cell.build, case) for case in result.cases]
+            record_cell(session, job, cell, result.launches, cases)
 
 
 def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> None:
@@ -101,8 +91,11 @@ def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) 
     else:
         work.log = outcome.built.log if outcome.built else outcome.log
     _end(attempt, outcome.status, outcome.reason)
+    attempt.lost_during = outcome.lost_during
     if work.status != "running":  # cancelled meanwhile
         return
+    if isinstance(work, Job) and work.lab_faults + 1 >= timing.most_attempts:
+        _note_if_head_loses_the_phone(session, work)
     if outcome.status == "cancelled" or outcome.retry:
         _retry(work, outcome.reason or "the worker stopped", timing)
     elif isinstance(work, Job):
@@ -112,6 +105,14 @@ def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) 
         work.tree, work.cache_key = outcome.built.tree.model_dump(), outcome.built.key
     else:
         work.status, work.reason = "failed" if outcome.status == "failed" else "error", outcome.reason
+
+
+def _note_if_head_loses_the_phone(session: Session, job: Job) -> None:
+    """That may be a reboot that the code causes, so other phones' passes must not make the run green."""
+    sides = set(session.scalars(select(Attempt.lost_during).filter_by(job_id=job.id)))
+    if sides == {"head"} and (left := cells_left(job)):
+        reason = "the phone was lost during a launch of the head on every attempt: the head may reboot it"
+        record_unmeasured(session, job, left[0], "inconclusive", reason)
 
 
 def expire(session: Session, timing: Timing, overdue: bool) -> None:

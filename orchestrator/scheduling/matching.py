@@ -32,7 +32,7 @@ def match(session: Session, timing: Timing) -> None:
         elif not hosts:
             give_up(build, "no worker is left to build it")
 
-    jobs = select(Job).filter_by(status="queued").join(Run).order_by(Run.priority.desc(), Job.id)
+    jobs = select(Job).filter_by(status="queued").join(Job.run).order_by(Run.priority.desc(), Job.id)
     for job in session.scalars(jobs).all():
         phone = job.phone
         if phone.state == READY and phone.worker in alive:

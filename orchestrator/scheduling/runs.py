@@ -9,25 +9,30 @@ from orchestrator.analysis.verdict import job_status, judge
 from orchestrator.planning.plan import plan_run
 from orchestrator.planning.submission import Submission
 from orchestrator.results import UNFINISHED
+from orchestrator.scheduling.summaries import summarise_job
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.phones import as_candidate
-from orchestrator.store.tables import Build, Job, Phone, Run, Worker, now
+from orchestrator.store.tables import Baseline, Build, Job, Phone, Run, Worker, now
 from orchestrator.store.views import view_run
 from workers.device.survey import READY
+from workers.errors import UsageError
 from workers.protocol import Cell, Sighting, Tree
 
 
 def create_run(session: Session, submission: Submission, alive_since: datetime) -> Run:
     workers = {worker.name: worker for worker in session.scalars(select(Worker).where(Worker.seen_at >= alive_since))}
     phones = session.scalars(select(Phone).order_by(Phone.alias))
+    baselines = _baselines(session, submission)
     plan = plan_run(
         submission,
         [as_candidate(phone, phone.state == READY and phone.worker in workers) for phone in phones],
         [Sighting.model_validate(seen) for worker in workers.values() for seen in worker.unusable],
+        baselines,
     )
     stored = submission.model_dump(mode="json")
     run = Run(
         project=submission.project,
+        trigger="noise" if submission.noise_pairs else "cli",
         owner=submission.owner,
         head=stored["head"],
         base=stored["base"],
@@ -55,6 +60,7 @@ def create_run(session: Session, submission: Submission, alive_since: datetime) 
             phone_facts=facts.model_dump(mode="json"),
             target=facts.target,
             build_names=planned.builds,
+            baseline_run_id=baselines.get(planned.suite),
             status="waiting",
         )
         run.jobs.append(job)
@@ -63,6 +69,17 @@ def create_run(session: Session, submission: Submission, alive_since: datetime) 
                 record_unmeasured(session, job, cell, "skipped", planned.unfit[cell.build])
     session.flush()
     return run
+
+
+def _baselines(session: Session, submission: Submission) -> dict[str, int]:
+    """The pinned run that each suite is to be compared with."""
+    if not (submission.base is None if submission.baseline is None else submission.baseline):
+        return {}
+    pinned = session.scalars(select(Baseline).filter_by(project=submission.project))
+    found = {baseline.suite: baseline.run_id for baseline in pinned if baseline.suite in submission.suites}
+    if submission.baseline and not found:
+        raise UsageError("no baseline is pinned for these suites; pin one with `phonerack baseline RUN`")
+    return found
 
 
 def builds_of(job: Job) -> list[Build]:
@@ -77,7 +94,8 @@ def cells_left(job: Job) -> list[Cell]:
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
     """`cut_short` is why the lab could not finish it. What was measured until then still counts."""
-    job.status = job_status([*(case.status for case in job.cases), *(["inconclusive"] if cut_short else [])])
+    statuses = ["passed" if case.known_failure and case.status == "skipped" else case.status for case in job.cases]
+    job.status = job_status([*statuses, *(["inconclusive"] if cut_short else [])])
     job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
 
 
@@ -89,6 +107,8 @@ def advance_runs(session: Session) -> None:
                 _release(session, job)
         if not any(work.status in UNFINISHED for work in [*run.builds, *run.jobs]):
             session.flush()
+            for job in run.jobs:
+                summarise_job(session, job)
             run.status, run.reason = judge(view_run(run), run.absences)
             run.finished_at = now()
 

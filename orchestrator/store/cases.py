@@ -20,7 +20,7 @@ def record_cell(
         case = tables.Case(
             cell=cell.index,
             build=cell.build,
-            models=cell.model_dump(mode="json", include={"models"})["models"],
+            files=cell.model_dump(mode="json", include={"files"})["files"],
             **result.model_dump(mode="json", exclude={"samples", "comparisons"}),
         )
         series = {name: _series(session, job, cell, result, name) for name in {s.metric for s in result.samples}}

@@ -13,6 +13,7 @@ from workers.device.survey import READY
 from workers.protocol import PhoneFacts, Sighting
 
 ABSENT = "absent"
+_ROOM_WARMS_C_PER_HOUR = 2
 
 
 def remember(session: Session, facts: PhoneFacts) -> Phone:
@@ -35,8 +36,18 @@ def record_sightings(session: Session, worker: Worker, sightings: Sequence[Sight
     for seen in sightings:
         if seen.facts:
             phone = remember(session, seen.facts)
+            _update_idle_temperature(phone, seen.sensors.temperature_c)
             phone.state, phone.worker, phone.adb_serial, phone.seen_at = READY, worker.name, seen.adb_serial, now()
             phone.sensors = seen.sensors.model_dump(mode="json")
+
+
+def _update_idle_temperature(phone: Phone, reading_c: float | None) -> None:
+    """The coolest reading of late. It may rise only as fast as a room warms, so a job's heat does not count."""
+    if reading_c is not None and phone.idle_c is not None:
+        hours = (now() - phone.seen_at).total_seconds() / 3600
+        phone.idle_c = min(reading_c, phone.idle_c + _ROOM_WARMS_C_PER_HOUR * hours)
+    elif reading_c is not None:
+        phone.idle_c = reading_c
 
 
 def as_candidate(phone: Phone, ready: bool) -> Candidate:

@@ -82,6 +82,7 @@ class Phone(Base):
     worker: Mapped[str | None] = mapped_column(ForeignKey("workers.name"), index=True)
     adb_serial: Mapped[str | None]
     seen_at: Mapped[datetime] = mapped_column(default=now)
+    idle_c: Mapped[float | None]
 
 
 class Run(Base):
@@ -103,7 +104,7 @@ class Run(Base):
     finished_at: Mapped[datetime | None]
 
     builds: Mapped[list["Build"]] = relationship(back_populates="run", order_by="Build.id")
-    jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id")
+    jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id", foreign_keys="Job.run_id")
 
 
 class Work(Base):
@@ -143,8 +144,11 @@ class Job(Work):
     phone_facts: Mapped[Json]  # as they were at the time, OS build included
     build_names: Mapped[list[str]]
     pushed_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    baseline_run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
+    sweeps: Mapped[list[Json]] = mapped_column(default=list)
 
-    run: Mapped[Run] = relationship(back_populates="jobs")
+    run: Mapped[Run] = relationship(back_populates="jobs", foreign_keys="Job.run_id")
+    baseline: Mapped[Run | None] = relationship(foreign_keys="Job.baseline_run_id")
     phone: Mapped[Phone] = relationship()
     cases: Mapped[list["Case"]] = relationship(back_populates="job", order_by="Case.cell, Case.id")
     launches: Mapped[list["Launch"]] = relationship(order_by="Launch.id")
@@ -167,6 +171,7 @@ class Attempt(Base):
     owner: Mapped[str | None]
     progress: Mapped[str] = mapped_column(default="")
     outcome: Mapped[str | None]
+    lost_during: Mapped[str | None]
     reason: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     hinted_at: Mapped[datetime | None]
@@ -190,13 +195,16 @@ class Launch(Base):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     cell: Mapped[int]
     side: Mapped[str]
+    phase: Mapped[str]
+    pair: Mapped[int]
     warmup: Mapped[bool]
     command: Mapped[str]
     started_at: Mapped[datetime]
     duration_s: Mapped[float]
     exit_code: Mapped[int | None]
     failure: Mapped[str | None]
-    sensors: Mapped[Json]
+    throttled: Mapped[str | None]
+    trace: Mapped[list[Json]]
     log: Mapped[str]
 
 
@@ -210,9 +218,15 @@ class Case(Base):
     name: Mapped[str]
     build: Mapped[str]
     params: Mapped[Json]
-    models: Mapped[Json]  # this and the next two are by side
+    files: Mapped[Json]  # this and the next three are by role
     offload: Mapped[Json]
-    output: Mapped[Json]
+    produced: Mapped[Json]
+    sustained: Mapped[Json]
+    better: Mapped[Json]
+    conditions: Mapped[list[str]]
+    differences: Mapped[Json]
+    noise: Mapped[list[Json]] = mapped_column(default=list)
+    known_failure: Mapped[str | None]
     status: Mapped[str]
     reason: Mapped[str | None]
     failure: Mapped[str | None]
@@ -257,6 +271,7 @@ class Comparison(Base):
 
     id: Mapped[int] = mapped_column(_LONG, primary_key=True)
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    role: Mapped[str]
     against: Mapped[str]
     metric: Mapped[str]
     base: Mapped[float]
@@ -266,3 +281,28 @@ class Comparison(Base):
     verdict: Mapped[str]
     pairs: Mapped[int]
     decides: Mapped[bool]
+
+
+class Baseline(Base):
+    __tablename__ = "baselines"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    suite: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
+    reason: Mapped[str]
+    pinned_at: Mapped[datetime]
+
+    run: Mapped[Run] = relationship()
+
+
+class Accepted(Base):
+    """Output that a user declared right. Rows are only added; the latest for a key counts."""
+
+    __tablename__ = "accepted"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(index=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"))
+    produced: Mapped[Json]
+    reason: Mapped[str]
+    accepted_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,6 +1,5 @@
 """Reads runs as users see them."""
 
-import statistics
 from collections.abc import Sequence
 
 from sqlalchemy import select
@@ -11,17 +10,17 @@ from orchestrator.results import (
     BuildView,
     CaseView,
     JobView,
-    LaunchView,
     MetricView,
+    Pair,
     Progress,
     RunSummary,
     RunView,
     Step,
 )
-from orchestrator.store.tables import Attempt, Build, Case, Job, Run
+from orchestrator.store.tables import Attempt, Build, Case, Comparison, Job, Run
 from workers.errors import UsageError
-from workers.protocol import Tree
-from workers.runtimes.metrics import TEMPERATURE
+from workers.protocol import Launch, Tree
+from workers.runtimes.metrics import level
 from workers.text import shorten, spell
 
 
@@ -53,7 +52,7 @@ def view_run(run: Run) -> RunView:
         warnings=run.submission["warnings"],
         not_tested=[],
         builds=[_build(build) for build in run.builds],
-        jobs=[_job(job) for job in run.jobs],
+        jobs=[view_job(job) for job in run.jobs],
     )
     view.not_tested = not_tested(view, run.absences)
     if unselected := run.submission["unselected_suites"]:
@@ -81,15 +80,16 @@ def _build(build: Build) -> BuildView:
     return BuildView.model_validate(columns | {"digest": build.tree and Tree.model_validate(build.tree).digest})
 
 
-def _job(job: Job) -> JobView:
-    launches: dict[int, list[LaunchView]] = {}
+def view_job(job: Job) -> JobView:
+    launches: dict[int, list[Launch]] = {}
     for launch in job.launches:
-        columns = _columns(launch, "side", "warmup", "command", "duration_s", "exit_code", "failure", "log")
-        launches.setdefault(launch.cell, []).append(LaunchView.model_validate(columns | launch.sensors))
+        launches.setdefault(launch.cell, []).append(Launch.model_validate(launch, from_attributes=True))
     labels = _labels(job.cases)
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
-    columns = _columns(job, "suite", "status", "reason", "pushed_bytes")
-    return JobView.model_validate(columns | {"phone": job.phone.alias, "device": job.phone_facts, "cases": cases})
+    return JobView.model_validate(
+        _columns(job, "suite", "status", "reason", "pushed_bytes", "sweeps")
+        | {"phone": job.phone.alias, "device": job.phone_facts, "baseline_run": job.baseline_run_id, "cases": cases}
+    )
 
 
 def _labels(cases: Sequence[Case]) -> list[str]:
@@ -105,33 +105,52 @@ def _labels(cases: Sequence[Case]) -> list[str]:
     ]
 
 
-def _case(case: Case, label: str, launches: list[LaunchView]) -> CaseView:
-    values: dict[str, dict[str, list[float]]] = {"base": {}, "head": {}}
+def _metrics(case: Case) -> dict[str, MetricView]:
+    by_name: dict[str, list[tuple[float, bool]]] = {}
     for sample in case.samples:
-        values[sample.launch.side].setdefault(sample.series.metric, []).append(sample.value)
-    metrics = {
+        if sample.launch.side == "head":
+            by_name.setdefault(sample.series.metric, []).append((sample.value, bool(sample.launch.throttled)))
+    return {
         name: MetricView(
-            value=max(samples) if name == TEMPERATURE else statistics.median(samples),
-            samples=samples,
-            base_samples=values["base"].get(name, []),
+            value=level(name, samples),
+            samples=[value for value, _ in samples],
+            throttled=[throttled for _, throttled in samples],
+            better=case.better.get(name),
         )
-        for name, samples in values["head"].items()
+        for name, samples in by_name.items()
     }
-    comparisons = [
-        _columns(row, "against", "metric", "base", "change", "verdict", "pairs", "decides")
-        | {"interval": None if row.low is None else (row.low, row.high)}
-        for row in case.comparisons
+
+
+def _comparison(case: Case, row: Comparison) -> dict[str, object]:
+    own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
+    theirs = {sample.launch.pair: sample for sample in own if sample.launch.side != "head"}
+    points = [
+        Pair(
+            base=other.value,
+            head=sample.value,
+            base_throttled=bool(other.launch.throttled),
+            head_throttled=bool(sample.launch.throttled),
+        )
+        for sample in own
+        if sample.launch.side == "head" and (other := theirs.get(sample.launch.pair))
     ]
+    columns = _columns(row, "role", "against", "metric", "base", "change", "verdict", "pairs", "decides")
+    # Later pairs only counted errors.
+    return columns | {"interval": None if row.low is None else (row.low, row.high), "points": points[: row.pairs]}
+
+
+def _case(case: Case, label: str, launches: list[Launch]) -> CaseView:
+    stored = _columns(case, *(name for name in CaseView.model_fields if name in Case.__table__.columns))
     return CaseView.model_validate(
-        _columns(case, "name", "build", "params", "status", "reason", "failure", "checks", "models")
+        stored
         | {
             "label": label,
-            "metrics": metrics,
-            "comparisons": comparisons,
+            "metrics": _metrics(case),
+            "comparisons": [_comparison(case, row) for row in case.comparisons],
             "offload": case.offload.get("head", []),
             "base_offload": case.offload.get("base", []),
-            "output": case.output.get("head"),
-            "base_output": case.output.get("base"),
+            "output": case.produced.get("head", {}).get("text"),
+            "base_output": case.produced.get("base", {}).get("text"),
             "launches": launches,
         }
     )

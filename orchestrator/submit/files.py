@@ -5,45 +5,105 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.results import Revision
 from orchestrator.submit.revisions import Source
+from workers.build.git import Repository
+from workers.errors import UsageError
+
+_LINK, _SUBMODULE = "120000", "160000"
+_MOST_LINKS = 40
 
 
 @contextmanager
 def at_revision(path: Path, source: Source | None, revision: Revision, scratch: Path) -> Iterator[Path]:
     """Yields where to read `path`, which may not exist."""
-    path = path.resolve()
-    if not (source and source.work_tree and revision.commit and path.is_relative_to(source.work_tree)):
-        yield path
-        return
-    repository, inside = source.repository, path.relative_to(source.work_tree).as_posix()
-    entries = repository.git("ls-tree", "-r", "-z", revision.commit, "--", inside).split("\0")[:-1]
-    then = [entry.partition("\t")[2] for entry in entries if not entry.startswith("160000")]  # not submodules
-    now = (repository.try_git("ls-tree", "-r", "-z", "--name-only", "HEAD", "--", inside) or "").split("\0")[:-1]
-    if not then and not any((source.work_tree / name).is_file() for name in now):
-        yield path
+    if not (source and source.work_tree and revision.commit):
+        yield path.resolve()
         return
     with tempfile.TemporaryDirectory(dir=scratch, prefix="export-") as folder:
+        yield _Snapshot(_Commit(Repository(source.work_tree), revision.commit), Path(folder)).view(path)
+
+
+@dataclass(frozen=True)
+class _Commit:
+    repository: Repository
+    name: str
+
+    def entries(self, path: Path, *flags: str) -> dict[Path, tuple[str, str]]:
+        """The mode and object of each entry, by its path on the disk."""
+        root = self.repository.path
+        listing = self.repository.try_git("ls-tree", "-z", *flags, self.name, "--", str(path.relative_to(root)))
+        rows = (row.partition("\t") for row in (listing or "").split("\0")[:-1])
+        return {root / name: (head.split()[0], head.split()[2]) for head, _, name in rows}
+
+
+class _Snapshot:
+    def __init__(self, top: _Commit, scratch: Path) -> None:
+        self._top = top
+        self._scratch = scratch
+
+    def view(self, path: Path, depth: int = 0) -> Path:
+        path, commit = self._resolve(path)
+        if depth > _MOST_LINKS:
+            raise UsageError(f"{path} leads round in a circle of symlinks")
+        if commit is None:
+            return path
+        then, now = commit.entries(path, "-r"), _Commit(commit.repository, "HEAD").entries(path, "-r")
+        if not then and not now:
+            return path
+        export = Path(tempfile.mkdtemp(dir=self._scratch))
+        inside = path.relative_to(commit.repository.path)
         if then:
-            repository.export(revision.commit, inside, Path(folder))
-        if path.is_dir():
-            _add_untracked(source.work_tree, path, {*then, *now}, Path(folder))
-        yield Path(folder, inside)
+            commit.repository.export(commit.name, inside.as_posix(), export)
+        if path.is_dir() and not path.is_symlink():
+            _add_untracked(path, {*then, *now}, export / inside)
+        for entry, (mode, _) in then.items():
+            copy = export / entry.relative_to(commit.repository.path)
+            leaves = mode == _LINK and not copy.resolve().is_relative_to(export / inside)
+            if leaves or (mode == _SUBMODULE and (entry / ".git").exists()):
+                copy.unlink() if leaves else copy.rmdir()
+                copy.symlink_to(self.view(entry, depth + 1))  # it leaves the folder, so it is read as its target
+        return export / inside
+
+    def _resolve(self, path: Path) -> tuple[Path, _Commit | None]:
+        """Follows symlinks as the revision has them. Returns the place, and the commit that governs it."""
+        here, parts, links = Path(path.anchor), list(path.parts[1:]), 0
+        commits = {self._top.repository.path: self._top}
+
+        def governing(place: Path) -> _Commit | None:
+            return next((commits[folder] for folder in (place, *place.parents) if folder in commits), None)
+
+        while parts:
+            part = parts.pop(0)
+            here, commit = (here.parent, None) if part == ".." else (here / part, governing(here))
+            mode, name = commit.entries(here).get(here, ("", "")) if commit else ("", "")
+            if commit and mode == _SUBMODULE:
+                submodule = Repository(here)
+                if not ((here / ".git").exists() and submodule.commit_of(name)):
+                    raise UsageError(f"the submodule {here} lacks commit {name[:7]}; fetch it there")
+                commits[here] = _Commit(submodule, name)
+            elif (commit and mode == _LINK) or (not mode and here.is_symlink()):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise UsageError(f"{path} leads round in a circle of symlinks")
+                target = Path(commit.repository.git("cat-file", "blob", name)) if commit and mode else here.readlink()
+                here = Path(target.anchor) if target.is_absolute() else here.parent
+                parts[:0] = target.parts[1:] if target.is_absolute() else target.parts
+        return here, governing(here)
 
 
-def _add_untracked(work_tree: Path, folder: Path, tracked: set[str], export: Path) -> None:
+def _add_untracked(folder: Path, tracked: set[Path], export: Path) -> None:
     """A folder may mix both kinds, such as a tracked script beside ignored binaries."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name != ".git"]
+        folders[:] = [name for name in folders if name != ".git" and Path(parent, name) not in tracked]
         for original in (Path(parent, name) for name in [*folders, *files]):
-            inside = original.relative_to(work_tree)
-            target = export / inside
-            if inside.as_posix() in tracked or os.path.lexists(target):
+            target = export / original.relative_to(folder)
+            if original in tracked or original.name == ".git" or os.path.lexists(target):
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
             if original.is_symlink() and original.resolve().is_relative_to(folder):
                 shutil.copy(original, target, follow_symlinks=False)
             elif original.is_symlink() or original.is_file():
-                target.symlink_to(original)  # leaves the folder, so it is read as the file itself
+                target.symlink_to(original)

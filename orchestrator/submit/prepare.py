@@ -21,7 +21,8 @@ from workers.blobs import BlobStore
 from workers.build.tree import scan
 from workers.errors import CodeError, UsageError
 from workers.protocol import Cell, File, Recipe, Side, Tree
-from workers.text import fill, placeholders, printable, suggest
+from workers.runtimes.registry import load_runtime
+from workers.text import fill, placeholders, printable, spell, suggest
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Request:
     phones: Sequence[str] = ()
     dirty: bool = False
     strict: bool = False
+    baseline: bool | None = None
+    noise_pairs: int | None = None
 
 
 class Preparer:
@@ -51,7 +54,9 @@ class Preparer:
         self._models: dict[tuple[str, str, Side | None], File] = {}
         self.warnings: list[str] = []
         self._revisions: dict[Side, Revision] = {"head": self._head()}
-        if request.base is not None:
+        if request.noise_pairs:
+            self._revisions["base"] = self._revisions["head"]
+        elif request.base is not None:
             self._revisions["base"] = self._revision(request.base)
 
     def _revision(self, name: str) -> Revision:
@@ -95,6 +100,8 @@ class Preparer:
             unselected_suites=[name for name in self._project.cells if name not in suites],
             phones=[printable(name) for name in self._request.phones],
             strict=self._request.strict,
+            baseline=self._request.baseline,
+            noise_pairs=self._request.noise_pairs,
             warnings=self.warnings,
             owner=owner,
         )
@@ -141,18 +148,26 @@ class Preparer:
 
     def _suite(self, name: str, uploader: Uploader) -> SuiteRequest:
         suite = self._config.suites[name]
-        cells = [
-            cell.model_copy(update={"models": {side: self._model(cell, side, uploader) for side in self._revisions}})
-            if cell.options["model"]
-            else cell
-            for cell in self._cells[name]
-        ]
+        options = sorted(load_runtime(suite.runtime).file_options)
+
+        def files(cell: Cell, side: Side) -> dict[str, File]:
+            return {
+                key: self._model(str(cell.options[key]), cell, side, uploader) for key in options if cell.options[key]
+            }
+
         return SuiteRequest(
-            runtime=suite.runtime, phones=suite.phones, measure=self._config.measure_of(suite), cells=cells
+            runtime=suite.runtime,
+            phones=suite.phones,
+            measure=self._config.measure_of(suite),
+            cells=[
+                cell.model_copy(update={"files": {side: files(cell, side) for side in self._revisions}})
+                for cell in self._cells[name]
+            ],
+            reference_name=" ".join(f"{key}={spell(value)}" for key, value in suite.compare.items()),
+            known_failures=suite.known_failures or [],
         )
 
-    def _model(self, cell: Cell, side: Side, uploader: Uploader) -> File:
-        name = str(cell.options["model"])
+    def _model(self, name: str, cell: Cell, side: Side, uploader: Uploader) -> File:
         model = self._config.models[name]
         location = fill(model.location, {"rev": self._revisions[side].name, **cell.params})
         key = (name, location, side if model.path else None)

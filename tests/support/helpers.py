@@ -42,5 +42,8 @@ class HostFiles(BlobStore):
     def fetch(self, sha256):
         return self.path(sha256)
 
+    def publish(self, chunks):
+        return self.add(chunks)
+
     def file(self, path, content, mode=0o644):
         return File(path=path, sha256=self.add([content]), size=len(content), mode=mode)

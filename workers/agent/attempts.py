@@ -9,21 +9,15 @@ from typing import Any
 from workers.agent.client import BlobCache, Client, Refused
 from workers.agent.leases import Held, Leases
 from workers.blobs import read_chunks
-from workers.build.builder import build_space, cache_key, run_recipe
+from workers.build.builder import build_space, cache_key, log_tail, run_recipe
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
-from workers.device.facts import read_id
-from workers.device.flashing import Flasher
-from workers.device.launching import stop_leftovers
 from workers.device.phone import Phone
 from workers.device.server import AdbServer
-from workers.errors import Cancelled, CodeError, LabError, UsageError
-from workers.measure.cell import measure_cell
-from workers.measure.launcher import Bench
-from workers.protocol import BuildOrder, Built, CellResult, Claim, JobOrder, Lease, Outcome
-from workers.text import decode, last_lines
-
-_LOG_TAIL_LINES = 20
+from workers.errors import Cancelled, CodeError, CutShort, LabError, UsageError
+from workers.measure.job import Job
+from workers.measure.launcher import LostInLaunch
+from workers.protocol import BuildOrder, Built, CaseResult, Cell, CellResult, Claim, JobOrder, Launch, Lease, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +60,9 @@ def _work(host: Host, held: Held, order: BuildOrder | JobOrder) -> Outcome:
         facts |= {"status": "cancelled"}
     except CodeError as error:
         facts |= {"status": "failed", "reason": str(error)}
-    except (LabError, UsageError, OSError) as error:
+    except LostInLaunch as error:
+        facts |= {"status": "error", "reason": str(error), "retry": True, "lost_during": error.role}
+    except (LabError, CutShort, UsageError, OSError) as error:
         facts |= {"status": "error", "reason": str(error), "retry": isinstance(error, LabError)}
     except Exception as error:
         log.exception("attempt %d", held.attempt)
@@ -95,36 +91,19 @@ def _build(host: Host, held: Held, order: BuildOrder, facts: dict[str, Any]) -> 
             )
             tree = scan(out, lambda path: host.blobs.publish(read_chunks(path)))
         except CodeError as error:
-            raise CodeError(f"{error}\n{_tail(build_log)}".strip()) from error
+            raise CodeError(f"{error}\n{log_tail(build_log)}".strip()) from error
         finally:
             facts["log"] = host.blobs.publish(read_chunks(build_log))
         facts["built"] = Built(key=key, tree=tree, log=facts["log"])
 
 
-def _tail(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 50_000))
-        return last_lines(decode(file.read()), _LOG_TAIL_LINES)
-
-
 def _run_job(host: Host, held: Held, order: JobOrder, facts: dict[str, Any]) -> None:
-    phone = Phone(host.adb, order.adb_serial, held.cancel)
-    # An address can pass to another phone between the survey and now.
-    if read_id(phone) != order.phone_id:
-        raise LabError(f"{order.adb_serial} is no longer the phone that was asked for")
-    stop_leftovers(phone)
-    place = ""
+    def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
+        result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
+        host.client.call("POST", f"/attempts/{held.attempt}/results", result)
 
-    def progress(text: str) -> None:
-        held.report(place + text)
-
-    flasher = Flasher(phone, host.blobs, progress)
-    bench = Bench(order, phone, lambda data: host.blobs.publish([data]), progress)
+    job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), host.blobs, held.report)
     try:
-        for number, cell in enumerate(order.cells, 1):
-            place = f"{number}/{len(order.cells)}: " if len(order.cells) > 1 else ""
-            launches, cases = measure_cell(bench, flasher, cell)
-            result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
-            host.client.call("POST", f"/attempts/{held.attempt}/results", result)
+        job.run(report)
     finally:
-        facts["pushed_bytes"] = flasher.pushed_bytes
+        facts["pushed_bytes"] = job.flasher.pushed_bytes

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import mmap
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -10,13 +12,16 @@ from pathlib import Path
 from shlex import quote
 
 from workers.build.git import clean_environment, open_repository
-from workers.build.toolchain import Toolchain
+from workers.build.toolchain import CXX_LIBRARY, Toolchain
 from workers.deadline import Deadline
 from workers.errors import CodeError, Overdue, UsageError
 from workers.process import Child
 from workers.protocol import BuildOrder
+from workers.text import decode, last_lines
 
 _LOG_LIMIT = 200 << 20
+_LOG_TAIL_LINES = 20
+_NOT_FOUND = 127
 # Build systems read these on their own, so they are inputs.
 _FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
 
@@ -70,11 +75,36 @@ def run_recipe(
             raise CodeError(str(error)) from error
     if status != 0 and missed.exists():
         raise UsageError(toolchain.advice)
+    if status == _NOT_FOUND:
+        raise UsageError(f"the build needs a command that this host lacks\n{log_tail(log)}")
     if status != 0:
         raise CodeError(f"the build exited with status {status}")
     if not out.is_dir() or not any(out.iterdir()):
         raise CodeError("the build put nothing in $OUT")
+    if toolchain.cxx_library and _lacks_cxx_library(out):
+        (out / "lib").mkdir(exist_ok=True)
+        shutil.copy(toolchain.cxx_library, out / "lib")
     return out
+
+
+def log_tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 50_000))
+        return last_lines(decode(file.read()), _LOG_TAIL_LINES)
+
+
+def _lacks_cxx_library(out: Path) -> bool:
+    """The NDK's clang++ links against a library that phones do not have."""
+
+    def needs_it(path: Path) -> bool:
+        with path.open("rb") as file:
+            if file.read(4) != b"\x7fELF":
+                return False
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return content.find(f"\0{CXX_LIBRARY}\0".encode()) >= 0
+
+    files = [path for path in out.rglob("*") if path.is_file()]
+    return all(path.name != CXX_LIBRARY for path in files) and any(map(needs_it, files))
 
 
 def _missing_compiler(path: Path, marker: Path, advice: str) -> str:

@@ -17,6 +17,7 @@ _TRIPLES = {
     "android-x86_64": "x86_64-linux-android",
     "android-x86": "i686-linux-android",
 }
+CXX_LIBRARY = "libc++_shared.so"
 TARGETS = ("host", *_TRIPLES)
 
 
@@ -26,6 +27,7 @@ class Toolchain:
 
     compilers: dict[str, str | None]
     advice: str
+    cxx_library: Path | None = None
 
     @property
     def identity(self) -> list[str | None]:
@@ -38,7 +40,7 @@ def find_toolchain(target: str) -> Toolchain:
         commands = {name: os.environ.get(name) or default for name, default in (("CC", "cc"), ("CXX", "c++"))}
         found = {name: command if shutil.which(command.split()[0]) else None for name, command in commands.items()}
         return Toolchain(found, "the build needs this host's C or C++ compiler: install one, or set CC and CXX")
-    ndk = _find_ndk()
+    ndk, sysroot = _find_ndk(), _TRIPLES.get(target, "").replace("armv7a", "arm")
 
     def compiler(driver: str) -> str | None:
         pattern = f"toolchains/llvm/prebuilt/*/bin/{_TRIPLES.get(target)}{_API_LEVEL}-{driver}"
@@ -47,6 +49,7 @@ def find_toolchain(target: str) -> Toolchain:
     return Toolchain(
         {"CC": compiler("clang"), "CXX": compiler("clang++")},
         f"the build needs the Android NDK for {target}: install it and set ANDROID_NDK_HOME",
+        next(ndk.glob(f"toolchains/llvm/prebuilt/*/sysroot/usr/lib/{sysroot}/{CXX_LIBRARY}"), None) if ndk else None,
     )
 
 

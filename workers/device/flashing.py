@@ -79,7 +79,7 @@ class Flasher:
         self.pushed_bytes = 0
 
     def flash(self, trees: Sequence[Tree], models: Mapping[str, File]) -> None:
-        """Make `trees` and `models` (by side) ready, all at once."""
+        """Make `trees` and `models` (by the name of their folder) ready, all at once."""
         builds = {_build_key(tree): tree for tree in trees}
         files = {_file_key(model): model for model in models.values()}
         present = self._keep_intact(builds, files)

@@ -14,12 +14,18 @@ from workers.text import decode
 _RECORDS = f"{ROOT}/launches"
 _KILL_TIMEOUT_S = 10.0
 
-# A process group is not enough: `setsid` and `timeout` leave it. Children keep their environment,
-# so they are found by a marker in it. The loop catches those that fork meanwhile.
+
+def processes_of(marker: str) -> str:
+    """A command that lists /proc/PID/environ for each process of a launch.
+
+    A process group is not enough: `setsid` and `timeout` leave it. But children keep their environment.
+    """
+    return f'grep -alF "PHONERACK_LAUNCH={marker}" /proc/[0-9]*/environ 2>/dev/null'
+
+
+# The loop catches processes that fork meanwhile.
 _SWEEP = (
-    "sweep() { for _ in 1 2 3 4 5; do"
-    ' found=$(grep -alF "PHONERACK_LAUNCH=$1" /proc/[0-9]*/environ 2>/dev/null);'
-    ' [ -n "$found" ] || break;'
+    f'sweep() {{ for _ in 1 2 3 4 5; do found=$({processes_of("$1")}); [ -n "$found" ] || break;'
     " for f in $found; do f=${f%/environ}; kill -s KILL ${f##*/} 2>/dev/null; done; done;"
     f' rm -f {_RECORDS}/"$1"; }}; '
 )
@@ -43,14 +49,16 @@ def launch(
     folder: str,
     env: Mapping[str, str],
     timeout_s: float,
-    watch: Callable[[], None] = lambda: None,
+    cores: str | None = None,
+    watch: Callable[[str], object] = lambda _: None,
 ) -> Ended:
-    """Run a shell command in `folder`. `watch` is called often while it runs."""
+    """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker."""
     marker = uuid.uuid4().hex
     assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in env.items())
+    pin = f"taskset {cores} " if cores else ""
     script = (
         f"{_SWEEP}mkdir -p {_RECORDS}; echo $$ >{_RECORDS}/{marker}; ulimit -c 0; "
-        f"cd {shlex.quote(folder)} && {assignments} PHONERACK_LAUNCH={marker} sh -c {shlex.quote(command)}; "
+        f"cd {shlex.quote(folder)} && {assignments} PHONERACK_LAUNCH={marker} {pin}sh -c {shlex.quote(command)}; "
         f"status=$?; sweep {marker}; exit $status"
     )
     deadline = phone.deadline(timeout_s, "the launch")
@@ -58,7 +66,7 @@ def launch(
 
     def check() -> None:
         deadline.check()
-        watch()
+        watch(marker)
 
     try:
         phone.shell(script, check, into=transcript)

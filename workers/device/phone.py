@@ -10,7 +10,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -99,15 +99,19 @@ class Phone:
         return Deadline(seconds, f"{what} on {self.adb_serial}", self.cancel)
 
     @contextmanager
-    def _open(self, service: str, check: Callable[[], None], what: str) -> Iterator[_Stream]:
+    def _blaming_the_link(self, what: str) -> Iterator[None]:
         try:
-            with self.server.request(f"host:transport:{self.adb_serial}") as connection:
-                stream = _Stream(connection.conn, check)
-                stream.request(service)
-                yield stream
+            yield
         except LINK_ERRORS as error:
             cause = str(error).partition("\n")[0] or "the connection dropped"
             raise LabError(f"lost {self.adb_serial} while {what}: {cause}") from error
+
+    @contextmanager
+    def _open(self, service: str, check: Callable[[], None], what: str) -> Iterator[_Stream]:
+        with self._blaming_the_link(what), self.server.request(f"host:transport:{self.adb_serial}") as connection:
+            stream = _Stream(connection.conn, check)
+            stream.request(service)
+            yield stream
 
     def shell(
         self, command: str, check: Callable[[], None], *, stdin: bytes = b"", into: Transcript | None = None
@@ -147,11 +151,24 @@ class Phone:
         body = f"{{\n{script}\n}} </dev/null\n".encode(errors="surrogateescape")
         return self.ask(f"mkdir -p {ROOT} && cd {ROOT} && exec sh", what, seconds, body)
 
-    def sections(self, commands: dict[str, str], what: str) -> dict[str, str]:
+    def sections(self, commands: dict[str, str], what: str, seconds: float = 30) -> dict[str, str]:
         """The outputs of several commands from one round trip. One that fails gives empty text."""
         mark = "\n--phonerack--\n"
         script = "".join(f"({command}) 2>/dev/null; printf '{mark}'; " for command in commands.values())
-        return dict(zip(commands, self.ask(script, what).split(mark), strict=False))
+        return dict(zip(commands, self.ask(script, what, seconds).split(mark), strict=False))
+
+    @contextmanager
+    def when_dropped(self, command: str) -> Iterator[None]:
+        """The phone itself runs `command` when this block ends, or sooner if the link or this process dies."""
+        what = "arming a clean-up"
+        guard = f"trap '' HUP; echo; read -r _; ({command}) >/dev/null 2>&1"
+        with ExitStack() as stack:
+            with self._blaming_the_link(what):
+                connection = stack.enter_context(self.server.request(f"host:transport:{self.adb_serial}"))
+                stream = _Stream(connection.conn, self.deadline(30, what).check)
+                stream.request(f"shell,v2,raw:{guard}")
+                stream.read(1)
+            yield
 
     def push(self, source: Path, path: str, progress: Callable[[int], None] = lambda _: None) -> None:
         """Stream a file of any size. `progress` is given the length of each piece that was sent."""

@@ -1,61 +1,89 @@
-"""Temperature and battery. A missing or implausible sensor is unknown, never a number."""
+"""Temperatures, clocks, memory and battery. A missing or implausible sensor is unknown, never a number."""
 
 import re
 
+from workers.device.launching import processes_of
 from workers.device.phone import Phone
 from workers.protocol import Sensors
 
-_SKIN_TYPE = 3
+_CPU_TYPE, _GPU_TYPE, _SKIN_TYPE = 0, 1, 3
 # An allow-list, because other zones hold trip points, voltages and percentages.
 _SKIN_ZONE = re.compile(r"(virtual-)?skin([-_]therm)?([-_](usr|adc))?|quiet[-_]therm([-_](usr|adc))?", re.I)
+_CPU_ZONE = re.compile(r"cpu-\d+-\d+(-\d+|-usr)?|cpuss-\d+(-usr)?|mtktscpu")
+_GPU_ZONE = re.compile(r"gpuss-\d+(-usr)?")
+# Absent sensors read 0; dead ones -40, or a constant above what the part can reach.
+_HOTTEST_SKIN_C, _HOTTEST_CHIP_C = 90, 120
 _HAL_ROW = re.compile(r"Temperature\{mValue=(-?\d+(?:\.\d+)?), mType=(-?\d+), mName=([^,}]*)")
 _COMMANDS = {
     "thermal": "dumpsys thermalservice",
     "battery": "dumpsys battery",
     # Reading a zone can wake its sensor, so only likely ones are read.
     "zones": 'for z in /sys/class/thermal/thermal_zone*; do read -r type <$z/type; case "$type" in'
-    ' *[sS][kK][iI][nN]*|quiet*) read -r temp <$z/temp && echo "$type $temp";; esac; done',
+    " *[sS][kK][iI][nN]*|quiet*|cpu-[0-9]*|[cg]puss-*|mtktscpu)"
+    ' read -r temp <$z/temp && echo "$type $temp";; esac; done',
+    "clocks": "for p in /sys/devices/system/cpu/cpufreq/policy*; do now= cap=;"
+    ' read -r now <$p/scaling_cur_freq; read -r cap <$p/scaling_max_freq; echo "${p##*policy}:$now:$cap"; done',
 }
+_TIMEOUT_S = 30  # each dumpsys may take 10 s
 
 
-def read_sensors(phone: Phone) -> Sensors:
-    return parse_sensors(**phone.sections(_COMMANDS, "reading sensors"))
+def read_sensors(phone: Phone, marker: str | None = None) -> Sensors:
+    """One round trip. With a launch's marker, the peak memory of its largest process is read too."""
+    memory = (
+        {"memory": f"for f in $({processes_of(marker)}); do grep VmHWM ${{f%environ}}status; done"} if marker else {}
+    )
+    return parse_sensors(**phone.sections(_COMMANDS | memory, "reading sensors", _TIMEOUT_S))
 
 
-def parse_sensors(thermal: str = "", battery: str = "", zones: str = "") -> Sensors:
+def parse_sensors(thermal: str = "", battery: str = "", zones: str = "", clocks: str = "", memory: str = "") -> Sensors:
     fields = _battery_fields(battery)
     from_battery = [(fields["temperature"] / 10, "battery")] if "temperature" in fields else []
-    temperature, source = None, None
-    for candidates in (_hal_skin(thermal), _zone_skin(zones), from_battery):
-        # Absent sensors read 0; dead ones -40 or a constant far above what a skin can reach.
-        if plausible := [reading for reading in candidates if 0 < reading[0] < 90]:
-            temperature, source = max(plausible)
-            break
+    skins = [
+        [(value, f"skin:{name}") for value, name in rows]
+        for rows in (_hal(thermal, _SKIN_TYPE), _zones(zones, _SKIN_ZONE))
+    ]
+    temperature, source = _first_plausible(_HOTTEST_SKIN_C, *skins, from_battery)
     level, scale = fields.get("level", -1), fields.get("scale", 100)
     status = re.search(r"^Thermal Status: (\d)", thermal, re.M)
+    policies = sorted(re.findall(r"^(\d+):(\d*):(\d*)\r?$", clocks, re.M), key=lambda row: int(row[0]))
+    peaks_kb = [int(size) for size in re.findall(r"VmHWM:\s+(\d+) kB", memory)]
     return Sensors(
-        temperature_c=None if temperature is None else round(temperature, 1),
+        temperature_c=temperature,
         temperature_source=source,
         thermal_status=int(status[1]) if status and "IsStatusOverride: true" not in thermal else None,
         battery_percent=round(100 * level / scale) if scale > 0 and 0 <= level <= scale else None,
+        cpu_c=_first_plausible(_HOTTEST_CHIP_C, _hal(thermal, _CPU_TYPE), _zones(zones, _CPU_ZONE))[0],
+        gpu_c=_first_plausible(_HOTTEST_CHIP_C, _hal(thermal, _GPU_TYPE), _zones(zones, _GPU_ZONE))[0],
+        clocks_mhz=[int(now or 0) // 1000 or None for _, now, _ in policies],
+        caps_mhz=[int(cap or 0) // 1000 or None for _, _, cap in policies],
+        memory_mb=round(max(peaks_kb) / 1024, 1) if peaks_kb else None,
     )
 
 
-def _hal_skin(dump: str) -> list[tuple[float, str]]:
+def _first_plausible(limit: float, *sources: list[tuple[float, str]]) -> tuple[float | None, str | None]:
+    """The hottest reading of the first source that has a believable one."""
+    for readings in sources:
+        if plausible := [(value, name) for value, name in readings if 0 < value < limit and "trip" not in name]:
+            value, name = max(plausible)
+            return round(value, 1), name
+    return None, None
+
+
+def _hal(dump: str, wanted: int) -> list[tuple[float, str]]:
     # The cached block that comes first can be hours old.
     current = re.search(r"^Current temperatures from HAL:\r?\n((?:[ \t].*\n?)*)", dump, re.M)
     rows = _HAL_ROW.findall(current[1]) if current else []
-    return [(float(value), f"skin:{name}") for value, kind, name in rows if int(kind) == _SKIN_TYPE]
+    return [(float(value), name) for value, kind, name in rows if int(kind) == wanted]
 
 
-def _zone_skin(listing: str) -> list[tuple[float, str]]:
-    readings = []
-    for name, text in re.findall(r"^(\S+) (-?\d{1,9})\r?$", listing, re.M):
-        if _SKIN_ZONE.fullmatch(name):
-            # Millidegrees by the kernel's rules, but some vendors use tenths or whole degrees.
-            value = int(text)
-            readings.append((value / (1000 if value >= 1000 else 10 if value >= 150 else 1), f"skin:{name}"))
-    return readings
+def _zones(listing: str, wanted: re.Pattern[str]) -> list[tuple[float, str]]:
+    rows = [(int(text), name) for name, text in re.findall(r"^(\S+) (-?\d{1,9})\r?$", listing, re.M)]
+    # Millidegrees by the kernel's rules, but some vendors use tenths or whole degrees.
+    return [
+        (value / (1000 if value >= 1500 else 10 if value >= 150 else 1), name)
+        for value, name in rows
+        if wanted.fullmatch(name)
+    ]
 
 
 def _battery_fields(dump: str) -> dict[str, int]:

@@ -40,6 +40,12 @@ def _is_wireless(serial: str) -> bool:
     return ":" in serial or "._tcp" in serial
 
 
+def _is_too_old(phone: Phone) -> bool:
+    if "shell_v2" not in phone.server.ask(f"host-serial:{phone.adb_serial}:features").split(","):
+        return True
+    return not phone.ask("command -v sha256sum; true", "looking for tools").strip()
+
+
 def _sight(server: AdbServer, serial: str, state: str) -> Sighting:
     if state != "device":
         name = "no permissions" if state.startswith("no permissions") else state
@@ -47,8 +53,8 @@ def _sight(server: AdbServer, serial: str, state: str) -> Sighting:
         return Sighting(adb_serial=serial, state=name, problem=problem.replace(" is no ", " has no "))
     phone = Phone(server, serial)
     try:
-        if "shell_v2" not in server.ask(f"host-serial:{serial}:features").split(","):
-            problem = f"{serial} lacks adb's shell v2: Android 7 or later is needed"
+        if _is_too_old(phone):
+            problem = f"{serial} lacks adb's shell v2 or sha256sum: Android 9 or later is needed"
             return Sighting(adb_serial=serial, state="unsupported", problem=problem)
         return Sighting(adb_serial=serial, state=READY, facts=read_facts(phone), sensors=read_sensors(phone))
     except LabError as error:

@@ -1,5 +1,6 @@
 """Measures cases on a phone and checks the results."""
 
-from workers.measure.paired import Comparison, compare
+from workers.measure.paired import compare
+from workers.measure.trial import Comparison
 
 __all__ = ["Comparison", "compare"]

@@ -1,90 +1,107 @@
 """One cell from start to end: flash, launch, judge, and rule out damaged files before blaming the code."""
 
-from collections.abc import Mapping
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from workers.device.flashing import Flasher, NoSpace
-from workers.expectations import Direction
-from workers.measure.judging import Evidence, decides, judge_cell
-from workers.measure.launcher import Bench, Launcher, SideFailed
-from workers.measure.paired import Comparison, compare
-from workers.protocol import CaseResult, Cell, File, Launch, Side, Tree
-from workers.runtimes.metrics import DIRECTIONS
+from workers.device.conditions import CannotPin, core_mask
+from workers.device.flashing import NoSpace
+from workers.measure import error_checks
+from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.judging import Evidence, Judge
+from workers.measure.launcher import Launcher
+from workers.measure.policy import Policy
+from workers.measure.rounds import Pairing, run_alone, run_sustained
+from workers.protocol import CaseResult, Cell, Check, JobOrder, Launch, Role
+from workers.runtimes.registry import load_runtime
 
-_SEPARATOR = "\0"
+
+@dataclass
+class _Lineup:
+    head: Arm
+    others: list[Arm] = field(default_factory=list)
+    gaps: list[Check] = field(default_factory=list)
+    identical: list[Role] = field(default_factory=list)
 
 
-def measure_cell(bench: Bench, flasher: Flasher, cell: Cell) -> tuple[list[Launch], list[CaseResult]]:
-    trees = dict(bench.order.trees[cell.build])
-    base_missing = bench.order.has_base and "base" not in trees
-    identical = trees.get("base") == trees["head"] and cell.models.get("base") == cell.models.get("head")
-    if identical:
-        del trees["base"]
-    models: dict[str, File] = {side: model for side, model in cell.models.items() if side in trees}
+def _line_up(order: JobOrder, cell: Cell) -> _Lineup:
+    def arm(role: Role, name: str, of: Cell, revision: Role) -> Arm | None:
+        tree = order.trees.get(of.build, {}).get(revision)
+        # A baseline from before this cell existed runs with the head's model.
+        return Arm(role, name, of, tree, of.files.get("head", {}) | of.files.get(revision, {})) if tree else None
+
+    head = arm("head", "head", cell, "head")
+    assert head, "cells whose head was not built are never handed out"
+    lineup = _Lineup(head)
+    wanted: dict[Role, Arm | None] = {role: arm(role, role, cell, role) for role in order.against}
+    if cell.reference not in (None, cell.index) and order.noise_pairs is None:
+        wanted["reference"] = arm("reference", order.reference_name, order.references[cell.reference], "head")
+    gaps: dict[Role, Check] = {
+        "base": Check(name="base", status="unknown", message="the base is unusable: it was not built"),
+        "baseline": Check(name="base", status="notice", message="the baseline has no such build for this phone"),
+        "reference": Check(name="base", status="notice", message=f"{order.reference_name} cannot run on this phone"),
+    }
+    for role, other in wanted.items():
+        if other is None:
+            lineup.gaps.append(gaps[role])
+        elif head.same_inputs(other) and order.noise_pairs is None:
+            lineup.identical.append(role)
+        else:
+            lineup.others.append(other)
+    return lineup
+
+
+def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[Launch], list[CaseResult]]:
+    """`cells_left` includes this one, which gets an equal share of the time that remains."""
+    lineup, policy = _line_up(bench.order, cell), Policy(cell, bench.order.measure)
+    arms = [lineup.head, *lineup.others]
+    trees = [arm.tree for arm in arms]
+    files = {arm.folder_of(option): file for arm in arms for option, file in arm.files.items()}
     for _ in range(2):
         try:
-            flasher.flash(list(trees.values()), models)
-        except NoSpace as error:
+            masks = _masks(bench, arms)
+            bench.flasher.flash(trees, files)
+        except (NoSpace, CannotPin) as error:
             return [], cell.unmeasured("skipped", str(error))
-        evidence = _gather(bench, cell, trees)
-        evidence.base_missing, evidence.identical = base_missing, identical
-        cases = judge_cell(cell, evidence)
-        trouble = evidence.failures or any(case.status == "failed" for case in cases)
-        if not trouble or not flasher.discard_damaged(list(trees.values()), models):
+        evidence = _gather(bench, policy, lineup, masks, cells_left)
+        cases = Judge(bench, policy, evidence).cases()
+        trouble = error_checks.failures(evidence.observations) or any(case.status == "failed" for case in cases)
+        if not trouble or not bench.flasher.discard_damaged(trees, files):
             return [seen.launch for seen in evidence.observations], cases
     reason = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
     return [], cell.unmeasured("inconclusive", reason)
 
 
-def _gather(bench: Bench, cell: Cell, trees: Mapping[Side, Tree]) -> Evidence:
-    launcher = Launcher(bench, cell, trees)
-    evidence = Evidence(launcher.observations, launcher.hiccups)
-    settings = bench.order.measure
+def _masks(bench: Bench, arms: Sequence[Arm]) -> dict[Role, str]:
+    wanted = {arm.role: arm.cell.options.get("cores") for arm in arms}
+    clusters = bench.order.phone.clusters
+    return {role: core_mask(bench.phone, str(cores), clusters) for role, cores in wanted.items() if cores is not None}
 
-    def launch_until(side: Side, successes: int) -> None:
-        try:
-            while side not in evidence.failures and launcher.successes(side) < successes:
-                launcher.run(side)
-        except SideFailed as failed:
-            evidence.failures[side] = failed
 
-    if "base" in trees:
-        try:
-            evidence.comparisons = _compare(bench, cell, launcher)
+def _gather(bench: Bench, policy: Policy, lineup: _Lineup, masks: dict[Role, str], cells_left: int) -> Evidence:
+    order, head, others = bench.order, lineup.head, lineup.others
+    runtime = load_runtime(order.runtime)
+    # Distances from two different sides would not be one metric, so only the last gets to hand over.
+    hands_over = others and runtime.hands_over(runtime.options.model_validate(head.cell.options))
+    launcher = Launcher(bench, masks, others[-1].role if hands_over else None)
+    conditions = [*bench.conditions.held, *([f"pinned to cores {masks['head']}"] if "head" in masks else [])]
+    evidence = Evidence(head, launcher.observations, [], lineup.gaps, conditions, lineup.identical)
+
+    sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
+    sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []
+    share = Budget(bench.budget.left_s / cells_left - sustain_s * len(sustaining))
+    for index, other in enumerate(others):
+        pairing, seconds = Pairing(bench, launcher, policy, head, other), share.left_s / (len(others) - index)
+        if order.noise_pairs is None:
+            # A suspicion matters more than even shares, so confirming it may take half of the later cells' time.
+            evidence.rounds.append(pairing.until_known(seconds, max(0, bench.budget.left_s - seconds) / 2))
+        else:
+            evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
+        if error_checks.hopeless(evidence.launches("head")):
             return evidence
-        except SideFailed as failed:
-            evidence.failures[failed.side] = failed
-    if "head" in evidence.failures:
-        # The head is to blame only if the base still works on this phone, now.
-        launch_until("base", launcher.successes("base") + 1)
-    launch_until("head", settings.warmup + settings.launches)
+    if all(error_checks.never_works(round_.other_launches) for round_ in evidence.rounds):
+        run_alone(bench, launcher, policy, head, share.left_s)
+    for arm in random.sample(sustaining, len(sustaining)):
+        if evidence.readings(arm.role):
+            run_sustained(launcher, arm, min(sustain_s, bench.budget.left_s))
     return evidence
-
-
-def _compare(bench: Bench, cell: Cell, launcher: Launcher) -> dict[tuple[str, str], Comparison]:
-    declared = {(plan.name, name): better for plan in cell.cases for name, better in plan.metrics.items()}
-    # Which rows exist is known only once a launch has printed them, so these two fill as it goes.
-    direction: dict[str, Direction] = {}
-    informing: set[str] = set()
-
-    def measure(side: Side) -> dict[str, float]:
-        values = {}
-        for case, metrics in launcher.run(side).metrics.items():
-            for metric, value in metrics.items():
-                if better := declared.get((case, metric)) or DIRECTIONS.get(metric):
-                    key = f"{case}{_SEPARATOR}{metric}"
-                    values[key], direction[key] = value, better
-                    if not decides(cell, case, metric):
-                        informing.add(key)
-        return values
-
-    settings = bench.order.measure
-    found = compare(
-        measure,
-        family_size=bench.order.family_size,
-        direction=direction,
-        tolerance=settings.tolerance_fraction,
-        max_pairs=settings.max_pairs,
-        warmup=settings.warmup,
-        informing=informing,
-    )
-    return {key.partition(_SEPARATOR)[::2]: comparison for key, comparison in found.items()}

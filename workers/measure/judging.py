@@ -4,143 +4,217 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workers.measure.launcher import Observation, SideFailed
+from workers.measure import circumstances, error_checks, sustained
+from workers.measure.bench import Arm, Bench
+from workers.measure.file_checks import check_file
+from workers.measure.launcher import Observation
 from workers.measure.offload_checks import check_offload, least_offloaded
-from workers.measure.output_checks import check_output
-from workers.measure.paired import Comparison
-from workers.measure.value_checks import check_bounds, check_speed, check_temperature
-from workers.protocol import CasePlan, CaseResult, CaseStatus, Cell, Check, MetricComparison, Sample, Side
+from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, Witness, check_output
+from workers.measure.policy import Policy
+from workers.measure.rounds import Round
+from workers.measure.samples import levels_of, take_samples
+from workers.measure.value_checks import check_bounds, check_comparison, check_temperature
+from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
 from workers.runtimes import Reading
-from workers.runtimes.metrics import INFORMING, TEMPERATURE
-from workers.text import shorten
+from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
+from workers.text import bounded, number
 
 NOTHING_DIFFERED = "nothing differed: both sides have the same files"
-_SIDES: tuple[Side, ...] = ("base", "head")
-_STORED_TEXT = 20_000
+_DRIFT_WORTH_TELLING = 0.1
 
 
 @dataclass
 class Evidence:
-    """`comparisons` is by case name and metric."""
+    """`gaps` tell of comparisons that were asked for and could not be made. `identical` lists the
+    roles that were not launched because they have the head's own files.
+    """
 
+    head: Arm
     observations: Sequence[Observation]
-    hiccups: Sequence[SideFailed]
-    comparisons: Mapping[tuple[str, str], Comparison] = field(default_factory=dict)
-    failures: dict[Side, SideFailed] = field(default_factory=dict)
-    base_missing: bool = False
-    identical: bool = False
+    rounds: list[Round] = field(default_factory=list)
+    gaps: list[Check] = field(default_factory=list)
+    conditions: list[str] = field(default_factory=list)
+    identical: list[Role] = field(default_factory=list)
 
-    def readings(self, side: Side) -> list[Reading]:
-        return [seen.reading for seen in self.observations if seen.reading and seen.launch.side == side]
+    def launches(self, role: Role) -> list[Observation]:
+        return [seen for seen in self.observations if seen.launch.side == role]
 
+    def readings(self, role: Role) -> list[Reading]:
+        return [seen.reading for seen in self.launches(role) if seen.reading]
 
-def decides(cell: Cell, case: str, metric: str) -> bool:
-    return metric not in INFORMING or any(plan.name == case and metric in plan.metrics for plan in cell.cases)
+    def produced(self, role: Role) -> list[Produced]:
+        made = (Produced(text=seen.reading.text, files=seen.files) for seen in self.launches(role) if seen.reading)
+        return list({(one.text, *one.files.values()): one for one in made}.values())
 
+    @property
+    def roles(self) -> list[Role]:
+        return list(dict.fromkeys(seen.launch.side for seen in self.observations))
 
-def judge_cell(cell: Cell, evidence: Evidence) -> list[CaseResult]:
-    plans = {plan.name: plan for plan in cell.cases}
-    for reading in evidence.readings("head") + evidence.readings("base"):
-        for name in reading.metrics:  # rows that only the output could tell of
-            plans.setdefault(name, CasePlan(name=name, params=cell.cases[0].params, metrics={}))
-    shared = list(_cell_checks(cell, evidence))
-    return [_judge_case(cell, plan, evidence, shared) for plan in plans.values()]
-
-
-def _cell_checks(cell: Cell, evidence: Evidence) -> Iterator[Check]:
-    head_failed, base_failed = evidence.failures.get("head"), evidence.failures.get("base")
-    if head_failed and base_failed:
-        message = f"both sides fail: the head {head_failed}, and the base {base_failed}"
-        yield Check(name="base", status="unknown", message=message, detail=head_failed.detail)
-    elif head_failed:
-        yield Check(name="launch", status="failed", message=f"the program {head_failed}", detail=head_failed.detail)
-    elif base_failed:
-        message = f"the base is unusable: it {base_failed}"
-        yield Check(name="base", status="unknown", message=message, detail=base_failed.detail)
-    elif evidence.base_missing:
-        yield Check(name="base", status="unknown", message="the base is unusable: it was not built")
-    for hiccup in evidence.hiccups:
-        message = f"one launch of the {hiccup.side} {hiccup}; the next one worked"
-        yield Check(name="launch", status="notice", message=message, detail=hiccup.detail)
-    if head_failed:
-        return
-    head, base = evidence.readings("head"), [] if base_failed else evidence.readings("base")
-    sensors = [seen.launch.sensors for seen in evidence.observations if _counts(seen, "head")]
-    yield from check_output(cell.expect.output, head, base)
-    yield from check_offload(cell.expect, head, base)
-    yield from check_temperature(cell.expect.temperature_c, sensors)
+    @property
+    def is_yardstick(self) -> bool:
+        """Whether the head rightly has nothing to be compared with."""
+        return not self.rounds and (bool(self.identical) or self.head.cell.reference == self.head.cell.index)
 
 
-def _counts(seen: Observation, side: Side) -> bool:
-    return seen.reading is not None and seen.launch.side == side and not seen.launch.warmup
+class Judge:
+    def __init__(self, bench: Bench, policy: Policy, evidence: Evidence) -> None:
+        self._bench = bench
+        self._policy = policy
+        self._evidence = evidence
+        self._cell = policy.cell
+        self._noise = bench.order.noise_pairs is not None
 
+    def cases(self) -> list[CaseResult]:
+        evidence, plans = self._evidence, {plan.name: plan for plan in self._cell.cases}
+        for reading in evidence.readings("head") + evidence.readings("base"):
+            for name in reading.metrics:  # rows that only the output could tell of
+                plans.setdefault(name, CasePlan(name=name, params=self._cell.cases[0].params, metrics={}))
+        shared = [*evidence.gaps, *self._launch_checks()]
+        if evidence.readings("head") and not self._noise:
+            shared += self._result_checks()
+        return [self._case(plan, shared) for plan in plans.values()]
 
-def _samples(case: str, observations: Sequence[Observation]) -> Iterator[Sample]:
-    for index, seen in enumerate(observations):
-        if seen.reading and not seen.launch.warmup:
-            values = {**seen.reading.metrics.get(case, {}), TEMPERATURE: seen.launch.sensors.temperature_c}
-            for metric, value in values.items():
-                if value is not None:
-                    yield Sample(launch=index, metric=metric, value=value)
+    def _launch_checks(self) -> Iterator[Check]:
+        evidence = self._evidence
+        for round_ in evidence.rounds:
+            yield from error_checks.check_errors(round_.head_launches, round_.other_launches, round_.other)
+            yield from circumstances.check_who_throttles(round_)
+        unpaired = [seen for seen in evidence.launches("head") if seen.launch.phase in ("alone", "sustained")]
+        inherited = "base" in evidence.identical or error_checks.failures(evidence.launches("base"))
+        for check in error_checks.check_errors_alone(unpaired):
+            if inherited and check.status == "failed":
+                check = check.model_copy(update={"status": "unknown", "message": f"{check.message}; so does the base"})
+            yield check
+        yield from circumstances.check_heat(evidence.observations)
+        for refused in self._bench.conditions.refused:
+            yield Check(name="conditions", status="notice", message=f"the phone could not be set to {refused}")
 
-
-def _judge_case(cell: Cell, plan: CasePlan, evidence: Evidence, shared: list[Check]) -> CaseResult:
-    samples = list(_samples(plan.name, evidence.observations))
-    values: dict[Side, dict[str, list[float]]] = {"base": {}, "head": {}}
-    for sample in samples:
-        values[evidence.observations[sample.launch].launch.side].setdefault(sample.metric, []).append(sample.value)
-    comparisons = [
-        MetricComparison(
-            metric=metric,
-            base=statistics.median(values["base"][metric]),
-            decides=decides(cell, case, metric),
-            **vars(found),
+    def _result_checks(self) -> Iterator[Check]:
+        evidence, expect = self._evidence, self._cell.expect
+        head, produced = evidence.readings("head"), evidence.produced("head")
+        others = [Witness(r.other.name, r.other.title, evidence.produced(r.other.role)) for r in evidence.rounds]
+        yield from check_output(
+            expect.output,
+            [reading.text for reading in head if reading.text is not None],
+            others,
+            self._cell.accepted,
+            generated=any(reading.generated for reading in head),
+            is_yardstick=evidence.is_yardstick,
         )
-        for (case, metric), found in evidence.comparisons.items()
-        if case == plan.name and found.pairs
-    ]
-    checks = [*check_speed(comparisons), *shared]
-    if "head" not in evidence.failures:
-        checks += _metric_checks(cell, plan, evidence, values)
-    status, reason = _conclude(checks)
-    if not checks and not set(values["head"]) - {TEMPERATURE}:
-        checks = [Check(name="launch", status="notice", message="only the exit status was checked")]
-    worst = {side: least_offloaded(evidence.readings(side)) for side in _SIDES}
-    texts = {side: readings[-1].text for side in _SIDES if (readings := evidence.readings(side))}
-    return CaseResult(
-        name=plan.name,
-        params=plan.params,
-        status=status,
-        reason=reason or (NOTHING_DIFFERED if evidence.identical else None),
-        failure=evidence.failures["head"].failure if "head" in evidence.failures else None,
-        checks=checks,
-        samples=samples,
-        comparisons=comparisons,
-        offload={
-            side: [entry.model_copy(update={"model": cell.options.get("model")}) for entry in reading.offload]
-            for side, reading in worst.items()
-            if reading
-        },
-        output={side: shorten(text, _STORED_TEXT) for side, text in texts.items() if text is not None},
-    )
+        for file in expect.files or ():
+            yield from check_file(
+                file,
+                produced,
+                others,
+                self._cell.accepted,
+                tree=evidence.head.tree,
+                blobs=self._bench.blobs,
+                is_yardstick=evidence.is_yardstick,
+            )
+        earlier = {
+            r.other.title: evidence.readings(r.other.role) for r in evidence.rounds if r.other.role != "reference"
+        }
+        yield from check_offload(expect, head, earlier)
+        yield from check_temperature(expect.temperature_c, [seen.launch.hottest for seen in evidence.launches("head")])
 
+    def _case(self, plan: CasePlan, shared: list[Check]) -> CaseResult:
+        evidence, policy = self._evidence, self._policy
+        curves: dict[Role, Sustained] = {}
+        for role in evidence.roles:
+            launches = [seen for seen in evidence.launches(role) if seen.launch.phase == "sustained"]
+            if curve := sustained.summarise(policy, plan.name, launches):
+                curves[role] = curve
+        samples = take_samples(policy, plan.name, evidence.observations, curves)
+        levels = {role: levels_of(role, samples, evidence.observations) for role in evidence.roles}
+        comparisons, checks = self._comparisons(plan, levels)
+        checks += shared
+        if evidence.readings("head") and not self._noise:
+            checks += self._metric_checks(plan, levels, comparisons)
+        status, reason = conclude(checks)
+        if not checks and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
+            checks = [Check(name="metric", status="notice", message="only the exit status was checked")]
+        failures = error_checks.failures(evidence.launches("head"))
+        return CaseResult(
+            name=plan.name,
+            params=plan.params,
+            status=status,
+            reason=reason or (NOTHING_DIFFERED if evidence.identical and not evidence.rounds else None),
+            failure=failures[0].kind if failures and status != "passed" else None,
+            checks=checks,
+            samples=samples,
+            comparisons=comparisons,
+            better={name: way for name in levels["head"] if (way := policy.direction(plan.name, name))},
+            offload={
+                role: [entry.model_copy(update={"model": self._cell.options.get("model")}) for entry in worst.offload]
+                for role in evidence.roles
+                if (worst := least_offloaded(evidence.readings(role)))
+            },
+            produced={
+                role: made[-1].model_copy(update={"text": made[-1].text and bounded(made[-1].text, STORED_TEXT)})
+                for role in evidence.roles
+                if (made := evidence.produced(role))
+            },
+            sustained=curves,
+            conditions=evidence.conditions,
+            differences={r.other.name: circumstances.differences(evidence.head, r) for r in evidence.rounds},
+        )
 
-def _metric_checks(
-    cell: Cell, plan: CasePlan, evidence: Evidence, values: Mapping[Side, Mapping[str, list[float]]]
-) -> Iterator[Check]:
-    # A bound on decoding is for the cases that decode. If none does, it lacks evidence in all of them.
-    anywhere = {name for reading in evidence.readings("head") for row in reading.metrics.values() for name in row}
-    bounds = cell.expect.metric_bounds
-    mine = {name: bound for name, bound in bounds.items() if name in values["head"] or name not in anywhere}
-    yield from check_bounds(mine, values["head"])
-    for metric in values["base"]:
-        if metric not in values["head"] and metric != TEMPERATURE and decides(cell, plan.name, metric):
-            yield Check(name="metric", status="unknown", message=f"the base reports {metric} and the head does not")
+    def _comparisons(
+        self, plan: CasePlan, levels: Mapping[Role, Mapping[str, float]]
+    ) -> tuple[list[MetricComparison], list[Check]]:
+        comparisons: list[MetricComparison] = []
+        checks: list[Check] = []
+        for round_ in self._evidence.rounds:
+            other = round_.other
+            for (case, metric), found in round_.comparisons.items():
+                if case != plan.name or not found.pairs or metric not in levels[other.role]:
+                    continue
+                comparison = MetricComparison(
+                    role=other.role,
+                    against=other.name,
+                    metric=metric,
+                    base=levels[other.role][metric],
+                    decides=not self._noise and self._policy.decides(metric, other.role),
+                    **vars(found),
+                )
+                comparisons.append(comparison)
+                checks += check_comparison(
+                    comparison,
+                    other.title,
+                    limit=self._cell.expect.limit.get(metric),
+                    deterministic=self._policy.is_deterministic(metric),
+                    out_of_time=round_.out_of_time,
+                )
+        return comparisons, checks
 
+    def _reported(self, role: Role, case: str, metric: str) -> float:
+        readings = self._evidence.readings(role)
+        return statistics.fmean(metric in reading.metrics.get(case, {}) for reading in readings) if readings else 0
 
-def _conclude(checks: Sequence[Check]) -> tuple[CaseStatus, str | None]:
-    if failed := [check.message for check in checks if check.status == "failed"]:
-        return "failed", "; ".join(failed)
-    if unknown := [check.message for check in checks if check.status == "unknown"]:
-        return "inconclusive", "; ".join(unknown)
-    return "passed", None
+    def _metric_checks(
+        self, plan: CasePlan, levels: Mapping[Role, Mapping[str, float]], comparisons: Sequence[MetricComparison]
+    ) -> Iterator[Check]:
+        evidence, expect, head = self._evidence, self._cell.expect, levels["head"]
+        anywhere = {name for reading in evidence.readings("head") for row in reading.metrics.values() for name in row}
+
+        def applies(metric: str) -> bool:
+            # A bound on decoding is for the cases that decode. If none does, it lacks evidence in all of them.
+            return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.is_yardstick))
+
+        yield from check_bounds({name: bound for name, bound in expect.metric_bounds.items() if applies(name)}, head)
+        compared = {comparison.metric for comparison in comparisons}
+        for metric in expect.limit:
+            if applies(metric) and metric not in compared and not evidence.is_yardstick:
+                why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE.partition(",")[0]
+                yield Check(name="metric", status="unknown", message=f"{metric} has a limit but {why}")
+        for metric in levels.get("base", {}):
+            if self._policy.direction(plan.name, metric) and self._policy.decides(metric, "base"):
+                ours, theirs = (self._reported(role, plan.name, metric) for role in ("head", "base"))
+                if ours < theirs / 2 or metric not in head:
+                    message = f"the base reports {metric} and the head {'seldom does' if ours else 'does not'}"
+                    yield Check(name="metric", status="unknown", message=message)
+        for metric, pinned in self._cell.pinned.get(plan.name, {}).items():
+            now = levels.get("baseline", {}).get(metric)
+            if now and pinned and metric in plan.metrics and abs(now / pinned - 1) > _DRIFT_WORTH_TELLING:
+                message = f"the baseline's own {metric} was {number(pinned)} when pinned and is {number(now)} now"
+                yield Check(name="base", status="notice", message=f"{message}: the phone has changed")

@@ -1,10 +1,10 @@
 """Checks how much of the model left the CPU. Subgraphs and delegates are never pooled."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from workers.expectations import Expect, holds
-from workers.protocol import Check, Offload
+from workers.protocol import Check, CheckStatus, Offload
 from workers.runtimes import Reading
 
 _CPU = ("cpu", "xnnpack")
@@ -14,28 +14,32 @@ _FAMILIES = {"gpu": ("gpu", "opencl", "vulkan"), "npu": ("npu", "hexagon"), "cpu
 def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
     """The worst launch that gave evidence, so that an occasional fallback is not missed."""
     telling = [reading for reading in readings if reading.offload or reading.cpu_only]
-    return min(telling, key=lambda reading: sum(e.delegated for e in _accelerated(reading)), default=None)
+    if 2 * len(telling) <= len(readings):  # a few launches do not speak for the rest
+        return None
+    return min(telling, key=lambda reading: sum(e.delegated for e in _accelerated(reading)))
 
 
-def check_offload(expect: Expect, head: Sequence[Reading], base: Sequence[Reading]) -> Iterator[Check]:
-    now, before = least_offloaded(head), least_offloaded(base)
-    bounds = expect.offload.model_dump(exclude_none=True)
+def check_offload(expect: Expect, head: Sequence[Reading], earlier: Mapping[str, Sequence[Reading]]) -> Iterator[Check]:
+    """`earlier` has the readings of the base and the baseline, by their titles."""
+    now, bounds = least_offloaded(head), expect.offload.model_dump(exclude_none=True)
+    befores = {title: worst for title, readings in earlier.items() if (worst := least_offloaded(readings))}
     if now is None:
+        offloading = [title for title, before in befores.items() if any(e.delegated for e in before.offload)]
         if expect.backend or bounds:
             yield _check("unknown", "the log does not show where the work ran")
-        elif before and any(entry.delegated for entry in before.offload):
-            yield _check("unknown", "the base's log shows offloaded work, and the head's does not say")
+        elif offloading:
+            yield _check("unknown", f"{offloading[0]}'s log shows offloaded work, and the head's does not say")
         return
     if expect.backend:
         yield _check_backend(expect.backend, now)
     for unit, bound in bounds.items():
         yield from _check_share(unit, bound, expect.backend, now)
-    if before:
-        yield from _against_base(now, before)
+    for title, before in befores.items():
+        yield from _against(now, before, title)
 
 
-def _check(status: str, message: str) -> Check:
-    return Check.model_validate({"name": "offload", "status": status, "message": message})
+def _check(status: CheckStatus, message: str) -> Check:
+    return Check(name="offload", status=status, message=message)
 
 
 def _accelerated(reading: Reading) -> list[Offload]:
@@ -89,7 +93,7 @@ def _keyed(entries: Sequence[Offload]) -> dict[tuple[object, ...], Offload]:
     return keyed
 
 
-def _against_base(now: Reading, before: Reading) -> Iterator[Check]:
+def _against(now: Reading, before: Reading, title: str) -> Iterator[Check]:
     # XNNPACK gets what accelerators leave, so its share says something only where there are none.
     watched = _accelerated(before) or ([] if _accelerated(now) else before.offload)
     current = _keyed(now.offload)
@@ -99,4 +103,4 @@ def _against_base(now: Reading, before: Reading) -> Iterator[Check]:
         if new.percent < old.percent and new.total - new.delegated > old.total - old.delegated:
             yield _check("failed", f"offload to {_where(old)} fell from {_share(old)} to {_share(new)}")
         elif old.delegated:
-            yield _check("passed", f"{_where(new)} took {_share(new)}, against {_share(old)} on the base")
+            yield _check("passed", f"{_where(new)} took {_share(new)}, against {_share(old)} on {title}")

@@ -1,13 +1,37 @@
-"""Checks what was produced, against an expected text and against the base."""
+"""Checks the text that was produced: by itself, and against what other sides produced."""
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from workers.expectations import OutputExpectation
-from workers.protocol import Check
-from workers.runtimes import Reading
+from workers.errors import CodeError
+from workers.expectations import OutputExpectation, holds
+from workers.measure import sanity
+from workers.patterns import find_all
+from workers.protocol import Check, CheckStatus, Produced
+from workers.text import bounded, shorten
 
+STORED_TEXT = 20_000
+NOTHING_TO_COMPARE = "has nothing to be compared with: give --base, or `phonerack accept` a run"
+ENOUGH_ODD_LAUNCHES = 6
 _CONTEXT = 40
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What some other side produced, once for each distinct result. `name` is as the JSON has it."""
+
+    name: str
+    title: str
+    produced: Sequence[Produced]
+
+    @property
+    def texts(self) -> list[str]:
+        return list(dict.fromkeys(one.text for one in self.produced if one.text is not None))
+
+
+def _check(status: CheckStatus, message: str, detail: str | None = None) -> Check:
+    return Check(name="output", status=status, message=f"output {message}", detail=detail)
 
 
 def first_difference(names: tuple[str, str], texts: tuple[str, str]) -> tuple[int, str]:
@@ -21,50 +45,101 @@ def first_difference(names: tuple[str, str], texts: tuple[str, str]) -> tuple[in
     return at + 1, "\n".join(rows)
 
 
-def _texts(readings: Sequence[Reading]) -> list[str]:
-    return list(dict.fromkeys(reading.text for reading in readings if reading.text is not None))
+def check_output(
+    expect: OutputExpectation,
+    texts: Sequence[str],
+    others: Sequence[Witness],
+    accepted: Produced | None,
+    *,
+    generated: bool,
+    is_yardstick: bool,
+) -> Iterator[Check]:
+    """Every launch counts: text that is wrong only sometimes is wrong.
 
-
-def check_output(expect: OutputExpectation, head: Sequence[Reading], base: Sequence[Reading]) -> Iterator[Check]:
-    """Every launch counts: text that is wrong only sometimes is wrong."""
-    texts = _texts(head)
+    `is_yardstick` says that there is rightly nothing to compare with, as for a reference cell.
+    """
     if not texts:
-        if expect.equals is not None or expect.contains or expect.same_as_base:
+        if expect != OutputExpectation() and expect != OutputExpectation(sensible=False):
             yield Check(name="output", status="unknown", message="this runtime produces no text to check")
         return
+    every, texts = texts, list(dict.fromkeys(texts))
+    yield from _check_patterns(expect, texts)
+    if accepted and accepted.text is not None:
+        if all(bounded(text, STORED_TEXT) == accepted.text for text in texts):
+            yield _check("passed", f"is the accepted one ({accepted.reason})")
+            return
+        # If the base has drifted from it in the same way, this change is not the cause.
+        inherited = any(other.name == "base" and set(texts) <= set(other.texts) for other in others)
+        witness = Witness("accepted", "the accepted one", [accepted])
+        stored = [bounded(text, STORED_TEXT) for text in every]
+        yield from _against(OutputExpectation() if inherited else expect, stored, witness)
+    if expect.sensible or (expect.sensible is None and generated and expect.equals is None):
+        yield _check_sense(texts, others)
+    compared = [other for other in others if other.texts]
+    for other in compared:
+        yield from _against(expect, every, other)
+    if expect.needs_other and not (compared or is_yardstick or (accepted and accepted.text is not None)):
+        yield _check("unknown", NOTHING_TO_COMPARE)
+
+
+def _check_patterns(expect: OutputExpectation, texts: Sequence[str]) -> Iterator[Check]:
     if expect.equals is not None:
-        yield _equals(expect.equals.strip(), texts)
+        if wrong := [text.strip() for text in texts if text.strip() != expect.equals.strip()]:
+            at, detail = first_difference(("expected", "head"), (expect.equals.strip(), wrong[0]))
+            yield _check("failed", f"differs from the expected text at character {at}", detail)
+        else:
+            yield _check("passed", "is the expected text")
     if expect.contains:
         found = all(expect.contains in text for text in texts)
-        message = f"output {'contains' if found else 'lacks'} {expect.contains!r}"
-        yield Check(name="output", status="passed" if found else "failed", message=message)
-    # An exact expected text says what is right, so it can also bless a change from the base.
-    by_default = head[0].text_is_answer and expect.equals is None
-    binding = by_default if expect.same_as_base is None else expect.same_as_base
-    base_texts = _texts(base)
-    if binding and not any(text.strip() for text in texts + base_texts):
-        yield Check(name="output", status="unknown", message="there was no output to check")
-    elif base_texts:
-        yield from _against_base(texts, base_texts, binding, demanded=bool(expect.same_as_base))
+        yield _check("passed" if found else "failed", f"{'contains' if found else 'lacks'} {expect.contains!r}")
+    try:
+        for pattern in expect.matches or ():
+            found = all(find_all(pattern, text) for text in texts)
+            yield _check("passed" if found else "failed", f"{'matches' if found else 'does not match'} /{pattern}/")
+        for pattern in expect.forbids or ():
+            if hits := [hit for text in texts for hit in find_all(pattern, text)[:1]]:
+                yield _check("failed", f"has {shorten(hits[0], 60)!r}, which /{pattern}/ forbids")
+            else:
+                yield _check("passed", f"is free of /{pattern}/")
+    except CodeError as error:
+        yield _check("unknown", f"could not be checked: {error}")
 
 
-def _equals(expected: str, texts: list[str]) -> Check:
+def _check_sense(texts: Sequence[str], others: Sequence[Witness]) -> Check:
     for text in texts:
-        if text.strip() != expected:
-            at, detail = first_difference(("expected", "head"), (expected, text.strip()))
-            message = f"output differs from the expected text at character {at}"
-            return Check(name="output", status="failed", message=message, detail=detail)
-    return Check(name="output", status="passed", message="output is the expected text")
+        if defect := sanity.defect(text):
+            detail = repr(shorten(text, 200)) if text.strip() else None
+            # Small models loop by themselves. That is no pass, but neither is it this change's doing.
+            if any(sanity.defect(old) for other in others if other.name == "base" for old in other.texts):
+                return _check("unknown", f"is {defect}, and the base's is broken too", detail)
+            return _check("failed", f"is {defect}", detail)
+    return _check("passed", "is not empty, looping or garbled")
 
 
-def _against_base(texts: list[str], base_texts: list[str], binding: bool, demanded: bool) -> Iterator[Check]:
-    if len(base_texts) > 1:
-        if binding:
-            message = "the base's own output varies between launches, so the head's cannot be compared with it"
-            yield Check(name="output", status="unknown" if demanded else "notice", message=message)
-    elif changed := [text for text in texts if text != base_texts[0]]:
-        at, detail = first_difference(("base", "head"), (base_texts[0], changed[0]))
-        message = f"output differs from the base at character {at}"
-        yield Check(name="output", status="failed" if binding else "notice", message=message, detail=detail)
-    elif base_texts[0]:
-        yield Check(name="output", status="passed", message="output is identical to the base's")
+def _against(expect: OutputExpectation, texts: Sequence[str], other: Witness) -> Iterator[Check]:
+    theirs = other.texts
+    if expect.needs_other and not any(text.strip() for text in [*texts, *theirs]):
+        yield _check("unknown", f"is empty, as in {other.title}, so there is nothing to compare")
+        return
+    if expect.similarity:
+        share = 100 * min(
+            max(sanity.similarity(text, old) for old in theirs[:3]) for text in list(dict.fromkeys(texts))[:10]
+        )
+        status: CheckStatus = "passed" if holds(expect.similarity, share) else "failed"
+        detail = first_difference((other.name, "head"), (theirs[0], texts[0]))[1] if status == "failed" else None
+        yield _check(status, f"is {share:.0f}% similar to {other.title}; expected {expect.similarity}", detail)
+        if not expect.exact:
+            return
+    if len(theirs) > 1:
+        if expect.exact:
+            yield _check("unknown", f"of {other.title} varies between launches, so it cannot be matched exactly")
+    elif changed := [text for text in texts if text != theirs[0]]:
+        at, detail = first_difference((other.name, "head"), (theirs[0], changed[0]))
+        status, often = "failed" if expect.exact else "notice", ""
+        if len(changed) < len(texts):
+            often = f", in {len(changed)} of {len(texts)} launches"
+            # The other side may vary as rarely, and just not have done so yet.
+            status = "unknown" if expect.exact and len(changed) < ENOUGH_ODD_LAUNCHES else status
+        yield _check(status, f"differs from {other.title} at character {at}{often}", detail)
+    elif theirs[0]:
+        yield _check("passed", f"is identical to {other.title}")

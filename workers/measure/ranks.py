@@ -5,6 +5,7 @@ The test needs no model of the noise: it holds because the order within each pai
 
 import bisect
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from functools import cache
@@ -33,6 +34,12 @@ def p_above(differences: Sequence[float], level: float) -> float:
 
 def p_below(differences: Sequence[float], level: float) -> float:
     return p_above([-value for value in differences], -level)
+
+
+def p_more_often(ours: int, theirs: int) -> float:
+    """The sign test, for pairs in which something happened to only one side."""
+    total = ours + theirs
+    return float(sum(math.comb(total, count) for count in range(ours, total + 1)) / 2**total)
 
 
 def _pair_means(differences: Sequence[float]) -> list[float]:

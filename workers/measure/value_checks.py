@@ -1,33 +1,35 @@
-"""Checks numbers: speed against the base, bounds on metrics, and temperature."""
+"""Checks numbers: comparisons, bounds on metrics, and temperature."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from workers.expectations import holds
+from workers.expectations import CheckName, holds
 from workers.protocol import Check, MetricComparison, Sensors
-from workers.text import number
+from workers.text import number, plural
 
 
-def check_speed(comparisons: Sequence[MetricComparison]) -> Iterator[Check]:
-    for found in comparisons:
-        if not found.decides:
-            continue
-        size = "" if found.change is None else f" {abs(found.change):.1%}"
-        if found.verdict == "inconclusive":
-            yield Check(name="speed", status="notice", message=f"{found.metric} was too noisy to judge")
-        elif found.verdict == "same":
-            yield Check(name="speed", status="passed", message=f"{found.metric} is no worse than the base")
-        else:
-            message = f"{found.metric} is{size} {found.verdict} than the base"
-            yield Check(name="speed", status="failed" if found.verdict == "worse" else "passed", message=message)
+def check_comparison(
+    found: MetricComparison, title: str, *, limit: str | None, deterministic: bool, out_of_time: bool
+) -> Iterator[Check]:
+    name: CheckName = "metric" if deterministic else "speed"
+    size = "" if found.change is None else f" {abs(found.change):.1%}"
+    changed = f"{found.metric} is{size} {found.verdict} than {title}" + (f" (limit {limit})" if limit else "")
+    if not found.decides:
+        if deterministic and found.verdict == "worse":
+            yield Check(name=name, status="notice", message=changed)
+    elif found.verdict == "inconclusive":
+        why = f"ran out of time after {plural(found.pairs, 'pair')}" if out_of_time else "was too noisy to judge"
+        yield Check(name=name, status="notice", message=f"{found.metric} against {title} {why}")
+    elif found.verdict == "same":
+        yield Check(name=name, status="passed", message=f"{found.metric} is no worse than {title}")
+    else:
+        yield Check(name=name, status="failed" if found.verdict == "worse" else "passed", message=changed)
 
 
-def check_bounds(bounds: Mapping[str, str], samples: Mapping[str, Sequence[float]]) -> Iterator[Check]:
+def check_bounds(bounds: Mapping[str, str], levels: Mapping[str, float]) -> Iterator[Check]:
     for metric, bound in bounds.items():
-        if values := samples.get(metric):
-            value = statistics.median(values)
-            message = f"{metric} is {number(value)}; expected {bound}"
-            yield Check(name="metric", status="passed" if holds(bound, value) else "failed", message=message)
+        if metric in levels:
+            message = f"{metric} is {number(levels[metric])}; expected {bound}"
+            yield Check(name="metric", status="passed" if holds(bound, levels[metric]) else "failed", message=message)
         else:
             yield Check(name="metric", status="unknown", message=f"{metric} was not reported; expected {bound}")
 

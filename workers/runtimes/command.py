@@ -1,33 +1,31 @@
 """Any shell command, with the user's own metrics. Known tools' output is understood too."""
 
+import re
 from typing import Annotated
 
-import regex
 from pydantic import AfterValidator, Field
 
-from workers.errors import CodeError
-from workers.expectations import Direction, Written
+from workers.expectations import Direction, Expect, Written
+from workers.patterns import count_groups, find_all
 from workers.runtimes import litert_log, llama_log
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime
-from workers.runtimes.metrics import TEMPERATURE
+from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE
 from workers.text import strip_colours
 
 _CASE = "run"
-_MATCH_TIMEOUT_S = 10
+_RESERVED = {*Expect.model_fields, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE}
+# Numbers and checksums may repeat themselves and look like noise.
+_FIGURES = re.compile(r"(?=.*?\d)[\d\sa-fx.,;:+\[\]()-]+", re.I | re.S)
 
 
 def _one_group(pattern: str) -> str:
-    try:
-        groups = regex.compile(pattern).groups
-    except (regex.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"not a valid regular expression: {error}") from error
-    if groups != 1:
+    if (groups := count_groups(pattern)) != 1:
         raise ValueError(f"needs exactly one (group) around the value, and has {groups}")
     return pattern
 
 
 def _own_name(name: str) -> str:
-    if name in (TEMPERATURE, "output", "backend", "offload") or not regex.fullmatch(r"\w[\w.-]{0,63}", name):
+    if name in _RESERVED or not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise ValueError(f"'{name}' cannot name a metric: it is reserved, or is not one word")
     return name
 
@@ -36,14 +34,12 @@ class Pattern(Written):
     regex: Annotated[str, AfterValidator(_one_group)]
 
     def find(self, text: str) -> list[str]:
-        try:
-            return regex.findall(self.regex, text, regex.MULTILINE, concurrent=True, timeout=_MATCH_TIMEOUT_S)
-        except TimeoutError:
-            raise CodeError(f"the regex {self.regex} ran for over {_MATCH_TIMEOUT_S} s on the output") from None
+        return find_all(self.regex, text, group=1)
 
 
 class Metric(Pattern):
     better: Direction
+    deterministic: bool = False
 
 
 class CommandOptions(Options):
@@ -58,7 +54,8 @@ class Command(Runtime[CommandOptions]):
 
     def cases(self, options: CommandOptions) -> list[Case]:
         metrics = {name: metric.better for name, metric in options.metrics.items()}
-        return [Case(_CASE, metrics, params={"metrics": None, "output": None})]
+        exact = [name for name, metric in options.metrics.items() if metric.deterministic]
+        return [Case(_CASE, metrics, params={"metrics": None, "output": None}, deterministic=exact)]
 
     def command(self, options: CommandOptions, place: Place) -> str:
         return place.fill(options.run)
@@ -74,8 +71,7 @@ class Command(Runtime[CommandOptions]):
         return Reading(
             metrics={_CASE: metrics, **llama_log.bench_cases(output.stdout)},
             text=text,
-            # All of stdout may hold timings or a version, so only a chosen part counts as the answer.
-            text_is_answer=options.output is not None,
+            generated=options.output is not None and not _FIGURES.fullmatch(text),
             offload=[*llama_log.offload(log), *litert_log.offload(log)],
             cpu_only=llama_log.cpu_only(log),
         )

@@ -1,13 +1,14 @@
 """A runtime knows one tool's command line and output, and nothing of phones or verdicts."""
 
 import posixpath
+import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Generic, TypeVar
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from workers.errors import CodeError
 from workers.expectations import Direction, Written
@@ -17,10 +18,17 @@ from workers.text import fill_shell
 __all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
 
 
+def _cores(text: str) -> str:
+    if text not in ("big", "little") and not re.fullmatch(r"(0x)?0*[1-9a-f][0-9a-f]{0,7}", text, re.I):
+        raise ValueError(f"expected big, little or a hexadecimal mask such as f0, not '{text}'")
+    return text
+
+
 class Options(Written):
     """The keys of a suite's `with`. Subclass it; it is a pydantic model."""
 
     model: str | None = None
+    cores: Annotated[str, AfterValidator(_cores)] | None = None
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(default_factory=dict)
 
 
@@ -29,21 +37,29 @@ class Case:
     """One row that each launch must report.
 
     `params` adjusts the parameters that the user wrote to this case's own: a value replaces one, and
-    None removes one that is not about this case. They identify the case's history.
+    None removes one that is not about this case. They identify the case's history. `deterministic`
+    names metrics that are the same in every launch, and so need no repeats.
     """
 
     name: str
     metrics: Mapping[str, Direction]
     params: Mapping[str, JsonValue] = field(default_factory=dict)
+    deterministic: Collection[str] = ()
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where a launch happens: the build's `files` are in the current folder, and `model` is a path."""
+    """Where a launch happens: the build's `files` are in the current folder.
+
+    `paths` has the phone's path for each of the runtime's `file_options`. In a comparison by a runtime
+    that `hands_over`, the other side runs first and gets a path to `write`; the head gets it to `read`.
+    """
 
     files: Sequence[str]
-    model: str | None
+    paths: Mapping[str, str]
     values: Mapping[str, JsonValue]
+    write: str | None = None
+    read: str | None = None
 
     def program(self, name: str) -> str:
         """The build's file with this name, wherever it lies, quoted for the shell."""
@@ -54,7 +70,7 @@ class Place:
 
     def fill(self, command: str) -> str:
         """Replace `{model}` and the suite's other `{names}` in a shell command, safely quoted."""
-        return fill_shell(command, {**self.values, **({"model": self.model} if self.model else {})})
+        return fill_shell(command, {**self.values, **self.paths})
 
 
 @dataclass(frozen=True)
@@ -67,13 +83,13 @@ class Output:
 class Reading:
     """What one launch reported.
 
-    `metrics` is by case name, then by metric. `text` is what the tool produced; a change in it from the
-    base fails by default only if `text_is_answer`. `cpu_only` needs positive evidence, not silence.
+    `metrics` is by case name, then by metric. `text` is what the tool produced; if it is
+    `generated` language, it must not be empty, looping or garbled. `cpu_only` needs positive evidence, not silence.
     """
 
     metrics: Mapping[str, Mapping[str, float]]
     text: str | None = None
-    text_is_answer: bool = True
+    generated: bool = False
     offload: Sequence[Offload] = ()
     cpu_only: bool = False
 
@@ -85,6 +101,13 @@ class Runtime(ABC, Generic[OptionsT]):
     options: type[OptionsT]
     # Options that hold a shell command. Their `{names}` are left for `Place.fill`.
     shell_options: ClassVar[frozenset[str]] = frozenset()
+
+    # Options that name an entry of `models`, which is then put on the phone.
+    file_options: ClassVar[frozenset[str]] = frozenset({"model"})
+
+    def hands_over(self, options: OptionsT) -> bool:
+        """Whether the head needs a file from the side that it is compared with; see `Place`."""
+        return False
 
     @abstractmethod
     def cases(self, options: OptionsT) -> Sequence[Case]: ...

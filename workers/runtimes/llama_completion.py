@@ -34,6 +34,7 @@ class LlamaCompletion(Runtime[CompletionOptions]):
         return Reading(
             metrics={_CASE: llama_log.timings(output.stderr)},
             text=output.stdout.rstrip("\n"),
+            generated=True,
             offload=llama_log.offload(output.stderr),
             cpu_only=llama_log.cpu_only(output.stderr),
         )

@@ -15,6 +15,6 @@ class LlamaOptions(Options):
     args: list[str] = Field(default_factory=list)
 
     def command(self, program: str, place: Place, *arguments: object) -> str:
-        flags = {"-m": place.model, "-t": self.threads, "--device": self.device, "-ngl": self.gpu_layers}
+        flags = {"-m": place.paths["model"], "-t": self.threads, "--device": self.device, "-ngl": self.gpu_layers}
         shared = [word for flag, value in flags.items() if value is not None for word in (flag, value)]
         return f"{place.program(program)} {shlex.join(map(str, [*shared, *arguments, *self.args]))}"

@@ -93,3 +93,5 @@ class Shell:
                         process.stdin.close()
         # Like adbd, hang up on the direct child only.
         process.send_signal(signal.SIGHUP)
+        with suppress(OSError):
+            process.stdin.close()

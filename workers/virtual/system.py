@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from workers.blobs import write_atomically
@@ -23,16 +24,27 @@ _COMMANDS = {
 value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
 echo "${value:-${2-}}\"""",
     "dumpsys": """cat "$SYSTEM/state/dumpsys-$1" 2>/dev/null || echo "Can't find service: $1" >&2""",
-    "cmd": """[ "$*" = "gpu vkjson" ] && cat "$SYSTEM/state/vkjson" 2>/dev/null && exit
+    "cmd": """case "$*" in
+"gpu vkjson") cat "$SYSTEM/state/vkjson" 2>/dev/null && exit;;
+"power set-fixed-performance-mode-enabled "*)
+  [ -f "$SYSTEM/state/fixed-performance" ] && echo "$3" >"$SYSTEM/state/fixed-performance" && exit
+  echo "Failed to set FIXED_PERFORMANCE mode" >&2; exit 255;;
+esac
 echo "cmd: Can't find service: $1" >&2; exit 20""",
-    "settings": """[ "$*" = "get secure android_id" ] && exec cat "$SYSTEM/state/android_id"
-echo null""",
+    "settings": """file="$SYSTEM/state/setting-$2-$3"
+case "$1" in get) cat "$file" 2>/dev/null || echo null;; put) echo "$4" >"$file";; delete) rm -f "$file";; esac""",
+    "input": """case "$*" in *WAKEUP) state=Awake;; *SLEEP) state=Asleep;; *) exit;; esac
+echo "  mWakefulness=$state" >"$SYSTEM/state/dumpsys-power\"""",
+    # The host's cores are not the phone's, so the mask is only shown to the program.
+    "taskset": """case "$1" in ""|*[!0-9a-f]*) echo "taskset: bad mask '$1'" >&2; exit 1;; esac
+export VIRTUAL_CORES="$1"; shift; exec "$@\"""",
     "pm": """case "$1" in list) echo package:android;;
 *) echo "Failure [a virtual phone has no apps]"; exit 1;; esac""",
     "logcat": 'echo "--------- beginning of main"',
     "reboot": ': >"$SYSTEM/state/reboot"',
 }
-_REFUSED = ("am", "halt", "input", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
+_THROTTLES_AT_C = 38
+_REFUSED = ("am", "halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
 _SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
 echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
 echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
@@ -104,6 +116,11 @@ class System:
         for number, (name, value) in enumerate(zones.items()):
             self._write(f"sys/class/thermal/thermal_zone{number}/type", f"{name}\n")
             self._write(f"sys/class/thermal/thermal_zone{number}/temp", f"{value}\n")
+        for policy, _, mhz in self._policies():
+            # Like many real phones, it lowers its clocks before its thermal status says so.
+            khz = round(mhz * 1000 * (1 if skin_c < _THROTTLES_AT_C else 0.6))
+            for name in ("scaling_cur_freq", "scaling_max_freq"):
+                self._write(f"{policy}/{name}", f"{khz}\n")
         battery_c = {"battery": skin_c, "none": 0}.get(sensor, skin_c - 2)
         self._write(
             "state/dumpsys-battery",
@@ -129,18 +146,26 @@ class System:
             "ro.phonerack.virtual": 1,
             "sys.boot_completed": 1,
         }
+        self._write("state/dumpsys-power", "  mWakefulness=Awake\n")
+        self._write("state/setting-global-stay_on_while_plugged_in", "0\n")
+        if profile.android >= 11:
+            self._write("state/fixed-performance", "false\n")
         self._write("state/props", "".join(f"[{key}]: [{value}]\n" for key, value in props.items()))
-        self._write("state/android_id", hashlib.sha256(bytes(self.folder)).hexdigest()[:16] + "\n")
+        self._write("state/setting-secure-android_id", hashlib.sha256(bytes(self.folder)).hexdigest()[:16] + "\n")
+
+    def _policies(self) -> Iterator[tuple[str, range, int]]:
+        first = 0
+        for count, mhz in self.profile.clusters:
+            yield f"sys/devices/system/cpu/cpufreq/policy{first}", range(first, first + count), mhz
+            first += count
 
     def _write_hardware(self) -> None:
-        profile, first = self.profile, 0
-        for count, mhz in profile.clusters:
-            policy = f"sys/devices/system/cpu/cpufreq/policy{first}"
-            self._write(f"{policy}/related_cpus", " ".join(map(str, range(first, first + count))) + "\n")
+        profile, cpuinfo = self.profile, ""
+        for policy, cores, mhz in self._policies():
+            self._write(f"{policy}/related_cpus", " ".join(map(str, cores)) + "\n")
             self._write(f"{policy}/cpuinfo_max_freq", f"{mhz * 1000}\n")
-            first += count
-        cores = (f"processor\t: {core}\nFeatures\t: {profile.features}\n\n" for core in range(first))
-        self._write("proc/cpuinfo", "".join(cores))
+            cpuinfo += "".join(f"processor\t: {core}\nFeatures\t: {profile.features}\n\n" for core in cores)
+        self._write("proc/cpuinfo", cpuinfo)
         self._write("proc/meminfo", f"MemTotal:       {profile.memory_gb << 20} kB\n")
         if profile.gpu:
             self._write("state/vkjson", f'{{"devices": [{{"properties": {{"deviceName": "{profile.gpu}"}}}}]}}\n')

@@ -15,6 +15,6 @@ suites:
       metrics:
         prefill_tps: {regex: 'prefill: ([\d.]+)', better: higher}
         decode_tps: {regex: 'decode: ([\d.]+)', better: higher}
-    expect: {backend: gpu, temperature_c: "< 42"}
+    expect: {output: {exact: true}, backend: gpu, temperature_c: "< 42"}
     # Wider than the default: at this size, where the linker puts a loop moves its speed by a few percent.
     measure: {tolerance: 10%}

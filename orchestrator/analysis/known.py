@@ -1,0 +1,42 @@
+"""Known failures: they do not fail a run, and are reported once they pass."""
+
+from collections.abc import Sequence
+
+from orchestrator.config.schema import KnownFailure
+from workers.protocol import CaseResult, Check, conclude
+from workers.text import spell
+
+
+def _applies(known: KnownFailure, build: str, case: CaseResult) -> bool:
+    own = {**case.params, "build": build, "case": case.name}
+    return all(key in own and spell(own[key]) in map(spell, values) for key, values in known.when.items())
+
+
+def _excuses(known: KnownFailure, check: Check) -> bool:
+    # A crash that the base shares is unknown rather than failed, and is just as known.
+    failing = check.status == "failed" or (check.status == "unknown" and check.name in ("launch", "output"))
+    return failing and (known.checks is None or check.name in known.checks)
+
+
+def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: CaseResult) -> CaseResult:
+    """`entries` are those that match the phone."""
+    measured = bool(case.checks or case.samples)
+    for known in entries:
+        if not measured or not _applies(known, build, case):
+            continue
+        if any(_excuses(known, check) for check in case.checks):
+            checks = [
+                check.model_copy(update={"status": "known", "message": f"{check.message} (known: {known.reason})"})
+                if _excuses(known, check)
+                else check
+                for check in case.checks
+            ]
+            status, reason = conclude(checks)
+            update = {"checks": checks, "status": status, "reason": reason, "known_failure": known.reason}
+            case = case.model_copy(update=update)
+        elif case.status == "passed":
+            message = f"a known failure now passes, so remove it from the config: {known.reason}"
+            case = case.model_copy(
+                update={"checks": [*case.checks, Check(name="known", status="notice", message=message)]}
+            )
+    return case

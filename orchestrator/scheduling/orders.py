@@ -1,0 +1,64 @@
+"""Gathers all that a worker needs for a job into one order."""
+
+from sqlalchemy.orm import Session
+
+from orchestrator.planning.submission import SuiteRequest
+from orchestrator.scheduling.runs import builds_of, cells_left
+from orchestrator.store.tables import Job, Run
+from orchestrator.store.views import view_job
+from orchestrator.store.yardsticks import accepted_output
+from workers.protocol import Cell, JobOrder
+
+
+def job_order(session: Session, job: Job) -> JobOrder:
+    run = job.run
+    suite = SuiteRequest.model_validate(run.submission["suites"][job.suite])
+    trees: dict[str, dict[str, object]] = {}
+    for build in builds_of(job):
+        if build.status == "built":
+            trees.setdefault(build.name, {})[build.side] = build.tree
+    cells = [
+        cell.model_copy(
+            update={"accepted": accepted_output(session, job, cell.build, cell.cases[0].name, cell.cases[0].params)}
+        )
+        for cell in cells_left(job)
+    ]
+    if job.baseline:
+        for build in job.baseline.builds:
+            if build.name in trees and (build.side, build.target, build.status) == ("head", job.target, "built"):
+                trees[build.name]["baseline"] = build.tree
+        cells = _with_baseline(cells, job, job.baseline)
+    return JobOrder(
+        phone=job.phone.facts,
+        adb_serial=job.phone.adb_serial,
+        idle_c=job.phone.idle_c,
+        runtime=suite.runtime,
+        measure=suite.measure,
+        cells=cells,
+        references={cell.reference: suite.cells[cell.reference] for cell in cells if cell.reference is not None},
+        reference_name=suite.reference_name,
+        trees=trees,
+        against=[*(["base"] if run.base else []), *(["baseline"] if job.baseline else [])],
+        family_size=run.family_size,
+        noise_pairs=run.submission["noise_pairs"],
+    )
+
+
+def _with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
+    """Adds the files that each cell had in the pinned run, and the levels that it reached on this phone."""
+    old_cells = SuiteRequest.model_validate(baseline.submission["suites"][job.suite]).cells
+    old_jobs = [old for old in baseline.jobs if (old.suite, old.phone_id) == (job.suite, job.phone_id)]
+    old_cases = [case for old in old_jobs for case in view_job(old).cases]
+
+    def completed(cell: Cell) -> Cell:
+        own = [plan.params for plan in cell.cases]
+        twins = [old for old in old_cells if old.build == cell.build and any(plan.params in own for plan in old.cases)]
+        pinned = {
+            case.name: {name: metric.value for name, metric in case.metrics.items() if not all(metric.throttled)}
+            for case in old_cases
+            if case.build == cell.build and case.params in own
+        }
+        files = cell.files | ({"baseline": twins[0].files.get("head", {})} if twins else {})
+        return cell.model_copy(update={"files": files, "pinned": pinned})
+
+    return [completed(cell) for cell in cells]

@@ -1,0 +1,62 @@
+"""What a job lends to each of its cells, and the two things that a comparison sets side by side."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from workers.device.conditions import Conditions
+from workers.device.flashing import Flasher, Source
+from workers.device.phone import Phone
+from workers.measure.gates import Gatekeeper
+from workers.measure.telemetry import ThrottleDetector
+from workers.protocol import Cell, File, JobOrder, Role, Tree
+
+
+class Blobs(Source, Protocol):
+    def publish(self, chunks: list[bytes]) -> str: ...
+
+
+class Budget:
+    """A suite's time on one phone. What a comparison does not use passes to those after it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+
+@dataclass(frozen=True)
+class Bench:
+    order: JobOrder
+    phone: Phone
+    blobs: Blobs
+    flasher: Flasher
+    gatekeeper: Gatekeeper
+    throttling: ThrottleDetector
+    conditions: Conditions
+    budget: Budget
+    progress: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One side of a comparison. `name` is what the JSON calls it, and `title` what a sentence does."""
+
+    role: Role
+    name: str
+    cell: Cell
+    tree: Tree
+    files: dict[str, File]
+
+    @property
+    def title(self) -> str:
+        return self.name if self.role == "reference" else f"the {self.name}"
+
+    def folder_of(self, option: str) -> str:
+        return self.role if option == "model" else f"{self.role}-{option}"
+
+    def same_inputs(self, other: "Arm") -> bool:
+        return (self.tree, self.files, self.cell.params) == (other.tree, other.files, other.cell.params)

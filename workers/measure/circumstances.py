@@ -1,0 +1,64 @@
+"""What surrounded a measurement: heat, throttling, and whatever else differed between the sides."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from workers.measure import ranks
+from workers.measure.bench import Arm
+from workers.measure.launcher import Observation
+from workers.measure.rounds import Round
+from workers.protocol import Check, Tree
+from workers.text import shorten, spell
+
+_ALPHA = 0.02
+_MOST_NAMES = 6
+
+
+def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
+    if warm := [seen.too_warm for seen in observations if seen.too_warm]:
+        message = (
+            f"the phone did not cool in time: {len(warm)} of {len(observations)} launches started warm ({warm[0]})"
+        )
+        yield Check(name="conditions", status="notice", message=message)
+
+
+def check_who_throttles(round_: Round) -> Iterator[Check]:
+    """Throttling that follows the head rather than the clock is the head's doing."""
+    pairs = list(zip(round_.head_launches, round_.other_launches, strict=False))
+    ours = sum(head.began_throttling and not other.began_throttling for head, other in pairs)
+    theirs = sum(other.began_throttling and not head.began_throttling for head, other in pairs)
+    if ranks.p_more_often(ours, theirs) <= _ALPHA:
+        message = (
+            f"the head makes the phone throttle: it began in {ours} of {len(pairs)} pairs under the head alone,"
+            f" and in {theirs} under {round_.other.title} alone"
+        )
+        yield Check(name="throttling", status="notice", message=message)
+
+
+def _contents(tree: Tree) -> dict[str, object]:
+    return {**{file.path: (file.sha256, file.mode) for file in tree.files}, **tree.links}
+
+
+def _start_c(launches: Sequence[Observation]) -> str:
+    known = [value for seen in launches if (value := seen.launch.trace[0].temperature_c) is not None]
+    return f"{statistics.median(known):.1f} °C" if known else "an unknown temperature"
+
+
+def differences(head: Arm, round_: Round) -> list[str]:
+    other, found = round_.other, []
+    ours, theirs = _contents(head.tree), _contents(other.tree)
+    if changed := sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path)):
+        more = f" and {len(changed) - _MOST_NAMES} more" if len(changed) > _MOST_NAMES else ""
+        found.append(f"files that differ: {', '.join(changed[:_MOST_NAMES])}{more}")
+    for option, file in head.files.items():
+        if (old := other.files.get(option)) and old.sha256 != file.sha256:
+            found.append(f"{option}: {file.path} ({file.sha256[:8]}) against {old.path} ({old.sha256[:8]})")
+    for key, value in head.cell.params.items():
+        if (before := other.cell.params.get(key)) != value:
+            found.append(f"{key}: {shorten(spell(value), 40)} against {shorten(spell(before), 40)}")
+    sides = (round_.head_launches, round_.other_launches)
+    found.append(f"launches started at {_start_c(sides[0])} against {_start_c(sides[1])} (medians)")
+    throttled = [sum(bool(seen.launch.throttled) for seen in side) for side in sides]
+    if any(throttled):
+        found.append(f"throttled in {throttled[0]} of {len(sides[0])} launches against {throttled[1]}")
+    return found

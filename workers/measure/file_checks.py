@@ -1,0 +1,68 @@
+"""Checks the files that a program wrote, against a reference in the build or against other sides'."""
+
+from collections.abc import Iterator, Sequence
+
+from workers.device.flashing import Source
+from workers.errors import CodeError
+from workers.expectations import FileExpectation
+from workers.measure.output_checks import NOTHING_TO_COMPARE, Witness
+from workers.protocol import Check, CheckStatus, Produced, Tree
+
+
+def _hashes(produced: Sequence[Produced], path: str) -> list[str]:
+    return list(dict.fromkeys(one.files[path] for one in produced if path in one.files))
+
+
+def check_file(
+    expect: FileExpectation,
+    head: Sequence[Produced],
+    others: Sequence[Witness],
+    accepted: Produced | None,
+    *,
+    tree: Tree,
+    blobs: Source,
+    is_yardstick: bool,
+) -> Iterator[Check]:
+    from workers.measure import arrays  # numpy is too large to load for workers that never need it
+
+    def check(status: CheckStatus, message: str) -> Check:
+        return Check(name="file", status=status, message=f"{expect.path} {message}")
+
+    def against(title: str, ours: Sequence[str], theirs: str) -> Check:
+        try:
+            reference = arrays.load(blobs.fetch(theirs), expect.dtype)
+        except CodeError as error:
+            return check("unknown", f"of {title} {error}")
+        for sha256 in ours:
+            try:
+                agrees, how = arrays.difference(expect, arrays.load(blobs.fetch(sha256), expect.dtype), reference)
+            except CodeError as error:
+                return check("failed", str(error))
+            if not agrees:
+                return check("failed", f"differs from {title}: {how}")
+        return check("passed", f"agrees with {title}: {how}")
+
+    ours = _hashes(head, expect.path)
+    if expect.reference:
+        stored = [file.sha256 for file in tree.files if file.path == expect.reference]
+        yield (
+            against(expect.reference, ours, stored[0])
+            if stored
+            else check("unknown", f"lacks its reference {expect.reference} in the build")
+        )
+        return
+    compared = [(other, hashes) for other in others if (hashes := _hashes(other.produced, expect.path))]
+    if accepted and expect.path in accepted.files:
+        result = against("the accepted one", ours, accepted.files[expect.path])
+        # An accepted file blesses a change. If it does not match, the base says whether this change is the cause.
+        if result.status == "passed" or not any(other.name == "base" for other, _ in compared):
+            yield result
+            return
+        yield check("notice", "differs from the accepted one")
+    for other, hashes in compared:
+        if against(other.title, hashes, hashes[0]).status == "failed":
+            yield check("unknown", f"of {other.title} has NaN or varies past the tolerance, so it is no yardstick")
+        else:
+            yield against(other.title, ours, hashes[0])
+    if not compared:
+        yield against("its own first launch", ours, ours[0]) if is_yardstick else check("unknown", NOTHING_TO_COMPARE)

@@ -1,0 +1,31 @@
+"""What each metric of a cell means: its direction, whether it is worth launches, and whether it can fail."""
+
+from dataclasses import dataclass
+
+from workers.expectations import Direction, Measure, fraction
+from workers.protocol import Cell, Role
+from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, INFORMING, RELATIVE
+
+
+@dataclass(frozen=True)
+class Policy:
+    cell: Cell
+    settings: Measure
+
+    def direction(self, case: str, metric: str) -> Direction | None:
+        """None for what is not compared."""
+        declared = (plan.metrics.get(metric) for plan in self.cell.cases if plan.name == case)
+        return next(declared, None) or DIRECTIONS.get(metric)
+
+    def is_deterministic(self, metric: str) -> bool:
+        return metric in DETERMINISTIC | RELATIVE or any(metric in plan.deterministic for plan in self.cell.cases)
+
+    def is_worth_launches(self, metric: str) -> bool:
+        return metric not in INFORMING or metric in self.cell.expect.limit
+
+    def decides(self, metric: str, against: Role) -> bool:
+        informs = metric in INFORMING or metric in (self.settings.informing or ()) or against == "reference"
+        return metric in self.cell.expect.limit or not informs
+
+    def tolerance(self, metric: str) -> float:
+        return fraction(self.cell.expect.limit.get(metric, self.settings.tolerance))

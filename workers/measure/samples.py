@@ -1,0 +1,40 @@
+"""Which values of a cell's launches are samples, and the one figure that stands for a metric's samples."""
+
+from collections.abc import Mapping, Sequence
+
+from workers.measure.launcher import Observation
+from workers.measure.policy import Policy
+from workers.protocol import Role, Sample, Sustained
+from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TEMPERATURE, TIME_TO_THROTTLE, level
+
+
+def take_samples(
+    policy: Policy, case: str, observations: Sequence[Observation], curves: Mapping[Role, Sustained]
+) -> list[Sample]:
+    anything_failed = any(seen.failure for seen in observations)
+    last = {seen.launch.side: index for index, seen in enumerate(observations)}
+    samples = []
+    for index, seen in enumerate(observations):
+        made = seen.launch
+        values: dict[str, float | None] = {}
+        # A sustained run's speeds are those of a hot phone, so they stay in its curve.
+        if seen.reading and made.phase != "sustained":
+            row = seen.reading.metrics.get(case, {})
+            values |= {name: value for name, value in row.items() if not made.warmup or policy.is_deterministic(name)}
+        values[TEMPERATURE] = made.hottest.temperature_c
+        if anything_failed:
+            values[ERROR_RATE] = float(seen.failure is not None)
+        if index == last[made.side] and (curve := curves.get(made.side)):
+            values |= {SUSTAINED_RATIO: curve.ratio, TIME_TO_THROTTLE: curve.time_to_throttle_s}
+        samples += [
+            Sample(launch=index, metric=name, value=value) for name, value in values.items() if value is not None
+        ]
+    return samples
+
+
+def levels_of(role: Role, samples: Sequence[Sample], observations: Sequence[Observation]) -> dict[str, float]:
+    by_metric: dict[str, list[tuple[float, bool]]] = {}
+    for sample in samples:
+        if (made := observations[sample.launch].launch).side == role:
+            by_metric.setdefault(sample.metric, []).append((sample.value, bool(made.throttled)))
+    return {metric: level(metric, values) for metric, values in by_metric.items()}

@@ -1,0 +1,38 @@
+"""Reads a sustained run's speed curve."""
+
+import statistics
+from collections.abc import Sequence
+
+from workers.measure.launcher import Observation
+from workers.measure.policy import Policy
+from workers.protocol import Sustained
+
+_WINDOW = 3
+_FALLEN_BELOW = 0.9
+
+
+def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sustained | None:
+    rows = [(seen.launch, seen.reading.metrics.get(case, {})) for seen in launches if seen.reading]
+    names = [name for _, row in rows[:1] for name in row if policy.direction(case, name)]
+    timed = [name for name in names if policy.is_worth_launches(name) and not policy.is_deterministic(name)]
+    if not timed:
+        return None
+    metric, start = "decode_tps" if "decode_tps" in timed else timed[0], launches[0].launch.started_at
+    curve = [
+        (round((made.started_at - start).total_seconds() + made.duration_s, 2), row[metric], bool(made.throttled))
+        for made, row in rows
+        if row.get(metric, 0) > 0
+    ]
+    higher = policy.direction(case, metric) == "higher"
+    speeds = [value if higher else 1 / value for _, value, _ in curve]
+    onsets = [seconds for seconds, _, throttled in curve if throttled]
+    ratio = None
+    if len(speeds) >= 2 * _WINDOW:
+        # Medians of neighbours, so that neither one lucky launch nor one disturbed launch counts.
+        smooth = [statistics.median(speeds[at : at + _WINDOW]) for at in range(len(speeds) - _WINDOW + 1)]
+        peak = max(smooth)
+        ratio = min(1.0, statistics.median(speeds[-max(_WINDOW, len(speeds) // 4) :]) / peak)
+        if ratio < _FALLEN_BELOW:  # hardware can throttle without a sensor saying so
+            fallen = (at for at in range(smooth.index(peak), len(smooth)) if smooth[at] < _FALLEN_BELOW * peak)
+            onsets += [curve[at + _WINDOW // 2][0] for at in fallen]
+    return Sustained(metric=metric, curve=curve, ratio=ratio, time_to_throttle_s=min(onsets, default=None))
