@@ -146,6 +146,11 @@ class JobView(BaseModel):
     sweeps: list[Sweep]
     cases: list[CaseView]
 
+    def short_label(self, case: CaseView) -> str:
+        """Without the case's name, if all of the job's cases share it."""
+        shared = all(other.name == case.name for other in self.cases)
+        return case.label.removeprefix(case.name).strip() if shared else case.label
+
     @property
     def phone_label(self) -> str:
         return self.phone + (" (virtual)" if self.device.virtual and "virtual" not in self.phone else "")

@@ -31,6 +31,11 @@ def test_a_reference_informs_unless_the_suite_sets_a_limit(measure):
     assert "v: 60 against 100" in measure.cases[2].differences["the reference"]
 
 
+def test_a_crash_is_not_excused_by_a_reference_that_crashes_too(measure):
+    measure("exit 1", options="env: {V: '{v}'}", more="matrix: {v: [1, 2]}\n    compare: {v: 1}")
+    assert [case.status for case in measure.cases] == ["failed", "failed"]
+
+
 def test_a_limit_with_nothing_to_compare_is_not_a_pass(measure):
     case = measure("echo GOPS=1", options=GOPS, expect="limit: {gops: 5%}")
     assert (case.status, "nothing to be compared with" in said(case)) == ("inconclusive", True)

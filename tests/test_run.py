@@ -106,7 +106,7 @@ def test_matrix_selectors_and_needs_decide_what_runs_where(project):
     assert flagship["cases"][0]["output"] == """GOPS=1 it's "$HOME"; `text`"""
     assert [(case["status"], case["reason"]) for case in legacy["cases"][2:]] == [("skipped", "lacks asimddp")] * 2
     assert result["not_tested"] == [
-        "sweep (run build=dotprod unroll=1, run build=dotprod unroll=4) on virtual-legacy: lacks asimddp",
+        "sweep (build=dotprod unroll=1, build=dotprod unroll=4) on virtual-legacy: lacks asimddp",
         "not selected: suite other",
     ]
 

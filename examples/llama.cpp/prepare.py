@@ -19,7 +19,7 @@ BUILD_NUMBER = 9222
 PACKAGE = f"llama.cpp={BUILD_NUMBER}"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
-PROGRAMS = ("llama-bench", "llama-completion")
+PROGRAMS = ("llama-bench", "llama-completion", "llama-perplexity")
 QUANTS = ("Q8_0", "Q4_0")
 # Loaded at run time, so no list of dependencies names them.
 PLUGINS = r"libggml.*|libmkl_(core|def|avx2|avx512|mc3|intel_lp64|intel_thread|gnu_thread)\..*|lib(i?omp5?)\..*"
@@ -75,9 +75,9 @@ def main() -> None:
     WORK.mkdir(exist_ok=True)
     prefix = llama_prefix()
     release = "own" if os.environ.get("LLAMA_CPP_PREFIX") else f"b{BUILD_NUMBER}"
-    if release == "own":  # it may have been built again
+    # One's own may have been built again since.
+    if release == "own" or not all((WORK / release / "bin" / name).exists() for name in PROGRAMS):
         shutil.rmtree(WORK / release, ignore_errors=True)
-    if not (WORK / release).exists():
         collect_build(prefix, WORK / release)
     models = {quant: WORK / f"SmolLM2-135M-Instruct-{quant}.gguf" for quant in QUANTS}
     if missing := {quant: path for quant, path in models.items() if not path.exists()}:

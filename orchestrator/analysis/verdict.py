@@ -52,7 +52,7 @@ class _Collector:
     def add(self, job: JobView, label: str, check: str, status: str, message: str, detail: str | None = None) -> None:
         key = (job.suite, check, status, message)
         finding = self.found.setdefault(key, Finding(check, status, message, detail, job.suite))
-        finding.cases.append(label if len(job.cases) > 1 else "")
+        finding.cases.append(label)
         finding.phones.append(job.phone_label)
 
 
@@ -71,13 +71,13 @@ def findings(run: RunView) -> list[Finding]:
         for case in job.cases:
             for check in case.checks:
                 if check.status != "passed":
-                    collector.add(job, case.label, check.name, check.status, check.message, check.detail)
+                    collector.add(job, job.short_label(case), check.name, check.status, check.message, check.detail)
             if case.status == "inconclusive" and not case.checks:
-                collector.add(job, case.label, "launch", "unknown", case.reason or "not measured")
+                collector.add(job, job.short_label(case), "launch", "unknown", case.reason or "not measured")
         for sweep in job.sweeps:
             if sweep.moved_from:
                 message = f"the best cell for {sweep.metric} moved from {sweep.moved_from} to {sweep.best}"
-                collector.add(job, sweep.case, "sweep", "notice", message)
+                collector.add(job, "", "sweep", "notice", message)
     found = [*of_builds, *collector.found.values()]
     checks = [finding.check for finding in found]
     return sorted(found, key=lambda finding: (_ORDER.index(finding.status), checks.index(finding.check)))
@@ -89,7 +89,7 @@ def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
     for job in run.jobs:
         for case in job.cases:
             if case.status == "skipped" and not case.known_failure:
-                collector.add(job, case.label, "", "", case.reason or "skipped")
+                collector.add(job, job.short_label(case), "", "", case.reason or "skipped")
         if _cut_short(job):
             collector.add(job, "", "", "", job.reason or job.status)
     return [*absences, *(f"{found.where}: {found.message}" for found in collector.found.values())]

@@ -105,7 +105,7 @@ def logs(
     titles = [(f"build {build.name} ({build.side}, {build.target})", build.log) for build in view.builds if build.log]
     for job in view.jobs:
         # The cases of one cell share their launches.
-        for case in {tuple(launch.log for launch in case.launches): case for case in reversed(job.cases)}.values():
+        for case in {tuple(launch.log for launch in case.launches): case for case in job.cases}.values():
             last = {launch.side: launch for launch in case.launches}
             titles += [
                 (f"{case_name(job, case)} on {job.phone_label}, launch {number} ({launch.side})", launch.log)

@@ -78,8 +78,7 @@ class Row:
 
 
 def case_name(job: JobView, case: CaseView) -> str:
-    """`run` is the name of a command's only case, so it adds nothing."""
-    return job.suite if len(job.cases) == 1 else f"{job.suite} {case.label.removeprefix('run ')}"
+    return f"{job.suite} {job.short_label(case)}".strip()
 
 
 def _rows(run: RunView) -> Iterator[Row]:

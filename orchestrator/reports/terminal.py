@@ -40,7 +40,9 @@ def table(headers: Sequence[str], body: Iterable[Sequence[object]], right: Seque
     used = [index for index in range(len(headers)) if any(row[index] for row in cells)]
     result = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
     for index in used:
-        result.add_column(headers[index], justify="right" if headers[index] in right else "left", overflow="fold")
+        result.add_column(
+            plain(headers[index]), justify="right" if headers[index] in right else "left", overflow="fold"
+        )
     for row in cells:
         result.add_row(*(row[index] for index in used))
     return result
@@ -108,26 +110,19 @@ def _print_metrics(console: Console, run: RunView) -> None:
     if not shown:
         return
     others = {row.against for row in shown} - {""}
-    headers = (
-        "",
-        "phone",
-        "case",
-        "metric",
-        "against",
-        "base",
-        "head" if others else "value",
-        "change (95%)",
-        "throttled",
-    )
-    lines = [
-        (
-            plain(row.verdict, "dim") if row.informs else status_text(row.verdict),
-            *(row.job.phone_label, row.case_name, row.metric, "" if others == {"base"} else row.against),
-            *(row.base, row.head, row.change, row.throttling),
-        )
-        for row in shown[:_MOST_ROWS]
-    ]
-    console.print()
-    console.print(table(headers, lines, right=("base", "head", "value")))
+    only = others.pop() if len(others) == 1 else None  # then it can head its own column
+    for phone in dict.fromkeys(row.job.phone_label for row in shown[:_MOST_ROWS]):
+        headers = ("", phone, "metric", "against", only or "other", "head", "change (95%)", "throttled")
+        lines = [
+            (
+                plain(row.verdict, "dim") if row.informs else status_text(row.verdict),
+                *(row.case_name, row.metric, "" if only else row.against),
+                *(row.base, row.head, row.change, row.throttling),
+            )
+            for row in shown[:_MOST_ROWS]
+            if row.job.phone_label == phone
+        ]
+        console.print()
+        console.print(table(headers, lines, right=headers[4:6]))
     if len(shown) > _MOST_ROWS:
         console.print(f"and {len(shown) - _MOST_ROWS} more in the report", style="dim")

@@ -61,18 +61,22 @@ def check_errors_alone(head: Sequence[Observation]) -> Iterator[Check]:
 
 
 def check_errors(head: Sequence[Observation], other: Sequence[Observation], arm: Arm) -> Iterator[Check]:
+    """A reference is the head's own code, so its failures excuse nothing: the caller judges the head's alone."""
     ours, theirs = failures(head), failures(other)
+    if arm.role == "reference":
+        if never_works(other):
+            yield Check(name="base", status="notice", message=f"{arm.title} is no reference: it {theirs[0]}")
+        return
     if never_works(other):
         if never_works(head):
             message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
             yield Check(name="launch", status="unknown", message=message, detail=ours[0].detail)
             return
         message = f"{arm.title} is unusable: it {theirs[0]}"
-        status: CheckStatus = "notice" if arm.role == "reference" else "unknown"
-        yield Check(name="base", status=status, message=message, detail=theirs[0].detail)
+        yield Check(name="base", status="unknown", message=message, detail=theirs[0].detail)
         yield from check_errors_alone(head)
     elif ours:
-        status = "notice"
+        status: CheckStatus = "notice"
         if _fails_more(head, other):
             status = "failed"
         elif never_works(head) or not (theirs or _could_be_the_phone(ours)):

@@ -79,7 +79,7 @@ class Judge:
         for round_ in evidence.rounds:
             yield from error_checks.check_errors(round_.head_launches, round_.other_launches, round_.other)
             yield from circumstances.check_who_throttles(round_)
-        unpaired = [seen for seen in evidence.launches("head") if seen.launch.phase in ("alone", "sustained")]
+        unpaired = [seen for seen in evidence.launches("head") if seen.launch.phase not in ("base", "baseline")]
         inherited = "base" in evidence.identical or error_checks.failures(evidence.launches("base"))
         for check in error_checks.check_errors_alone(unpaired):
             if inherited and check.status == "failed":

@@ -122,7 +122,7 @@ class Pairing:
 
     def _needs_another_pair(self, time_allowed: Budget) -> bool:
         head, other = self._launches("head"), self._launches("base")
-        if error_checks.unsettled(head, other) or self._text_is_sometimes_odd():
+        if (self._phase != "reference" and error_checks.unsettled(head, other)) or self._text_is_sometimes_odd():
             return len(head) < CONFIRM_FACTOR * self._bench.order.measure.max_pairs and time_allowed.left_s > 0
         # One pair cannot tell a changed output from one that changes by itself.
         ours, theirs = ((seen.reading and seen.reading.text, seen.files) for seen in (head[0], other[0]))
