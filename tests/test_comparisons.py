@@ -111,9 +111,10 @@ def test_noise_tells_each_phones_spread_and_smallest_detectable_change(project):
         case $(getprop ro.soc.model) in SM8750) wide=1;; *) wide=10;; esac
         echo GOPS=$((1000 + wide * (n * n % 23)))
     """
-    project.commit({"tool.sh": tool})
+    project.commit({"tool.sh": tool, "phonerack.yml": with_suite_keys(CONFIG, "known_failures: {reason: r}")})
     done = project.phonerack("noise", "--virtual", 2, "--pairs", 12)
     assert (done.returncode, "against itself" in done.stdout, "detectable" in done.stdout) == (0, True, True)
+    assert "now passes" not in done.stdout
     calm, noisy = (case["noise"][0] for case in cases(json.loads(project.phonerack("report", "--json").stdout)))
     assert (calm["pairs"], noisy["pairs"]) == (12, 12)
     assert 0.003 < calm["noise"] < 0.012 < 0.03 < noisy["noise"] < 0.12

@@ -18,8 +18,14 @@ def _excuses(known: KnownFailure, check: Check) -> bool:
     return failing and (known.checks is None or check.name in known.checks)
 
 
-def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: CaseResult) -> CaseResult:
-    """`entries` are those that match the phone."""
+def _was_tried(known: KnownFailure, case: CaseResult) -> bool:
+    """A check that did not run, as speed does not without a base, has not started to pass."""
+    passed = {"launch", *(check.name for check in case.checks if check.status == "passed")}
+    return known.checks is None or not passed.isdisjoint(known.checks)
+
+
+def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: CaseResult, *, checked: bool) -> CaseResult:
+    """`entries` are those that match the phone. A run that measures noise has not `checked` its results."""
     measured = bool(case.checks or case.samples)
     for known in entries:
         if not measured or not _applies(known, build, case):
@@ -34,7 +40,7 @@ def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: Case
             status, reason = conclude(checks)
             update = {"checks": checks, "status": status, "reason": reason, "known_failure": known.reason}
             case = case.model_copy(update=update)
-        elif case.status == "passed":
+        elif case.status == "passed" and checked and _was_tried(known, case):
             message = f"a known failure now passes, so remove it from the config: {known.reason}"
             case = case.model_copy(
                 update={"checks": [*case.checks, Check(name="known", status="notice", message=message)]}

@@ -121,7 +121,10 @@ def sweep_text(job: JobView, sweep: Sweep) -> str:
 def sustained_text(sustained: Sustained) -> str:
     held = "too few launches for a ratio" if sustained.ratio is None else f"holds {sustained.ratio:.0%} of its peak"
     onset = sustained.time_to_throttle_s
-    return f"{sustained.metric} {held}; " + ("no throttling" if onset is None else f"throttled after {duration(onset)}")
+    if onset is None:
+        return f"{sustained.metric} {held}; no throttling"
+    when = "from the first launch" if onset == sustained.curve[0][0] else f"after {duration(onset)}"
+    return f"{sustained.metric} {held}; throttled {when}"
 
 
 def decision(run: RunSummary) -> str:

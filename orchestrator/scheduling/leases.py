@@ -75,7 +75,10 @@ def record(session: Session, attempt_id: int, result: CellResult) -> None:
     known = [entry for entry in entries if matches(entry.phones, as_candidate(job.phone, ready=True))]
     for cell in cells_left(job):
         if cell.index == result.index:
-            cases = [apply_known_failures(known, cell.build, case) for case in result.cases]
+            cases = [
+                apply_known_failures(known, cell.build, case, checked=job.run.trigger != "noise")
+                for case in result.cases
+            ]
             record_cell(session, job, cell, result.launches, cases)
 
 

@@ -12,6 +12,7 @@ import regex
 _EXAMINED = 4000
 _LOOP = regex.compile(r"(.{1,300}?)\1{2,}", regex.DOTALL)
 _RULE_CHARACTERS = set("-=_*#|~+:. ─━═")
+_WIDEST_RULE = 120
 # Invalid bytes and NUL arrive as escapes.
 _INVALID = regex.compile(r"\\x(?:[89a-f][0-9a-f]|00)|[\ufffd\p{Co}\p{Cn}]|(?![\t\n\r\x1b])\p{Cc}")
 _MISDECODED = regex.compile(r"[ÂÃÐÑâã][\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]")  # noqa: RUF001
@@ -39,8 +40,10 @@ def _loop(text: str) -> str | None:
         repeats, to_the_end = span // len(unit), len(text) - match.end() < len(unit)
         long_enough = span >= (16 if repeats >= 8 else 24 if repeats >= 5 else 60)
         # A refrain or a ruled line leaves the text around it in charge.
-        dominates = span >= 0.5 * len(text) or span >= 400 or (to_the_end and repeats >= 5 and span >= 60)
-        if long_enough and dominates and (to_the_end or not set(unit) <= _RULE_CHARACTERS):
+        share = span / len(text)
+        dominates = span >= 400 or share >= (0.5 if to_the_end else 0.7) or (to_the_end and repeats >= 5 and span >= 60)
+        is_rule = set(unit) <= _RULE_CHARACTERS and share < 0.9 and not (to_the_end and span > _WIDEST_RULE)
+        if long_enough and dominates and not is_rule:
             return f"looping: {unit.strip()[:40]!r} {repeats} times"
     return None
 
@@ -83,7 +86,7 @@ def _mixes_scripts(text: str) -> bool:
 def _is_noise(text: str) -> bool:
     """Printable ASCII drawn at random. Code is full of symbols too, but reuses a few, between real words."""
     symbols = regex.findall(r"[!-/:-@\[-`{-~]", text)
-    words = sum(map(len, regex.findall(r"\b\p{Lu}?\p{Ll}{2,}\b|\b\p{Lu}{3,}\b|\p{Lo}|\d{2,}|\s", text)))
+    words = sum(map(len, regex.findall(r"\p{Ll}{4,}|\b\p{Lu}?\p{Ll}{2,}\b|\b\p{Lu}{3,}\b|\p{Lo}|\d{2,}|\s", text)))
     return len(text) >= 24 and len(set(symbols)) >= 12 and len(symbols) > 0.2 * len(text) and words < 0.22 * len(text)
 
 
