@@ -115,10 +115,12 @@ def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(me
         ("echo GOPS=nan", None, "failed", "missing_metric", "exited 0 but reported no gops"),
         (r"printf '\177ELF\0' >../x; chmod +x ../x; ../x", None, "inconclusive", "wrong_architecture", "processor"),
         ("sleep 60", "echo GOPS=1", "failed", "timeout", "did not finish within 1 s"),
+        ("kill -s SEGV $$", "[ $n != 1 ] || exit 3; echo GOPS=1", "failed", "crash", "in 8 of 8 launches"),
+        ("[ $((n % 2)) = 0 ] || exit 3; echo GOPS=1", "exit 3", "inconclusive", "exit_status", "base is unusable"),
         ("exit 1", "exit 2", "inconclusive", "exit_status", "both sides fail"),
         ("echo GOPS=1", "exit 1", "inconclusive", None, "the base is unusable"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_failures_are_counted_against_the_base_and_never_retried_away(measure, head, base, status, failure, words):
     case = measure(head, base, GOPS, settings="timeout_s: 1")
@@ -127,10 +129,25 @@ def test_failures_are_counted_against_the_base_and_never_retried_away(measure, h
     assert rate == [float(bool(launch.failure)) for launch in measure.launches]
 
 
+def test_a_flake_that_the_base_shares_is_not_blamed_on_the_head_in_other_rounds(measure):
+    flaky = "[ $((n % 5)) != 0 ] || exit 3; echo GOPS=1"
+    measure(flaky, flaky, GOPS + ", env: {V: '{v}'}", more="matrix: {v: [1, 2]}\n    compare: {v: 1}")
+    assert any(launch.failure and launch.phase == "reference" and launch.side == "head" for launch in measure.launches)
+    assert "failed" not in [case.status for case in measure.cases]
+
+
+def test_a_speed_bound_is_not_failed_by_a_phone_that_came_throttled(measure):
+    case = measure("echo GOPS=1", options=GOPS, expect="gops: '> 5'", profile="hot", settings="gate: {wait_s: 0}")
+    assert (case.status, "already throttling" in case.reason) == ("inconclusive", True)
+
+
 def test_a_metric_that_the_head_seldom_reports_is_not_just_noisy(measure):
     line = "echo 'Inference timings in us: Init: 1, Inference (avg): 1000'"
     case = measure(f"[ $n != 2 ] || {line}", line, settings="max_pairs: 8")
-    assert (case.status, case.reason) == ("inconclusive", "the base reports latency_ms and the head seldom does")
+    assert (case.status, "the base reports latency_ms and the head seldom does" in case.reason) == (
+        "inconclusive",
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,29 @@ def test_a_limit_with_nothing_to_compare_is_not_a_pass(measure):
     assert (case.status, "nothing to be compared with" in said(case)) == ("inconclusive", True)
 
 
+def test_a_limit_that_noise_hides_is_not_a_pass(measure):
+    noisy = "echo GOPS=$((60 + n % 2 * 90))"
+    for expect, status in (("", "passed"), ("limit: {gops: 5%}", "inconclusive")):
+        assert measure(noisy, "echo GOPS=100", GOPS, expect, "max_pairs: 8").status == status
+
+
+def test_sustained_runs_that_would_crowd_out_the_pairs_are_refused(project):
+    project.commit({"phonerack.yml": with_suite_keys(SWEEP, "measure: {sustained_minutes: 10}")})
+    done = project.phonerack("run", "--virtual", 1, "--base", "HEAD~1")
+    assert (done.returncode, "raise budget_s to at least 4800" in done.stderr) == (2, True)
+
+
+def test_a_baseline_keeps_its_model_when_the_config_changes_and_says_when_it_has_no_counterpart(project):
+    config = "models: {m: {path: m.txt}}" + CONFIG.replace("run: sh tool.sh", "model: m\n      run: cat {model}")
+    project.commit({"phonerack.yml": config, "m.txt": "GOPS=100"})
+    project.run("--virtual", 1)
+    project.phonerack("baseline", 1, "--reason", "r")
+    project.commit({"phonerack.yml": config.replace("model: m", "model: m\n      env: {X: 1}"), "m.txt": "GOPS=50"})
+    assert "worse than the baseline" in project.run("--virtual", 1, expect=1)["reason"]
+    project.commit({"phonerack.yml": config.replace("  tool:", "  new:").replace("build: tool", "build: new")})
+    assert "the baseline lacks this build" in project.run("--virtual", 1, "--baseline", expect=3)["reason"]
+
+
 def test_a_suite_can_make_a_metric_only_inform(measure):
     case = measure("echo GOPS=1", "echo GOPS=2", GOPS, settings="informing: gops")
     assert (case.status, case.comparisons[0].verdict) == ("passed", "worse")
@@ -102,6 +125,10 @@ def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(pr
     assert result["reason"] == "3 cases on 1 phone; 1 known failure; a known failure now passes"
     assert [case["known_failure"] for case in cases(result)] == [None, None, "driver bug"]
     assert [job["status"] for job in project.run("--virtual", 2, expect=1)["jobs"]] == ["passed", "failed"]
+
+    project.commit({"tool.sh": "echo GOPS=1"})
+    mended = cases(project.run("--virtual", 1, "--base", "HEAD~1"))[2]
+    assert any("now passes" in check["message"] for check in mended["checks"])
 
 
 def test_noise_tells_each_phones_spread_and_smallest_detectable_change(project):

@@ -151,7 +151,7 @@ def test_the_budget_is_spread_so_that_the_last_cell_is_measured_too(measure):
     head, base = "sleep 0.2; echo GOPS=$((70 + n % 2 * 70))", "sleep 0.2; echo GOPS=100"
     measure(head, base, GOPS + ", env: {K: '{k}'}", settings="budget_s: 6", more="matrix: {k: [1, 2]}")
     assert [1 <= case.comparisons[0].pairs < 8 for case in measure.cases] == [True, True]
-    assert "ran out of time after" in said(measure.cases[0])
+    assert (measure.cases[0].status, "ran out of time after" in said(measure.cases[0])) == ("inconclusive", True)
 
 
 def test_cells_that_the_budget_never_reached_cut_the_job_short(measure):

@@ -107,7 +107,6 @@ def test_files_read_the_same_however_they_were_saved(load, save):
             12,
             "no case has threads '3'",
         ),
-        ("    expect:", "    measure: {sustained_minutes: 40}\n    expect:", 12, "raise budget_s"),
         ("tg: 128", "tg: 128, cores: fast", 10, "expected big, little or a hexadecimal mask"),
         ('temperature_c: "< 42"', "limit: {perplexty: 5%}", 12, "did you mean 'perplexity'?"),
         ('temperature_c: "< 42"', "output: {matches: '('}", 12, "not a valid regular expression"),

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.support.bench import said
+from workers.protocol import Produced
 
 
 def npy(values, dtype="float32"):
@@ -60,3 +61,17 @@ def test_a_file_left_by_an_earlier_launch_does_not_count(measure):
 
 def test_with_nothing_to_compare_with_it_does_not_pass(measure):
     assert measure("echo 1 >out", expect="files: {path: out}").status == "inconclusive"
+
+
+def test_an_old_copy_of_the_output_in_the_build_hides_no_failure(measure):
+    case = measure("echo 2 >out", expect="files: {path: out, reference: good}", files={"good": b"1", "out": b"1"})
+    assert case.status == "failed"
+
+
+def test_accepted_files_do_not_excuse_a_cell_from_agreeing_with_its_reference(measure, files):
+    more = "matrix: {v: [1.09, 0.91]}\n    compare: {v: 1.09}"
+    accepted = Produced(files={"out": files.add([b"1"])})
+    measure(
+        "echo $V >out", options="env: {V: '{v}'}", expect="files: {path: out, atol: 0.1}", more=more, accepted=accepted
+    )
+    assert [case.status for case in measure.cases] == ["passed", "failed"]

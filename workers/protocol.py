@@ -206,6 +206,7 @@ class JobOrder(Message):
     reference_name: str = ""
     trees: dict[str, dict[Role, Tree]]
     against: list[Literal["base", "baseline"]] = []
+    baseline_required: bool = False
     measure: Measure
     family_size: int
     noise_pairs: int | None = None

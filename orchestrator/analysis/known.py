@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.config.schema import KnownFailure
 from workers.protocol import CaseResult, Check, conclude
+from workers.runtimes.metrics import ERROR_RATE
 from workers.text import spell
 
 
@@ -18,6 +19,15 @@ def _excuses(known: KnownFailure, check: Check) -> bool:
     return failing and (known.checks is None or check.name in known.checks)
 
 
+def _only_the_base_crashed(case: CaseResult) -> bool:
+    return case.failure is None and any(sample.metric == ERROR_RATE and sample.value for sample in case.samples)
+
+
+def _with_checks(case: CaseResult, checks: list[Check]) -> CaseResult:
+    status, reason = conclude(checks)
+    return case.model_copy(update={"checks": checks, "status": status, "reason": reason})
+
+
 def _was_tried(known: KnownFailure, case: CaseResult) -> bool:
     """A check that did not run, as speed does not without a base, has not started to pass."""
     passed = {"launch", *(check.name for check in case.checks if check.status == "passed")}
@@ -30,6 +40,10 @@ def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: Case
     for known in entries:
         if not measured or not _applies(known, build, case):
             continue
+        if (known.checks is None or "launch" in known.checks) and _only_the_base_crashed(case):
+            # This is the change that mends it, so a base that does not work is expected.
+            checks = [c.model_copy(update={"status": "notice"}) if c.name == "base" else c for c in case.checks]
+            case = _with_checks(case, checks)
         if any(_excuses(known, check) for check in case.checks):
             checks = [
                 check.model_copy(update={"status": "known", "message": f"{check.message} (known: {known.reason})"})
@@ -37,9 +51,7 @@ def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: Case
                 else check
                 for check in case.checks
             ]
-            status, reason = conclude(checks)
-            update = {"checks": checks, "status": status, "reason": reason, "known_failure": known.reason}
-            case = case.model_copy(update=update)
+            case = _with_checks(case, checks).model_copy(update={"known_failure": known.reason})
         elif case.status == "passed" and checked and _was_tried(known, case):
             message = f"a known failure now passes, so remove it from the config: {known.reason}"
             case = case.model_copy(

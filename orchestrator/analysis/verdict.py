@@ -126,7 +126,7 @@ def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> 
         *absences,
         *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job)),
         *(f"{suite} {case.label} ran on no phone" for suite, case in cases if (suite, case.label) not in measured),
-        *(one.message for one in found if one.status == "notice" and one.check in ("speed", "conditions")),
+        *(one.message for one in found if one.status == "notice" and one.check in ("speed", "conditions", "base")),
     ]
 
 
@@ -146,6 +146,7 @@ def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found:
         "launch": "a launch failed",
         "throttling": "the head makes a phone throttle",
         "known": "a known failure now passes",
+        "base": "a comparison needs a look",
         "sweep": "a sweep's best cell moved",
     }
     noticed = {one.check for one in found if one.status == "notice"}

@@ -50,9 +50,6 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
                 )
     if SUSTAINED_RATIO in suite.expect and not measure.sustained_minutes:
         raise document.error((*at, "expect", SUSTAINED_RATIO), "needs sustained_minutes under measure")
-    if (needed_s := 60 * (measure.sustained_minutes or 0) * len(cells)) >= measure.budget_s:
-        problem = f"sustaining its cells takes {needed_s:g} s, or twice that with a base; raise budget_s"
-        raise document.error((*at, "measure"), problem)
     values: dict[str, set[str]] = {"build": set(suite.build), "case": {case.name for case in cases}}
     for case in cases:
         for key, value in case.params.items():

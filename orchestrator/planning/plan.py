@@ -1,14 +1,17 @@
 """Submission x phones -> builds and jobs."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from orchestrator.config.schema import Selector
-from orchestrator.planning.submission import BuildRequest, Submission
+from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
 from workers.errors import UsageError
 from workers.protocol import PhoneFacts, Sighting
 from workers.text import suggest
+
+_MOST_SUSTAINED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ def plan_run(
     phones, absences = _choose_phones(submission.phones, known, unusable)
     jobs, comparisons = [], 0
     for name, suite in submission.suites.items():
+        _check_budget(
+            name, suite, sides=1 + bool(submission.base) + (name in pinned) if not submission.noise_pairs else 0
+        )
         matching = [phone for phone in phones if matches(suite.phones, phone)]
         if phones and not matching:
             wanted = suite.phones.model_dump(exclude_none=True)
@@ -66,6 +72,15 @@ def plan_run(
             comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
     needed = dict.fromkeys((build, job.phone.facts.target) for job in jobs for build in job.builds)
     return Plan(jobs, list(needed), max(1, comparisons), absences)
+
+
+def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
+    sustained_s = 60 * (suite.measure.sustained_minutes or 0) * len(suite.cells) * sides
+    if sustained_s > _MOST_SUSTAINED_SHARE * suite.measure.budget_s:
+        raise UsageError(
+            f"suite {name}: its sustained runs take {sustained_s:g} s, which leaves too little for the other launches;"
+            f" raise budget_s to at least {math.ceil(sustained_s / _MOST_SUSTAINED_SHARE)}"
+        )
 
 
 def _choose_phones(

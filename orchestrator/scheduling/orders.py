@@ -7,7 +7,7 @@ from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from orchestrator.store.yardsticks import accepted_output
-from workers.protocol import Cell, JobOrder
+from workers.protocol import Cell, File, JobOrder
 
 
 def job_order(session: Session, job: Job) -> JobOrder:
@@ -39,6 +39,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
         reference_name=suite.reference_name,
         trees=trees,
         against=[*(["base"] if run.base else []), *(["baseline"] if job.baseline else [])],
+        baseline_required=bool(run.submission["baseline"]),
         family_size=run.family_size,
         noise_pairs=run.submission["noise_pairs"],
     )
@@ -52,13 +53,22 @@ def _with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
 
     def completed(cell: Cell) -> Cell:
         own = [plan.params for plan in cell.cases]
-        twins = [old for old in old_cells if old.build == cell.build and any(plan.params in own for plan in old.cases)]
         pinned = {
             case.name: {name: metric.value for name, metric in case.metrics.items() if not all(metric.throttled)}
             for case in old_cases
             if case.build == cell.build and case.params in own
         }
-        files = cell.files | ({"baseline": twins[0].files.get("head", {})} if twins else {})
+        found = {option: _old_file(cell, option, old_cells) for option in cell.files.get("head", {})}
+        files = cell.files | {"baseline": {option: file for option, file in found.items() if file}}
         return cell.model_copy(update={"files": files, "pinned": pinned})
 
     return [completed(cell) for cell in cells]
+
+
+def _old_file(cell: Cell, option: str, old_cells: list[Cell]) -> File | None:
+    """What the same entry of `models` was then: in the same cell, or else under the same file name."""
+    named = [old for old in old_cells if old.options.get(option) == cell.options[option]]
+    twins = [old for old in named if old.params == cell.params]
+    namesakes = [old for old in named if old.files["head"][option].path == cell.files["head"][option].path]
+    files = {old.files["head"][option] for old in twins or namesakes}
+    return files.pop() if len(files) == 1 else None

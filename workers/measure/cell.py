@@ -26,9 +26,13 @@ class _Lineup:
 
 def _line_up(order: JobOrder, cell: Cell) -> _Lineup:
     def arm(role: Role, name: str, of: Cell, revision: Role) -> Arm | None:
-        tree = order.trees.get(of.build, {}).get(revision)
-        # A baseline from before this cell existed runs with the head's model.
-        return Arm(role, name, of, tree, of.files.get("head", {}) | of.files.get(revision, {})) if tree else None
+        tree, files = order.trees.get(of.build, {}).get(revision), of.files.get(revision, {})
+        if tree is None or files.keys() != of.files.get("head", {}).keys():
+            return None
+        # A copy of an output that a local run left in the build is not an input.
+        outputs = {file.path for file in cell.expect.files or ()}
+        tree = tree.model_copy(update={"files": [file for file in tree.files if file.path not in outputs]})
+        return Arm(role, name, of, tree, files)
 
     head = arm("head", "head", cell, "head")
     assert head, "cells whose head was not built are never handed out"
@@ -38,7 +42,11 @@ def _line_up(order: JobOrder, cell: Cell) -> _Lineup:
         wanted["reference"] = arm("reference", order.reference_name, order.references[cell.reference], "head")
     gaps: dict[Role, Check] = {
         "base": Check(name="base", status="unknown", message="the base is unusable: it was not built"),
-        "baseline": Check(name="base", status="notice", message="the baseline has no such build for this phone"),
+        "baseline": Check(
+            name="base",
+            status="unknown" if order.baseline_required else "notice",
+            message="the baseline lacks this build or model, so nothing was compared with it",
+        ),
         "reference": Check(name="base", status="notice", message=f"{order.reference_name} cannot run on this phone"),
     }
     for role, other in wanted.items():
@@ -89,12 +97,13 @@ def _gather(bench: Bench, policy: Policy, lineup: _Lineup, masks: dict[Role, str
 
     sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
     sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []
-    share = Budget(bench.budget.left_s / cells_left - sustain_s * len(sustaining))
+    for_pairs = Budget(bench.budget.left_s - cells_left * sustain_s * len(sustaining))
+    share = Budget(for_pairs.left_s / cells_left)
     for index, other in enumerate(others):
         pairing, seconds = Pairing(bench, launcher, policy, head, other), share.left_s / (len(others) - index)
         if order.noise_pairs is None:
             # A suspicion matters more than even shares, so confirming it may take half of the later cells' time.
-            evidence.rounds.append(pairing.until_known(seconds, max(0, bench.budget.left_s - seconds) / 2))
+            evidence.rounds.append(pairing.until_known(seconds, max(0, for_pairs.left_s - seconds) / 2))
         else:
             evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
         if error_checks.hopeless(evidence.launches("head")):
@@ -103,5 +112,5 @@ def _gather(bench: Bench, policy: Policy, lineup: _Lineup, masks: dict[Role, str
         run_alone(bench, launcher, policy, head, share.left_s)
     for arm in random.sample(sustaining, len(sustaining)):
         if evidence.readings(arm.role):
-            run_sustained(launcher, arm, min(sustain_s, bench.budget.left_s))
+            run_sustained(launcher, arm, sustain_s)
     return evidence

@@ -1,4 +1,7 @@
-"""Crashes, hangs and missing metrics, counted as a rate and set against the other side's."""
+"""Crashes, hangs and missing metrics, counted as a rate and set against the other side's.
+
+`family` is the number of comparisons in the run, which share its chance of a false alarm.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,41 +10,53 @@ from workers.measure.bench import Arm
 from workers.measure.launcher import Failure, Observation
 from workers.protocol import Check, CheckStatus
 
-# If both sides fail equally often, three pairs with only the head failing happen at most 1 time in 64.
 _HOPELESS_AFTER = 3
+_GIVE_UP_AFTER = 8
+_FAMILY_ALPHA = 0.04
 # Low because it is looked at after every pair.
-_ALPHA = 0.01
+_LOOSEST_ALPHA = 0.01
 # A busy phone can cause one of these by itself.
 _SOFT = ("timeout", "killed", "missing_metric")
 
+Launches = Sequence[Observation]
 
-def failures(observations: Sequence[Observation]) -> list[Failure]:
+
+def failures(observations: Launches) -> list[Failure]:
     return [seen.failure for seen in observations if seen.failure]
 
 
-def never_works(observations: Sequence[Observation]) -> bool:
+def never_works(observations: Launches) -> bool:
     return bool(observations) and all(seen.failure for seen in observations)
 
 
-def hopeless(observations: Sequence[Observation]) -> bool:
+def hopeless(observations: Launches) -> bool:
     return len(observations) >= _HOPELESS_AFTER and never_works(observations)
 
 
-def _fails_more(head: Sequence[Observation], other: Sequence[Observation]) -> bool:
-    if hopeless(head) and not failures(other):
+def _fails_more(head: Launches, other: Launches, family: int) -> bool:
+    # If both sides fail equally often, only the head fails in at most one pair in four.
+    if hopeless(head) and not failures(other) and 0.25 ** len(head) <= _FAMILY_ALPHA / family:
         return True
     pairs = [(bool(ours.failure), bool(theirs.failure)) for ours, theirs in zip(head, other, strict=False)]
-    return ranks.p_more_often(pairs.count((True, False)), pairs.count((False, True))) <= _ALPHA
+    alpha = min(_LOOSEST_ALPHA, _FAMILY_ALPHA / family)
+    return ranks.p_more_often(pairs.count((True, False)), pairs.count((False, True))) <= alpha
 
 
-def unsettled(head: Sequence[Observation], other: Sequence[Observation]) -> bool:
+def doomed(head: Launches, other: Launches, family: int) -> bool:
+    """Whether one side has shown that it does not work, so that there is no speed to compare."""
+    if hopeless(other):
+        return never_works(head) or not failures(head) or len(other) >= _GIVE_UP_AFTER
+    return never_works(head) and _fails_more(head, other, family)
+
+
+def unsettled(head: Launches, other: Launches, family: int) -> bool:
     """Whether more pairs are needed to tell if the head fails more often."""
-    if hopeless(other) or _fails_more(head, other):
+    if doomed(head, other, family) or _fails_more(head, other, family):
         return False
     return len(failures(head)) > len(failures(other)) or never_works(head) or never_works(other)
 
 
-def _rate(observations: Sequence[Observation]) -> str:
+def _rate(observations: Launches) -> str:
     return f"{len(failures(observations))} of {len(observations)}"
 
 
@@ -49,38 +64,43 @@ def _could_be_the_phone(found: Sequence[Failure]) -> bool:
     return len(found) == 1 and found[0].kind in _SOFT
 
 
-def check_errors_alone(head: Sequence[Observation]) -> Iterator[Check]:
-    if found := failures(head):
-        status: CheckStatus = "failed"
-        if _could_be_the_phone(found):
-            status = "unknown" if never_works(head) else "notice"
-        elif found[0].kind == "wrong_architecture":
-            status = "unknown"
-        message = f"the program {found[0]}, in {_rate(head)} launches"
-        yield Check(name="launch", status=status, message=message, detail=found[0].detail)
+def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool) -> Iterator[Check]:
+    """For launches with no base or baseline beside them. `earlier` has all that those two made in this cell."""
+    if not (found := failures(head)):
+        return
+    status: CheckStatus = "failed"
+    if _could_be_the_phone(found) or (failures(earlier) and not never_works(earlier)):
+        status = "unknown" if never_works(head) else "notice"
+    elif same_as_base or failures(earlier) or found[0].kind == "wrong_architecture":
+        status = "unknown"
+    elif earlier and len(found) < _HOPELESS_AFTER:
+        status = "unknown"  # the base may fail as rarely, and just not have done so yet
+    shared = "; the base fails too" if same_as_base or failures(earlier) else ""
+    message = f"the program {found[0]}, in {_rate(head)} launches{shared}"
+    yield Check(name="launch", status=status, message=message, detail=found[0].detail)
 
 
-def check_errors(head: Sequence[Observation], other: Sequence[Observation], arm: Arm) -> Iterator[Check]:
-    """A reference is the head's own code, so its failures excuse nothing: the caller judges the head's alone."""
+def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iterator[Check]:
+    """A reference is the head's own code, so its failures excuse nothing: the head's count as unpaired."""
     ours, theirs = failures(head), failures(other)
     if arm.role == "reference":
         if never_works(other):
             yield Check(name="base", status="notice", message=f"{arm.title} is no reference: it {theirs[0]}")
-        return
-    if never_works(other):
-        if never_works(head):
-            message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
-            yield Check(name="launch", status="unknown", message=message, detail=ours[0].detail)
-            return
-        message = f"{arm.title} is unusable: it {theirs[0]}"
+    elif never_works(other) and never_works(head):
+        message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
+        yield Check(name="launch", status="unknown", message=message, detail=ours[0].detail)
+    elif never_works(other):
+        advice = "; pin a newer run, or use --no-baseline" if arm.role == "baseline" else ""
+        message = f"{arm.title} is unusable: it {theirs[0]}{advice}"
         yield Check(name="base", status="unknown", message=message, detail=theirs[0].detail)
-        yield from check_errors_alone(head)
     elif ours:
         status: CheckStatus = "notice"
-        if _fails_more(head, other):
+        if _fails_more(head, other, family):
             status = "failed"
         elif never_works(head) or not (theirs or _could_be_the_phone(ours)):
             status = "unknown"  # too rare to blame on the head, but a crash is never a pass
+        elif len(ours) >= 3 * len(theirs) + _HOPELESS_AFTER:
+            status = "unknown"  # far more often, though the pairs ran out before that was sure
         message = f"the program {ours[0]}, in {_rate(head)} launches; {arm.title} failed in {_rate(other)}"
         yield Check(name="launch", status=status, message=message, detail=ours[0].detail)
     elif theirs:

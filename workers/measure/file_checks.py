@@ -55,14 +55,15 @@ def check_file(
     if accepted and expect.path in accepted.files:
         result = against("the accepted one", ours, accepted.files[expect.path])
         # An accepted file blesses a change. If it does not match, the base says whether this change is the cause.
-        if result.status == "passed" or not any(other.name == "base" for other, _ in compared):
+        if result.status == "passed" or not any(other.role == "base" for other, _ in compared):
             yield result
-            return
-        yield check("notice", "differs from the accepted one")
+            compared = [row for row in compared if row[0].role == "reference"]
+        else:
+            yield check("notice", "differs from the accepted one")
     for other, hashes in compared:
         if against(other.title, hashes, hashes[0]).status == "failed":
             yield check("unknown", f"of {other.title} has NaN or varies past the tolerance, so it is no yardstick")
         else:
             yield against(other.title, ours, hashes[0])
-    if not compared:
+    if not compared and not (accepted and expect.path in accepted.files):
         yield against("its own first launch", ours, ours[0]) if is_yardstick else check("unknown", NOTHING_TO_COMPARE)

@@ -13,11 +13,12 @@ from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, Witne
 from workers.measure.policy import Policy
 from workers.measure.rounds import Round
 from workers.measure.samples import levels_of, take_samples
+from workers.measure.trial import FIRST_LOOK
 from workers.measure.value_checks import check_bounds, check_comparison, check_temperature
 from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
 from workers.runtimes import Reading
 from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
-from workers.text import bounded, number
+from workers.text import bounded, number, plural
 
 NOTHING_DIFFERED = "nothing differed: both sides have the same files"
 _DRIFT_WORTH_TELLING = 0.1
@@ -77,14 +78,14 @@ class Judge:
     def _launch_checks(self) -> Iterator[Check]:
         evidence = self._evidence
         for round_ in evidence.rounds:
-            yield from error_checks.check_errors(round_.head_launches, round_.other_launches, round_.other)
+            family = self._bench.order.family_size
+            yield from error_checks.check_errors(round_.head_launches, round_.other_launches, round_.other, family)
             yield from circumstances.check_who_throttles(round_)
-        unpaired = [seen for seen in evidence.launches("head") if seen.launch.phase not in ("base", "baseline")]
-        inherited = "base" in evidence.identical or error_checks.failures(evidence.launches("base"))
-        for check in error_checks.check_errors_alone(unpaired):
-            if inherited and check.status == "failed":
-                check = check.model_copy(update={"status": "unknown", "message": f"{check.message}; so does the base"})
-            yield check
+        yield from error_checks.check_unpaired_errors(
+            [seen for seen in evidence.launches("head") if seen.launch.phase not in ("base", "baseline")],
+            evidence.launches("base") + evidence.launches("baseline"),
+            same_as_base="base" in evidence.identical,
+        )
         yield from circumstances.check_heat(evidence.observations)
         for refused in self._bench.conditions.refused:
             yield Check(name="conditions", status="notice", message=f"the phone could not be set to {refused}")
@@ -92,7 +93,9 @@ class Judge:
     def _result_checks(self) -> Iterator[Check]:
         evidence, expect = self._evidence, self._cell.expect
         head, produced = evidence.readings("head"), evidence.produced("head")
-        others = [Witness(r.other.name, r.other.title, evidence.produced(r.other.role)) for r in evidence.rounds]
+        others = [
+            Witness(r.other.role, r.other.name, r.other.title, evidence.produced(r.other.role)) for r in evidence.rounds
+        ]
         yield from check_output(
             expect.output,
             [reading.text for reading in head if reading.text is not None],
@@ -130,6 +133,8 @@ class Judge:
         checks += shared
         if evidence.readings("head") and not self._noise:
             checks += self._metric_checks(plan, levels, comparisons)
+        elif self._noise:
+            checks += self._noise_checks(comparisons)
         status, reason = conclude(checks)
         if not checks and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
             checks = [Check(name="metric", status="notice", message="only the exit status was checked")]
@@ -183,9 +188,16 @@ class Judge:
                     other.title,
                     limit=self._cell.expect.limit.get(metric),
                     deterministic=self._policy.is_deterministic(metric),
+                    higher_is_better=self._policy.direction(case, metric) == "higher",
                     out_of_time=round_.out_of_time,
                 )
         return comparisons, checks
+
+    def _noise_checks(self, comparisons: Sequence[MetricComparison]) -> Iterator[Check]:
+        timed = [one for one in comparisons if self._policy.is_timed(one.metric)]
+        if timed and (pairs := min(one.pairs for one in timed)) < FIRST_LOOK:
+            message = f"{plural(pairs, 'pair')} cannot tell the noise: launches failed, or budget_s ran out"
+            yield Check(name="speed", status="unknown", message=message)
 
     def _reported(self, role: Role, case: str, metric: str) -> float:
         readings = self._evidence.readings(role)
@@ -201,7 +213,17 @@ class Judge:
             # A bound on decoding is for the cases that decode. If none does, it lacks evidence in all of them.
             return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.is_yardstick))
 
-        yield from check_bounds({name: bound for name, bound in expect.metric_bounds.items() if applies(name)}, head)
+        measured = [seen for seen in evidence.launches("head") if seen.reading and seen.launch.phase != "sustained"]
+        came_throttled = all(seen.launch.throttled and not seen.began_throttling for seen in measured)
+        yield from check_bounds(
+            {name: bound for name, bound in expect.metric_bounds.items() if applies(name)},
+            head,
+            excused=[
+                name
+                for name in head
+                if came_throttled and self._policy.direction(plan.name, name) and self._policy.is_timed(name)
+            ],
+        )
         compared = {comparison.metric for comparison in comparisons}
         for metric in expect.limit:
             if applies(metric) and metric not in compared and not evidence.is_yardstick:

@@ -152,7 +152,8 @@ class Launcher:
             raise Failure("unreadable_output", f"printed what cannot be read: {error}", detail) from error
         watched = {} if memory_mb is None else {MEMORY: memory_mb}
         metrics = {
-            case: watched | {name: value for name, value in values.items() if math.isfinite(value)}
+            case: {name: value for name, value in values.items() if math.isfinite(value)}
+            | ({} if MEMORY in values else watched)
             for case, values in reading.metrics.items()
         }
         for case in arm.cell.cases:

@@ -21,6 +21,7 @@ _CONTEXT = 40
 class Witness:
     """What some other side produced, once for each distinct result. `name` is as the JSON has it."""
 
+    role: str
     name: str
     title: str
     produced: Sequence[Produced]
@@ -67,10 +68,13 @@ def check_output(
     if accepted and accepted.text is not None:
         if all(bounded(text, STORED_TEXT) == accepted.text for text in texts):
             yield _check("passed", f"is the accepted one ({accepted.reason})")
+            for other in others:
+                if other.role == "reference" and other.texts:
+                    yield from _against(expect, every, other)
             return
         # If the base has drifted from it in the same way, this change is not the cause.
-        inherited = any(other.name == "base" and set(texts) <= set(other.texts) for other in others)
-        witness = Witness("accepted", "the accepted one", [accepted])
+        inherited = any(other.role == "base" and set(texts) <= set(other.texts) for other in others)
+        witness = Witness("accepted", "accepted", "the accepted one", [accepted])
         stored = [bounded(text, STORED_TEXT) for text in every]
         yield from _against(OutputExpectation() if inherited else expect, stored, witness)
     if expect.sensible or (expect.sensible is None and generated and expect.equals is None):
@@ -79,7 +83,7 @@ def check_output(
     for other in compared:
         yield from _against(expect, every, other)
     if expect.needs_other and not (compared or is_yardstick or (accepted and accepted.text is not None)):
-        yield _check("unknown", NOTHING_TO_COMPARE)
+        yield Check(name="base", status="unknown", message=f"output {NOTHING_TO_COMPARE}")
 
 
 def _check_patterns(expect: OutputExpectation, texts: Sequence[str]) -> Iterator[Check]:
@@ -110,7 +114,7 @@ def _check_sense(texts: Sequence[str], others: Sequence[Witness]) -> Check:
         if defect := sanity.defect(text):
             detail = repr(shorten(text, 200)) if text.strip() else None
             # Small models loop by themselves. That is no pass, but neither is it this change's doing.
-            if any(sanity.defect(old) for other in others if other.name == "base" for old in other.texts):
+            if any(sanity.defect(old) for other in others if other.role == "base" for old in other.texts):
                 return _check("unknown", f"is {defect}, and the base's is broken too", detail)
             return _check("failed", f"is {defect}", detail)
     return _check("passed", "is not empty, looping or garbled")

@@ -23,6 +23,10 @@ class Policy:
     def is_worth_launches(self, metric: str) -> bool:
         return metric not in INFORMING or metric in self.cell.expect.limit
 
+    def is_timed(self, metric: str) -> bool:
+        """Whether it is a noisy figure that launches are repeated for."""
+        return self.is_worth_launches(metric) and not self.is_deterministic(metric)
+
     def decides(self, metric: str, against: Role) -> bool:
         informs = metric in INFORMING or metric in (self.settings.informing or ()) or against == "reference"
         return metric in self.cell.expect.limit or not informs

@@ -56,7 +56,7 @@ class Pairing:
     def _measure(self, side: Side) -> dict[str, float]:
         taken = self._taken
         if taken["head"] == taken["base"]:
-            if any(error_checks.hopeless(self._launches(one)) for one in taken):
+            if self._doomed():
                 raise _Hopeless
             if self._launcher.handover == self._phase:  # the head needs what the other side leaves
                 self._launcher.run(self._arms["base"], self._phase)
@@ -65,13 +65,19 @@ class Pairing:
         taken[side] += 1
         return self._values(self._launches(side)[-1])
 
+    def _doomed(self) -> bool:
+        head, other = self._launches("head"), self._launches("base")
+        if self._phase == "reference":
+            return error_checks.hopeless(head) or error_checks.hopeless(other)
+        return error_checks.doomed(head, other, self._bench.order.family_size)
+
     def _values(self, seen: Observation) -> dict[str, float]:
         policy = self._policy
         # A launch that failed still names the metrics that it owed, so that they are waited for.
         owed = {plan.name: dict.fromkeys(plan.metrics, math.nan) for plan in policy.cell.cases}
         rows = seen.reading.metrics if seen.reading else owed
         found = [(case, metric) for case in rows for metric in rows[case] if policy.direction(case, metric)]
-        repeated = any(policy.is_worth_launches(name) and not policy.is_deterministic(name) for _, name in found)
+        repeated = any(policy.is_timed(name) for _, name in found)
         values = {}
         for case, metric in found:
             if repeated or policy.is_deterministic(metric):
@@ -110,19 +116,17 @@ class Pairing:
                 )
                 if found or not error_checks.failures(self._launches("head") + self._launches("base")):
                     break
-            stopped_early = any(
-                one.verdict == "inconclusive" and key not in self._informing and one.pairs < settings.max_pairs
-                for key, one in found.items()
-            )
+            time_is_up = share.left_s <= (share_s - share.left_s) / self._taken["head"]  # no room for another pair
             extended = Budget(share.left_s + reserve_s)
             while self._needs_another_pair(extended):
                 self._pair()
-            return self._round(found, stopped_early and not error_checks.failures(self._launcher.observations))
+            return self._round(found, time_is_up)
         return self._round(found, False)
 
     def _needs_another_pair(self, time_allowed: Budget) -> bool:
         head, other = self._launches("head"), self._launches("base")
-        if (self._phase != "reference" and error_checks.unsettled(head, other)) or self._text_is_sometimes_odd():
+        unsettled = self._phase != "reference" and error_checks.unsettled(head, other, self._bench.order.family_size)
+        if unsettled or self._text_is_sometimes_odd():
             return len(head) < CONFIRM_FACTOR * self._bench.order.measure.max_pairs and time_allowed.left_s > 0
         # One pair cannot tell a changed output from one that changes by itself.
         ours, theirs = ((seen.reading and seen.reading.text, seen.files) for seen in (head[0], other[0]))

@@ -13,8 +13,7 @@ _FALLEN_BELOW = 0.9
 
 def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sustained | None:
     rows = [(seen.launch, seen.reading.metrics.get(case, {})) for seen in launches if seen.reading]
-    names = [name for _, row in rows[:1] for name in row if policy.direction(case, name)]
-    timed = [name for name in names if policy.is_worth_launches(name) and not policy.is_deterministic(name)]
+    timed = [name for _, row in rows[:1] for name in row if policy.direction(case, name) and policy.is_timed(name)]
     if not timed:
         return None
     metric, start = "decode_tps" if "decode_tps" in timed else timed[0], launches[0].launch.started_at
