@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.helpers import require
-from tests.support.projects import CONFIG, Project, home, phonerack, query, started_by_this_test
+from tests.support.projects import COMMAND, CONFIG, Project, home, phonerack, query, started_by_this_test
 from workers.virtual.transport import Faults
 
 
@@ -207,3 +209,15 @@ def test_a_reader_that_leaves_or_knows_only_ascii_does_not_change_the_exit_statu
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "a project \\u4e2d" in project.phonerack("report").stdout
     assert "31.5 &#176;C" in project.phonerack("report", "--format", "html").stdout
+
+
+def test_the_virtual_command_keeps_phones_attached_until_it_is_interrupted(adb):
+    command = [*COMMAND, "virtual", "--profile", "hot", "--profile", "legacy"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as phones:
+        try:
+            assert phones.stderr.readline().startswith("Attached to the adb server")
+            assert "46.5 °C" in phonerack("devices").stdout
+        finally:
+            phones.send_signal(signal.SIGINT)
+            listed, _ = phones.communicate(timeout=30)
+    assert (phones.returncode, listed.count("VIRTUAL-"), adb.devices()) == (0, 2, {})
