@@ -14,7 +14,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.blobs import read_chunks
 from workers.deadline import POLL_S, Deadline
 from workers.device.server import LINK_ERRORS, AdbServer
 from workers.errors import CodeError, LabError
@@ -27,6 +26,7 @@ OUTPUT_LIMIT = 32 << 20
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 _STDIN_FRAME = 4000  # older adbd reads frames of at most 4 KiB
 _SYNC_FRAME = 64 << 10
+_FRAMES_PER_WRITE = 16
 _STALL_S = 60.0
 _SLOWEST_BYTES_PER_S = 200_000
 
@@ -51,7 +51,7 @@ class _Stream:
         self._socket = connection
         self._check = check
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         while rest:
             self._check()
@@ -178,11 +178,11 @@ class Phone:
         with self._open("sync:", stall.check, what) as stream:
             header = f"{path},{0o100644}".encode()
             stream.write(b"SEND" + struct.pack("<I", len(header)) + header)
-            for chunk in read_chunks(source):
+            for frames, content in _data_frames(source):
                 if stream.has_input():  # only a refusal comes early
                     break
-                stream.write(_data_frames(chunk))
-                progress(len(chunk))
+                stream.write(frames)
+                progress(content)
                 stall.restart()
                 total.check()
             else:
@@ -192,10 +192,17 @@ class Phone:
                 raise LabError(f"{self.adb_serial} refused {path}: {decode(stream.read(length))}")
 
 
-def _data_frames(chunk: bytes) -> bytes:
-    view = memoryview(chunk)
-    parts: list[bytes | memoryview] = []
-    for at in range(0, len(chunk), _SYNC_FRAME):
-        piece = view[at : at + _SYNC_FRAME]
-        parts += [b"DATA" + struct.pack("<I", len(piece)), piece]
-    return b"".join(parts)
+def _data_frames(source: Path) -> Iterator[tuple[memoryview, int]]:
+    """Batches of DATA frames, with the bytes of content in each. The file is read straight into one buffer."""
+    buffer = memoryview(bytearray(_FRAMES_PER_WRITE * (8 + _SYNC_FRAME)))
+    with source.open("rb", buffering=0) as file:
+        while True:
+            end = content = 0
+            for _ in range(_FRAMES_PER_WRITE):
+                if not (length := file.readinto(buffer[end + 8 : end + 8 + _SYNC_FRAME])):
+                    break
+                struct.pack_into("<4sI", buffer, end, b"DATA", length)
+                end, content = end + 8 + length, content + length
+            if not end:
+                return
+            yield buffer[:end], content
