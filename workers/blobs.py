@@ -1,6 +1,7 @@
 """Files named by their SHA-256: the coordinator's store and each host's cache."""
 
 import hashlib
+import json
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,11 @@ class HashMismatch(LabError):
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_json(value: object) -> str:
+    """Stored keys depend on this exact encoding."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from workers.build.git import Repository
+from workers.build.git import Repository, fixed_identity
 
 BASE, HEAD = "v1", "v2"
 SOURCE = "tinylm.c"
@@ -27,11 +27,9 @@ FAULTS = {
 _PROJECT = Path(__file__).with_name("project")
 _WEIGHTS = 128 * 16 + 128 * 256  # the two arrays of `model` in the C source
 # The same commits everywhere, whatever the user's git settings.
-_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
-    f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for key, value in {"NAME": "Phonerack demo", "EMAIL": "demo@localhost", "DATE": "2026-01-01T00:00:00Z"}.items()
-}
+_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | fixed_identity(
+    "Phonerack demo", "demo@localhost", "2026-01-01T00:00:00Z"
+)
 
 
 def make_repository(folder: Path, edits: Iterable[tuple[str, str]]) -> None:

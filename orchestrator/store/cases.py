@@ -1,13 +1,12 @@
 """Writes a cell's results: launches, cases, samples and comparisons."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.store import tables
+from workers.blobs import hash_json
 from workers.protocol import CaseResult, CaseStatus, Cell, Launch
 
 
@@ -50,5 +49,5 @@ def _series(session: Session, job: tables.Job, cell: Cell, case: CaseResult, met
         "phone_id": job.phone_id,
         "metric": metric,
     }
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    key = hash_json(identity)
     return session.scalar(select(tables.Series).where(tables.Series.key == key)) or tables.Series(key=key, **identity)

@@ -1,12 +1,10 @@
 """What users chose for later runs to be held to: pinned baselines and accepted output."""
 
-import hashlib
-import json
-
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.store.tables import Accepted, Baseline, Job, Run, now
+from workers.blobs import hash_json
 from workers.errors import UsageError
 from workers.protocol import Params, Produced
 from workers.text import suggest
@@ -44,7 +42,7 @@ def unpin(session: Session, run: Run, suites: list[str]) -> None:
 def _key(job: Job, build: str, name: str, params: Params) -> str:
     """Output is kept by phone, because phones round differently."""
     identity = [job.run.project, job.suite, job.phone_id, build, name, params]
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return hash_json(identity)
 
 
 def accept(session: Session, run: Run, suites: list[str], reason: str) -> int:

@@ -8,16 +8,12 @@ from pathlib import Path
 
 from orchestrator.config.project import Project
 from orchestrator.results import Revision
-from workers.build.git import GitError, Repository, is_url, open_repository
+from workers.build.git import GitError, Repository, fixed_identity, is_url, open_repository
 from workers.errors import UsageError
 from workers.text import printable, shorten
 
 # Fixed, so that the same changes make the same commit and hit the build cache.
-_SNAPSHOT_AUTHOR = {
-    f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for key, value in {"NAME": "Phonerack", "EMAIL": "phonerack@localhost", "DATE": "2000-01-01T00:00:00Z"}.items()
-}
+_SNAPSHOT_AUTHOR = fixed_identity("Phonerack", "phonerack@localhost", "2000-01-01T00:00:00Z")
 
 
 @dataclass(frozen=True)

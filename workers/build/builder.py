@@ -1,7 +1,5 @@
 """Runs a recipe in a clean checkout."""
 
-import hashlib
-import json
 import mmap
 import os
 import shutil
@@ -11,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 
+from workers.blobs import hash_json
 from workers.build.git import clean_environment, open_repository
 from workers.build.toolchain import CXX_LIBRARY, Toolchain
 from workers.deadline import Deadline
@@ -30,7 +29,7 @@ def cache_key(order: BuildOrder, toolchain: Toolchain) -> str:
     """The commit also pins the submodules."""
     flags = [os.environ.get(name) for name in _FLAGS]
     inputs = [order.recipe.commit, order.recipe.run, order.target, toolchain.identity, flags, order.trusted]
-    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+    return hash_json(inputs)
 
 
 def build_space(preferred: Path) -> tempfile.TemporaryDirectory[str]:

@@ -36,6 +36,12 @@ def is_url(location: str) -> bool:
     return bool(re.match(r"\w[\w+.-]*://|\w[\w.-]*@[\w.-]+:", location))
 
 
+def fixed_identity(name: str, email: str, date: str) -> dict[str, str]:
+    """An environment in which the same content always makes the same commit."""
+    fields = {"NAME": name, "EMAIL": email, "DATE": date}
+    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in fields.items()}
+
+
 def clean_environment() -> dict[str, str]:
     return {name: value for name, value in environment_without_secrets().items() if name not in _REDIRECTS}
 

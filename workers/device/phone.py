@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.deadline import POLL_S, Deadline
-from workers.device.server import LINK_ERRORS, AdbServer
+from workers.device.server import LINK_ERRORS, AdbServer, frame_request
 from workers.errors import CodeError, LabError
 from workers.text import decode, last_lines
 
@@ -79,8 +79,7 @@ class _Stream:
         return bool(poll.poll(0))
 
     def request(self, service: str) -> None:
-        data = service.encode(errors="surrogateescape")
-        self.write(b"%04x%s" % (len(data), data))
+        self.write(frame_request(service))
         if self.read(4) != b"OKAY":
             raise EOFError(decode(self.read(int(self.read(4), 16))))
 

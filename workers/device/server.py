@@ -16,6 +16,11 @@ LINK_ERRORS = (AdbError, OSError, EOFError)
 NO_DISCOVERY = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0"}
 
 
+def frame_request(service: str) -> bytes:
+    data = service.encode(errors="surrogateescape")
+    return b"%04x%s" % (len(data), data)
+
+
 class _Connection(AdbConnection):
     def __init__(self, host: str, port: int) -> None:
         self._address = (host, port)
@@ -29,8 +34,7 @@ class _Connection(AdbConnection):
 
     def send_command(self, cmd: str) -> None:
         # The original can write short.
-        data = cmd.encode(errors="surrogateescape")
-        self.conn.sendall(b"%04x%s" % (len(data), data))
+        self.conn.sendall(frame_request(cmd))
 
 
 class AdbServer:

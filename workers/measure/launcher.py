@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from workers.errors import CodeError, LabError
 from workers.measure.bench import Arm, Bench
 from workers.measure.telemetry import Recorder
 from workers.protocol import Launch, Phase, Role
-from workers.runtimes import Output, Place, Reading
+from workers.runtimes import Options, Output, Place, Reading
 from workers.runtimes.metrics import MEMORY
 from workers.runtimes.registry import load_runtime
 from workers.text import bounded, last_lines, plural
@@ -63,7 +62,6 @@ class Launcher:
         self._bench = bench
         self._masks = masks
         self._runtime = load_runtime(bench.order.runtime)
-        self._counts: Counter[tuple[Phase, Role]] = Counter()
         self._pulled: set[str] = set()
         self.handover = handover
         self.observations: list[Observation] = []
@@ -82,18 +80,18 @@ class Launcher:
             bench.phone.ask(
                 f"cd {build_folder(arm.tree)} && rm -f -- {' '.join(map(quote, wanted))}", "removing old output"
             )
+        options = self._runtime.options.model_validate(arm.cell.options)
         recorder, started_at = Recorder(bench.phone, before), datetime.now(UTC)
         command, ended = "", Ended("", "", None, None, 0)
         reading, failure, files = None, None, {}
         try:
-            command, ended = self._start(arm, phase, recorder)
+            command, ended = self._start(arm, options, phase, recorder)
             bench.gatekeeper.note(recorder.finish())
-            reading = self._read(arm, ended, recorder.peak_memory_mb)
+            reading = self._read(arm, options, ended, recorder.peak_memory_mb)
             files = {path: self._pull(arm, path) for path in wanted}
         except Failure as failed:
             reading, failure = None, failed
-        self._counts[phase, arm.role] += 1
-        number = self._counts[phase, arm.role]
+        number = len(self.of(arm.role, phase)) + 1
         throttled = bench.throttling.why(recorder.trace)
         made = Launch(
             side=arm.role,
@@ -114,8 +112,8 @@ class Launcher:
         self.observations.append(Observation(made, reading, failure, files, too_warm, began))
         return self.observations[-1]
 
-    def _start(self, arm: Arm, phase: Phase, recorder: Recorder) -> tuple[str, Ended]:
-        folder, options = build_folder(arm.tree), self._runtime.options.model_validate(arm.cell.options)
+    def _start(self, arm: Arm, options: Options, phase: Phase, recorder: Recorder) -> tuple[str, Ended]:
+        folder = build_folder(arm.tree)
         handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
         place = Place(
             files=[*(file.path for file in arm.tree.files), *arm.tree.links],
@@ -141,12 +139,11 @@ class Launcher:
         except LabError as error:
             raise LostInLaunch(arm.role, error) from error
 
-    def _read(self, arm: Arm, ended: Ended, memory_mb: float | None) -> Reading:
+    def _read(self, arm: Arm, options: Options, ended: Ended, memory_mb: float | None) -> Reading:
         detail = last_lines(ended.stderr, 12) or last_lines(ended.stdout, 12)
         if trouble := _how_it_died(ended, self._bench.order.measure.timeout_s):
             raise Failure(*trouble, detail)
         try:
-            options = self._runtime.options.model_validate(arm.cell.options)
             reading = self._runtime.read(options, Output(ended.stdout, ended.stderr))
         except (CodeError, ValueError) as error:
             raise Failure("unreadable_output", f"printed what cannot be read: {error}", detail) from error
