@@ -178,3 +178,15 @@ def test_a_peak_in_the_middle_of_a_launch_counts(measure):
 def test_a_file_that_rotted_on_the_phone_is_mended_rather_than_reported(measure):
     rot = "touch -r tool.sh ../t; printf 'exit 1;' 1<>tool.sh; touch -r ../t tool.sh"
     assert measure("echo GOPS=1", options=GOPS, before=rot).status == "passed"
+
+
+def test_sides_that_never_work_in_the_same_pair_have_not_been_compared(measure):
+    head, base = (f"[ $((n % 2)) = {turn} ] || exit 3; echo GOPS={speed}" for turn, speed in ((0, 1), (1, 100)))
+    case = measure(head, base, GOPS, settings="max_pairs: 8, warmup: 0")
+    assert (case.status, "has no pair" in said(case)) == ("inconclusive", True)
+
+
+def test_similarity_holds_for_late_launches_too(measure):
+    head = f"if [ $n -lt 14 ]; then {DOG} $n; else echo A:something else entirely; fi; echo GOPS=50"
+    case = measure(head, f"{DOG}; echo GOPS=100", f"{GOPS}, {ANSWER}", "output: {similarity: '>= 80%'}")
+    assert "failed output: output is 0% similar" in said(case)

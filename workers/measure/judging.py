@@ -172,14 +172,21 @@ class Judge:
         for round_ in self._evidence.rounds:
             other = round_.other
             for (case, metric), found in round_.comparisons.items():
-                if case != plan.name or not found.pairs or metric not in levels[other.role]:
+                if case != plan.name:
+                    continue
+                decides = not self._noise and self._policy.decides(metric, other.role)
+                if not found.pairs or metric not in levels[other.role]:
+                    # Each side reported it, but never in the same pair. A side that never did is told of elsewhere.
+                    if decides and metric in levels["head"] and metric in levels[other.role]:
+                        message = f"{metric} has no pair in which both the head and {other.title} reported it"
+                        checks.append(Check(name="speed", status="unknown", message=message))
                     continue
                 comparison = MetricComparison(
                     role=other.role,
                     against=other.name,
                     metric=metric,
                     base=levels[other.role][metric],
-                    decides=not self._noise and self._policy.decides(metric, other.role),
+                    decides=decides,
                     **vars(found),
                 )
                 comparisons.append(comparison)

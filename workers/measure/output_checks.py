@@ -126,9 +126,7 @@ def _against(expect: OutputExpectation, texts: Sequence[str], other: Witness) ->
         yield _check("unknown", f"is empty, as in {other.title}, so there is nothing to compare")
         return
     if expect.similarity:
-        share = 100 * min(
-            max(sanity.similarity(text, old) for old in theirs[:3]) for text in list(dict.fromkeys(texts))[:10]
-        )
+        share = 100 * min(max(sanity.similarity(text, old) for old in theirs[:3]) for text in set(texts))
         status: CheckStatus = "passed" if holds(expect.similarity, share) else "failed"
         detail = first_difference((other.name, "head"), (theirs[0], texts[0]))[1] if status == "failed" else None
         yield _check(status, f"is {share:.0f}% similar to {other.title}; expected {expect.similarity}", detail)
