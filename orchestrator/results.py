@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 from workers.expectations import Direction
 from workers.protocol import (
+    Acceleration,
+    LibraryChange,
+    ModelFacts,
     CaseStatus,
     Check,
     File,
@@ -132,6 +135,9 @@ class CaseView(BaseModel):
     noise: list[Noise]
     conditions: list[str]
     differences: dict[str, list[str]]
+    models: dict[str, ModelFacts]
+    libraries: list[LibraryChange]
+    acceleration: Acceleration | None
     launches: list[Launch]
 
 
@@ -144,6 +150,7 @@ class JobView(BaseModel):
     pushed_bytes: int
     baseline_run: int | None
     sweeps: list[Sweep]
+    changes: list[str]
     cases: list[CaseView]
 
     def short_label(self, case: CaseView) -> str:

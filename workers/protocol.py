@@ -24,6 +24,7 @@ Phase = Literal["base", "baseline", "reference", "alone", "sustained"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 CaseStatus = Literal["passed", "failed", "skipped", "inconclusive"]
 CheckStatus = Literal["passed", "failed", "unknown", "notice", "known"]
+Hardware = Literal["cpu", "gpu", "npu"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Params = dict[str, JsonValue]
 
@@ -57,6 +58,15 @@ class Tree(Message):
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json(include={"files", "links", "folders"}).encode()).hexdigest()
 
+    def with_files(self, added: Sequence[File]) -> "Tree":
+        """Each added file replaces whatever had its path."""
+        paths = {file.path for file in added}
+        return Tree(
+            files=[*(file for file in self.files if file.path not in paths), *added],
+            links={path: target for path, target in self.links.items() if path not in paths},
+            folders=self.folders,
+        )
+
 
 # Phones
 
@@ -74,13 +84,20 @@ class PhoneFacts(Message):
     model: str | None = None
     soc: str | None = None
     gpu: str | None = None
+    gpu_driver: str | None = None
+    vulkan_features: list[str] = []  # and extensions
     abi: str | None = None
+    machines: list[str] = []  # the kinds of program that it runs
     android: str | None = None
     os_build: str | None = None
     features: list[str] = []
     clusters: list[Cluster] = []
     memory_mb: int | None = None
     virtual: bool = False
+
+    @property
+    def all_features(self) -> set[str]:
+        return {name.casefold() for name in (*self.features, *self.vulkan_features)}
 
     @property
     def target(self) -> str:
@@ -128,6 +145,7 @@ class Heartbeat(Message):
     version: int = VERSION
     leases: list[Lease] = []
     phones: list[Sighting] | None = None
+    tools: list[str] = []
 
 
 class Renewal(Message):
@@ -141,10 +159,26 @@ class Renewal(Message):
 # Work
 
 
+class CMakeRecipe(Message):
+    """Each entry of `targets` lists the names that one program has had, the latest first."""
+
+    kind: Literal["cmake", "llama.cpp"]
+    source: str = "."
+    targets: list[list[str]] = []
+    backends: list[str] = []
+    cflags: str = ""
+    defines: dict[str, str] = {}
+    ccache: bool = True
+
+
 class Recipe(Message):
+    """Has a command to `run`, or `cmake`. The `added` files are laid over what it makes."""
+
     repo: str
     commit: str
-    run: str
+    run: str = ""
+    cmake: CMakeRecipe | None = None
+    added: list[File] = []
     timeout_s: float
 
 
@@ -185,9 +219,19 @@ class Cell(Message):
     cases: list[CasePlan]
     expect: Expect
     files: dict[Role, dict[str, File]] = {}
+    files_by_soc: dict[str, dict[Role, dict[str, File]]] | None = None
     reference: int | None = None
     accepted: Produced | None = None
     pinned: dict[str, dict[str, float]] = {}
+
+    def serves(self, soc: str | None) -> bool:
+        return self.files_by_soc is None or (soc or "") in self.files_by_soc
+
+    def on(self, soc: str | None) -> "Cell":
+        """With the files for this SoC, if they depend on it."""
+        if self.files_by_soc is None:
+            return self
+        return self.model_copy(update={"files": self.files_by_soc.get(soc or "", {}), "files_by_soc": None})
 
     def unmeasured(self, status: CaseStatus, reason: str) -> list["CaseResult"]:
         return [CaseResult(name=case.name, params=case.params, status=status, reason=reason) for case in self.cases]
@@ -220,18 +264,99 @@ class Claim(Message):
 # Results
 
 
+_HARDWARE: dict[str, Hardware] = {
+    **dict.fromkeys(("cpu", "xnnpack"), "cpu"),
+    **dict.fromkeys(("gpu", "opencl", "vulkan"), "gpu"),
+    **dict.fromkeys(("npu", "hexagon"), "npu"),
+}
+
+
 class Offload(Message):
+    """What one backend took of one graph. None is what the log does not say.
+
+    `extent` is what it says in words, which outranks the counts. `graph_nodes` is the size of a graph
+    before an earlier delegate shrank it to `total`. Each node of a `precompiled` graph stands for a
+    whole partition. `splits` are the changes of backend for one token, and `batch_splits` for a prompt.
+    """
+
     backend: str
     unit: Literal["layers", "nodes"]
-    delegated: int
-    total: int
+    delegated: int | None = None
+    total: int | None = None
     partitions: int | None = None
+    partitions_count_cpu: bool = False
     model: str | None = None
     subgraph: int | None = None
+    subgraph_name: str | None = None
+    hardware: Hardware | None = None
+    extent: Literal["all", "part", "none"] | None = None
+    graph_nodes: int | None = None
+    precompiled: bool = False
+    weight_bytes: dict[str, int] = {}
+    splits: int | None = None
+    batch_splits: int | None = None
 
     @property
-    def percent(self) -> float:
-        return 100 * self.delegated / self.total if self.total else 0.0
+    def processor(self) -> Hardware | None:
+        return self.hardware or _HARDWARE.get(self.backend)
+
+    @property
+    def worked(self) -> bool:
+        return self.extent != "none" and self.delegated != 0
+
+    @property
+    def accelerates(self) -> bool:
+        return self.worked and self.processor != "cpu"
+
+    @property
+    def percent(self) -> float | None:
+        if not self.worked:
+            return 0.0
+        if self.delegated is None or not self.total or (self.precompiled and self.delegated < self.total):
+            return 100.0 if self.extent == "all" else None
+        return 100 * self.delegated / (self.graph_nodes or self.total)
+
+    @property
+    def weight_percent(self) -> float | None:
+        total = sum(self.weight_bytes.values())
+        return 100 * self.weight_bytes.get(self.backend, 0) / total if total else None
+
+    @property
+    def share_text(self) -> str:
+        if self.extent == "none" or self.delegated is None:
+            unsaid = "everything" if self.backend == "cpu" else "an unknown share"
+            return {"all": "everything", "part": "a part", "none": "nothing", None: unsaid}[self.extent]
+        if self.total is None:
+            return f"{self.delegated} {self.unit}"
+        note = "precompiled" if self.precompiled else f"{self.percent or 0:.3g}%"
+        return f"{self.delegated} of {self.graph_nodes or self.total} {self.unit} ({note})"
+
+
+class Acceleration(Message):
+    """For a case that asked for an accelerator. None is unknown. `obstacle` is the layer that it stopped in."""
+
+    backend: str
+    runs: bool
+    accelerated: bool | None = None
+    faster_than_cpu: bool | None = None
+    obstacle: str | None = None
+
+
+class ModelFacts(Message):
+    format: str
+    architecture: str | None = None
+    quantisation: str | None = None
+    licence: str | None = None
+    soc: str | None = None
+
+
+class LibraryChange(Message):
+    """A hash is None on a side that lacks the library."""
+
+    against: str
+    path: str
+    base: Sha256 | None
+    head: Sha256 | None
 
 
 class Check(Message):
@@ -241,6 +366,7 @@ class Check(Message):
     status: CheckStatus
     message: str
     detail: str | None = None
+    advice: str | None = None
 
 
 class Launch(Message):
@@ -310,6 +436,9 @@ class CaseResult(Message):
     sustained: dict[Role, Sustained] = {}
     conditions: list[str] = []
     differences: dict[str, list[str]] = {}
+    models: dict[str, ModelFacts] = {}
+    libraries: list[LibraryChange] = []
+    acceleration: Acceleration | None = None
 
 
 def conclude(checks: Sequence[Check]) -> tuple[CaseStatus, str | None]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import history, phones, running, yardsticks
+from orchestrator.cli import history, phones, reading, running, yardsticks
 from orchestrator.config.settings import configured_adb_port
 
 app = typer.Typer(
@@ -41,6 +41,8 @@ for command in (
     history.logs,
     yardsticks.accept,
     yardsticks.baseline,
+    reading.explain,
+    reading.inspect,
     phones.virtual,
 ):
     app.command()(command)

@@ -29,7 +29,8 @@ def run_locally(project: Project, request: Request, virtual: int | None, as_json
     for warning in preparer.warnings:
         tell(f"warning: {warning}")
     with local_farm(settings, profiles, tell) as farm:
-        submission = preparer.submission(Uploader(farm.client, settings.hash_cache, tell), owner=farm.worker)
+        uploader = Uploader(farm.client, settings.hash_cache, tell)
+        submission = preparer.submission(uploader, farm.worker, farm.phones)
         farm.wait_until_ready()
         interrupts.defer()
         run = _follow(farm, _submit(farm, submission))

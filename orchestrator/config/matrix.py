@@ -97,7 +97,7 @@ class SuiteExpander:
 
     def _refuse_unused_keys(self, models: Iterable[str]) -> None:
         """A key that is no option and that nothing refers to is most likely a misspelt option."""
-        suite, locations = self._suite, [self._config.models[name].location for name in models]
+        suite, locations = self._suite, [text for name in models for text in self._config.models[name].locations]
         texts = _templates([suite.with_, suite.expect, *suite.matrix.values(), *locations])
         used = {name for text in texts for name in placeholders(text)}
         for key in [*self._suite.with_, *self._suite.matrix]:

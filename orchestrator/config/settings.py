@@ -54,6 +54,10 @@ class Settings:
         return self.home / "cache/git"
 
     @property
+    def downloads(self) -> Path:
+        return self.home / "cache/downloads"
+
+    @property
     def hash_cache(self) -> Path:
         return self.home / "cache/hashes.json"
 

@@ -12,12 +12,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
+from sqlalchemy import select
+
 from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.local.broker import declare_queue, local_broker
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.database import Database
-from orchestrator.store.tables import Worker, now
+from orchestrator.store.tables import Phone, Worker, now
 from orchestrator.web.api import create_app
 from orchestrator.web.server import serving
 from workers.agent.client import Client
@@ -25,8 +27,10 @@ from workers.agent.queue import make_celery
 from workers.agent.worker import STOP_TIMEOUT_S, WorkerSettings
 from workers.blobs import BlobStore
 from workers.device.server import AdbServer
+from workers.device.survey import READY
 from workers.errors import LabError
 from workers.process import Service, environment_without_secrets, free_port
+from workers.protocol import PhoneFacts
 
 _MOST_TROUBLE_S = 60
 
@@ -49,6 +53,12 @@ class LocalFarm:
                 return worker is not None and worker.seen_at >= self.started_at
 
         self.services[-1].wait_until(reported, seconds=180)
+
+    def phones(self) -> list[PhoneFacts]:
+        self.wait_until_ready()
+        with self.coordinator.database.reading() as session:
+            attached = session.scalars(select(Phone).filter_by(worker=self.worker, state=READY))
+            return [PhoneFacts.model_validate(phone.facts) for phone in attached]
 
     def check(self) -> None:
         """Raises if the farm can no longer finish a run."""

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
 from workers.errors import UsageError
-from workers.protocol import PhoneFacts, Sighting
+from workers.protocol import Cell, PhoneFacts, Sighting
 from workers.text import suggest
 
 _MOST_SUSTAINED_SHARE = 0.75
@@ -29,12 +29,12 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """`unfit` says, by build name, why this phone cannot run that build."""
+    """`unfit` says, by the index of a cell, why this phone cannot run it."""
 
     suite: str
     phone: Candidate
     builds: list[str]
-    unfit: dict[str, str]
+    unfit: dict[int, str]
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,12 @@ def plan_run(
             wanted = suite.phones.model_dump(exclude_none=True)
             terms = "; ".join(f"{key}: {', '.join(values)}" for key, values in wanted.items())
             absences.append(f"suite {name}: no phone matches {terms}")
-        builds = list(dict.fromkeys(cell.build for cell in suite.cells))
         for phone in matching:
-            unfit = {build: why for build in builds if (why := _why_unfit(submission.builds[build], phone.facts))}
-            jobs.append(PlannedJob(name, phone, [build for build in builds if build not in unfit], unfit))
-            cases = [case for cell in suite.cells if cell.build not in unfit for case in cell.cases]
+            reasons = {cell.index: _why_unfit(cell, submission.builds[cell.build], phone.facts) for cell in suite.cells}
+            fit = [cell for cell in suite.cells if not reasons[cell.index]]
+            unfit = {index: why for index, why in reasons.items() if why}
+            jobs.append(PlannedJob(name, phone, list(dict.fromkeys(cell.build for cell in fit)), unfit))
+            cases = [case for cell in fit for case in cell.cases]
             # Only comparisons that can fail can raise a false alarm.
             rounds = (
                 bool(submission.base) + (name in pinned) + bool(suite.reference_name and suite.cells[0].expect.limit)
@@ -117,12 +118,16 @@ def matches(selector: Selector, phone: Candidate) -> bool:
         and any_of(selector.gpu and [f"*{part}*" for part in selector.gpu], facts.gpu)
         and any_of(selector.serial, facts.serial, facts.id, phone.alias)
         and all(any_of([tag], *phone.tags) for tag in selector.tag or ())
-        and all(any_of([feature], *facts.features) for feature in selector.feature or ())
+        and all(any_of([feature], *facts.all_features) for feature in selector.feature or ())
     )
 
 
-def _why_unfit(build: BuildRequest, facts: PhoneFacts) -> str | None:
+def _why_unfit(cell: Cell, build: BuildRequest, facts: PhoneFacts) -> str | None:
     if build.target not in (None, facts.target):
         return f"the build is for {build.target}, and the phone needs {facts.target}"
-    lacking = [feature for feature in build.needs if feature.casefold() not in facts.features]
-    return f"lacks {', '.join(lacking)}" if lacking else None
+    if lacking := [feature for feature in build.needs if feature.casefold() not in facts.all_features]:
+        # Vulkan's names have capitals inside them, and the CPU's have none.
+        if not facts.vulkan_features and all(not name.islower() and not name.isupper() for name in lacking):
+            return f"does not report its Vulkan features, so it may lack {', '.join(lacking)}"
+        return f"lacks {', '.join(lacking)}"
+    return None if cell.serves(facts.soc) else f"by_soc has no model for {facts.soc or 'a phone of unknown SoC'}"

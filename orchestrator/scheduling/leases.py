@@ -34,7 +34,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
     if beat.version != VERSION:
         raise NotYours(f"this coordinator speaks protocol {VERSION}, and the worker {beat.version}")
     worker = session.get(Worker, name) or Worker(name=name)
-    worker.seen_at = now()
+    worker.seen_at, worker.tools = now(), beat.tools
     session.add(worker)
     session.flush()
     if beat.phones is not None:

@@ -11,7 +11,7 @@ from workers.protocol import Cell, File, JobOrder
 
 
 def job_order(session: Session, job: Job) -> JobOrder:
-    run = job.run
+    run, soc = job.run, job.phone_facts["soc"]
     suite = SuiteRequest.model_validate(run.submission["suites"][job.suite])
     trees: dict[str, dict[str, object]] = {}
     for build in builds_of(job):
@@ -28,6 +28,8 @@ def job_order(session: Session, job: Job) -> JobOrder:
             if build.name in trees and (build.side, build.target, build.status) == ("head", job.target, "built"):
                 trees[build.name]["baseline"] = build.tree
         cells = _with_baseline(cells, job, job.baseline)
+    wanted = [suite.cells[cell.reference] for cell in cells if cell.reference is not None]
+    references = {cell.index: cell.on(soc) for cell in wanted if cell.serves(soc)}
     return JobOrder(
         phone=job.phone.facts,
         adb_serial=job.phone.adb_serial,
@@ -35,7 +37,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
         runtime=suite.runtime,
         measure=suite.measure,
         cells=cells,
-        references={cell.reference: suite.cells[cell.reference] for cell in cells if cell.reference is not None},
+        references=references,
         reference_name=suite.reference_name,
         trees=trees,
         against=[*(["base"] if run.base else []), *(["baseline"] if job.baseline else [])],
@@ -47,7 +49,8 @@ def job_order(session: Session, job: Job) -> JobOrder:
 
 def _with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
     """Adds the files that each cell had in the pinned run, and the levels that it reached on this phone."""
-    old_cells = SuiteRequest.model_validate(baseline.submission["suites"][job.suite]).cells
+    soc, old_suite = job.phone_facts["soc"], SuiteRequest.model_validate(baseline.submission["suites"][job.suite])
+    old_cells = [cell.on(soc) for cell in old_suite.cells if cell.serves(soc)]
     old_jobs = [old for old in baseline.jobs if (old.suite, old.phone_id) == (job.suite, job.phone_id)]
     old_cases = [case for old in old_jobs for case in view_job(old).cases]
 

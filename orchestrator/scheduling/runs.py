@@ -1,5 +1,6 @@
 """A run's life: planned into rows, released job by job as builds end, then judged or cancelled."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import select
@@ -14,9 +15,10 @@ from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.phones import as_candidate
 from orchestrator.store.tables import Baseline, Build, Job, Phone, Run, Worker, now
 from orchestrator.store.views import view_run
+from workers.build.tools import missing_tools
 from workers.device.survey import READY
 from workers.errors import UsageError
-from workers.protocol import Cell, Sighting, Tree
+from workers.protocol import Cell, Recipe, Sighting, Tree
 
 
 def create_run(session: Session, submission: Submission, alive_since: datetime) -> Run:
@@ -65,10 +67,25 @@ def create_run(session: Session, submission: Submission, alive_since: datetime) 
         )
         run.jobs.append(job)
         for cell in submission.suites[planned.suite].cells:
-            if cell.build in planned.unfit:
-                record_unmeasured(session, job, cell, "skipped", planned.unfit[cell.build])
+            if cell.index in planned.unfit:
+                record_unmeasured(session, job, cell.on(facts.soc), "skipped", planned.unfit[cell.index])
+    _stop_if_a_tool_is_missing(run, list(workers.values()))
     session.flush()
     return run
+
+
+def _stop_if_a_tool_is_missing(run: Run, workers: Sequence[Worker]) -> None:
+    """At once, and not after the builds that come before it."""
+    queued = [build for build in run.builds if build.status == "queued"]
+    for build in queued:
+        recipe = Recipe.model_validate(build.recipe)
+        lacking = min((missing_tools(recipe, build.target, worker.tools) for worker in workers), key=len, default=[])
+        if lacking and build.side == "head":
+            build.status, build.reason = "error", "; ".join(lacking)
+    if any(build.status == "error" for build in queued):
+        for work in [*queued, *run.jobs]:
+            if work.status in UNFINISHED:
+                work.status, work.reason = "skipped", "a tool is missing, so nothing was started"
 
 
 def _baselines(session: Session, submission: Submission) -> dict[str, int]:
@@ -89,7 +106,7 @@ def builds_of(job: Job) -> list[Build]:
 def cells_left(job: Job) -> list[Cell]:
     done = {case.cell for case in job.cases}
     cells = job.run.submission["suites"][job.suite]["cells"]
-    return [Cell.model_validate(cell) for cell in cells if cell["index"] not in done]
+    return [Cell.model_validate(cell).on(job.phone_facts["soc"]) for cell in cells if cell["index"] not in done]
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:

@@ -68,6 +68,7 @@ class Worker(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     seen_at: Mapped[datetime]
     unusable: Mapped[list[Json]] = mapped_column(default=list)  # devices that adb lists but that have no identity
+    tools: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
 
 
 class Phone(Base):
@@ -146,6 +147,7 @@ class Job(Work):
     pushed_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     baseline_run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
     sweeps: Mapped[list[Json]] = mapped_column(default=list)
+    changes: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
 
     run: Mapped[Run] = relationship(back_populates="jobs", foreign_keys="Job.run_id")
     baseline: Mapped[Run | None] = relationship(foreign_keys="Job.baseline_run_id")
@@ -226,6 +228,9 @@ class Case(Base):
     conditions: Mapped[list[str]]
     differences: Mapped[Json]
     noise: Mapped[list[Json]] = mapped_column(default=list)
+    models: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    libraries: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
+    acceleration: Mapped[Json | None]
     known_failure: Mapped[str | None]
     status: Mapped[str]
     reason: Mapped[str | None]

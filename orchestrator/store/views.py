@@ -87,7 +87,7 @@ def view_job(job: Job) -> JobView:
     labels = _labels(job.cases)
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
     return JobView.model_validate(
-        _columns(job, "suite", "status", "reason", "pushed_bytes", "sweeps")
+        _columns(job, "suite", "status", "reason", "pushed_bytes", "sweeps", "changes")
         | {"phone": job.phone.alias, "device": job.phone_facts, "baseline_run": job.baseline_run_id, "cases": cases}
     )
 

@@ -1,4 +1,4 @@
-"""Models that live elsewhere: at a URL, or on Hugging Face."""
+"""Files that live elsewhere: at a URL, or on Hugging Face."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from workers.errors import LabError, UsageError
 _TOTAL_S = 6 * 3600
 
 
-def download_url(url: str, sha256: str, into: BlobStore) -> Path:
+def download_url(url: str, sha256: str | None, into: BlobStore) -> Path:
     deadline = Deadline(_TOTAL_S, f"downloading {url}")
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
@@ -25,7 +25,7 @@ def download_url(url: str, sha256: str, into: BlobStore) -> Path:
         raise UsageError(f"{url}: {error}") from error
     except httpx.HTTPError as error:
         raise LabError(f"cannot download {url}: {str(error).splitlines()[0] if str(error) else repr(error)}") from error
-    return into.path(sha256)
+    return into.path(writer.hash.hexdigest())
 
 
 def download_hugging_face(name: str, revision: str | None) -> Path:

@@ -1,28 +1,21 @@
 """Project + the user's choices -> a submission."""
 
-import posixpath
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from orchestrator.config.document import Location
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
+from orchestrator.planning.submission import Submission, SuiteRequest
 from orchestrator.results import Revision
-from orchestrator.submit.downloads import download_hugging_face, download_url
-from orchestrator.submit.files import at_revision
+from orchestrator.submit.builds import build_request
+from orchestrator.submit.inputs import Inputs
+from orchestrator.submit.models import Models
 from orchestrator.submit.revisions import find_source
 from orchestrator.submit.uploads import Uploader
-from workers.blobs import BlobStore
-from workers.build.tree import scan
-from workers.errors import CodeError, UsageError
-from workers.protocol import Cell, File, Recipe, Side, Tree
+from workers.errors import UsageError
+from workers.protocol import PhoneFacts, Side
 from workers.runtimes.registry import load_runtime
-from workers.text import fill, placeholders, printable, spell, suggest
+from workers.text import placeholders, printable, spell, suggest
 
 
 @dataclass(frozen=True)
@@ -44,14 +37,13 @@ class Preparer:
         self._project = project
         self._config = project.config
         self._request = request
-        self._scratch = settings.scratch
+        self._settings = settings
         for name in request.suites:
             if name not in project.cells:
                 raise UsageError(f"no suite is called '{name}'; {suggest(name, project.cells)}")
         self._cells = {name: cells for name, cells in project.cells.items() if name in (request.suites or [name])}
         self._builds = {cell.build: self._config.builds[cell.build] for cells in self._cells.values() for cell in cells}
         self._source = find_source(project, settings.mirrors)
-        self._models: dict[tuple[str, str, Side | None], File] = {}
         self.warnings: list[str] = []
         self._revisions: dict[Side, Revision] = {"head": self._head()}
         if request.noise_pairs:
@@ -84,10 +76,14 @@ class Preparer:
             self.warnings.append("uncommitted changes are not part of this run; --dirty includes them")
         return head
 
-    def submission(self, uploader: Uploader, owner: str | None) -> Submission:
+    def submission(
+        self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[PhoneFacts]]
+    ) -> Submission:
+        inputs = Inputs(self._project, self._source, self._revisions, self._settings, uploader)
+        models = Models(inputs, phones)
         try:
-            suites = {name: self._suite(name, uploader) for name in self._cells}
-            builds = {name: self._build(name, uploader) for name in self._builds}
+            suites = {name: self._suite(name, models) for name in self._cells}
+            builds = {name: build_request(inputs, name) for name in self._builds}
         finally:
             uploader.save()
         return Submission(
@@ -106,94 +102,13 @@ class Preparer:
             owner=owner,
         )
 
-    @contextmanager
-    def _blaming(self, location: Location) -> Iterator[None]:
-        """Errors about a file point at the line that names it."""
-        try:
-            yield
-        except (UsageError, CodeError) as error:
-            raise self._project.document.error(location, str(error)) from error
-        except (PermissionError, FileNotFoundError, NotADirectoryError) as error:
-            raise self._project.document.error(location, f"cannot read {error.filename}: {error.strerror}") from error
-
-    @contextmanager
-    def _local(self, written: str, side: Side, kind: str) -> Iterator[Path]:
-        path, revision = self._project.resolve(written), self._revisions[side]
-        with at_revision(path, self._source, revision, self._scratch) as found:
-            if not (found.is_dir() if kind == "folder" else found.is_file()):
-                when = "" if found == path.resolve() else f" at revision {revision.short}"
-                unset = "".join(f"; nothing sets {{{name}}}" for name in sorted(placeholders(written)))
-                raise UsageError(f"there is no {kind} {path}{when}{unset}")
-            yield found
-
-    def _build(self, name: str, uploader: Uploader) -> BuildRequest:
-        build = self._builds[name]
-        sides: dict[Side, Recipe | Tree] = {}
-        cached = []
-        for side, revision in self._revisions.items():
-            if build.run:
-                assert self._source and revision.commit
-                sides[side] = Recipe(
-                    repo=self._source.location, commit=revision.commit, run=build.run, timeout_s=build.timeout_s
-                )
-                continue
-            written, before = fill(str(build.dir), {"rev": revision.name}), uploader.uploads
-            with self._blaming(("builds", name, "dir")), self._local(written, side, "folder") as folder:
-                sides[side] = tree = scan(folder, uploader.store)
-                if not tree.files:
-                    raise UsageError(f"the folder {self._project.resolve(written)} has no files")
-            if uploader.uploads == before:
-                cached.append(side)
-        return BuildRequest(target=build.target, needs=build.needs or [], sides=sides, cached=cached)
-
-    def _suite(self, name: str, uploader: Uploader) -> SuiteRequest:
+    def _suite(self, name: str, models: Models) -> SuiteRequest:
         suite = self._config.suites[name]
-        options = sorted(load_runtime(suite.runtime).file_options)
-
-        def files(cell: Cell, side: Side) -> dict[str, File]:
-            return {
-                key: self._model(str(cell.options[key]), cell, side, uploader) for key in options if cell.options[key]
-            }
-
         return SuiteRequest(
             runtime=suite.runtime,
             phones=suite.phones,
             measure=self._config.measure_of(suite),
-            cells=[
-                cell.model_copy(update={"files": {side: files(cell, side) for side in self._revisions}})
-                for cell in self._cells[name]
-            ],
+            cells=[models.with_files(cell, load_runtime(suite.runtime).file_options) for cell in self._cells[name]],
             reference_name=" ".join(f"{key}={spell(value)}" for key, value in suite.compare.items()),
             known_failures=suite.known_failures or [],
         )
-
-    def _model(self, name: str, cell: Cell, side: Side, uploader: Uploader) -> File:
-        model = self._config.models[name]
-        location = fill(model.location, {"rev": self._revisions[side].name, **cell.params})
-        key = (name, location, side if model.path else None)
-        if key not in self._models:
-            with self._blaming(("models", name)):
-                self._models[key] = self._store_model(name, location, side, uploader)
-        return self._models[key]
-
-    def _store_model(self, name: str, location: str, side: Side, uploader: Uploader) -> File:
-        model = self._config.models[name]
-        file_name = printable(posixpath.basename(unquote(urlsplit(location).path) if model.url else location))
-        file_name = file_name if file_name.strip(".") else name
-
-        def store(path: Path, sha256: str) -> File:
-            if model.sha256 not in (None, sha256):
-                raise UsageError(f"{location} has sha256 {sha256}, not {model.sha256}")
-            return File(path=file_name, sha256=uploader.store(path, sha256), size=path.stat().st_size)
-
-        if model.path:
-            with self._local(location, side, "file") as path:
-                return store(path, uploader.hash(path))
-        if model.sha256 and uploader.client.has_blob(model.sha256):
-            return File(path=file_name, sha256=model.sha256, size=uploader.client.blob_size(model.sha256))
-        uploader.tell(f"fetching {file_name}")
-        if model.hf:
-            path = download_hugging_face(location, model.revision)
-            return store(path, uploader.hash(path))
-        with tempfile.TemporaryDirectory(dir=self._scratch, prefix="download-") as folder:
-            return store(download_url(location, str(model.sha256), BlobStore(Path(folder))), str(model.sha256))

@@ -89,7 +89,7 @@ def _build(host: Host, held: Held, order: BuildOrder, facts: dict[str, Any]) -> 
                 cancel=held.cancel,
                 progress=held.report,
             )
-            tree = scan(out, lambda path: host.blobs.publish(read_chunks(path)))
+            tree = scan(out, lambda path: host.blobs.publish(read_chunks(path))).with_files(order.recipe.added)
         except CodeError as error:
             raise CodeError(f"{error}\n{log_tail(build_log)}".strip()) from error
         finally:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from workers.agent.client import Client
+from workers.build.tools import installed_tools
 from workers.device.server import AdbServer
 from workers.device.survey import survey
 from workers.errors import LabError
@@ -40,10 +41,11 @@ class Leases:
         self._adb = adb
         self._held: dict[int, Held] = {}
         self._phones: list[Sighting] | None = None
+        self._tools: list[str] = []
         self._stopping = False
 
     def start(self) -> None:
-        self._look_for_phones()
+        self._look_around()
         for loop in (self._beat_forever, self._survey_forever, self._expire_forever):
             threading.Thread(target=loop, daemon=True).start()
 
@@ -66,7 +68,8 @@ class Leases:
         finally:
             del self._held[attempt]
 
-    def _look_for_phones(self) -> None:
+    def _look_around(self) -> None:
+        self._tools = installed_tools()
         in_use = {held.adb_serial for held in list(self._held.values())}
         busy = {seen.adb_serial: seen for seen in self._phones or [] if seen.adb_serial in in_use}
         try:
@@ -77,7 +80,7 @@ class Leases:
     def _survey_forever(self) -> None:
         while not self._stopping:
             time.sleep(_SURVEY_INTERVAL_S)
-            self._look_for_phones()
+            self._look_around()
 
     def _expire_forever(self) -> None:
         # Apart from the heartbeat, which can be stuck in a request when the lease runs out.
@@ -101,7 +104,7 @@ class Leases:
     def _beat(self, phones: list[Sighting] | None) -> float:
         sent, asked = time.monotonic(), list(self._held.values())
         leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
-        beat = Heartbeat(leases=leases, phones=phones)
+        beat = Heartbeat(leases=leases, phones=phones, tools=self._tools)
         renewal = Renewal.model_validate_json(
             self._client.call("POST", f"/workers/{self._name}/heartbeat", beat, repeatable=False)
         )

@@ -2,16 +2,18 @@
 
 import mmap
 import os
+import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from shlex import quote
 
 from workers.blobs import hash_json
+from workers.build.cmake import build_with_cmake
 from workers.build.git import clean_environment, open_repository
-from workers.build.toolchain import CXX_LIBRARY, Toolchain
+from workers.build.toolchain import CXX_LIBRARY, Toolchain, compiler_advice
 from workers.deadline import Deadline
 from workers.errors import CodeError, Overdue, UsageError
 from workers.process import Child
@@ -19,17 +21,17 @@ from workers.protocol import BuildOrder
 from workers.text import decode, last_lines
 
 _LOG_LIMIT = 200 << 20
-_LOG_TAIL_LINES = 20
 _NOT_FOUND = 127
+_MISSING_PACKAGE = re.compile(r'CMake Error.*\n\s+(?:Could NOT find (\S+)|By not providing "Find(\S+)\.cmake")')
 # Build systems read these on their own, so they are inputs.
-_FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+_SETTINGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT")
 
 
 def cache_key(order: BuildOrder, toolchain: Toolchain) -> str:
     """The commit also pins the submodules."""
-    flags = [os.environ.get(name) for name in _FLAGS]
-    inputs = [order.recipe.commit, order.recipe.run, order.target, toolchain.identity, flags, order.trusted]
-    return hash_json(inputs)
+    recipe = order.recipe.model_dump(exclude={"repo": True, "timeout_s": True, "cmake": {"ccache"}})
+    settings = [os.environ.get(name) for name in _SETTINGS]
+    return hash_json([recipe, order.target, toolchain.identity, settings, order.trusted])
 
 
 def build_space(preferred: Path) -> tempfile.TemporaryDirectory[str]:
@@ -58,26 +60,36 @@ def run_recipe(
     progress("checking out")
     open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
     out.mkdir()
-    env = clean_environment() | {"OUT": str(out), "TARGET": order.target}
+    advice, deadline = compiler_advice(order.target), Deadline(recipe.timeout_s, "the build", cancel)
+    # With paths relative to this folder, ccache knows a file again in the next build's.
+    env = clean_environment() | {"OUT": str(out), "TARGET": order.target, "CCACHE_BASEDIR": str(scratch)}
     for name, command in toolchain.compilers.items():
-        env[name] = command or _missing_compiler(scratch / name, missed, toolchain.advice)
+        env[name] = command or _missing_compiler(scratch / name, missed, advice)
 
     def watch_log() -> None:
         if log.stat().st_size > _LOG_LIMIT:
             raise CodeError(f"the build printed more than {_LOG_LIMIT >> 20} MiB")
 
+    def run(command: Sequence[str]) -> None:
+        with log.open("ab") as file, Child(command, stdout=file, cwd=source, env=env) as step:
+            try:
+                status = step.wait(deadline, watch_log)
+            except Overdue as error:
+                raise CodeError(str(error)) from error
+        if status != 0 and missed.exists():
+            raise UsageError(advice)
+        if status == _NOT_FOUND:
+            raise UsageError(f"the build needs a command that this host lacks\n{log_tail(log)}")
+        if status != 0 and recipe.cmake and (package := _MISSING_PACKAGE.search(log_tail(log, 60))):
+            raise UsageError(f"the build needs {package[1] or package[2]}, which CMake cannot find\n{log_tail(log)}")
+        if status != 0:
+            raise CodeError(f"the build exited with status {status}")
+
     progress("building")
-    with log.open("wb") as file, Child(["sh", "-ec", recipe.run], stdout=file, cwd=source, env=env) as build:
-        try:
-            status = build.wait(Deadline(recipe.timeout_s, "the build", cancel), watch_log)
-        except Overdue as error:
-            raise CodeError(str(error)) from error
-    if status != 0 and missed.exists():
-        raise UsageError(toolchain.advice)
-    if status == _NOT_FOUND:
-        raise UsageError(f"the build needs a command that this host lacks\n{log_tail(log)}")
-    if status != 0:
-        raise CodeError(f"the build exited with status {status}")
+    if recipe.cmake:
+        build_with_cmake(recipe.cmake, toolchain, source, out, run)
+    else:
+        run(["sh", "-ec", recipe.run])
     if not out.is_dir() or not any(out.iterdir()):
         raise CodeError("the build put nothing in $OUT")
     if toolchain.cxx_library and _lacks_cxx_library(out):
@@ -86,10 +98,10 @@ def run_recipe(
     return out
 
 
-def log_tail(path: Path) -> str:
+def log_tail(path: Path, lines: int = 20) -> str:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 50_000))
-        return last_lines(decode(file.read()), _LOG_TAIL_LINES)
+        return last_lines(decode(file.read()), lines)
 
 
 def _lacks_cxx_library(out: Path) -> bool:

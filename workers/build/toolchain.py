@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workers.text import decode
 
-_API_LEVEL = 28
+API_LEVEL = 28
 _TRIPLES = {
     "android-arm64-v8a": "aarch64-linux-android",
     "android-armeabi-v7a": "armv7a-linux-androideabi",
@@ -25,9 +25,10 @@ TARGETS = ("host", *_TRIPLES)
 class Toolchain:
     """A compiler is None if it is missing, which matters only to a build that calls it."""
 
+    target: str
     compilers: dict[str, str | None]
-    advice: str
     cxx_library: Path | None = None
+    cmake_file: Path | None = None
 
     @property
     def identity(self) -> list[str | None]:
@@ -35,21 +36,28 @@ class Toolchain:
         return [command and f"{command}\n{_version(command)}" for command in self.compilers.values()]
 
 
+def compiler_advice(target: str) -> str:
+    if target == "host":
+        return "the build needs this host's C or C++ compiler: install one, or set CC and CXX"
+    return f"the build needs the Android NDK for {target}: install it and set ANDROID_NDK_HOME"
+
+
 def find_toolchain(target: str) -> Toolchain:
     if target == "host":
         commands = {name: os.environ.get(name) or default for name, default in (("CC", "cc"), ("CXX", "c++"))}
         found = {name: command if shutil.which(command.split()[0]) else None for name, command in commands.items()}
-        return Toolchain(found, "the build needs this host's C or C++ compiler: install one, or set CC and CXX")
+        return Toolchain(target, found)
     ndk, sysroot = _find_ndk(), _TRIPLES.get(target, "").replace("armv7a", "arm")
 
     def compiler(driver: str) -> str | None:
-        pattern = f"toolchains/llvm/prebuilt/*/bin/{_TRIPLES.get(target)}{_API_LEVEL}-{driver}"
+        pattern = f"toolchains/llvm/prebuilt/*/bin/{_TRIPLES.get(target)}{API_LEVEL}-{driver}"
         return next(map(str, sorted(ndk.glob(pattern))), None) if ndk else None
 
     return Toolchain(
+        target,
         {"CC": compiler("clang"), "CXX": compiler("clang++")},
-        f"the build needs the Android NDK for {target}: install it and set ANDROID_NDK_HOME",
         next(ndk.glob(f"toolchains/llvm/prebuilt/*/sysroot/usr/lib/{sysroot}/{CXX_LIBRARY}"), None) if ndk else None,
+        ndk and ndk / "build/cmake/android.toolchain.cmake",
     )
 
 

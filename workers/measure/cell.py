@@ -39,7 +39,8 @@ def _line_up(order: JobOrder, cell: Cell) -> _Lineup:
     lineup = _Lineup(head)
     wanted: dict[Role, Arm | None] = {role: arm(role, role, cell, role) for role in order.against}
     if cell.reference not in (None, cell.index) and order.noise_pairs is None:
-        wanted["reference"] = arm("reference", order.reference_name, order.references[cell.reference], "head")
+        reference = order.references.get(cell.reference)
+        wanted["reference"] = arm("reference", order.reference_name, reference, "head") if reference else None
     gaps: dict[Role, Check] = {
         "base": Check(name="base", status="unknown", message="the base is unusable: it was not built"),
         "baseline": Check(

@@ -99,6 +99,9 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 class Runtime(ABC, Generic[OptionsT]):
     options: type[OptionsT]
+    # The names that the tool's program has had, the latest first.
+    programs: ClassVar[tuple[str, ...]] = ()
+
     # Options that hold a shell command. Their `{names}` are left for `Place.fill`.
     shell_options: ClassVar[frozenset[str]] = frozenset()
 

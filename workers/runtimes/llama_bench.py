@@ -47,6 +47,7 @@ class BenchOptions(LlamaOptions):
 
 class LlamaBench(Runtime[BenchOptions]):
     options = BenchOptions
+    programs = ("llama-bench",)
 
     def cases(self, options: BenchOptions) -> list[Case]:
         return [

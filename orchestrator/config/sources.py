@@ -1,0 +1,131 @@
+"""The parts of phonerack.yml that say where files come from: models and builds."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from workers.build.toolchain import TARGETS
+from workers.expectations import BuildPath, OneOrMore, Text, Written
+from workers.text import placeholders, suggest
+
+_RECIPE_KEYS = ("source", "targets", "backends", "cflags", "defines", "ccache")
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("expected 64 hexadecimal digits")
+    return text.lower()
+
+
+def _target(text: str) -> str:
+    if text not in TARGETS:
+        raise ValueError(f"no target is called '{text}'; {suggest(text, TARGETS)}")
+    return text
+
+
+def _exactly_one(model: Written, *keys: str) -> None:
+    if sum(getattr(model, key) is not None for key in keys) != 1:
+        raise ValueError(f"needs exactly one of {', '.join(keys)}")
+
+
+def _path_alone(value: object) -> object:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class _Source(Written):
+    path: Text | None = None
+    url: Text | None = None
+    sha256: Annotated[str, AfterValidator(_sha256)] | None = None
+
+    @model_validator(mode="after")
+    def _pinned(self) -> Self:
+        if self.url and not self.url.startswith(("https://", "http://")):
+            raise ValueError("url must start with https:// or http://")
+        if self.url and not self.sha256:
+            raise ValueError("url needs sha256, so that every run gets the same file")
+        if self.sha256 and (names := placeholders(self.location)):
+            raise ValueError(f"sha256 pins one file, so {{{min(names)}}} cannot vary; list each file by itself")
+        return self
+
+    @property
+    def location(self) -> str:
+        return self.path or self.url or ""
+
+
+class ModelFile(_Source):
+    hf: Text | None = None
+    revision: Text | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        _exactly_one(self, *(key for key in ("path", "url", "hf", "by_soc") if key in type(self).model_fields))
+        if self.hf and not re.fullmatch(r"[^/:]+/[^/]+/.+", self.hf):
+            raise ValueError("hf must be OWNER/REPOSITORY/FILE")
+        if self.revision and not self.hf:
+            raise ValueError("revision goes only with hf")
+        return self
+
+    @property
+    def location(self) -> str:
+        return self.path or self.url or self.hf or ""
+
+
+class ModelSource(ModelFile):
+    by_soc: Annotated[dict[Text, Annotated[ModelFile, BeforeValidator(_path_alone)]], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _hash_beside_its_file(self) -> Self:
+        if self.by_soc and self.sha256:
+            raise ValueError("sha256 pins one file, so put it under each SoC")
+        return self
+
+    @property
+    def locations(self) -> list[str]:
+        return [file.location for file in (self.by_soc or {"": self}).values()]
+
+    def on(self, soc: str) -> ModelFile | None:
+        """The SoC's own entry, else the first pattern that matches, else `default`."""
+        if self.by_soc is None:
+            return self
+        entries = {key.casefold(): file for key, file in self.by_soc.items()}
+        matching = (file for pattern, file in entries.items() if fnmatchcase(soc.casefold(), pattern))
+        return entries.get(soc.casefold()) or next(matching, entries.get("default"))
+
+
+class AddedFile(_Source):
+    member: Text | None = None
+    to: BuildPath | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        _exactly_one(self, "path", "url")
+        return self
+
+
+class Build(Written):
+    dir: Text | None = None
+    run: Text | None = None
+    recipe: Literal["llama.cpp", "cmake"] | None = None
+    source: BuildPath = "."
+    targets: OneOrMore[Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]] | None = None
+    backends: OneOrMore[Literal["cpu", "vulkan", "opencl", "hexagon"]] | None = None
+    cflags: Annotated[
+        str, BeforeValidator(lambda value: " ".join(map(str, value)) if isinstance(value, list) else value)
+    ] = ""
+    defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], bool | str] = {}
+    ccache: bool = True
+    add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = None
+    target: Annotated[str, AfterValidator(_target)] | None = None
+    needs: OneOrMore[Text] | None = None
+    timeout_s: float = Field(3600, gt=0, le=86_400)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        _exactly_one(self, "dir", "run", "recipe")
+        if not self.recipe and (misplaced := [key for key in _RECIPE_KEYS if key in self.model_fields_set]):
+            raise ValueError(f"{misplaced[0]} goes only with recipe")
+        if self.backends and self.recipe != "llama.cpp":
+            raise ValueError("backends goes only with recipe: llama.cpp; use defines")
+        return self

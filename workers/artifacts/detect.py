@@ -1,0 +1,60 @@
+"""Tells a file's format from its first bytes, and reads it."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workers.artifacts.apk import Apk, read_apk
+from workers.artifacts.elf import Elf, read_elf
+from workers.artifacts.gguf import Gguf, read_gguf
+from workers.artifacts.litertlm import Litertlm, read_litertlm
+from workers.artifacts.tflite import Tflite, read_tflite
+from workers.artifacts.window import Artifact, Malformed, Window
+from workers.errors import UsageError
+
+UNKNOWN = "unknown"
+MODEL_FORMATS = ("gguf", "litertlm", "tflite")
+_FORMATS: dict[str, tuple[int, bytes, type[Artifact], Callable[[Window, Any], None]]] = {
+    "gguf": (0, b"GGUF", Gguf, read_gguf),
+    "litertlm": (0, b"LITERTLM", Litertlm, read_litertlm),
+    "tflite": (4, b"TFL3", Tflite, read_tflite),
+    "elf": (0, b"\x7fELF", Elf, read_elf),
+    "apk": (0, b"PK\3\4", Apk, read_apk),
+}
+
+
+def format_of(start: bytes) -> str:
+    return next((name for name, (at, magic, _, _) in _FORMATS.items() if start.startswith(magic, at)), UNKNOWN)
+
+
+def read_artifact(path: Path) -> Artifact:
+    """What is wrong with the content is listed in `problems`, beside whatever could be read."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise UsageError(f"{path} is not a plain file")
+        with path.open("rb") as file:
+            window = Window(file, os.fstat(file.fileno()).st_size)
+            start = window.read(0, min(window.size, 200))
+            return _unknown(start, window.size) if format_of(start) == UNKNOWN else _read(format_of(start), window)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _read(name: str, window: Window) -> Artifact:
+    _, _, kind, read = _FORMATS[name]
+    found = kind(name, window.size)
+    try:
+        read(window, found)
+    except Malformed as problem:
+        found.note(problem)
+    return found
+
+
+def _unknown(start: bytes, size: int) -> Artifact:
+    if start.startswith(b"version https://git-lfs"):
+        return Artifact(UNKNOWN, size, ["the file is only a Git LFS pointer: run `git lfs pull`"], truncated=True)
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return Artifact(UNKNOWN, size, ["the file is a web page, as a failed download leaves"])
+    return Artifact(UNKNOWN, size, ["the file is " + ("not GGUF, .litertlm, .tflite, ELF or APK" if size else "empty")])

@@ -1,0 +1,97 @@
+"""Builds a CMake project for a target, and gathers its programs and libraries in one folder."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from workers.build import llama_cpp
+from workers.build.toolchain import API_LEVEL, Toolchain
+from workers.errors import CodeError, UsageError
+from workers.protocol import CMakeRecipe
+from workers.text import suggest
+
+_PROGRAM, _LIBRARIES = "EXECUTABLE", ("SHARED_LIBRARY", "MODULE_LIBRARY")
+
+
+def build_with_cmake(
+    recipe: CMakeRecipe, toolchain: Toolchain, checkout: Path, out: Path, run: Callable[[Sequence[str]], None]
+) -> None:
+    """`run` executes one command, and raises if it fails."""
+    source, tree = checkout / recipe.source, checkout.parent / "cmake"
+    if not (source / "CMakeLists.txt").is_file():
+        raise CodeError(f"there is no {Path(recipe.source, 'CMakeLists.txt')} in the repository")
+    # Asks CMake to describe its targets when it configures.
+    (tree / ".cmake/api/v1/query").mkdir(parents=True)
+    (tree / ".cmake/api/v1/query/codemodel-v2").touch()
+    defines = _defines(recipe, toolchain, checkout.parent)
+    generator = ["-G", "Ninja"] if shutil.which("ninja") else []
+    run(["cmake", "-S", str(source), "-B", str(tree), *generator, *(f"-D{k}={v}" for k, v in defines.items())])
+    targets = {target["name"]: target for target in _targets(tree)}
+    chosen = [_first_known(names, targets) for names in recipe.targets]
+    chosen += llama_cpp.extra_targets(targets) if recipe.kind == "llama.cpp" else []
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
+    run(["cmake", "--build", str(tree), "--parallel", jobs, *(["--target", *chosen] if chosen else [])])
+    for target in targets.values():
+        if target["type"] in _LIBRARIES or (target["type"] == _PROGRAM and target["name"] in (chosen or targets)):
+            for artifact in target.get("artifacts", []):
+                _collect(tree / artifact["path"], out)
+    for path in llama_cpp.side_products(tree) if recipe.kind == "llama.cpp" else ():
+        shutil.copy(path, out)
+
+
+def _defines(recipe: CMakeRecipe, toolchain: Toolchain, scratch: Path) -> dict[str, str]:
+    origin = "@loader_path" if sys.platform == "darwin" and toolchain.target == "host" else "$ORIGIN"
+    # The temporary folder must not show in the output, or unchanged libraries would differ between builds.
+    flags = f"-ffile-prefix-map={shlex.quote(str(scratch))}=. {recipe.cflags}"
+    defines = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
+        "CMAKE_INSTALL_RPATH": origin,
+        "CMAKE_C_FLAGS": f"{os.environ.get('CFLAGS', '')} {flags}".strip(),
+        "CMAKE_CXX_FLAGS": f"{os.environ.get('CXXFLAGS', '')} {flags}".strip(),
+    }
+    if toolchain.cmake_file:
+        defines |= {
+            "CMAKE_TOOLCHAIN_FILE": str(toolchain.cmake_file),
+            "ANDROID_ABI": toolchain.target.removeprefix("android-"),
+            "ANDROID_PLATFORM": f"android-{API_LEVEL}",
+            "ANDROID_STL": "c++_shared",  # several libraries must share one copy
+        }
+    if recipe.ccache and shutil.which("ccache"):
+        defines |= {"CMAKE_C_COMPILER_LAUNCHER": "ccache", "CMAKE_CXX_COMPILER_LAUNCHER": "ccache"}
+    if recipe.kind == "llama.cpp":
+        defines |= llama_cpp.defines(recipe, toolchain.target)
+    return defines | recipe.defines
+
+
+def _targets(tree: Path) -> Iterator[dict[str, Any]]:
+    reply = tree / ".cmake/api/v1/reply"
+    if not any(reply.glob("codemodel-v2-*.json")):
+        raise UsageError("the build needs CMake 3.15 or later")
+    for path in sorted(reply.glob("target-*.json")):
+        yield json.loads(path.read_bytes())
+
+
+def _first_known(names: Sequence[str], targets: dict[str, Any]) -> str:
+    for name in names:
+        if name in targets:
+            return name
+    raise CodeError(f"CMake has no target called {names[0]}; {suggest(names[0], targets)}")
+
+
+def _collect(artifact: Path, out: Path) -> None:
+    """A library is found by any of its versioned names, which are symlinks beside it."""
+    if not artifact.is_file():  # nothing that was asked for needs it
+        return
+    real = artifact.resolve()
+    if (out / real.name).exists():
+        raise CodeError(f"two targets are called {real.name}; choose between them with 'targets'")
+    shutil.copy(real, out)
+    for sibling in real.parent.iterdir():
+        if sibling.is_symlink() and sibling.resolve() == real:
+            (out / sibling.name).symlink_to(real.name)

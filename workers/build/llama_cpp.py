@@ -1,0 +1,34 @@
+"""What llama.cpp needs beyond a plain CMake project."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from workers.protocol import CMakeRecipe
+
+# CMake ignores those that a version does not have. A build must not need the network.
+_OFF = ("LLAMA_CURL", "LLAMA_OPENSSL", "LLAMA_BUILD_UI", "LLAMA_BUILD_WEBUI", "LLAMA_USE_PREBUILT_UI", "GGML_CCACHE")
+
+
+def defines(recipe: CMakeRecipe, target: str) -> dict[str, str]:
+    found = dict.fromkeys(_OFF, "OFF")
+    found |= {f"GGML_{backend.upper()}": "ON" for backend in recipe.backends}
+    if target != "host":
+        found |= {"GGML_OPENMP": "OFF", "GGML_LLAMAFILE": "OFF"}
+    if target != "host" or "-march=" in recipe.cflags or "-mcpu=" in recipe.cflags:
+        found["GGML_NATIVE"] = "OFF"
+    if "opencl" in recipe.backends and (root := os.environ.get("OPENCL_SDK_ROOT")):
+        found |= {"CMAKE_PREFIX_PATH": root, "CMAKE_FIND_ROOT_PATH": root}
+    if "hexagon" in recipe.backends:
+        found |= {name: value for name in ("HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT") if (value := os.environ.get(name))}
+        found |= {"PREBUILT_LIB_DIR": "android_aarch64", "ANDROID_PLATFORM": "android-31"}
+    return found
+
+
+def extra_targets(targets: Iterable[str]) -> list[str]:
+    """The DSP's libraries are projects of their own, which no program depends on."""
+    return [name for name in targets if name.startswith("htp-v")]
+
+
+def side_products(tree: Path) -> Iterator[Path]:
+    return tree.glob("ggml/src/ggml-hexagon/libggml-htp-v*.so")

@@ -1,0 +1,93 @@
+"""Cuts a log into blocks of whole lines, with the console's lines apart from logcat's."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, Literal
+
+from workers.errors import UsageError
+from workers.text import printable, shorten, strip_colours
+
+MOST_FINDINGS = 10_000
+NUMBER = r"\d{1,20}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,3})?"
+_BLOCK = 1 << 20
+_LONGEST_OBJECT = 16 << 10
+_TIME = r"(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d\.\d{3,9}"
+_LOGCAT_PREFIXES = (
+    rf"{_TIME}(?: {{1,8}}\w{{1,12}})?? {{1,8}}\d{{1,7}} {{1,8}}\d{{1,7}} [VDIWEFA] [^\n]{{0,100}}?:(?: |(?=\n))",  # threadtime
+    rf"(?:{_TIME} )?[VDIWEFA]/[^\n]{{0,100}}?\( {{0,7}}\d{{1,7}}\): ?",  # time, and brief
+    rf"{_TIME} {{1,8}}\d{{1,7}}-\d{{1,7}}(?: [^\n]{{1,200}}? [VDIWEFA]  |/\S{{1,200}} [VDIWEFA]/[^\n:]{{0,100}}: )",  # Studio
+)
+_LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*)")
+_NOT_TEXT = re.compile(r"[\x00-\x07\x0e-\x1a\x1c-\x1f\ufffd]")
+
+Channel = Literal["console", "logcat"]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`text` starts and ends with a line break, so that patterns can anchor on one."""
+
+    channel: Channel
+    text: str
+
+    def line_at(self, position: int) -> str:
+        start = self.text.rfind("\n", max(0, position - 200), position + 1) + 1 or position
+        return shorten(printable(self.text[start : start + 600].partition("\n")[0].strip()), 400)
+
+
+def decoded(file: BinaryIO, name: str) -> Iterator[str]:
+    """UTF-8, or UTF-16 as PowerShell writes it. Generated text may be invalid, but most of a log is not."""
+    data = file.read(_BLOCK)
+    decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
+    text = decoder.decode(data)
+    if len(_NOT_TEXT.findall(text)) > 0.3 * len(text):
+        raise UsageError(f"{name} is not a text log; if it is compressed, unpack it first")
+    yield text
+    while data := file.read(_BLOCK):
+        yield decoder.decode(data)
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for name, zeros, others in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
+        if zeros.count(0) > 0.8 * len(zeros) and others.count(0) < 0.1 * len(others):
+            return name
+    return "utf-8-sig"
+
+
+def blocks(pieces: Iterable[str]) -> Iterator[Block]:
+    rest = ""
+    for piece in pieces:
+        for at in range(0, len(piece), _BLOCK):
+            rest += piece[at : at + _BLOCK]
+            if len(rest) >= _BLOCK:
+                cut = _end_of_block(rest)
+                yield from _by_channel(rest[:cut])
+                rest = rest[cut:]
+    yield from _by_channel(rest)
+
+
+def _end_of_block(text: str) -> int:
+    """Neither inside a line nor inside the innermost JSON object, unless that is longer than any of a tool's."""
+    earliest = len(text) - _LONGEST_OBJECT
+    end = text.rfind("\n", earliest)
+    opened = text.rfind("{", earliest, max(end, 0))
+    if opened > text.rfind("}", earliest, max(end, 0)):
+        end = text.rfind("\n", earliest, opened)
+    return end if end > 0 else len(text)
+
+
+def _by_channel(text: str) -> Iterator[Block]:
+    plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    parts = _LOGCAT_LINE.split(plain)
+    yield Block("console", "".join(parts[::2]))
+    if len(parts) > 1:
+        yield Block("logcat", "\n" + "\n".join(parts[1::2]) + "\n")
+
+
+def in_order(block: Block, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:
+    """Patterns that start with plain text are searched many times faster apart than joined with `|`."""
+    return sorted((match for pattern in patterns for match in pattern.finditer(block.text)), key=re.Match.start)

@@ -1,0 +1,70 @@
+"""Picks the most specific cause of a failure from what a log shows."""
+
+import re
+from dataclasses import dataclass, replace
+
+from workers.artifacts.instructions import feature_of
+from workers.logs import signatures
+from workers.logs.blocks import Block
+from workers.logs.signatures import FALLBACKS, KILLED, LOW_MEMORY, SIGNATURES
+
+_INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
+_CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
+_BUILT_WITH = re.compile(r"system_info: [^\n]{1,2000}")
+_FLAGS = {"DOTPROD": "asimddp", "MATMUL_INT8": "i8mm", "FP16_VA": "asimdhp", "SVE": "sve", "SME": "sme"}
+_OTHERS = (KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH, *FALLBACKS)
+# These follow almost any failure, so they say little.
+VAGUE = ("crash", "load_failed", "killed")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`features` are those of the CPU that the log ties an illegal instruction to."""
+
+    kind: str
+    line: str
+    advice: str
+    features: tuple[str, ...] = ()
+
+
+class Diagnoser:
+    def __init__(self) -> None:
+        self._lines: dict[re.Pattern[str], str] = {}
+        self._texts: dict[re.Pattern[str], str] = {}
+
+    def feed(self, block: Block) -> None:
+        for pattern in (*(signature.pattern for signature in SIGNATURES), *_OTHERS):
+            if pattern not in self._lines and (match := pattern.search(block.text)):
+                self._lines[pattern], self._texts[pattern] = block.line_at(match.start()), match[match.re.groups]
+
+    @property
+    def fallback(self) -> str | None:
+        return next((self._lines[pattern] for pattern in FALLBACKS if pattern in self._lines), None)
+
+    def diagnosis(self, *, has_result: bool, failed: bool = False, killed: bool = False) -> Diagnosis | None:
+        """`failed` and `killed` are for a caller that knows more than the log shows."""
+        seen = [signature for signature in SIGNATURES if signature.pattern in self._lines]
+        killed = killed or KILLED in self._lines
+        weights = {signature.weight for signature in seen}
+        if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
+            return None
+        found = [Diagnosis(one.kind, self._lines[one.pattern], one.advice) for one in seen]
+        # Android kills background apps under any pressure, so that alone shows nothing.
+        if killed and LOW_MEMORY in self._lines:
+            found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))
+        elif killed:
+            advice = "Something else ended it: a time limit, or a lack of memory. Logcat's lowmemorykiller lines tell which."
+            found.append(Diagnosis("killed", self._lines.get(KILLED, ""), advice))
+        best = min(found, key=lambda one: one.kind in VAGUE, default=None)
+        return self._with_features(best) if best and best.kind == "illegal_instruction" else best
+
+    def _with_features(self, found: Diagnosis) -> Diagnosis:
+        if feature := feature_of(int(self._texts.get(_INSTRUCTION, "0"), 16)):
+            return replace(found, features=(feature,), advice=f"The instruction needs {feature}. {found.advice}")
+        has = self._texts.get(_CPU_FEATURES, "").split()
+        built = [name for flag, name in _FLAGS.items() if f" {flag} = 1" in self._texts.get(_BUILT_WITH, "")]
+        if suspects := ", ".join(name for name in built if name not in has):
+            lead = f"It was built for {suspects}" + (", which the CPU does not list." if has else ".")
+        else:
+            lead = "The usual ones are the dot product (asimddp), i8mm and half-precision floats (asimdhp)."
+        return replace(found, advice=f"{found.advice} {lead}")

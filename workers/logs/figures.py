@@ -1,0 +1,129 @@
+"""Every measurement in a log, in the unit that its metric's name states."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from workers.logs import records
+from workers.logs.blocks import MOST_FINDINGS, NUMBER, Block, Channel, in_order
+from workers.logs.records import Figure
+
+N = f"({NUMBER})"
+_GAP = " {1,40}"
+
+
+@dataclass(frozen=True)
+class _Line:
+    """Each group of the pattern is one of `metrics`. A `stand_in` counts only if nothing else gives its metric."""
+
+    pattern: str
+    metrics: tuple[str, ...]
+    scale: float = 1
+    stand_in: bool = False
+
+
+_MEAN = rf" {{1,20}}(-?{NUMBER}) {{1,20}}± {{1,20}}\S{{1,20}}"
+_LINES = [
+    # llama.cpp
+    _Line(rf"load time ={_GAP}{N} ms", ("load_ms",)),
+    _Line(rf"\[ Prompt: {N} t/s \| Generation: {N} t/s \]", ("prefill_tps", "decode_tps"), stand_in=True),
+    _Line(rf'"prompt_per_second" ?: ?{N}', ("prefill_tps",), stand_in=True),
+    _Line(rf'"predicted_per_second" ?: ?{N}', ("decode_tps",), stand_in=True),
+    _Line(rf"Final estimate: PPL = {N}", ("perplexity",)),
+    _Line(rf"Mean PPL\(Q\){_GAP}:{_GAP}{N}", ("perplexity",)),
+    _Line(rf"Mean    KLD:{_GAP}(-?{NUMBER})", ("kl_divergence",)),
+    _Line(rf"Same top p:{_GAP}{N}", ("same_top_percent",)),
+    # LiteRT's two benchmark tools
+    _Line(
+        rf"Inference timings in us: Init: {N},[^\n]{{0,200}}?Inference \(avg\): {N}", ("load_ms", "latency_ms"), 1e-3
+    ),
+    _Line(
+        rf"Average inference timings in us: Warmup: \S{{1,30}} Init: {N}, (?:Inference|no stats): {N}",
+        ("load_ms", "latency_ms"),
+        1e-3,
+    ),
+    _Line(rf"Overall peak memory footprint \(MB\) via periodic monitoring: {N}", ("peak_memory_mb",)),
+    _Line(rf"Model initialization:{_GAP}{N} ms", ("load_ms",)),
+    _Line(rf"Inference \(avg\):{_GAP}{N} ms", ("latency_ms",)),
+    _Line(rf"Peak memory:{_GAP}{N} MB", ("peak_memory_mb",)),
+    # LiteRT-LM
+    _Line(rf"Total init time: {N} ms", ("load_ms",), stand_in=True),
+    _Line(rf"Init Total: {N} ms", ("load_ms",)),
+    _Line(rf"Init time:{_GAP}{N} s", ("load_ms",), 1e3),
+    _Line(rf"Time to first token:{_GAP}{N} s", ("ttft_ms",), 1e3),
+    _Line(rf"Prefill [Ss]peed:{_GAP}{N} tokens/s", ("prefill_tps",)),
+    _Line(rf"Decode [Ss]peed:{_GAP}{N} tokens/s", ("decode_tps",)),
+    _Line(rf"\(e2e\) Prefill tokens per second: {N}", ("prefill_tps",), stand_in=True),
+    _Line(rf"\(e2e\) Decode tokens per second: {N}", ("decode_tps",), stand_in=True),
+    _Line(rf"Peak system ram usage: {N} ?MB", ("peak_memory_mb",)),
+    # Genie's console; its profile is better
+    _Line(rf"Init Time: {N} us", ("load_ms",), 1e-3, stand_in=True),
+    _Line(rf"Prompt Processing Rate ?: {N} toks/sec", ("prefill_tps",), stand_in=True),
+    _Line(rf"Token Generation Rate ?: {N} toks/sec", ("decode_tps",), stand_in=True),
+]
+_BY_PATTERN = {re.compile(line.pattern): line for line in _LINES}
+_EVAL = re.compile(
+    rf"eval time ={_GAP}{N} ms /{_GAP}(\d{{1,9}}) (?:tokens|runs){_GAP}\([^,)\n]{{1,40}}(?:,{_GAP}(\S{{1,30}}) tokens per)?"
+)
+# Each chunk's row holds the means so far, and the summary after them is often lost on exit.
+_KL_ROW = re.compile(rf"\n {{0,9}}\d{{1,9}}{_MEAN}{_MEAN}{_MEAN}{_MEAN} %{_MEAN} %")
+# Tools print 0 for these when they did not measure them.
+_NEVER_ZERO = ("load_ms", "ttft_ms", "prefill_tps", "decode_tps", "peak_memory_mb")
+
+
+class FigureReader:
+    def __init__(self) -> None:
+        self._records = records.RecordReader()
+        self._found: list[tuple[Figure, bool]] = []
+        self._counts: dict[Channel, Counter[tuple[Figure, bool]]] = {"console": Counter(), "logcat": Counter()}
+        self._last_row: list[Figure] = []
+        self.full = False
+
+    def feed(self, block: Block) -> None:
+        if self.full:
+            return
+        found = [(at, figure, False) for at, figure in self._records.read(block)]
+        for match in in_order(block, [*_BY_PATTERN, _EVAL]):
+            line = _BY_PATTERN.get(match.re)
+            figures = _plain(line, match) if line else _llama_rate(block, match)
+            found += [(match.start(), figure, bool(line and line.stand_in)) for figure in figures]
+        if "± " in block.text and (rows := _KL_ROW.findall(block.text)):
+            perplexity, _, divergence, _, same_top = map(float, rows[-1])
+            row = {"perplexity": perplexity, "kl_divergence": divergence, "same_top_percent": same_top}
+            self._last_row = [Figure(name, value) for name, value in row.items()]
+        self._add(block.channel, (entry[1:] for entry in sorted(found, key=lambda entry: entry[0])))
+
+    def _add(self, channel: Channel, entries: Iterable[tuple[Figure, bool]]) -> None:
+        """Tools write to the console and to logcat alike, so what both have counts once."""
+        own, other = self._counts[channel], self._counts["logcat" if channel == "console" else "console"]
+        for entry in entries:
+            figure = entry[0]
+            if not math.isfinite(figure.value) or (figure.name in _NEVER_ZERO and figure.value <= 0):
+                continue
+            if len(self._found) >= MOST_FINDINGS:
+                self.full = True
+                return
+            own[entry] += 1
+            if own[entry] > other[entry]:
+                self._found.append(entry)
+
+    def figures(self) -> list[Figure]:
+        certain = {figure.name for figure, stand_in in self._found if not stand_in}
+        found = [figure for figure, stand_in in self._found if not (stand_in and figure.name in certain)]
+        return found + [figure for figure in self._last_row if figure.name not in certain and math.isfinite(figure.value)]
+
+
+def _plain(line: _Line, match: re.Match[str]) -> Iterator[Figure]:
+    for name, text in zip(line.metrics, match.groups(), strict=True):
+        yield Figure(name, records.scaled(float(text), line.scale))
+
+
+def _llama_rate(block: Block, match: re.Match[str]) -> Iterator[Figure]:
+    name = "prefill_tps" if block.text.endswith("prompt ", 0, match.start()) else "decode_tps"
+    milliseconds, count, rate = float(match[1]), int(match[2]), match[3]
+    if rate and re.fullmatch(NUMBER, rate):
+        yield Figure(name, float(rate))
+    elif not rate and milliseconds:  # early builds print no rate
+        yield Figure(name, 1000 * count / milliseconds)

@@ -1,0 +1,153 @@
+"""How much of each graph each LiteRT delegate took. One event can be printed in three wordings, and twice over."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from typing import Any
+
+from workers.logs.blocks import MOST_FINDINGS, Block, in_order
+from workers.protocol import Offload
+from workers.text import printable
+
+_N = r"\d{1,9}"
+_REPLACED = re.compile(
+    rf"Replacing (?P<taken>{_N}) (?:out of (?P<total>{_N}) )?node\(s\) with delegate \((?P<name>[^)\n]{{1,80}})\) node,"
+    rf" yielding (?P<partitions>{_N}) partitions(?: for subgraph (?P<index>{_N})(?: \((?P<graph>[^\n]{{1,200}})\))?)?"
+)
+_DELEGATED = re.compile(
+    rf" delegate: (?P<taken>{_N}) nodes delegated out of (?P<total>{_N}) nodes with (?P<partitions>{_N}) partitions"
+)
+_GPU_SPLIT = re.compile(rf" operations will run on the GPU, and (?:the remaining|all) (?P<rest>{_N}) operations")
+_COMPILED = re.compile(
+    rf"Partitioned subgraph<(?P<index>{_N})>, selected (?P<taken>{_N}) ops, from a total of (?P<total>{_N}) ops\."
+    rf" resulted in (?P<partitions>{_N}) partitions"
+)
+_APPLIED = re.compile(r"Explicitly applied (\w{1,40}) delegate, and the model graph will be (completely|partially)")
+_UNUSED = re.compile(r"Though (\w{1,40}) delegate is explicitly applied, the model graph will (not) be executed")
+_UNDONE = re.compile(r"Restored original execution plan after delegate application failure")
+_MODELS = [re.compile(rf"{start}([^\n\]]{{1,1000}}\.tflite)") for start in ("Loaded model ", r"TFLite model: \[")]
+_QNN_BACKEND = [re.compile(rf"{start}(htp|dsp|gpu)") for start in ("backend_type:", r"Using QNN Backend: \[")]
+_EVENTS = (_REPLACED, _DELEGATED, _GPU_SPLIT, _COMPILED)
+_BACKENDS = {
+    "xnnpack": "xnnpack",
+    "qnn": "qnn",
+    "nnapi": "nnapi",
+    "hexagon": "hexagon",
+    "dispatch": "npu",
+    "gpu": "gpu",
+    "litert_": "gpu",
+    "ml_drift": "gpu",
+    "flex": "cpu",
+}
+_QUALCOMM = ("libLiteRtDispatch_Qualcomm", "libLiteRtCompilerPlugin_Qualcomm", "libQnn", "Found qnn graph", "QnnDelegate")
+_NPU_DID_NOT_START = ("No usable Dispatch runtime found", "Failed to initialize Dispatch API")
+_NNAPI_ON_CPU = "NNAPI accelerator name: [nnapi-reference]"
+_GENIE_ON_NPU = "Using create From Binary"
+
+
+def _backend(name: str) -> str:
+    return next((backend for part, backend in _BACKENDS.items() if part in name.lower()), printable(name.lower()))
+
+
+class LitertReader:
+    def __init__(self) -> None:
+        self._events: list[dict[str, Any]] = []
+        self._alike: defaultdict[tuple[object, ...], list[dict[str, Any]]] = defaultdict(list)
+        self._told: Counter[tuple[object, ...]] = Counter()
+        self._in_words: dict[tuple[str, str | None], str] = {}
+        self._signs: set[str] = set()
+        self._latest: dict[str, Any] = {}
+        self._model: str | None = None
+        self._qnn_hardware: str | None = None
+        self.full = False
+
+    def feed(self, block: Block) -> None:
+        signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NNAPI_ON_CPU, _GENIE_ON_NPU)
+        self._signs |= {sign for sign in signs if sign in block.text}
+        for match in () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND)):
+            self.full = len(self._events) + len(self._in_words) >= MOST_FINDINGS
+            if self.full:
+                return
+            if match.re in _EVENTS:
+                self._add(block, match)
+            elif match.re in _MODELS:
+                self._model = printable(posixpath.basename(match[1]))
+            elif match.re in _QNN_BACKEND:
+                self._qnn_hardware = "gpu" if match[1] == "gpu" else "npu"
+            elif match.re is _UNDONE:
+                self._latest["extent"] = "none"
+            else:
+                extent = {"completely": "all", "partially": "part", "not": "none"}[match[2]]
+                self._in_words[_backend(match[1]), self._model] = extent
+
+    def _add(self, block: Block, match: re.Match[str]) -> None:
+        if not (event := _event(block, match)):
+            return
+        # The nth time that one wording gives these counts is the nth time that any other does.
+        counts = (event["backend"], event["delegated"], event["total"], match.re is _COMPILED)
+        nth = self._told[counts, match.re, block.channel]
+        self._told[counts, match.re, block.channel] += 1
+        if nth == len(self._alike[counts]):
+            self._alike[counts].append({"model": self._model})
+            self._events.append(self._alike[counts][-1])
+        self._latest = known = self._alike[counts][nth]
+        if known.get("partitions_count_cpu") is False:  # the count without the CPU's stretches is the better one
+            event |= {key: known[key] for key in ("partitions", "partitions_count_cpu")}
+        known |= event
+
+    def entries(self) -> list[Offload]:
+        events = [dict(event) for event in self._events]
+        _find_original_sizes(events)
+        counted = {event["backend"] for event in events}
+        for (backend, model), extent in self._in_words.items():
+            if backend not in counted and not (backend == "external" and counted - {"xnnpack", "cpu"}):
+                events.append({"backend": backend, "model": model, "extent": extent})
+        if _GENIE_ON_NPU in self._signs and not events:
+            events.append({"backend": "qnn", "hardware": "npu", "extent": "all"})
+        return [Offload(unit="nodes", **self._completed(event)) for event in events]
+
+    def _completed(self, event: dict[str, Any]) -> dict[str, Any]:
+        """With what other lines of the log say about it."""
+        backend, qualcomm = event["backend"], not self._signs.isdisjoint(_QUALCOMM)
+        if backend == "npu":
+            event |= {"backend": "qnn" if qualcomm else "npu", "hardware": "npu"}
+            if not self._signs.isdisjoint(_NPU_DID_NOT_START):  # the counts are printed all the same
+                event["extent"] = "none"
+        elif backend == "qnn" or (backend == "external" and qualcomm):
+            event = {"hardware": self._qnn_hardware} | event | {"backend": "qnn"}
+        elif backend == "nnapi" and _NNAPI_ON_CPU in self._signs:
+            event["hardware"] = "cpu"
+        return event
+
+
+def _event(block: Block, match: re.Match[str]) -> dict[str, Any] | None:
+    found = match.groupdict()
+    before = re.search(r"\w+$", block.text[max(0, match.start() - 80) : match.start()].rpartition(" ")[2])
+    word = before[0] if before else ""
+    if match.re is _GPU_SPLIT:
+        if not re.fullmatch(f"No|{_N}", word):
+            return None
+        taken = 0 if word == "No" else int(word)
+        return {"backend": "gpu", "delegated": taken, "total": taken + int(found["rest"])}
+    event = {
+        "backend": "npu" if match.re is _COMPILED else _backend(found.get("name") or word or "unknown"),
+        "delegated": int(found["taken"]),
+        "total": found["total"] and int(found["total"]),
+        "partitions": int(found["partitions"]),
+        "partitions_count_cpu": match.re is _REPLACED,
+    }
+    if found.get("index"):
+        event |= {"subgraph": int(found["index"]), "subgraph_name": found.get("graph") and printable(found["graph"])}
+    return event | {"precompiled": match.re is _REPLACED and event["backend"] == "npu"}
+
+
+def _find_original_sizes(events: list[dict[str, Any]]) -> None:
+    """A later delegate sees a graph in which each partition of an earlier one has become a single node."""
+    latest: dict[int, dict[str, Any]] = {}
+    for event in events:
+        before = latest.get(event.get("subgraph") or 0)
+        latest[event.get("subgraph") or 0] = event
+        if before and before["total"] and event["total"] and before["backend"] not in (event["backend"], "xnnpack"):
+            left, taken = before["total"] - before["delegated"], before["delegated"]
+            if left + bool(taken) <= event["total"] <= left + min(taken, before.get("partitions") or taken):
+                event["graph_nodes"] = before.get("graph_nodes") or before["total"]

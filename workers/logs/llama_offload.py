@@ -1,0 +1,107 @@
+"""Where llama.cpp put a model. Its count of layers only repeats the request, so the buffers decide."""
+
+import posixpath
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from workers.logs.blocks import MOST_FINDINGS, NUMBER, Block, in_order
+from workers.protocol import Offload
+from workers.text import printable
+
+_MODEL = re.compile(r"loaded meta data with [^\n]{1,100}? from ([^\n]{1,1000}?) \(version")
+_DEVICE = re.compile(r"using device (\w{1,40}) ")
+_LAYERS = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers to GPU")
+_WEIGHTS = re.compile(rf"load_tensors: {{1,40}}(\S{{1,40}}) (?:model )?buffer size = {{0,40}}({NUMBER}) MiB")
+_SPLITS = re.compile(r"graph splits(?: \(measure\))? ?[=:] (\d{1,9})(?: \(with bs=\d{1,9}\), (\d{1,9}))?")
+_BACKENDS = {"htp": "hexagon", "opencl": "opencl", "gpuopencl": "opencl", "vulkan": "vulkan"}
+_BANNERS = {"ggml-hex: new session": "hexagon", "ggml_opencl: select": "opencl", "ggml_vulkan: Found": "vulkan"}
+
+
+def backend_of(name: str) -> str:
+    """For the name of a device or of a buffer."""
+    lower = name.lower()
+    if lower.startswith(("cpu", "amx", "blas", "none")) or lower.endswith("_host"):
+        return "cpu"
+    return next((backend for prefix, backend in _BACKENDS.items() if lower.startswith(prefix)), "gpu")
+
+
+@dataclass
+class _Load:
+    model: str | None = None
+    devices: set[str] = field(default_factory=set)
+    layers: tuple[int, int] | None = None
+    buffers: int = 0
+    weights: Counter[str] = field(default_factory=Counter)
+    splits: int | None = None
+    batch_splits: int | None = None
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Fitting a model to memory loads it first with empty buffers."""
+        return self.buffers > 0 and not self.weights.total()
+
+
+class LlamaReader:
+    """For one channel."""
+
+    def __init__(self) -> None:
+        self._loads = [_Load()]
+        self.banners: set[str] = set()
+        self.full = False
+
+    def feed(self, block: Block) -> None:
+        self.banners |= {backend for banner, backend in _BANNERS.items() if banner in block.text}
+        for match in () if self.full else in_order(block, (_MODEL, _DEVICE, _LAYERS, _WEIGHTS, _SPLITS)):
+            load = self._loads[-1]
+            if _starts_another(load, match.re):
+                self.full = len(self._loads) >= MOST_FINDINGS
+                if self.full:
+                    return
+                self._loads.append(load := _Load())
+            _note(load, match)
+
+    def entries(self) -> list[Offload]:
+        loads = [load for load in self._loads if load.layers or load.buffers]
+        return list(map(self._entry, [load for load in loads if not load.is_dry_run] or loads[-1:]))
+
+    def _entry(self, load: _Load) -> Offload:
+        holding = [backend for backend, size in load.weights.most_common() if size and backend != "cpu"]
+        named = load.devices - {"cpu"} or self.banners
+        # The line says "GPU" for any device, the NPU too.
+        backend = holding[0] if holding else min(named) if len(named) == 1 else "gpu"
+        delegated, total = load.layers or (None, None)
+        if load.weights.total() and not holding:
+            backend, delegated = (backend, 0) if load.layers else ("cpu", None)
+        return Offload(
+            backend=backend,
+            unit="layers",
+            delegated=delegated,
+            total=total,
+            extent="none" if load.is_dry_run else None,
+            model=load.model,
+            weight_bytes=dict(+load.weights),
+            splits=load.splits,
+            batch_splits=load.batch_splits,
+        )
+
+
+def _starts_another(load: _Load, pattern: re.Pattern[str]) -> bool:
+    if pattern is _WEIGHTS:
+        return load.splits is not None
+    return pattern is not _SPLITS and bool(load.layers or load.buffers)
+
+
+def _note(load: _Load, match: re.Match[str]) -> None:
+    if match.re is _MODEL:
+        load.model = printable(posixpath.basename(match[1]))
+    elif match.re is _DEVICE:
+        load.devices.add(backend_of(match[1]))
+    elif match.re is _LAYERS:
+        load.layers = int(match[1]), int(match[2])
+    elif match.re is _WEIGHTS:
+        load.buffers += 1
+        load.weights[backend_of(match[1])] += round(min(float(match[2]), 1e12) * 2**20)
+    else:  # each context of a load reports its own
+        load.splits = max(load.splits or 0, int(match[2] or match[1]))
+        load.batch_splits = max(load.batch_splits or 0, int(match[1]))

@@ -1,0 +1,85 @@
+"""Reads one log with all the readers at once."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+
+from workers.logs.blocks import Block, blocks
+from workers.logs.diagnosis import Diagnoser, Diagnosis
+from workers.logs.figures import FigureReader
+from workers.logs.litert_offload import LitertReader
+from workers.logs.llama_offload import LlamaReader
+from workers.logs.records import COUNTER, Figure
+from workers.protocol import Offload
+from workers.text import printable
+
+_DRIVERS = {
+    "OpenCL": re.compile(r"ggml_opencl: OpenCL driver: ([^\n]{1,200})"),
+    "Vulkan": re.compile(r"ggml_vulkan: 0 = ([^\n|]{1,200}) \|"),
+    "Genie": re.compile(r"Using libGenie\.so version (\S{1,40})"),
+}
+
+
+class Log:
+    """`pieces` are joined as they are. `figures` and `offload` are in the log's order."""
+
+    def __init__(self, pieces: Iterable[str]) -> None:
+        self._figures, self._litert, self._diagnoser = FigureReader(), LitertReader(), Diagnoser()
+        self._llama = {"console": LlamaReader(), "logcat": LlamaReader()}
+        self.drivers: dict[str, str] = {}
+        for block in blocks(pieces):
+            self._feed(block)
+
+    @classmethod
+    def of(cls, *streams: str) -> "Log":
+        return cls(piece for stream in streams for piece in (stream, "\n"))
+
+    def _feed(self, block: Block) -> None:
+        for reader in (self._figures, self._litert, self._diagnoser, self._llama[block.channel]):
+            reader.feed(block)
+        for name, pattern in _DRIVERS.items():
+            if match := pattern.search(block.text):
+                self.drivers[name] = printable(match[1])
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        return self._figures.figures()
+
+    @cached_property
+    def offload(self) -> list[Offload]:
+        return [*(self._llama["console"].entries() or self._llama["logcat"].entries()), *self._litert.entries()]
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it had more findings than are kept."""
+        return any(reader.full for reader in (self._figures, self._litert, *self._llama.values()))
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value of each metric that belongs to no row."""
+        return {figure.name: figure.value for figure in self.figures if figure.case is None}
+
+    @property
+    def rows(self) -> dict[str, dict[str, float]]:
+        """A sweep inside a tool repeats a row with other settings; those stay apart."""
+        rows, seen = {}, Counter[str]()
+        for figure in self.figures:
+            if figure.case is not None:
+                seen[figure.case] += 1
+                rows[figure.case + (f"#{seen[figure.case]}" if seen[figure.case] > 1 else "")] = {figure.name: figure.value}
+        return rows
+
+    @property
+    def fallback(self) -> str | None:
+        """The line that shows an accelerator going unused, if no other took over."""
+        other_started = not self.offload and any(reader.banners for reader in self._llama.values())
+        line = self._diagnoser.fallback
+        if any(entry.accelerates for entry in self.offload) or (other_started and "ggml_" in (line or "")):
+            return None
+        return line
+
+    def diagnosis(self, *, failed: bool = False, killed: bool = False) -> Diagnosis | None:
+        preludes = ("load_ms", "peak_memory_mb", COUNTER)
+        has_result = any(not figure.name.startswith(preludes) for figure in self.figures)
+        return self._diagnoser.diagnosis(has_result=has_result, failed=failed, killed=killed)

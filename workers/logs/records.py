@@ -1,0 +1,156 @@
+"""Measurements in tables and JSON: llama-bench, Google Benchmark, Genie's profile, ExecuTorch and simpleperf."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from workers.logs.blocks import NUMBER, Block
+from workers.text import printable, shorten
+
+COUNTER = "counter."
+_TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
+_GENIE = {
+    "init-time": "load_ms",
+    "time-to-first-token": "ttft_ms",
+    "prompt-processing-rate": "prefill_tps",
+    "token-generation-rate": "decode_tps",
+}
+_UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError, csv.Error)
+
+_MARKDOWN = re.compile(rf"\| {{0,40}}(pp|tg) ?(\d{{1,9}})(?: @ d(\d{{1,9}}))? {{0,40}}\| {{0,40}}({NUMBER}) (?:±|[^\s|]{{1,3}} +\d)")
+_CSV_HEADER = re.compile(r"\n(build_commit,[^\n]{1,4000})")
+_CSV_ROW = re.compile(r'\n("[^\n]{1,4000})')
+_SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
+_BENCHMARK_ROW = re.compile(rf"\n(\S{{1,200}}) {{1,200}}({NUMBER}) (ns|us|ms|s) {{1,40}}{NUMBER} \w\w? {{1,40}}\d")
+_COUNTER_ROW = re.compile(r"\n {0,40}(\d[\d,.]{0,30})(\(ms\))?(?: {1,40}|,)([a-zA-Z][\w:.-]{1,60})(?: {1,60}#|,| *\n)")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`case` names the row of a tool that prints several."""
+
+    name: str
+    value: float
+    case: str | None = None
+
+
+Found = Iterator[tuple[int, Figure]]
+
+
+def scaled(value: float, scale: float) -> float:
+    """Without the digits that binary fractions would add."""
+    return value if scale == 1 else float(f"{value * scale:.12g}")
+
+
+def row_name(kind: str, tokens: int, depth: int = 0) -> str:
+    return f"{kind}{tokens}" + (f"@d{depth}" if depth else "")
+
+
+class RecordReader:
+    """Remembers the headings that it has passed, which say what later rows are."""
+
+    def __init__(self) -> None:
+        self._columns: list[str] = []
+        self._in_benchmarks = self._in_counters = False
+
+    def read(self, block: Block) -> Found:
+        text = block.text
+        yield from _objects(text)
+        for match in _MARKDOWN.finditer(text):
+            yield match.start(), _llama_figure(match[1], int(match[2]), int(match[3] or 0), float(match[4]))
+        for match in _SQL.finditer(text):
+            yield from _each(match.start(), _llama_table, match[1].split(", "), match[2], "'")
+        if header := _CSV_HEADER.search(text):
+            self._columns = header[1].split(",")
+        for match in _CSV_ROW.finditer(text) if self._columns else ():
+            yield from _each(match.start(), _llama_table, self._columns, match[1], '"')
+        self._in_benchmarks |= "CPU   Iterations" in text
+        for match in _BENCHMARK_ROW.finditer(text) if self._in_benchmarks else ():
+            if not match[1].endswith(("_mean", "_median", "_stddev", "_cv")):
+                yield match.start(), Figure("latency_ms", scaled(float(match[2]), _TO_MS[match[3]]), _name(match[1]))
+        self._in_counters |= "Performance counter statistics" in text
+        for match in _COUNTER_ROW.finditer(text) if self._in_counters else ():
+            yield from _each(match.start(), _counter, match[1], match[3])
+
+
+def _each(at: int, read: Callable[..., Iterable[Figure]], *arguments: object) -> Found:
+    """A record that is not what it looked like is passed over."""
+    with suppress(*_UNREADABLE):
+        for figure in read(*arguments):
+            yield at, figure
+
+
+def _name(text: object) -> str:
+    return shorten(" ".join(printable(str(text)).split()), 200)
+
+
+def _objects(text: str) -> Found:
+    readers = {'"avg_ts"': _llama_row, '"real_time"': _benchmark_row, '"inference_end_ms"': _executorch}
+    for key, read in readers.items():
+        for match in re.finditer(key, text):
+            yield from _each(match.start(), _from_object, text, match.start(), read)
+    for key, name in _GENIE.items():
+        for match in re.finditer(rf'"{key}"\s{{0,9}}:\s{{0,99}}(\{{[^{{}}]{{1,500}}\}})', text):
+            yield from _each(match.start(), _genie, name, match[1])
+
+
+def _from_object(text: str, key_at: int, read: Callable[[Mapping[str, Any]], Iterable[Figure]]) -> Iterable[Figure]:
+    """Reads the object around a key. The document around that may be cut short, or mixed with other output."""
+    start = key_at
+    for _ in range(4):  # a brace may be part of a name
+        if (start := text.rfind("{", max(0, key_at - 4000), start)) < 0:
+            break
+        with suppress(ValueError):
+            found, length = json.JSONDecoder().raw_decode(text[start : key_at + 16_000])
+            if start + length > key_at:
+                return read(found)
+    return ()
+
+
+def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> Figure:
+    return Figure("prefill_tps" if kind == "pp" else "decode_tps", rate, row_name(kind, tokens, depth))
+
+
+def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
+    prompt, generated = int(row["n_prompt"]), int(row["n_gen"])
+    if bool(prompt) != bool(generated):  # a row with both is neither prefill nor decode
+        yield _llama_figure("pp" if prompt else "tg", prompt or generated, int(row.get("n_depth", 0)), float(row["avg_ts"]))
+
+
+def _llama_table(columns: list[str], line: str, quote: str) -> Iterator[Figure]:
+    values = next(csv.reader([line], quotechar=quote, skipinitialspace=True))
+    return _llama_row(dict(zip(columns, values, strict=True)))
+
+
+def _benchmark_row(row: Mapping[str, Any]) -> Iterator[Figure]:
+    if row.get("run_type", "iteration") == "iteration" and not (row.get("error_occurred") or row.get("skipped")):
+        yield Figure("latency_ms", scaled(float(row["real_time"]), _TO_MS[row["time_unit"]]), _name(row["name"]))
+
+
+def _genie(name: str, text: str) -> Iterator[Figure]:
+    entry = json.loads(text)
+    yield Figure(name, scaled(float(entry["value"]), _TO_MS[entry["unit"]] if name.endswith("_ms") else 1))
+
+
+def _executorch(stats: Mapping[str, Any]) -> Iterator[Figure]:
+    """Its fields are clock readings, and 0 is one that was not taken."""
+
+    def between(start: str, end: str) -> float:
+        first, last = float(stats.get(f"{start}_ms", 0)), float(stats.get(f"{end}_ms", 0))
+        return 1000 * (last - first) / float(stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)) if first and last else 0
+
+    yield Figure("load_ms", between("model_load_start", "model_load_end"))
+    yield Figure("ttft_ms", between("inference_start", "first_token"))
+    if elapsed := between("inference_start", "prompt_eval_end"):
+        yield Figure("prefill_tps", 1000 * float(stats["prompt_tokens"]) / elapsed)
+    if elapsed := between("prompt_eval_end", "inference_end"):
+        yield Figure("decode_tps", 1000 * float(stats["generated_tokens"]) / elapsed)
+
+
+def _counter(count: str, event: str) -> Iterator[Figure]:
+    # The phone adds :u by itself where it may not count the kernel.
+    yield Figure(COUNTER + event.removesuffix(":u"), float(count.replace(",", "")))

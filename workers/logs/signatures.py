@@ -1,0 +1,241 @@
+"""The lines that show why a run failed, the most specific cause first, and what to try for each."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+# `fatal` shows by itself that the run failed. A `cause` does unless the run went on to give a result.
+# A `hint` is printed by healthy runs too, so it only explains a failure that something else shows.
+Weight = Literal["fatal", "cause", "hint"]
+
+
+@dataclass(frozen=True)
+class Signature:
+    kind: str
+    weight: Weight
+    pattern: re.Pattern[str]
+    advice: str
+
+
+def _group(kind: str, advice: str, **by_weight: list[str]) -> list[Signature]:
+    weights: tuple[Weight, ...] = ("cause", "fatal", "hint")
+    return [Signature(kind, one, re.compile(text), advice) for one in weights for text in by_weight.get(one, ())]
+
+
+def _shell_says(words: str) -> str:
+    """As a shell reports a death: the words alone, or with the process, at the end of a line."""
+    return rf"{words}(?:(?<=\n{words})|(?<=\d {words})|(?<=\d  {words})|(?<=: {words}))(?=[ \t]{{0,40}}(?:\n|\(core|\S*/|\d))"
+
+
+_ANY = r"[^\n]{0,300}?"
+KILLED = re.compile(_shell_says("Killed"))
+LOW_MEMORY = re.compile(r"Kill(?:ing)? '[^\n']{1,200}' \(\d{1,9}\), |Out of memory: Kill")
+OUT_OF_MEMORY = (
+    "Use a smaller model, quantisation, context or batch, or give the GPU fewer layers. Closing apps frees some memory."
+)
+SIGNATURES = [
+    *_group(
+        "illegal_instruction",
+        "The program uses an instruction that this CPU lacks. Build with an older -march, or list the features under"
+        " the build's `needs` so that such phones are skipped. `phonerack inspect` lists those that a program uses.",
+        fatal=[r"signal 4 \((?:SIGILL|Illegal instruction)\)", _shell_says("Illegal instruction")],
+    ),
+    *_group(
+        "wrong_architecture",
+        "The program was built for another processor or system. Build it for the phone's ABI with the Android NDK.",
+        fatal=[r"Exec format error", r"not executable: \d\d-bit ELF", rf"CANNOT LINK EXECUTABLE{_ANY}(?:-bit instead|e_machine|is for EM_)"],
+    ),
+    *_group(
+        "missing_library",
+        "A library on the phone is not the version that the program was linked with. Put the right one in the build.",
+        fatal=[rf"CANNOT LINK EXECUTABLE{_ANY}cannot locate symbol", r"symbol lookup error: "],
+    ),
+    *_group(
+        "missing_library",
+        "Put the library in the build's folder or its lib/, with the build's `add`, or link it statically.",
+        fatal=[r"CANNOT LINK EXECUTABLE", r"error while loading shared libraries: "],
+        cause=[r"No dispatch library found in", r"java\.lang\.UnsatisfiedLinkError"],
+    ),
+    *_group(
+        "model_not_compiled_for_npu",
+        "This model file is for the CPU and GPU. The NPU needs the file that was compiled for the phone's SoC;"
+        " `by_soc` chooses it.",
+        cause=[r"TF_LITE_AUX not found"],
+    ),
+    *_group(
+        "runtime_abi_mismatch",
+        "The dispatch and QNN libraries must come from the same release as the runtime. Replace them with the"
+        " build's `add`.",
+        cause=[r"Unsupported dispatch runtime version", rf"Qnn {_ANY}library version{_ANY} is (?:mismatched|not supported)"],
+    ),
+    *_group(
+        "runtime_abi_mismatch",
+        "The runtime is older than the compiled model, or the model is for another SoC. Use the SDK version and the"
+        " SoC that the model was compiled for.",
+        cause=[rf"Could not create context from binary{_ANY}err 5000"],
+    ),
+    *_group(
+        "runtime_abi_mismatch",
+        "QNN libraries of different versions were loaded. Keep /vendor/lib64 out of LD_LIBRARY_PATH.",
+        cause=[r"Unable to find a valid interface"],
+    ),
+    *_group(
+        "dsp_load_failed",
+        "The DSP could not load its library. Check that the one for this Hexagon version is in the build's folder"
+        " or its lib/, and that an app's native libraries are extracted at install.",
+        cause=[
+            rf"ggml-hex: {_ANY}[Ff]ail{_ANY}0x0{{0,7}}(?:80000406|14|72)\b",
+            r"ggml-hex: failed to (?:open|create device/|start) ?session",
+            r"qnn_open failed",
+            r"Failed to load skel",
+            rf"remote_handle(?:64)?_open\w{{0,20}} failed{_ANY}(?:[sS]kel|htp)",
+        ],
+    ),
+    *_group(
+        "gpu_feature_missing",
+        "The GPU driver lacks a feature that this backend needs. Use another backend, or add a newer driver to the"
+        " build. Listing the feature under the build's `needs` skips such phones.",
+        cause=[
+            r"does not support (?:16|8)-bit storage",
+            r"Vulkan 1\.\d required",
+            r"Shared memory size too small",
+            r"ErrorFeatureNotPresent",
+            r"ErrorExtensionNotPresent",
+        ],
+    ),
+    *_group(
+        "gpu_device_lost",
+        "The GPU driver reset, often because one batch took too long. Try a smaller one, such as -b 32 -ub 32.",
+        fatal=[r"DeviceLostError", r"ErrorDeviceLost", r"VK_ERROR_DEVICE_LOST"],
+    ),
+    *_group(
+        "unsupported_op",
+        "The model is newer than the runtime, or uses a type or operator that this backend lacks. Use a newer build,"
+        " another backend or another quantisation. `phonerack inspect` lists what a model uses.",
+        cause=[
+            r"that cannot run the operation",
+            r"invalid ggml type \d",
+            r"REMOVED, use \w{1,20} with runtime repacking",
+            r"unknown model architecture",
+            r"Didn't find op for builtin opcode",
+            r"Op builtin_code out of range",
+            r"Encountered unresolved custom op",
+            r"Missing operator: ",
+            r"Backend \w{1,80} is not registered",
+        ],
+    ),
+    *_group(
+        "bad_model_file",
+        "The model is cut short, damaged or of another format. Check it with `phonerack inspect`, and fetch it again.",
+        cause=[
+            r"not within the file bounds",
+            r"invalid magic characters",
+            r"failed to read magic",
+            r"model identifier '[^\n]{1,20}', should be 'TFL3'",
+            r"not a valid Flatbuffer",
+            r"Invalid magic number",
+        ],
+    ),
+    *_group(
+        "out_of_memory",
+        OUT_OF_MEMORY,
+        cause=[
+            r"failed to allocate (?:\S{1,40} )?buffer (?:of size|for)",
+            rf"failed to allocate {_ANY}\d Mi?B",
+            r"unable to allocate \S{1,40} buffer",
+            r"ErrorOutOf(?:Device|Host)Memory",
+            r"CL_OUT_OF_HOST_MEMORY",
+            r"CL_MEM_OBJECT_ALLOCATION_FAILURE",
+            r"std::bad_alloc",
+            r"java\.lang\.OutOfMemoryError",
+        ],
+        hint=[r"Cannot allocate memory"],
+    ),
+    *_group(
+        "no_device",
+        "The device was not found. Check that the build has this backend and that the phone has its driver;"
+        " --list-devices shows what llama.cpp sees.",
+        cause=[r"invalid device: \w"],
+    ),
+    *_group(
+        "wrong_result",
+        "The backend's result differs from the CPU's. Avoid this operator and type there, or try another driver.",
+        fatal=[rf"\] (?:NMSE|ERR) = {_ANY} > \d", r"\): (?:\[[^\n]{1,300}|compare failed )?FAIL\n"],
+    ),
+    *_group(
+        "missing_file",
+        "The program was given a path that is not on the phone. List the file under `models`, or add it to the build.",
+        cause=[rf"failed to open GGUF file{_ANY}", r"Could not open '[^\n]{1,300}\.tflite'"],
+    ),
+    *_group(
+        "cpu_fallback",
+        "Full delegation was required, and part of the model stayed on the CPU.",
+        fatal=[r"Disallowed CPU fallback detected", r"Model is not fully accelerated but"],
+    ),
+    *_group(
+        "crash",
+        "The GPU driver could not compile a shader. Try another driver or backend.",
+        cause=[r"createComputePipeline: Error"],
+    ),
+    *_group(
+        "crash",
+        "The DSP's side crashed. Try another quantisation or fewer layers, and look in logcat for its own message.",
+        cause=[r"dspqueue_read failed"],
+    ),
+    *_group(
+        "crash",
+        "Look at the lines around this one, and at the tombstone in `adb logcat -b crash`.",
+        fatal=[
+            r"GGML_ASSERT[(:]",
+            r"Check failed: ",
+            r"terminating (?:due to|with) uncaught exception",
+            r"terminate called ",
+            r"FATAL EXCEPTION",
+            r"shortMsg=Process crashed",
+            r"Fatal signal \d{1,2} \(",
+            r"uncaught target signal \d",
+            *map(_shell_says, ("Segmentation fault", "Memory fault", "Bus error", "Aborted")),
+        ],
+    ),
+    *_group(
+        "test_failed",
+        "A test reported an error. Its own message is in the log.",
+        fatal=[r"FAILURES!!!", r"INSTRUMENTATION_FAILED"],
+        hint=[r'"error_message": '],
+    ),
+    *_group(
+        "load_failed",
+        "The log does not name the cause. Run it with -v, read logcat too, and check the model with `phonerack inspect`.",
+        fatal=[
+            r"error loading model",
+            r"failed to load model",
+            r"unable to load model",
+            r"failed to create context",
+            r"No usable Dispatch runtime found",
+            r"Failed to create the dialog",
+            r"Failed to (?:apply \w{1,40} delegate|initialize the interpreter)",
+            r"Benchmarking failed",
+            r"An error occurred during benchmarking",
+        ],
+    ),
+]
+
+# Runs that go on, and exit 0, on the CPU.
+FALLBACKS = [
+    re.compile(text)
+    for text in (
+        r"no usable GPU found",
+        r"ggml_vulkan: No devices found",
+        r"ggml_opencl: drop unsupported device",
+        r"offloaded 0/\d{1,9} layers",
+        r" 0 nodes delegated",
+        r"No operations will run on the GPU",
+        r"will not be executed by the delegate",
+        r"Restored original execution plan",
+        r"Failed to apply compiler plugins",
+    )
+]
+FALLBACK_ADVICE = (
+    "The CPU did the work. Check that the build has this backend, that the phone has its driver,"
+    " and that it supports the model's types and operators."
+)
