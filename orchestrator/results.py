@@ -9,13 +9,13 @@ from pydantic import BaseModel
 from workers.expectations import Direction
 from workers.protocol import (
     Acceleration,
-    LibraryChange,
-    ModelFacts,
     CaseStatus,
     Check,
     File,
     Launch,
+    LibraryChange,
     MetricComparison,
+    ModelFacts,
     Offload,
     Params,
     PhoneFacts,

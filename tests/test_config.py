@@ -71,7 +71,7 @@ def test_files_read_the_same_however_they_were_saved(load, save):
     ("old", "new", "line", "cause"),
     [
         ("project:", "projekt:", 1, "projekt: unknown key; did you mean 'project'?"),
-        ("{path:", "{file:", 3, "models.qwen.file: unknown key; choose from hf, path"),
+        ("{path:", "{file:", 3, "models.qwen.file: unknown key; choose from by_soc, hf, path"),
         ('{path: "~/my models/q-{quant}.gguf"}', "{url: 'https://example.org/m'}", 3, "url needs sha256"),
         ('{path: "~', "{sha256: " + "a" * 64 + ', path: "~', 3, "sha256 pins one file, so {quant} cannot vary"),
         ("{dir: prebuilt}", "{dir: a, run: b}", 5, "builds.stock: needs exactly one of dir, run"),

@@ -11,14 +11,14 @@ import pytest
 
 from tests.support import adbd
 from tests.support.helpers import require, wait_for
-from workers.device.conditions import CannotPin, core_mask
+from workers.device.conditions import core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import launch, stop_leftovers
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import adb_program
 from workers.device.survey import survey
-from workers.errors import Cancelled, CodeError, LabError
+from workers.errors import Cancelled, CodeError, LabError, Unfit
 from workers.protocol import Tree
 from workers.virtual.profiles import PROFILES
 
@@ -173,7 +173,7 @@ def test_a_launch_is_pinned(phone):
     mask = core_mask(phone, "0x1", [])
     shown = run(phone, 'echo "${VIRTUAL_CORES:-$(grep Cpus_allowed: /proc/self/status)}"', cores=mask).stdout
     assert int(shown.split()[-1].replace(",", ""), 16) == 1
-    with pytest.raises(CannotPin, match="lacks some of the cores"):
+    with pytest.raises(Unfit, match="lacks some of the cores"):
         core_mask(phone, "300", survey(phone.server)[0].facts.clusters)
 
 

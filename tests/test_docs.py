@@ -9,7 +9,12 @@ from orchestrator.config.project import load_project
 from tests.support.projects import Project
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "examples/README.md",
+    *sorted(ROOT.glob("examples/*/README.md")),
+]
 
 
 def blocks(language, pages=PAGES):

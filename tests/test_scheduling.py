@@ -104,7 +104,7 @@ def farm(project, tmp_path):
         coordinator = Coordinator(database, BlobStore(settings.blobs), celery, TIMING)
         with serving(create_app(coordinator, "secret")) as url, Client(url, "secret") as client:
             preparer = Preparer(load_project(project.path / "phonerack.yml"), Request(), settings)
-            submission = preparer.submission(Uploader(client, settings.hash_cache, print), owner=None)
+            submission = preparer.submission(Uploader(client, settings.hash_cache, print), None, list)
             farm = Farm(coordinator, celery, url, client, submission)
             farm.hints()  # the in-memory broker outlives a test
             yield farm

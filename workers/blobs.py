@@ -63,6 +63,10 @@ class BlobStore:
     def path(self, sha256: str) -> Path:
         return self.root / sha256[:2] / sha256
 
+    def fetch(self, sha256: str) -> Path:
+        """A store that is a cache gets the blob first."""
+        return self.path(sha256)
+
     def has(self, sha256: str) -> bool:
         return self.path(sha256).is_file()
 

@@ -21,6 +21,10 @@ class Overdue(LabError):
     """A deadline passed. Callers that timed the code under test turn this into its failure."""
 
 
+class Unfit(LabError):
+    """This phone cannot run a case, which is then skipped. Another phone might."""
+
+
 class CutShort(PhonerackError):
     """A job cannot go on, for want of time or battery, and trying again would not help."""
 

@@ -21,7 +21,19 @@ from workers.text import suggest
 
 Direction = Literal["higher", "lower"]
 CheckName = Literal[
-    "launch", "speed", "output", "file", "temperature", "offload", "metric", "base", "throttling", "conditions", "known"
+    "preflight",
+    "log",
+    "launch",
+    "speed",
+    "output",
+    "file",
+    "temperature",
+    "offload",
+    "metric",
+    "base",
+    "throttling",
+    "conditions",
+    "known",
 ]
 Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
 
@@ -104,9 +116,11 @@ OneOrMore = Annotated[
 ]
 Text = Annotated[str, Field(min_length=1)]
 Bound = Annotated[str, AfterValidator(_plain_bound)]
+Most = Annotated[Bound, BeforeValidator(lambda value: f"<= {value}" if type(value) is int else value)]
 ShareBound = Annotated[str, AfterValidator(_share_bound)]
 Percentage = Annotated[str, BeforeValidator(_percentage)]
-Patterns = OneOrMore[Annotated[Text, AfterValidator(_pattern)]]
+Pattern = Annotated[Text, AfterValidator(_pattern)]
+Patterns = OneOrMore[Pattern]
 BuildPath = Annotated[Text, AfterValidator(_inside_build)]
 
 
@@ -144,6 +158,20 @@ class FileExpectation(Written):
 class OffloadExpectation(Written):
     layers: ShareBound | None = None
     nodes: ShareBound | None = None
+    bytes: ShareBound | None = None
+    partitions: Most | None = None
+    splits: Most | None = None
+    subgraphs: OneOrMore[Text] | None = None
+
+
+class LogExpectation(Written):
+    contains: OneOrMore[Text] | None = None
+    matches: Patterns | None = None
+    forbids: Patterns | None = None
+
+
+def _text_alone(value: object) -> object:
+    return {"contains": value} if isinstance(value, str | list) else value
 
 
 class Expect(Written):
@@ -156,6 +184,7 @@ class Expect(Written):
     files: OneOrMore[FileExpectation] | None = None
     backend: Backend | None = None
     offload: OffloadExpectation = OffloadExpectation()
+    log: Annotated[LogExpectation, BeforeValidator(_text_alone)] | None = None
     temperature_c: Bound | None = None
     limit: dict[str, Percentage] = {}
 
@@ -186,3 +215,4 @@ class Measure(Written):
     gate: Gate = Gate()
     screen: Literal["keep", "on", "off"] = "keep"
     fixed_performance: bool = False
+    preflight: bool = True

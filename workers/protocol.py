@@ -367,6 +367,7 @@ class Check(Message):
     message: str
     detail: str | None = None
     advice: str | None = None
+    failure: str | None = None
 
 
 class Launch(Message):

@@ -19,7 +19,7 @@ BUILD_NUMBER = 9222
 PACKAGE = f"llama.cpp={BUILD_NUMBER}"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
-PROGRAMS = ("llama-bench", "llama-completion", "llama-perplexity")
+PROGRAMS = ("llama-bench", "llama-completion", "llama-perplexity", "llama-server")
 QUANTS = ("Q8_0", "Q4_0")
 # Loaded at run time, so no list of dependencies names them.
 PLUGINS = r"libggml.*|libmkl_(core|def|avx2|avx512|mc3|intel_lp64|intel_thread|gnu_thread)\..*|lib(i?omp5?)\..*"

@@ -15,12 +15,15 @@ def _applies(known: KnownFailure, build: str, case: CaseResult) -> bool:
 
 def _excuses(known: KnownFailure, check: Check) -> bool:
     # A crash that the base shares is unknown rather than failed, and is just as known.
-    failing = check.status == "failed" or (check.status == "unknown" and check.name in ("launch", "output"))
+    failing = check.status == "failed" or (
+        check.status == "unknown" and check.name in ("preflight", "launch", "output")
+    )
     return failing and (known.checks is None or check.name in known.checks)
 
 
 def _only_the_base_crashed(case: CaseResult) -> bool:
-    return case.failure is None and any(sample.metric == ERROR_RATE and sample.value for sample in case.samples)
+    refused = any(check.name == "base" and check.failure for check in case.checks)
+    return case.failure is None and (refused or any(one.metric == ERROR_RATE and one.value for one in case.samples))
 
 
 def _with_checks(case: CaseResult, checks: list[Check]) -> CaseResult:
@@ -30,7 +33,7 @@ def _with_checks(case: CaseResult, checks: list[Check]) -> CaseResult:
 
 def _was_tried(known: KnownFailure, case: CaseResult) -> bool:
     """A check that did not run, as speed does not without a base, has not started to pass."""
-    passed = {"launch", *(check.name for check in case.checks if check.status == "passed")}
+    passed = {"preflight", "launch", *(check.name for check in case.checks if check.status == "passed")}
     return known.checks is None or not passed.isdisjoint(known.checks)
 
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from orchestrator.results import CaseView, JobView, Sweep
-from workers.runtimes.metrics import INFORMING
+from workers.runtimes.metrics import only_informs
 
 Scores = Mapping[str, Sequence[float]]  # by cell; higher is better
 
@@ -15,7 +15,7 @@ def find_sweeps(job: JobView, earlier: Sequence[Sweep], tolerance: float) -> lis
     for case in job.cases:
         for metric, measured in case.metrics.items():
             # A cell that is fast but wrong is not the best.
-            if measured.better and metric not in INFORMING and not _is_wrong(case):
+            if measured.better and not only_informs(metric) and not _is_wrong(case):
                 groups.setdefault((case.name, metric), {})[case.label.removeprefix(case.name).strip()] = case
     return [
         _sweep(name, metric, cells, earlier, tolerance) for (name, metric), cells in groups.items() if len(cells) > 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.results import CaseView, JobStatus, JobView, RunStatus, RunView
-from workers.protocol import CaseStatus
+from workers.protocol import CaseStatus, Check
 from workers.text import plural
 
 _ORDER = ("failed", "unknown", "notice", "known")
@@ -20,6 +20,7 @@ class Finding:
     message: str
     detail: str | None = None
     suite: str | None = None
+    advice: str | None = None
     cases: list[str] = field(default_factory=list)
     phones: list[str] = field(default_factory=list)
 
@@ -49,9 +50,9 @@ class _Collector:
     def __init__(self) -> None:
         self.found: dict[tuple[str | None, ...], Finding] = {}
 
-    def add(self, job: JobView, label: str, check: str, status: str, message: str, detail: str | None = None) -> None:
-        key = (job.suite, check, status, message)
-        finding = self.found.setdefault(key, Finding(check, status, message, detail, job.suite))
+    def add(self, job: JobView, label: str, check: str, status: str, message: str, of: Check | None = None) -> None:
+        new = Finding(check, status, message, of.detail if of else None, job.suite, of.advice if of else None)
+        finding = self.found.setdefault((job.suite, check, status, message), new)
         finding.cases.append(label)
         finding.phones.append(job.phone_label)
 
@@ -71,7 +72,7 @@ def findings(run: RunView) -> list[Finding]:
         for case in job.cases:
             for check in case.checks:
                 if check.status != "passed":
-                    collector.add(job, job.short_label(case), check.name, check.status, check.message, check.detail)
+                    collector.add(job, job.short_label(case), check.name, check.status, check.message, check)
             if case.status == "inconclusive" and not case.checks:
                 collector.add(job, job.short_label(case), "launch", "unknown", case.reason or "not measured")
         for sweep in job.sweeps:
@@ -126,7 +127,11 @@ def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> 
         *absences,
         *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job)),
         *(f"{suite} {case.label} ran on no phone" for suite, case in cases if (suite, case.label) not in measured),
-        *(one.message for one in found if one.status == "notice" and one.check in ("speed", "conditions", "base")),
+        *(
+            one.message
+            for one in found
+            if one.status == "notice" and one.check in ("speed", "conditions", "base", "offload")
+        ),
     ]
 
 
@@ -144,6 +149,7 @@ def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found:
     news = {
         "output": "the output changed",
         "launch": "a launch failed",
+        "offload": "it is not known where some work ran",
         "throttling": "the head makes a phone throttle",
         "known": "a known failure now passes",
         "base": "a comparison needs a look",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import history, phones, reading, running, yardsticks
+from orchestrator.cli import history, phones, reading, repro, running, yardsticks
 from orchestrator.config.settings import configured_adb_port
 
 app = typer.Typer(
@@ -39,6 +39,7 @@ for command in (
     history.report,
     history.runs,
     history.logs,
+    repro.repro,
     yardsticks.accept,
     yardsticks.baseline,
     reading.explain,

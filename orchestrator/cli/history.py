@@ -36,27 +36,31 @@ def report(
     run: RunName = "last",
     kind: Annotated[Format, typer.Option("--format", help="The form of the report.")] = Format.text,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
+    redacted: Annotated[bool, typer.Option("--redact", help="Leave out keys, personal paths and prompts.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a stored run."""
     from rich.console import Console
 
     from orchestrator.reports.html import render_html, report_path
+    from orchestrator.reports.redaction import redact
     from orchestrator.reports.terminal import print_run
 
     settings = Settings.from_environment()
     view = _load(settings, run)
     if (saved := report_path(settings.reports, view)).exists():
         view.report = str(saved)
+    if redacted:
+        view = redact(view, [Path.home(), settings.home])
     text = io.StringIO()
     if as_json or kind is Format.json:
         text.write(json_text(view))
     elif kind is Format.html:
         text.write(render_html(view))
     elif output:
-        print_run(Console(file=text, width=120), view)
+        print_run(Console(file=text, width=120), view, setting=redacted)
     else:
-        show(lambda console: print_run(console, view))
+        show(lambda console: print_run(console, view, setting=redacted))
     if output is None:
         # As ASCII, so that a page is right whatever the terminal's encoding.
         write(text.getvalue().encode("ascii", "xmlcharrefreplace").decode())

@@ -3,7 +3,8 @@
 from orchestrator.config.document import Document
 from orchestrator.config.schema import Config
 from workers.protocol import Cell
-from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO
+from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO, counter_metrics
+from workers.runtimes.registry import load_runtime
 from workers.text import spell, suggest
 
 
@@ -41,6 +42,8 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
     suite, at = config.suites[name], ("suites", name)
     measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
     metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+    options = load_runtime(suite.runtime).options
+    metrics.update(name for cell in cells for name in counter_metrics(options(**cell.options).counters or ()))
     named = {("expect", "limit"): cells[0].expect.limit, ("measure", "informing"): suite.measure.informing or []}
     for location, names in named.items():
         for metric in names:

@@ -15,12 +15,12 @@ from workers.device.phone import COMMAND_LIMIT
 from workers.errors import UsageError
 from workers.expectations import Expect
 from workers.protocol import CasePlan, Cell, Params
-from workers.runtimes.metrics import BOUNDABLE
+from workers.runtimes.metrics import BOUNDABLE, counter_metrics
 from workers.runtimes.registry import load_runtime
 from workers.text import fill, placeholders, spell, suggest
 
 MOST_CELLS = 1000
-_PATTERN_KEYS = ("regex", "matches", "forbids")
+_PATTERN_KEYS = ("regex", "matches", "forbids", "until")
 _MOST_OPTION_BYTES = COMMAND_LIMIT * 2 // 3  # the rest is for quoting and our wrapper
 
 
@@ -108,7 +108,7 @@ class SuiteExpander:
     def _cell(self, index: int, build: str, axes: Params) -> Cell:
         written = self._suite.with_ | axes
         params = {
-            key: value if key in self._runtime.shell_options else _filled(value, written)
+            key: value if key in (*self._runtime.shell_options, *_PATTERN_KEYS) else _filled(value, written)
             for key, value in written.items()
         }
         given = {key: value for key, value in params.items() if key in self._option_names}
@@ -131,11 +131,12 @@ class SuiteExpander:
         ]
         if not cases:
             raise self._error(("with",), "leaves nothing to measure")
-        expect = self._expect(params, cases)
+        expect = self._expect(params, cases, options.counters or [])
         return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect)
 
-    def _expect(self, params: Params, cases: list[CasePlan]) -> Expect:
+    def _expect(self, params: Params, cases: list[CasePlan], counters: list[str]) -> Expect:
         known = {*Expect.model_fields, *BOUNDABLE, *(metric for case in cases for metric in case.metrics)}
+        known.update(counter_metrics(counters))
         for key in self._suite.expect:
             if key not in known:
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")

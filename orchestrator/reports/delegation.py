@@ -8,7 +8,17 @@ from workers.protocol import Offload
 
 HEADERS = ("model", "subgraph", "backend", "took", "partitions", "splits", "weights")
 RUN_HEADERS = ("phone", "case", *HEADERS, "on the base")
-ANSWER_HEADERS = ("phone", "model", "quantisation", "backend", "case", "runs", "accelerated", "faster than CPU", "why not")
+ANSWER_HEADERS = (
+    "phone",
+    "model",
+    "quantisation",
+    "backend",
+    "case",
+    "runs",
+    "accelerated",
+    "faster than CPU",
+    "why not",
+)
 
 
 def cells(entry: Offload) -> tuple[str, ...]:
@@ -62,12 +72,12 @@ def answer_rows(run: RunView) -> list[tuple[str, ...]]:
     def word(answer: bool | None, asked: bool | None) -> str:
         return "" if not asked else {True: "yes", False: "no", None: "unknown"}[answer]
 
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for job in run.jobs:
         for case in job.cases:
             if found := case.acceleration:
                 model = case.models.get("model")
-                names = (str(case.params.get("model", "")), model and model.quantisation or "", found.backend)
+                names = (str(case.params.get("model", "")), (model and model.quantisation) or "", found.backend)
                 answers = (word(found.runs, True), word(found.accelerated, found.runs))
                 faster = word(found.faster_than_cpu, found.accelerated)
                 rows.append((job.phone_label, *names, case_name(job, case), *answers, faster, found.obstacle or ""))

@@ -21,6 +21,7 @@ class Explanation(BaseModel):
     failure: str | None
     line: str | None
     fallback: str | None
+    cpu_only: bool
     advice: str | None
     metrics: list[Figure]
     offload: list[Offload]
@@ -33,7 +34,8 @@ def explanation_of(log: Log) -> Explanation:
     return Explanation(
         failure=found.kind if found else None,
         line=found.line if found else None,
-        fallback=log.fallback,
+        fallback=None if found else log.fallback,
+        cpu_only=log.cpu_only and not found,
         advice=found.advice if found else FALLBACK_ADVICE if log.fallback else None,
         metrics=log.figures,
         offload=log.offload,
@@ -48,7 +50,9 @@ def print_explanation(console: Console, found: Explanation) -> None:
     elif found.fallback:
         console.print("Fell back to the CPU", style="bold yellow")
     else:
-        console.print("No failure is shown" if found.metrics or found.offload else "Nothing in it is known", style="bold")
+        console.print(
+            "No failure is shown" if found.metrics or found.offload else "Nothing in it is known", style="bold"
+        )
     if found.advice:
         console.print(plain(f"  {found.line or found.fallback}", "dim"))
         console.print(plain(found.advice))
@@ -60,8 +64,11 @@ def print_explanation(console: Console, found: Explanation) -> None:
         console.print()
         console.print(table(delegation.HEADERS, map(delegation.cells, found.offload[:_MOST_ROWS])))
     elif found.metrics and not found.fallback:
-        console.print("\nThe log does not show where the work ran.", style="dim")
+        where = "The CPU did the work." if found.cpu_only else "The log does not show where the work ran."
+        console.print(f"\n{where}", style="dim")
     for name, version in found.drivers.items():
         console.print(plain(f"{name}: {version}", "dim"))
     if max(len(found.metrics), len(found.offload)) > _MOST_ROWS:
-        console.print("--json lists more" + ("" if found.complete else f", up to {MOST_FINDINGS:,} of each"), style="dim")
+        console.print(
+            "--json lists more" + ("" if found.complete else f", up to {MOST_FINDINGS:,} of each"), style="dim"
+        )

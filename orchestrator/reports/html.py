@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from orchestrator.analysis.verdict import findings
-from orchestrator.reports import chart, evidence, rows
+from orchestrator.reports import chart, delegation, evidence, rows
 from orchestrator.resources import resource
 from orchestrator.results import RunView
 from workers.blobs import write_atomically
@@ -20,7 +20,7 @@ def render_html(run: RunView) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": rows, "chart": chart, "evidence": evidence}
+    environment.globals |= {"words": rows, "chart": chart, "evidence": evidence, "delegation": delegation}
     environment.filters |= {"number": number, "plural": plural, "spell": spell}
     return environment.get_template("report.html").render(run=run, findings=findings(run), rows=rows.metric_rows(run))
 

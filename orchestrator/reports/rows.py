@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.results import CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
-from workers.protocol import Offload, Sustained
+from workers.measure.circumstances import DRIVER
+from workers.protocol import LibraryChange, ModelFacts, Offload, Sustained
 from workers.runtimes.metrics import DETERMINISTIC, INFORMING, RELATIVE, TEMPERATURE
 from workers.text import number, plural
 
@@ -158,7 +159,44 @@ def size(count: int) -> str:
 
 
 def offload_text(entries: list[Offload]) -> str:
-    return ", ".join(f"{entry.backend} {entry.delegated}/{entry.total} {entry.unit}" for entry in entries)
+    return ", ".join(f"{entry.backend} took {entry.share_text}" for entry in entries)
+
+
+def model_text(facts: ModelFacts) -> str:
+    parts = [facts.format, facts.architecture, facts.quantisation, facts.soc and f"compiled for {facts.soc}"]
+    return ", ".join(filter(None, [*parts, f"licence {facts.licence or 'not stated'}"]))
+
+
+def model_lines(run: RunView) -> list[str]:
+    cases = [case for job in run.jobs for case in job.cases]
+    found = (f"{case.files['head'][key].path}: {model_text(one)}" for case in cases for key, one in case.models.items())
+    return list(dict.fromkeys(found))
+
+
+def phone_text(job: JobView) -> str:
+    device = job.device
+    parts = [device.model, device.soc, device.gpu, device.gpu_driver and f"driver {device.gpu_driver}", device.os_build]
+    return f"{job.phone_label}: {', '.join(filter(None, parts))}"
+
+
+def change_lines(run: RunView) -> list[str]:
+    """Libraries and drivers. Cells that are different builds by design are left out."""
+
+    def library(case: CaseView, one: LibraryChange) -> str:
+        how = f"{one.base[:12]} to {one.head[:12]}" if one.base and one.head else "added" if one.head else "removed"
+        return f"{one.path} of {case.build}, against the {one.against}: {how}"
+
+    cases, earlier = [(job, case) for job in run.jobs for case in job.cases], ("base", "baseline")
+    lines = [f"{job.phone_label}: {change}" for job in run.jobs for change in job.changes]
+    lines += [
+        f"{job.phone_label}: {line}"
+        for job, case in cases
+        for found in case.differences.values()
+        for line in found
+        if DRIVER in line
+    ]
+    lines += [library(case, one) for _, case in cases for one in case.libraries if one.against in earlier]
+    return list(dict.fromkeys(lines))
 
 
 def temperature_text(case: CaseView) -> str:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.analysis.verdict import findings
-from orchestrator.reports import rows
+from orchestrator.reports import delegation, rows
 from orchestrator.results import RunView
 from workers.text import printable
 
@@ -48,7 +48,8 @@ def table(headers: Sequence[str], body: Iterable[Sequence[object]], right: Seque
     return result
 
 
-def print_run(console: Console, run: RunView) -> None:
+def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
+    """`setting` adds the phones' versions, for a reader who does not know them."""
     console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"))
     console.print(plain(rows.summary(run), "dim"))
     _print_findings(console, run)
@@ -56,6 +57,11 @@ def print_run(console: Console, run: RunView) -> None:
         _print_noise(console, run)
     else:
         _print_metrics(console, run)
+    _print_table(console, "Where the work ran", delegation.RUN_HEADERS, delegation.run_rows(run))
+    _print_table(console, "Acceleration", delegation.ANSWER_HEADERS, delegation.answer_rows(run))
+    _print_list(console, "Libraries and drivers that changed", rows.change_lines(run))
+    _print_list(console, "Models", rows.model_lines(run))
+    _print_list(console, "Phones", list(dict.fromkeys(map(rows.phone_text, run.jobs))) if setting else [])
     _print_list(console, "Best of each sweep", [rows.sweep_text(job, one) for job in run.jobs for one in job.sweeps])
     _print_list(
         console,
@@ -78,8 +84,22 @@ def print_run(console: Console, run: RunView) -> None:
 def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
     if lines:
         console.print(f"\n{title}", style="bold")
-    for line in lines:
+    for line in lines[:_MOST_ROWS]:
         console.print(Padding.indent(plain(line), 2))
+    _print_rest(console, len(lines) - _MOST_ROWS)
+
+
+def _print_table(console: Console, title: str, headers: Sequence[str], body: Sequence[Sequence[str]]) -> None:
+    """One table for each phone, which is the first column: a terminal has no room for it."""
+    for phone in dict.fromkeys(row[0] for row in body[:_MOST_ROWS]):
+        console.print(plain(f"\n{title} on {phone}", "bold"))
+        console.print(table(headers[1:], [row[1:] for row in body[:_MOST_ROWS] if row[0] == phone]))
+    _print_rest(console, len(body) - _MOST_ROWS)
+
+
+def _print_rest(console: Console, count: int) -> None:
+    if count > 0:
+        console.print(f"and {count} more in the report", style="dim")
 
 
 def _print_noise(console: Console, run: RunView) -> None:
@@ -97,12 +117,12 @@ def _print_findings(console: Console, run: RunView) -> None:
         text = plain(finding.message)
         for more in filter(None, (finding.where, finding.detail)):
             text.append(plain(f"\n{more}", "dim"))
+        text.append(plain(f"\n{finding.advice}" if finding.advice and finding.status != "known" else ""))
         lines.append((status_text(finding.status), finding.check, text))
     if lines:
         console.print()
         console.print(table(("", "", ""), lines))
-    if len(found) > _MOST_FINDINGS:
-        console.print(f"and {len(found) - _MOST_FINDINGS} more in the report", style="dim")
+    _print_rest(console, len(found) - _MOST_FINDINGS)
 
 
 def _print_metrics(console: Console, run: RunView) -> None:
@@ -124,5 +144,4 @@ def _print_metrics(console: Console, run: RunView) -> None:
         ]
         console.print()
         console.print(table(headers, lines, right=headers[4:6]))
-    if len(shown) > _MOST_ROWS:
-        console.print(f"and {len(shown) - _MOST_ROWS} more in the report", style="dim")
+    _print_rest(console, len(shown) - _MOST_ROWS)

@@ -1,4 +1,6 @@
-"""What can be said only of a whole job: its sweeps' best cells, or the noise that it measured."""
+"""What can be said only of a whole job: its sweeps' best cells and what changed, or the noise that it measured."""
+
+from collections.abc import Iterator
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -9,14 +11,18 @@ from orchestrator.results import Sweep
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from workers.expectations import Measure, fraction
-from workers.runtimes.metrics import INFORMING
+from workers.measure.contents import is_library
+from workers.runtimes.metrics import only_informs
 
 
 def summarise_job(session: Session, job: Job) -> None:
     view, measure = view_job(job), Measure.model_validate(job.run.submission["suites"][job.suite]["measure"])
     tolerance = fraction(measure.tolerance)
     if job.run.trigger != "noise":
-        job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view, _earlier_sweeps(session, job), tolerance)]
+        earlier = _previous(session, job)
+        old_sweeps = [Sweep.model_validate(sweep) for sweep in (earlier.sweeps if earlier else [])]
+        job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view, old_sweeps, tolerance)]
+        job.changes = list(_changes(job, earlier)) if earlier else []
         return
     for row, case in zip(job.cases, view.cases, strict=True):
         row.noise = [
@@ -24,13 +30,13 @@ def summarise_job(session: Session, job: Job) -> None:
                 one.metric, one.points, better, tolerance, measure.max_pairs, job.run.family_size
             ).model_dump()
             for one in case.comparisons
-            if one.metric not in INFORMING and (better := case.metrics[one.metric].better)
+            if not only_informs(one.metric) and (better := case.metrics[one.metric].better)
         ]
 
 
-def _earlier_sweeps(session: Session, job: Job) -> list[Sweep]:
-    latest = (
-        select(Job.sweeps)
+def _previous(session: Session, job: Job) -> Job | None:
+    return session.scalar(
+        select(Job)
         .join(Job.run)
         .where(Run.project == job.run.project, Run.trigger == job.run.trigger, Run.id < job.run_id)
         .where(Run.status != "cancelled", Job.status.in_(("passed", "failed")))
@@ -38,4 +44,28 @@ def _earlier_sweeps(session: Session, job: Job) -> list[Sweep]:
         .order_by(Job.id.desc())
         .limit(1)
     )
-    return [Sweep.model_validate(sweep) for sweep in session.scalar(latest) or []]
+
+
+def _changes(job: Job, earlier: Job) -> Iterator[str]:
+    """Both sides of a run share the phone and the added files, so only an earlier run shows that those changed."""
+    since = f"since run {earlier.run_id}"
+    for key, name in (("os_build", "the OS build"), ("gpu_driver", "the GPU driver")):
+        now, before = job.phone_facts.get(key), earlier.phone_facts.get(key)
+        if now and before and now != before:
+            yield f"{name} changed {since}, from {before} to {now}"
+    old = _supplied_libraries(earlier)
+    for (build, path), sha256 in _supplied_libraries(job).items():
+        if old.get((build, path), sha256) != sha256:
+            yield f"{path} of {build} changed {since}, from {old[build, path][:12]} to {sha256[:12]}"
+
+
+def _supplied_libraries(job: Job) -> dict[tuple[str, str], str]:
+    """Not those that were compiled, which change with every commit."""
+    heads = [build for build in job.run.builds if build.side == "head" and build.tree and build.target == job.target]
+    return {
+        (build.name, file["path"]): file["sha256"]
+        for build in heads
+        if build.name in job.build_names
+        for file in (build.recipe.get("added", []) if build.recipe else (build.tree or {})["files"])
+        if is_library(file["path"])
+    }

@@ -1,6 +1,10 @@
-"""Runs a job on a virtual phone with no coordinator. Each side's program is a shell script."""
+"""Runs a job on a virtual phone with no coordinator."""
+
+import json
+from pathlib import Path
 
 from orchestrator.config.project import load_project
+from workers.build.tree import scan
 from workers.device.facts import read_facts
 from workers.device.flashing import Flasher, build_folder
 from workers.device.phone import Phone
@@ -22,10 +26,22 @@ suites:
     measure: {{launches: 3, {settings}}}
     {more}
 """
+_TOOL_CONFIG = """
+builds: {{b: {{dir: .}}}}
+measure: {{launches: 1, warmup: 0}}
+suites:
+  s:
+    build: b
+    runtime: {runtime}
+    with: {{{options}}}
+    expect: {{{expect}}}
+    measure: {{{settings}}}
+    {more}
+"""
 
 
 class ScriptBench:
-    """Calling it returns the first case. `cases`, `launches` and `progress` have the rest."""
+    """Calling it runs a script for each side, and returns the first case. `cases` and `launches` have the rest."""
 
     def __init__(self, adb, plug, files, folder):
         self._adb, self._plug, self._files, self._folder = adb, plug, files, folder
@@ -36,25 +52,49 @@ class ScriptBench:
         return self.virtual
 
     def __call__(self, head, base=None, options="", expect="", settings="", more="", **extras):
-        path = self._folder / "phonerack.yml"
-        path.write_text(_CONFIG.format(options=options, expect=expect, settings=settings, more=more))
-        project = load_project(path)
-        cells = [cell.model_copy(update={"accepted": extras.get("accepted")}) for cell in project.cells["s"]]
-        data = [self._files.file(name, content) for name, content in extras.get("files", {}).items()]
+        config = _CONFIG.format(options=options, expect=expect, settings=settings, more=more)
         scripts = {side: _COUNT.format(side) + text for side, text in {"head": head, "base": base}.items() if text}
-        trees = {side: Tree(files=[self._files.file("tool.sh", s.encode()), *data]) for side, s in scripts.items()}
-        phone = Phone(self._adb, (self.virtual or self.plug(extras.get("profile", "flagship"))).adb_serial)
+        sides = {side: {"tool.sh": text.encode(), **extras.get("files", {})} for side, text in scripts.items()}
+        return self._run(config, sides, {}, extras)
+
+    def tool(self, runtime, options, head, base=None, expect="", settings="", more="", models=None, **extras):
+        """Each side is its files by path, or a folder. `models` are by file name, and called by its stem."""
+        config = _TOOL_CONFIG.format(runtime=runtime, options=options, expect=expect, settings=settings, more=more)
+        stored = {Path(name).stem: self._files.file(name, content) for name, content in (models or {}).items()}
+        config += f"\nmodels: {json.dumps({name: {'path': name} for name in stored})}"
+        return self._run(
+            config, {side: files for side, files in {"head": head, "base": base}.items() if files}, stored, extras
+        )
+
+    def _tree(self, files):
+        if isinstance(files, Path):
+            return scan(files, self._files.link)
+        return Tree(files=[self._files.file(path, content, 0o755) for path, content in files.items()])
+
+    def _run(self, config, sides, models, extras):
+        (self._folder / "phonerack.yml").write_text(config)
+        project = load_project(self._folder / "phonerack.yml")
+        suite, cells = project.config.suites["s"], []
+        for cell in project.cells["s"]:
+            own = {"model": models[cell.options["model"]]} if cell.options["model"] else {}
+            cells.append(
+                cell.model_copy(update={"accepted": extras.get("accepted"), "files": dict.fromkeys(sides, own)})
+            )
+        trees = {side: self._tree(files) for side, files in sides.items()}
+        phone = extras.get("phone") or Phone(
+            self._adb, (self.virtual or self.plug(extras.get("profile", "flagship"))).adb_serial
+        )
         order = JobOrder(
             phone=read_facts(phone),
             adb_serial=phone.adb_serial,
             idle_c=extras.get("idle_c"),
-            runtime="command",
+            runtime=suite.runtime,
             cells=cells,
             references=dict(enumerate(cells)),
             reference_name="the reference",
             trees={"b": trees},
-            against=["base"] if base else [],
-            measure=project.config.measure_of(project.config.suites["s"]),
+            against=["base"] if "base" in sides else [],
+            measure=project.config.measure_of(suite),
             family_size=1,
         )
         if before := extras.get("before"):
@@ -70,8 +110,13 @@ class ScriptBench:
             self.progress.append(text)
             extras.get("watch", lambda _: None)(text)
 
-        Job(order, phone, self._files, progress).run(report)
+        job = Job(order, phone, self._files, progress)
+        job.run(report)
+        self.pushed_bytes = job.flasher.pushed_bytes
         return self.cases[0]
+
+    def shell(self, command):
+        return Phone(self._adb, (self.virtual or self.plug()).adb_serial).ask(command, "a test's command")
 
 
 def said(case):

@@ -1,11 +1,12 @@
 import os
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
 
-from workers.blobs import BlobStore
+from workers.blobs import BlobStore, hash_file
 from workers.protocol import File
 
 
@@ -39,11 +40,18 @@ class Sleep:
 class HostFiles(BlobStore):
     """A flasher's source that needs no coordinator."""
 
-    def fetch(self, sha256):
-        return self.path(sha256)
-
     def publish(self, chunks):
         return self.add(chunks)
 
+    def link(self, path):
+        """Stores a large file without a copy."""
+        sha256 = hash_file(path)
+        self.path(sha256).parent.mkdir(parents=True, exist_ok=True)
+        if not self.has(sha256):
+            self.path(sha256).symlink_to(path)
+        return sha256
+
     def file(self, path, content, mode=0o644):
+        if isinstance(content, Path):
+            return File(path=path, sha256=self.link(content), size=content.stat().st_size)
         return File(path=path, sha256=self.add([content]), size=len(content), mode=mode)

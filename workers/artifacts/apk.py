@@ -101,7 +101,10 @@ def _describe(found: Apk, manifest: list[tuple[str, Attributes]]) -> None:
 
     found.package, found.version_name = text(first("manifest", "package")), text(first("manifest", "versionName"))
     found.version_code = number(first("manifest", "versionCode", 0))
-    found.min_sdk, found.debuggable = number(first("uses-sdk", "minSdkVersion")), bool(first("application", "debuggable"))
+    found.min_sdk, found.debuggable = (
+        number(first("uses-sdk", "minSdkVersion")),
+        bool(first("application", "debuggable")),
+    )
     extracts = first("application", "extractNativeLibs", 1)
     found.extracts_libraries = None if extracts is None else bool(extracts)
     found.instrumentation = text(first("instrumentation", "name"))

@@ -69,7 +69,9 @@ def _read_model(window: Window, number: int, section: Section, found: Litertlm) 
 def _section(entry: Table) -> Section:
     items, start, kind = _items(entry.tables(0)), entry.number(1, "Q"), entry.number(3, "B")
     size = entry.number(2, "Q") - start
-    return Section(_KINDS.get(kind, f"type {kind}"), items.get("model_type"), items.get("backend_constraint"), start, size)
+    return Section(
+        _KINDS.get(kind, f"type {kind}"), items.get("model_type"), items.get("backend_constraint"), start, size
+    )
 
 
 def _items(pairs: Iterable[Table]) -> dict[str, str]:

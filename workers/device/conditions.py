@@ -7,16 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from workers.device.phone import ROOT, Phone
-from workers.errors import LabError
+from workers.errors import LabError, Unfit
 from workers.protocol import Cluster
 
 _UNDO = f"{ROOT}/undo"
 _STAY_ON = "global stay_on_while_plugged_in"
 _FIXED = "cmd power set-fixed-performance-mode-enabled"
-
-
-class CannotPin(LabError):
-    pass
 
 
 @dataclass
@@ -90,15 +86,15 @@ def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster]) -> str:
     if wanted in ("big", "little"):
         speeds = {cluster.max_mhz or 0 for cluster in clusters}
         if len(speeds) < 2 or 0 in speeds:
-            raise CannotPin("the phone has no big and little cores to tell apart")
+            raise Unfit("the phone has no big and little cores to tell apart")
         chosen = [cluster for cluster in clusters if (cluster.max_mhz == min(speeds)) == (wanted == "little")]
         mask = sum(1 << core for cluster in chosen for core in cluster.cores)
     else:
         mask = int(wanted, 16)
         # taskset would narrow such a mask without a word.
         if clusters and mask & ~sum(1 << core for cluster in clusters for core in cluster.cores):
-            raise CannotPin(f"the phone lacks some of the cores in {wanted}")
+            raise Unfit(f"the phone lacks some of the cores in {wanted}")
     # toybox takes bare hexadecimal. Tried here so that a refusal is not taken for the program's failure.
     if phone.shell(f"taskset {mask:x} true", phone.deadline(30, "pinning").check).exit_code:
-        raise CannotPin(f"the phone refuses to pin to cores {mask:x}")
+        raise Unfit(f"the phone refuses to pin to cores {mask:x}")
     return f"{mask:x}"

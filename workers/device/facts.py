@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping
 
 from workers.device.phone import ROOT, Phone
+from workers.device.vulkan import parse_vkjson
 from workers.errors import LabError
 from workers.protocol import Cluster, PhoneFacts
 
@@ -15,7 +16,17 @@ _COMMANDS = {
     "cpuinfo": "cat /proc/cpuinfo",
     "meminfo": "cat /proc/meminfo",
     "policies": f'for p in {_CPUS}/cpufreq/policy*; do echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
-    "vulkan": "cmd gpu vkjson | grep deviceName",
+    "vulkan": "cmd gpu vkjson",
+    "machine": "uname -m",
+}
+# By Android's names for ABIs, and by `uname -m`.
+MACHINES = {
+    "arm64-v8a": "aarch64",
+    "armeabi-v7a": "arm",
+    "armeabi": "arm",
+    "x86_64": "x86_64",
+    "x86": "x86",
+    "aarch64": "aarch64",
 }
 
 
@@ -56,21 +67,30 @@ def parse_props(listing: str) -> dict[str, str]:
 def parse_facts(phone_id: str, sections: Mapping[str, str]) -> PhoneFacts:
     props = parse_props(sections.get("props", ""))
     memory = re.search(r"^MemTotal:\s+(\d+) kB", sections.get("meminfo", ""), re.M)
-    gpu = re.search(r'"deviceName"\s*:\s*"([^"]+)"', sections.get("vulkan", ""))
+    gpu, virtual = parse_vkjson(sections.get("vulkan", "")), props.get("ro.phonerack.virtual") == "1"
+    # A virtual phone runs its host's programs, whatever it calls itself.
+    abis = (
+        sections.get("machine", "")
+        if virtual
+        else props.get("ro.product.cpu.abilist", props.get("ro.product.cpu.abi", ""))
+    )
     return PhoneFacts(
         id=phone_id,
         serial=props.get("ro.serialno"),
         model=props.get("ro.product.model"),
         # The platform names only a family, but it is all that Android 11 and older have.
         soc=props.get("ro.soc.model") or props.get("ro.board.platform"),
-        gpu=gpu[1] if gpu else None,
+        gpu=gpu.name,
+        gpu_driver=gpu.driver,
+        vulkan_features=gpu.features,
         abi=props.get("ro.product.cpu.abi"),
+        machines=list(dict.fromkeys(MACHINES[abi] for abi in abis.strip().split(",") if abi in MACHINES)),
         android=props.get("ro.build.version.release"),
         os_build=props.get("ro.build.fingerprint"),
         features=_features(sections.get("cpuinfo", "")),
         clusters=_clusters(sections.get("policies", "")),
         memory_mb=int(memory[1]) // 1024 if memory else None,
-        virtual=props.get("ro.phonerack.virtual") == "1",
+        virtual=virtual,
     )
 
 

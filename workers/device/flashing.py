@@ -5,6 +5,7 @@ builds/<digest>/            a real folder, copied from files/
 stamps/{files,builds}/<id>  size, time and inode at the last verification; its own time is the last use
 models/<side>/<name>        a symlink into files/, per side so that weight caches stay apart
 partial/                    what is not verified yet
+repro/                      what the commands of `phonerack repro` pushed
 """
 
 import posixpath
@@ -16,7 +17,7 @@ from shlex import quote
 from typing import Protocol
 
 from workers.device.phone import ROOT, Phone
-from workers.errors import LabError, PhonerackError
+from workers.errors import LabError, PhonerackError, Unfit
 from workers.protocol import File, Tree
 
 _RESERVE_SHARE = 0.02
@@ -39,7 +40,7 @@ hashes() { [ -f "$1" ] && sum=$(sha256sum <"$1") && [ "${sum%% *}" = "$2" ]; }
 """
 
 
-class NoSpace(LabError):
+class NoSpace(Unfit):
     pass
 
 
@@ -57,6 +58,10 @@ def build_folder(tree: Tree) -> str:
 
 def model_path(side: str, model: File) -> str:
     return f"{ROOT}/models/{side}/{model.path}"
+
+
+def stored_path(file: File) -> str:
+    return f"{ROOT}/{_file_key(file)}"
 
 
 def _build_key(tree: Tree) -> str:
@@ -125,7 +130,7 @@ class Flasher:
 
     def _keep_intact(self, builds: Mapping[str, Tree], files: Mapping[str, File]) -> set[str]:
         """The keys that the phone holds intact. Damaged entries are removed."""
-        lines = ["mkdir -p files builds stamps/files stamps/builds", "drop partial"]
+        lines = ["mkdir -p files builds stamps/files stamps/builds", "drop partial", "drop repro"]
         lines += [f"if stamped {key}; then echo {key}; else drop {key}; fi" for key in builds]
         lines += [
             f"if stamped {key} || {{ hashes {key} {file.sha256} && stamp {key}; }};"

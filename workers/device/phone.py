@@ -169,6 +169,17 @@ class Phone:
                 stream.read(1)
             yield
 
+    @contextmanager
+    def connect(self, port: int) -> Iterator[socket.socket]:
+        """A stream to the phone's loopback. It is what `adb forward` opens, without a port open on the host."""
+        what = f"connecting to port {port}"
+        with ExitStack() as stack:
+            with self._blaming_the_link(what):
+                connection = stack.enter_context(self.server.request(f"host:transport:{self.adb_serial}"))
+                _Stream(connection.conn, self.deadline(15, what).check).request(f"tcp:{port}")
+            connection.conn.settimeout(None)
+            yield connection.conn
+
     def push(self, source: Path, path: str, progress: Callable[[int], None] = lambda _: None) -> None:
         """Stream a file of any size. `progress` is given the length of each piece that was sent."""
         what = f"pushing {path}"

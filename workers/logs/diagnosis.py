@@ -53,8 +53,7 @@ class Diagnoser:
         if killed and LOW_MEMORY in self._lines:
             found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))
         elif killed:
-            advice = "Something else ended it: a time limit, or a lack of memory. Logcat's lowmemorykiller lines tell which."
-            found.append(Diagnosis("killed", self._lines.get(KILLED, ""), advice))
+            found.append(Diagnosis("killed", self._lines.get(KILLED, ""), str(signatures.advice_for("killed"))))
         best = min(found, key=lambda one: one.kind in VAGUE, default=None)
         return self._with_features(best) if best and best.kind == "illegal_instruction" else best
 

@@ -24,7 +24,7 @@ class _Line:
     stand_in: bool = False
 
 
-_MEAN = rf" {{1,20}}(-?{NUMBER}) {{1,20}}± {{1,20}}\S{{1,20}}"
+_MEAN = rf" {{1,20}}(-?{NUMBER}|-?nan|-?inf) {{1,20}}± {{1,20}}\S{{1,20}}"
 _LINES = [
     # llama.cpp
     _Line(rf"load time ={_GAP}{N} ms", ("load_ms",)),
@@ -65,7 +65,8 @@ _LINES = [
 ]
 _BY_PATTERN = {re.compile(line.pattern): line for line in _LINES}
 _EVAL = re.compile(
-    rf"eval time ={_GAP}{N} ms /{_GAP}(\d{{1,9}}) (?:tokens|runs){_GAP}\([^,)\n]{{1,40}}(?:,{_GAP}(\S{{1,30}}) tokens per)?"
+    rf"eval time ={_GAP}{N} ms /{_GAP}(\d{{1,9}}) (?:tokens|runs){_GAP}"
+    rf"\([^,)\n]{{1,40}}(?:,{_GAP}(\S{{1,30}}) tokens per)?"
 )
 # Each chunk's row holds the means so far, and the summary after them is often lost on exit.
 _KL_ROW = re.compile(rf"\n {{0,9}}\d{{1,9}}{_MEAN}{_MEAN}{_MEAN}{_MEAN} %{_MEAN} %")
@@ -112,7 +113,9 @@ class FigureReader:
     def figures(self) -> list[Figure]:
         certain = {figure.name for figure, stand_in in self._found if not stand_in}
         found = [figure for figure, stand_in in self._found if not (stand_in and figure.name in certain)]
-        return found + [figure for figure in self._last_row if figure.name not in certain and math.isfinite(figure.value)]
+        return found + [
+            figure for figure in self._last_row if figure.name not in certain and math.isfinite(figure.value)
+        ]
 
 
 def _plain(line: _Line, match: re.Match[str]) -> Iterator[Figure]:

@@ -39,7 +39,13 @@ _BACKENDS = {
     "ml_drift": "gpu",
     "flex": "cpu",
 }
-_QUALCOMM = ("libLiteRtDispatch_Qualcomm", "libLiteRtCompilerPlugin_Qualcomm", "libQnn", "Found qnn graph", "QnnDelegate")
+_QUALCOMM = (
+    "libLiteRtDispatch_Qualcomm",
+    "libLiteRtCompilerPlugin_Qualcomm",
+    "libQnn",
+    "Found qnn graph",
+    "QnnDelegate",
+)
 _NPU_DID_NOT_START = ("No usable Dispatch runtime found", "Failed to initialize Dispatch API")
 _NNAPI_ON_CPU = "NNAPI accelerator name: [nnapi-reference]"
 _GENIE_ON_NPU = "Using create From Binary"
@@ -64,7 +70,9 @@ class LitertReader:
     def feed(self, block: Block) -> None:
         signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NNAPI_ON_CPU, _GENIE_ON_NPU)
         self._signs |= {sign for sign in signs if sign in block.text}
-        for match in () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND)):
+        for match in (
+            () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND))
+        ):
             self.full = len(self._events) + len(self._in_words) >= MOST_FINDINGS
             if self.full:
                 return

@@ -48,12 +48,22 @@ class Log:
 
     @cached_property
     def offload(self) -> list[Offload]:
+        """Empty if llama.cpp knew of no other device than the CPU."""
+        return [] if all(entry.backend == "cpu" for entry in self._entries) else self._entries
+
+    @cached_property
+    def _entries(self) -> list[Offload]:
         return [*(self._llama["console"].entries() or self._llama["logcat"].entries()), *self._litert.entries()]
+
+    @property
+    def cpu_only(self) -> bool:
+        """From evidence, never from silence."""
+        return bool(self._entries or self.fallback) and not any(entry.accelerates for entry in self._entries)
 
     @property
     def is_cut(self) -> bool:
         """Whether it had more findings than are kept."""
-        return any(reader.full for reader in (self._figures, self._litert, *self._llama.values()))
+        return self._figures.full or self._litert.full or any(reader.full for reader in self._llama.values())
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -67,13 +77,15 @@ class Log:
         for figure in self.figures:
             if figure.case is not None:
                 seen[figure.case] += 1
-                rows[figure.case + (f"#{seen[figure.case]}" if seen[figure.case] > 1 else "")] = {figure.name: figure.value}
+                rows[figure.case + (f"#{seen[figure.case]}" if seen[figure.case] > 1 else "")] = {
+                    figure.name: figure.value
+                }
         return rows
 
     @property
     def fallback(self) -> str | None:
         """The line that shows an accelerator going unused, if no other took over."""
-        other_started = not self.offload and any(reader.banners for reader in self._llama.values())
+        other_started = not self._entries and any(reader.banners for reader in self._llama.values())
         line = self._diagnoser.fallback
         if any(entry.accelerates for entry in self.offload) or (other_started and "ggml_" in (line or "")):
             return None

@@ -21,7 +21,9 @@ _GENIE = {
 }
 _UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError, csv.Error)
 
-_MARKDOWN = re.compile(rf"\| {{0,40}}(pp|tg) ?(\d{{1,9}})(?: @ d(\d{{1,9}}))? {{0,40}}\| {{0,40}}({NUMBER}) (?:±|[^\s|]{{1,3}} +\d)")
+_MARKDOWN = re.compile(
+    rf"\| {{0,40}}(pp|tg) ?(\d{{1,9}})(?: @ d(\d{{1,9}}))? {{0,40}}\| {{0,40}}({NUMBER}) (?:±|[^\s|]{{1,3}} +\d)"
+)
 _CSV_HEADER = re.compile(r"\n(build_commit,[^\n]{1,4000})")
 _CSV_ROW = re.compile(r'\n("[^\n]{1,4000})')
 _SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
@@ -118,7 +120,9 @@ def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> Figure:
 def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
     prompt, generated = int(row["n_prompt"]), int(row["n_gen"])
     if bool(prompt) != bool(generated):  # a row with both is neither prefill nor decode
-        yield _llama_figure("pp" if prompt else "tg", prompt or generated, int(row.get("n_depth", 0)), float(row["avg_ts"]))
+        yield _llama_figure(
+            "pp" if prompt else "tg", prompt or generated, int(row.get("n_depth", 0)), float(row["avg_ts"])
+        )
 
 
 def _llama_table(columns: list[str], line: str, quote: str) -> Iterator[Figure]:
@@ -141,7 +145,9 @@ def _executorch(stats: Mapping[str, Any]) -> Iterator[Figure]:
 
     def between(start: str, end: str) -> float:
         first, last = float(stats.get(f"{start}_ms", 0)), float(stats.get(f"{end}_ms", 0))
-        return 1000 * (last - first) / float(stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)) if first and last else 0
+        return (
+            1000 * (last - first) / float(stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)) if first and last else 0
+        )
 
     yield Figure("load_ms", between("model_load_start", "model_load_end"))
     yield Figure("ttft_ms", between("inference_start", "first_token"))

@@ -24,7 +24,8 @@ def _group(kind: str, advice: str, **by_weight: list[str]) -> list[Signature]:
 
 def _shell_says(words: str) -> str:
     """As a shell reports a death: the words alone, or with the process, at the end of a line."""
-    return rf"{words}(?:(?<=\n{words})|(?<=\d {words})|(?<=\d  {words})|(?<=: {words}))(?=[ \t]{{0,40}}(?:\n|\(core|\S*/|\d))"
+    before = "|".join(f"(?<={start}{words})" for start in (r"\n", r"\d ", ": "))
+    return rf"{words}(?:{before})(?=[ \t]{{0,40}}(?:\n|\(core|\S*/|\d))"
 
 
 _ANY = r"[^\n]{0,300}?"
@@ -43,7 +44,11 @@ SIGNATURES = [
     *_group(
         "wrong_architecture",
         "The program was built for another processor or system. Build it for the phone's ABI with the Android NDK.",
-        fatal=[r"Exec format error", r"not executable: \d\d-bit ELF", rf"CANNOT LINK EXECUTABLE{_ANY}(?:-bit instead|e_machine|is for EM_)"],
+        fatal=[
+            r"Exec format error",
+            r"not executable: \d\d-bit ELF",
+            rf"CANNOT LINK EXECUTABLE{_ANY}(?:-bit instead|e_machine|is for EM_)",
+        ],
     ),
     *_group(
         "missing_library",
@@ -66,7 +71,10 @@ SIGNATURES = [
         "runtime_abi_mismatch",
         "The dispatch and QNN libraries must come from the same release as the runtime. Replace them with the"
         " build's `add`.",
-        cause=[r"Unsupported dispatch runtime version", rf"Qnn {_ANY}library version{_ANY} is (?:mismatched|not supported)"],
+        cause=[
+            r"Unsupported dispatch runtime version",
+            rf"Qnn {_ANY}library version{_ANY} is (?:mismatched|not supported)",
+        ],
     ),
     *_group(
         "runtime_abi_mismatch",
@@ -163,7 +171,7 @@ SIGNATURES = [
         fatal=[rf"\] (?:NMSE|ERR) = {_ANY} > \d", r"\): (?:\[[^\n]{1,300}|compare failed )?FAIL\n"],
     ),
     *_group(
-        "missing_file",
+        "missing_input",
         "The program was given a path that is not on the phone. List the file under `models`, or add it to the build.",
         cause=[rf"failed to open GGUF file{_ANY}", r"Could not open '[^\n]{1,300}\.tflite'"],
     ),
@@ -205,7 +213,7 @@ SIGNATURES = [
     ),
     *_group(
         "load_failed",
-        "The log does not name the cause. Run it with -v, read logcat too, and check the model with `phonerack inspect`.",
+        "The log does not name the cause. Use -v, read logcat too, and check the model with `phonerack inspect`.",
         fatal=[
             r"error loading model",
             r"failed to load model",
@@ -239,3 +247,16 @@ FALLBACK_ADVICE = (
     "The CPU did the work. Check that the build has this backend, that the phone has its driver,"
     " and that it supports the model's types and operators."
 )
+
+# For failures that show in how a launch ended, and not in its log.
+_WITHOUT_SIGNATURE = {
+    "timeout": "If it is only slow, raise measure.timeout_s. If it waits for input, give it a flag that makes it exit.",
+    "killed": "Something else ended it: a time limit, or a lack of memory. Logcat's lowmemorykiller lines tell which.",
+    "missing_metric": "Check the log for an error, and that the metric's regex matches what the program prints.",
+    "output_flood": "Make the program print less, or write to a file.",
+}
+
+
+def advice_for(kind: str) -> str | None:
+    """The most general advice of a class."""
+    return _WITHOUT_SIGNATURE.get(kind) or next((one.advice for one in reversed(SIGNATURES) if one.kind == kind), None)

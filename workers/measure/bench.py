@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from workers.device.apps import Apps
 from workers.device.conditions import Conditions
 from workers.device.flashing import Flasher, Source
 from workers.device.phone import Phone
+from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
 from workers.measure.telemetry import ThrottleDetector
 from workers.protocol import Cell, File, JobOrder, Role, Tree
+from workers.runtimes.registry import load_runtime
 
 
 class Blobs(Source, Protocol):
@@ -39,6 +42,14 @@ class Bench:
     conditions: Conditions
     budget: Budget
     progress: Callable[[str], None]
+    contents: Contents
+    apps: Apps
+    helps: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def asked_by(self, arm: "Arm") -> str | None:
+        """The backend that its options name."""
+        runtime = load_runtime(self.order.runtime)
+        return runtime.backend(runtime.options.model_validate(arm.cell.options))
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,10 @@ class Arm:
     @property
     def title(self) -> str:
         return self.name if self.role == "reference" else f"the {self.name}"
+
+    @property
+    def paths(self) -> list[str]:
+        return [*(file.path for file in self.tree.files), *self.tree.links]
 
     def folder_of(self, option: str) -> str:
         return self.role if option == "model" else f"{self.role}-{option}"

@@ -1,18 +1,19 @@
-"""One cell from start to end: flash, launch, judge, and rule out damaged files before blaming the code."""
+"""One cell from start to end: preflight, flash, launch, judge, and rule out damaged files before blaming the code."""
 
 import random
-from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from workers.device.conditions import CannotPin, core_mask
-from workers.device.flashing import NoSpace
-from workers.measure import error_checks
+from workers.errors import Unfit
+from workers.measure import acceleration, error_checks, preflight
 from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.failures import Failure
 from workers.measure.judging import Evidence, Judge
 from workers.measure.launcher import Launcher
 from workers.measure.policy import Policy
 from workers.measure.rounds import Pairing, run_alone, run_sustained
-from workers.protocol import CaseResult, Cell, Check, JobOrder, Launch, Role
+from workers.measure.stage import Stage
+from workers.protocol import CaseResult, Cell, Check, JobOrder, Launch, Role, conclude
 from workers.runtimes.registry import load_runtime
 
 
@@ -62,17 +63,68 @@ def _line_up(order: JobOrder, cell: Cell) -> _Lineup:
 
 def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[Launch], list[CaseResult]]:
     """`cells_left` includes this one, which gets an equal share of the time that remains."""
-    lineup, policy = _line_up(bench.order, cell), Policy(cell, bench.order.measure)
-    arms = [lineup.head, *lineup.others]
-    trees = [arm.tree for arm in arms]
+    lineup = _line_up(bench.order, cell)
+    try:
+        stages = _stage(bench, lineup)
+        if isinstance(stages, Check):
+            return [], _refused(bench, lineup.head, stages)
+        return _measure(bench, lineup, stages, cells_left)
+    except Unfit as error:
+        return [], cell.unmeasured("skipped", str(error))
+
+
+def _stage(bench: Bench, lineup: _Lineup) -> dict[Role, Stage] | Check:
+    """Other arms that cannot work leave the lineup. If the head cannot, the check that says so is returned."""
+    stages: dict[Role, Stage] = {}
+    doomed: dict[Role, Failure] = {}
+    for arm in [lineup.head, *lineup.others]:
+        try:
+            stage = Stage(bench, arm)
+            if bench.order.measure.preflight:
+                preflight.check_arm(bench, arm, stage.options, list(stage.apks.values()))
+            stages[arm.role] = stage
+        except (Failure, Unfit) as error:
+            if arm.role == "head" and isinstance(error, Unfit):
+                raise
+            doomed[arm.role] = error if isinstance(error, Failure) else Failure("unfit", f"cannot run here: {error}")
+    if failure := doomed.get("head"):
+        shared = "base" in lineup.identical or any(role in doomed for role in ("base", "baseline"))
+        message = f"the program {failure}; nothing was pushed" + ("; the base fails too" if shared else "")
+        check = error_checks.failure_check("preflight", "unknown" if shared else "failed", message, failure)
+        return check.model_copy(update={"failure": failure.kind})
+    for arm in [arm for arm in lineup.others if arm.role in doomed]:
+        lineup.others.remove(arm)
+        message = f"{arm.title} is {'no reference' if arm.role == 'reference' else 'unusable'}: it {doomed[arm.role]}"
+        check = error_checks.failure_check(
+            "base", "notice" if arm.role == "reference" else "unknown", message, doomed[arm.role]
+        )
+        lineup.gaps.append(check.model_copy(update={"failure": doomed[arm.role].kind}))
+    bench.apps.refuse_conflicts([apk for stage in stages.values() for apk in stage.apks.values()])
+    return stages
+
+
+def _refused(bench: Bench, head: Arm, check: Check) -> list[CaseResult]:
+    status, reason = conclude([check])
+    found = {
+        "checks": [check],
+        "failure": check.failure,
+        "models": bench.contents.model_facts(head.files),
+        "acceleration": acceleration.answers(head.cell.expect.backend or bench.asked_by(head), check.failure, None),
+    }
+    return [case.model_copy(update=found) for case in head.cell.unmeasured(status, str(reason))]
+
+
+def _measure(
+    bench: Bench, lineup: _Lineup, stages: dict[Role, Stage], cells_left: int
+) -> tuple[list[Launch], list[CaseResult]]:
+    cell, arms = lineup.head.cell, [lineup.head, *lineup.others]
+    policy, trees = Policy(cell, bench.order.measure), [arm.tree for arm in arms]
     files = {arm.folder_of(option): file for arm in arms for option, file in arm.files.items()}
     for _ in range(2):
-        try:
-            masks = _masks(bench, arms)
-            bench.flasher.flash(trees, files)
-        except (NoSpace, CannotPin) as error:
-            return [], cell.unmeasured("skipped", str(error))
-        evidence = _gather(bench, policy, lineup, masks, cells_left)
+        bench.flasher.flash(trees, files)
+        with ExitStack() as cleanup:
+            Stage.set_up(list(stages.values()), bench.phone, cleanup)
+            evidence = _gather(bench, policy, lineup, stages, cells_left)
         cases = Judge(bench, policy, evidence).cases()
         trouble = error_checks.failures(evidence.observations) or any(case.status == "failed" for case in cases)
         if not trouble or not bench.flasher.discard_damaged(trees, files):
@@ -81,20 +133,17 @@ def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[La
     return [], cell.unmeasured("inconclusive", reason)
 
 
-def _masks(bench: Bench, arms: Sequence[Arm]) -> dict[Role, str]:
-    wanted = {arm.role: arm.cell.options.get("cores") for arm in arms}
-    clusters = bench.order.phone.clusters
-    return {role: core_mask(bench.phone, str(cores), clusters) for role, cores in wanted.items() if cores is not None}
-
-
-def _gather(bench: Bench, policy: Policy, lineup: _Lineup, masks: dict[Role, str], cells_left: int) -> Evidence:
+def _gather(bench: Bench, policy: Policy, lineup: _Lineup, stages: dict[Role, Stage], cells_left: int) -> Evidence:
     order, head, others = bench.order, lineup.head, lineup.others
     runtime = load_runtime(order.runtime)
     # Distances from two different sides would not be one metric, so only the last gets to hand over.
-    hands_over = others and runtime.hands_over(runtime.options.model_validate(head.cell.options))
-    launcher = Launcher(bench, masks, others[-1].role if hands_over else None)
-    conditions = [*bench.conditions.held, *([f"pinned to cores {masks['head']}"] if "head" in masks else [])]
-    evidence = Evidence(head, launcher.observations, [], lineup.gaps, conditions, lineup.identical)
+    hands_over = others and runtime.hands_over(stages["head"].options)
+    launcher = Launcher(bench, stages, others[-1].role if hands_over else None)
+    mask, gaps = stages["head"].mask, list(lineup.gaps)
+    if (refusal := stages["head"].refused_counters) is not None:
+        gaps.append(Check(name="conditions", status="notice", message=f"simpleperf cannot count here: {refusal}"))
+    conditions = [*bench.conditions.held, *([f"pinned to cores {mask}"] if mask else [])]
+    evidence = Evidence(head, launcher.observations, [], gaps, conditions, lineup.identical)
 
     sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
     sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []

@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from workers.measure import ranks
-from workers.measure.bench import Arm
+from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
-from workers.protocol import Check, Tree
+from workers.protocol import Check, LibraryChange, Tree
 from workers.text import shorten, spell
 
+DRIVER = " driver: "
 _ALPHA = 0.02
 _MOST_NAMES = 6
 
@@ -44,6 +45,18 @@ def _start_c(launches: Sequence[Observation]) -> str:
     return f"{statistics.median(known):.1f} °C" if known else "an unknown temperature"
 
 
+def changed_libraries(bench: Bench, head: Arm, other: Arm) -> list[LibraryChange]:
+    ours, theirs = (bench.contents.libraries(arm.tree) for arm in (head, other))
+    changed = sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path))
+    return [
+        LibraryChange(against=other.name, path=path, base=theirs.get(path), head=ours.get(path)) for path in changed
+    ]
+
+
+def _drivers(launches: Sequence[Observation]) -> dict[str, str]:
+    return {name: version for seen in launches if seen.reading for name, version in seen.reading.drivers.items()}
+
+
 def differences(head: Arm, round_: Round) -> list[str]:
     other, found = round_.other, []
     ours, theirs = _contents(head.tree), _contents(other.tree)
@@ -57,6 +70,10 @@ def differences(head: Arm, round_: Round) -> list[str]:
         if (before := other.cell.params.get(key)) != value:
             found.append(f"{key}: {shorten(spell(value), 40)} against {shorten(spell(before), 40)}")
     sides = (round_.head_launches, round_.other_launches)
+    now, before_drivers = map(_drivers, sides)
+    found += [
+        f"{name}{DRIVER}{now[name]} against {old}" for name, old in before_drivers.items() if now.get(name, old) != old
+    ]
     found.append(f"launches started at {_start_c(sides[0])} against {_start_c(sides[1])} (medians)")
     throttled = [sum(bool(seen.launch.throttled) for seen in side) for side in sides]
     if any(throttled):

@@ -5,9 +5,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from workers.expectations import CheckName
 from workers.measure import ranks
 from workers.measure.bench import Arm
-from workers.measure.launcher import Failure, Observation
+from workers.measure.failures import Failure
+from workers.measure.launcher import Observation
 from workers.protocol import Check, CheckStatus
 
 _HOPELESS_AFTER = 3
@@ -15,8 +17,6 @@ _GIVE_UP_AFTER = 8
 _FAMILY_ALPHA = 0.04
 # Low because it is looked at after every pair.
 _LOOSEST_ALPHA = 0.01
-# A busy phone can cause one of these by itself.
-_SOFT = ("timeout", "killed", "missing_metric")
 
 Launches = Sequence[Observation]
 
@@ -56,12 +56,16 @@ def unsettled(head: Launches, other: Launches, family: int) -> bool:
     return len(failures(head)) > len(failures(other)) or never_works(head) or never_works(other)
 
 
+def failure_check(name: CheckName, status: CheckStatus, message: str, failure: Failure) -> Check:
+    return Check(name=name, status=status, message=message, detail=failure.detail, advice=failure.advice)
+
+
 def _rate(observations: Launches) -> str:
     return f"{len(failures(observations))} of {len(observations)}"
 
 
 def _could_be_the_phone(found: Sequence[Failure]) -> bool:
-    return len(found) == 1 and found[0].kind in _SOFT
+    return len(found) == 1 and found[0].could_be_the_phone
 
 
 def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool) -> Iterator[Check]:
@@ -77,7 +81,7 @@ def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool)
         status = "unknown"  # the base may fail as rarely, and just not have done so yet
     shared = "; the base fails too" if same_as_base or failures(earlier) else ""
     message = f"the program {found[0]}, in {_rate(head)} launches{shared}"
-    yield Check(name="launch", status=status, message=message, detail=found[0].detail)
+    yield failure_check("launch", status, message, found[0])
 
 
 def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iterator[Check]:
@@ -88,11 +92,11 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
             yield Check(name="base", status="notice", message=f"{arm.title} is no reference: it {theirs[0]}")
     elif never_works(other) and never_works(head):
         message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
-        yield Check(name="launch", status="unknown", message=message, detail=ours[0].detail)
+        yield failure_check("launch", "unknown", message, ours[0])
     elif never_works(other):
         advice = "; pin a newer run, or use --no-baseline" if arm.role == "baseline" else ""
         message = f"{arm.title} is unusable: it {theirs[0]}{advice}"
-        yield Check(name="base", status="unknown", message=message, detail=theirs[0].detail)
+        yield failure_check("base", "unknown", message, theirs[0])
     elif ours:
         status: CheckStatus = "notice"
         if _fails_more(head, other, family):
@@ -102,7 +106,7 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
         elif len(ours) >= 3 * len(theirs) + _HOPELESS_AFTER:
             status = "unknown"  # far more often, though the pairs ran out before that was sure
         message = f"the program {ours[0]}, in {_rate(head)} launches; {arm.title} failed in {_rate(other)}"
-        yield Check(name="launch", status=status, message=message, detail=ours[0].detail)
+        yield failure_check("launch", status, message, ours[0])
     elif theirs:
         message = f"{arm.title} {theirs[0]}, in {_rate(other)} launches; the head in none"
-        yield Check(name="launch", status="notice", message=message, detail=theirs[0].detail)
+        yield failure_check("launch", "notice", message, theirs[0])

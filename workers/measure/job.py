@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from workers.device.apps import Apps
 from workers.device.conditions import restore_leftovers, steady
 from workers.device.facts import read_id
 from workers.device.flashing import Flasher
@@ -10,6 +11,7 @@ from workers.device.phone import Phone
 from workers.errors import CutShort, LabError
 from workers.measure.bench import Bench, Blobs, Budget
 from workers.measure.cell import measure_cell
+from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
 from workers.measure.telemetry import ThrottleDetector
 from workers.protocol import CaseResult, Cell, JobOrder, Launch
@@ -47,6 +49,8 @@ class Job:
                 conditions,
                 budget,
                 self._progress,
+                Contents(self._blobs),
+                Apps(phone),
             )
             for done, cell in enumerate(order.cells):
                 if done and not budget.left_s:

@@ -4,18 +4,31 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from workers.measure import circumstances, error_checks, sustained
+from workers.measure import acceleration, circumstances, error_checks, sustained
 from workers.measure.bench import Arm, Bench
 from workers.measure.file_checks import check_file
 from workers.measure.launcher import Observation
-from workers.measure.offload_checks import check_offload, least_offloaded
+from workers.measure.log_checks import worst_of
+from workers.measure.offload_changes import check_change
+from workers.measure.offload_checks import CPU_BACKENDS, check_offload, least_offloaded
 from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, Witness, check_output
 from workers.measure.policy import Policy
 from workers.measure.rounds import Round
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.trial import FIRST_LOOK
 from workers.measure.value_checks import check_bounds, check_comparison, check_temperature
-from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
+from workers.protocol import (
+    Acceleration,
+    CasePlan,
+    CaseResult,
+    Check,
+    MetricComparison,
+    Offload,
+    Produced,
+    Role,
+    Sustained,
+    conclude,
+)
 from workers.runtimes import Reading
 from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
 from workers.text import bounded, number, plural
@@ -114,10 +127,12 @@ class Judge:
                 blobs=self._bench.blobs,
                 is_yardstick=evidence.is_yardstick,
             )
-        earlier = {
-            r.other.title: evidence.readings(r.other.role) for r in evidence.rounds if r.other.role != "reference"
-        }
-        yield from check_offload(expect, head, earlier)
+        worst = least_offloaded(head)
+        yield from check_offload(expect, self._bench.asked_by(evidence.head), worst)
+        for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
+            if before := least_offloaded(evidence.readings(other.role)):
+                yield from check_change(worst, before, other.title)
+        yield from worst_of([seen.log_checks for seen in evidence.launches("head") if seen.reading])
         yield from check_temperature(expect.temperature_c, [seen.launch.hottest for seen in evidence.launches("head")])
 
     def _case(self, plan: CasePlan, shared: list[Check]) -> CaseResult:
@@ -136,21 +151,23 @@ class Judge:
         elif self._noise:
             checks += self._noise_checks(comparisons)
         status, reason = conclude(checks)
-        if not checks and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
+        has_rows = any(set(reading.metrics) - {plan.name} for reading in evidence.readings("head"))
+        if not checks and not has_rows and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
             checks = [Check(name="metric", status="notice", message="only the exit status was checked")]
-        failures = error_checks.failures(evidence.launches("head"))
+        kinds = [failure.kind for failure in error_checks.failures(evidence.launches("head"))]
+        kinds += [check.failure for check in checks if check.failure and check.status == "failed"]
         return CaseResult(
             name=plan.name,
             params=plan.params,
             status=status,
             reason=reason or (NOTHING_DIFFERED if evidence.identical and not evidence.rounds else None),
-            failure=failures[0].kind if failures and status != "passed" else None,
+            failure=kinds[0] if kinds and status != "passed" else None,
             checks=checks,
             samples=samples,
             comparisons=comparisons,
             better={name: way for name in levels["head"] if (way := policy.direction(plan.name, name))},
             offload={
-                role: [entry.model_copy(update={"model": self._cell.options.get("model")}) for entry in worst.offload]
+                role: self._with_model_names(worst.offload)
                 for role in evidence.roles
                 if (worst := least_offloaded(evidence.readings(role)))
             },
@@ -162,7 +179,34 @@ class Judge:
             sustained=curves,
             conditions=evidence.conditions,
             differences={r.other.name: circumstances.differences(evidence.head, r) for r in evidence.rounds},
+            models=self._bench.contents.model_facts(evidence.head.files),
+            libraries=[
+                one
+                for r in evidence.rounds
+                for one in circumstances.changed_libraries(self._bench, evidence.head, r.other)
+            ],
+            acceleration=self._acceleration(kinds, comparisons),
         )
+
+    def _with_model_names(self, entries: Sequence[Offload]) -> list[Offload]:
+        """The config's name, unless the log tells of several files."""
+        name = self._cell.options.get("model")
+        if name is None or len({entry.model for entry in entries} - {None}) > 1:
+            return list(entries)
+        return [entry.model_copy(update={"model": name}) for entry in entries]
+
+    def _acceleration(self, failures: Sequence[str], comparisons: Sequence[MetricComparison]) -> Acceleration | None:
+        evidence, readings = self._evidence, self._evidence.readings("head")
+        references = [round_.other for round_ in evidence.rounds if round_.other.role == "reference"]
+        theirs = least_offloaded(evidence.readings("reference"))
+        on_cpu = bool(theirs and theirs.cpu_only) or any(
+            self._bench.asked_by(arm) in CPU_BACKENDS for arm in references
+        )
+        speeds = [
+            one for one in comparisons if on_cpu and one.role == "reference" and self._policy.is_timed(one.metric)
+        ]
+        backend = self._cell.expect.backend or self._bench.asked_by(evidence.head)
+        return acceleration.answers(backend, None if readings else failures[0], least_offloaded(readings), speeds)
 
     def _comparisons(
         self, plan: CasePlan, levels: Mapping[Role, Mapping[str, float]]

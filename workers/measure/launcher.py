@@ -1,40 +1,30 @@
 """Launches a cell's arms on a phone, and keeps what each launch showed. Nothing is ever retried here."""
 
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from shlex import quote
 
-from workers.device.flashing import build_folder, model_path
-from workers.device.launching import Ended, launch
-from workers.device.phone import OUTPUT_LIMIT, ROOT, OutputFlood
-from workers.errors import CodeError, LabError
+from workers.device.launching import Ended
+from workers.device.logcat import Logcat, read_logcat
+from workers.device.phone import OUTPUT_LIMIT, OutputFlood
+from workers.errors import CodeError, LabError, Unfit
+from workers.logs.reader import Log
 from workers.measure.bench import Arm, Bench
+from workers.measure.failures import Failure, diagnosed, how_it_died
+from workers.measure.log_checks import check_log
+from workers.measure.stage import Stage
 from workers.measure.telemetry import Recorder
-from workers.protocol import Launch, Phase, Role
-from workers.runtimes import Options, Output, Place, Reading
+from workers.protocol import Check, Launch, Phase, Role
+from workers.runtimes import Output, Reading
+from workers.runtimes.interface import ToolError
 from workers.runtimes.metrics import MEMORY
 from workers.runtimes.registry import load_runtime
-from workers.text import bounded, last_lines, plural
+from workers.text import bounded, plural, strip_colours
 
-# Android's numbers, which are not every host's.
-_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE"}
-_SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
-_SENT_BY_OTHERS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 _TEXT_LIMIT = 250_000
-# Beside the models' links, so that the next flash removes it.
-_HANDOVER = f"{ROOT}/models/handover"
-
-
-class Failure(CodeError):
-    """`message` completes "the program ..."."""
-
-    def __init__(self, kind: str, message: str, detail: str | None = None) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.detail = detail or None
 
 
 class LostInLaunch(LabError):
@@ -53,14 +43,15 @@ class Observation:
     files: Mapping[str, str] = field(default_factory=dict)
     too_warm: str | None = None
     began_throttling: bool = False
+    log_checks: Sequence[Check] = ()
 
 
 class Launcher:
-    """`masks` pins each role to cores. `handover` is the role that leaves a file for the head."""
+    """`handover` is the role that leaves a file for the head."""
 
-    def __init__(self, bench: Bench, masks: Mapping[Role, str], handover: Role | None) -> None:
+    def __init__(self, bench: Bench, stages: Mapping[Role, Stage], handover: Role | None) -> None:
         self._bench = bench
-        self._masks = masks
+        self._stages = stages
         self._runtime = load_runtime(bench.order.runtime)
         self._pulled: set[str] = set()
         self.handover = handover
@@ -70,27 +61,45 @@ class Launcher:
         return [seen for seen in self.observations if (seen.launch.side, seen.launch.phase) == (role, phase)]
 
     def run(self, arm: Arm, phase: Phase, *, gated: bool = True) -> Observation:
-        bench = self._bench
+        stage, uninstallable, fresh = self._stages[arm.role], None, False
+        try:
+            fresh = stage.install()
+        except Failure as failure:
+            uninstallable = failure
+        # An app's first launch compiles and fills caches, so it is no sample. Its failure still counts.
+        seen = self._observe(stage, phase, gated, uninstallable)
+        self.observations.append(self._observe(stage, phase, gated, None) if fresh and not seen.failure else seen)
+        return self.observations[-1]
+
+    def _observe(self, stage: Stage, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
+        bench, arm = self._bench, stage.arm
         before = bench.gatekeeper.wait(bench.budget.left_s) if gated else bench.gatekeeper.current()
         bench.progress(
             f"{'sustaining' if phase == 'sustained' else 'measuring'}, {plural(len(self.observations), 'launch')} done"
         )
         wanted = [file.path for file in arm.cell.expect.files or ()]
         if wanted:  # or a launch that wrote nothing would be credited with the last one's work
-            bench.phone.ask(
-                f"cd {build_folder(arm.tree)} && rm -f -- {' '.join(map(quote, wanted))}", "removing old output"
-            )
-        options = self._runtime.options.model_validate(arm.cell.options)
+            bench.phone.ask(stage.shell_in_folder(f"rm -f -- {' '.join(map(quote, wanted))}"), "removing old output")
         recorder, started_at = Recorder(bench.phone, before), datetime.now(UTC)
-        command, ended = "", Ended("", "", None, None, 0)
-        reading, failure, files = None, None, {}
+        command, ended, logcat = "", Ended("", "", None, None, 0), None
+        reading, files, log_checks = None, {}, []
         try:
-            command, ended = self._start(arm, options, phase, recorder)
+            if failure:
+                raise failure
+            command, ended, unanswered = self._start(stage, phase, recorder)
             bench.gatekeeper.note(recorder.finish())
-            reading = self._read(arm, options, ended, recorder.peak_memory_mb)
-            files = {path: self._pull(arm, path) for path in wanted}
+            if self._runtime.reads_logcat or arm.cell.expect.log:
+                logcat = read_logcat(bench.phone, ended, stage.package)
+            own = logcat.text if logcat and logcat.exact else ""
+            reading = self._read(stage, ended, own, unanswered, None if stage.package else recorder.peak_memory_mb)
+            log_checks = _check_log(arm, ended, logcat or Logcat(), reading)
+            files = {path: self._pull(stage, path) for path in wanted}
         except Failure as failed:
             reading, failure = None, failed
+            if ended.marker:
+                logcat = logcat or read_logcat(bench.phone, ended, stage.package)
+                used = partial(bench.contents.cpu_features, command, arm.tree)
+                failure = diagnosed(failed, ended, logcat.text, bench.order.phone.features, used)
         number = len(self.of(arm.role, phase)) + 1
         throttled = bench.throttling.why(recorder.trace)
         made = Launch(
@@ -105,86 +114,76 @@ class Launcher:
             failure=failure.kind if failure else None,
             throttled=throttled,
             trace=recorder.trace,
-            log=bench.blobs.publish([f"$ {command}\n--- stdout\n{ended.stdout}\n--- stderr\n{ended.stderr}".encode()]),
+            log=bench.blobs.publish([_log_text(command, ended, logcat).encode()]),
         )
         too_warm = bench.gatekeeper.too_warm(before) if gated else None
         began = bool(throttled and not bench.throttling.why([before]))
-        self.observations.append(Observation(made, reading, failure, files, too_warm, began))
-        return self.observations[-1]
+        return Observation(made, reading, failure, files, too_warm, began, log_checks)
 
-    def _start(self, arm: Arm, options: Options, phase: Phase, recorder: Recorder) -> tuple[str, Ended]:
-        folder = build_folder(arm.tree)
+    def _start(self, stage: Stage, phase: Phase, recorder: Recorder) -> tuple[str, Ended, Exception | None]:
+        role = stage.arm.role
         handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
-        place = Place(
-            files=[*(file.path for file in arm.tree.files), *arm.tree.links],
-            paths={option: model_path(arm.folder_of(option), file) for option, file in arm.files.items()},
-            values=arm.cell.params,
-            write=_HANDOVER if self.handover == phase == arm.role else None,
-            read=_HANDOVER if handed_over and arm.role == "head" else None,
-        )
-        libraries = {"LD_LIBRARY_PATH": f"{folder}/lib:{folder}", "ADSP_LIBRARY_PATH": f"{folder}/lib;{folder}"}
         try:
-            command = self._runtime.command(options, place)
-            return command, launch(
-                self._bench.phone,
-                command,
-                folder=folder,
-                env=libraries | options.env,
-                timeout_s=self._bench.order.measure.timeout_s,
-                cores=self._masks.get(arm.role),
-                watch=recorder.read_if_due,
-            )
+            command = stage.command(write=self.handover == phase == role, read=handed_over and role == "head")
+            return command, *stage.start(command, recorder.read_if_due)
         except CodeError as error:
             raise Failure("cannot_start", f"cannot start: {error}") from error
+        except Unfit:
+            raise
         except LabError as error:
-            raise LostInLaunch(arm.role, error) from error
+            raise LostInLaunch(role, error) from error
 
-    def _read(self, arm: Arm, options: Options, ended: Ended, memory_mb: float | None) -> Reading:
-        detail = last_lines(ended.stderr, 12) or last_lines(ended.stdout, 12)
-        if trouble := _how_it_died(ended, self._bench.order.measure.timeout_s):
-            raise Failure(*trouble, detail)
+    def _read(
+        self, stage: Stage, ended: Ended, logcat: str, unanswered: Exception | None, memory_mb: float | None
+    ) -> Reading:
+        if failure := how_it_died(ended, self._bench.order.measure.timeout_s):
+            raise failure
+        if unanswered:
+            raise Failure("no_answer", str(unanswered)) if isinstance(unanswered, CodeError) else unanswered
         try:
-            reading = self._runtime.read(options, Output(ended.stdout, ended.stderr))
+            reading = self._runtime.read(stage.options, Output(ended.stdout, ended.stderr, logcat))
+        except ToolError as error:
+            raise Failure(error.kind, str(error)) from error
         except (CodeError, ValueError) as error:
-            raise Failure("unreadable_output", f"printed what cannot be read: {error}", detail) from error
-        watched = {} if memory_mb is None else {MEMORY: memory_mb}
+            raise Failure("unreadable_output", f"printed what cannot be read: {error}") from error
+        watched = ({} if memory_mb is None else {MEMORY: memory_mb}) | Log.of(ended.counters).metrics
         metrics = {
             case: {name: value for name, value in values.items() if math.isfinite(value)}
-            | ({} if MEMORY in values else watched)
+            | {name: value for name, value in watched.items() if name not in values}
             for case, values in reading.metrics.items()
         }
-        for case in arm.cell.cases:
+        for case in stage.arm.cell.cases:
             if missing := [name for name in case.metrics if name not in metrics.get(case.name, {})]:
-                raise Failure("missing_metric", f"exited 0 but reported no {', '.join(missing)}", detail)
+                how = "exited 0 but reported" if ended.exit_code == 0 else "reported"
+                raise Failure("missing_metric", f"{how} no {', '.join(missing)}")
         return replace(reading, metrics=metrics, text=reading.text and bounded(reading.text, _TEXT_LIMIT))
 
-    def _pull(self, arm: Arm, path: str) -> str:
+    def _pull(self, stage: Stage, path: str) -> str:
         """Fetches a file that the launch wrote, unless an earlier one wrote the same bytes."""
-        phone, file = self._bench.phone, quote(f"{build_folder(arm.tree)}/{path}")
-        sha256 = phone.ask(f"[ ! -f {file} ] || sha256sum <{file}", f"hashing {path}", 120)[:64]
-        if not sha256:
+        phone, file = self._bench.phone, quote(f"./{path}")
+        hashing = stage.shell_in_folder(f"if [ -f {file} ]; then sha256sum <{file}; fi")
+        if not (sha256 := phone.ask(hashing, f"hashing {path}", 120)[:64]):
             raise Failure("missing_file", f"exited 0 but wrote no {path}")
         if sha256 not in self._pulled:
             try:
-                content = phone.shell(f"cat {file}", phone.deadline(300, f"pulling {path}").check).stdout
+                pulled = phone.shell(stage.shell_in_folder(f"cat {file}"), phone.deadline(300, f"pulling {path}").check)
             except OutputFlood:
                 raise Failure("output_flood", f"wrote more than {OUTPUT_LIMIT >> 20} MiB to {path}") from None
-            sha256 = self._bench.blobs.publish([bytes(content)])
+            sha256 = self._bench.blobs.publish([bytes(pulled.stdout)])
             self._pulled.add(sha256)
         return sha256
 
 
-def _how_it_died(ended: Ended, timeout_s: float) -> tuple[str, str] | None:
-    """A class of failure, and words for it."""
-    if ended.stopped == "timeout":
-        return "timeout", f"did not finish within {timeout_s:g} s"
-    if ended.stopped:
-        return ended.stopped, str(OutputFlood())
-    if not ended.exit_code:
-        return None
-    if name := _SIGNALS.get(ended.exit_code - 128):
-        kind = "illegal_instruction" if name == "SIGILL" else "killed" if name in _SENT_BY_OTHERS else "crash"
-        return kind, f"died of {name}"
-    if ended.exit_code in (1, 2, 126) and re.search(r"Exec format error|not executable: \d\d-bit ELF", ended.stderr):
-        return "wrong_architecture", "was built for another kind of processor"
-    return "exit_status", f"exited with status {ended.exit_code}"
+def _check_log(arm: Arm, ended: Ended, logcat: Logcat, reading: Reading) -> list[Check]:
+    if not arm.cell.expect.log:
+        return []
+    # A model can say anything, so its words are no part of the log.
+    stdout = ended.stdout.replace(reading.text, "") if reading.generated and reading.text else ended.stdout
+    log = strip_colours("\n".join([stdout, ended.stderr, logcat.text if logcat.exact else ""]))
+    return list(check_log(arm.cell.expect.log, log, has_logcat=logcat.exact))
+
+
+def _log_text(command: str, ended: Ended, logcat: Logcat | None) -> str:
+    extras = {"counters": ended.counters, "logcat": logcat.text if logcat else ""}
+    more = "".join(f"\n--- {name}\n{text}" for name, text in extras.items() if text)
+    return f"$ {command}\n--- stdout\n{ended.stdout}\n--- stderr\n{ended.stderr}{more}"

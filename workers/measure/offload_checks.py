@@ -1,106 +1,147 @@
-"""Checks how much of the model left the CPU. Subgraphs and delegates are never pooled."""
+"""Checks where the work ran against what was wanted. Models, subgraphs and delegates are never pooled."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from workers.expectations import Expect, holds
+from workers.expectations import Expect, OffloadExpectation, holds
+from workers.logs.signatures import FALLBACK_ADVICE
 from workers.protocol import Check, CheckStatus, Offload
 from workers.runtimes import Reading
+from workers.runtimes.interface import ANY_ACCELERATOR
+from workers.text import plural
 
-_CPU = ("cpu", "xnnpack")
-_FAMILIES = {"gpu": ("gpu", "opencl", "vulkan"), "npu": ("npu", "hexagon"), "cpu": _CPU}
+CPU_BACKENDS = ("cpu", "xnnpack")
+FALLBACK = "cpu_fallback"
 
 
 def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
     """The worst launch that gave evidence, so that an occasional fallback is not missed."""
+
+    def offloaded(reading: Reading) -> tuple[float, ...]:
+        working = [entry for entry in reading.offload if entry.accelerates]
+        sizes = (sum(entry.delegated or 0 for entry in working), sum(entry.weight_percent or 0 for entry in working))
+        return len(working), *sizes, -sum(entry.splits or 0 for entry in working)
+
     telling = [reading for reading in readings if reading.offload or reading.cpu_only]
     if 2 * len(telling) <= len(readings):  # a few launches do not speak for the rest
         return None
-    return min(telling, key=lambda reading: sum(e.delegated for e in _accelerated(reading)))
+    return min(telling, key=offloaded)
 
 
-def check_offload(expect: Expect, head: Sequence[Reading], earlier: Mapping[str, Sequence[Reading]]) -> Iterator[Check]:
-    """`earlier` has the readings of the base and the baseline, by their titles."""
-    now, bounds = least_offloaded(head), expect.offload.model_dump(exclude_none=True)
-    befores = {title: worst for title, readings in earlier.items() if (worst := least_offloaded(readings))}
+def is_hollow(entry: Offload) -> bool:
+    """llama.cpp counts a layer as offloaded even if its weights stay behind, and each layer goes back to the CPU."""
+    claimed, held = entry.percent, entry.weight_percent
+    if not entry.accelerates or claimed is None or held is None:
+        return False
+    return held < claimed / 10 or (held < claimed / 2 and (entry.splits or 0) > max(4, entry.delegated or 0))
+
+
+def check_offload(expect: Expect, asked: str | None, now: Reading | None) -> Iterator[Check]:
+    """`asked` is the backend that the runtime's options name."""
+    bounds = expect.offload.model_dump(exclude_none=True, exclude={"subgraphs"})
+    wanted = expect.backend or (asked if asked not in CPU_BACKENDS else None)
     if now is None:
-        offloading = [title for title, before in befores.items() if any(e.delegated for e in before.offload)]
         if expect.backend or bounds:
-            yield _check("unknown", "the log does not show where the work ran")
-        elif offloading:
-            yield _check("unknown", f"{offloading[0]}'s log shows offloaded work, and the head's does not say")
+            yield offload_check("unknown", "the log does not show where the work ran")
+        elif wanted:
+            yield offload_check("notice", f"the log does not show whether the work ran on {_named(wanted)}")
         return
-    if expect.backend:
-        yield _check_backend(expect.backend, now)
-    for unit, bound in bounds.items():
-        yield from _check_share(unit, bound, expect.backend, now)
-    for title, before in befores.items():
-        yield from _against(now, before, title)
+    if wanted:
+        check = _check_backend(wanted, now, "expected" if expect.backend else "asked for")
+        # Only an expectation needs evidence, and a request is met by any accelerator of its kind.
+        yield check if expect.backend or check.status != "unknown" else offload_check("notice", check.message)
+    entries = _chosen(expect, now.offload)
+    if wanted not in CPU_BACKENDS and (wanted or bounds) and not expect.offload.bytes:
+        for entry in filter(is_hollow, entries):
+            message = f"the log claims {entry.share_text} on {entry.backend}, but it holds {weights_text(entry)}"
+            advice = "The backend lacks a kernel for the rest. If that is meant, set expect.offload.bytes."
+            yield offload_check("failed", message, FALLBACK, advice)
+    for name, bound in bounds.items():
+        yield from _check_bound(name, bound, expect.offload, entries, now)
 
 
-def _check(status: CheckStatus, message: str) -> Check:
-    return Check(name="offload", status=status, message=message)
+def offload_check(status: CheckStatus, message: str, failure: str | None = None, advice: str | None = None) -> Check:
+    return Check(name="offload", status=status, message=message, failure=failure, advice=advice)
 
 
-def _accelerated(reading: Reading) -> list[Offload]:
-    return [entry for entry in reading.offload if entry.backend not in _CPU]
+def where(entry: Offload) -> str:
+    subgraph = entry.subgraph_name if entry.subgraph_name not in (None, "main") else entry.subgraph
+    return entry.backend + (f" (subgraph {subgraph})" if subgraph else "")
 
 
-def _on(backend: str, entries: Sequence[Offload]) -> list[Offload]:
-    return [entry for entry in entries if entry.backend in _FAMILIES.get(backend, (backend,))]
+def weights_text(entry: Offload) -> str:
+    splits = "" if entry.splits is None else f", with {plural(entry.splits, 'graph split')}"
+    return f"{entry.weight_percent or 0:.3g}% of the weights{splits}"
 
 
-def _where(entry: Offload) -> str:
-    return entry.backend + (f" (subgraph {entry.subgraph})" if entry.subgraph else "")
+def _named(backend: str) -> str:
+    return "an accelerator" if backend == ANY_ACCELERATOR else backend
 
 
-def _share(entry: Offload) -> str:
-    return f"{entry.delegated} of {entry.total} {entry.unit} ({entry.percent:.3g}%)"
+def _is_on(backend: str, entry: Offload) -> bool:
+    if backend == ANY_ACCELERATOR:
+        return entry.processor != "cpu"
+    return backend == entry.processor or (
+        backend == entry.backend and (backend in CPU_BACKENDS or entry.processor != "cpu")
+    )
 
 
-def _check_backend(backend: str, reading: Reading) -> Check:
-    working = [entry for entry in reading.offload if entry.delegated]
-    others = sorted({entry.backend for entry in working if entry.backend not in _CPU})
-    met = not others if backend == "cpu" else bool(_on(backend, working))
+def _check_backend(backend: str, reading: Reading, verb: str) -> Check:
+    others = [entry for entry in reading.offload if entry.accelerates]
+    met = not others if backend == "cpu" else any(entry.worked and _is_on(backend, entry) for entry in reading.offload)
     if met:
-        return _check("passed", f"work ran on {backend}")
-    # A log can show that a GPU or an NPU worked without saying which kind.
-    if vague := [name for name in others if backend in _FAMILIES.get(name, ())]:
-        return _check("unknown", f"work ran on the {vague[0]}, but the log does not say that it was {backend}")
-    return _check("failed", f"work was expected on {backend} but ran on {', '.join(others) or 'the CPU'}")
+        return offload_check("passed", f"work ran on {_named(backend)}")
+    # A log can show that an accelerator worked without saying which kind.
+    kinds = {"opencl": ("gpu",), "vulkan": ("gpu",), "hexagon": ("npu",), "qnn": ("npu", "external")}
+    for entry in others:
+        if entry.backend in kinds.get(backend, ()) or (backend in ("gpu", "npu") and entry.processor is None):
+            return offload_check(
+                "unknown", f"work ran on the {entry.backend}, but the log does not say that it was {backend}"
+            )
+    message = f"work was {verb} on {_named(backend)} but ran on "
+    if others:
+        return offload_check("failed", message + ", ".join(sorted({entry.backend for entry in others})))
+    if backend in CPU_BACKENDS:
+        return offload_check("failed", message + "the CPU's plain kernels")
+    return offload_check("failed", f"{message}the CPU: a silent CPU fallback", FALLBACK, FALLBACK_ADVICE)
 
 
-def _check_share(unit: str, bound: str, backend: str | None, reading: Reading) -> Iterator[Check]:
-    entries = _on(backend, reading.offload) if backend else _accelerated(reading)
-    counted = [entry for entry in entries if entry.unit == unit]
-    for entry in counted:
-        met = holds(bound, entry.percent)
-        yield _check("passed" if met else "failed", f"{_where(entry)} took {_share(entry)}; expected {bound}")
-    if not counted and _accelerated(reading):
-        yield _check("unknown", f"the log has no count of {unit}" + (f" for {backend}" if backend else ""))
-    elif not counted:
-        yield _check("passed" if holds(bound, 0) else "failed", f"no {unit} left the CPU; expected {bound}")
+def _chosen(expect: Expect, entries: Sequence[Offload]) -> list[Offload]:
+    """Those that bounds apply to. A graph that only the CPU's delegate speaks of is one of which nothing was taken."""
+    backend, names = expect.backend or ANY_ACCELERATOR, expect.offload.subgraphs
+    named = [entry for entry in entries if not names or {str(entry.subgraph or 0), entry.subgraph_name} & {*names}]
+    own = [entry for entry in named if _is_on(backend, entry)]
+    if not own or backend in CPU_BACKENDS or all(entry.total is None for entry in own):
+        return own
+    passed_over = [entry for entry in named if entry.backend == "xnnpack" and entry.total and not entry.graph_nodes]
+    nothing = {"backend": own[0].backend, "delegated": 0, "partitions": 0}
+    return own + [entry.model_copy(update=nothing) for entry in passed_over]
 
 
-def _keyed(entries: Sequence[Offload]) -> dict[tuple[object, ...], Offload]:
-    """Subgraph numbers start again with each model that is loaded, so repeats are counted."""
-    seen: Counter[tuple[object, ...]] = Counter()
-    keyed: dict[tuple[object, ...], Offload] = {}
-    for entry in entries:
-        key = (entry.backend, entry.unit, entry.subgraph or 0)
-        seen[key] += 1
-        keyed[(*key, seen[key])] = entry
-    return keyed
+def _check_bound(
+    name: str, bound: str, expect: OffloadExpectation, entries: Sequence[Offload], reading: Reading
+) -> Iterator[Check]:
+    figures = [(entry, found) for entry in entries if (found := _figure(name, entry))]
+    for entry, (value, words) in figures:
+        yield offload_check("passed" if holds(bound, value) else "failed", f"{where(entry)} {words}; expected {bound}")
+    counted = {entry.subgraph or 0 for entry, _ in figures}
+    if silent := [entry for entry in entries if (entry.subgraph or 0) not in counted]:
+        yield offload_check("unknown", f"the log has no count of {name} for {where(silent[0])}")
+    elif not entries and (expect.subgraphs or any(entry.accelerates for entry in reading.offload)):
+        among = f" for subgraph {', '.join(expect.subgraphs)}" if expect.subgraphs else " for that backend"
+        yield offload_check("unknown", f"the log has no count of {name}{among}")
+    elif not entries and name in ("partitions", "splits"):
+        yield offload_check("failed", f"nothing left the CPU, so there are no {name} to count", FALLBACK)
+    elif not entries:
+        met = holds(bound, 0)
+        yield offload_check(
+            "passed" if met else "failed", f"no {name} left the CPU; expected {bound}", None if met else FALLBACK
+        )
 
 
-def _against(now: Reading, before: Reading, title: str) -> Iterator[Check]:
-    # XNNPACK gets what accelerators leave, so its share says something only where there are none.
-    watched = _accelerated(before) or ([] if _accelerated(now) else before.offload)
-    current = _keyed(now.offload)
-    for key, old in _keyed(watched).items():
-        new = current.get(key, old.model_copy(update={"delegated": 0}))
-        # Fusing nodes lowers the ratio too, but sends no more of them to the CPU.
-        if new.percent < old.percent and new.total - new.delegated > old.total - old.delegated:
-            yield _check("failed", f"offload to {_where(old)} fell from {_share(old)} to {_share(new)}")
-        elif old.delegated:
-            yield _check("passed", f"{_where(new)} took {_share(new)}, against {_share(old)} on {title}")
+def _figure(name: str, entry: Offload) -> tuple[float, str] | None:
+    if name in ("partitions", "splits"):
+        count = entry.partitions if name == "partitions" else entry.splits
+        return None if count is None else (count, f"has {plural(count, name[:-1])}")
+    if name == "bytes":
+        return None if entry.weight_percent is None else (entry.weight_percent, f"holds {weights_text(entry)}")
+    return None if entry.unit != name or entry.percent is None else (entry.percent, f"took {entry.share_text}")

@@ -56,9 +56,10 @@ class Pairing:
     def _measure(self, side: Side) -> dict[str, float]:
         taken = self._taken
         if taken["head"] == taken["base"]:
-            if self._doomed():
+            if taken["head"] and self._doomed():
                 raise _Hopeless
-            if self._launcher.handover == self._phase:  # the head needs what the other side leaves
+            # The head needs what the other side leaves.
+            if self._launcher.handover == self._phase and len(self._launches("base")) == taken["base"]:
                 self._launcher.run(self._arms["base"], self._phase)
         if len(self._launches(side)) == taken[side]:
             self._launcher.run(self._arms[side], self._phase)
@@ -97,14 +98,26 @@ class Pairing:
         comparisons = {key.partition(_SEPARATOR)[::2]: comparison for key, comparison in found.items()}
         return Round(self._arms["base"], self._launches("head"), self._launches("base"), comparisons, out_of_time)
 
+    def _family_size(self) -> int:
+        """The plan counted only the metrics that were declared, so the first launch is made early to count the rest."""
+        first: Side = "base" if self._launcher.handover == self._phase else tossed_order(self._toss)[0]
+        found = (
+            self._values(self._launcher.run(self._arms[first], self._phase)).keys()
+            - self._informing
+            - self._deterministic
+        )
+        declared = sum(max(1, len(plan.metrics)) for plan in self._policy.cell.cases)
+        return math.ceil(self._bench.order.family_size * max(1, len(found) / declared))
+
     def until_known(self, share_s: float, reserve_s: float) -> Round:
         """`reserve_s` is further time that only the confirmation of a suspicion may use."""
         settings, share, found = self._bench.order.measure, Budget(share_s), {}
         with suppress(_Hopeless):
+            family_size = self._family_size()
             for _ in range(2):  # again only if a failure hid that there are metrics
                 found = compare(
                     self._measure,
-                    family_size=self._bench.order.family_size,
+                    family_size=family_size,
                     direction=self._direction,
                     tolerance=self._tolerance,
                     max_pairs=settings.max_pairs,

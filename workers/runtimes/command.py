@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from workers.expectations import Direction, Expect, Written
+from workers.logs.reader import Log
 from workers.patterns import count_groups, find_all
-from workers.runtimes import litert_log, llama_log
-from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime
+from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE
 from workers.text import strip_colours
 
@@ -42,10 +42,30 @@ class Metric(Pattern):
     deterministic: bool = False
 
 
-class CommandOptions(Options):
-    run: str = Field(min_length=1)
+class OwnMetrics(Options):
     metrics: dict[Annotated[str, AfterValidator(_own_name)], Metric] = Field(default_factory=dict)
     output: Pattern | None = None
+
+    def cases(self) -> list[Case]:
+        metrics = {name: metric.better for name, metric in self.metrics.items()}
+        exact = [name for name, metric in self.metrics.items() if metric.deterministic]
+        return [Case(_CASE, metrics, params={"metrics": None, "output": None}, deterministic=exact)]
+
+    def reading(self, *streams: str, answer_in: str, otherwise: str | None = None) -> Reading:
+        """The text is what `output` picks from `answer_in`, or `otherwise`."""
+        text = "\n".join(self.output.find(answer_in)) if self.output else otherwise
+        log, plain = Log.of(*streams), strip_colours("\n".join(streams))
+        metrics = log.metrics
+        for name, metric in self.metrics.items():
+            metrics.pop(name, None)
+            if (value := _last_number(metric.find(plain))) is not None:
+                metrics[name] = value
+        generated = self.output is not None and not _FIGURES.fullmatch(text or "")
+        return Reading({**log.rows, _CASE: metrics}, text, generated, **evidence_in(log))
+
+
+class CommandOptions(OwnMetrics):
+    run: str = Field(min_length=1)
 
 
 class Command(Runtime[CommandOptions]):
@@ -53,28 +73,14 @@ class Command(Runtime[CommandOptions]):
     shell_options = frozenset({"run"})
 
     def cases(self, options: CommandOptions) -> list[Case]:
-        metrics = {name: metric.better for name, metric in options.metrics.items()}
-        exact = [name for name, metric in options.metrics.items() if metric.deterministic]
-        return [Case(_CASE, metrics, params={"metrics": None, "output": None}, deterministic=exact)]
+        return options.cases()
 
     def command(self, options: CommandOptions, place: Place) -> str:
         return place.fill(options.run)
 
     def read(self, options: CommandOptions, output: Output) -> Reading:
-        log = strip_colours(f"{output.stdout}\n{output.stderr}")
-        metrics = llama_log.timings(log) | litert_log.timings(log)
-        for name, metric in options.metrics.items():
-            metrics.pop(name, None)
-            if (value := _last_number(metric.find(log))) is not None:
-                metrics[name] = value
-        text = "\n".join(options.output.find(output.stdout)) if options.output else output.stdout.rstrip("\n")
-        return Reading(
-            metrics={_CASE: metrics, **llama_log.bench_cases(output.stdout)},
-            text=text,
-            generated=options.output is not None and not _FIGURES.fullmatch(text),
-            offload=[*llama_log.offload(log), *litert_log.offload(log)],
-            cpu_only=llama_log.cpu_only(log),
-        )
+        stdout = output.stdout
+        return options.reading(stdout, output.stderr, output.logcat, answer_in=stdout, otherwise=stdout.rstrip("\n"))
 
 
 def _last_number(matches: list[str]) -> float | None:

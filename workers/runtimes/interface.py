@@ -4,18 +4,44 @@ import posixpath
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from workers.errors import CodeError
-from workers.expectations import Direction, Written
+from workers.expectations import Direction, OneOrMore, Written
+from workers.logs.reader import Log
 from workers.protocol import Offload
 from workers.text import fill_shell
 
 __all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
+
+ANY_ACCELERATOR = "accelerator"
+
+
+class ToolError(CodeError):
+    """A failure that a tool reports while it exits 0. The message completes "the program ..."."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def _package(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", text, re.ASCII):
+        raise ValueError(f"expected a package name such as com.example.app, not '{text}'")
+    return text
+
+
+def _event(text: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z][\w.-]{1,50}(:[uk])?", text, re.ASCII):
+        raise ValueError(f"expected one of simpleperf's events, such as cpu-cycles, not '{text}'")
+    return text
+
+
+Package = Annotated[str, AfterValidator(_package)]
 
 
 def _cores(text: str) -> str:
@@ -30,6 +56,8 @@ class Options(Written):
     model: str | None = None
     cores: Annotated[str, AfterValidator(_cores)] | None = None
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(default_factory=dict)
+    counters: OneOrMore[Annotated[str, AfterValidator(_event)]] | None = None
+    run_as: Package | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +81,7 @@ class Place:
 
     `paths` has the phone's path for each of the runtime's `file_options`. In a comparison by a runtime
     that `hands_over`, the other side runs first and gets a path to `write`; the head gets it to `read`.
+    `scratch` is a folder that is empty when each launch starts.
     """
 
     files: Sequence[str]
@@ -60,13 +89,19 @@ class Place:
     values: Mapping[str, JsonValue]
     write: str | None = None
     read: str | None = None
+    scratch: str = "."
+    _ask: Callable[[str], str] = field(default=lambda _: "", repr=False)
 
-    def program(self, name: str) -> str:
-        """The build's file with this name, wherever it lies, quoted for the shell."""
-        found = [path for path in self.files if posixpath.basename(path) == name]
-        if not found:
-            raise CodeError(f"the build has no file called {name}")
-        return shlex.quote("./" + min(found, key=len))
+    def program(self, name: str, *older_names: str) -> str:
+        """The build's file with the first of these names that it has, wherever it lies, quoted for the shell."""
+        for wanted in (name, *older_names):
+            if found := [path for path in self.files if posixpath.normpath(wanted) in (path, posixpath.basename(path))]:
+                return shlex.quote("./" + min(found, key=len))
+        raise CodeError(f"the build has no file called {name}")
+
+    def help(self, program: str, flag: str = "--help") -> str:
+        """What the program prints for this flag, asked once in a job. Empty before the build is on the phone."""
+        return self._ask(f"{program} {flag}")
 
     def fill(self, command: str) -> str:
         """Replace `{model}` and the suite's other `{names}` in a shell command, safely quoted."""
@@ -75,8 +110,11 @@ class Place:
 
 @dataclass(frozen=True)
 class Output:
+    """`logcat` has the launch's own lines, for a runtime that `reads_logcat`."""
+
     stdout: str
     stderr: str
+    logcat: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +130,17 @@ class Reading:
     generated: bool = False
     offload: Sequence[Offload] = ()
     cpu_only: bool = False
+    drivers: Mapping[str, str] = field(default_factory=dict)
+
+
+class _Evidence(TypedDict):
+    offload: Sequence[Offload]
+    cpu_only: bool
+    drivers: Mapping[str, str]
+
+
+def evidence_in(log: Log) -> _Evidence:
+    return {"offload": log.offload, "cpu_only": log.cpu_only, "drivers": log.drivers}
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -107,6 +156,12 @@ class Runtime(ABC, Generic[OptionsT]):
 
     # Options that name an entry of `models`, which is then put on the phone.
     file_options: ClassVar[frozenset[str]] = frozenset({"model"})
+
+    reads_logcat: ClassVar[bool] = False
+
+    def backend(self, options: OptionsT) -> str | None:
+        """The backend that these options ask for. If the CPU does the work instead, the case fails."""
+        return None
 
     def hands_over(self, options: OptionsT) -> bool:
         """Whether the head needs a file from the side that it is compared with; see `Place`."""

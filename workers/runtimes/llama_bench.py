@@ -4,9 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from workers.runtimes import llama_log
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime
+from workers.logs.reader import Log
+from workers.logs.records import row_name
+from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.llama_options import LlamaOptions
+from workers.runtimes.usage import Usage
 
 Lengths = Annotated[
     list[Annotated[int, Field(ge=0)]],
@@ -52,7 +54,7 @@ class LlamaBench(Runtime[BenchOptions]):
     def cases(self, options: BenchOptions) -> list[Case]:
         return [
             Case(
-                name=llama_log.row_name(kind, tokens, options.depth),
+                name=row_name(kind, tokens, options.depth),
                 metrics={"prefill_tps" if kind == "pp" else "decode_tps": "higher"},
                 params={"pp": None, "tg": None, kind: tokens},
             )
@@ -60,17 +62,19 @@ class LlamaBench(Runtime[BenchOptions]):
             for tokens in lengths
         ]
 
+    def backend(self, options: BenchOptions) -> str | None:
+        return options.backend
+
     def command(self, options: BenchOptions, place: Place) -> str:
+        program = place.program(*self.programs)
+        usage = Usage(place.help(program))
         pp, tg = (",".join(map(str, lengths)) or "0" for lengths in options.lengths().values())
         depth = ["-d", options.depth] if options.depth else []
-        # Only -v shows where the layers went. JSONL stays readable after a crash, which JSON does not.
+        form = "jsonl" if "jsonl" in usage.text or not usage.is_known else "json"
+        # Only -v shows where the layers went.
         return options.command(
-            "llama-bench", place, "-p", pp, "-n", tg, *depth, "-r", options.repetitions, "-o", "jsonl", "-v"
+            program, place, usage, "-p", pp, "-n", tg, *depth, "-r", options.repetitions, "-o", form, "-v"
         )
 
     def read(self, options: BenchOptions, output: Output) -> Reading:
-        return Reading(
-            metrics=llama_log.bench_cases(output.stdout),
-            offload=llama_log.offload(output.stderr),
-            cpu_only=llama_log.cpu_only(output.stderr),
-        )
+        return Reading(Log.of(output.stdout).rows, **evidence_in(Log.of(output.stderr)))

@@ -1,12 +1,17 @@
-"""llama.cpp's `llama-completion`: greedy text from a prompt, with its speed."""
+"""llama.cpp's `llama-completion`, and `llama-cli` before it: greedy text from a prompt, with its speed."""
+
+import re
+from typing import ClassVar
 
 from pydantic import Field
 
-from workers.runtimes import llama_log
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime
-from workers.runtimes.llama_options import LlamaOptions
+from workers.logs.reader import Log
+from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.llama_options import NO_FITTING, LlamaOptions, load_logging
+from workers.runtimes.usage import Usage
 
-_CASE = "completion"
+CASE = "completion"
+_CHAT_SUMMARY = re.compile(r"\n\[ Prompt: [^\n]{1,80} \]\s{1,9}Exiting\.\.\.\s{0,9}\Z")
 
 
 class CompletionOptions(LlamaOptions):
@@ -18,23 +23,42 @@ class CompletionOptions(LlamaOptions):
 
 class LlamaCompletion(Runtime[CompletionOptions]):
     options = CompletionOptions
+    programs: ClassVar[tuple[str, ...]] = ("llama-completion", "llama-cli", "main")
 
     def cases(self, options: CompletionOptions) -> list[Case]:
         # The tool counts a one-token prompt as decoding, so a prefill rate cannot be demanded.
-        return [Case(_CASE, {"decode_tps": "higher"})]
+        return [Case(CASE, {"decode_tps": "higher"})]
+
+    def backend(self, options: CompletionOptions) -> str | None:
+        return options.backend
 
     def command(self, options: CompletionOptions, place: Place) -> str:
+        program = place.program(*self.programs)
+        usage = Usage(place.help(program))
         generation = ["-p", options.prompt, "-n", options.tokens, "-c", options.context, "-s", options.seed]
-        plain = ["--temp", 0, "-no-cnv", "--no-display-prompt", "--no-escape", "-lv", 4]
-        # Fitting would change options behind our back. Versions without it ignore the variable.
-        return "LLAMA_ARG_FIT=off " + options.command("llama-completion", place, *generation, *plain)
+        # The llama-cli that only chats still lists -no-cnv, but with it never exits.
+        one_shot = ["-st", "--simple-io"] if usage.lists("--show-timings") else ["-no-cnv"]
+        plain = [flag for flag in (*one_shot, "--no-display-prompt", "--no-escape") if usage.allows(flag)]
+        return NO_FITTING + options.command(
+            program, place, usage, *generation, "--temp", 0, *plain, *load_logging(usage)
+        )
 
     def read(self, options: CompletionOptions, output: Output) -> Reading:
         # Generated text could imitate any log line, so only stderr is evidence.
-        return Reading(
-            metrics={_CASE: llama_log.timings(output.stderr)},
-            text=output.stdout.rstrip("\n"),
-            generated=True,
-            offload=llama_log.offload(output.stderr),
-            cpu_only=llama_log.cpu_only(output.stderr),
-        )
+        log, text = Log.of(output.stderr), output.stdout
+        metrics = log.metrics
+        if summary := _CHAT_SUMMARY.search(text, max(0, len(text) - 200)):
+            metrics = Log.of(summary[0]).metrics | metrics
+            text = _chat_answer(text[: summary.start()], options.prompt)
+        return Reading({CASE: metrics}, text.rstrip("\n"), generated=True, **evidence_in(log))
+
+
+class LlamaCli(LlamaCompletion):
+    programs = ("llama-cli", "main")
+
+
+def _chat_answer(screen: str, prompt: str) -> str:
+    """What follows the banner and the echo of the prompt, which is cut if it is long."""
+    echo = screen.partition("\n> ")[2]
+    after = echo.removeprefix(prompt) if echo.startswith(prompt) else echo.partition("(truncated)")[2] or echo
+    return after.lstrip("\n")

@@ -1,10 +1,17 @@
-"""The options that llama.cpp's tools share."""
+"""The options that llama.cpp's tools share, spelt as each version wants them."""
 
 import shlex
 
 from pydantic import Field
 
-from workers.runtimes.interface import Options, Place
+from workers.errors import CodeError
+from workers.logs.llama_offload import backend_of
+from workers.runtimes.interface import ANY_ACCELERATOR, Options, Place
+from workers.runtimes.usage import Usage
+
+_ALL_LAYERS = 999
+# Fitting would change options behind our back. Versions without it ignore the variable.
+NO_FITTING = "LLAMA_ARG_FIT=off "
 
 
 class LlamaOptions(Options):
@@ -12,9 +19,55 @@ class LlamaOptions(Options):
     threads: int | None = Field(None, ge=1)
     device: str | None = None
     gpu_layers: int | None = Field(None, ge=0)
+    flash_attention: bool | None = None
+    mmap: bool | None = None
     args: list[str] = Field(default_factory=list)
 
-    def command(self, program: str, place: Place, *arguments: object) -> str:
-        flags = {"-m": place.paths["model"], "-t": self.threads, "--device": self.device, "-ngl": self.gpu_layers}
-        shared = [word for flag, value in flags.items() if value is not None for word in (flag, value)]
-        return f"{place.program(program)} {shlex.join(map(str, [*shared, *arguments, *self.args]))}"
+    def _last(self, own: object, *flags: str) -> str | None:
+        given = [value for flag, value in zip(self.args, self.args[1:], strict=False) if flag in flags]
+        return given[-1] if given else None if own is None else str(own)
+
+    @property
+    def backend(self) -> str | None:
+        device = self._last(self.device, "-dev", "--device")
+        layers = self._last(self.gpu_layers, "-ngl", "--gpu-layers", "--n-gpu-layers")
+        if layers == "0":
+            return "cpu"
+        if device and device != "auto":
+            return ANY_ACCELERATOR if backend_of(device) == "gpu" else backend_of(device)
+        return ANY_ACCELERATOR if layers not in (None, "auto") else None
+
+    def command(self, program: str, place: Place, usage: Usage, *arguments: object) -> str:
+        words = ["-m", place.paths["model"], *(["-t", self.threads] if self.threads else [])]
+        words += [*self._placement(usage), *self._flash_attention(usage), *self._mmap(usage), *arguments, *self.args]
+        return f"{program} {shlex.join(map(str, words))}"
+
+    def _placement(self, usage: Usage) -> list[object]:
+        device, layers = self.device, self.gpu_layers
+        if device and not usage.allows("--device"):
+            if device != "none":
+                raise CodeError("this version has no --device; use gpu_layers instead")
+            device, layers = None, 0
+        if device not in (None, "none") and layers is None and usage.is_known and not usage.lists("--fit"):
+            layers = _ALL_LAYERS  # older versions offload nothing unless they are told to
+        return [*(["--device", device] if device else []), *([] if layers is None else ["-ngl", layers])]
+
+    def _flash_attention(self, usage: Usage) -> list[object]:
+        on, entry = self.flash_attention, usage.entry("--flash-attn")
+        if on is None:
+            return []
+        if not usage.is_known or "on|off" in (entry or ""):
+            return ["-fa", "on" if on else "off"]
+        return ["-fa", int(on)] if "0|1" in (entry or "") else ["-fa"] * on
+
+    def _mmap(self, usage: Usage) -> list[object]:
+        if self.mmap is None:
+            return []
+        if usage.allows("--load-mode"):
+            return ["--load-mode", "mmap" if self.mmap else "none"]
+        return ["--mmap", int(self.mmap)] if "0|1" in (usage.entry("--mmap") or "") else ["--no-mmap"] * (not self.mmap)
+
+
+def load_logging(usage: Usage) -> list[object]:
+    """Recent versions hide where the weights went. In older ones this level would log every token."""
+    return ["-lv", 4] if usage.allows("--fit") else []

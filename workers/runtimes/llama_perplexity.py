@@ -4,17 +4,14 @@ import re
 
 from pydantic import Field
 
-from workers.runtimes import llama_log
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime
-from workers.runtimes.llama_options import LlamaOptions
-from workers.runtimes.metrics import NUMBER
+from workers.logs.reader import Log
+from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.llama_options import NO_FITTING, LlamaOptions, load_logging
+from workers.runtimes.metrics import RELATIVE
+from workers.runtimes.usage import Usage
 
 _CASE = "perplexity"
-_FINAL = re.compile(rf"Final estimate: PPL = ({NUMBER})")
 _RUNNING = re.compile(r"\[\d+\]([^,\s]+),")
-_MEAN = rf"(-?{NUMBER}|-?nan|-?inf)\s+±\s+\S+"
-# Each chunk's row holds the means so far. It is read instead of the summary, which is often lost on exit.
-_CHUNK = re.compile(rf"^\s*\d+\s+{_MEAN}\s+{_MEAN}\s+{_MEAN}\s+{_MEAN}\s+%\s+{_MEAN}\s+%", re.M)
 
 
 class PerplexityOptions(LlamaOptions):
@@ -26,6 +23,7 @@ class PerplexityOptions(LlamaOptions):
 
 class LlamaPerplexity(Runtime[PerplexityOptions]):
     options = PerplexityOptions
+    programs = ("llama-perplexity", "perplexity")
     file_options = frozenset({"model", "text"})
 
     def hands_over(self, options: PerplexityOptions) -> bool:
@@ -34,23 +32,22 @@ class LlamaPerplexity(Runtime[PerplexityOptions]):
     def cases(self, options: PerplexityOptions) -> list[Case]:
         return [Case(_CASE, {"perplexity": "lower"}, params={"kl_divergence": None}, deterministic=["perplexity"])]
 
+    def backend(self, options: PerplexityOptions) -> str | None:
+        return options.backend
+
     def command(self, options: PerplexityOptions, place: Place) -> str:
-        arguments = ["-f", place.paths["text"], "-c", options.context, "-b", options.context, "-lv", 4]
+        program = place.program(*self.programs)
+        usage = Usage(place.help(program))
+        arguments = ["-f", place.paths["text"], "-c", options.context, "-b", options.context, *load_logging(usage)]
         if options.chunks:
             arguments += ["--chunks", options.chunks]
         if logits := place.write or place.read:
             arguments += ["--kl-divergence-base", logits, *(["--kl-divergence"] if place.read else [])]
-        return "LLAMA_ARG_FIT=off " + options.command("llama-perplexity", place, *arguments)
+        return NO_FITTING + options.command(program, place, usage, *arguments)
 
     def read(self, options: PerplexityOptions, output: Output) -> Reading:
-        metrics = {}
-        if rows := _CHUNK.findall(output.stdout):
-            perplexity, _, divergence, _, same_top = map(float, rows[-1])
-            metrics = {"perplexity": perplexity, "kl_divergence": divergence, "same_top_percent": same_top}
-        elif values := _FINAL.findall(output.stderr) or _RUNNING.findall(output.stdout):
+        log = Log.of(output.stdout, output.stderr)
+        metrics = {name: value for name, value in log.metrics.items() if name in ("perplexity", *RELATIVE)}
+        if not metrics and (values := _RUNNING.findall(output.stdout)):  # the last lines are often lost on exit
             metrics = {"perplexity": float(values[-1])}
-        return Reading(
-            metrics={_CASE: metrics},
-            offload=llama_log.offload(output.stderr),
-            cpu_only=llama_log.cpu_only(output.stderr),
-        )
+        return Reading({_CASE: metrics}, **evidence_in(log))

@@ -1,11 +1,12 @@
 """The standard metrics. Each carries its unit in its name."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from workers.expectations import Direction
+from workers.logs.records import COUNTER
 
-MEMORY = "peak_memory_mb"
+MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
 DIRECTIONS: dict[str, Direction] = {
     "prefill_tps": "higher",
     "decode_tps": "higher",
@@ -14,10 +15,11 @@ DIRECTIONS: dict[str, Direction] = {
     "load_ms": "lower",
     "perplexity": "lower",
     MEMORY: "lower",
+    TESTS_PASSED: "higher",
 }
 # Compared and shown, but they fail nothing unless a case declares them.
-INFORMING = frozenset({"load_ms", "perplexity", MEMORY})
-DETERMINISTIC = frozenset({"perplexity"})
+INFORMING = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
+DETERMINISTIC = frozenset({"perplexity", TESTS_PASSED})
 
 # These are not compared, but `expect` can bound them.
 TEMPERATURE = "temperature_c"
@@ -25,9 +27,19 @@ ERROR_RATE = "error_rate"
 SUSTAINED_RATIO, TIME_TO_THROTTLE = "sustained_ratio", "time_to_throttle_s"
 # The head reports these about its distance from the other side.
 RELATIVE = frozenset({"kl_divergence", "same_top_percent"})
-BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO})
+BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO, "tests_unsupported"})
 
-NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+
+def counter_metrics(events: Iterable[str]) -> list[str]:
+    return [COUNTER + event.removesuffix(":u") for event in events]
+
+
+def direction_of(metric: str) -> Direction | None:
+    return "lower" if metric.startswith(COUNTER) else DIRECTIONS.get(metric)
+
+
+def only_informs(metric: str) -> bool:
+    return metric in INFORMING or metric.startswith(COUNTER)
 
 
 def level(metric: str, samples: Sequence[tuple[float, bool]]) -> float:

@@ -13,6 +13,7 @@ from workers.device.server import AdbServer
 from workers.errors import LabError
 from workers.virtual.profiles import Profile
 from workers.virtual.shell import Shell
+from workers.virtual.sockets import tcp_service
 from workers.virtual.sync import serve_sync
 from workers.virtual.system import System
 from workers.virtual.transport import Faults, Link, Service, Stream
@@ -81,6 +82,8 @@ class VirtualPhone:
         kind, *options = head.split(b",")
         if kind in (b"shell", b"exec"):
             return partial(self._run, command=command, v2=b"v2" in options)
+        if kind == b"tcp":
+            return tcp_service(command)
         if kind == b"sync":
             return partial(serve_sync, system=self.system)
         return (lambda _: self.reboot()) if kind == b"reboot" else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 _ARMV8 = "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp"
+VULKAN_FEATURES = ("shaderFloat16", "storageBuffer16BitAccess", "storageBuffer8BitAccess")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Profile:
     memory_gb: int
     sensor: Literal["thermalservice", "sysfs", "battery", "none"]
     temperature_c: float
+    vulkan_features: tuple[str, ...] = VULKAN_FEATURES
     battery_percent: int = 90
     storage_bytes: int | None = None  # None: whatever the host has
 
@@ -26,7 +28,7 @@ _FLAGSHIP = Profile(
     soc="SM8750",
     gpu="Adreno (TM) 830",
     android=15,
-    features=f"{_ARMV8} asimddp i8mm bf16",
+    features=f"{_ARMV8} asimddp lrcpc i8mm bf16",
     clusters=((6, 3532), (2, 4320)),
     memory_gb=12,
     sensor="thermalservice",
@@ -37,11 +39,12 @@ _MIDRANGE = Profile(
     soc="SM6450",
     gpu="Adreno (TM) 710",
     android=13,
-    features=f"{_ARMV8} asimddp",
+    features=f"{_ARMV8} asimddp lrcpc",
     clusters=((4, 1804), (4, 2208)),
     memory_gb=8,
     sensor="sysfs",
     temperature_c=33.0,
+    vulkan_features=VULKAN_FEATURES[:2],
     battery_percent=76,
 )
 _LEGACY = Profile(

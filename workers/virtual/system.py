@@ -1,53 +1,25 @@
-"""The files of a virtual phone: its storage, its /sys and /proc, and Android's commands as scripts."""
+"""The files of a virtual phone: its storage, its /sys and /proc, and its commands."""
 
 import hashlib
+import json
 import re
-import shlex
 import shutil
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from workers.blobs import write_atomically
-from workers.virtual.profiles import Profile
+from workers.virtual.apps import Apps
+from workers.virtual.commands import scripts
+from workers.virtual.profiles import VULKAN_FEATURES, Profile
 
 # Only a path that starts a word is the phone's; `x/data/y` is not.
 _PHONE_PATH = re.compile(
     rb"(?<![\w./*}-])(?=/(?:data|sdcard|system|vendor|sys|proc/(?:cpuinfo|meminfo|sys))(?![\w.-]))"
 )
 
-# Commands run with the phone's folder in $SYSTEM. Those that could change the host are shadowed.
-_COMMANDS = {
-    "getprop": """[ $# = 0 ] && exec cat "$SYSTEM/state/props"
-value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
-echo "${value:-${2-}}\"""",
-    "dumpsys": """cat "$SYSTEM/state/dumpsys-$1" 2>/dev/null || echo "Can't find service: $1" >&2""",
-    "cmd": """case "$*" in
-"gpu vkjson") cat "$SYSTEM/state/vkjson" 2>/dev/null && exit;;
-"power set-fixed-performance-mode-enabled "*)
-  [ -f "$SYSTEM/state/fixed-performance" ] && echo "$3" >"$SYSTEM/state/fixed-performance" && exit
-  echo "Failed to set FIXED_PERFORMANCE mode" >&2; exit 255;;
-esac
-echo "cmd: Can't find service: $1" >&2; exit 20""",
-    "settings": """file="$SYSTEM/state/setting-$2-$3"
-case "$1" in get) cat "$file" 2>/dev/null || echo null;; put) echo "$4" >"$file";; delete) rm -f "$file";; esac""",
-    "input": """case "$*" in *WAKEUP) state=Awake;; *SLEEP) state=Asleep;; *) exit;; esac
-echo "  mWakefulness=$state" >"$SYSTEM/state/dumpsys-power\"""",
-    # The host's cores are not the phone's, so the mask is only shown to the program.
-    "taskset": """case "$1" in ""|*[!0-9a-f]*) echo "taskset: bad mask '$1'" >&2; exit 1;; esac
-export VIRTUAL_CORES="$1"; shift; exec "$@\"""",
-    "pm": """case "$1" in list) echo package:android;;
-*) echo "Failure [a virtual phone has no apps]"; exit 1;; esac""",
-    "logcat": 'echo "--------- beginning of main"',
-    "reboot": ': >"$SYSTEM/state/reboot"',
-}
 _THROTTLES_AT_C = 38
-_REFUSED = ("am", "halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
-_SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
-echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
-echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
 
 
 class System:
@@ -72,6 +44,7 @@ class System:
         self.boot()
 
     def close(self) -> None:
+        Apps(self.folder).stop()
         shutil.rmtree(self._alias.parent, ignore_errors=True)
 
     @property
@@ -100,6 +73,8 @@ class System:
         return self.profile.storage_bytes - sum(path.lstat().st_size for path in self.folder.glob("data/**/*"))
 
     def boot(self) -> None:
+        Apps(self.folder).stop()
+        self._write("state/logcat", "")
         (self.folder / "state/reboot").unlink(missing_ok=True)
         self._write("proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")
 
@@ -168,18 +143,12 @@ class System:
         self._write("proc/cpuinfo", cpuinfo)
         self._write("proc/meminfo", f"MemTotal:       {profile.memory_gb << 20} kB\n")
         if profile.gpu:
-            self._write("state/vkjson", f'{{"devices": [{{"properties": {{"deviceName": "{profile.gpu}"}}}}]}}\n')
+            features = {name: float(name in profile.vulkan_features) for name in VULKAN_FEATURES}
+            properties = {"deviceName": profile.gpu, "driverVersion": float(512 << 22 | 800 << 12 | profile.android)}
+            self._write("state/vkjson", json.dumps({"devices": [{"properties": properties, "features": features}]}))
 
     def _write_commands(self) -> None:
-        commands = _COMMANDS | {
-            name: f'echo "{name}: not available on a virtual phone" >&2; exit 1' for name in _REFUSED
-        }
-        if self.profile.storage_bytes is not None:
-            commands["df"] = _SMALL_DF.format(total=self.profile.storage_bytes // 1024)
-        if sys.platform != "linux":
-            applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
-            commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
-        for name, body in commands.items():
+        for name, body in scripts(self.profile).items():
             self._write(f"system/bin/{name}", f"#!/bin/sh\n{body}\n", 0o755)
         (self.folder / "system/bin/sh").symlink_to("/bin/sh")
 

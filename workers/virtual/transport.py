@@ -63,6 +63,9 @@ class Stream:
             count -= len(parts[-1])
         return b"".join(parts)
 
+    def read_some(self) -> bytes:
+        return self.read(1) + self.read(len(self._unread))
+
     def write(self, data: bytes) -> None:
         self._may_write.acquire()
         if self._closed:

@@ -1,0 +1,148 @@
+"""A run that can be shown to strangers: without keys, personal paths, serial numbers, prompts or generated text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.results import CaseView, RunView
+from workers.protocol import Check
+from workers.text import shorten, spell
+
+HIDDEN = "[redacted]"
+# Free text is hidden whatever its key, and these whatever their value.
+_PRIVATE_KEY = re.compile(
+    r"prompt|question|message|secret|passw|credential|auth|key|token(?!s)|^(env|args|extras|run)$", re.I
+)
+_PLAIN_VALUE = re.compile(r"[\w.,+:/-]{0,64}", re.ASCII)
+_FRAGMENT, _SHORTEST = 12, 4
+_KEYS = re.compile(
+    r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|AIza|eyJ)[\w.-]{12,}"
+    r"|(?<=Bearer )\S+|(?<=://)[^/\s@]{1,200}(?=@)|\b[\w.+-]{1,64}@[\w-]{1,63}\.[a-z]{2,}[\w.-]*"
+)
+_ASSIGNED = re.compile(
+    r"((?:key|token|secret|password|passwd|credential|signature)\w{0,20}[\"']?(?:=|: )\s?)([\"']?)[^\s\"'&;,]+", re.I
+)
+_HOMES = (
+    r"(?:/mnt/\w)?/(?:home|Users)/[^/\s:'\"]+(?: [^/\s:'\"]+(?=/))?"
+    r"|/root|[A-Za-z]:\\Users\\[^\\\n]+|~|/sdcard|/storage/emulated"
+)
+# Of these checks, the words quote what was produced or expected.
+_QUOTING = re.compile(r"""(['"]).*\1|/.*/""", re.S)
+
+
+def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
+    """`folders` are this machine's own, wherever they are."""
+    cases = [case for job in run.jobs for case in job.cases]
+    private = {key for case in cases for key, value in case.params.items() if _is_private(key, value)}
+    values = [text for case in cases for key in private & case.params.keys() for text in _texts(case.params[key])]
+    whole = [spell(case.params[key]) for case in cases for key in private & case.params.keys()]
+    texts = [*values, *(one.text for case in cases for one in case.produced.values() if one.text)]
+    swaps = {
+        form: f"[redacted {n}]" for n, text in enumerate(dict.fromkeys([*whole, *values]), 1) for form in _forms(text)
+    }
+    swaps |= {name: HIDDEN for job in run.jobs for name in (job.device.id, job.device.serial) if name}
+    swaps |= {
+        c.message: _QUOTING.sub(HIDDEN, c.message) for case in cases for c in case.checks if c.name in ("output", "log")
+    }
+    scrub = _Scrubber(swaps, texts, folders)
+    data: dict[str, Any] = run.model_dump(mode="json") | {"report": None}
+    for job, job_data in zip(run.jobs, data["jobs"], strict=True):
+        job_data["device"] |= {"id": HIDDEN, "serial": None}
+        for case, case_data in zip(job.cases, job_data["cases"], strict=True):
+            case_data |= _without_text(case, private, scrub)
+            case_data["launches"] = [launch | {"command": ""} for launch in case_data["launches"]]
+    return RunView.model_validate(scrub.everywhere(data))
+
+
+def _is_private(key: str, value: Any) -> bool:
+    if isinstance(value, bool | int | float):
+        return False
+    return bool(_PRIVATE_KEY.search(key)) or not all(_PLAIN_VALUE.fullmatch(text) for text in _texts(value))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts(item)
+
+
+def _forms(text: str) -> set[str]:
+    """As labels and messages show it."""
+    return {text, shorten(text, 30), shorten(text, 40)}
+
+
+def _without_text(case: CaseView, private: set[str], scrub: "_Scrubber") -> dict[str, Any]:
+    def check(one: Check) -> dict[str, Any]:
+        detail = None if one.name == "output" or not one.detail else scrub.log(one.detail)
+        return one.model_dump() | {"detail": detail}
+
+    return {
+        "params": {key: HIDDEN if key in private else value for key, value in case.params.items()},
+        "checks": list(map(check, case.checks)),
+        "output": None,
+        "base_output": None,
+        "produced": {},
+    }
+
+
+class _Scrubber:
+    # Only these hold words that came from users, tools or this machine.
+    _FREE_TEXT = frozenset(
+        [
+            "label",
+            "reason",
+            "message",
+            "detail",
+            "subject",
+            "name",
+            "known_failure",
+            "against",
+            "best",
+            "close",
+            "moved_from",
+            "warnings",
+            "not_tested",
+            "differences",
+            "params",
+            "path",
+            "changes",
+            "project",
+        ]
+    )
+
+    def __init__(self, swaps: dict[str, str], texts: Iterable[str], folders: Iterable[Path]) -> None:
+        self._swaps = swaps
+        # A short value is replaced only where it is plainly one.
+        forms = [re.escape(old) if len(old) >= _SHORTEST else rf"(?<==){re.escape(old)}(?!\w)" for old in swaps if old]
+        self._known = re.compile("|".join(sorted(forms, key=len, reverse=True)) or r"(?!)")
+        self._fragments = {text[at : at + _FRAGMENT] for text in texts for at in range(len(text) - _FRAGMENT + 1)}
+        own = sorted((re.escape(str(folder)) for folder in folders if len(folder.parts) > 1), key=len, reverse=True)
+        self._paths = re.compile(
+            rf"(?<![\w./])(?:{'|'.join([*own, _HOMES])})(?![\w.-])(?:[/\\][^/\\\s:'\"]+(?=[/\\]))*"
+        )
+
+    def log(self, text: str) -> str:
+        """Logs echo prompts in pieces, and in their own spelling."""
+
+        def is_private(line: str) -> bool:
+            return any(line[at : at + _FRAGMENT] in self._fragments for at in range(len(line)))
+
+        return "\n".join(HIDDEN if is_private(line) else line for line in self.text(text).split("\n"))
+
+    def text(self, text: str) -> str:
+        known = self._known.sub(lambda match: self._swaps[match[0]], text)
+        return self._paths.sub("…", _ASSIGNED.sub(rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, known)))
+
+    def everywhere(self, node: Any, free: bool = False) -> Any:
+        if isinstance(node, dict):
+            return {
+                self.text(key) if free else key: self.everywhere(
+                    value, (free or key in self._FREE_TEXT) and (key, "message" in node) != ("name", True)
+                )
+                for key, value in node.items()
+            }
+        if isinstance(node, list):
+            return [self.everywhere(item, free) for item in node]
+        return self.text(node) if free and isinstance(node, str) else node

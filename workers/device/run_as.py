@@ -1,0 +1,57 @@
+"""Puts a build inside a debuggable app, such as Termux, since an app may not run files from our folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from shlex import quote
+
+from workers.device.launching import as_user
+from workers.device.phone import Phone
+from workers.errors import LabError, Unfit
+from workers.text import decode, last_lines
+
+# Android itself may empty this folder, so nothing of the app's own is at stake there.
+_INSIDE = "code_cache/phonerack"
+_COPY_S = 600
+
+
+class Lodging:
+    def __init__(self, phone: Phone, package: str, home: str, path: str) -> None:
+        self._phone = phone
+        self.package = package
+        self.folder = f"{home}/{_INSIDE}"
+        prefix = f"{home}/files/usr"  # where Termux keeps its packages
+        self.env = {"PATH": f"{prefix}/bin:{path}", "PREFIX": prefix, "TMPDIR": f"{self.folder}/scratch"}
+
+    def copy(self, build: str, name: str) -> str:
+        """Returns the folder that now holds it."""
+        target = f"{self.folder}/{name}"
+        unpack = as_user(self.package, f"mkdir -p {quote(target)} && cd {quote(target)} && tar -xf -")
+        try:
+            self._phone.ask(f"cd {quote(build)} && tar -cf - . | {unpack}", f"copying into {self.package}", _COPY_S)
+        except LabError as error:
+            if "No space left" in str(error):
+                raise Unfit(f"not enough space on the phone for a copy of the build inside {self.package}") from error
+            raise
+        return target
+
+
+def home_of(phone: Phone, package: str) -> tuple[str, str]:
+    """The app's folder, and its PATH."""
+    found = phone.shell(as_user(package, 'pwd; echo "$PATH"'), phone.deadline(30, "run-as").check)
+    lines = decode(bytes(found.stdout)).splitlines()
+    if found.exit_code or len(lines) != 2:
+        why = last_lines(decode(bytes(found.stderr or found.stdout)), 1)
+        raise Unfit(f"run_as needs {package} to be installed and debuggable: {why}")
+    return lines[0], lines[1]
+
+
+@contextmanager
+def lodging(phone: Phone, package: str) -> Iterator[Lodging]:
+    remove = as_user(package, f"chmod -R u+w {_INSIDE} 2>/dev/null; rm -rf {_INSIDE}")
+    found = Lodging(phone, package, *home_of(phone, package))
+    phone.ask(remove, "removing an earlier copy", _COPY_S)  # left by a worker that died
+    try:
+        yield found
+    finally:
+        with suppress(LabError):
+            phone.uncancellable().ask(remove, f"cleaning up in {package}")

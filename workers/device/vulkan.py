@@ -1,0 +1,43 @@
+"""A phone's GPU, from `cmd gpu vkjson`. That can fail, or describe nothing, where Vulkan works."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from workers.text import printable
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str | None = None
+    driver: str | None = None
+    features: list[str] = field(default_factory=list)
+
+
+def parse_vkjson(text: str) -> Gpu:
+    try:
+        leaves = list(_leaves(json.loads(text)["devices"][0], ""))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return Gpu()
+    values = {key: printable(value) if isinstance(value, str) else value for _, key, value in reversed(leaves)}
+    # Numbers and booleans are written as floats.
+    features = {key for parent, key, value in leaves if "features" in parent.lower() and value == 1}
+    features |= {value for _, key, value in leaves if key == "extensionName" and isinstance(value, str)}
+    name, info, version = values.get("deviceName"), values.get("driverInfo"), values.get("driverVersion")
+    parts = [_version(int(version))] if isinstance(version, int | float) and 0 < version < 2**32 else []
+    parts += [f"({' '.join(info.split())})"] if isinstance(info, str) and info.strip() else []
+    return Gpu(name if isinstance(name, str) else None, " ".join(parts) or None, sorted(map(printable, features)))
+
+
+def _version(packed: int) -> str:
+    return f"{packed >> 22}.{packed >> 12 & 1023}.{packed & 4095}"
+
+
+def _leaves(node: Any, parent: str) -> Iterator[tuple[str, str, Any]]:
+    """Where each feature is listed differs between Android versions."""
+    for key, value in node.items() if isinstance(node, dict) else ((parent, item) for item in node):
+        if isinstance(value, dict | list):
+            yield from _leaves(value, key) if key != "formats" else ()
+        else:
+            yield parent, key, value

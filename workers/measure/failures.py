@@ -1,0 +1,87 @@
+"""Why a launch failed: how it ended, refined by what its console and logcat say."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from workers.artifacts.instructions import USUALLY_GUARDED
+from workers.device.launching import Ended
+from workers.device.phone import OutputFlood
+from workers.errors import CodeError
+from workers.logs.diagnosis import VAGUE
+from workers.logs.reader import Log
+from workers.logs.signatures import advice_for
+from workers.text import last_lines
+
+# Android's numbers, which are not every host's.
+_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE"}
+_SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
+_SENT_BY_OTHERS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
+# A busy phone can cause one of these by itself.
+_SOFT = ("timeout", "killed", "missing_metric")
+# These say only that something went wrong, so even a vague line of the log says more.
+_BLANK = ("exit_status", "missing_metric", "unreadable_output", "missing_file", "no_answer")
+
+
+class Failure(CodeError):
+    """`message` completes "the program ...". `detail` is the line that shows the cause, or else the last lines."""
+
+    def __init__(self, kind: str, message: str, detail: str | None = None, advice: str | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.detail = detail or None
+        self.advice = advice or advice_for(kind)
+        self.could_be_the_phone = kind in _SOFT
+
+
+def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
+    if ended.stopped == "timeout":
+        return Failure("timeout", f"did not finish within {timeout_s:g} s")
+    if ended.stopped:
+        return Failure(ended.stopped, str(OutputFlood()))
+    if not ended.exit_code:
+        return None
+    if name := _SIGNALS.get(ended.exit_code - 128):
+        kind = "illegal_instruction" if name == "SIGILL" else "killed" if name in _SENT_BY_OTHERS else "crash"
+        return Failure(kind, f"died of {name}")
+    return Failure("exit_status", f"exited with status {ended.exit_code}")
+
+
+def diagnosed(
+    failure: Failure, ended: Ended, logcat: str, has: Collection[str], used: Callable[[], Sequence[str]]
+) -> Failure:
+    """`has` are the phone's CPU features, and `used` gives those that the build's code has instructions for."""
+    found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
+    kind, message, advice = failure.kind, str(failure), failure.advice
+    detail = last_lines(ended.stderr, 12) or last_lines(ended.stdout, 12)
+    # An app or a wrapper may hide that what it ran crashed, and was not killed.
+    says_more = found and (
+        found.kind not in VAGUE or kind in (*_BLANK, found.kind) or (kind, found.kind) == ("killed", "crash")
+    )
+    if (
+        found
+        and says_more
+        and kind not in ("timeout", "output_flood")
+        and (kind != "illegal_instruction" or found.kind == kind)
+    ):
+        if found.kind != kind:
+            message = (
+                "was built for another kind of processor"
+                if found.kind == "wrong_architecture"
+                else f"{message} ({found.kind})"
+            )
+        kind, advice = found.kind, found.advice
+        detail = found.line if found.line and (found.kind not in VAGUE or found.line not in detail) else detail
+    if kind == "illegal_instruction":
+        message += _missing_features(found.features if found and found.features else used(), has)
+        advice = advice_for(kind)
+    refined = Failure(kind, message, detail, advice)
+    refined.could_be_the_phone = failure.could_be_the_phone and kind in (*_SOFT, "out_of_memory")
+    return refined
+
+
+def _missing_features(used: Sequence[str], has: Collection[str]) -> str:
+    telling = [name for name in used if name not in USUALLY_GUARDED]
+    if lacking := [name for name in telling if name not in has] or (
+        [] if telling else [n for n in used if n not in has]
+    ):
+        return f": its code uses {', '.join(lacking)}, which the phone lacks"
+    return f": its code uses {', '.join(telling)}, though the phone lists that" if telling else ""

@@ -1,0 +1,41 @@
+"""Checks for lines that a launch's log must have, or must not."""
+
+from collections.abc import Iterator, Sequence
+
+from workers.errors import CodeError
+from workers.expectations import LogExpectation
+from workers.patterns import find_all
+from workers.protocol import Check, CheckStatus
+from workers.text import printable, shorten
+
+
+def check_log(expect: LogExpectation, log: str, *, has_logcat: bool) -> Iterator[Check]:
+    """For one launch. Without logcat, a line that is not seen may be there."""
+
+    def check(status: CheckStatus, message: str) -> Check:
+        return Check(name="log", status=status, message=f"the log {message}")
+
+    def required(found: bool, what: str) -> Check:
+        if found or has_logcat:
+            return check("passed" if found else "failed", f"{'has' if found else 'lacks'} {what}")
+        return check("unknown", f"of the console lacks {what}, and logcat could not be read")
+
+    for text in expect.contains or ():
+        yield required(text in log, repr(text))
+    try:
+        for pattern in expect.matches or ():
+            yield required(bool(find_all(pattern, log)), f"/{pattern}/")
+        for pattern in expect.forbids or ():
+            if hits := find_all(pattern, log):
+                yield check("failed", f"has {shorten(printable(hits[0]), 80)!r}, which /{pattern}/ forbids")
+            else:
+                yield check("passed", f"is free of /{pattern}/")
+    except CodeError as error:
+        yield check("unknown", f"could not be checked: {error}")
+
+
+def worst_of(launches: Sequence[Sequence[Check]]) -> Iterator[Check]:
+    """Every launch counts."""
+    order = ("failed", "unknown", "passed")
+    for checks in zip(*launches, strict=False):
+        yield min(checks, key=lambda check: order.index(check.status))

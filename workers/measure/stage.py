@@ -1,0 +1,159 @@
+"""Where and how one arm is started: in its build's folder, inside an app, as a server or as an app."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from shlex import quote
+from typing import Any
+
+from workers.artifacts.apk import Apk
+from workers.device.conditions import core_mask
+from workers.device.flashing import build_folder, model_path, stored_path
+from workers.device.launching import SCRATCH, Counters, Ended, as_user, launch
+from workers.device.phone import ROOT, Phone, Transcript
+from workers.device.run_as import home_of, lodging
+from workers.errors import CodeError, LabError, Unfit
+from workers.measure.bench import Arm, Bench
+from workers.measure.conversation import Conversation
+from workers.measure.failures import Failure
+from workers.runtimes import Options, Place
+from workers.runtimes.android_app import AndroidApp, AppOptions
+from workers.runtimes.registry import load_runtime
+from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
+from workers.text import decode, last_lines
+
+_HELP_S = 30
+
+
+def library_paths(folder: str) -> dict[str, str]:
+    return {"LD_LIBRARY_PATH": f"{folder}/lib:{folder}", "ADSP_LIBRARY_PATH": f"{folder}/lib;{folder}"}
+
+
+class Stage:
+    """Making one pushes nothing. It raises Unfit or Failure if the arm cannot be started at all."""
+
+    def __init__(self, bench: Bench, arm: Arm) -> None:
+        self._bench = bench
+        self._runtime = load_runtime(bench.order.runtime)
+        self.arm = arm
+        self.options: Options = self._runtime.options.model_validate(arm.cell.options)
+        self.apks: dict[str, Apk] = {}
+        self.package: str | None = None
+        self.folder, self._scratch, self._env = build_folder(arm.tree), SCRATCH, dict[str, str]()
+        # Beside the models' links, so that the next flash removes it.
+        self.handover = f"{ROOT}/models/handover"
+        self.mask = self.options.cores and core_mask(bench.phone, self.options.cores, bench.order.phone.clusters)
+        self.refused_counters: str | None = None
+        if isinstance(self._runtime, AndroidApp) and isinstance(self.options, AppOptions):
+            self._find_app(self._runtime, self.options)
+        if self.options.run_as:
+            home_of(bench.phone, self.options.run_as)
+        if self.options.counters:
+            self._try_counters(self.options.counters)
+
+    def _find_app(self, runtime: AndroidApp, options: AppOptions) -> None:
+        apks = self._bench.contents.apks(self.arm.tree)
+        for path, apk in apks.items():
+            if not apk.package and path in (options.apk or apks):
+                raise Failure("cannot_start", f"cannot start: {path}: {apk.problems[0]}")
+        try:
+            self.options = resolved = runtime.resolve(options, apks)
+        except CodeError as error:
+            raise Failure("cannot_start", f"cannot start: {error}") from error
+        self.package, self.apks = resolved.package, {path: apks[path] for path in resolved.apk or ()}
+        has_own = any(apk.package == self.package for apk in self.apks.values())
+        if not has_own and not self._bench.apps.installed(str(self.package)):
+            raise Unfit(f"{self.package} is not installed, and the build has no APK of it")
+
+    def _try_counters(self, events: Sequence[str]) -> None:
+        """Here, so that a refusal is not taken for the program's failure."""
+        phone, trial = self._bench.phone, f"simpleperf stat -e {','.join(events)} true"
+        result = phone.shell(as_user(self.options.run_as, trial), phone.deadline(30, "trying simpleperf").check)
+        if result.exit_code:
+            self.refused_counters = last_lines(decode(bytes(result.stderr or result.stdout)), 1)
+
+    @staticmethod
+    def set_up(stages: Sequence["Stage"], phone: Phone, cleanup: ExitStack) -> None:
+        """After the flash."""
+        for package in {stage.options.run_as for stage in stages if stage.options.run_as}:
+            inside = cleanup.enter_context(lodging(phone, package))
+            for stage in (stage for stage in stages if stage.options.run_as == package):
+                stage.folder, stage._env = inside.copy(build_folder(stage.arm.tree), stage.arm.role), inside.env
+                stage._scratch, stage.handover = f"{inside.folder}/scratch", f"{inside.folder}/handover"
+        for package in {stage.package for stage in stages if stage.package}:
+            cleanup.enter_context(phone.when_dropped(f"am force-stop {quote(package)}"))
+
+    def shell_in_folder(self, command: str) -> str:
+        return as_user(self.options.run_as, f"cd {quote(self.folder)} && {command}")
+
+    def install(self) -> bool:
+        """Whether the phone had another APK until now."""
+        hashes, changed = {file.path: file.sha256 for file in self.arm.tree.files}, False
+        for path, apk in self.apks.items():
+            try:
+                changed |= self._bench.apps.install(str(apk.package), f"{self.folder}/{path}", hashes[path])
+            except CodeError as error:
+                raise Failure("cannot_start", f"cannot start: {error}") from error
+        return changed
+
+    def command(self, write: bool, read: bool) -> str:
+        arm = self.arm
+        # An app may read our files, but may not follow our symlinks.
+        as_app = self.package or self.options.run_as
+        paths = {
+            key: stored_path(file) if as_app else model_path(arm.folder_of(key), file)
+            for key, file in arm.files.items()
+        }
+        handover = {"write": self.handover if write else None, "read": self.handover if read else None}
+        place = Place(arm.paths, paths, arm.cell.params, **handover, scratch=self._scratch, _ask=self._help)
+        return self._runtime.command(self.options, place)
+
+    def _launcher(self, command: str, timeout_s: float, **env: str) -> Callable[..., Ended]:
+        variables = {} if self.package else self._env | library_paths(self.folder) | self.options.env | env
+        where: dict[str, Any] = {"folder": self.folder, "scratch": self._scratch}
+        return partial(
+            launch, self._bench.phone, command, env=variables, timeout_s=timeout_s, run_as=self.options.run_as, **where
+        )
+
+    def _help(self, command: str) -> str:
+        key, known = (self.arm.tree.digest, command), self._bench.helps
+        if key not in known:
+            ended = self._launcher(command, min(_HELP_S, self._bench.order.measure.timeout_s))()
+            known[key] = f"{ended.stdout}\n{ended.stderr}"[:200_000]
+        return known[key]
+
+    def start(self, command: str, watch: Callable[[str], object]) -> tuple[Ended, Exception | None]:
+        """Also returns what went wrong in asking a server."""
+        runtime, options, timeout_s = self._runtime, self.options, self._bench.order.measure.timeout_s
+        counters = (
+            Counters(options.counters, self.package) if options.counters and self.refused_counters is None else None
+        )
+        settings = {"cores": self.mask, "counters": counters, "watch": watch}
+        if isinstance(runtime, ServerRuntime):
+            with Conversation(self._bench.phone, runtime, options) as talk:
+                ended = self._launcher(command, timeout_s, **{PORT_VARIABLE: str(talk.port)})(
+                    **settings, is_done=talk.is_done
+                )
+            return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr), talk.error
+        if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
+            try:
+                is_done = _by_new_lines(partial(runtime.is_over, options))
+                return self._launcher(command, timeout_s)(**settings, is_done=is_done), None
+            finally:
+                with suppress(LabError):
+                    self._bench.phone.uncancellable().ask(
+                        f"am force-stop {quote(str(self.package))}", "stopping the app"
+                    )
+        return self._launcher(command, timeout_s)(**settings), None
+
+
+def _by_new_lines(test: Callable[[str], bool]) -> Callable[[Transcript], bool]:
+    seen = 0
+
+    def is_done(transcript: Transcript) -> bool:
+        nonlocal seen
+        start, seen = seen, max(seen, transcript.stdout.rfind(b"\n", seen) + 1)
+        return seen > start and test(decode(bytes(transcript.stdout[start:seen])))
+
+    return is_done

@@ -1,0 +1,124 @@
+"""An Android app: an activity whose logcat is followed, or an instrumentation."""
+
+import re
+from collections.abc import Mapping
+from shlex import join, quote
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from workers.artifacts.apk import Apk
+from workers.errors import CodeError
+from workers.expectations import BuildPath, OneOrMore, Pattern, Text
+from workers.patterns import find_all
+from workers.runtimes.command import OwnMetrics
+from workers.runtimes.interface import Case, Output, Package, Place, Reading, Runtime, ToolError
+from workers.text import fill, suggest
+
+_CRASHES = ("FATAL EXCEPTION", "Fatal signal ")
+_EXTRA_FLAGS = {bool: "--ez", int: "--ei", float: "--ef", str: "--es"}
+
+
+class AppOptions(OwnMetrics):
+    apk: OneOrMore[BuildPath] | None = None
+    package: Package | None = None
+    activity: Text | None = None
+    instrumentation: Text | None = None
+    extras: dict[Text, bool | int | float | str] = Field(default_factory=dict)
+    until: Pattern | None = None
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.instrumentation and (self.activity or self.until):
+            raise ValueError("an instrumentation ends by itself, so it takes neither activity nor until")
+        if not (self.instrumentation or self.until):
+            raise ValueError("needs 'until', a regex for the log line that ends a launch, or 'instrumentation'")
+        if self.cores or self.run_as or self.env:
+            raise ValueError("cores, env and run_as do not reach an app")
+        return self
+
+
+class AndroidApp(Runtime[AppOptions]):
+    options = AppOptions
+    reads_logcat = True
+    shell_options = frozenset({"extras"})
+
+    def cases(self, options: AppOptions) -> list[Case]:
+        return options.cases()
+
+    def resolve(self, options: AppOptions, apks: Mapping[str, Apk]) -> AppOptions:
+        """With `apk` as those to install, in order, and the full names of the package and of what is started."""
+        for path in options.apk or ():
+            if path not in apks:
+                raise CodeError(f"the build has no {path}; {suggest(path, apks)}")
+        named = {path: apk for path, apk in apks.items() if path in (options.apk or apks)}
+        apps = {path: apk for path, apk in named.items() if apk.instruments in (None, apk.package)}
+        chosen = [path for path, apk in apps.items() if options.package in (None, apk.package)]
+        if len(chosen) > 1 or (not chosen and (apps or not options.package)):
+            found = ", ".join(f"{apk.package} ({path})" for path, apk in apps.items()) or "no APK"
+            raise CodeError(f"the build must have one APK of {options.package or 'an app'}, and has {found}")
+        app = apps[chosen[0]] if chosen else None
+        package = str(app.package if app else options.package)
+        if options.instrumentation:
+            tests = [path for path, apk in named.items() if apk.instruments == package]
+            owner = named[tests[0]].package if tests else package
+            start = {"instrumentation": _component(str(owner), options.instrumentation)}
+            chosen = list(dict.fromkeys([*chosen, *tests[:1]]))
+        elif activity := options.activity or (app and app.launcher):
+            start = {"activity": _component(package, activity)}
+        else:
+            raise CodeError(f"{package} has no launcher activity that is known; name one with 'activity'")
+        return options.model_copy(update={"apk": chosen, "package": package, **start})
+
+    def command(self, options: AppOptions, place: Place) -> str:
+        values = {**place.values, **place.paths}
+        extras = {
+            key: fill(value, values) if isinstance(value, str) else value for key, value in options.extras.items()
+        }
+        words = [
+            word
+            for key, value in extras.items()
+            for word in ("-e" if options.instrumentation else _EXTRA_FLAGS[type(value)], key, fill("{v}", {"v": value}))
+        ]
+        if options.instrumentation:
+            return f"am instrument -w {join([*words, options.instrumentation])}"
+        # By process id, so that no other app's lines count, however alike its name and tags.
+        running = f"pidof -s {quote(str(options.package))}"
+        return (
+            f"am start -S -W -n {join([str(options.activity), *words])} >&2; pid=$({running}) || exit 1;"
+            f' logcat -v threadtime --pid="$pid" & while [ "$({running})" = "$pid" ]; do sleep 0.5; done; sleep 0.5'
+        )
+
+    def is_over(self, options: AppOptions, lines: str) -> bool:
+        """For lines of its log as they arrive. A crashed app may live on behind a dialog."""
+        return options.until is not None and (_crashed(lines) or bool(find_all(options.until, lines)))
+
+    def read(self, options: AppOptions, output: Output) -> Reading:
+        if options.instrumentation:
+            _check_tests(output.stdout + output.stderr)
+            return options.reading(output.stdout, output.logcat, answer_in=f"{output.stdout}\n{output.logcat}")
+        if _crashed(output.stdout):
+            raise ToolError("crash", "crashed")
+        if not self.is_over(options, output.stdout):
+            raise ToolError("killed", f"ended before it logged /{options.until}/")
+        return options.reading(output.stdout, answer_in=output.stdout)
+
+
+def _component(package: str, name: str) -> str:
+    return name if "/" in name else f"{package}/{name if '.' in name else '.' + name}"
+
+
+def _crashed(log: str) -> bool:
+    return any(re.search(rf" [EF] (?:AndroidRuntime|libc) *: {sign}", log) for sign in _CRASHES)
+
+
+def _check_tests(text: str) -> None:
+    """`am instrument` exits 0 whatever happened."""
+    if "shortMsg=Process crashed" in text:
+        raise ToolError("crash", "crashed")
+    if failure := re.search(
+        r"^(?:Tests run: \d+, +Failures: [1-9]\d*|INSTRUMENTATION_(?:FAILED|ABORTED).*)", text, re.M
+    ):
+        raise ToolError("test_failed", f"reported: {failure[0].strip()}")
+    if not re.search(r"^(?:OK \([1-9]\d* tests?\)|INSTRUMENTATION_CODE: -1)", text, re.M) or "OK (0 tests)" in text:
+        raise ToolError("test_failed", "ran no test")

@@ -1,0 +1,54 @@
+"""llama.cpp's `test-backend-ops`: each operator on one device, against the CPU's result."""
+
+import re
+import shlex
+
+from pydantic import Field
+
+from workers.expectations import OneOrMore, Text
+from workers.logs.llama_offload import backend_of
+from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime, ToolError
+from workers.runtimes.metrics import TESTS_PASSED
+from workers.text import strip_colours
+
+_CASE = "ops"
+_TOTAL = re.compile(r"^ *(\d{1,9})/(\d{1,9}) tests passed", re.M)
+
+
+class BackendOpsOptions(Options):
+    device: Text
+    ops: OneOrMore[Text] | None = None
+    params: Text | None = None
+    args: list[str] = Field(default_factory=list)
+
+
+class BackendOps(Runtime[BackendOpsOptions]):
+    options = BackendOpsOptions
+    programs = ("test-backend-ops",)
+
+    def cases(self, options: BackendOpsOptions) -> list[Case]:
+        return [Case(_CASE, {TESTS_PASSED: "higher"}, deterministic=[TESTS_PASSED])]
+
+    def backend(self, options: BackendOpsOptions) -> str:
+        return backend_of(options.device)
+
+    def command(self, options: BackendOpsOptions, place: Place) -> str:
+        flags = {"-b": options.device, "-o": ",".join(options.ops or ()), "-p": options.params}
+        words = [word for flag, value in flags.items() if value for word in (flag, value)]
+        return f"{place.program(*self.programs)} test {shlex.join([*words, *options.args])}"
+
+    def read(self, options: BackendOpsOptions, output: Output) -> Reading:
+        # The tool counts what it skipped as passed, and exits 0.
+        text = strip_colours(output.stdout)
+        if not (total := _TOTAL.search(text)):
+            devices = ", ".join(re.findall(r"^Backend \d+/\d+(?:: | \()(\w+)", text, re.M)) or "none"
+            raise ToolError("no_device", f"tested nothing: it has no device {options.device}, only {devices}")
+        unsupported = len(re.findall(r"\): not supported", text))
+        passed, tried = int(total[1]), int(total[2])
+        if passed < tried:
+            raise ToolError("wrong_result", f"passed only {passed} of {tried} tests")
+        if not (checked := len(re.findall(r"\): (?:[^\n]{0,300} )?OK$", text, re.M))):
+            why = f"{options.device} supports none of them" if unsupported else "no test matches ops and params"
+            raise ToolError("unsupported_op" if unsupported else "test_failed", f"tested nothing: {why}")
+        worked = Offload(backend=self.backend(options), unit="nodes", extent="part" if unsupported else "all")
+        return Reading({_CASE: {TESTS_PASSED: checked, "tests_unsupported": unsupported}}, offload=[worked])

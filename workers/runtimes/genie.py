@@ -1,0 +1,44 @@
+"""Qualcomm's `genie-t2t-run`. Its config and the files that it names are part of the build."""
+
+import shlex
+
+from pydantic import Field
+
+from workers.expectations import BuildPath, Text
+from workers.logs.reader import Log
+from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.usage import Usage
+
+_CASE = "generation"
+
+
+class GenieOptions(Options):
+    config: BuildPath = "genie_config.json"
+    prompt: Text
+    args: list[str] = Field(default_factory=list)
+
+
+class Genie(Runtime[GenieOptions]):
+    options = GenieOptions
+    programs = ("genie-t2t-run",)
+    reads_logcat = True
+
+    def cases(self, options: GenieOptions) -> list[Case]:
+        return [Case(_CASE, {"prefill_tps": "higher", "decode_tps": "higher"})]
+
+    def command(self, options: GenieOptions, place: Place) -> str:
+        program, profile = place.program(*self.programs), shlex.quote(f"{place.scratch}/profile.json")
+        command = f"{program} {shlex.join(['-c', options.config, '-p', options.prompt, *options.args])}"
+        if not Usage(place.help(program)).lists("--profile"):
+            return command
+
+        return f"{command} --profile {profile} && cat {profile} >&2"
+
+    def read(self, options: GenieOptions, output: Output) -> Reading:
+        before, _, rest = output.stdout.partition("[PROMPT]:")
+        answer, ended, after = rest.partition(options.prompt)[2].partition("[BEGIN]:")[2].rpartition("[END]")
+        if not ended:
+            before, _, rest = output.stdout.partition("[BEGIN]:")
+            answer, ended, after = rest.rpartition("[END]")
+        log = Log.of(before, after if ended else "", output.stderr, output.logcat)
+        return Reading({_CASE: log.metrics}, answer.strip(), generated=True, **evidence_in(log))

@@ -1,0 +1,48 @@
+"""A Google Benchmark program: each of its benchmarks is a case."""
+
+import json
+import shlex
+import statistics
+
+from pydantic import Field
+
+from workers.expectations import Text
+from workers.logs.reader import Log
+from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError
+
+_CASE = "benchmarks"
+_MARK = "\n--- results\n"
+
+
+class GoogleBenchmarkOptions(Options):
+    program: Text
+    filter: Text | None = None
+    args: list[str] = Field(default_factory=list)
+
+
+class GoogleBenchmark(Runtime[GoogleBenchmarkOptions]):
+    options = GoogleBenchmarkOptions
+
+    def cases(self, options: GoogleBenchmarkOptions) -> list[Case]:
+        return [Case(_CASE, {}, params={"filter": None})]
+
+    def command(self, options: GoogleBenchmarkOptions, place: Place) -> str:
+        # A file, because whatever a benchmark prints would land in the middle of the JSON.
+        results = f"{place.scratch}/results.json"
+        words = [f"--benchmark_filter={options.filter}"] if options.filter else []
+        words += [*options.args, f"--benchmark_out={results}", "--benchmark_out_format=json"]
+        show = f"printf %s {shlex.quote(_MARK)} && cat {shlex.quote(results)}"
+        return f"{place.program(options.program)} {shlex.join(words)} && {show}"
+
+    def read(self, options: GoogleBenchmarkOptions, output: Output) -> Reading:
+        results = output.stdout.rpartition(_MARK)[2]
+        for row in json.loads(results).get("benchmarks", []) if results.strip() else ():
+            if row.get("error_occurred"):
+                raise ToolError("test_failed", f"reported an error in {row.get('name')}: {row.get('error_message')}")
+        times: dict[str, list[float]] = {}
+        for figure in Log.of(results).figures:
+            times.setdefault(str(figure.case), []).append(figure.value)
+        if not times:
+            raise ToolError("missing_metric", "ran no benchmark")
+        # Repetitions inside one process are not independent, so they make one sample.
+        return Reading({name: {"latency_ms": statistics.median(values)} for name, values in times.items()})

@@ -1,0 +1,119 @@
+"""LiteRT's `benchmark_model`, in its TFLite form and its newer one, and Qualcomm's `qtld-net-run`."""
+
+import posixpath
+import shlex
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field
+
+from workers.errors import CodeError
+from workers.expectations import BuildPath
+from workers.logs.reader import Log
+from workers.protocol import Hardware
+from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.usage import Usage
+
+_CASE = "inference"
+_QNN_DELEGATE = "libQnnTFLiteDelegate.so"
+
+
+class QnnOptions(Options):
+    model: str
+    qnn_backend: Literal["htp", "gpu", "dsp"] = "htp"
+    args: list[str] = Field(default_factory=list)
+
+    def reading(self, output: Output) -> Reading:
+        log = Log.of(output.stdout, output.stderr, output.logcat)
+        hardware: Hardware = "gpu" if self.qnn_backend == "gpu" else "npu"
+        known = [
+            entry.model_copy(update={"hardware": entry.hardware or hardware}) if entry.backend == "qnn" else entry
+            for entry in log.offload
+        ]
+        return replace(Reading({_CASE: log.metrics}, **evidence_in(log)), offload=known)
+
+
+class BenchmarkOptions(QnnOptions):
+    delegate: Literal["cpu", "xnnpack", "gpu", "nnapi", "qnn", "npu"] = "xnnpack"
+    delegate_options: dict[str, str] = Field(default_factory=dict)
+    threads: int | None = Field(None, ge=1)
+    runs: int = Field(50, ge=1)
+
+
+class BenchmarkModel(Runtime[BenchmarkOptions]):
+    options = BenchmarkOptions
+    programs = ("benchmark_model", "android_aarch64_benchmark_model")
+    reads_logcat = True
+
+    def cases(self, options: BenchmarkOptions) -> list[Case]:
+        return [Case(_CASE, {"latency_ms": "lower"})]
+
+    def backend(self, options: BenchmarkOptions) -> str:
+        return options.delegate
+
+    def command(self, options: BenchmarkOptions, place: Place) -> str:
+        program = place.program(*self.programs)
+        usage = Usage(place.help(program))
+        flags = {"graph": place.paths["model"], "num_runs": options.runs, "num_threads": options.threads}
+        if usage.lists("--report_peak_memory_footprint"):
+            flags["report_peak_memory_footprint"] = "true"
+        is_newer = usage.lists("--use_npu") or (options.delegate == "npu" and not usage.is_known)
+        flags |= _accelerator_flags(options, place) if is_newer else _delegate_flags(options, place)
+        words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        return f"{program} {shlex.join([*words, *options.args])}"
+
+    def read(self, options: BenchmarkOptions, output: Output) -> Reading:
+        return options.reading(output)
+
+
+def dispatch_folder(place: Place) -> str | None:
+    found = (path for path in place.files if posixpath.basename(path).startswith("libLiteRtDispatch"))
+    return next((posixpath.dirname(f"./{path}") for path in found), None)
+
+
+def _accelerator_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
+    if options.delegate == "nnapi":
+        raise CodeError("this benchmark_model has no NNAPI delegate")
+    if options.delegate in ("qnn", "npu"):
+        folder = dispatch_folder(place) or "."
+        return {"use_npu": "true", "dispatch_library_path": folder, "compiler_plugin_library_path": folder}
+    return {"use_gpu" if options.delegate == "gpu" else "use_cpu": "true"}
+
+
+def _delegate_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
+    if options.delegate in ("qnn", "npu"):
+        # Some builds of the delegate count its nodes only at this level. It drops a malformed pair in silence.
+        pairs = {"backend_type": options.qnn_backend, "log_level": "3"} | options.delegate_options
+        if malformed := [key for key, value in pairs.items() if set(f"{key}{value}") & set(":;")]:
+            raise CodeError(f"the delegate option {malformed[0]} cannot hold : or ;")
+        return {
+            "external_delegate_path": shlex.split(place.program(_QNN_DELEGATE))[0],
+            "external_delegate_options": ";".join(f"{key}:{value}" for key, value in pairs.items()),
+        }
+    own = {"use_xnnpack": "false"} if options.delegate == "cpu" else {f"use_{options.delegate}": "true"}
+    return own | options.delegate_options
+
+
+class NetRunOptions(QnnOptions):
+    inputs: BuildPath
+
+
+class NetRun(Runtime[NetRunOptions]):
+    options = NetRunOptions
+    programs = ("qtld-net-run",)
+    reads_logcat = True
+
+    def cases(self, options: NetRunOptions) -> list[Case]:
+        return [Case(_CASE, {})]
+
+    def backend(self, options: NetRunOptions) -> str:
+        return "qnn"
+
+    def command(self, options: NetRunOptions, place: Place) -> str:
+        words = ["--model", place.paths["model"], "--input", options.inputs, "--output", "output"]
+        return (
+            f"{place.program(*self.programs)} {shlex.join([*words, '--backend', options.qnn_backend, *options.args])}"
+        )
+
+    def read(self, options: NetRunOptions, output: Output) -> Reading:
+        return options.reading(output)

@@ -1,0 +1,80 @@
+"""LiteRT-LM's programs: a prompt or fixed token counts, on the CPU, GPU or NPU."""
+
+import posixpath
+import re
+import shlex
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from workers.errors import CodeError
+from workers.expectations import Text
+from workers.logs.reader import Log
+from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.litert import dispatch_folder
+from workers.runtimes.usage import Usage
+
+_CASE = "generation"
+_SUMMARY = "BenchmarkInfo:"
+
+
+class LitertLmOptions(Options):
+    model: str
+    backend: Literal["cpu", "gpu", "npu"] = "cpu"
+    prompt: Text | None = None
+    pp: int | None = Field(None, ge=1)
+    tg: int | None = Field(None, ge=1)
+    context: int | None = Field(None, ge=1)
+    threads: int | None = Field(None, ge=1)
+    args: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _one_kind_of_input(self) -> Self:
+        if self.prompt and (self.pp or self.tg):
+            raise ValueError("give a prompt, or pp and tg, but not both")
+        return self
+
+
+class LitertLm(Runtime[LitertLmOptions]):
+    options = LitertLmOptions
+    programs = ("litert_lm_advanced_main", "litert_lm_main")
+    reads_logcat = True
+
+    def cases(self, options: LitertLmOptions) -> list[Case]:
+        return [Case(_CASE, {"prefill_tps": "higher", "decode_tps": "higher"})]
+
+    def backend(self, options: LitertLmOptions) -> str:
+        return options.backend
+
+    def command(self, options: LitertLmOptions, place: Place) -> str:
+        program = place.program(*self.programs)
+        usage, folder = Usage(place.help(program, "--helpfull")), dispatch_folder(place)
+        needed = {"max_num_tokens": options.context, "num_cpu_threads": options.threads}
+        wished: dict[str, object] = {"benchmark": "true", "report_peak_memory_footprint": "true"}
+        if not options.prompt:
+            needed |= {"benchmark_prefill_tokens": options.pp or 256, "benchmark_decode_tokens": options.tg or 128}
+            wished["async"] = "false"  # older versions ignore the counts otherwise
+        if lacking := [name for name, value in needed.items() if value and not usage.allows(f"--{name}")]:
+            raise CodeError(f"{program} has no --{lacking[0]}; put litert_lm_advanced_main in the build")
+        wished["litert_dispatch_lib_dir"] = folder if options.backend == "npu" else None
+        flags = {"model_path": place.paths["model"], "backend": options.backend, "input_prompt": options.prompt}
+        chosen = flags | needed | {name: value for name, value in wished.items() if usage.allows(f"--{name}")}
+        words = [f"--{name}={value}" for name, value in chosen.items() if value is not None]
+        command = f"{program} {shlex.join([*words, *options.args])}"
+        if options.backend == "npu" and folder and not usage.allows("--litert_dispatch_lib_dir"):
+            # Without the flag it looks beside the model.
+            beside = shlex.quote(posixpath.dirname(place.paths["model"]))
+            return f'ln -sf "$PWD"/{shlex.quote(folder)}/*.so {beside} && {command}'
+        return command
+
+    def read(self, options: LitertLmOptions, output: Output) -> Reading:
+        # Generated text could imitate any log line, so of stdout only the last summary is evidence.
+        screen, summary = output.stdout, ""
+        if _SUMMARY in screen and _SUMMARY not in output.stderr:
+            screen, _, summary = screen.rpartition(_SUMMARY)
+        log = Log.of(summary, output.stderr, output.logcat)
+        text = None
+        if options.prompt:
+            echo = re.search(rf"(?:^|\n)input_prompt: {re.escape(options.prompt)}\n", screen)
+            text = screen[echo.end() if echo else 0 :].strip("\n")
+        return Reading({_CASE: log.metrics}, text, generated=text is not None, **evidence_in(log))

@@ -1,0 +1,56 @@
+"""Android's commands as scripts. They run with the phone's folder in $SYSTEM, and shadow the host's own."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from workers.virtual.profiles import Profile
+
+_COMMANDS = {
+    "getprop": """[ $# = 0 ] && exec cat "$SYSTEM/state/props"
+value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
+echo "${value:-${2-}}\"""",
+    "dumpsys": """cat "$SYSTEM/state/dumpsys-$1" 2>/dev/null || echo "Can't find service: $1" >&2""",
+    "cmd": """case "$*" in
+"gpu vkjson") cat "$SYSTEM/state/vkjson" 2>/dev/null && exit;;
+"power set-fixed-performance-mode-enabled "*)
+  [ -f "$SYSTEM/state/fixed-performance" ] && echo "$3" >"$SYSTEM/state/fixed-performance" && exit
+  echo "Failed to set FIXED_PERFORMANCE mode" >&2; exit 255;;
+esac
+echo "cmd: Can't find service: $1" >&2; exit 20""",
+    "settings": """file="$SYSTEM/state/setting-$2-$3"
+case "$1" in get) cat "$file" 2>/dev/null || echo null;; put) echo "$4" >"$file";; delete) rm -f "$file";; esac""",
+    "input": """case "$*" in *WAKEUP) state=Awake;; *SLEEP) state=Asleep;; *) exit;; esac
+echo "  mWakefulness=$state" >"$SYSTEM/state/dumpsys-power\"""",
+    # The host's cores are not the phone's, so the mask is only shown to the program.
+    "taskset": """case "$1" in ""|*[!0-9a-f]*) echo "taskset: bad mask '$1'" >&2; exit 1;; esac
+export VIRTUAL_CORES="$1"; shift; exec "$@\"""",
+    "log": """tag=log level=I
+while [ $# -gt 1 ]; do case "$1" in -t) tag=$2;; -p) level=$(echo "$2" | tr a-z A-Z);; *) break;; esac; shift 2; done
+now=$(date '+%m-%d %H:%M:%S.000')
+printf '%s %5d %5d %s %-8s: %s\\n' "$now" $$ $$ "$level" "$tag" "$*" >>"$SYSTEM/state/logcat\"""",
+    "logcat": """pid='[0-9]*' follow=-f
+for flag; do case "$flag" in --pid=*) pid=${flag#*=};; -d|-t) follow=;; -c) exit;; esac; done
+tail -n 5000 $follow "$SYSTEM/state/logcat" | grep --line-buffered "^[^ ]* [^ ]*  *$pid "; exit 0""",
+    "pidof": 'for name; do :; done; cat "$SYSTEM/state/pid-$name" 2>/dev/null',
+    "run-as": """grep -qs '"debuggable": true' "$SYSTEM/data/app/$1/record" ||
+  { echo "run-as: package not debuggable: $1" >&2; exit 1; }
+cd "$SYSTEM/data/data/$1" && shift && HOME=$PWD exec "$@\"""",
+    "reboot": ': >"$SYSTEM/state/reboot"',
+}
+_REFUSED = ("halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
+_SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
+echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
+echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
+
+
+def scripts(profile: Profile) -> dict[str, str]:
+    commands = _COMMANDS | {name: f'echo "{name}: not available on a virtual phone" >&2; exit 1' for name in _REFUSED}
+    python = f"PYTHONPATH={shlex.quote(str(Path(__file__).parents[2]))} exec {shlex.quote(sys.executable)} -P"
+    commands |= {name: f'{python} -m workers.virtual.apps {name} "$@"' for name in ("pm", "am")}
+    if profile.storage_bytes is not None:
+        commands["df"] = _SMALL_DF.format(total=profile.storage_bytes // 1024)
+    if sys.platform != "linux":
+        applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
+        commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
+    return commands
