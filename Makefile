@@ -26,6 +26,7 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.flashing
+	$(BIN)/python -m benchmarks.reading
 
 # Records the versions in .venv as the tested ones.
 pins:

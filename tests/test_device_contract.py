@@ -3,7 +3,7 @@
 import random
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from shlex import quote
 
@@ -13,12 +13,13 @@ from tests.support import adbd
 from tests.support.helpers import require, wait_for
 from workers.device.conditions import core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
-from workers.device.launching import launch, stop_leftovers
+from workers.device.launching import Counters, launch, stop_leftovers
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import adb_program
 from workers.device.survey import survey
 from workers.errors import Cancelled, CodeError, LabError, Unfit
+from workers.process import free_port
 from workers.protocol import Tree
 from workers.virtual.profiles import PROFILES
 
@@ -305,3 +306,32 @@ def test_what_cannot_fit_is_refused_before_any_push_or_eviction(connect, files):
 def test_a_full_disk_is_named(connect, files):
     with pytest.raises(LabError, match="No space left"):
         connect(storage_bytes=2 * MB).push(files.path(files.add([noise(9 * MB)])), "/data/local/tmp/large")
+
+
+def test_a_server_is_reached_through_adb_and_ended_when_its_work_is_done(phone):
+    require(adbd.available(), "toybox, from tests/support/get-adbd.sh")
+    toybox = "toybox" if phone.adb_serial == adbd.SERIAL else adbd.PACKAGES / "bin/toybox"
+    port, answers = free_port(), []
+
+    def ask(_):
+        with suppress(LabError), phone.connect(port) as stream:
+            stream.settimeout(10)
+            stream.sendall(b"hello\n")
+            answers.append(stream.recv(99))
+        return bool(answers)
+
+    ended = run(phone, f"{toybox} netcat -s 127.0.0.1 -p {port} -L cat", is_done=ask)
+    assert (answers, ended.exit_code, ended.stopped) == ([b"hello\n"], None, None)
+
+
+def test_the_wrappers_for_counters_and_run_as_pass_on_text_and_status(phone, sleep):
+    stand_ins = {"simpleperf": 'file=$5; shift 5; "$@"; echo counted >$file', "run-as": 'shift; exec "$@"'}
+    for name, text in stand_ins.items():
+        phone.ask(
+            f"cd /data/local/tmp && cat >{name} && chmod +x {name}", "writing", stdin=f"#!/bin/sh\n{text}".encode()
+        )
+    shell = phone.shell
+    phone.shell = lambda command, *rest, **more: shell(f"PATH=/data/local/tmp:$PATH; {command}", *rest, **more)
+    command = f'{sleep} & echo "it\'s $A" >&2; exit 7'
+    ended = run(phone, command, env={"A": "'x'"}, run_as="a.b", counters=Counters(["cpu-cycles"]))
+    assert (ended.exit_code, ended.stderr, ended.counters, sleep.alive()) == (7, "it's 'x'\n", "counted\n", [])

@@ -170,7 +170,7 @@ def test_opencl_quants(example):
         'case "@GGML_OPENCL@ $device $model" in',
         f"ON?GPUOpenCL*Q4_0*) {to_stderr(load(25, 2, CPU_Mapped=200, OpenCL=900))}; rows 0 21;;",
         f"ON?GPUOpenCL*IQ3_S*) {to_stderr(load(25, 340, CPU_Mapped=900, OpenCL=0.5))}; rows 0 9;;",
-        f"ON?GPUOpenCL*) {to_stderr('alloc_tensor_range: failed to allocate OpenCL buffer of size 912261120')}; exit 1;;",
+        f"ON?GPUOpenCL*) {to_stderr('failed to allocate OpenCL buffer of size 912261120')}; exit 1;;",
         f"*) {to_stderr(load(None, 1, CPU_Mapped=1100))}; rows 0 12;; esac",
     )
     result = project.run("--virtual", 1, expect=1)

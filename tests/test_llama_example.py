@@ -68,3 +68,25 @@ def test_a_build_against_itself_is_not_red(llama):
     llama.write({"phonerack.yml": config})
     [case] = llama.run("b", "--base", "a", "--virtual", 1)["jobs"][0]["cases"]
     assert min(one["pairs"] for one in case["comparisons"] if one["decides"]) >= 8
+
+
+def test_where_real_llama_cpp_does_its_work(llama, measure):
+    require(list(Path("/usr/share/vulkan/icd.d").glob("lvp_*")), "Mesa's software Vulkan driver")
+    build, models = EXAMPLE / "work/b9222", {"m.gguf": EXAMPLE / "work/SmolLM2-135M-Instruct-Q4_0.gguf"}
+
+    def bench(options, expect=""):
+        quick = "model: m, tg: 1, repetitions: 1, threads: 1"
+        return measure.tool("llama-bench", f"{quick}, {options}", build, models=models, expect=expect)
+
+    # The software GPU is used only if it is chosen.
+    absent = bench("gpu_layers: 99, env: {GGML_VK_VISIBLE_DEVICES: ''}")
+    assert (absent.status, absent.failure) == ("failed", "cpu_fallback")
+    lavapipe = "env: {GGML_VK_VISIBLE_DEVICES: 0}"
+    part = bench(f"gpu_layers: 10, {lavapipe}, args: [--no-warmup]", "backend: vulkan")
+    assert (part.status, part.offload["head"][0].share_text) == ("passed", "10 of 31 layers (32.3%)")
+    hollow = bench(f"gpu_layers: 99, {lavapipe}, args: [--no-warmup, -ot, 'ffn_.*=CPU']")
+    assert (hollow.status, "claims 31 of 31 layers" in hollow.reason) == ("failed", True)
+
+    options = "model: m, prompt: The capital of France is, tokens: 4, context: 128, threads: 1"
+    served = measure.tool("llama-server", options, build, models=models, expect="backend: cpu")
+    assert (served.status, "ttft_ms" in served.better) == ("passed", True)

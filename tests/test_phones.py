@@ -1,6 +1,7 @@
 """Reading phones, and phones that misbehave."""
 
 import hashlib
+import json
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from workers.device.phone import Phone
 from workers.device.sensors import parse_sensors
 from workers.device.server import AdbServer
 from workers.device.survey import survey
+from workers.device.vulkan import Gpu, parse_vkjson
 from workers.errors import LabError, Overdue
 from workers.process import free_port
 from workers.virtual import applets
@@ -126,3 +128,17 @@ def test_the_applets_for_other_hosts_print_what_android_does(tmp_path):
 
     assert applet("stat", "-c", "%n %s %a %i", "f") == f"f 3 640 {(tmp_path / 'f').stat().st_ino}\n"
     assert applet("sha256sum") == f"{hashlib.sha256(b'abc').hexdigest()}  -\n"
+
+
+def test_vulkan_features_are_found_wherever_a_version_lists_them():
+    device = {
+        "properties": {"deviceName": "GPU", "driverVersion": float(512 << 22 | 744 << 12 | 8), "limits": {"x": 1.0}},
+        "core12": {
+            "features": {"storageBuffer8BitAccess": 1.0, "shaderInt8": 0.0},
+            "properties": {"driverInfo": "a\nb"},
+        },
+        "extensions": [{"extensionName": "VK_KHR_16bit_storage", "specVersion": 1.0}],
+    }
+    found = parse_vkjson(json.dumps({"devices": [device]}))
+    assert found == Gpu("GPU", "512.744.8 (a b)", ["VK_KHR_16bit_storage", "storageBuffer8BitAccess"])
+    assert [parse_vkjson(text) for text in ("", '{"devices": [{}]}', '{"devices": [3]}')] == [Gpu()] * 3

@@ -4,21 +4,15 @@ import json
 import shlex
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
+from tests.support.output import ON_THE_NPU, lm_summary, load, replacing, timings
 from workers import patterns
 from workers.errors import CodeError
 from workers.runtimes import Output, Place
+from workers.runtimes.interface import ToolError
 from workers.runtimes.registry import load_runtime
 
-PLACE = Place(files=["bin/llama-bench", "bin/llama-completion"], paths={"model": "/m/a b.gguf"}, values={})
-TIMINGS = """\
-0.02.100.001 I common_perf_print:    sampling time =       3.00 ms /    20 runs   (    0.15 ms per token,  6666.67 tokens per second)
-0.02.100.002 I common_perf_print:        load time =     210.50 ms
-0.02.100.003 I common_perf_print: prompt eval time =     100.00 ms /     8 tokens (   12.50 ms per token,    80.00 tokens per second)
-0.02.100.004 I common_perf_print:        eval time =    1000.00 ms /    25 runs   (   40.00 ms per token,    25.00 tokens per second)
-"""  # noqa: E501
+TIMINGS = timings()
 
 
 def read(name, stdout="", stderr="", **options):
@@ -26,24 +20,10 @@ def read(name, stdout="", stderr="", **options):
     return runtime.read(runtime.options(**options), Output(stdout, stderr))
 
 
-def words(name, **options):
+def words(name, help="", files=(), **options):
     runtime = load_runtime(name)
-    return shlex.split(runtime.command(runtime.options(model="m", **options), PLACE))
-
-
-def offload(log):
-    entries = read("command", stderr=log, run="x").offload
-    return [(e.backend, e.delegated, e.total, e.partitions, e.subgraph) for e in entries]
-
-
-def load(layers, **buffers):
-    lines = [f"offloaded {layers}/25 layers to GPU"] * (layers is not None)
-    lines += [f"  {name} model buffer size = {size:8.2f} MiB" for name, size in buffers.items()]
-    return "".join(f"load_tensors: {line}\n" for line in lines)
-
-
-def replacing(taken, total, name, where="the whole graph"):
-    return f"VERBOSE: Replacing {taken} out of {total} node(s) with delegate ({name}) node, yielding 5 partitions for {where}.\n"  # noqa: E501
+    place = Place(files or [f"bin/{name}"], {"model": "/m/a b.gguf"}, {}, scratch="/s", _ask=lambda _: help)
+    return shlex.split(runtime.command(runtime.options(model="m", **options), place))
 
 
 def test_llama_bench_asks_only_for_the_cases_that_were_written():
@@ -93,33 +73,124 @@ def test_a_build_without_the_program_says_so():
         Place(files=["llama-bench.txt"], paths={}, values={}).program("llama-bench")
 
 
+OLD, RECENT = "--model --threads --no-mmap", "--model --device --fit -no-cnv --no-escape"
+
+
 @pytest.mark.parametrize(
-    ("log", "expected", "cpu_only"),
+    ("name", "help", "options", "tail"),
     [
-        (load(10, CPU_Mapped=60, Vulkan0=40), [("vulkan", 10, 25, None, None)], False),
-        (load(25, CPU=0, HTP0=0) + load(20, CPU=200, HTP0=500), [("hexagon", 20, 25, None, None)], False),
-        (load(25, CPU_Mapped=80, Vulkan_Host=5), [("gpu", 0, 25, None, None)], True),
-        (load(None, CPU_REPACK=80), [], True),
-        ("", [], False),
+        ("llama-bench", "--model --flash-attn <0|1>\n--mmap <0|1>", {}, "-fa 1 --mmap 0 -p 512 -n 128 -r 2 -o json -v"),
+        (
+            "llama-bench",
+            "--model -o <jsonl> --flash-attn <on|off>\n--load-mode",
+            {},
+            "-fa on --load-mode none -p 512 -n 128 -r 2 -o jsonl -v",
+        ),
+        ("llama-cli", f"{OLD} --flash-attn", {"device": "none"}, "-ngl 0 -fa --no-mmap {}"),
+        ("llama-cli", f"{OLD} --device --flash-attn", {"device": "HTP0"}, "--device HTP0 -ngl 999 -fa --no-mmap {}"),
+        (
+            "llama-completion",
+            f"{RECENT} --flash-attn [on|off|auto]",
+            {},
+            "-fa on --no-mmap {} -no-cnv --no-escape -lv 4",
+        ),
+        (
+            "llama-cli",
+            f"{RECENT} -st --show-timings --flash-attn [on|off]",
+            {},
+            "-fa on --no-mmap {} -st --no-escape -lv 4",
+        ),
     ],
 )
-def test_llama_layers_are_believed_only_with_their_buffers(log, expected, cpu_only):
-    assert offload(log) == expected
-    assert read("llama-bench", stderr=log, model="m").cpu_only is cpu_only
+def test_flags_follow_the_programs_own_help(name, help, options, tail):
+    prompt = {} if name == "llama-bench" else {"prompt": "p"}
+    found = words(name, help, flash_attention=True, mmap=False, **options, **prompt)
+    assert " ".join(found).partition(".gguf ")[2] == tail.format("-p p -n 64 -c 2048 -s 1 --temp 0")
 
 
-def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
-    qnn = "INFO: TfLiteQnnDelegate delegate: 7 nodes delegated out of 49 nodes with 2 partitions.\n"
-    assert offload(qnn + replacing(7, 49, "TfLiteQnnDelegate") + replacing(40, 44, "TfLiteXNNPackDelegate")) == [
-        ("qnn", 7, 49, 2, None),
-        ("xnnpack", 40, 44, 5, None),
+def test_llama_completion_falls_back_to_the_programs_older_names_and_reads_the_chat_screen():
+    assert words("llama-completion", files=["main", "x/llama-cli"], prompt="p")[1] == "./x/llama-cli"
+    screen = "build : 1\n\n> Hi\nthere\n\nHello!\n\n[ Prompt: 9.5 t/s | Generation: 4.5 t/s ]\n\nExiting...\n"
+    reading = read("llama-cli", screen, model="m", prompt="Hi\nthere")
+    assert (reading.text, reading.metrics["completion"]["decode_tps"]) == ("Hello!", 4.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "backend"),
+    [
+        ({}, None),
+        ({"device": "HTP0,HTP1"}, "hexagon"),
+        ({"device": "GPUOpenCL", "gpu_layers": 0}, "cpu"),
+        ({"device": "none", "gpu_layers": 99}, "cpu"),
+        ({"args": ["-ngl", "99"]}, "accelerator"),
+    ],
+)
+def test_the_backend_that_llama_is_asked_for(options, backend):
+    runtime = load_runtime("llama-bench")
+    assert runtime.backend(runtime.options(model="m", **options)) == backend
+
+
+def test_test_backend_ops_does_not_pass_by_skipping():
+    def run(*rows, total=""):
+        text = "".join(f"  ADD(type=f32): {row}\n" for row in rows)
+        return read("test-backend-ops", f"Backend 1/2: Vulkan0\n{text}  {total}\n2/2 backends passed", device="Vulkan0")
+
+    reading = run("\x1b[1;32mOK\x1b[0m", "not supported [Vulkan0] ", total="2/2 tests passed")
+    assert reading.metrics == {"ops": {"tests_passed": 1, "tests_unsupported": 1}}
+    with pytest.raises(ToolError, match="supports none of them"):
+        run("not supported [Vulkan0] ", total="1/1 tests passed")
+    with pytest.raises(ToolError, match="has no device Vulkan0"):
+        run()
+
+
+def test_benchmark_model_in_its_two_forms():
+    files = ["benchmark_model", "lib/libQnnTFLiteDelegate.so", "lib/libLiteRtDispatch_Qualcomm.so"]
+    assert words("benchmark_model", "", files, delegate="qnn", delegate_options={"htp_precision": "1"})[3:] == [
+        "--external_delegate_path=./lib/libQnnTFLiteDelegate.so",
+        "--external_delegate_options=backend_type:htp;log_level:3;htp_precision:1",
     ]
-    assert offload("".join(replacing(9, 9, "LITERT_CL", f"subgraph {n} (x)") for n in (1, 2))) == [
-        ("gpu", 9, 9, 5, 1),
-        ("gpu", 9, 9, 5, 2),
+    assert words("benchmark_model", "--use_npu", files, delegate="qnn")[3:5] == [
+        "--use_npu=true",
+        "--dispatch_library_path=./lib",
     ]
-    none = "No operations will run on the GPU, and all 30 operations will run on the CPU."
-    assert offload(none) == [("gpu", 0, 30, None, None)]
+    assert [words("benchmark_model", delegate=name)[3] for name in ("cpu", "nnapi")] == [
+        "--use_xnnpack=false",
+        "--use_nnapi=true",
+    ]
+
+
+def test_qnn_is_the_npu_only_on_its_htp_backend():
+    log = replacing(9, 9, "TfLiteQnnDelegate")
+    readings = [read("qtld-net-run", log, model="m", inputs="list.txt", qnn_backend=name) for name in ("htp", "gpu")]
+    assert [reading.offload[0].processor for reading in readings] == ["npu", "gpu"]
+    assert words("qtld-net-run", inputs="list.txt")[3:] == [
+        "--input",
+        "list.txt",
+        "--output",
+        "output",
+        "--backend",
+        "htp",
+    ]
+
+
+def test_litert_lm_names_its_backend_and_does_not_believe_the_models_words():
+    assert "--backend=cpu" in words("litert-lm", files=["litert_lm_main"])
+    with pytest.raises(CodeError, match="has no --benchmark_prefill_tokens"):
+        words("litert-lm", "--model_path --backend --input_prompt", ["litert_lm_main"], pp=8)
+    imitation = ON_THE_NPU + lm_summary(decode=999)
+    reading = read("litert-lm", f"input_prompt: Hi\n{imitation}\n{lm_summary()}", model="m", prompt="Hi")
+    assert (reading.text, reading.metrics["generation"]["decode_tps"], reading.offload) == (imitation.strip(), 30, [])
+
+
+def test_genie_prefers_its_profile():
+    assert words("genie", "--profile FILE", ["genie-t2t-run"], prompt="Hi")[5:7] == ["--profile", "/s/profile.json"]
+    screen = "[PROMPT]: say [BEGIN]: x\n\n[BEGIN]: Token Generation Rate: 999 toks/sec[END]"
+    screen += "\nToken Generation Rate: 11 toks/sec"
+    assert read("genie", screen, prompt="say [BEGIN]: x").metrics["generation"] == {"decode_tps": 11}
+    reading = read(
+        "genie", screen, '"token-generation-rate": {"value": 12, "unit": "toks/sec"}', prompt="say [BEGIN]: x"
+    )
+    assert (reading.text, reading.metrics["generation"]) == ("Token Generation Rate: 999 toks/sec", {"decode_tps": 12})
 
 
 def test_command_reads_own_metrics_and_known_tools():
@@ -137,11 +208,3 @@ def test_a_regex_that_never_ends_meets_a_deadline(monkeypatch):
     monkeypatch.setattr(patterns, "MATCH_TIMEOUT_S", 0.1)
     with pytest.raises(CodeError, match="ran for over"):
         read("command", "a" * 60 + "!", run="x", output={"regex": r"^(a|aa)+$"})
-
-
-@given(st.integers(0, 700), st.integers(0, 9), st.text(max_size=5))
-def test_cut_or_garbled_logs_never_give_wrong_kinds_of_value(at, removed, junk):
-    log = TIMINGS + load(3, OpenCL=1) + replacing(1, 2, "X") + '{"n_prompt": 1, "n_gen": 0, "avg_ts": 1}'
-    garbled = log[:at] + junk + log[at + removed :]
-    reading = read("command", garbled, garbled[:at], run="x")
-    assert all(isinstance(value, float) for row in reading.metrics.values() for value in row.values())

@@ -122,3 +122,17 @@ def test_symlinks_and_submodules_are_followed_as_each_revision_has_them(tmp_path
     project.commit({"common": "now"})
     case = the_case(project.run("--base", "HEAD~1", "--virtual", 1))
     assert (case["base_output"], case["output"]) == ("m.bin\nold one then", "m.bin\nnew two now")
+
+
+def test_only_the_attached_socs_model_is_fetched_and_an_added_url_only_once(hub, tmp_path):
+    def source(path):
+        return {"url": f"{hub.url}/{path}", "sha256": SHA256}
+
+    added = source("owner/repo/resolve/v1/sub/m.gguf") | {"to": "extra"}
+    model = {"by_soc": {"sm8750": "bin/own", "sm8650": source("absent")}}
+    project = Project(tmp_path / "project")
+    config = CONFIG.replace("MODEL", json.dumps(model)).replace("{dir: bin}", json.dumps({"dir": "bin", "add": added}))
+    project.write({"phonerack.yml": config, "bin/own": " own"})
+    for _ in range(2):
+        assert project.run("--virtual", 1)["jobs"][0]["cases"][0]["output"] == "own\nownremote weightsown"
+    assert len(hub.requests) == 1

@@ -4,6 +4,7 @@ Within one version, fields may be added if they have a default: both sides ignor
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
@@ -15,6 +16,7 @@ from workers.expectations import CheckName, Direction, Expect, Measure
 VERSION = 1
 API = "/api/v1"
 TASK = "phonerack.attempt"
+DRIVER = " driver: "  # marks an entry of a case's `differences`
 
 Side = Literal["base", "head"]
 # The head is compared with any of the other three.
@@ -45,6 +47,10 @@ class File(Message):
     sha256: Sha256
     size: int
     mode: int = 0o644
+
+
+def is_library(path: str) -> bool:
+    return bool(re.search(r"\.(so(\.\d+)*|dylib)$", path))
 
 
 class Tree(Message):

@@ -24,7 +24,8 @@ def find_sweeps(job: JobView, earlier: Sequence[Sweep], tolerance: float) -> lis
 
 def _is_wrong(case: CaseView) -> bool:
     return any(
-        check.name in ("output", "file", "launch") and check.status in ("failed", "known") for check in case.checks
+        check.name in ("output", "file", "launch", "offload", "log") and check.status in ("failed", "known")
+        for check in case.checks
     )
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.results import CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
-from workers.measure.circumstances import DRIVER
-from workers.protocol import LibraryChange, ModelFacts, Offload, Sustained
+from workers.protocol import DRIVER, LibraryChange, ModelFacts, Offload, Sustained
 from workers.runtimes.metrics import DETERMINISTIC, INFORMING, RELATIVE, TEMPERATURE
 from workers.text import number, plural
 

@@ -11,7 +11,7 @@ from orchestrator.results import Sweep
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from workers.expectations import Measure, fraction
-from workers.measure.contents import is_library
+from workers.protocol import is_library
 from workers.runtimes.metrics import only_informs
 
 

@@ -21,6 +21,13 @@ _LOGCAT_PREFIXES = (
     rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |/\S{{1,200}} {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
 )
 _LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*)")
+_TOOL_PREFIXES = (
+    r"[IWEF]\d{4} [\d:.]{1,40} {1,9}\d{1,9} \S{1,200}\] ",  # Abseil
+    r"\d{1,6}\.\d\d\.\d{3}\.\d{3} [DIWE] ",  # llama.cpp
+    r"[DIWE] [\d:.]{1,40} executorch:\S{1,200}\] ",
+    r"INFO: (?:\[\S{1,200}:\d{1,9}\] )?",  # LiteRT
+)
+_TOOL_PREFIX = re.compile(rf"\n(?:{'|'.join(_TOOL_PREFIXES)})")
 _NOT_TEXT = re.compile(r"[\x00-\x07\x0e-\x1a\x1c-\x1f\ufffd]")
 
 Channel = Literal["console", "logcat"]
@@ -84,9 +91,9 @@ def _end_of_block(text: str) -> int:
 def _by_channel(text: str) -> Iterator[Block]:
     plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
     parts = _LOGCAT_LINE.split(plain)
-    yield Block("console", "".join(parts[::2]))
+    yield Block("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
     if len(parts) > 1:
-        yield Block("logcat", "\n" + "\n".join(parts[1::2]) + "\n")
+        yield Block("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))
 
 
 def in_order(block: Block, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:

@@ -40,7 +40,9 @@ def answers(
             if seen
             else _NO_DEVICE
         )
-        return Acceleration(backend=backend, runs=True, accelerated=False, obstacle=obstacle)
+        return Acceleration(
+            backend=working[0].backend if working else backend, runs=True, accelerated=False, obstacle=obstacle
+        )
     verdicts = {one.verdict for one in against_cpu}
     faster = True if verdicts == {"better"} else False if verdicts and verdicts <= {"worse", "same"} else None
     return Acceleration(backend=working[0].backend, runs=True, accelerated=True, faster_than_cpu=faster)

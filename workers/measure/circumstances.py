@@ -7,10 +7,9 @@ from workers.measure import ranks
 from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
-from workers.protocol import Check, LibraryChange, Tree
+from workers.protocol import DRIVER, Check, LibraryChange, Tree
 from workers.text import shorten, spell
 
-DRIVER = " driver: "
 _ALPHA = 0.02
 _MOST_NAMES = 6
 

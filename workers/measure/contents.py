@@ -11,7 +11,7 @@ from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in
 from workers.artifacts.window import Artifact
 from workers.device.flashing import Source
-from workers.protocol import File, ModelFacts, Tree
+from workers.protocol import File, ModelFacts, Tree, is_library
 
 _MOST_LINKS = 40
 
@@ -65,10 +65,6 @@ class Contents:
                     features_in(self._source.fetch(file.sha256)) if elf.machine == "aarch64" else []
                 )
         return list(dict.fromkeys(name for file, _ in files for name in self._features[file.sha256]))
-
-
-def is_library(path: str) -> bool:
-    return bool(re.search(r"\.(so(\.\d+)*|dylib)$", path))
 
 
 def words_of(command: str) -> list[str]:

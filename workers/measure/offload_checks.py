@@ -110,10 +110,11 @@ def _chosen(expect: Expect, entries: Sequence[Offload]) -> list[Offload]:
     backend, names = expect.backend or ANY_ACCELERATOR, expect.offload.subgraphs
     named = [entry for entry in entries if not names or {str(entry.subgraph or 0), entry.subgraph_name} & {*names}]
     own = [entry for entry in named if _is_on(backend, entry)]
-    if not own or backend in CPU_BACKENDS or all(entry.total is None for entry in own):
+    counting = [entry for entry in entries if _is_on(backend, entry) and entry.total is not None]
+    if not counting or backend in CPU_BACKENDS:
         return own
     passed_over = [entry for entry in named if entry.backend == "xnnpack" and entry.total and not entry.graph_nodes]
-    nothing = {"backend": own[0].backend, "delegated": 0, "partitions": 0}
+    nothing = {"backend": counting[0].backend, "delegated": 0, "partitions": 0}
     return own + [entry.model_copy(update=nothing) for entry in passed_over]
 
 

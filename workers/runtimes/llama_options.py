@@ -28,9 +28,13 @@ class LlamaOptions(Options):
         return given[-1] if given else None if own is None else str(own)
 
     @property
+    def _layers(self) -> str | None:
+        return self._last(self.gpu_layers, "-ngl", "--gpu-layers", "--n-gpu-layers")
+
+    @property
     def backend(self) -> str | None:
         device = self._last(self.device, "-dev", "--device")
-        layers = self._last(self.gpu_layers, "-ngl", "--gpu-layers", "--n-gpu-layers")
+        layers = self._layers
         if layers == "0":
             return "cpu"
         if device and device != "auto":
@@ -48,7 +52,7 @@ class LlamaOptions(Options):
             if device != "none":
                 raise CodeError("this version has no --device; use gpu_layers instead")
             device, layers = None, 0
-        if device not in (None, "none") and layers is None and usage.is_known and not usage.lists("--fit"):
+        if device not in (None, "none") and self._layers is None and usage.is_known and not usage.lists("--fit"):
             layers = _ALL_LAYERS  # older versions offload nothing unless they are told to
         return [*(["--device", device] if device else []), *([] if layers is None else ["-ngl", layers])]
 

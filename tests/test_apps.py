@@ -1,0 +1,162 @@
+"""Apps, on the virtual phone's stand-ins for `pm`, `am`, `logcat` and `run-as`."""
+
+import pytest
+
+from tests.support import artifacts
+from tests.support.artifacts import apk
+from tests.support.bench import GOPS, said
+from tests.support.helpers import wait_for
+from tests.support.output import replacing, script
+from workers.device.logcat import own_lines
+
+APP = "org.example.app"
+COUNT = "n=$(($(cat count 2>/dev/null) + 1)); echo $n >count; "
+DEBUGGABLE = 'android:debuggable="true"'
+
+
+def run(measure, head, base=None, options="", **more):
+    sides = [side if isinstance(side, dict | None) else {"app.apk": side} for side in (head, base)]
+    return measure.tool("android-app", f"until: DONE, {options}", *sides, **more)
+
+
+def preinstall(measure, content):
+    measure.shell("true")
+    (measure.virtual.system.folder / "sdcard/theirs.apk").write_bytes(content)
+    measure.shell("pm install /sdcard/theirs.apk")
+
+
+def installed(measure):
+    return (measure.virtual.system.folder / f"data/app/{APP}/base.apk").read_bytes()
+
+
+def test_it_is_installed_once_started_by_exact_name_and_stopped(measure, sleep):
+    preinstall(
+        measure, apk(f"{APP}.beta", f"while :; do echo 'GOPS=1 DONE {replacing(9, 9, 'LITERT_CL')}'; sleep 0.05; done")
+    )
+    measure.shell(f"am start -n {APP}.beta/.Main")
+    ours = apk(script=f'{COUNT}printf "A:%s\\n" "$*"; echo GOPS=$n; echo DONE; {sleep}')
+    options = f"{GOPS}, output: {{regex: 'A:(.*)'}}, extras: {{text: \"it's $(x)\", fast: true, count: 2}}"
+    for launch_number in (2, 3):  # the first launch after an install is no sample
+        case = run(measure, ours, options=options, expect="output: {sensible: false}")
+        assert [sample.value for sample in case.samples if sample.metric == "gops"] == [launch_number], said(case)
+    assert case.produced["head"].text == f"-S -W -n {APP}/.Main --es text it's $(x) --ez fast true --ei count 2"
+    assert case.offload == {}
+    wait_for(lambda: not sleep.alive(), 3)
+
+
+def test_the_sides_take_turns_across_a_downgrade(measure):
+    def side(name, version):
+        # Like a real app, it is slow in its first launch after an install.
+        gops = f'[ "$(cat last 2>/dev/null)" = {name} ] && echo A:{name} || echo A:cold; echo {name} >last'
+        return apk(script=f"{gops}; echo DONE; sleep 9", version=version, members={"lib/arm64-v8a/libx.so": name})
+
+    case = run(
+        measure, side("head", 2), side("base", 1), "output: {regex: 'A:(.*)'}", expect="output: {sensible: false}"
+    )
+    assert {role: made.text for role, made in case.produced.items()} == {"head": "head", "base": "base"}
+    assert [library.path for library in case.libraries] == ["lib/arm64-v8a/libx.so"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "why"),
+    [(lambda: apk(version=9), "its version code is 9"), (lambda: artifacts.signed(apk()), "UPDATE_INCOMPATIBLE")],
+)
+def test_an_app_that_is_not_ours_is_never_removed(measure, theirs, why):
+    preinstall(measure, theirs())
+    case = run(measure, apk(script="echo DONE"))
+    assert (case.status, why in case.reason, installed(measure) == theirs()) == ("skipped", True, True)
+
+
+def test_our_app_stops_being_ours_once_its_owner_replaces_it(measure):
+    assert run(measure, apk(script="echo DONE; sleep 9")).status == "passed"
+    preinstall(measure, apk(version=9))
+    assert run(measure, apk(script="echo DONE; sleep 9")).status == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("app", "failure"),
+    [
+        ("echo 'E AndroidRuntime: FATAL EXCEPTION: main'; sleep 99", "crash"),
+        ("echo 'E litert  : Unsupported dispatch runtime version'", "runtime_abi_mismatch"),
+        ("sleep 99", "timeout"),
+    ],
+)
+def test_a_crash_or_a_hang_is_noticed(measure, app, failure):
+    case = run(measure, apk(script=app), settings=f"timeout_s: {1 if failure == 'timeout' else 60}")
+    assert (case.failure, measure.shell(f"pidof {APP}; true")) == (failure, ""), said(case)
+
+
+@pytest.mark.parametrize(
+    ("printed", "failure"),
+    [
+        ("OK (2 tests)", None),
+        ("OK (0 tests)", "test_failed"),
+        ("Tests run: 2,  Failures: 1", "test_failed"),
+        ("", "test_failed"),
+    ],
+)
+def test_an_instrumentation_must_say_that_it_passed(measure, printed, failure):
+    tests = apk(f"{APP}.test", f"log -t bench GOPS=7; echo '{printed}'", tests=APP)
+    case = measure.tool("android-app", f"instrumentation: org.example.Runner, {GOPS}", {"a.apk": apk(), "t.apk": tests})
+    assert case.failure == failure, said(case)
+    assert measure.launches[0].command == f"am instrument -w {APP}.test/org.example.Runner"
+
+
+@pytest.mark.parametrize(
+    ("build", "more", "status", "reason"),
+    [
+        (lambda: apk(), {"options": f"package: {APP}.beta"}, "failed", f"and has {APP} (app.apk)"),
+        (lambda: apk()[:-30], {}, "failed", "is truncated"),
+        (lambda: apk(members={"lib/riscv64/a.so": ""}), {}, "skipped", "wrong ABI"),
+        (lambda: {"readme": b""}, {"options": f"package: {APP}, activity: Main"}, "skipped", "is not installed"),
+        (
+            lambda: apk(
+                application='android:extractNativeLibs="false"', members={"lib/arm64-v8a/libQnnHtpV79Skel.so": ""}
+            ),
+            {"expect": "backend: npu"},
+            "failed",
+            "not extracted",
+        ),
+    ],
+)
+def test_refusals_push_nothing(measure, build, more, status, reason):
+    case = run(measure, build(), **more)
+    assert (case.status, reason in case.reason, measure.pushed_bytes) == (status, True, 0), case.reason
+
+
+def test_run_as_uses_the_apps_programs_and_leaves_nothing_there(measure, sleep):
+    preinstall(measure, apk("com.termux", application=DEBUGGABLE))
+    home = measure.virtual.system.folder / "data/data/com.termux"
+    (home / "files/usr/bin").mkdir(parents=True)
+    (home / "files/usr/bin/packaged").write_bytes(script('cat "$1"'))
+    (home / "files/usr/bin/packaged").chmod(0o755)
+    build = {"ours": script("pwd", "echo 1 2 >out.txt", f"{sleep} &"), "golden.txt": b"1 2"}
+    options = "run: './ours; packaged {model}', model: m, run_as: com.termux"
+    case = measure.tool(
+        "command", options, build, models={"m": b"weights"}, expect="files: {path: out.txt, reference: golden.txt}"
+    )
+    assert (case.status, case.produced["head"].text) == (
+        "passed",
+        "/data/data/com.termux/code_cache/phonerack/head\nweights",
+    )
+    assert (list((home / "code_cache").iterdir()), sleep.alive()) == ([], [])
+
+
+def test_run_as_skips_a_phone_whose_app_is_not_debuggable(measure):
+    preinstall(measure, apk("com.termux"))
+    case = measure.tool("command", "run: ./ours, run_as: com.termux", {"ours": script()})
+    assert (case.status, "not debuggable" in case.reason, measure.pushed_bytes) == ("skipped", True, 0)
+
+
+def test_logcat_lines_of_other_processes_are_dropped():
+    def line(pid, tag, text):
+        return f"01-02 03:04:05.678 {pid:5} {pid:5} I {tag:8}: {text}\n"
+
+    started = line(1, "ActivityManager", f"Start proc 20:{APP}/u0a1") + line(
+        1, "ActivityManager", f"Start proc 30:{APP}.beta/u0a2"
+    )
+    ours = line(10, "tflite", "native") + line(20, "tflite", "the app") + line(2, "lowmemorykiller", "Kill")
+    assert (
+        own_lines(started + ours + line(30, "tflite", "twin") + line(40, "x", "alive"), {"1", "2", "20", "40"}, APP)
+        == ours
+    )

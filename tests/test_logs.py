@@ -1,0 +1,253 @@
+"""`explain`, on logs written for these tests in the shapes that the tools print."""
+
+import io
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import artifacts
+from tests.support.output import LATENCY, ON_THE_NPU, lm_summary, load, replacing, timings
+from tests.support.projects import phonerack
+from workers.errors import UsageError
+from workers.logs import blocks
+from workers.logs.reader import Log
+
+PREFIXES = [
+    "",
+    "03-04 10:11:12.131  4100  4133 I native  : ",
+    "03-04 10:11:12.131 10234  4100  4133 I native  : I0000 00:00:1770000000.100000    4133 main.cc:12] ",
+    "03-04 10:11:12.131 I/tflite  ( 4100): ",
+    "E/tflite  ( 4100): ",
+    "2026-03-04 10:11:12.131  4100-4133  tflite      org.example.app      I  ",
+]
+BENCH_ROW = {"avg_ts": 12.5, "n_prompt": 0, "n_gen": 8, "samples_ts": [12, 13], "model_filename": "a{b}.gguf"}
+GOOGLE_ROWS = [
+    {"name": "Add<{1}>", "run_type": "iteration", "real_time": 2500.0, "time_unit": "ns", "rate": float("nan")},
+    {"name": "Add_mean", "run_type": "aggregate", "real_time": 9, "time_unit": "ns"},
+    {"name": "Bad", "run_type": "iteration", "error_occurred": True, "real_time": 0, "time_unit": "s"},
+]
+OBSERVER = (
+    'PyTorchObserver {"prompt_tokens":20,"generated_tokens":30,"model_load_start_ms":0,"model_load_end_ms":0,'
+    '"inference_start_ms":5000,"prompt_eval_end_ms":5100,"first_token_ms":5120,"inference_end_ms":7100}'
+)
+FIGURES = [
+    (timings(), [("load_ms", 210.5), ("prefill_tps", 80), ("decode_tps", 25)]),
+    (timings(decode="inf"), [("load_ms", 210.5), ("prefill_tps", 80)]),
+    ("llama_print_timings:   eval time =  500.00 ms /  10 runs   (  50.00 ms per run)", [("decode_tps", 20)]),
+    ("| m | 4 | pp 64 | 23.50 ± 0.06 |\n| m | 4 | pp16+tg4 | 9.00 ± 1.00 |", [("prefill_tps", 23.5)]),
+    ("[\n" + json.dumps(BENCH_ROW, indent=2) + ',\n{"n_prompt": 4, "avg_ts": 1', [("decode_tps", 12.5)]),
+    ('build_commit,n_prompt,n_gen,avg_ts\n"a, b","32","0","7.5"', [("prefill_tps", 7.5)]),
+    (
+        "INSERT INTO llama_bench (cpu, n_prompt, n_gen, avg_ts) VALUES ('a (b), c', '0', '4', '3.5');",
+        [("decode_tps", 3.5)],
+    ),
+    ("[ Prompt: 90.5 t/s | Generation: 10.5 t/s ]", [("prefill_tps", 90.5), ("decode_tps", 10.5)]),
+    ("[1]9.1,[2]8.5,0.00.1 I Final estimate: PPL = 8.5000 +/- 1.0", [("perplexity", 8.5)]),
+    (LATENCY + "Peak memory footprint (MB): init=3 overall=9", [("load_ms", 1.5), ("latency_ms", 2500)]),
+    ("Average inference timings in us: Warmup: 99, Init: 2000, Inference: 3500", [("load_ms", 2), ("latency_ms", 3.5)]),
+    (lm_summary(), [("load_ms", 450), ("ttft_ms", 250), ("prefill_tps", 900), ("decode_tps", 30)]),
+    (
+        "(e2e) Prefill tokens per second: 800\n(TransformerStackOnly) Prefill tokens per second: 999",
+        [("prefill_tps", 800)],
+    ),
+    ("Init Time: 0 us\nToken Generation Time: 1 us, Token Generation Rate: 12.5 toks/sec", [("decode_tps", 12.5)]),
+    ('"time-to-first-token": {\n  "unit": "us",\n  "value": 250000\n},', [("ttft_ms", 250)]),
+    (OBSERVER, [("ttft_ms", 120), ("prefill_tps", 200), ("decode_tps", 15)]),
+    (json.dumps({"benchmarks": GOOGLE_ROWS}, indent=1), [("latency_ms", 0.0025)]),
+    (
+        "Benchmark   Time   CPU   Iterations\nAdd/8   2.50 us   2.40 us   900\nAdd/8_mean  9 us  9 us  2",
+        [("latency_ms", 0.0025)],
+    ),
+    ("Performance counter statistics:\n\n  1,200,300  cpu-cycles:u  # 1 GHz\n", [("counter.cpu-cycles", 1200300)]),
+]
+LOW_MEMORY = "I/lowmemorykiller(  300): Kill 'org.example.mail' (4321), uid 10100, oom_score_adj 900 to free 1kB"
+ABORTED = "main: error: failed to load model 'm.gguf'\nFatal signal 6 (SIGABRT), code -1 in tid 7\nAborted"
+FAILURES = [
+    ("illegal_instruction", "Illegal instruction (core dumped)"),
+    ("illegal_instruction", "run.sh: line 3: 4242 Illegal instruction     ./main"),
+    ("wrong_architecture", "/system/bin/sh: ./main: not executable: 64-bit ELF file"),
+    ("missing_library", 'CANNOT LINK EXECUTABLE "./a": cannot locate symbol "f" referenced by "b.so"'),
+    ("missing_library", "No dispatch library found in /x\nNo usable Dispatch runtime found"),
+    ("model_not_compiled_for_npu", "Check failed: status is OK (NOT_FOUND: TF_LITE_AUX not found in the model.)"),
+    ("runtime_abi_mismatch", "Qnn System library version 1.6.0 is mismatched. The minimum is 1.8.0."),
+    ("dsp_load_failed", "ggml-hex: failed to open session 0 : error 0x80000406"),
+    ("gpu_feature_missing", "ggml_vulkan: Error: Vulkan 1.2 required."),
+    ("gpu_device_lost", "terminate called after throwing an instance of 'vk::DeviceLostError'"),
+    ("unsupported_op", "pre-allocated tensor (k) in a buffer (OpenCL) that cannot run the operation (SET_ROWS)"),
+    ("unsupported_op", "ERROR: Didn't find op for builtin opcode 'EMBEDDING_LOOKUP' version '4'."),
+    ("unsupported_op", "E 00:00:00.1 executorch:method.cpp:9] Backend QnnBackend is not registered."),
+    ("bad_model_file", "gguf_init_from_file: invalid magic characters: '<!DO', expected 'GGUF'"),
+    ("out_of_memory", "ggml_aligned_malloc: failed to allocate 1048.51 MiB"),
+    ("out_of_memory", f"Killed\n{LOW_MEMORY}"),
+    ("no_device", "error: invalid device: HTP0"),
+    ("wrong_result", "  ADD(type=f32): [ADD] NMSE = 0.5 > 0.0001 \x1b[1;31mFAIL\x1b[0m"),
+]
+HARMLESS = [
+    LOW_MEMORY,
+    "ERROR: Following operations are not supported by GPU delegate:\nUNPACK: Operation is not supported.",
+    "WARNING: NPU accelerator could not be loaded and registered: kLiteRtStatusErrorNotFound.",
+    "Qnn System library version 1.9.0 is used. The version LiteRT using is 1.8.0.",
+    'dlopen failed: library "libOpenCL-pixel.so" not found\n<E> Failed to set powerConfig with error 0x32ce',
+    "tensor 'token_embd.weight' cannot be used with preferred buffer type CPU_REPACK, using CPU instead",
+    "The knight was Killed by a dragon. A Segmentation fault is a kind of crash; it was Aborted early.",
+    "failed to allocate buffer of size 9, trying a smaller one\n" + timings(),
+    "ggml-hex: new session: HTP0 : uri file:///libggml-htp-v79.so?htp_iface_skel_handle_invoke handle 0x14",
+]
+
+
+def figures(log):
+    return [(figure.name, figure.value) for figure in log.figures]
+
+
+def with_prefix(prefix, text):
+    return "".join(f"{prefix}{line}\r\n" for line in text.splitlines())
+
+
+def offload(*streams):
+    return [(e.backend, e.delegated, e.total, e.partitions, e.subgraph) for e in Log.of(*streams).offload]
+
+
+@pytest.mark.parametrize(("text", "expected"), FIGURES, ids=range(len(FIGURES)))
+def test_figures_are_the_same_under_any_prefix_and_count_once_if_logcat_repeats_them(text, expected):
+    for prefix in PREFIXES:
+        assert figures(Log.of(with_prefix(prefix, text))) == expected, prefix
+    assert figures(Log.of(text, with_prefix(PREFIXES[1], text))) == expected
+
+
+def test_a_repeated_run_counts_twice_and_a_sweeps_rows_stay_apart():
+    assert len(Log.of(LATENCY, LATENCY).figures) == 4
+    assert list(Log.of("| tg8 | 1.0 ± 0 |\n| tg8 @ d16 | 2.0 ± 0 |\n| tg8 | 3.0 ± 0 |").rows) == [
+        "tg8",
+        "tg8@d16",
+        "tg8#2",
+    ]
+
+
+@pytest.mark.parametrize(("kind", "text"), FAILURES)
+def test_the_most_specific_cause_wins_with_its_line(kind, text):
+    for streams in ([text], [ABORTED, text], [with_prefix(PREFIXES[1], text), ABORTED]):
+        found = Log.of(*streams).diagnosis()
+        assert (found.kind, bool(found.advice)) == (kind, True)
+        assert found.line.partition(" FAIL")[0] in text
+
+
+@pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
+def test_harmless_lines_stay_harmless(text):
+    assert Log.of(text).diagnosis() is None
+
+
+def test_vague_failures_are_not_given_a_cause():
+    assert [Log.of(text).diagnosis().kind for text in (ABORTED, "Killed", "failed to load model")] == [
+        "crash",
+        "killed",
+        "load_failed",
+    ]
+
+
+def test_a_tombstone_names_the_feature_of_its_instruction():
+    found = Log.of("F DEBUG : signal 4 (SIGILL), code 1 (ILL_ILLOPC), fault addr 0x70 (*pc=0x4e82a420)").diagnosis()
+    assert found.advice.startswith("The instruction needs i8mm.")
+
+
+@pytest.mark.parametrize(
+    ("log", "expected", "cpu_only"),
+    [
+        (load(10, CPU_Mapped=60, Vulkan0=40), [("vulkan", 10, 25, None, None)], False),
+        (load(25, CPU=0, HTP0=0) + load(20, CPU=200, HTP0=500), [("hexagon", 20, 25, None, None)], False),
+        (load(25, CPU_Mapped=80, Vulkan_Host=5), [("gpu", 0, 25, None, None)], True),
+        (
+            load(5, 3, OpenCL=1) + load(9, 3, OpenCL=2),
+            [("opencl", 5, 25, None, None), ("opencl", 9, 25, None, None)],
+            False,
+        ),
+        (load(None, CPU_REPACK=80), [], True),
+        ("warning: no usable GPU found", [], True),
+        ("ggml_vulkan: No devices found.\nggml_opencl: selected platform: 'Q'", [], False),
+        ("", [], False),
+    ],
+)
+def test_llama_layers_are_believed_only_with_their_buffers(log, expected, cpu_only):
+    assert (offload(log), Log.of(log).cpu_only) == (expected, cpu_only)
+
+
+def test_weights_are_by_backend_and_leave_out_other_buffers():
+    other = (
+        "llama_kv_cache: HTP0 KV buffer size = 99.00 MiB\nsched_reserve: graph splits = 35 (with bs=256), 3 (with bs=1)"
+    )
+    [entry] = Log.of(load(25, CPU=1, HTP0=1, **{"HTP1-REPACK": 2}), other).offload
+    assert (entry.weight_bytes, entry.splits, entry.batch_splits) == ({"cpu": 1 << 20, "hexagon": 3 << 20}, 3, 35)
+
+
+def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
+    qnn = "INFO: TfLiteQnnDelegate delegate: 7 nodes delegated out of 49 nodes with 2 partitions.\n"
+    both = qnn + replacing(7, 49, "TfLiteQnnDelegate") + replacing(40, 44, "TfLiteXNNPackDelegate")
+    assert offload(both, with_prefix(PREFIXES[1], both)) == [("qnn", 7, 49, 2, None), ("xnnpack", 40, 44, 5, None)]
+    assert Log.of(both).offload[1].share_text == "40 of 49 nodes (81.6%)"
+    alike = "".join(replacing(9, 9, "LITERT_CL", f"subgraph {n} (x)") for n in (1, 2))
+    assert offload(alike) == [("gpu", 9, 9, 5, 1), ("gpu", 9, 9, 5, 2)]
+    assert offload("No operations will run on the GPU, and all 30 operations will run on the CPU.") == [
+        ("gpu", 0, 30, None, None)
+    ]
+
+
+def test_counts_are_no_proof_if_the_delegate_then_gave_up():
+    assert not Log.of(ON_THE_NPU).cpu_only
+    assert Log.of(ON_THE_NPU, "No usable Dispatch runtime found").cpu_only
+    assert Log.of(
+        replacing(9, 9, "TfLiteGpuDelegateV2"), "Restored original execution plan after delegate application failure."
+    ).cpu_only
+
+
+def test_each_model_keeps_its_name():
+    log = Log.of(*(f"Loaded model /data/{name}.tflite\n{replacing(9, 9, 'LITERT_CL')}" for name in "ab"))
+    assert [entry.model for entry in log.offload] == ["a.tflite", "b.tflite"]
+
+
+EVERYTHING = "\n".join([*(text for text, _ in FIGURES), load(3, 2, OpenCL=1), ON_THE_NPU, FAILURES[0][1]])
+
+
+@settings(max_examples=25)
+@given(st.integers(0, len(EVERYTHING)))
+def test_where_a_block_ends_changes_nothing(at):
+    whole = Log.of(EVERYTHING)
+    shifted = Log(["-" * (blocks._BLOCK - at - 900) + "\n" + "-\n" * 450, EVERYTHING, "\n" * 20_000])
+    assert (shifted.figures, shifted.offload, shifted.diagnosis()) == (whole.figures, whole.offload, whole.diagnosis())
+
+
+@given(st.integers(0, len(EVERYTHING)), st.integers(0, 30), st.text('09e.-{}"\n\0é', max_size=9) | st.just("9" * 5000))
+def test_garbled_logs_give_finite_figures(at, removed, junk):
+    log = Log.of(EVERYTHING[:at] + junk + EVERYTHING[at + removed :])
+    json.dumps([figures(log), [entry.share_text for entry in log.offload]], allow_nan=False)
+    assert log.figures
+
+
+@given(st.integers())
+def test_random_bytes_are_refused(seed):
+    with pytest.raises(UsageError, match="not a text log"):
+        list(blocks.decoded(io.BytesIO(random.Random(seed).randbytes(4000)), "f"))
+
+
+def test_only_so_many_findings_are_kept():
+    log = Log.of((LATENCY + replacing(1, 2, "X") + load(1, OpenCL=1)) * (blocks.MOST_FINDINGS + 9))
+    assert (len(log.figures), len(log.offload), log.is_cut) == (blocks.MOST_FINDINGS, 2 * blocks.MOST_FINDINGS, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_logs_as_windows_saves_them(encoding):
+    saved = io.BytesIO(f"| pp8 | 5.00 ± 0.10 |\n{timings()}".replace("\n", "\r\n").encode(encoding))
+    assert [value for _, value in figures(Log(blocks.decoded(saved, "f")))] == [5, 210.5, 80, 25]
+
+
+def test_the_command(tmp_path):
+    (tmp_path / "log").write_text(load(25, 2, CPU=1, Vulkan0=3) + "\x1b]0;title\a[bold]ErrorDeviceLost")
+    found = json.loads(phonerack("explain", tmp_path / "log", "--json").stdout)
+    assert (found["failure"], found["metrics"], found["offload"][0]["backend"]) == ("gpu_device_lost", [], "vulkan")
+    shown = phonerack("explain", tmp_path / "log").stdout
+    assert "25 of 25 layers" in shown and "[bold]ErrorDeviceLost" in shown and "\a" not in shown
+    (tmp_path / "model").write_bytes(artifacts.gguf_model())
+    for name, cause in {"model": "`phonerack inspect` reads", "absent": "No such file"}.items():
+        done = phonerack("explain", tmp_path / name)
+        assert (done.returncode, cause in done.stderr) == (2, True)

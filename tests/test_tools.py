@@ -1,0 +1,126 @@
+"""Runtimes that need more of the phone than one command: servers, counters, and files of results."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import artifacts
+from tests.support.bench import GOPS, said
+from tests.support.helpers import require
+from tests.support.output import script
+
+SERVER = """
+import json, os, sys, time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(503 if time.time() < ready else 200)
+        self.end_headers()
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(400 if asked["prompt"] == "refuse" or time.time() < ready else 200)
+        self.end_headers()
+        time.sleep(0.2)
+        for word in ("You said ", asked["prompt"]):
+            self.wfile.write(b"data: %s\\n\\n" % json.dumps({"content": word}).encode())
+            time.sleep(0.05)
+        if asked["prompt"] == "crash":
+            os.abort()
+        time.sleep(99 * (asked["prompt"] == "hang"))
+        self.wfile.write(b'data: {"content": "", "stop": true, "timings": {"predicted_per_second": 20}}\\n\\n')
+
+if "--help" not in sys.argv:
+    ready = time.time() + 0.3
+    HTTPServer(("127.0.0.1", int(sys.argv[-1])), Handler).serve_forever()
+"""
+# Like the real one, it exits 0 whatever its program did.
+SIMPLEPERF = script(
+    'shift 3; [ "$1" = -o ] || exit 0; file=$2; shift 2',
+    'if [ "$1" = --app ]; then trap "kill $!" TERM; sleep 99 & wait; else "$@"; fi',
+    "printf 'Performance counter statistics:\\n\\n 1,500  cpu-cycles:u  # 1 GHz\\n' >$file",
+    "printf ' 2.5(ms)  task-clock  # 1 cpu\\n' >>$file",
+)
+BENCHMARKS = """
+#include <benchmark/benchmark.h>
+#include <cstdio>
+static void Add(benchmark::State &state) { puts("noise }"); for (auto _ : state) benchmark::ClobberMemory(); }
+static void Broken(benchmark::State &state) { state.SkipWithError("no luck"); }
+BENCHMARK(Add)->Arg(1)->Arg(2)->Iterations(1000)->Repetitions(2);
+BENCHMARK(Broken);
+BENCHMARK_MAIN();
+"""
+
+
+def serve(measure, prompt, more="", **extras):
+    build = {"llama-server": f"#!{sys.executable} -IS\n{SERVER}".encode()}
+    return measure.tool(
+        "llama-server", f"model: m, prompt: {json.dumps(prompt)}, {more}", build, models={"m": b""}, **extras
+    )
+
+
+def values(case):
+    return {sample.metric: sample.value for sample in case.samples}
+
+
+@pytest.fixture
+def simpleperf(measure):
+    path = measure.plug().system.folder / "system/bin/simpleperf"
+    path.write_bytes(SIMPLEPERF)
+    path.chmod(0o755)
+
+
+def test_a_server_is_waited_for_asked_and_stopped(measure, simpleperf):
+    case = serve(measure, 'it\'s "中"', "counters: cpu-cycles")
+    assert (case.status, case.produced["head"].text) == ("passed", 'You said it\'s "中"'), said(case)
+    assert (values(case)["ttft_ms"] >= 200, values(case)["decode_tps"], values(case)["counter.cpu-cycles"]) == (
+        True,
+        20,
+        1500,
+    )
+
+
+@pytest.mark.parametrize(("prompt", "failure"), [("refuse", "no_answer"), ("crash", "crash"), ("hang", "timeout")])
+def test_a_server_that_does_not_answer(measure, prompt, failure):
+    assert serve(measure, prompt, settings=f"timeout_s: {2 if prompt == 'hang' else 60}").failure == failure
+
+
+def test_counters_wrap_any_runtime_and_keep_its_status(measure, simpleperf):
+    counters = "counters: [cpu-cycles, task-clock]"
+    case = measure("echo GOPS=5", options=f"{GOPS}, {counters}", expect="counter.cpu-cycles: '< 1000'")
+    assert (values(case)["counter.task-clock"], case.reason) == (2.5, "counter.cpu-cycles is 1,500; expected < 1000")
+    assert measure("exit 3", options=counters).reason.startswith("the program exited with status 3")
+    app = measure.tool("android-app", f"until: DONE, {counters}", {"a.apk": artifacts.apk(script="echo DONE; sleep 9")})
+    assert values(app)["counter.cpu-cycles"] == 1500
+
+
+def test_a_phone_without_simpleperf_is_measured_without_it(measure):
+    case = measure("echo GOPS=5", options=f"{GOPS}, counters: cpu-cycles")
+    assert (case.status, "simpleperf cannot count here" in said(case)) == ("passed", True)
+
+
+def test_real_google_benchmark(measure):
+    require(Path("/usr/include/benchmark/benchmark.h").exists(), "libbenchmark-dev")
+    build = {"bin/kernels": artifacts.program(BENCHMARKS, "-lbenchmark", compiler="c++")}
+    measure.tool("google-benchmark", "program: kernels", build, more="matrix: {filter: [Add, Broken, Nothing]}")
+    *passed, broken, nothing = measure.cases
+    assert [(case.name[:5], "latency_ms" in values(case)) for case in passed] == [
+        ("bench", False),
+        ("Add/1", True),
+        ("Add/2", True),
+    ]
+    assert (broken.failure, "no luck" in broken.reason) == ("test_failed", True)
+    assert nothing.status != "passed"
+
+
+def test_rows_that_only_the_output_names_count_towards_the_family(measure, monkeypatch):
+    from workers.measure import rounds
+
+    sizes, compare = [], rounds.compare
+    monkeypatch.setattr(rounds, "compare", lambda *a, **k: sizes.append(k["family_size"]) or compare(*a, **k))
+    rows = 'for n in 1 2 3 4 5; do echo "| pp$n | 9.0 ± 0.1 |"; done'
+    measure(rows, f"{rows} # base")
+    assert sizes == [5]
