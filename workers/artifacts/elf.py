@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
-from elftools.elf.elffile import ELFFile
-
 from workers.artifacts.window import Artifact, Malformed, Stream, Window, as_text
 
 _MACHINES = {"EM_AARCH64": "aarch64", "EM_ARM": "arm", "EM_X86_64": "x86_64", "EM_386": "x86", "EM_QDSP6": "hexagon"}
@@ -51,6 +49,8 @@ def code_ranges(window: Window) -> list[tuple[int, int]]:
 
 
 def _open(window: Window) -> Any:
+    from elftools.elf.elffile import ELFFile  # slow to load, and most files are models
+
     wide, little = window.read(4, 1) == b"\2", window.read(5, 1) == b"\1"
     if little:  # the library reads the section table first, and would call a cut file merely damaged
         table_at, count_at = (40, 60) if wide else (32, 48)

@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 from workers.errors import UsageError
 from workers.text import printable, shorten, strip_colours
 
-MOST_FINDINGS = 10_000
+MOST_FINDINGS = 5000
 NUMBER = r"\d{1,20}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,3})?"
 _BLOCK = 1 << 20
 _LONGEST_OBJECT = 16 << 10

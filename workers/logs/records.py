@@ -19,6 +19,8 @@ _GENIE = {
     "prompt-processing-rate": "prefill_tps",
     "token-generation-rate": "decode_tps",
 }
+_JSON = json.JSONDecoder()
+_MOST_MISSES = 1000  # in one block; each costs far more than a line does
 _UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError, csv.Error)
 
 _MARKDOWN = re.compile(
@@ -93,24 +95,28 @@ def _name(text: object) -> str:
 def _objects(text: str) -> Found:
     readers = {'"avg_ts"': _llama_row, '"real_time"': _benchmark_row, '"inference_end_ms"': _executorch}
     for key, read in readers.items():
+        misses = 0
         for match in re.finditer(key, text):
-            yield from _each(match.start(), _from_object, text, match.start(), read)
+            if found := _object_around(text, match.start()):
+                yield from _each(match.start(), read, found)
+            elif (misses := misses + 1) > _MOST_MISSES:
+                break
     for key, name in _GENIE.items():
         for match in re.finditer(rf'"{key}"\s{{0,9}}:\s{{0,99}}(\{{[^{{}}]{{1,500}}\}})', text):
             yield from _each(match.start(), _genie, name, match[1])
 
 
-def _from_object(text: str, key_at: int, read: Callable[[Mapping[str, Any]], Iterable[Figure]]) -> Iterable[Figure]:
-    """Reads the object around a key. The document around that may be cut short, or mixed with other output."""
+def _object_around(text: str, key_at: int) -> Any:
+    """The document around it may be cut short, or mixed with other output."""
     start = key_at
     for _ in range(4):  # a brace may be part of a name
         if (start := text.rfind("{", max(0, key_at - 4000), start)) < 0:
             break
-        with suppress(ValueError):
-            found, length = json.JSONDecoder().raw_decode(text[start : key_at + 16_000])
+        with suppress(ValueError, RecursionError):
+            found, length = _JSON.raw_decode(text[start : key_at + 16_000])
             if start + length > key_at:
-                return read(found)
-    return ()
+                return found
+    return None
 
 
 def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> Figure:

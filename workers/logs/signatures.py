@@ -73,7 +73,7 @@ SIGNATURES = [
         " build's `add`.",
         cause=[
             r"Unsupported dispatch runtime version",
-            rf"Qnn {_ANY}library version{_ANY} is (?:mismatched|not supported)",
+            r"Qnn (?:\w{1,20} ){0,2}library version[^\n]{0,60}? is (?:mismatched|not supported)",
         ],
     ),
     *_group(
@@ -92,7 +92,7 @@ SIGNATURES = [
         "The DSP could not load its library. Check that the one for this Hexagon version is in the build's folder"
         " or its lib/, and that an app's native libraries are extracted at install.",
         cause=[
-            rf"ggml-hex: {_ANY}[Ff]ail{_ANY}0x0{{0,7}}(?:80000406|14|72)\b",
+            rf"ggml-hex: (?!dspqueue_read){_ANY}(?:error|err|failed)[ :=]{{1,3}}0x0{{0,7}}(?:80000406|14|72)\b",
             r"ggml-hex: failed to (?:open|create device/|start) ?session",
             r"qnn_open failed",
             r"Failed to load skel",
