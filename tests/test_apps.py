@@ -35,7 +35,7 @@ def test_it_is_installed_once_started_by_exact_name_and_stopped(measure, sleep):
     )
     measure.shell(f"am start -n {APP}.beta/.Main")
     ours = apk(script=f'{COUNT}printf "A:%s\\n" "$*"; echo GOPS=$n; echo DONE; {sleep}')
-    options = f"{GOPS}, output: {{regex: 'A:(.*)'}}, extras: {{text: \"it's $(x)\", fast: true, count: 2}}"
+    options = f"{GOPS}, output: {{regex: 'A:(.*)'}}, extras: {{text: \"it's $(x)\", fast: true, count: '{{n}}'}}, n: 2"
     for launch_number in (2, 3):  # the first launch after an install is no sample
         case = run(measure, ours, options=options, expect="output: {sensible: false}")
         assert [sample.value for sample in case.samples if sample.metric == "gops"] == [launch_number], said(case)
@@ -65,6 +65,11 @@ def test_an_app_that_is_not_ours_is_never_removed(measure, theirs, why):
     preinstall(measure, theirs())
     case = run(measure, apk(script="echo DONE"))
     assert (case.status, why in case.reason, installed(measure) == theirs()) == ("skipped", True, True)
+
+
+def test_an_app_may_end_as_soon_as_it_is_done(measure):
+    assert run(measure, apk(script="echo DONE")).status == "passed"
+    assert run(measure, apk(script="echo DONE"), options="activity: org.example.absent/.Main").failure == "cannot_start"
 
 
 def test_our_app_stops_being_ours_once_its_owner_replaces_it(measure):
@@ -155,8 +160,19 @@ def test_logcat_lines_of_other_processes_are_dropped():
     started = line(1, "ActivityManager", f"Start proc 20:{APP}/u0a1") + line(
         1, "ActivityManager", f"Start proc 30:{APP}.beta/u0a2"
     )
-    ours = line(10, "tflite", "native") + line(20, "tflite", "the app") + line(2, "lowmemorykiller", "Kill")
+    camera = "01-02 03:04:05.678 media    50    50 F libc    : Fatal signal 4 (SIGILL)\n"
+    ours = (
+        camera.replace("media", "shell")
+        + line(10, "tflite", "native")
+        + line(20, "tflite", "the app")
+        + line(2, "lowmemorykiller", "Kill")
+    )
     assert (
-        own_lines(started + ours + line(30, "tflite", "twin") + line(40, "x", "alive"), {"1", "2", "20", "40"}, APP)
+        own_lines(
+            started + ours + line(30, "tflite", "twin") + line(40, "x", "alive") + camera,
+            {"1", "2", "20", "40"},
+            ["shell"],
+            APP,
+        )
         == ours
     )

@@ -36,9 +36,18 @@ INSTRUCTIONS = {
         "sudot v0.4s, v1.16b, v2.4b[1]",
     ],
     "bf16": ["bfdot v0.4s, v1.8h, v2.8h", "bfmmla v0.4s, v1.8h, v2.8h", "bfmlalt v0.4s, v1.8h, v2.8h", "bfcvt h0, s1"],
-    "asimdhp": ["fmla v0.8h, v1.8h, v2.8h", "fmul v0.4h, v1.4h, v2.h[1]", "fmla v0.8h, v1.8h, v2.h[7]"],
-    "fphp": ["fadd h0, h1, h2", "fmadd h0, h1, h2, h3"],
+    "asimdhp": [
+        "fmla v0.8h, v1.8h, v2.8h",
+        "fmul v0.4h, v1.4h, v2.h[1]",
+        "fmla v0.8h, v1.8h, v2.h[7]",
+        "fabs v0.8h, v1.8h",
+    ],
+    "fphp": ["fadd h0, h1, h2", "fmadd h0, h1, h2, h3", "fcmp h0, h1", "scvtf h0, w1", "fabs h0, h1"],
     "asimdfhm": ["fmlal v0.4s, v1.4h, v2.4h", "fmlal2 v0.4s, v1.4h, v2.4h"],
+    "asimdrdm": ["sqrdmlah v0.4s, v1.4s, v2.4s"],
+    "ilrcpc": ["ldapur x0, [x1]"],
+    "sha3": ["eor3 v0.16b, v1.16b, v2.16b, v3.16b"],
+    "paca": ["retaa"],
     "lrcpc": ["ldapr x0, [x1]"],
     "sme": ["smstart", "smstop sm"],
     "sve": ["ptrue p0.b", "sdot z0.s, z1.b, z2.b"],
@@ -52,6 +61,10 @@ INSTRUCTIONS = {
             "fcvtzs v0.4s, v1.4s, #3",
             "sshr v0.4s, v1.4s, #2",
             "nop",
+            "paciasp",
+            "ret",
+            "fcvt h0, s1",
+            "fcvt d0, h1",
             "dup v0.8h, w1",
         ),
     ],
@@ -75,9 +88,10 @@ def test_gguf(read):
 
 
 def test_the_sizes_of_tensor_types_are_the_formats_own():
-    for number, (name, *sizes) in names.GGML_TYPES.items():
-        assert gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]] == tuple(sizes)
-        assert gguf.GGMLQuantizationType[name] == number
+    theirs = {int(kind): (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+    shared = theirs.keys() & names.GGML_TYPES.keys()
+    assert len(shared) > 30
+    assert [theirs[number] for number in shared] == [names.GGML_TYPES[number] for number in shared]
 
 
 def test_tflite(read):
@@ -85,6 +99,11 @@ def test_tflite(read):
     listed = [(operator.name, operator.version) for operator in found.operators]
     assert listed == [("DISPATCH_OP", 1), ("EMBEDDING_LOOKUP", 4), ("GELU", 2), ("operator 999", 1)]
     assert (found.soc, found.subgraphs[0].nodes, found.problems) == ("SM8650", 4, [])
+
+
+def test_a_compiled_tflite_is_whole_only_with_its_code_for_the_npu(read):
+    model = artifacts.tflite_model([("DISPATCH_OP", 1)], options={"bytecode_offset": 4096, "bytecode_size": 900})
+    assert [read(model.ljust(size, b"x")).truncated for size in (4995, 4996)] == [True, False]
 
 
 def test_litertlm(read):
@@ -104,9 +123,14 @@ def test_elf(read):
 def test_each_instruction_gets_the_feature_that_it_needs(tmp_path):
     lines = [(feature, line) for feature, own in INSTRUCTIONS.items() for line in own]
     source = 'asm(".text\\n.ascii \\"HERE\\"\\n' + "\\n".join(line for _, line in lines) + '");'
-    flags = ("-march=armv8.6-a+fp16+fp16fml+sve", "-Wa,-march=armv8.6-a+fp16+fp16fml+sve+sme", "-shared", "-nostdlib")
+    flags = (
+        "-march=armv8.6-a+fp16+fp16fml+sha3+sve",
+        "-Wa,-march=armv8.6-a+fp16+fp16fml+sha3+sve+sme",
+        "-shared",
+        "-nostdlib",
+    )
     library = artifacts.program(
-        source.replace(".text", ".arch armv8.6-a+fp16+fp16fml+sve+sme\\n.text"), *flags, compiler=artifacts.ARM_GCC
+        source.replace(".text", ".arch armv8.6-a+fp16+fp16fml+sha3+sve+sme\\n.text"), *flags, compiler=artifacts.ARM_GCC
     )
     words = struct.unpack_from(f"<{len(lines)}I", library, library.index(b"HERE") + 4)
     assert [(feature_of(word), line) for word, (_, line) in zip(words, lines, strict=True)] == lines
@@ -154,7 +178,7 @@ def test_damage_and_huge_sizes_never_escape_as_exceptions(read, kind, data):
     for at, junk in data.draw(st.lists(st.tuples(places, st.binary(max_size=8) | st.just(b"\xff" * 7)), min_size=1)):
         content[at : at + len(junk)] = junk
     found = read(bytes(content))
-    assert found.format == kind
+    assert found.format in (kind, "zip")
     json.dumps(asdict(found), allow_nan=False)
 
 

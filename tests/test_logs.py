@@ -21,6 +21,7 @@ PREFIXES = [
     "03-04 10:11:12.131 10234  4100  4133 I native  : I0000 00:00:1770000000.100000    4133 main.cc:12] ",
     "03-04 10:11:12.131 I/tflite  ( 4100): ",
     "E/tflite  ( 4100): ",
+    "1770000000.131  4100  4133 I native  : ",
     "2026-03-04 10:11:12.131  4100-4133  tflite      org.example.app      I  ",
 ]
 BENCH_ROW = {"avg_ts": 12.5, "n_prompt": 0, "n_gen": 8, "samples_ts": [12, 13], "model_filename": "a{b}.gguf"}
@@ -61,11 +62,20 @@ FIGURES = [
         "Benchmark   Time   CPU   Iterations\nAdd/8   2.50 us   2.40 us   900\nAdd/8_mean  9 us  9 us  2",
         [("latency_ms", 0.0025)],
     ),
-    ("Performance counter statistics:\n\n  1,200,300  cpu-cycles:u  # 1 GHz\n", [("counter.cpu-cycles", 1200300)]),
+    (
+        "Performance counter statistics:\n\n  1,200,300  cpu-cycles:u  # 1 GHz\nTotal test time\n3 eggs\n",
+        [("counter.cpu-cycles", 1200300)],
+    ),
+    ("Performance counter statistics,\n7,1500,instructions,1,GHz,\nTotal test time", [("counter.instructions", 1500)]),
+    ('| tg9 | 3.14 ± 0.10 |\n{"n_prompt": 0, "n_gen": 9, "avg_ts": 3.1415}', [("decode_tps", 3.1415)]),
 ]
 LOW_MEMORY = "I/lowmemorykiller(  300): Kill 'org.example.mail' (4321), uid 10100, oom_score_adj 900 to free 1kB"
 ABORTED = "main: error: failed to load model 'm.gguf'\nFatal signal 6 (SIGABRT), code -1 in tid 7\nAborted"
 FAILURES = [
+    ("illegal_instruction", "bash: line 1:  5676 Illegal instruction     main -m x"),
+    ("out_of_memory", f"..........Killed\n{LOW_MEMORY}"),
+    ("out_of_memory", "what():  vk::Device::allocateMemory: ErrorOutOfDeviceMemory"),
+    ("cannot_start", "/system/bin/sh: ./main: inaccessible or not found"),
     ("illegal_instruction", "Illegal instruction (core dumped)"),
     ("illegal_instruction", "run.sh: line 3: 4242 Illegal instruction     ./main"),
     ("wrong_architecture", "/system/bin/sh: ./main: not executable: 64-bit ELF file"),
@@ -86,6 +96,9 @@ FAILURES = [
     ("wrong_result", "  ADD(type=f32): [ADD] NMSE = 0.5 > 0.0001 \x1b[1;31mFAIL\x1b[0m"),
 ]
 HARMLESS = [
+    "ggml-hex: failed to get URI for session 0 : error 0x14. Falling back to single session URI: file:///x",
+    "ggml_vulkan: Failed to allocate pinned memory (vk::Device::allocateMemory: ErrorOutOfDeviceMemory)",
+    "2. Status: Killed",
     LOW_MEMORY,
     "ERROR: Following operations are not supported by GPU delegate:\nUNPACK: Operation is not supported.",
     "WARNING: NPU accelerator could not be loaded and registered: kLiteRtStatusErrorNotFound.",
@@ -164,6 +177,12 @@ def test_a_tombstone_names_the_feature_of_its_instruction():
             False,
         ),
         (load(None, CPU_REPACK=80), [], True),
+        (
+            "ggml_vulkan: Found 1\n" + load(25, CPU=3, **{"Adreno (TM) 619": 57}),
+            [("vulkan", 25, 25, None, None)],
+            False,
+        ),
+        ("ggml_opencl: selected platform: 'ARM'\nggml_opencl: drop unsupported device.", [], True),
         ("warning: no usable GPU found", [], True),
         ("ggml_vulkan: No devices found.\nggml_opencl: selected platform: 'Q'", [], False),
         ("", [], False),
@@ -181,6 +200,19 @@ def test_weights_are_by_backend_and_leave_out_other_buffers():
     assert (entry.weight_bytes, entry.splits, entry.batch_splits) == ({"cpu": 1 << 20, "hexagon": 3 << 20}, 3, 35)
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("graph: nodes = 500, splits = 35, input objects = 5", (35, 35)),
+        ("graph (pp bs=512, tg bs=1): nodes = 500 / 480, splits = 35 / 3, input objects = 5", (3, 35)),
+        ("graph splits = 2\nwarmup: graph splits = 55, nodes = 860", (2, 2)),
+    ],
+)
+def test_other_wordings_of_splits(line, expected):
+    [entry] = Log.of(load(25, OpenCL=1), line).offload
+    assert (entry.splits, entry.batch_splits) == expected
+
+
 def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
     qnn = "INFO: TfLiteQnnDelegate delegate: 7 nodes delegated out of 49 nodes with 2 partitions.\n"
     both = qnn + replacing(7, 49, "TfLiteQnnDelegate") + replacing(40, 44, "TfLiteXNNPackDelegate")
@@ -195,6 +227,14 @@ def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
 
 def test_counts_are_no_proof_if_the_delegate_then_gave_up():
     assert not Log.of(ON_THE_NPU).cpu_only
+    compiling = "Partitioned subgraph<0>, selected 9 ops, from a total of 9 ops. resulted in 1 partitions."
+    assert Log.of(compiling, "Failed to apply compiler plugins").cpu_only
+    undone, graphs = (
+        "Restored original execution plan after delegate application failure.",
+        ("subgraph 0", "subgraph 1"),
+    )
+    assert Log.of(*(replacing(9, 9, "LITERT_CL", graph) for graph in graphs), undone).cpu_only
+    assert not Log.of(replacing(9, 9, "LITERT_CL"), "Loaded model other.tflite", undone).cpu_only
     assert Log.of(ON_THE_NPU, "No usable Dispatch runtime found").cpu_only
     assert Log.of(
         replacing(9, 9, "TfLiteGpuDelegateV2"), "Restored original execution plan after delegate application failure."

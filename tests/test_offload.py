@@ -20,8 +20,12 @@ ONE_LEFT_OUT = replacing(35, 35, QNN, "subgraph 0 (embed)") + replacing(40, 49, 
 JUST_IN_TIME = "Partitioned subgraph<0>, selected 95 ops, from a total of 100 ops. resulted in 2 partitions.\n"
 
 
+def readings(*logs):
+    return [Reading({}, **evidence_in(Log.of(log))) for log in logs]
+
+
 def evidence(*logs):
-    return least_offloaded([Reading({}, **evidence_in(Log.of(log))) for log in logs])
+    return least_offloaded(readings(*logs))
 
 
 def outcome(checks):
@@ -78,7 +82,7 @@ def outcome(checks):
     ids=lambda value: "" if isinstance(value, str) and len(value) > 20 else None,
 )
 def test_against_what_was_wanted(log, asked, expect, status, words):
-    found, said = outcome(check_offload(Expect(**expect), asked, evidence(log)))
+    found, said = outcome(check_offload(Expect(**expect), asked, readings(log)))
     assert (found, words in said) == (status, True), said
 
 
@@ -106,6 +110,9 @@ def test_against_what_was_wanted(log, asked, expect, status, words):
         (IN_WORDS.format("partially"), replacing(9, 9, GPU), "failed", "to a part"),
         (IN_WORDS.format("partially"), replacing(8, 9, GPU), "inconclusive", "has no count"),
         (replacing(2, 7, "DispatchDelegate"), replacing(1, 1, "DispatchDelegate"), "failed", "fell"),
+        (replacing(1, 1, "DispatchDelegate"), ON_THE_NPU, "passed", ""),
+        (load(25, 40, CPU=30, OpenCL=90), WHOLE, "passed", "moved from vulkan to opencl"),
+        (WHOLE, load(25, 2, CPU=30, HTP0=90), "failed", "moved from hexagon to vulkan"),
         (ONE_LEFT_OUT, TWO_GRAPHS, "failed", "(subgraph decode) fell"),
     ],
     ids=lambda value: "" if isinstance(value, str) and len(value) > 20 else None,
@@ -118,3 +125,6 @@ def test_against_the_base(head, base, status, words):
 def test_the_worst_launch_speaks():
     assert evidence(WHOLE, HOLLOW, WHOLE).offload[0].splits == 52
     assert evidence(WHOLE, "", "") is None
+    assert evidence("no usable GPU found", "", "").cpu_only
+    launches = readings(replacing(8, 9, GPU, partitions=3), replacing(9, 9, GPU, partitions=50))
+    assert outcome(check_offload(Expect(offload={"partitions": 4}), None, launches))[0] == "failed"

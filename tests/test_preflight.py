@@ -144,3 +144,17 @@ def test_a_log_line_counts_only_in_its_own_launch_and_not_in_generated_text(meas
 def test_a_line_is_not_missed_where_logcat_cannot_be_read(measure):
     measure.shell("rm /system/bin/logcat")
     assert measure("true", expect="log: Found qnn graph").status == "inconclusive"
+
+
+def test_an_overflow_of_logcat_proves_nothing_absent(measure):
+    flood = (
+        'log -t x "falling back"; yes "01-01 00:00:00.000 1 1 I other: noise" | head -n 6000 >>"$SYSTEM/state/logcat"'
+    )
+    for expect in ("log: falling back", "log: {forbids: falling back}"):
+        assert measure(flood, expect=expect).status == "inconclusive"
+
+
+def test_a_head_that_no_longer_fits_the_phone_is_no_mere_skip(measure):
+    sides = [{"main": artifacts.program(compiler=compiler)} for compiler in (artifacts.ARM_GCC, "cc")]
+    case = measure.tool("command", "run: ./main", *sides)
+    assert (case.status, "the base fits this phone" in case.reason) == ("inconclusive", True)

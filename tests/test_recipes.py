@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.config.sources import ModelSource
+from orchestrator.config.sources import Build, ModelSource
 from orchestrator.submit.archives import read_member
 from tests.support.helpers import require
 from tests.support.projects import query
@@ -22,7 +22,7 @@ from workers.build.toolchain import find_toolchain
 from workers.build.tools import missing_tools
 from workers.build.tree import scan
 from workers.errors import CodeError, UsageError
-from workers.protocol import BuildOrder, CMakeRecipe, Recipe
+from workers.protocol import BuildOrder, CMakeRecipe, Recipe, Tree
 
 ANDROID = "android-arm64-v8a"
 SOURCES = {
@@ -169,3 +169,14 @@ def test_by_soc_takes_the_exact_entry_then_a_pattern_then_the_default():
         json.loads('{"by_soc": {"default": "d", "sm8*": "p", "SM8750": {"path": "e"}}}')
     )
     assert [source.on(soc).path for soc in ("sm8750", "SM8650", "Tensor G3", "")] == ["e", "p", "d", "d"]
+
+
+def test_an_added_file_cannot_take_a_folders_place_or_lie_under_a_file(files):
+    tree = Tree(files=[files.file("lib/a.so", b"")])
+    for path, cause in {"lib": "write lib/", "lib/a.so/b": "lib/a.so is a file"}.items():
+        with pytest.raises(UsageError, match=cause):
+            tree.with_files([files.file(path, b"")])
+
+
+def test_a_number_among_the_defines_stays_a_number():
+    assert Build(recipe="cmake", defines={"A": 1, "B": True}).defines == {"A": "1", "B": True}

@@ -59,7 +59,8 @@ def test_llama_perplexity_survives_the_loss_of_its_summary():
         return read("llama-perplexity", stdout, stderr, model="m", text="t").metrics["perplexity"]
 
     assert metrics("[1]9.5,[2]8.2,", "ETA 0.1 I Final estimate: PPL = 8.25 +/- 1.0") == {"perplexity": 8.25}
-    assert metrics("[1]9.5,[2]8.2,") == {"perplexity": 8.2}
+    assert metrics("[1]9.5,[2]8.2,", "calculating perplexity over 2 chunks") == {"perplexity": 8.2}
+    assert metrics("[1]9.5,[2]8.2,", "calculating perplexity over 4 chunks") == {}
     row = "   {}      12.5000 ±    1.0000      -0.01000 ±    0.02000       {} ±    0.00100     1.000 ±  0.100 %    90.000 ±  1.000 %\n"  # noqa: E501
     assert metrics(row.format(1, "0.90000") + row.format(2, "0.04000")) == {
         "perplexity": 12.5,
@@ -149,7 +150,7 @@ def test_benchmark_model_in_its_two_forms():
         "--external_delegate_path=./lib/libQnnTFLiteDelegate.so",
         "--external_delegate_options=backend_type:htp;log_level:3;htp_precision:1",
     ]
-    assert words("benchmark_model", "--use_npu", files, delegate="qnn")[3:5] == [
+    assert words("benchmark_model", "", files[::2], delegate="qnn")[3:5] == [
         "--use_npu=true",
         "--dispatch_library_path=./lib",
     ]

@@ -19,6 +19,9 @@ SECRETS = [
     "clients",
     "TEST0001",
     "confidential",
+    "s3cr3t",
+    "Ada",
+    "weights|",
 ]
 CONFIG = f"""
 models: {{m: {{path: my model.bin}}}}
@@ -35,6 +38,8 @@ suites:
 TOOL = """
 echo "$(cat "$1")|$2|$3|$API|$VIRTUAL_CORES"
 [ "$3" = 2 ] || exit 0
+[ "$2" != Hello ] || exit 4
+echo "usage: --api-key s3cr3t /Volumes/Ada/m.bin" >&2
 echo "tokens of: ${2#Summarise}" >&2
 echo "cannot open /home/jdoe/clients/x/model.gguf with hf_abcdefghijklmnop and $API" >&2
 exit 4
@@ -51,7 +56,7 @@ def test_a_failed_run_can_be_repeated_with_plain_adb_and_shown_to_strangers(proj
         commands = project.phonerack("repro", *arguments).stdout
         path = f"{Path(BUNDLED_ADB).parent}:{os.environ['PATH']}"
         done = subprocess.run(
-            ["sh", "-c", commands], env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=60
+            ["bash"], input=commands, env=os.environ | {"PATH": path}, capture_output=True, text=True, timeout=60
         )
         return done.returncode, done.stdout.splitlines()[-1]
 

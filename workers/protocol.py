@@ -11,12 +11,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from workers.errors import UsageError
 from workers.expectations import CheckName, Direction, Expect, Measure
 
 VERSION = 1
 API = "/api/v1"
 TASK = "phonerack.attempt"
 DRIVER = " driver: "  # marks an entry of a case's `differences`
+FROM_STDOUT = "stdout:\n"  # starts a check's `detail` that may be generated text
 
 Side = Literal["base", "head"]
 # The head is compared with any of the other three.
@@ -67,6 +69,12 @@ class Tree(Message):
     def with_files(self, added: Sequence[File]) -> "Tree":
         """Each added file replaces whatever had its path."""
         paths = {file.path for file in added}
+        taken = {*(file.path for file in self.files), *self.links, *paths}
+        for path in paths:
+            if path in self.folders or any(other.startswith(f"{path}/") for other in taken):
+                raise UsageError(f"cannot add a file as {path}, which is a folder; to put it inside, write {path}/")
+            if above := [other for other in taken if path.startswith(f"{other}/")]:
+                raise UsageError(f"cannot add {path}, because {above[0]} is a file or a symlink")
         return Tree(
             files=[*(file for file in self.files if file.path not in paths), *added],
             links={path: target for path, target in self.links.items() if path not in paths},

@@ -40,6 +40,17 @@ def last_lines(text: str, count: int) -> str:
     return "\n".join(shorten(line, 400) for line in printable(text[-100_000:]).strip().split("\n")[-count:])
 
 
+def without(text: str, pieces: Iterable[str]) -> str:
+    """The text less each piece, where they appear in it in that order. A short one may be part of anything, and stays."""
+    kept, at = [], 0
+    for piece in (piece for piece in pieces if len(piece) >= 8):
+        if (found := text.find(piece, at)) < 0:
+            break
+        kept.append(text[at:found])
+        at = found + len(piece)
+    return "".join([*kept, text[at:]])
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 

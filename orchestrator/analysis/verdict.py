@@ -149,7 +149,7 @@ def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found:
     news = {
         "output": "the output changed",
         "launch": "a launch failed",
-        "offload": "it is not known where some work ran",
+        "offload": "where some work ran needs a look",
         "throttling": "the head makes a phone throttle",
         "known": "a known failure now passes",
         "base": "a comparison needs a look",

@@ -107,4 +107,5 @@ def _gather(job: "Job", index: int, case: "CaseView", side: Side, blobs: "BlobSt
         mask=next((held.split()[-1] for held in case.conditions if held.startswith("pinned to")), None),
         apks=app.apk or () if app else (),
         package=app.package if app else None,
+        counted=not any("simpleperf" in check.message for check in case.checks if check.name == "conditions"),
     )

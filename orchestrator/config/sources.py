@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from workers.build.toolchain import TARGETS
 from workers.expectations import BuildPath, OneOrMore, Text, Written
@@ -114,7 +114,7 @@ class Build(Written):
     cflags: Annotated[
         str, BeforeValidator(lambda value: " ".join(map(str, value)) if isinstance(value, list) else value)
     ] = ""
-    defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], bool | str] = {}
+    defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], StrictBool | str] = {}
     ccache: bool = True
     add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = None
     target: Annotated[str, AfterValidator(_target)] | None = None

@@ -16,9 +16,11 @@ from sqlalchemy import select
 
 from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.local.broker import declare_queue, local_broker
+from orchestrator.planning.plan import Candidate
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.database import Database
+from orchestrator.store.phones import as_candidate
 from orchestrator.store.tables import Phone, Worker, now
 from orchestrator.web.api import create_app
 from orchestrator.web.server import serving
@@ -30,7 +32,6 @@ from workers.device.server import AdbServer
 from workers.device.survey import READY
 from workers.errors import LabError
 from workers.process import Service, environment_without_secrets, free_port
-from workers.protocol import PhoneFacts
 
 _MOST_TROUBLE_S = 60
 
@@ -54,11 +55,11 @@ class LocalFarm:
 
         self.services[-1].wait_until(reported, seconds=180)
 
-    def phones(self) -> list[PhoneFacts]:
+    def phones(self) -> list[Candidate]:
         self.wait_until_ready()
         with self.coordinator.database.reading() as session:
             attached = session.scalars(select(Phone).filter_by(worker=self.worker, state=READY))
-            return [PhoneFacts.model_validate(phone.facts) for phone in attached]
+            return [as_candidate(phone, ready=True) for phone in attached]
 
     def check(self) -> None:
         """Raises if the farm can no longer finish a run."""

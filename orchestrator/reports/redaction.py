@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.results import CaseView, RunView
-from workers.protocol import Check
+from workers.protocol import FROM_STDOUT, Check
 from workers.text import shorten, spell
 
 HIDDEN = "[redacted]"
@@ -20,13 +20,17 @@ _KEYS = re.compile(
     r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|AIza|eyJ)[\w.-]{12,}"
     r"|(?<=Bearer )\S+|(?<=://)[^/\s@]{1,200}(?=@)|\b[\w.+-]{1,64}@[\w-]{1,63}\.[a-z]{2,}[\w.-]*"
 )
+_SECRET = r"(?:key|token|secret|password|passwd|credential|signature|authorization)(?!s\b|iz)[\w-]{0,20}"
 _ASSIGNED = re.compile(
-    r"((?:key|token|secret|password|passwd|credential|signature)\w{0,20}[\"']?(?:=|: )\s?)([\"']?)[^\s\"'&;,]+", re.I
+    rf"({_SECRET}[\"']?(?:=|: )\s?(?:Basic |Bearer )?|(?<![\w-])--[\w-]{{0,30}}{_SECRET} +)([\"']?)[^\s\"'&;,]+", re.I
 )
-_HOMES = (
-    r"(?:/mnt/\w)?/(?:home|Users)/[^/\s:'\"]+(?: [^/\s:'\"]+(?=/))?"
-    r"|/root|[A-Za-z]:\\Users\\[^\\\n]+|~|/sdcard|/storage/emulated"
+# Any folder but Android's own may bear a person's name.
+_FOLDERS = (
+    r"(?:/mnt/\w)?/(?:home|Users)/[^/\s:'\"]+(?: [^/\s:'\"]+(?=/))?|[A-Za-z]:\\Users\\[^\\\n]+|~"
+    r"|/(?!data/local/tmp/|system|vendor/|apex/|proc/|sys/)[\w.-]+(?=/)"
 )
+_TOKEN_BY_TOKEN = re.compile(r"\d -> '|':\d+[, ]")
+_NEVER_PRIVATE = ("model", "device", "backend", "delegate", "cores")
 # Of these checks, the words quote what was produced or expected.
 _QUOTING = re.compile(r"""(['"]).*\1|/.*/""", re.S)
 
@@ -35,6 +39,16 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
     """`folders` are this machine's own, wherever they are."""
     cases = [case for job in run.jobs for case in job.cases]
     private = {key for case in cases for key, value in case.params.items() if _is_private(key, value)}
+    prompts = [
+        text for case in cases for key in private & case.params.keys() - {"run"} for text in _texts(case.params[key])
+    ]
+    # What was filled into a prompt is part of it.
+    words = {(key, value) for case in cases for key, value in case.params.items() if isinstance(value, str)}
+    private |= {
+        key
+        for key, value in words
+        if key not in _NEVER_PRIVATE and len(value) > 2 and any(value in text for text in prompts)
+    }
     values = [text for case in cases for key in private & case.params.keys() for text in _texts(case.params[key])]
     whole = [spell(case.params[key]) for case in cases for key in private & case.params.keys()]
     texts = [*values, *(one.text for case in cases for one in case.produced.values() if one.text)]
@@ -75,7 +89,11 @@ def _forms(text: str) -> set[str]:
 
 def _without_text(case: CaseView, private: set[str], scrub: "_Scrubber") -> dict[str, Any]:
     def check(one: Check) -> dict[str, Any]:
-        detail = None if one.name == "output" or not one.detail else scrub.log(one.detail)
+        detail = (
+            None
+            if one.name == "output" or not one.detail or one.detail.startswith(FROM_STDOUT)
+            else scrub.log(one.detail)
+        )
         return one.model_dump() | {"detail": detail}
 
     return {
@@ -120,14 +138,15 @@ class _Scrubber:
         self._fragments = {text[at : at + _FRAGMENT] for text in texts for at in range(len(text) - _FRAGMENT + 1)}
         own = sorted((re.escape(str(folder)) for folder in folders if len(folder.parts) > 1), key=len, reverse=True)
         self._paths = re.compile(
-            rf"(?<![\w./])(?:{'|'.join([*own, _HOMES])})(?![\w.-])(?:[/\\][^/\\\s:'\"]+(?=[/\\]))*"
+            rf"(?<![\w./])(?:{'|'.join([*own, _FOLDERS])})(?![\w.-])(?:[/\\][^/\\\s:'\"]+(?=[/\\]))*"
         )
 
     def log(self, text: str) -> str:
         """Logs echo prompts in pieces, and in their own spelling."""
 
         def is_private(line: str) -> bool:
-            return any(line[at : at + _FRAGMENT] in self._fragments for at in range(len(line)))
+            echoes = any(line[at : at + _FRAGMENT] in self._fragments for at in range(len(line)))
+            return echoes or bool(_TOKEN_BY_TOKEN.search(line))
 
         return "\n".join(HIDDEN if is_private(line) else line for line in self.text(text).split("\n"))
 

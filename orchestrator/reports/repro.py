@@ -34,6 +34,7 @@ class Repro:
     mask: str | None
     apks: Sequence[str]
     package: str | None
+    counted: bool
 
 
 def script(repro: Repro, blobs: BlobStore) -> str:
@@ -49,7 +50,7 @@ def script(repro: Repro, blobs: BlobStore) -> str:
 
 
 def _shell(command: str) -> str:
-    return f"adb shell {quote(command)}"
+    return f"adb shell -n {quote(command)}"  # or it would read the rest of a script that is piped to sh
 
 
 def _model_place(option: str, file: File) -> str:
@@ -72,7 +73,8 @@ def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
     yield from (_shell(f"ln -s -- {join([target, f'{build}/{path}'])}") for path, target in tree.links.items())
     yield from (push(file, _model_place(option, file)) for option, file in repro.files.items())
     for path in repro.apks:
-        yield _shell(f"pm install -r -t {quote(f'{build}/{path}')}")
+        yield f"# If a later version is in the way: adb uninstall {repro.package}"
+        yield _shell(f"pm install -r -t -d {quote(f'{build}/{path}')}")
 
 
 def _relocated(repro: Repro, scratch: str) -> str:
@@ -95,7 +97,7 @@ def _launch(repro: Repro) -> Iterator[str]:
         unpack = f"rm -rf {inside}; mkdir -p {inside}/build {inside}/scratch && cd {inside}/build && tar -xf -"
         yield _shell(f"cd {folder} && tar -cf - . | {as_user(package, unpack)}")
         folder, scratch, env = f"{inside}/build", f"{inside}/scratch", {"PREFIX": f"{home}/files/usr"}
-    env |= {} if repro.package else library_paths(folder) | options.env
+    env |= {"PHONERACK_LAUNCH": "no-mark"} if repro.package else library_paths(folder) | options.env
     if isinstance(runtime, ServerRuntime):
         env[PORT_VARIABLE] = str(_PORT)
         yield f"adb forward tcp:{_PORT} tcp:{_PORT}"
@@ -106,10 +108,11 @@ def _launch(repro: Repro) -> Iterator[str]:
     if repro.package:
         yield f"# Ctrl-C ends this; then: adb shell am force-stop {repro.package}"
     command = _relocated(repro, scratch)
-    if repro.mask or options.counters:
+    counters = options.counters if repro.counted else None
+    if repro.mask or counters:
         command = f"{f'taskset {repro.mask} ' if repro.mask else ''}sh -c {quote(command)}"
-    if options.counters:
-        command = f"status=; {Counters(options.counters, repro.package).around(command, scratch)}; exit $status"
+    if counters:
+        command = f"status=; {Counters(counters, repro.package).around(command, scratch)}; exit $status"
     settings = [f"{name}={quote(value)}" for name, value in env.items()]
     settings += ['PATH="$PREFIX/bin:$PATH"'] if package else []
     exports = "".join(f"export {setting}; " for setting in settings)

@@ -5,25 +5,27 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
 
+from orchestrator.config.schema import Selector
 from orchestrator.config.sources import ModelFile
+from orchestrator.planning.plan import Candidate, matches
 from orchestrator.submit.downloads import download_hugging_face, download_url
 from orchestrator.submit.inputs import Inputs, file_name
 from workers.blobs import BlobStore
 from workers.errors import UsageError
-from workers.protocol import Cell, File, PhoneFacts, Role, Side
+from workers.protocol import Cell, File, Role, Side
 from workers.text import fill
 
 
 class Models:
     """`phones` is asked only if a model depends on the SoC, so that no file is fetched for an absent one."""
 
-    def __init__(self, inputs: Inputs, phones: Callable[[], Sequence[PhoneFacts]]) -> None:
+    def __init__(self, inputs: Inputs, phones: Callable[[], Sequence[Candidate]]) -> None:
         self._inputs = inputs
         self._sources = inputs.project.config.models
-        self._socs = cache(lambda: sorted({phone.soc or "" for phone in phones()}))
+        self._phones = cache(phones)
         self._stored: dict[tuple[ModelFile, str, Side | None], File] = {}
 
-    def with_files(self, cell: Cell, options: Collection[str]) -> Cell:
+    def with_files(self, cell: Cell, options: Collection[str], selector: Selector) -> Cell:
         named = {option: str(cell.options[option]) for option in sorted(options) if cell.options[option]}
 
         def files(soc: str) -> dict[Role, dict[str, File]]:
@@ -34,7 +36,8 @@ class Models:
 
         if not any(self._sources[name].by_soc for name in named.values()):
             return cell.model_copy(update={"files": files("")})
-        served = [soc for soc in self._socs() if all(self._sources[name].on(soc) for name in named.values())]
+        socs = sorted({phone.facts.soc or "" for phone in self._phones() if matches(selector, phone)})
+        served = [soc for soc in socs if all(self._sources[name].on(soc) for name in named.values())]
         return cell.model_copy(update={"files_by_soc": {soc: files(soc) for soc in served}})
 
     def _file(self, name: str, soc: str, cell: Cell, side: Side) -> File:

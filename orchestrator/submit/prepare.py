@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
+from orchestrator.planning.plan import Candidate
 from orchestrator.planning.submission import Submission, SuiteRequest
 from orchestrator.results import Revision
 from orchestrator.submit.builds import build_request
@@ -13,7 +14,7 @@ from orchestrator.submit.models import Models
 from orchestrator.submit.revisions import find_source
 from orchestrator.submit.uploads import Uploader
 from workers.errors import UsageError
-from workers.protocol import PhoneFacts, Side
+from workers.protocol import Side
 from workers.runtimes.registry import load_runtime
 from workers.text import placeholders, printable, spell, suggest
 
@@ -77,7 +78,7 @@ class Preparer:
         return head
 
     def submission(
-        self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[PhoneFacts]]
+        self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[Candidate]]
     ) -> Submission:
         inputs = Inputs(self._project, self._source, self._revisions, self._settings, uploader)
         models = Models(inputs, phones)
@@ -108,7 +109,10 @@ class Preparer:
             runtime=suite.runtime,
             phones=suite.phones,
             measure=self._config.measure_of(suite),
-            cells=[models.with_files(cell, load_runtime(suite.runtime).file_options) for cell in self._cells[name]],
+            cells=[
+                models.with_files(cell, load_runtime(suite.runtime).file_options, suite.phones)
+                for cell in self._cells[name]
+            ],
             reference_name=" ".join(f"{key}={spell(value)}" for key, value in suite.compare.items()),
             known_failures=suite.known_failures or [],
         )

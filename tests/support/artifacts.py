@@ -11,6 +11,7 @@ from pathlib import Path
 import flatbuffers
 import gguf
 import numpy
+from flatbuffers import flexbuffers
 from litert_lm_builder import litertlm_builder
 
 from tests.support.helpers import require
@@ -51,7 +52,7 @@ def gguf_model(folder, quant="Q4_0", licence="apache-2.0", tokens=50):
     writer.close()
 
 
-def tflite_model(operators=((0, 1),), soc=None, weights=64):
+def tflite_model(operators=((0, 1),), soc=None, weights=64, options=None):
     """`operators` are numbers or custom names, each with a version."""
     builder = flatbuffers.Builder()
 
@@ -79,7 +80,8 @@ def tflite_model(operators=((0, 1),), soc=None, weights=64):
         else table(f0=("Int8", min(code, 127)), f2=("Int32", version), f3=("Int32", code))
         for code, version in operators
     ]
-    graph = table(f3=vector([table() for _ in operators]), f4=link(builder.CreateString("main")))
+    custom = {"f5": link(builder.CreateByteVector(bytes(flexbuffers.Dumps(options))))} if options else {}
+    graph = table(f3=vector([table(**custom) for _ in operators]), f4=link(builder.CreateString("main")))
     model = table(f0=("Uint32", 3), f1=vector(codes), f2=vector([graph]), f4=vector(buffers), f6=vector(metadata))
     builder.Finish(model, file_identifier=b"TFL3")
     return bytes(builder.Output())

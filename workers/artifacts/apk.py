@@ -69,6 +69,7 @@ def _find_directory(window: Window) -> int:
 
 def _read_members(archive: zipfile.ZipFile, found: Apk) -> None:
     if "AndroidManifest.xml" not in archive.namelist():
+        found.format = "zip"
         raise Malformed("is a zip archive with no AndroidManifest.xml at its top, so it is no APK")
     libraries = [info for info in archive.infolist() if _LIBRARY.fullmatch(info.filename)]
     manifest = archive.getinfo("AndroidManifest.xml")

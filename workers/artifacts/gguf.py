@@ -89,6 +89,8 @@ class _Cursor:
             count = self.count(self._strings_left, "more strings")
             self._strings_left -= count
             self._skip_strings(count)
+        elif element == _ARRAY:
+            raise Malformed("has lists inside lists, which llama.cpp does not load")
         else:
             raise Malformed(f"is damaged: a value in its header has the unknown type {element or kind}")
         return None

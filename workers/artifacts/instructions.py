@@ -15,16 +15,26 @@ _ENCODINGS = {
         *((0xFFE0FC00, 0x6E40EC00), (0xBF60FC00, 0x2E40FC00), (0xBF40F400, 0x0F40F000)),
         *((0xBFFFFC00, 0x0EA16800), (0xFFFFFC00, 0x1E634000)),
     ],
-    "asimdhp": [(0x9F60C400, 0x0E400400), (0xBFC0B400, 0x0F001000), (0xBFC0F400, 0x0F009000)],
-    "fphp": [(0xFFE00C00, 0x1EE00800), (0xFFC00000, 0x1FC00000)],
+    "asimdhp": [(0x9F60C400, 0x0E400400), (0xBFC0B400, 0x0F001000), (0xBFC0F400, 0x0F009000), (0x9F7E0C00, 0x0E780800)],
+    "fphp": [
+        (0xFFE00C00, 0x1EE00800),
+        (0xFFC00000, 0x1FC00000),
+        (0xFFE0FC07, 0x1EE02000),
+        (0x7FE0FC00, 0x1EE00000),
+        (0xFFFE7C00, 0x1EE04000),
+    ],
     "asimdfhm": [(0xBF60FC00, 0x0E20EC00), (0xBF60FC00, 0x2E20CC00)],
+    "asimdrdm": [(0xBF20F400, 0x2E008400)],
+    "ilrcpc": [(0x3F200C00, 0x19000000)],
+    "sha3": [(0xFFC08000, 0xCE000000)],
+    "paca": [(0xFFFFFBFF, 0xD65F0BFF)],
     "lrcpc": [(0x3FFFFC00, 0x38BFC000)],
     "sme": [(0xFFFFF8FF, 0xD503407F), (0xFE000000, 0x80000000)],
     "sve": [(0x1E000000, 0x04000000)],
     "atomics": [(0x3F208C00, 0x38200000), (0x3FA07C00, 0x08A07C00)],
 }
 # C libraries carry these behind a test of the CPU, so finding them says little.
-USUALLY_GUARDED = ("sve", "atomics")
+USUALLY_GUARDED = ("sve", "atomics", "sha3")
 
 
 def feature_of(word: int) -> str | None:

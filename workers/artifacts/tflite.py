@@ -1,5 +1,6 @@
 """LiteRT's `.tflite`: its operators with their versions, and the SoC that it was compiled for."""
 
+import itertools
 from dataclasses import dataclass, field
 
 from workers.artifacts.flatbuffer import Table
@@ -9,6 +10,7 @@ from workers.artifacts.window import Artifact, Window, as_text
 _OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _METADATA = 1, 2, 4, 6
 # Two fields of this length: the maker, then the SoC.
 _STAMP, _STAMP_FIELD = "LiteRtStamp", 124
+_DISPATCH, _MOST_NODES = "DISPATCH_OP", 20_000
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +47,26 @@ def read_tflite(window: Window, found: Tflite) -> None:
         if index in stamps and size >= 2 * _STAMP_FIELD:
             found.soc = as_text(window.read(start + _STAMP_FIELD, _STAMP_FIELD).partition(b"\0")[0]) or None
     window.require(end, "its last buffer")
+    codes = {index for index, code in enumerate(model.tables(_OPERATOR_CODES)) if code.string(1) == _DISPATCH}
+    nodes = (node for graph in model.tables(_SUBGRAPHS) for node in graph.tables(3)) if codes else ()
+    for node in itertools.islice(nodes, _MOST_NODES):
+        if node.number(0, "I") in codes:
+            window.require(_end_of_npu_code(window, node), "its code for the NPU")
+
+
+def _end_of_npu_code(window: Window, node: Table) -> int:
+    """That code follows the FlatBuffer, and only the node's options say how far. 0 if they cannot be read."""
+    from flatbuffers import flexbuffers  # slow to load
+
+    start, size = node.vector(5)
+    if not size:
+        return int(node.number(9, "Q") + node.number(10, "Q"))
+    data = window.read(start, min(size, 4096))
+    try:
+        options = flexbuffers.GetRoot(data).AsMap  # type: ignore[no-untyped-call]
+        return int(options["bytecode_offset"].AsInt + options["bytecode_size"].AsInt)
+    except Exception:  # the layout differs between versions, and the library's errors are not of one kind
+        return 0
 
 
 def _operator(code: Table) -> Operator:

@@ -2,45 +2,50 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workers.device.launching import Ended
 from workers.device.phone import Phone
 
 _MOST_BYTES = 8_000_000
-_LINE = re.compile(r"\d\d-\d\d \S+ +(\d+) +\d+ [VDIWEFA] ([^:]*?) *:")
+_LINE = re.compile(r"\d\d-\d\d \S+ +(?:(?P<user>\w+) +)?(?P<pid>\d+) +\d+ [VDIWEFA] (?P<tag>[^:]*?) *:")
 _APP_STARTED = re.compile(r"Start proc (\d+):([\w.]+)")
+_APP_USER = re.compile(r"u\d+_a\d+|\d{5,}")
 
 
 @dataclass(frozen=True)
 class Logcat:
-    """Unless it is `exact`, the log had no mark of where the launch began, and may have an earlier one's lines."""
+    """Unless it is `exact`, it may have an earlier launch's lines. Unless it is `whole`, some may be lost."""
 
     text: str = ""
     exact: bool = False
+    whole: bool = False
 
 
 def read_logcat(phone: Phone, ended: Ended, package: str | None = None) -> Logcat:
-    """Call it once the launch's processes have ended. `package` is the app that it ran, if any."""
+    """Call it once the launch's processes have ended. `package` is the app that it ran as, or started."""
     since = f"$(($(date +%s) - {math.ceil(ended.duration_s) + 5})).000"
+    dump = f"logcat -d -v threadtime -v uid -T {since} | tail -c {_MOST_BYTES}"
     commands = {
-        "log": f"log -t phonerack end-{ended.marker}; logcat -d -v threadtime -T {since} | tail -c {_MOST_BYTES}",
+        "log": f"log -t phonerack end-{ended.marker}; {dump}",
         "alive": "cd /proc && echo [0-9]*",
+        "user": "id -u; id -un",
     }
     found = phone.sections(commands, "reading logcat")
     # If only the last mark is there, the buffer has wrapped, and all that is left is from this launch.
-    text = found.get("log", "").rpartition(f": {ended.marker}")[2]
-    return Logcat(own_lines(text, set(found.get("alive", "").split()), package), f"end-{ended.marker}" in text)
+    _, began, text = found.get("log", "").rpartition(f": {ended.marker}")
+    own = own_lines(text, set(found.get("alive", "").split()), found.get("user", "").split(), package)
+    return Logcat(own, exact=f"end-{ended.marker}" in text, whole=bool(began))
 
 
-def own_lines(text: str, alive: set[str], package: str | None) -> str:
-    """A line is someone else's if its process still lives, or is another app's."""
+def own_lines(text: str, alive: set[str], shell: Sequence[str], package: str | None) -> str:
+    """A line is someone else's if its process still lives, is another app's, or is another user's than the `shell`."""
     apps = dict(_APP_STARTED.findall(text))
-    own = {pid for pid, name in apps.items() if name == package}
-    others = (alive | set(apps)) - own
-    kept = []
-    for line in text.splitlines():
-        match = _LINE.match(line)
-        if match and match[2] != "phonerack" and (match[1] not in others or match[2] == "lowmemorykiller"):
-            kept.append(line)
-    return "".join(f"{line}\n" for line in kept)
+    others = (alive | set(apps)) - {pid for pid, name in apps.items() if name == package}
+
+    def is_own(line: re.Match[str]) -> bool:
+        by_us = line["user"] in (None, *shell) or bool(package and _APP_USER.fullmatch(line["user"]))
+        return line["tag"] == "lowmemorykiller" or (by_us and line["pid"] not in others and line["tag"] != "phonerack")
+
+    return "".join(f"{line}\n" for line in text.splitlines() if (match := _LINE.match(line)) and is_own(match))

@@ -13,11 +13,11 @@ MOST_FINDINGS = 5000
 NUMBER = r"\d{1,20}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,3})?"
 _BLOCK = 1 << 20
 _LONGEST_OBJECT = 16 << 10
-_TIME = r"(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d\.\d{3,9}"
+_TIME = r"(?:(?:(?:\d{4}-)?\d\d-\d\d )?\d\d:\d\d:\d\d| {0,9}\d{10})\.\d{3,9}"
 _ID, _LEVEL = r" {1,8}\d{1,7}", "[VDIWEFA]"
 _LOGCAT_PREFIXES = (
     rf"{_TIME}(?: {{1,8}}\w{{1,12}})??{_ID}{_ID} {_LEVEL} [^\n]{{0,100}}?:(?: |(?=\n))",  # threadtime
-    rf"(?:{_TIME} )?{_LEVEL}/[^\n]{{0,100}}?\( {{0,7}}\d{{1,7}}\): ?",  # time, and brief
+    rf"(?:{_TIME} )?{_LEVEL}/[^\n:]{{1,100}}: ?",  # time, brief and tag
     rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |/\S{{1,200}} {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
 )
 _LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*)")

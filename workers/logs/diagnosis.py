@@ -12,7 +12,7 @@ _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
 _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
 _BUILT_WITH = re.compile(r"system_info: [^\n]{1,2000}")
 _FLAGS = {"DOTPROD": "asimddp", "MATMUL_INT8": "i8mm", "FP16_VA": "asimdhp", "SVE": "sve", "SME": "sme"}
-_OTHERS = (KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH, *FALLBACKS)
+_OTHERS = (*KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH, *FALLBACKS)
 # These follow almost any failure, so they say little.
 VAGUE = ("crash", "load_failed", "killed")
 
@@ -44,7 +44,8 @@ class Diagnoser:
     def diagnosis(self, *, has_result: bool, failed: bool = False, killed: bool = False) -> Diagnosis | None:
         """`failed` and `killed` are for a caller that knows more than the log shows."""
         seen = [signature for signature in SIGNATURES if signature.pattern in self._lines]
-        killed = killed or KILLED in self._lines
+        last_word = next((self._lines[pattern] for pattern in KILLED if pattern in self._lines), "")
+        killed = killed or bool(last_word)
         weights = {signature.weight for signature in seen}
         if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
             return None
@@ -53,7 +54,7 @@ class Diagnoser:
         if killed and LOW_MEMORY in self._lines:
             found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))
         elif killed:
-            found.append(Diagnosis("killed", self._lines.get(KILLED, ""), str(signatures.advice_for("killed"))))
+            found.append(Diagnosis("killed", last_word, str(signatures.advice_for("killed"))))
         best = min(found, key=lambda one: one.kind in VAGUE, default=None)
         return self._with_features(best) if best and best.kind == "illegal_instruction" else best
 

@@ -58,6 +58,11 @@ _LINES = [
     _Line(rf"\(e2e\) Prefill tokens per second: {N}", ("prefill_tps",), stand_in=True),
     _Line(rf"\(e2e\) Decode tokens per second: {N}", ("decode_tps",), stand_in=True),
     _Line(rf"Peak system ram usage: {N} ?MB", ("peak_memory_mb",)),
+    # ExecuTorch's words, for a log that lost its JSON
+    _Line(rf"Model Load Time:\s{{1,40}}{N} \(seconds", ("load_ms",), 1e3, stand_in=True),
+    _Line(rf"Time to first generated token:\s{{1,40}}{N} \(seconds", ("ttft_ms",), 1e3, stand_in=True),
+    _Line(rf"Prompt evaluation:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("prefill_tps",), stand_in=True),
+    _Line(rf"Generated \d{{1,9}} tokens:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("decode_tps",), stand_in=True),
     # Genie's console; its profile is better
     _Line(rf"Init Time: {N} us", ("load_ms",), 1e-3, stand_in=True),
     _Line(rf"Prompt Processing Rate ?: {N} toks/sec", ("prefill_tps",), stand_in=True),
@@ -86,6 +91,8 @@ class FigureReader:
         if self.full:
             return
         found = [(at, figure, False) for at, figure in self._records.read(block)]
+        # llama-bench can print each row in two forms, and this is the rounded one.
+        found += [(at, figure, True) for at, figure in records.markdown_rows(block.text)]
         for match in in_order(block, [*_BY_PATTERN, _EVAL]):
             line = _BY_PATTERN.get(match.re)
             figures = _plain(line, match) if line else _llama_rate(block, match)
@@ -111,10 +118,10 @@ class FigureReader:
                 self._found.append(entry)
 
     def figures(self) -> list[Figure]:
-        certain = {figure.name for figure, stand_in in self._found if not stand_in}
-        found = [figure for figure, stand_in in self._found if not (stand_in and figure.name in certain)]
+        certain = {(figure.name, figure.case) for figure, stand_in in self._found if not stand_in}
+        found = [figure for figure, stand_in in self._found if not (stand_in and (figure.name, figure.case) in certain)]
         return found + [
-            figure for figure in self._last_row if figure.name not in certain and math.isfinite(figure.value)
+            figure for figure in self._last_row if (figure.name, None) not in certain and math.isfinite(figure.value)
         ]
 
 

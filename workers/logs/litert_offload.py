@@ -47,6 +47,7 @@ _QUALCOMM = (
     "QnnDelegate",
 )
 _NPU_DID_NOT_START = ("No usable Dispatch runtime found", "Failed to initialize Dispatch API")
+_NOT_COMPILED, _GENIE_FAILED = "Failed to apply compiler plugins", "From Binary FAILED"
 _NNAPI_ON_CPU = "NNAPI accelerator name: [nnapi-reference]"
 _GENIE_ON_NPU = "Using create From Binary"
 
@@ -62,13 +63,13 @@ class LitertReader:
         self._told: Counter[tuple[object, ...]] = Counter()
         self._in_words: dict[tuple[str, str | None], str] = {}
         self._signs: set[str] = set()
-        self._latest: dict[str, Any] = {}
+        self._applying: dict[object, dict[str, Any]] = {}  # the latest delegate's events, by subgraph
         self._model: str | None = None
         self._qnn_hardware: str | None = None
         self.full = False
 
     def feed(self, block: Block) -> None:
-        signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NNAPI_ON_CPU, _GENIE_ON_NPU)
+        signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NOT_COMPILED, _NNAPI_ON_CPU, _GENIE_ON_NPU, _GENIE_FAILED)
         self._signs |= {sign for sign in signs if sign in block.text}
         for match in (
             () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND))
@@ -79,11 +80,11 @@ class LitertReader:
             if match.re in _EVENTS:
                 self._add(block, match)
             elif match.re in _MODELS:
-                self._model = printable(posixpath.basename(match[1]))
+                self._model, self._applying = printable(posixpath.basename(match[1])), {}
             elif match.re in _QNN_BACKEND:
                 self._qnn_hardware = "gpu" if match[1] == "gpu" else "npu"
             elif match.re is _UNDONE:
-                self._latest["extent"] = "none"
+                self._undo()
             else:
                 extent = {"completely": "all", "partially": "part", "not": "none"}[match[2]]
                 self._in_words[_backend(match[1]), self._model] = extent
@@ -98,20 +99,41 @@ class LitertReader:
         if nth == len(self._alike[counts]):
             self._alike[counts].append({"model": self._model})
             self._events.append(self._alike[counts][-1])
-        self._latest = known = self._alike[counts][nth]
+        known = self._alike[counts][nth]
         if known.get("partitions_count_cpu") is False:  # the count without the CPU's stretches is the better one
             event |= {key: known[key] for key in ("partitions", "partitions_count_cpu")}
         known |= event
+        subgraph, earlier = known.get("subgraph") or 0, next(iter(self._applying.values()), known)
+        if earlier["backend"] != known["backend"] or self._applying.get(subgraph, known) is not known:
+            self._applying = {}
+        self._applying[subgraph] = known
+
+    def _undo(self) -> None:
+        for event in self._applying.values():
+            event["extent"] = "none"
 
     def entries(self) -> list[Offload]:
-        events = [dict(event) for event in self._events]
+        # The oldest wording has no total, so it is dropped where another gives one.
+        whole = {(event["backend"], event["delegated"]) for event in self._events if event["total"]}
+        events = [
+            dict(one)
+            for one in self._events
+            if one["total"] is not None or (one["backend"], one["delegated"]) not in whole
+        ]
         _find_original_sizes(events)
-        counted = {event["backend"] for event in events}
+        by_model: defaultdict[str | None, set[str]] = defaultdict(set)
+        for event in events:
+            by_model[event["model"]].add(event["backend"])
+        several = len({model for _, model in self._in_words}) > 1
+        everywhere = {event["backend"] for event in events}
         for (backend, model), extent in self._in_words.items():
+            counted = by_model[model] if several and extent == "none" else everywhere
             if backend not in counted and not (backend == "external" and counted - {"xnnpack", "cpu"}):
                 events.append({"backend": backend, "model": model, "extent": extent})
         if _GENIE_ON_NPU in self._signs and not events:
-            events.append({"backend": "qnn", "hardware": "npu", "extent": "all"})
+            events.append(
+                {"backend": "qnn", "hardware": "npu", "extent": "none" if _GENIE_FAILED in self._signs else "all"}
+            )
         return [Offload(unit="nodes", **self._completed(event)) for event in events]
 
     def _completed(self, event: dict[str, Any]) -> dict[str, Any]:
@@ -119,7 +141,10 @@ class LitertReader:
         backend, qualcomm = event["backend"], not self._signs.isdisjoint(_QUALCOMM)
         if backend == "npu":
             event |= {"backend": "qnn" if qualcomm else "npu", "hardware": "npu"}
-            if not self._signs.isdisjoint(_NPU_DID_NOT_START):  # the counts are printed all the same
+            # The counts are printed all the same.
+            if not self._signs.isdisjoint(_NPU_DID_NOT_START) or (
+                _NOT_COMPILED in self._signs and not event.get("precompiled")
+            ):
                 event["extent"] = "none"
         elif backend == "qnn" or (backend == "external" and qualcomm):
             event = {"hardware": self._qnn_hardware} | event | {"backend": "qnn"}

@@ -12,8 +12,12 @@ from workers.text import printable
 _MODEL = re.compile(r"loaded meta data with [^\n]{1,100}? from ([^\n]{1,1000}?) \(version")
 _DEVICE = re.compile(r"using device (\w{1,40}) ")
 _LAYERS = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers to GPU")
-_WEIGHTS = re.compile(rf"load_tensors: {{1,40}}(\S{{1,40}}) (?:model )?buffer size = {{0,40}}({NUMBER}) MiB")
-_SPLITS = re.compile(r"graph splits(?: \(measure\))? ?[=:] (\d{1,9})(?: \(with bs=\d{1,9}\), (\d{1,9}))?")
+_WEIGHTS = re.compile(rf"load_tensors: {{1,40}}+([^\n=]{{1,100}}?) (?:model )?buffer size = {{0,40}}({NUMBER}) MiB")
+# A vision encoder's line goes on with its nodes.
+_SPLITS = re.compile(
+    r"graph(?: splits(?: \(measure\))? ?[=:]|(?: \(pp [^)\n]{1,60}\))?: nodes = [\d /]{1,30}, splits =)"
+    r" (\d{1,9}+)(?!, nodes)(?:(?: \(with bs=\d{1,9}\),| /) (\d{1,9}))?"
+)
 _BACKENDS = {"htp": "hexagon", "opencl": "opencl", "gpuopencl": "opencl", "vulkan": "vulkan"}
 _BANNERS = {"ggml-hex: new session": "hexagon", "ggml_opencl: select": "opencl", "ggml_vulkan: Found": "vulkan"}
 
@@ -69,7 +73,9 @@ class LlamaReader:
         holding = [backend for backend, size in load.weights.most_common() if size and backend != "cpu"]
         named = load.devices - {"cpu"} or self.banners
         # The line says "GPU" for any device, the NPU too.
-        backend = holding[0] if holding else min(named) if len(named) == 1 else "gpu"
+        only = min(named) if len(named) == 1 else "gpu"
+        backend = holding[0] if holding and holding[0] != "gpu" else only
+        weights = {only if name == "gpu" else name: size for name, size in load.weights.items() if size}
         delegated, total = load.layers or (None, None)
         if load.weights.total() and not holding:
             backend, delegated = (backend, 0) if load.layers else ("cpu", None)
@@ -80,7 +86,7 @@ class LlamaReader:
             total=total,
             extent="none" if load.is_dry_run else None,
             model=load.model,
-            weight_bytes=dict(+load.weights),
+            weight_bytes=weights,
             splits=load.splits,
             batch_splits=load.batch_splits,
         )

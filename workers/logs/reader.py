@@ -14,9 +14,10 @@ from workers.logs.records import COUNTER, Figure
 from workers.protocol import Offload
 from workers.text import printable
 
+_GGML_PREFIXES = {"ggml_vulkan": "vulkan", "ggml_opencl": "opencl", "ggml-hex": "hexagon"}
 _DRIVERS = {
     "OpenCL": re.compile(r"ggml_opencl: OpenCL driver: ([^\n]{1,200})"),
-    "Vulkan": re.compile(r"ggml_vulkan: 0 = ([^\n|]{1,200}) \|"),
+    "Vulkan": re.compile(r"ulkan(?:: 0 =|0:) ([^\n|]{1,200}) \| uma"),
     "Genie": re.compile(r"Using libGenie\.so version (\S{1,40})"),
 }
 
@@ -85,9 +86,10 @@ class Log:
     @property
     def fallback(self) -> str | None:
         """The line that shows an accelerator going unused, if no other took over."""
-        other_started = not self._entries and any(reader.banners for reader in self._llama.values())
         line = self._diagnoser.fallback
-        if any(entry.accelerates for entry in self.offload) or (other_started and "ggml_" in (line or "")):
+        started = {backend for reader in self._llama.values() for backend in reader.banners}
+        gave_up = {backend for prefix, backend in _GGML_PREFIXES.items() if prefix in (line or "")}
+        if any(entry.accelerates for entry in self.offload) or (gave_up and started - gave_up and not self._entries):
             return None
         return line
 

@@ -29,8 +29,15 @@ _MARKDOWN = re.compile(
 _CSV_HEADER = re.compile(r"\n(build_commit,[^\n]{1,4000})")
 _CSV_ROW = re.compile(r'\n("[^\n]{1,4000})')
 _SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
-_BENCHMARK_ROW = re.compile(rf"\n(\S{{1,200}}) {{1,200}}({NUMBER}) (ns|us|ms|s) {{1,40}}{NUMBER} \w\w? {{1,40}}\d")
-_COUNTER_ROW = re.compile(r"\n {0,40}(\d[\d,.]{0,30})(\(ms\))?(?: {1,40}|,)([a-zA-Z][\w:.-]{1,60})(?: {1,60}#|,| *\n)")
+_BENCHMARK_NAME = r"\S{1,200}+(?: [^\s\d]\S{0,99}+| \d{1,9}[,>]\S{0,99}+){0,9}+"  # a template's has spaces
+_BENCHMARK_ROW = re.compile(rf"\n({_BENCHMARK_NAME}) {{1,200}}+({NUMBER}) (ns|us|ms|s) {{1,40}}{NUMBER} \w\w? +\d")
+_COUNTERS_BEGIN, _COUNTERS_END = "Performance counter statistics", "Total test time"
+# Columns for a core or a thread may come first.
+_COUNT, _EVENT = r"(?:\.\d{1,9})?)(?:\(ms\))?", r"([a-zA-Z][\w:.-]{1,60}+)"
+_COUNTER_ROWS = (
+    re.compile(rf"\n(?:[^\n#]{{0,120}}? )?(\d{{1,20}}(?:,\d{{3}}){{0,6}}{_COUNT} {{1,40}}+{_EVENT}(?= {{0,60}}[#\n])"),
+    re.compile(rf"\n(?:[^\n,]{{1,60}},){{0,4}}?(\d{{1,20}}{_COUNT},{_EVENT},"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,11 @@ def row_name(kind: str, tokens: int, depth: int = 0) -> str:
     return f"{kind}{tokens}" + (f"@d{depth}" if depth else "")
 
 
+def markdown_rows(text: str) -> Found:
+    for match in _MARKDOWN.finditer(text):
+        yield match.start(), _llama_figure(match[1], int(match[2]), int(match[3] or 0), float(match[4]))
+
+
 class RecordReader:
     """Remembers the headings that it has passed, which say what later rows are."""
 
@@ -64,8 +76,6 @@ class RecordReader:
     def read(self, block: Block) -> Found:
         text = block.text
         yield from _objects(text)
-        for match in _MARKDOWN.finditer(text):
-            yield match.start(), _llama_figure(match[1], int(match[2]), int(match[3] or 0), float(match[4]))
         for match in _SQL.finditer(text):
             yield from _each(match.start(), _llama_table, match[1].split(", "), match[2], "'")
         if header := _CSV_HEADER.search(text):
@@ -76,9 +86,17 @@ class RecordReader:
         for match in _BENCHMARK_ROW.finditer(text) if self._in_benchmarks else ():
             if not match[1].endswith(("_mean", "_median", "_stddev", "_cv")):
                 yield match.start(), Figure("latency_ms", scaled(float(match[2]), _TO_MS[match[3]]), _name(match[1]))
-        self._in_counters |= "Performance counter statistics" in text
-        for match in _COUNTER_ROW.finditer(text) if self._in_counters else ():
-            yield from _each(match.start(), _counter, match[1], match[3])
+        yield from self._counters(text)
+
+    def _counters(self, text: str) -> Found:
+        start = 0 if self._in_counters else text.find(_COUNTERS_BEGIN)
+        while start >= 0:
+            end = text.find(_COUNTERS_END, start)
+            self._in_counters = end < 0
+            for pattern in _COUNTER_ROWS:
+                for match in pattern.finditer(text, start, len(text) if end < 0 else end):
+                    yield from _each(match.start(), _counter, match[1], match[2])
+            start = -1 if end < 0 else text.find(_COUNTERS_BEGIN, end)
 
 
 def _each(at: int, read: Callable[..., Iterable[Figure]], *arguments: object) -> Found:

@@ -22,14 +22,16 @@ def _group(kind: str, advice: str, **by_weight: list[str]) -> list[Signature]:
     return [Signature(kind, one, re.compile(text), advice) for one in weights for text in by_weight.get(one, ())]
 
 
-def _shell_says(words: str) -> str:
-    """As a shell reports a death: the words alone, or with the process, at the end of a line."""
-    before = "|".join(f"(?<={start}{words})" for start in (r"\n", r"\d ", ": "))
-    return rf"{words}(?:{before})(?=[ \t]{{0,40}}(?:\n|\(core|\S*/|\d))"
+def _shell_says(words: str, *, unmistakable: bool = False) -> str:
+    """As shells report a death. Progress dots end in no line break, so the words may follow them."""
+    after_its_id = rf"(?<=\d {words}) {{2}}"
+    starts = "|".join(f"(?<={start}{words})" for start in (r"\n", r"\.\.", r"\d ", "sh: "))
+    before = rf"(?<![^\d:] {words})" if unmistakable else f"(?:{starts})"
+    return rf"{words}(?:{after_its_id}|{before}(?= {{0,40}}(?:\n|\(core|\S*/)))"
 
 
 _ANY = r"[^\n]{0,300}?"
-KILLED = re.compile(_shell_says("Killed"))
+KILLED = [re.compile(text) for text in (_shell_says("Killed"), r"zsh: killed", r"\[Process completed \(signal 9\)")]
 LOW_MEMORY = re.compile(r"Kill(?:ing)? '[^\n']{1,200}' \(\d{1,9}\), |Out of memory: Kill")
 OUT_OF_MEMORY = (
     "Use a smaller model, quantisation, context or batch, or give the GPU fewer layers. Closing apps frees some memory."
@@ -39,7 +41,12 @@ SIGNATURES = [
         "illegal_instruction",
         "The program uses an instruction that this CPU lacks. Build with an older -march, or list the features under"
         " the build's `needs` so that such phones are skipped. `phonerack inspect` lists those that a program uses.",
-        fatal=[r"signal 4 \((?:SIGILL|Illegal instruction)\)", _shell_says("Illegal instruction")],
+        fatal=[
+            r"signal 4 \((?:SIGILL|Illegal instruction)\)",
+            _shell_says("Illegal instruction", unmistakable=True),
+            r"illegal hardware instruction",
+            r"by signal SIGILL",
+        ],
     ),
     *_group(
         "wrong_architecture",
@@ -65,7 +72,7 @@ SIGNATURES = [
         "model_not_compiled_for_npu",
         "This model file is for the CPU and GPU. The NPU needs the file that was compiled for the phone's SoC;"
         " `by_soc` chooses it.",
-        cause=[r"TF_LITE_AUX not found"],
+        cause=[r"TF_LITE_AUX not found", r"tf_lite_aux not found"],
     ),
     *_group(
         "runtime_abi_mismatch",
@@ -92,10 +99,12 @@ SIGNATURES = [
         "The DSP could not load its library. Check that the one for this Hexagon version is in the build's folder"
         " or its lib/, and that an app's native libraries are extracted at install.",
         cause=[
-            rf"ggml-hex: (?!dspqueue_read){_ANY}(?:error|err|failed)[ :=]{{1,3}}0x0{{0,7}}(?:80000406|14|72)\b",
+            rf"ggml-hex: (?!{_ANY}(?:dspqueue_|Falling back|failed to query))"
+            rf"{_ANY}(?:error|err|failed)[ :=]{{1,3}}0x0{{0,7}}(?:80000406|14|72)\b",
             r"ggml-hex: failed to (?:open|create device/|start) ?session",
             r"qnn_open failed",
             r"Failed to load skel",
+            r"Failed to create device: 14001",
             rf"remote_handle(?:64)?_open\w{{0,20}} failed{_ANY}(?:[sS]kel|htp)",
         ],
     ),
@@ -124,7 +133,10 @@ SIGNATURES = [
             r"that cannot run the operation",
             r"invalid ggml type \d",
             r"REMOVED, use \w{1,20} with runtime repacking",
-            r"unknown model architecture",
+            r"unknown (?:model architecture|pre-tokenizer type)",
+            r"Error: Missing op:",
+            r"error: op not supported",
+            r"Select TensorFlow op\(s\)",
             r"Didn't find op for builtin opcode",
             r"Op builtin_code out of range",
             r"Encountered unresolved custom op",
@@ -138,7 +150,7 @@ SIGNATURES = [
         cause=[
             r"not within the file bounds",
             r"invalid magic characters",
-            r"failed to read magic",
+            r"failed to read (?:magic|header|key-value pairs)",
             r"model identifier '[^\n]{1,20}', should be 'TFL3'",
             r"not a valid Flatbuffer",
             r"Invalid magic number",
@@ -148,16 +160,26 @@ SIGNATURES = [
         "out_of_memory",
         OUT_OF_MEMORY,
         cause=[
+            r"Kill '[^\n']{1,200}' \(\d{1,9}\), uid \d{1,9}, oom_score_adj 0 ",  # the app in the foreground
             r"failed to allocate (?:\S{1,40} )?buffer (?:of size|for)",
-            rf"failed to allocate {_ANY}\d Mi?B",
+            rf"failed to allocate {_ANY}\d Mi?B(?! of pinned)",
             r"unable to allocate \S{1,40} buffer",
-            r"ErrorOutOf(?:Device|Host)Memory",
+            r"ggml_opencl: [^\n]{1,400}? error -[46] at",
             r"CL_OUT_OF_HOST_MEMORY",
             r"CL_MEM_OBJECT_ALLOCATION_FAILURE",
             r"std::bad_alloc",
             r"java\.lang\.OutOfMemoryError",
         ],
-        hint=[r"Cannot allocate memory"],
+    ),
+    *_group("out_of_memory", OUT_OF_MEMORY, hint=[r"Device memory allocation of size \d{1,20} failed"]),
+    # A harmless failure to pin memory has the same error, so only one that ends the run counts.
+    *_group(
+        "out_of_memory",
+        OUT_OF_MEMORY,
+        fatal=[
+            rf"{start}{_ANY}ErrorOutOf(?:Device|Host)Memory"
+            for start in (r"what\(\):", "exception of type", "error loading model")
+        ],
     ),
     *_group(
         "no_device",
@@ -168,12 +190,31 @@ SIGNATURES = [
     *_group(
         "wrong_result",
         "The backend's result differs from the CPU's. Avoid this operator and type there, or try another driver.",
-        fatal=[rf"\] (?:NMSE|ERR) = {_ANY} > \d", r"\): (?:\[[^\n]{1,300}|compare failed )?FAIL\n"],
+        fatal=[rf"\] (?:NMSE|ERR) = {_ANY} > \d", r"\): [^\n]{0,300}?FAIL\n", r"Backend \w{1,40}: FAIL"],
     ),
     *_group(
         "missing_input",
         "The program was given a path that is not on the phone. List the file under `models`, or add it to the build.",
-        cause=[rf"failed to open GGUF file{_ANY}", r"Could not open '[^\n]{1,300}\.tflite'"],
+        cause=[
+            r"failed to open GGUF file",
+            rf"failed to open {_ANY}No such file",
+            r"Could not open '[^\n]{1,300}\.tflite'",
+        ],
+    ),
+    *_group(
+        "missing_input",
+        "The text is shorter than two contexts. Use a longer one, or a smaller context.",
+        cause=[r"you need at least \d{1,9} tokens to evaluate perplexity"],
+    ),
+    *_group(
+        "cannot_start",
+        "The program is not there, may not be run, or was given a flag that this version lacks.",
+        cause=[
+            r": inaccessible or not found",
+            r": can't execute: ",
+            rf"Error: {_ANY} does not exist\.",
+            r"error: invalid (?:argument|parameter for argument): ",
+        ],
     ),
     *_group(
         "cpu_fallback",
@@ -183,12 +224,12 @@ SIGNATURES = [
     *_group(
         "crash",
         "The GPU driver could not compile a shader. Try another driver or backend.",
-        cause=[r"createComputePipeline: Error"],
+        cause=[r"createComputePipeline: Error", r"ggml_opencl: kernel compile error"],
     ),
     *_group(
         "crash",
         "The DSP's side crashed. Try another quantisation or fewer layers, and look in logcat for its own message.",
-        cause=[r"dspqueue_read failed"],
+        cause=[r"dspqueue_(?:read|write) failed"],
     ),
     *_group(
         "crash",
@@ -197,13 +238,24 @@ SIGNATURES = [
             r"GGML_ASSERT[(:]",
             r"Check failed: ",
             r"terminating (?:due to|with) uncaught exception",
-            r"terminate called ",
+            r"terminate called (?:after throwing|without an active|recursively)",
+            r": fatal error\n",
+            r"assert failed \(",
+            r"signal \d{1,2} \(SIG\w{2,6}\), code",
+            r"zsh: (?:segmentation fault|abort|bus error)",
+            r"terminated by signal SIG(?:SEGV|ABRT|BUS)",
             r"FATAL EXCEPTION",
             r"shortMsg=Process crashed",
             r"Fatal signal \d{1,2} \(",
             r"uncaught target signal \d",
-            *map(_shell_says, ("Segmentation fault", "Memory fault", "Bus error", "Aborted")),
+            _shell_says("Segmentation fault", unmistakable=True),
+            *map(_shell_says, ("Memory fault", "Bus error", "Aborted", "Trap")),
         ],
+    ),
+    *_group(
+        "crash",
+        "The model loaded, and failed when it ran. The lines before this one may say why.",
+        fatal=[r"error: failed to run (?:prompt|gen|depth)", r"\) failed to invoke", r"Failed to query\."],
     ),
     *_group(
         "test_failed",
@@ -221,7 +273,8 @@ SIGNATURES = [
             r"failed to create context",
             r"No usable Dispatch runtime found",
             r"Failed to create the dialog",
-            r"Failed to (?:apply \w{1,40} delegate|initialize the interpreter)",
+            r"Failed to (?:apply (?:\w{1,40} )?delegate[.:]|initialize the interpreter|create engine)",
+            r"From Binary FAILED",
             r"Benchmarking failed",
             r"An error occurred during benchmarking",
         ],
@@ -234,9 +287,11 @@ FALLBACKS = [
     for text in (
         r"no usable GPU found",
         r"ggml_vulkan: No devices found",
-        r"ggml_opencl: drop unsupported device",
+        r"ggml_opencl: (?:drop unsupported device|plat?form IDs not available|unsupported GPU)",
+        r"Unsupported GPU: ",
+        r"ggml-hex: failed to (?:open session|create device)",
         r"offloaded 0/\d{1,9} layers",
-        r" 0 nodes delegated",
+        r" delegate: (?<!FlexDelegate delegate: )(?<!XNNPackDelegate delegate: )0 nodes delegated",
         r"No operations will run on the GPU",
         r"will not be executed by the delegate",
         r"Restored original execution plan",

@@ -77,6 +77,7 @@ def _stage(bench: Bench, lineup: _Lineup) -> dict[Role, Stage] | Check:
     """Other arms that cannot work leave the lineup. If the head cannot, the check that says so is returned."""
     stages: dict[Role, Stage] = {}
     doomed: dict[Role, Failure] = {}
+    unfit: Unfit | None = None
     for arm in [lineup.head, *lineup.others]:
         try:
             stage = Stage(bench, arm)
@@ -84,9 +85,14 @@ def _stage(bench: Bench, lineup: _Lineup) -> dict[Role, Stage] | Check:
                 preflight.check_arm(bench, arm, stage.options, list(stage.apks.values()))
             stages[arm.role] = stage
         except (Failure, Unfit) as error:
-            if arm.role == "head" and isinstance(error, Unfit):
-                raise
+            unfit = error if isinstance(error, Unfit) and arm.role == "head" else unfit
             doomed[arm.role] = error if isinstance(error, Failure) else Failure("unfit", f"cannot run here: {error}")
+    if unfit and not {"base", "baseline"} & stages.keys():
+        raise unfit
+    if unfit:  # dropping a phone may be meant, but other phones' passes must not hide it
+        return Check(
+            name="preflight", status="unknown", message=f"the base fits this phone and the head does not: {unfit}"
+        )
     if failure := doomed.get("head"):
         shared = "base" in lineup.identical or any(role in doomed for role in ("base", "baseline"))
         message = f"the program {failure}; nothing was pushed" + ("; the base fails too" if shared else "")
@@ -109,7 +115,9 @@ def _refused(bench: Bench, head: Arm, check: Check) -> list[CaseResult]:
         "checks": [check],
         "failure": check.failure,
         "models": bench.contents.model_facts(head.files),
-        "acceleration": acceleration.answers(head.cell.expect.backend or bench.asked_by(head), check.failure, None),
+        "acceleration": acceleration.answers(
+            head.cell.expect.backend or bench.asked_by(head), check.failure or "unfit", None
+        ),
     }
     return [case.model_copy(update=found) for case in head.cell.unmeasured(status, str(reason))]
 

@@ -9,6 +9,7 @@ from workers.errors import CodeError
 from workers.logs.diagnosis import VAGUE
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
+from workers.protocol import FROM_STDOUT
 from workers.text import last_lines
 
 # Android's numbers, which are not every host's.
@@ -51,7 +52,7 @@ def diagnosed(
     """`has` are the phone's CPU features, and `used` gives those that the build's code has instructions for."""
     found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
     kind, message, advice = failure.kind, str(failure), failure.advice
-    detail = last_lines(ended.stderr, 12) or last_lines(ended.stdout, 12)
+    detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and FROM_STDOUT + last_lines(ended.stdout, 12))
     # An app or a wrapper may hide that what it ran crashed, and was not killed.
     says_more = found and (
         found.kind not in VAGUE or kind in (*_BLANK, found.kind) or (kind, found.kind) == ("killed", "crash")
@@ -69,7 +70,11 @@ def diagnosed(
                 else f"{message} ({found.kind})"
             )
         kind, advice = found.kind, found.advice
-        detail = found.line if found.line and (found.kind not in VAGUE or found.line not in detail) else detail
+        detail = (
+            found.line
+            if found.line and (found.kind not in VAGUE or found.line not in detail or detail.startswith(FROM_STDOUT))
+            else detail
+        )
     if kind == "illegal_instruction":
         message += _missing_features(found.features if found and found.features else used(), has)
         advice = advice_for(kind)

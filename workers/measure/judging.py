@@ -128,7 +128,7 @@ class Judge:
                 is_yardstick=evidence.is_yardstick,
             )
         worst = least_offloaded(head)
-        yield from check_offload(expect, self._bench.asked_by(evidence.head), worst)
+        yield from check_offload(expect, self._bench.asked_by(evidence.head), head)
         for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
             if before := least_offloaded(evidence.readings(other.role)):
                 yield from check_change(worst, before, other.title)

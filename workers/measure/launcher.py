@@ -22,7 +22,7 @@ from workers.runtimes import Output, Reading
 from workers.runtimes.interface import ToolError
 from workers.runtimes.metrics import MEMORY
 from workers.runtimes.registry import load_runtime
-from workers.text import bounded, plural, strip_colours
+from workers.text import bounded, plural, strip_colours, without
 
 _TEXT_LIMIT = 250_000
 
@@ -72,7 +72,7 @@ class Launcher:
         return self.observations[-1]
 
     def _observe(self, stage: Stage, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
-        bench, arm = self._bench, stage.arm
+        bench, arm, app = self._bench, stage.arm, stage.package or stage.options.run_as
         before = bench.gatekeeper.wait(bench.budget.left_s) if gated else bench.gatekeeper.current()
         bench.progress(
             f"{'sustaining' if phase == 'sustained' else 'measuring'}, {plural(len(self.observations), 'launch')} done"
@@ -88,16 +88,16 @@ class Launcher:
                 raise failure
             command, ended, unanswered = self._start(stage, phase, recorder)
             bench.gatekeeper.note(recorder.finish())
-            if self._runtime.reads_logcat or arm.cell.expect.log:
-                logcat = read_logcat(bench.phone, ended, stage.package)
+            if (self._runtime.reads_logcat or arm.cell.expect.log) and not stage.follows_logcat:
+                logcat = read_logcat(bench.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
             reading = self._read(stage, ended, own, unanswered, None if stage.package else recorder.peak_memory_mb)
-            log_checks = _check_log(arm, ended, logcat or Logcat(), reading)
+            log_checks = _check_log(arm, ended, logcat or Logcat(whole=stage.follows_logcat), reading)
             files = {path: self._pull(stage, path) for path in wanted}
         except Failure as failed:
             reading, failure = None, failed
             if ended.marker:
-                logcat = logcat or read_logcat(bench.phone, ended, stage.package)
+                logcat = logcat or read_logcat(bench.phone, ended, app)
                 used = partial(bench.contents.cpu_features, command, arm.tree)
                 failure = diagnosed(failed, ended, logcat.text, bench.order.phone.features, used)
         number = len(self.of(arm.role, phase)) + 1
@@ -178,9 +178,11 @@ def _check_log(arm: Arm, ended: Ended, logcat: Logcat, reading: Reading) -> list
     if not arm.cell.expect.log:
         return []
     # A model can say anything, so its words are no part of the log.
-    stdout = ended.stdout.replace(reading.text, "") if reading.generated and reading.text else ended.stdout
-    log = strip_colours("\n".join([stdout, ended.stderr, logcat.text if logcat.exact else ""]))
-    return list(check_log(arm.cell.expect.log, log, has_logcat=logcat.exact))
+    said = reading.text.splitlines() if reading.generated and reading.text else []
+    spoken = (without(stream, said) for stream in (ended.stdout, logcat.text if logcat.exact else ""))
+    return list(
+        check_log(arm.cell.expect.log, strip_colours("\n".join([*spoken, ended.stderr])), is_whole=logcat.whole)
+    )
 
 
 def _log_text(command: str, ended: Ended, logcat: Logcat | None) -> str:

@@ -8,17 +8,19 @@ from workers.patterns import find_all
 from workers.protocol import Check, CheckStatus
 from workers.text import printable, shorten
 
+_PARTIAL = "but logcat overflowed or could not be read (`adb logcat -G 16M` enlarges it)"
 
-def check_log(expect: LogExpectation, log: str, *, has_logcat: bool) -> Iterator[Check]:
-    """For one launch. Without logcat, a line that is not seen may be there."""
+
+def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[Check]:
+    """For one launch. Unless logcat is whole, a line that is not seen may be there."""
 
     def check(status: CheckStatus, message: str) -> Check:
         return Check(name="log", status=status, message=f"the log {message}")
 
     def required(found: bool, what: str) -> Check:
-        if found or has_logcat:
+        if found or is_whole:
             return check("passed" if found else "failed", f"{'has' if found else 'lacks'} {what}")
-        return check("unknown", f"of the console lacks {what}, and logcat could not be read")
+        return check("unknown", f"lacks {what}, {_PARTIAL}")
 
     for text in expect.contains or ():
         yield required(text in log, repr(text))
@@ -29,7 +31,9 @@ def check_log(expect: LogExpectation, log: str, *, has_logcat: bool) -> Iterator
             if hits := find_all(pattern, log):
                 yield check("failed", f"has {shorten(printable(hits[0]), 80)!r}, which /{pattern}/ forbids")
             else:
-                yield check("passed", f"is free of /{pattern}/")
+                yield check(
+                    "passed" if is_whole else "unknown", f"is free of /{pattern}/{'' if is_whole else f', {_PARTIAL}'}"
+                )
     except CodeError as error:
         yield check("unknown", f"could not be checked: {error}")
 

@@ -27,7 +27,16 @@ def check_change(now: Reading | None, before: Reading, title: str) -> Iterator[C
         if old in watched and old.worked:
             uncounted = [one for one in now.offload if one.backend == old.backend and one.total is None]
             nothing = old.model_copy(update={"delegated": 0} if old.total else {"extent": "none"})
-            yield _compare(current.get(key) or next(iter(uncounted), nothing), old, title)
+            new = current.get(key) or next(iter(uncounted), None) or _successor(old, now, before)
+            yield _compare(new or nothing, old, title)
+
+
+def _successor(old: Offload, now: Reading, before: Reading) -> Offload | None:
+    """A backend that the head has and the other side does not, at work on the same graph."""
+    earlier = {entry.backend for entry in before.offload}
+    new = (entry for entry in now.offload if entry.accelerates and entry.backend not in earlier)
+    alike = (old.unit, old.precompiled, old.subgraph or 0)
+    return next((one for one in new if (one.unit, one.precompiled, one.subgraph or 0) == alike), None)
 
 
 def _keyed(entries: Sequence[Offload]) -> dict[tuple[object, ...], Offload]:
@@ -47,6 +56,10 @@ def _compare(new: Offload, old: Offload, title: str) -> Check:
         return offload_check("failed", fell, FALLBACK if old.accelerates else None)
     if _fell(new, old):
         return offload_check("failed", fell)
+    # `npu` is a vendor's NPU that the log does not name.
+    if new.backend != old.backend and (new.processor != old.processor or "npu" not in (new.backend, old.backend)):
+        moved = f"work moved from {where(old)} to {where(new)}"
+        return offload_check("notice" if new.processor == old.processor else "failed", moved)
     if changes := [*_weights_moved(new, old), *_jumps(new, old)]:
         claim = f", although both logs say {new.share_text}" if new.share_text == old.share_text else ""
         return offload_check("failed", f"on {where(new)}, {' and '.join(changes)}{claim}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from workers.expectations import Expect, OffloadExpectation, holds
 from workers.logs.signatures import FALLBACK_ADVICE
-from workers.protocol import Check, CheckStatus, Offload
+from workers.protocol import Check, CheckStatus, Offload, conclude
 from workers.runtimes import Reading
 from workers.runtimes.interface import ANY_ACCELERATOR
 from workers.text import plural
@@ -19,10 +19,11 @@ def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
     def offloaded(reading: Reading) -> tuple[float, ...]:
         working = [entry for entry in reading.offload if entry.accelerates]
         sizes = (sum(entry.delegated or 0 for entry in working), sum(entry.weight_percent or 0 for entry in working))
-        return len(working), *sizes, -sum(entry.splits or 0 for entry in working)
+        return len(working), *sizes, -sum((entry.splits or 0) + (entry.partitions or 0) for entry in working)
 
     telling = [reading for reading in readings if reading.offload or reading.cpu_only]
-    if 2 * len(telling) <= len(readings):  # a few launches do not speak for the rest
+    # A few launches do not speak for the rest, unless it is to show a fallback.
+    if 2 * len(telling) <= len(readings) and not any(reading.cpu_only for reading in telling):
         return None
     return min(telling, key=offloaded)
 
@@ -35,8 +36,16 @@ def is_hollow(entry: Offload) -> bool:
     return held < claimed / 10 or (held < claimed / 2 and (entry.splits or 0) > max(4, entry.delegated or 0))
 
 
-def check_offload(expect: Expect, asked: str | None, now: Reading | None) -> Iterator[Check]:
-    """`asked` is the backend that the runtime's options name."""
+def check_offload(expect: Expect, asked: str | None, readings: Sequence[Reading]) -> list[Check]:
+    """The checks of the launch that does worst in them. `asked` is the backend that the runtime's options name."""
+    worst = least_offloaded(readings)
+    telling = [reading for reading in readings if worst and (reading.offload or reading.cpu_only)]
+    order = ("failed", "inconclusive", "passed")
+    found = (list(_check_launch(expect, asked, reading)) for reading in [worst, *telling])
+    return min(found, key=lambda checks: order.index(conclude(checks)[0]))
+
+
+def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Iterator[Check]:
     bounds = expect.offload.model_dump(exclude_none=True, exclude={"subgraphs"})
     wanted = expect.backend or (asked if asked not in CPU_BACKENDS else None)
     if now is None:

@@ -23,6 +23,7 @@ from workers.runtimes import Options, Place
 from workers.runtimes.registry import load_runtime
 
 _SOC = re.compile(r"(?<![a-z0-9])(?:sm|mt|qcs|sa)\d{4}(?!\d)", re.I)
+_OTHER_MAKERS = re.compile(r"tensor|gs\d|zuma|exynos|s5e\d|kirin|ums\d", re.I)
 # Android's folders, then those of the Linux hosts that stand in for phones.
 _SYSTEM_FOLDERS = (
     "/system/lib* /system_ext/lib* /vendor/lib* /vendor/lib*/egl /odm/lib* /product/lib*"
@@ -46,7 +47,7 @@ def check_arm(bench: Bench, arm: Arm, options: Options, apks: Sequence[Apk]) -> 
     except CodeError as error:
         raise Failure("cannot_start", f"cannot start: {error}") from error
     if program := program_of(command, arm.tree):
-        _check_program(bench, arm, program, options)
+        _check_program(bench, arm, program, options, sets_its_path="LD_LIBRARY_PATH" in command)
 
 
 def _check_model(bench: Bench, file: File, for_npu: bool) -> None:
@@ -59,7 +60,7 @@ def _check_model(bench: Bench, file: File, for_npu: bool) -> None:
         raise Failure("model_not_compiled_for_npu", f"cannot run {file.path} on the NPU: it has no TF_LITE_AUX section")
     # A name is the only clue in files that carry no stamp.
     made_for = _SOC.findall(getattr(model, "soc", None) or (file.path if for_npu and model.format != "gguf" else ""))
-    own = _SOC.search(phone.soc or "")
+    own = _SOC.search(phone.soc or "") or _OTHER_MAKERS.match(phone.soc or "")
     if made_for and own and own[0].upper() not in map(str.upper, made_for):
         raise Unfit(f"{file.path} was compiled for {made_for[0].upper()}, and the phone is {phone.soc}")
     if phone.memory_mb and file.size > phone.memory_mb << 20:
@@ -76,12 +77,13 @@ def _check_apk(apk: Apk, phone: PhoneFacts, for_npu: bool) -> None:
         raise Failure("dsp_load_failed", message, advice="Set useLegacyPackaging or extractNativeLibs to true.")
 
 
-def _check_program(bench: Bench, arm: Arm, program: File, options: Options) -> None:
+def _check_program(bench: Bench, arm: Arm, program: File, options: Options, *, sets_its_path: bool) -> None:
     loaded, machines = list(bench.contents.loaded_with(program, arm.tree)), bench.order.phone.machines
     for file, elf in loaded:
         if elf.machine and machines and elf.machine not in machines:
             raise Unfit(f"wrong ABI: {file.path} is for {elf.machine}, and the phone runs {', '.join(machines)}")
-    if not loaded or options.run_as:  # an app's own libraries are hidden from the shell
+    # An app's own libraries are hidden from the shell.
+    if not loaded or options.run_as or sets_its_path:
         return
     needs = {name: file.path for file, elf in loaded for name in elf.needed if not files_called(name, arm.tree)}
     interpreter, folders = loaded[0][1].interpreter, _folders([elf for _, elf in loaded], options)

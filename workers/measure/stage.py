@@ -84,6 +84,11 @@ class Stage:
         for package in {stage.package for stage in stages if stage.package}:
             cleanup.enter_context(phone.when_dropped(f"am force-stop {quote(package)}"))
 
+    @property
+    def follows_logcat(self) -> bool:
+        """Whether its stdout is its logcat."""
+        return isinstance(self.options, AppOptions) and self.options.until is not None
+
     def shell_in_folder(self, command: str) -> str:
         return as_user(self.options.run_as, f"cd {quote(self.folder)} && {command}")
 

@@ -13,10 +13,10 @@ from workers.expectations import BuildPath, OneOrMore, Pattern, Text
 from workers.patterns import find_all
 from workers.runtimes.command import OwnMetrics
 from workers.runtimes.interface import Case, Output, Package, Place, Reading, Runtime, ToolError
-from workers.text import fill, suggest
+from workers.text import fill, spell, suggest
 
 _CRASHES = ("FATAL EXCEPTION", "Fatal signal ")
-_EXTRA_FLAGS = {bool: "--ez", int: "--ei", float: "--ef", str: "--es"}
+_EXTRA_FLAGS: dict[type, str] = {bool: "--ez", int: "--ei", float: "--ef", str: "--es"}
 
 
 class AppOptions(OwnMetrics):
@@ -72,20 +72,19 @@ class AndroidApp(Runtime[AppOptions]):
 
     def command(self, options: AppOptions, place: Place) -> str:
         values = {**place.values, **place.paths}
-        extras = {
-            key: fill(value, values) if isinstance(value, str) else value for key, value in options.extras.items()
-        }
-        words = [
-            word
-            for key, value in extras.items()
-            for word in ("-e" if options.instrumentation else _EXTRA_FLAGS[type(value)], key, fill("{v}", {"v": value}))
-        ]
+        words = []
+        for key, written in options.extras.items():
+            value = _filled(written, values)
+            words += ["-e" if options.instrumentation else _extra_flag(value), key, spell(value)]
         if options.instrumentation:
             return f"am instrument -w {join([*words, options.instrumentation])}"
         # By process id, so that no other app's lines count, however alike its name and tags.
         running = f"pidof -s {quote(str(options.package))}"
+        # This finds the id of an app that has ended already.
+        start_line = rf"/$PHONERACK_LAUNCH/,\$ s|.*Start proc \([0-9]*\):{options.package}/.*|\1|p"
         return (
-            f"am start -S -W -n {join([str(options.activity), *words])} >&2; pid=$({running}) || exit 1;"
+            f"am start -S -W -n {join([str(options.activity), *words])} >&2; pid=$({running}) ||"
+            f' pid=$(logcat -d | sed -n "{start_line}" | head -n 1); [ -n "$pid" ] || exit 1;'
             f' logcat -v threadtime --pid="$pid" & while [ "$({running})" = "$pid" ]; do sleep 0.5; done; sleep 0.5'
         )
 
@@ -102,6 +101,19 @@ class AndroidApp(Runtime[AppOptions]):
         if not self.is_over(options, output.stdout):
             raise ToolError("killed", f"ended before it logged /{options.until}/")
         return options.reading(output.stdout, answer_in=output.stdout)
+
+
+def _filled(written: object, values: Mapping[str, object]) -> object:
+    """A value that is only a `{name}` keeps that name's type: Android does not read a number from a string."""
+    if not isinstance(written, str):
+        return written
+    alone = re.fullmatch(r"\{([\w-]+)\}", written)
+    return values[alone[1]] if alone and alone[1] in values else fill(written, values)
+
+
+def _extra_flag(value: object) -> str:
+    is_long = type(value) is int and not -(2**31) <= value < 2**31
+    return "--el" if is_long else _EXTRA_FLAGS.get(type(value), "--es")
 
 
 def _component(package: str, name: str) -> str:

@@ -10,7 +10,7 @@ from workers.logs.reader import Log
 from workers.patterns import count_groups, find_all
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE
-from workers.text import strip_colours
+from workers.text import strip_colours, without
 
 _CASE = "run"
 _RESERVED = {*Expect.model_fields, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE}
@@ -54,13 +54,14 @@ class OwnMetrics(Options):
     def reading(self, *streams: str, answer_in: str, otherwise: str | None = None) -> Reading:
         """The text is what `output` picks from `answer_in`, or `otherwise`."""
         text = "\n".join(self.output.find(answer_in)) if self.output else otherwise
-        log, plain = Log.of(*streams), strip_colours("\n".join(streams))
+        generated = self.output is not None and not _FIGURES.fullmatch(text or "")
+        said = text.splitlines() if generated and text else []  # it could imitate any line of a log
+        log, plain = Log.of(*(without(stream, said) for stream in streams)), strip_colours("\n".join(streams))
         metrics = log.metrics
         for name, metric in self.metrics.items():
             metrics.pop(name, None)
             if (value := _last_number(metric.find(plain))) is not None:
                 metrics[name] = value
-        generated = self.output is not None and not _FIGURES.fullmatch(text or "")
         return Reading({**log.rows, _CASE: metrics}, text, generated, **evidence_in(log))
 
 

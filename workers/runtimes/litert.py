@@ -57,8 +57,12 @@ class BenchmarkModel(Runtime[BenchmarkOptions]):
         flags = {"graph": place.paths["model"], "num_runs": options.runs, "num_threads": options.threads}
         if usage.lists("--report_peak_memory_footprint"):
             flags["report_peak_memory_footprint"] = "true"
-        is_newer = usage.lists("--use_npu") or (options.delegate == "npu" and not usage.is_known)
-        flags |= _accelerator_flags(options, place) if is_newer else _delegate_flags(options, place)
+        is_newer = usage.lists("--use_npu") or (not usage.is_known and _needs_the_newer(options, place))
+        flags |= (
+            _accelerator_flags(options, place) | options.delegate_options
+            if is_newer
+            else _delegate_flags(options, place)
+        )
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
         return f"{program} {shlex.join([*words, *options.args])}"
 
@@ -71,9 +75,13 @@ def dispatch_folder(place: Place) -> str | None:
     return next((posixpath.dirname(f"./{path}") for path in found), None)
 
 
+def _needs_the_newer(options: BenchmarkOptions, place: Place) -> bool:
+    return options.delegate in ("qnn", "npu") and _QNN_DELEGATE not in map(posixpath.basename, place.files)
+
+
 def _accelerator_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
-    if options.delegate == "nnapi":
-        raise CodeError("this benchmark_model has no NNAPI delegate")
+    if options.delegate == "nnapi" or options.qnn_backend != "htp":
+        raise CodeError("LiteRT's newer benchmark_model has no NNAPI, and only QNN's htp backend")
     if options.delegate in ("qnn", "npu"):
         folder = dispatch_folder(place) or "."
         return {"use_npu": "true", "dispatch_library_path": folder, "compiler_plugin_library_path": folder}

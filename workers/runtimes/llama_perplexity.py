@@ -11,7 +11,8 @@ from workers.runtimes.metrics import RELATIVE
 from workers.runtimes.usage import Usage
 
 _CASE = "perplexity"
-_RUNNING = re.compile(r"\[\d+\]([^,\s]+),")
+_RUNNING = re.compile(r"\[(\d+)\]([^,\s]+),")
+_CHUNKS = re.compile(r" over (\d+) chunks")
 
 
 class PerplexityOptions(LlamaOptions):
@@ -49,5 +50,6 @@ class LlamaPerplexity(Runtime[PerplexityOptions]):
         log = Log.of(output.stdout, output.stderr)
         metrics = {name: value for name, value in log.metrics.items() if name in ("perplexity", *RELATIVE)}
         if not metrics and (values := _RUNNING.findall(output.stdout)):  # the last lines are often lost on exit
-            metrics = {"perplexity": float(values[-1])}
+            (done, value), planned = values[-1], _CHUNKS.search(output.stderr)
+            metrics = {"perplexity": float(value)} if not planned or planned[1] == done else {}
         return Reading({_CASE: metrics}, **evidence_in(log))
