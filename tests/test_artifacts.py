@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import artifacts
-from tests.support.projects import phonerack
+from tests.support.projects import COMMAND, phonerack
 from workers.artifacts import apk, names
 from workers.artifacts.detect import read_artifact
 from workers.artifacts.instructions import feature_of, features_in
@@ -235,5 +235,5 @@ def test_the_command(tmp_path):
     assert (done.returncode, found["format"], found["licence"]) == (1, "gguf", "apache-2.0")
     assert "truncated" in found["problems"][0]
     (tmp_path / "whole").write_bytes(artifacts.litertlm_model(aux=True))
-    done = phonerack("inspect", tmp_path / "whole")
+    done = phonerack("inspect", tmp_path / "whole", command=COMMAND)
     assert (done.returncode, "tf_lite_aux" in done.stdout) == (0, True)

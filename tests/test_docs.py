@@ -1,12 +1,13 @@
 """The examples in the docs are real."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 from orchestrator.config.project import load_project
-from tests.support.projects import Project
+from tests.support.projects import COMMAND, Project, phonerack
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -50,5 +51,6 @@ def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp
     config = "builds: {b: {dir: bin}}\nsuites: {s: {build: b, runtime: my-tool, with: {size: 7}}}"
     project.write({"phonerack.yml": config, "bin/my-tool": "#!/bin/sh\necho $2"})
     (project.path / "bin/my-tool").chmod(0o755)
-    [case] = project.run("--virtual", 1)["jobs"][0]["cases"]
+    done = phonerack("run", "--virtual", 1, "--json", cwd=project.path, command=COMMAND)
+    [case] = json.loads(done.stdout)["jobs"][0]["cases"]
     assert (case["name"], case["metrics"]["latency_ms"]["value"]) == ("matmul", 7)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import artifacts
 from tests.support.output import LATENCY, ON_THE_NPU, lm_summary, load, replacing, timings
-from tests.support.projects import phonerack
+from tests.support.projects import COMMAND, phonerack
 from workers.errors import UsageError
 from workers.logs import blocks
 from workers.logs.reader import Log
@@ -283,7 +283,7 @@ def test_logs_as_windows_saves_them(encoding):
 
 def test_the_command(tmp_path):
     (tmp_path / "log").write_text(load(25, 2, CPU=1, Vulkan0=3) + "\x1b]0;title\a[bold]ErrorDeviceLost")
-    found = json.loads(phonerack("explain", tmp_path / "log", "--json").stdout)
+    found = json.loads(phonerack("explain", tmp_path / "log", "--json", command=COMMAND).stdout)
     assert (found["failure"], found["metrics"], found["offload"][0]["backend"]) == ("gpu_device_lost", [], "vulkan")
     shown = phonerack("explain", tmp_path / "log").stdout
     assert "25 of 25 layers" in shown and "[bold]ErrorDeviceLost" in shown and "\a" not in shown

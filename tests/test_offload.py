@@ -110,7 +110,7 @@ def test_against_what_was_wanted(log, asked, expect, status, words):
         (IN_WORDS.format("partially"), replacing(9, 9, GPU), "failed", "to a part"),
         (IN_WORDS.format("partially"), replacing(8, 9, GPU), "inconclusive", "has no count"),
         (replacing(2, 7, "DispatchDelegate"), replacing(1, 1, "DispatchDelegate"), "failed", "fell"),
-        (replacing(1, 1, "DispatchDelegate"), ON_THE_NPU, "passed", ""),
+        (replacing(1, 1, "DispatchDelegate", partitions=1), ON_THE_NPU, "passed", ""),
         (load(25, 40, CPU=30, OpenCL=90), WHOLE, "passed", "moved from vulkan to opencl"),
         (WHOLE, load(25, 2, CPU=30, HTP0=90), "failed", "moved from hexagon to vulkan"),
         (ONE_LEFT_OUT, TWO_GRAPHS, "failed", "(subgraph decode) fell"),

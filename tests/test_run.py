@@ -207,7 +207,7 @@ def test_a_reader_that_leaves_or_knows_only_ascii_does_not_change_the_exit_statu
         run.stderr.close()
     assert run.returncode == 0
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "a project \\u4e2d" in project.phonerack("report").stdout
+    assert "a project \\u4e2d" in phonerack("report", command=COMMAND).stdout
     assert "31.5 &#176;C" in project.phonerack("report", "--format", "html").stdout
 
 

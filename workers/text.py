@@ -41,7 +41,7 @@ def last_lines(text: str, count: int) -> str:
 
 
 def without(text: str, pieces: Iterable[str]) -> str:
-    """The text less each piece, where they appear in it in that order. A short one may be part of anything, and stays."""
+    """The text less each piece, where they appear in it in that order. A short one could be anything, so it stays."""
     kept, at = [], 0
     for piece in (piece for piece in pieces if len(piece) >= 8):
         if (found := text.find(piece, at)) < 0:

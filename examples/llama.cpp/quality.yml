@@ -9,7 +9,7 @@ suites:
   quality:
     build: packaged
     runtime: llama-perplexity
-    with: {model: smol, text: corpus, context: 128, chunks: 2, kl_divergence: true}
+    with: {model: smol, text: corpus, context: 128, chunks: 2, threads: 1, kl_divergence: true}
     matrix: {quant: [Q8_0, Q4_0]}
     compare: {quant: Q8_0}
     expect: {limit: {perplexity: 5%}}

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import forked
+
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 
 # A tool that is a shell script, built by copying it, so that each test can say what it prints.
@@ -47,8 +49,13 @@ def started_by_this_test():
     return found
 
 
-def phonerack(*arguments, cwd=None, command=COMMAND):
-    done = subprocess.run([*command, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=240)
+def phonerack(*arguments, cwd=None, command=None):
+    """With a `command`, it is a program of its own from the start."""
+    words = list(map(str, arguments))
+    if command:
+        done = subprocess.run([*command, *words], cwd=cwd, capture_output=True, text=True, timeout=240)
+    else:
+        done = forked.run(words, cwd, timeout=240)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
