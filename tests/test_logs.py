@@ -35,6 +35,8 @@ OBSERVER = (
     '"inference_start_ms":5000,"prompt_eval_end_ms":5100,"first_token_ms":5120,"inference_end_ms":7100}'
 )
 FIGURES = [
+    (timings().replace(" ", "\xa0"), [("load_ms", 210.5), ("prefill_tps", 80), ("decode_tps", 25)]),
+    ("cpu_info;n_prompt;n_gen;avg_ts\na, b;0;16;7,5", [("decode_tps", 7.5)]),
     (timings(), [("load_ms", 210.5), ("prefill_tps", 80), ("decode_tps", 25)]),
     (timings(decode="inf"), [("load_ms", 210.5), ("prefill_tps", 80)]),
     ("llama_print_timings:   eval time =  500.00 ms /  10 runs   (  50.00 ms per run)", [("decode_tps", 20)]),

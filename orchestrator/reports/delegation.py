@@ -1,6 +1,6 @@
 """Where the work ran, as table rows: for each model and delegate, and for each phone and backend."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from orchestrator.reports.rows import case_name, size
 from orchestrator.results import CaseView, JobView, RunView
@@ -66,6 +66,15 @@ def _on_the_base(entry: Offload, index: int, case: CaseView) -> str:
     return "; ".join(label.format(old) for label, old, new in pairs if old and old != new) or "the same"
 
 
+def _rest_of_name(job: JobView, case: CaseView, shown: Collection[str]) -> str:
+    """Without the settings that have columns of their own."""
+    name = case_name(job, case)
+    for key, value in case.params.items():
+        if value in shown or key in ("backend", "delegate") or (key == "device" and "," not in str(value)):
+            name = name.replace(f" {key}={value}", "")
+    return name
+
+
 def answer_rows(run: RunView) -> list[tuple[str, ...]]:
     """Whether it runs, is accelerated and beats the CPU are three questions."""
 
@@ -80,5 +89,7 @@ def answer_rows(run: RunView) -> list[tuple[str, ...]]:
                 names = (str(case.params.get("model", "")), (model and model.quantisation) or "", found.backend)
                 answers = (word(found.runs, True), word(found.accelerated, found.runs))
                 faster = word(found.faster_than_cpu, found.accelerated)
-                rows.append((job.phone_label, *names, case_name(job, case), *answers, faster, found.obstacle or ""))
+                rows.append(
+                    (job.phone_label, *names, _rest_of_name(job, case, names), *answers, faster, found.obstacle or "")
+                )
     return rows

@@ -163,7 +163,8 @@ def offload_text(entries: list[Offload]) -> str:
 
 def model_text(facts: ModelFacts) -> str:
     parts = [facts.format, facts.architecture, facts.quantisation, facts.soc and f"compiled for {facts.soc}"]
-    return ", ".join(filter(None, [*parts, f"licence {facts.licence or 'not stated'}"]))
+    licence = facts.licence or ("not stated" if facts.format == "gguf" else None)  # the others have no place for one
+    return ", ".join(filter(None, [*parts, licence and f"licence {licence}"]))
 
 
 def model_lines(run: RunView) -> list[str]:

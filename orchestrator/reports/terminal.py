@@ -58,7 +58,9 @@ def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
     else:
         _print_metrics(console, run)
     _print_table(console, "Where the work ran", delegation.RUN_HEADERS, delegation.run_rows(run))
-    _print_table(console, "Acceleration", delegation.ANSWER_HEADERS, delegation.answer_rows(run))
+    answers = [case.acceleration for job in run.jobs for case in job.cases if case.acceleration]
+    if any(not one.accelerated or one.faster_than_cpu is not None for one in answers):  # or it says nothing new
+        _print_table(console, "Acceleration", delegation.ANSWER_HEADERS, delegation.answer_rows(run))
     _print_list(console, "Libraries and drivers that changed", rows.change_lines(run))
     _print_list(console, "Models", rows.model_lines(run))
     _print_list(console, "Phones", list(dict.fromkeys(map(rows.phone_text, run.jobs))) if setting else [])

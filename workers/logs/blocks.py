@@ -90,7 +90,7 @@ def _end_of_block(text: str) -> int:
 
 def _by_channel(text: str) -> Iterator[Block]:
     plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
-    parts = _LOGCAT_LINE.split(plain)
+    parts = _LOGCAT_LINE.split(plain.replace("\xa0", " "))  # as text copied from a web page has
     yield Block("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
     if len(parts) > 1:
         yield Block("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))

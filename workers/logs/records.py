@@ -26,8 +26,9 @@ _UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError,
 _MARKDOWN = re.compile(
     rf"\| {{0,40}}(pp|tg) ?(\d{{1,9}})(?: @ d(\d{{1,9}}))? {{0,40}}\| {{0,40}}({NUMBER}) (?:±|[^\s|]{{1,3}} +\d)"
 )
-_CSV_HEADER = re.compile(r"\n(build_commit,[^\n]{1,4000})")
-_CSV_ROW = re.compile(r'\n("[^\n]{1,4000})')
+# A spreadsheet may have changed the quotes and the separator.
+_CSV_HEADER = re.compile(r'\n(?:"?\w{1,40}+"?([,;\t]))++"?\w{1,40}+"?(?=\n)')
+_LINE = re.compile(r"\n([^\n]{1,4000})")
 _SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
 _BENCHMARK_NAME = r"\S{1,200}+(?: [^\s\d]\S{0,99}+| \d{1,9}[,>]\S{0,99}+){0,9}+"  # a template's has spaces
 _BENCHMARK_ROW = re.compile(rf"\n({_BENCHMARK_NAME}) {{1,200}}+({NUMBER}) (ns|us|ms|s) {{1,40}}{NUMBER} \w\w? +\d")
@@ -71,22 +72,28 @@ class RecordReader:
 
     def __init__(self) -> None:
         self._columns: list[str] = []
+        self._separator = ","
         self._in_benchmarks = self._in_counters = False
 
     def read(self, block: Block) -> Found:
         text = block.text
         yield from _objects(text)
         for match in _SQL.finditer(text):
-            yield from _each(match.start(), _llama_table, match[1].split(", "), match[2], "'")
-        if header := _CSV_HEADER.search(text):
-            self._columns = header[1].split(",")
-        for match in _CSV_ROW.finditer(text) if self._columns else ():
-            yield from _each(match.start(), _llama_table, self._columns, match[1], '"')
+            yield from _each(match.start(), _llama_table, match[1].split(", "), match[2], ",", "'")
+        yield from self._csv(text)
         self._in_benchmarks |= "CPU   Iterations" in text
         for match in _BENCHMARK_ROW.finditer(text) if self._in_benchmarks else ():
             if not match[1].endswith(("_mean", "_median", "_stddev", "_cv")):
                 yield match.start(), Figure("latency_ms", scaled(float(match[2]), _TO_MS[match[3]]), _name(match[1]))
         yield from self._counters(text)
+
+    def _csv(self, text: str) -> Found:
+        for header in _CSV_HEADER.finditer(text) if "avg_ts" in text else ():
+            if "avg_ts" in header[0]:
+                self._separator, self._columns = header[1], header[0].strip().replace('"', "").split(header[1])
+        for line in _LINE.finditer(text) if self._columns else ():
+            if line[1].count(self._separator) >= len(self._columns) - 1:
+                yield from _each(line.start(), _llama_table, self._columns, line[1], self._separator, '"')
 
     def _counters(self, text: str) -> Found:
         start = 0 if self._in_counters else text.find(_COUNTERS_BEGIN)
@@ -149,9 +156,10 @@ def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
         )
 
 
-def _llama_table(columns: list[str], line: str, quote: str) -> Iterator[Figure]:
-    values = next(csv.reader([line], quotechar=quote, skipinitialspace=True))
-    return _llama_row(dict(zip(columns, values, strict=True)))
+def _llama_table(columns: list[str], line: str, separator: str, quote: str) -> Iterator[Figure]:
+    values = next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
+    row = dict(zip(columns, values, strict=True))
+    return _llama_row(row | {"avg_ts": row["avg_ts"].replace(",", ".")} if separator == ";" else row)
 
 
 def _benchmark_row(row: Mapping[str, Any]) -> Iterator[Figure]:
