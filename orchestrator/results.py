@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from workers.expectations import Direction
+from workers.offload import Acceleration, Offload
 from workers.protocol import (
-    Acceleration,
     CaseStatus,
     Check,
     File,
@@ -16,7 +16,6 @@ from workers.protocol import (
     LibraryChange,
     MetricComparison,
     ModelFacts,
-    Offload,
     Params,
     PhoneFacts,
     Produced,

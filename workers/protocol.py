@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from workers.errors import UsageError
 from workers.expectations import CheckName, Direction, Expect, Measure
+from workers.offload import Acceleration, Offload
 
 VERSION = 1
 API = "/api/v1"
@@ -28,7 +29,6 @@ Phase = Literal["base", "baseline", "reference", "alone", "sustained"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 CaseStatus = Literal["passed", "failed", "skipped", "inconclusive"]
 CheckStatus = Literal["passed", "failed", "unknown", "notice", "known"]
-Hardware = Literal["cpu", "gpu", "npu"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Params = dict[str, JsonValue]
 
@@ -276,84 +276,6 @@ class Claim(Message):
 
 
 # Results
-
-
-_HARDWARE: dict[str, Hardware] = {
-    **dict.fromkeys(("cpu", "xnnpack"), "cpu"),
-    **dict.fromkeys(("gpu", "opencl", "vulkan"), "gpu"),
-    **dict.fromkeys(("npu", "hexagon"), "npu"),
-}
-
-
-class Offload(Message):
-    """What one backend took of one graph. None is what the log does not say.
-
-    `extent` is what it says in words, which outranks the counts. `graph_nodes` is the size of a graph
-    before an earlier delegate shrank it to `total`. Each node of a `precompiled` graph stands for a
-    whole partition. `splits` are the changes of backend for one token, and `batch_splits` for a prompt.
-    """
-
-    backend: str
-    unit: Literal["layers", "nodes"]
-    delegated: int | None = None
-    total: int | None = None
-    partitions: int | None = None
-    partitions_count_cpu: bool = False
-    model: str | None = None
-    subgraph: int | None = None
-    subgraph_name: str | None = None
-    hardware: Hardware | None = None
-    extent: Literal["all", "part", "none"] | None = None
-    graph_nodes: int | None = None
-    precompiled: bool = False
-    weight_bytes: dict[str, int] = {}
-    splits: int | None = None
-    batch_splits: int | None = None
-
-    @property
-    def processor(self) -> Hardware | None:
-        return self.hardware or _HARDWARE.get(self.backend)
-
-    @property
-    def worked(self) -> bool:
-        return self.extent != "none" and self.delegated != 0
-
-    @property
-    def accelerates(self) -> bool:
-        return self.worked and self.processor != "cpu"
-
-    @property
-    def percent(self) -> float | None:
-        if not self.worked:
-            return 0.0
-        if self.delegated is None or not self.total or (self.precompiled and self.delegated < self.total):
-            return 100.0 if self.extent == "all" else None
-        return 100 * self.delegated / (self.graph_nodes or self.total)
-
-    @property
-    def weight_percent(self) -> float | None:
-        total = sum(self.weight_bytes.values())
-        return 100 * self.weight_bytes.get(self.backend, 0) / total if total else None
-
-    @property
-    def share_text(self) -> str:
-        if self.extent == "none" or self.delegated is None:
-            unsaid = "everything" if self.backend == "cpu" else "an unknown share"
-            return {"all": "everything", "part": "a part", "none": "nothing", None: unsaid}[self.extent]
-        if self.total is None:
-            return f"{self.delegated} {self.unit}"
-        note = "precompiled" if self.precompiled else f"{self.percent or 0:.3g}%"
-        return f"{self.delegated} of {self.graph_nodes or self.total} {self.unit} ({note})"
-
-
-class Acceleration(Message):
-    """For a case that asked for an accelerator. None is unknown. `obstacle` is the layer that it stopped in."""
-
-    backend: str
-    runs: bool
-    accelerated: bool | None = None
-    faster_than_cpu: bool | None = None
-    obstacle: str | None = None
 
 
 class ModelFacts(Message):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from orchestrator.reports.rows import case_name, size
 from orchestrator.results import CaseView, JobView, RunView
-from workers.protocol import Offload
+from workers.offload import Offload
 
 HEADERS = ("model", "subgraph", "backend", "took", "partitions", "splits", "weights")
 RUN_HEADERS = ("phone", "case", *HEADERS, "on the base")

@@ -9,7 +9,7 @@ from workers.logs.blocks import MOST_FINDINGS
 from workers.logs.reader import Log
 from workers.logs.records import Figure
 from workers.logs.signatures import FALLBACK_ADVICE
-from workers.protocol import Offload
+from workers.offload import Offload
 from workers.text import number
 
 _MOST_ROWS = 60

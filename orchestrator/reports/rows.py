@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.results import CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
-from workers.protocol import DRIVER, LibraryChange, ModelFacts, Offload, Sustained
+from workers.offload import Offload
+from workers.protocol import DRIVER, LibraryChange, ModelFacts, Sustained
 from workers.runtimes.metrics import DETERMINISTIC, INFORMING, RELATIVE, TEMPERATURE
 from workers.text import number, plural
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from workers.logs.blocks import MOST_FINDINGS, Block, in_order
-from workers.protocol import Offload
+from workers.offload import Offload
 from workers.text import printable
 
 _N = r"\d{1,9}"

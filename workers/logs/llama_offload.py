@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from workers.logs.blocks import MOST_FINDINGS, NUMBER, Block, in_order
-from workers.protocol import Offload
+from workers.offload import Offload
 from workers.text import printable
 
 _MODEL = re.compile(r"loaded meta data with [^\n]{1,100}? from ([^\n]{1,1000}?) \(version")

@@ -11,7 +11,7 @@ from workers.logs.figures import FigureReader
 from workers.logs.litert_offload import LitertReader
 from workers.logs.llama_offload import LlamaReader
 from workers.logs.records import COUNTER, Figure
-from workers.protocol import Offload
+from workers.offload import Offload
 from workers.text import printable
 
 _GGML_PREFIXES = {"ggml_vulkan": "vulkan", "ggml_opencl": "opencl", "ggml-hex": "hexagon"}

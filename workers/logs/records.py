@@ -27,7 +27,7 @@ _MARKDOWN = re.compile(
     rf"\| {{0,40}}(pp|tg) ?(\d{{1,9}})(?: @ d(\d{{1,9}}))? {{0,40}}\| {{0,40}}({NUMBER}) (?:±|[^\s|]{{1,3}} +\d)"
 )
 # A spreadsheet may have changed the quotes and the separator.
-_CSV_HEADER = re.compile(r'\n(?:"?\w{1,40}+"?([,;\t]))++"?\w{1,40}+"?(?=\n)')
+_CSV_HEADER = re.compile(r'\n(?:[ "]{0,3}+\w{1,40}+[ "]{0,3}+([,;\t])){3,200}+[ "\w]{0,46}+(?=\n)')
 _LINE = re.compile(r"\n([^\n]{1,4000})")
 _SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
 _BENCHMARK_NAME = r"\S{1,200}+(?: [^\s\d]\S{0,99}+| \d{1,9}[,>]\S{0,99}+){0,9}+"  # a template's has spaces
@@ -88,9 +88,10 @@ class RecordReader:
         yield from self._counters(text)
 
     def _csv(self, text: str) -> Found:
-        for header in _CSV_HEADER.finditer(text) if "avg_ts" in text else ():
-            if "avg_ts" in header[0]:
-                self._separator, self._columns = header[1], header[0].strip().replace('"', "").split(header[1])
+        for header in _CSV_HEADER.finditer(text) if "avg_ts" in text or "AVG_TS" in text else ():
+            columns = [name.strip('\n "').lower() for name in header[0].split(header[1])]
+            if "avg_ts" in columns:
+                self._separator, self._columns = header[1], columns
         for line in _LINE.finditer(text) if self._columns else ():
             if line[1].count(self._separator) >= len(self._columns) - 1:
                 yield from _each(line.start(), _llama_table, self._columns, line[1], self._separator, '"')
@@ -149,10 +150,10 @@ def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> Figure:
 
 
 def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
-    prompt, generated = int(row["n_prompt"]), int(row["n_gen"])
+    prompt, generated = int(float(row["n_prompt"])), int(float(row["n_gen"]))
     if bool(prompt) != bool(generated):  # a row with both is neither prefill nor decode
         yield _llama_figure(
-            "pp" if prompt else "tg", prompt or generated, int(row.get("n_depth", 0)), float(row["avg_ts"])
+            "pp" if prompt else "tg", prompt or generated, int(float(row.get("n_depth", 0))), float(row["avg_ts"])
         )
 
 

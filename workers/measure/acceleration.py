@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from workers.measure.offload_checks import CPU_BACKENDS, is_hollow
-from workers.protocol import Acceleration, MetricComparison
+from workers.offload import Acceleration
+from workers.protocol import MetricComparison
 from workers.runtimes import Reading
 
 _MEMORY, _NO_DEVICE, _NO_WORK, _UNSUPPORTED = (

@@ -20,6 +20,8 @@ _SENT_BY_OTHERS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 _SOFT = ("timeout", "killed", "missing_metric")
 # These say only that something went wrong, so even a vague line of the log says more.
 _BLANK = ("exit_status", "missing_metric", "unreadable_output", "missing_file", "no_answer")
+_CERTAIN = ("timeout", "output_flood", "illegal_instruction")
+_REWORDED = {"wrong_architecture": "was built for another kind of processor"}
 
 
 class Failure(CodeError):
@@ -53,28 +55,13 @@ def diagnosed(
     found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
     kind, message, advice = failure.kind, str(failure), failure.advice
     detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and FROM_STDOUT + last_lines(ended.stdout, 12))
-    # An app or a wrapper may hide that what it ran crashed, and was not killed.
-    says_more = found and (
-        found.kind not in VAGUE or kind in (*_BLANK, found.kind) or (kind, found.kind) == ("killed", "crash")
-    )
-    if (
-        found
-        and says_more
-        and kind not in ("timeout", "output_flood")
-        and (kind != "illegal_instruction" or found.kind == kind)
-    ):
+    if found and _says_more(found.kind, kind):
         if found.kind != kind:
-            message = (
-                "was built for another kind of processor"
-                if found.kind == "wrong_architecture"
-                else f"{message} ({found.kind})"
-            )
+            message = _REWORDED.get(found.kind, f"{message} ({found.kind})")
         kind, advice = found.kind, found.advice
-        detail = (
-            found.line
-            if found.line and (found.kind not in VAGUE or found.line not in detail or detail.startswith(FROM_STDOUT))
-            else detail
-        )
+        # Around a vague line, the others are worth seeing.
+        if kind not in VAGUE or found.line not in detail or detail.startswith(FROM_STDOUT):
+            detail = found.line or detail
     if kind == "illegal_instruction":
         message += _missing_features(found.features if found and found.features else used(), has)
         advice = advice_for(kind)
@@ -83,10 +70,15 @@ def diagnosed(
     return refined
 
 
+def _says_more(logged: str, ending: str) -> bool:
+    if ending in _CERTAIN:
+        return logged == ending
+    # An app that went away seems killed, until its log shows a crash.
+    return logged not in VAGUE or ending in (*_BLANK, logged) or (ending, logged) == ("killed", "crash")
+
+
 def _missing_features(used: Sequence[str], has: Collection[str]) -> str:
     telling = [name for name in used if name not in USUALLY_GUARDED]
-    if lacking := [name for name in telling if name not in has] or (
-        [] if telling else [n for n in used if n not in has]
-    ):
+    if lacking := [name for name in telling or used if name not in has]:
         return f": its code uses {', '.join(lacking)}, which the phone lacks"
     return f": its code uses {', '.join(telling)}, though the phone lists that" if telling else ""

@@ -17,18 +17,8 @@ from workers.measure.rounds import Round
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.trial import FIRST_LOOK
 from workers.measure.value_checks import check_bounds, check_comparison, check_temperature
-from workers.protocol import (
-    Acceleration,
-    CasePlan,
-    CaseResult,
-    Check,
-    MetricComparison,
-    Offload,
-    Produced,
-    Role,
-    Sustained,
-    conclude,
-)
+from workers.offload import Acceleration, Offload
+from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
 from workers.runtimes import Reading
 from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
 from workers.text import bounded, number, plural

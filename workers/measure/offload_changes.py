@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from workers.measure.offload_checks import FALLBACK, offload_check, where
-from workers.protocol import Check, Offload
+from workers.offload import Offload
+from workers.protocol import Check
 from workers.runtimes import Reading
 
 # Sizes are printed rounded, and padding differs between versions.

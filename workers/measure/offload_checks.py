@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from workers.expectations import Expect, OffloadExpectation, holds
 from workers.logs.signatures import FALLBACK_ADVICE
-from workers.protocol import Check, CheckStatus, Offload, conclude
+from workers.offload import Offload
+from workers.protocol import Check, CheckStatus, conclude
 from workers.runtimes import Reading
 from workers.runtimes.interface import ANY_ACCELERATOR
 from workers.text import plural

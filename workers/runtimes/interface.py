@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from workers.errors import CodeError
 from workers.expectations import Direction, OneOrMore, Written
 from workers.logs.reader import Log
-from workers.protocol import Offload
+from workers.offload import Offload
 from workers.text import fill_shell
 
 __all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]

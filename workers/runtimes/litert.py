@@ -10,7 +10,7 @@ from pydantic import Field
 from workers.errors import CodeError
 from workers.expectations import BuildPath
 from workers.logs.reader import Log
-from workers.protocol import Hardware
+from workers.offload import Hardware
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.usage import Usage
 
