@@ -37,7 +37,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp_path, monkeypatch):
-    comparing, runtime = blocks("python", [ROOT / "docs/python.md"])
+    comparing, runtime = blocks("python", [ROOT / "docs/python.md", ROOT / "docs/adding-a-runtime.md"])
     exec(comparing, {})
     Project(tmp_path / "site").write(
         {
