@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from shlex import join, quote
 
 from workers.blobs import BlobStore
-from workers.device.flashing import model_path, stored_path
+from workers.device.flashing import model_folder, model_path, stored_path
 from workers.device.launching import Counters, as_user
 from workers.device.phone import ROOT
+from workers.device.run_as import INSIDE
 from workers.measure.stage import library_paths
 from workers.protocol import Cell, File, Launch, Tree
 from workers.runtimes.registry import load_runtime
@@ -81,7 +82,7 @@ def _relocated(repro: Repro, scratch: str) -> str:
     """The stored command, with our own folders replaced by this script's."""
     command, side = repro.launch.command, repro.launch.side
     for option, file in repro.files.items():
-        folder = posixpath.dirname(model_path(side if option == "model" else f"{side}-{option}", file))
+        folder = posixpath.dirname(model_path(model_folder(side, option), file))
         command = re.sub(rf"{re.escape(folder)}(?![\w-])", f"{_PLACE}/{option}", command)
         command = command.replace(stored_path(file), _model_place(option, file))
     return re.sub(rf"{re.escape(ROOT)}/models/scratch|/data/[\w./]+/phonerack/scratch", scratch, command)
@@ -93,7 +94,7 @@ def _launch(repro: Repro) -> Iterator[str]:
     folder, scratch, env = f"{_PLACE}/build", f"{_PLACE}/scratch", dict[str, str]()
     if package := options.run_as:
         home = f"/data/data/{package}"
-        inside = f"{home}/code_cache/phonerack"
+        inside = f"{home}/{INSIDE}"
         unpack = f"rm -rf {inside}; mkdir -p {inside}/build {inside}/scratch && cd {inside}/build && tar -xf -"
         yield _shell(f"cd {folder} && tar -cf - . | {as_user(package, unpack)}")
         folder, scratch, env = f"{inside}/build", f"{inside}/scratch", {"PREFIX": f"{home}/files/usr"}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from workers.artifacts.elf import code_ranges
 from workers.artifacts.window import Window
 
 MOST_CODE = 32 << 20
@@ -43,8 +44,6 @@ def feature_of(word: int) -> str | None:
 
 def features_in(path: Path) -> list[str]:
     """For an AArch64 ELF file; only its first 32 MiB of code are looked at. Code may test the CPU before using them."""
-    from workers.artifacts.elf import code_ranges  # reading a log needs only `feature_of`
-
     found, left = set(), MOST_CODE
     # Sections are not needed to run it, so they may hold anything; the library's errors are not of one kind.
     with path.open("rb") as file, suppress(Exception):

@@ -84,9 +84,6 @@ class Stream:
         self._window = window
         self._at = 0
 
-    def seekable(self) -> bool:
-        return True
-
     def tell(self) -> int:
         return self._at
 

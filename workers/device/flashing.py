@@ -56,6 +56,10 @@ def build_folder(tree: Tree) -> str:
     return f"{ROOT}/{_build_key(tree)}"
 
 
+def model_folder(side: str, option: str) -> str:
+    return side if option == "model" else f"{side}-{option}"
+
+
 def model_path(side: str, model: File) -> str:
     return f"{ROOT}/models/{side}/{model.path}"
 

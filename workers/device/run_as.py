@@ -10,7 +10,7 @@ from workers.errors import LabError, Unfit
 from workers.text import decode, last_lines
 
 # Android itself may empty this folder, so nothing of the app's own is at stake there.
-_INSIDE = "code_cache/phonerack"
+INSIDE = "code_cache/phonerack"
 _COPY_S = 600
 
 
@@ -18,7 +18,7 @@ class Lodging:
     def __init__(self, phone: Phone, package: str, home: str, path: str) -> None:
         self._phone = phone
         self.package = package
-        self.folder = f"{home}/{_INSIDE}"
+        self.folder = f"{home}/{INSIDE}"
         prefix = f"{home}/files/usr"  # where Termux keeps its packages
         self.env = {"PATH": f"{prefix}/bin:{path}", "PREFIX": prefix, "TMPDIR": f"{self.folder}/scratch"}
 
@@ -47,7 +47,7 @@ def home_of(phone: Phone, package: str) -> tuple[str, str]:
 
 @contextmanager
 def lodging(phone: Phone, package: str) -> Iterator[Lodging]:
-    remove = as_user(package, f"chmod -R u+w {_INSIDE} 2>/dev/null; rm -rf {_INSIDE}")
+    remove = as_user(package, f"chmod -R u+w {INSIDE} 2>/dev/null; rm -rf {INSIDE}")
     found = Lodging(phone, package, *home_of(phone, package))
     phone.ask(remove, "removing an earlier copy", _COPY_S)  # left by a worker that died
     try:

@@ -190,6 +190,10 @@ def _executorch(stats: Mapping[str, Any]) -> Iterator[Figure]:
         yield Figure("decode_tps", 1000 * float(stats["generated_tokens"]) / elapsed)
 
 
+def counter_metric(event: str) -> str:
+    return COUNTER + event.removesuffix(":u")
+
+
 def _counter(count: str, event: str) -> Iterator[Figure]:
     # The phone adds :u by itself where it may not count the kernel.
-    yield Figure(COUNTER + event.removesuffix(":u"), float(count.replace(",", "")))
+    yield Figure(counter_metric(event), float(count.replace(",", "")))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from workers.device.apps import Apps
 from workers.device.conditions import Conditions
-from workers.device.flashing import Flasher, Source
+from workers.device.flashing import Flasher, Source, model_folder
 from workers.device.phone import Phone
 from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
@@ -71,7 +71,7 @@ class Arm:
         return [*(file.path for file in self.tree.files), *self.tree.links]
 
     def folder_of(self, option: str) -> str:
-        return self.role if option == "model" else f"{self.role}-{option}"
+        return model_folder(self.role, option)
 
     def same_inputs(self, other: "Arm") -> bool:
         return (self.tree, self.files, self.cell.params) == (other.tree, other.files, other.cell.params)

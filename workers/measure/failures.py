@@ -35,6 +35,10 @@ class Failure(CodeError):
         self.could_be_the_phone = kind in _SOFT
 
 
+def cannot_start(why: CodeError | str) -> Failure:
+    return Failure("cannot_start", f"cannot start: {why}")
+
+
 def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
     if ended.stopped == "timeout":
         return Failure("timeout", f"did not finish within {timeout_s:g} s")

@@ -13,7 +13,7 @@ from workers.device.phone import OUTPUT_LIMIT, OutputFlood
 from workers.errors import CodeError, LabError, Unfit
 from workers.logs.reader import Log
 from workers.measure.bench import Arm, Bench
-from workers.measure.failures import Failure, diagnosed, how_it_died
+from workers.measure.failures import Failure, cannot_start, diagnosed, how_it_died
 from workers.measure.log_checks import check_log
 from workers.measure.stage import Stage
 from workers.measure.telemetry import Recorder
@@ -127,7 +127,7 @@ class Launcher:
             command = stage.command(write=self.handover == phase == role, read=handed_over and role == "head")
             return command, *stage.start(command, recorder.read_if_due)
         except CodeError as error:
-            raise Failure("cannot_start", f"cannot start: {error}") from error
+            raise cannot_start(error) from error
         except Unfit:
             raise
         except LabError as error:
@@ -146,7 +146,9 @@ class Launcher:
             raise Failure(error.kind, str(error)) from error
         except (CodeError, ValueError) as error:
             raise Failure("unreadable_output", f"printed what cannot be read: {error}") from error
-        watched = ({} if memory_mb is None else {MEMORY: memory_mb}) | Log.of(ended.counters).metrics
+        watched = {} if memory_mb is None else {MEMORY: memory_mb}
+        if ended.counters:
+            watched |= Log.of(ended.counters).metrics
         metrics = {
             case: {name: value for name, value in values.items() if math.isfinite(value)}
             | {name: value for name, value in watched.items() if name not in values}

@@ -17,7 +17,7 @@ from workers.device.facts import MACHINES
 from workers.errors import CodeError, Unfit
 from workers.measure.bench import Arm, Bench
 from workers.measure.contents import files_called, program_of
-from workers.measure.failures import Failure
+from workers.measure.failures import Failure, cannot_start
 from workers.protocol import File, PhoneFacts
 from workers.runtimes import Options, Place
 from workers.runtimes.registry import load_runtime
@@ -45,7 +45,7 @@ def check_arm(bench: Bench, arm: Arm, options: Options, apks: Sequence[Apk]) -> 
     try:
         command = runtime.command(options, Place(arm.paths, paths, arm.cell.params))
     except CodeError as error:
-        raise Failure("cannot_start", f"cannot start: {error}") from error
+        raise cannot_start(error) from error
     if program := program_of(command, arm.tree):
         _check_program(bench, arm, program, options, sets_its_path="LD_LIBRARY_PATH" in command)
 

@@ -16,7 +16,7 @@ from workers.device.run_as import home_of, lodging
 from workers.errors import CodeError, LabError, Unfit
 from workers.measure.bench import Arm, Bench
 from workers.measure.conversation import Conversation
-from workers.measure.failures import Failure
+from workers.measure.failures import cannot_start
 from workers.runtimes import Options, Place
 from workers.runtimes.android_app import AndroidApp, AppOptions
 from workers.runtimes.registry import load_runtime
@@ -56,11 +56,11 @@ class Stage:
         apks = self._bench.contents.apks(self.arm.tree)
         for path, apk in apks.items():
             if not apk.package and path in (options.apk or apks):
-                raise Failure("cannot_start", f"cannot start: {path}: {apk.problems[0]}")
+                raise cannot_start(f"{path}: {apk.problems[0]}")
         try:
             self.options = resolved = runtime.resolve(options, apks)
         except CodeError as error:
-            raise Failure("cannot_start", f"cannot start: {error}") from error
+            raise cannot_start(error) from error
         self.package, self.apks = resolved.package, {path: apks[path] for path in resolved.apk or ()}
         has_own = any(apk.package == self.package for apk in self.apks.values())
         if not has_own and not self._bench.apps.installed(str(self.package)):
@@ -99,7 +99,7 @@ class Stage:
             try:
                 changed |= self._bench.apps.install(str(apk.package), f"{self.folder}/{path}", hashes[path])
             except CodeError as error:
-                raise Failure("cannot_start", f"cannot start: {error}") from error
+                raise cannot_start(error) from error
         return changed
 
     def command(self, write: bool, read: bool) -> str:

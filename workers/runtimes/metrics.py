@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from workers.expectations import Direction
-from workers.logs.records import COUNTER
+from workers.logs.records import COUNTER, counter_metric
 
 MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
 DIRECTIONS: dict[str, Direction] = {
@@ -31,7 +31,7 @@ BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO, "tests_unsupport
 
 
 def counter_metrics(events: Iterable[str]) -> list[str]:
-    return [COUNTER + event.removesuffix(":u") for event in events]
+    return [counter_metric(event) for event in events]
 
 
 def direction_of(metric: str) -> Direction | None:
