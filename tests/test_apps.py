@@ -8,6 +8,7 @@ from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for
 from tests.support.output import replacing, script
 from workers.device.logcat import own_lines
+from workers.errors import LabError
 
 APP = "org.example.app"
 COUNT = "n=$(($(cat count 2>/dev/null) + 1)); echo $n >count; "
@@ -65,6 +66,19 @@ def test_an_app_that_is_not_ours_is_never_removed(measure, theirs, why):
     preinstall(measure, theirs())
     case = run(measure, apk(script="echo DONE"))
     assert (case.status, why in case.reason, installed(measure) == theirs()) == ("skipped", True, True)
+
+
+@pytest.mark.parametrize(
+    "complaint", ["cmd: Can't find service: package", "cmd: Failure calling service package: Broken pipe (32)"]
+)
+def test_a_package_manager_that_is_down_does_not_make_their_app_ours(measure, complaint):
+    preinstall(measure, apk())
+    theirs, pm = installed(measure), measure.virtual.system.folder / "system/bin/pm"
+    shebang, _, rest = pm.read_text().partition("\n")
+    pm.write_text(f'{shebang}\n[ "$1" = install ] || {{ echo "{complaint}" >&2; exit 20; }}\n{rest}')
+    with pytest.raises(LabError, match=f"looking for {APP} .* service"):
+        run(measure, apk(script="echo DONE"))
+    assert installed(measure) == theirs
 
 
 def test_an_app_may_end_as_soon_as_it_is_done(measure):

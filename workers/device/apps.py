@@ -36,7 +36,7 @@ class Apps:
             name = quote(package)
             found = self._phone.sections(
                 {
-                    "path": f"pm path {name}",
+                    "path": f"pm path {name} 2>&1",
                     "hash": f'file=$(pm path {name} | head -n 1); sha256sum <"${{file#package:}}"',
                     "versions": f"pm list packages --show-versioncode {name}",
                     "record": f"cat {_RECORDS}/{name}",
@@ -44,11 +44,15 @@ class Apps:
                 f"looking for {package}",
                 seconds=300,
             )
+            is_there = re.search(r"^package:", found["path"], re.M)
+            # Only silence means that it is absent. Otherwise its owner's app could be recorded as ours.
+            if not is_there and (complaint := re.sub(r"(?m)^WARNING: linker.*", "", found["path"]).strip()):
+                raise LabError(f"looking for {package} on {self._phone.adb_serial} failed: {last_lines(complaint, 1)}")
             # The list has every package whose name contains this one.
             version = re.search(rf"^package:{re.escape(package)} versionCode:(\d+)", found["versions"], re.M)
             sha256 = found["hash"][:64]
             state = Installed(sha256, int(version[1]) if version else None, sha256 in found["record"].split())
-            self._known[package] = state if "package:" in found["path"] else None
+            self._known[package] = state if is_there else None
         return self._known[package]
 
     def refuse_conflicts(self, apks: Sequence[Apk]) -> None:
