@@ -184,6 +184,15 @@ class RunView(RunSummary):
     jobs: list[JobView]
 
 
+class ReproView(BaseModel):
+    """`others` counts the cells that matched too. The script expects each of `blobs` in the folder that was named."""
+
+    title: str
+    script: str
+    blobs: list[str]
+    others: int
+
+
 class Step(BaseModel):
     name: str
     status: str

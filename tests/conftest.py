@@ -4,8 +4,10 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support import servers
 from tests.support.bench import ScriptBench
-from tests.support.helpers import HostFiles, Sleep
+from tests.support.desk import open_desk
+from tests.support.helpers import HostFiles, Sleep, require
 from tests.support.projects import CONFIG, Project
 from workers.device.server import NO_DISCOVERY, AdbServer
 from workers.process import free_port
@@ -74,3 +76,23 @@ def project(tmp_path):
 @pytest.fixture
 def measure(adb, plug, files, tmp_path):
     return ScriptBench(adb, plug, files, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(servers.postgres_folder(), "PostgreSQL")
+    with servers.running(servers.Postgres, False) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_database(request, isolated, monkeypatch):
+    if request.param == "postgresql":
+        monkeypatch.setenv("PHONERACK_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+
+
+@pytest.fixture
+def desk(project):
+    """A coordinator whose workers and clock are the test itself."""
+    with open_desk(project) as desk:
+        yield desk

@@ -16,7 +16,7 @@ ANDROID = "android-arm64-v8a"
 
 def order(project, run, target="host", timeout_s=60):
     recipe = Recipe(repo=str(project.path), commit=project.git("rev-parse", "HEAD"), run=run, timeout_s=timeout_s)
-    return BuildOrder(recipe=recipe, target=target)
+    return BuildOrder(recipe=recipe, target=target, toolchain=find_toolchain(target).identity)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_the_ndks_cxx_library_goes_along_with_a_program_that_needs_it(build, mon
 
 def test_the_cache_key_changes_with_each_input_and_with_nothing_else(project, monkeypatch, tmp_path):
     def key(run="make", target=ANDROID, **more):
-        return cache_key(order(project, run, target, **more), find_toolchain(target))
+        return cache_key(order(project, run, target, **more))
 
     monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path))
     fake_ndk(tmp_path, 1)

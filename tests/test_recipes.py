@@ -98,7 +98,7 @@ def test_llama_cpps_settings_follow_the_target_and_every_one_is_in_the_key():
         {"targets": [["a"]]},
     ]
     recipes = [Recipe(repo="r", commit="c", timeout_s=1, cmake=recipe.model_copy(update=change)) for change in changes]
-    keys = [cache_key(BuildOrder(recipe=one, target=ANDROID), find_toolchain(ANDROID)) for one in recipes]
+    keys = [cache_key(BuildOrder(recipe=one, target=ANDROID)) for one in recipes]
     assert (keys[0] == keys[1], len(set(keys))) == (True, 5)
 
 

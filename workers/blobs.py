@@ -2,19 +2,26 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from workers.errors import LabError
+from workers.errors import NotThePhone
+from workers.process import try_lock
 
 CHUNK = 1 << 20
 
 
-class HashMismatch(LabError):
+class BlobBusy(NotThePhone):
+    def __init__(self, sha256: str) -> None:
+        super().__init__(f"blob {sha256} is being written by another transfer")
+
+
+class HashMismatch(NotThePhone):
     def __init__(self, expected: str, found: str) -> None:
         super().__init__(f"expected sha256 {expected}, but the content has {found}")
 
@@ -29,17 +36,23 @@ def hash_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_chunks(path: Path) -> Iterator[bytes]:
+def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
     with path.open("rb") as file:
+        file.seek(offset)
         while chunk := file.read(CHUNK):
             yield chunk
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
+    """What is `durable` is on the disk before it appears, so that a power cut cannot leave it empty."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        partial.write_text(text, encoding="utf-8")
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -53,6 +66,13 @@ class BlobWriter:
     def write(self, chunk: bytes) -> None:
         self.hash.update(chunk)
         self._file.write(chunk)
+
+    def go_on_from(self, offset: int) -> None:
+        """Keeps that much of what an earlier transfer left."""
+        self._file.truncate(offset)
+        self._file.seek(0)
+        while chunk := self._file.read(CHUNK):
+            self.hash.update(chunk)
 
 
 class BlobStore:
@@ -70,6 +90,30 @@ class BlobStore:
     def has(self, sha256: str) -> bool:
         return self.path(sha256).is_file()
 
+    def renew(self, sha256: str) -> bool:
+        """Like `has`, and counts as a use: a blob's time is that of its last one."""
+        try:
+            os.utime(self.path(sha256))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def by_last_use(self) -> list[tuple[float, int, Path]]:
+        """The time, size and path of every blob and unfinished transfer."""
+        found = []
+        for path in self.root.glob("*/*"):
+            with suppress(FileNotFoundError):
+                info = path.stat()
+                found.append((info.st_mtime, info.st_size, path))
+        return sorted(found)
+
+    def remove_unless_used(self, path: Path, since: float) -> bool:
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < since:
+                path.unlink()
+                return True
+        return False
+
     @contextmanager
     def writing(self, expected: str | None = None) -> Iterator[BlobWriter]:
         """The blob appears whole and verified, or not at all."""
@@ -79,13 +123,37 @@ class BlobStore:
             with partial.open("wb") as file:
                 writer = BlobWriter(file)
                 yield writer
-            found = writer.hash.hexdigest()
-            if expected not in (None, found):
-                raise HashMismatch(str(expected), found)
-            self.path(found).parent.mkdir(exist_ok=True)
-            partial.replace(self.path(found))
+            self._keep(partial, writer, expected)
         finally:
             partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def resuming(self, sha256: str) -> Iterator[BlobWriter]:
+        """Like `writing`, but what arrived before an error stays for the next try. Call `go_on_from` first."""
+        self._partial.mkdir(parents=True, exist_ok=True)
+        partial = self._partial / sha256
+        with partial.open("a+b") as file:
+            # The lock's last holder may have moved the file that was opened here into the store.
+            if not (try_lock(file) and partial.exists() and os.path.samestat(os.fstat(file.fileno()), partial.stat())):
+                raise BlobBusy(sha256)
+            writer = BlobWriter(file)
+            yield writer
+            file.flush()
+            self._keep(partial, writer, sha256)
+
+    def partial_size(self, sha256: str) -> int:
+        try:
+            return (self._partial / sha256).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def _keep(self, partial: Path, writer: BlobWriter, expected: str | None) -> None:
+        found = writer.hash.hexdigest()
+        if expected not in (None, found):
+            partial.unlink()
+            raise HashMismatch(str(expected), found)
+        self.path(found).parent.mkdir(exist_ok=True)
+        partial.replace(self.path(found))
 
     def add(self, chunks: Iterable[bytes], expected: str | None = None) -> str:
         with self.writing(expected) as writer:

@@ -21,6 +21,10 @@ class Overdue(LabError):
     """A deadline passed. Callers that timed the code under test turn this into its failure."""
 
 
+class NotThePhone(LabError):
+    """Lab trouble that says nothing of the phone's health."""
+
+
 class Unfit(LabError):
     """This phone cannot run a case, which is then skipped. Another phone might."""
 

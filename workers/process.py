@@ -1,14 +1,19 @@
 """Host processes that have a deadline and cannot outlive their owner."""
 
+import ctypes
+import fcntl
+import getpass
 import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 from workers.deadline import POLL_S, Deadline
 from workers.errors import LabError
@@ -20,6 +25,10 @@ _LIFELINE = """exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; kill -s TERM 0
  n=0; while [ $((n += 1)) -le 50 ] && kill -0 $$; do sleep 0.2; done; kill -s KILL 0) >/dev/null 2>&1 &
 exec "$@" 3<&-"""
+_FARM_SETTING = re.compile(r"(PHONERACK|CELERY|POSTGRES|REDIS|REDISCLI)_|PG(PASS|HOST|USER|SERVICE|SSL)")
+# A shorter one may be an ordinary word, which PATH could hold.
+_SHORTEST_SECRET = 12
+_PR_SET_DUMPABLE = 4
 
 
 def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
@@ -28,8 +37,22 @@ def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """This process's environment, less the farm's token and addresses."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PHONERACK_")}
+    """This process's environment, less the farm's settings and any other variable that repeats a secret of theirs."""
+    ours = {name: value for name, value in os.environ.items() if _FARM_SETTING.match(name)}
+    secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD"))]
+    secrets += [found for value in ours.values() for found in re.findall(r"://[^:/@]*:([^@]+)@", value)]
+    telling = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ours and not any(secret in value for secret in telling)
+    }
+
+
+def hide_from_children() -> None:
+    """On Linux, stops processes of the same user from reading this one's environment and memory under /proc."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 class Child:
@@ -117,3 +140,19 @@ class Service(Child):
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def try_lock(file: IO[Any], *, shared: bool = False) -> bool:
+    """The lock lasts until the file is closed."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have none
+        return "someone"

@@ -5,9 +5,11 @@ import hashlib
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 # `${name}` belongs to the shell.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w-]*)\}")
 
@@ -58,6 +60,20 @@ def plural(count: int, noun: str) -> str:
 def number(value: float) -> str:
     """About four significant digits, without an exponent for everyday sizes."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def duration(span: timedelta) -> str:
+    """In the largest unit of which there are at least two."""
+    unit = next((unit for unit, seconds in _UNITS.items() if span.total_seconds() >= 2 * seconds), "s")
+    return f"{span.total_seconds() / _UNITS[unit]:.3g} {'min' if unit == 'm' else unit}"
+
+
+def parse_duration(text: str) -> timedelta | None:
+    """Such as `90s`, `2 hours` or `1h30m`. A bare number could be in any unit, so it is refused."""
+    part = r"(\d{1,6}(?:\.\d{1,6})?)\s*(d(?:ays?)?|h(?:rs?|ours?)?|m(?:ins?|inutes?)?|s(?:ecs?|econds?)?)\s*"
+    if not re.fullmatch(f"(?:{part}){{1,4}}", text.strip(), re.I | re.A):
+        return None
+    return timedelta(seconds=sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part, text.lower())))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import history, phones, reading, repro, running, yardsticks
+from orchestrator.cli import admin, history, phones, reading, repro, running, services, yardsticks
 from orchestrator.config.settings import configured_adb_port
 
 app = typer.Typer(
@@ -39,12 +39,17 @@ for command in (
     history.report,
     history.runs,
     history.logs,
+    history.cancel,
     repro.repro,
     yardsticks.accept,
     yardsticks.baseline,
     reading.explain,
     reading.inspect,
     phones.virtual,
+    services.serve,
+    services.worker,
 ):
     app.command()(command)
 app.add_typer(phones.devices, name="devices")
+app.add_typer(admin.token, name="token")
+app.add_typer(admin.db, name="db")

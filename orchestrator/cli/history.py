@@ -1,7 +1,8 @@
-"""`report`, `runs` and `logs`."""
+"""`report`, `runs`, `logs` and `cancel`."""
 
 import io
 from enum import StrEnum
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,7 @@ from workers.text import decode, printable
 
 if TYPE_CHECKING:
     from orchestrator.results import RunView
+    from workers.agent.client import Client
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's number, or 'last'.")]
 
@@ -24,12 +26,11 @@ class Format(StrEnum):
     json = "json"
 
 
-def _load(settings: Settings, name: str) -> "RunView":
-    from orchestrator.store.database import Database
-    from orchestrator.store.views import find_run, view_run
+def _load(client: "Client", name: str) -> "RunView":
+    from orchestrator.cli.connection import segment
+    from orchestrator.results import RunView
 
-    with Database(settings) as database, database.reading() as session:
-        return view_run(find_run(session, name))
+    return RunView.model_validate_json(client.call("GET", f"/runs/{segment(name)}"))
 
 
 def report(
@@ -42,12 +43,14 @@ def report(
     """Show a stored run."""
     from rich.console import Console
 
+    from orchestrator.cli.connection import connect
     from orchestrator.reports.html import render_html, report_path
     from orchestrator.reports.redaction import redact
     from orchestrator.reports.terminal import print_run
 
     settings = Settings.from_environment()
-    view = _load(settings, run)
+    with connect(settings) as client:
+        view = _load(client, run)
     if (saved := report_path(settings.reports, view)).exists():
         view.report = str(saved)
     if redacted:
@@ -76,13 +79,13 @@ def runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List the latest runs."""
+    from orchestrator.cli.connection import connect
     from orchestrator.reports.rows import revisions
     from orchestrator.reports.terminal import status_text, table
-    from orchestrator.store.database import Database
-    from orchestrator.store.views import recent_runs
+    from orchestrator.results import RunSummary
 
-    with Database(Settings.from_environment()) as database, database.reading() as session:
-        found = recent_runs(session, limit)
+    with connect(Settings.from_environment()) as client:
+        found = [RunSummary.model_validate(item) for item in client.pages("/runs", limit)]
     if as_json:
         print_json(found)
     elif found:
@@ -101,11 +104,20 @@ def logs(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a run's build and launch logs."""
-    from orchestrator.reports.rows import case_name
-    from workers.blobs import BlobStore
+    from orchestrator.cli.connection import connect
 
-    settings = Settings.from_environment()
-    view, blobs = _load(settings, run), BlobStore(settings.blobs)
+    with connect(Settings.from_environment()) as client:
+        found = ({"title": title, "text": _read_log(client, log)} for title, log in _logs(_load(client, run), every))
+        if as_json:
+            print_json(list(found))
+            return
+        for entry in found:
+            write(printable(f"=== {entry['title']}\n{entry['text']}\n"))
+
+
+def _logs(view: "RunView", every: bool) -> list[tuple[str, str]]:
+    from orchestrator.reports.rows import case_name
+
     titles = [(f"build {build.name} ({build.side}, {build.target})", build.log) for build in view.builds if build.log]
     for job in view.jobs:
         # The cases of one cell share their launches.
@@ -116,12 +128,27 @@ def logs(
                 for number, launch in enumerate(case.launches, 1)
                 if every or launch.failure or launch is last[launch.side]
             ]
-    found = (
-        {"title": title, "text": decode(blobs.path(log).read_bytes()) if blobs.has(log) else "(no longer stored)"}
-        for title, log in titles
+    return titles
+
+
+def _read_log(client: "Client", sha256: str) -> str:
+    from workers.agent.client import Refused
+
+    try:
+        return decode(client.call("GET", f"/blobs/{sha256}"))
+    except Refused as refused:
+        if refused.status != HTTPStatus.NOT_FOUND:
+            raise
+        return "(no longer stored)"
+
+
+def cancel(run: RunName) -> None:
+    """Cancel a run, and stop what it runs on phones."""
+    from orchestrator.cli.connection import connect, segment
+    from orchestrator.results import RunSummary
+
+    with connect(Settings.from_environment()) as client:
+        ended = RunSummary.model_validate_json(client.call("POST", f"/runs/{segment(run)}/cancel"))
+    tell(
+        f"Run {ended.id} is cancelled." if ended.status == "cancelled" else f"Run {ended.id} had ended: {ended.status}."
     )
-    if as_json:
-        print_json(list(found))
-        return
-    for entry in found:
-        write(printable(f"=== {entry['title']}\n{entry['text']}\n"))

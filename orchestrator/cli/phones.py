@@ -1,127 +1,130 @@
 """`devices` and `virtual`."""
 
+import json
 import signal
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.interrupts import Interrupted
+from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
-from orchestrator.config.settings import Settings, configured_adb_port
-from workers.errors import UsageError
-from workers.text import printable, suggest
+from orchestrator.config.settings import Settings
 from workers.virtual.profiles import PROFILES
 
 if TYPE_CHECKING:
-    from workers.device.server import AdbServer
+    from orchestrator.inventory import DeviceView
 
-devices = typer.Typer(help="List the attached phones, or tag one.")
-
-
-@contextmanager
-def _adb() -> Iterator["AdbServer"]:
-    from workers.device.server import AdbServer
-
-    with (
-        tempfile.TemporaryDirectory(prefix="phonerack-") as folder,
-        AdbServer(configured_adb_port()).running(Path(folder, "adb.log")) as server,
-    ):
-        yield server
-
-
-def _attached() -> list[dict[str, Any]]:
-    from orchestrator.scheduling.leases import live_attempts
-    from orchestrator.store.database import Database
-    from orchestrator.store.phones import remember
-    from workers.device.survey import survey
-    from workers.protocol import PhoneFacts
-
-    with _adb() as server:
-        sightings = survey(server)
-    found = []
-    with Database(Settings.from_environment()) as database, database.writing() as session:
-        busy = {attempt.phone_id for attempt in live_attempts(session)}
-        for seen in sightings:
-            phone = remember(session, seen.facts) if seen.facts else None
-            found.append(
-                (seen.facts or PhoneFacts(id=seen.adb_serial)).model_dump()
-                | seen.sensors.model_dump()
-                | {
-                    "alias": phone.alias if phone else seen.adb_serial,
-                    "tags": phone.tags if phone else [],
-                    "adb_serial": seen.adb_serial,
-                    "state": "busy" if phone and phone.id in busy else seen.state,
-                    "health": "ok" if phone else "unusable",
-                    "problem": seen.problem,
-                }
-            )
-    return found
+devices = typer.Typer(help="List phones, or tag, hold, release or forget one.")
+PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="Its alias, serial or id.")]
 
 
 @devices.callback(invoke_without_command=True)
 def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
-    from orchestrator.reports.terminal import status_text, table
+    from orchestrator.cli.connection import connect, find_farm
+    from orchestrator.inventory import DeviceView
 
-    found = _attached()
+    settings = Settings.from_environment()
+    if on_farm := bool(find_farm(settings)):
+        with connect(settings) as client:
+            found = [DeviceView.model_validate(item) for item in client.pages("/devices")]
+    else:
+        from orchestrator.local.records import attached_phones
+
+        found = attached_phones(settings)
     if as_json:
         print_json(found)
-        return
-    if not found:
+    elif found:
+        _print(found, on_farm)
+    elif on_farm:
+        tell("The farm has no phones. Start `phonerack worker` on a host that has some.")
+    else:
         tell("No phone is attached. Connect one with USB debugging on, or start `phonerack virtual`.")
-        return
+
+
+def _print(found: "list[DeviceView]", on_farm: bool) -> None:
+    from orchestrator.reports.terminal import status_text, table
 
     def reading(value: object, unit: str) -> str:
         return "" if value is None else f"{value}{unit}"
 
     rows = [
         (
-            phone["alias"],
-            status_text(phone["state"]),
-            phone["soc"],
-            "+".join(str(len(cluster["cores"])) for cluster in phone["clusters"]),
-            phone["android"],
-            reading(phone["temperature_c"], " °C"),
-            reading(phone["battery_percent"], "%"),
-            " ".join(phone["tags"]),
+            phone.alias,
+            status_text(phone.state),
+            status_text(phone.health) if phone.health in ("recovering", "quarantined") else "",
+            phone.worker if on_farm else "",
+            phone.soc,
+            "" if on_farm else "+".join(str(len(cluster.cores)) for cluster in phone.clusters),
+            "" if on_farm else phone.android,
+            reading(phone.temperature_c, " °C"),
+            reading(phone.battery_percent, "%"),
+            " ".join(phone.tags),
         )
         for phone in found
     ]
-    headers = ("phone", "state", "SoC", "cores", "Android", "temp.", "battery", "tags")
+    headers = ("phone", "state", "health", "worker", "SoC", "cores", "Android", "temp.", "battery", "tags")
     show(lambda console: console.print(table(headers, rows)))
     for phone in found:
-        if phone["problem"]:
-            tell(phone["problem"])
+        if phone.problem:
+            tell(phone.problem)
+
+
+def _change(phone: str, action: str, body: dict[str, object] | None = None) -> "DeviceView":
+    from orchestrator.cli.connection import connect, find_farm, segment
+    from orchestrator.inventory import DeviceView
+
+    settings = Settings.from_environment()
+    if not find_farm(settings):
+        from orchestrator.local.records import attached_phones
+
+        attached_phones(settings)  # so that a phone that is new has a row
+    with connect(settings) as client:
+        sent = json.dumps(body).encode() if body else None
+        return DeviceView.model_validate_json(client.call("POST", f"/devices/{segment(phone)}/{action}", sent))
 
 
 @devices.command()
 def tag(
-    phone: Annotated[str, typer.Argument(help="Its alias, serial or id.")],
+    phone: PhoneName,
     tags: list[str],
     remove: Annotated[bool, typer.Option("--remove", help="Take these tags off instead.")] = False,
 ) -> None:
     """Tag a phone, for a suite's `phones: {tag: ...}`."""
-    from sqlalchemy import select
+    view = _change(phone, "tags", {"remove" if remove else "add": tags})
+    tell(f"{view.alias}: {', '.join(view.tags) or 'no tags'}")
 
-    from orchestrator.store.database import Database
-    from orchestrator.store.phones import as_candidate
-    from orchestrator.store.tables import Phone
 
-    _attached()  # so that a phone that is new has a row
-    with Database(Settings.from_environment()) as database, database.writing() as session:
-        known = session.scalars(select(Phone)).all()
-        named = [row for row in known if as_candidate(row, ready=True).answers_to(phone)]
-        if len(named) != 1:
-            problem = "several phones are" if named else "no phone is"
-            raise UsageError(f"{problem} called '{phone}'; {suggest(phone, [row.alias for row in named or known])}")
-        given = set(map(printable, tags))
-        named[0].tags = sorted(set(named[0].tags) - given if remove else {*named[0].tags, *given})
-        tell(f"{named[0].alias}: {', '.join(named[0].tags) or 'no tags'}")
+@devices.command()
+def hold(
+    phone: PhoneName,
+    length: Annotated[timedelta, time_option("--for", help="For how long.", least_s=1, most=timedelta(days=30))] = span(
+        "1h"
+    ),
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown to whoever misses the phone.")] = None,
+) -> None:
+    """Lend a phone to a person: it gets no work until the time is up."""
+    view = _change(phone, "hold", {"seconds": length.total_seconds(), "reason": reason or None})
+    tell(
+        f"{view.problem}." + (" It is ending a cell: wait until it is listed as held." if view.state == "busy" else "")
+    )
+
+
+@devices.command()
+def release(phone: PhoneName) -> None:
+    """End a hold, or have a quarantined phone checked now."""
+    view = _change(phone, "release")
+    tell(f"{view.alias} is released" + (", once it passes its health check." if view.quarantined_until else "."))
+
+
+@devices.command()
+def forget(phone: PhoneName) -> None:
+    """Take a phone that is gone for good off the list. Its results stay."""
+    tell(f"{_change(phone, 'forget').alias} is forgotten, until it is attached again.")
 
 
 def virtual(
@@ -131,11 +134,12 @@ def virtual(
     ] = None,
 ) -> None:
     """Attach virtual phones to the adb server, until Ctrl-C."""
+    from orchestrator.service.host import own_adb
     from workers.virtual.rack import choose_profiles, virtual_phones
 
     profiles = choose_profiles((len(profile or []) or 1) if count is None else count, profile or ())
     folder = Settings.from_environment().virtual
-    with suppress(Interrupted), _adb() as server, virtual_phones(server, folder, profiles) as phones:
+    with suppress(Interrupted), own_adb() as server, virtual_phones(server, folder, profiles) as phones:
         for phone in phones:
             print(f"{phone.system.serial} at {phone.adb_serial}", flush=True)
         tell(f"Attached to the adb server on port {server.port}. Ctrl-C stops them.")

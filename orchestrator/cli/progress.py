@@ -13,6 +13,7 @@ from orchestrator.results import Progress
 
 # CI services end a job that stays silent for long.
 _QUIET_S = 30
+_WAIT_WORTH_TELLING_S = 3
 
 
 @contextmanager
@@ -41,7 +42,12 @@ class _Lines:
     def show(self, progress: Progress) -> None:
         for index, step in enumerate(progress.steps):
             status, told_at = self._told.get(index, ("", 0.0))
-            overdue = step.status == "running" and time.monotonic() - told_at > _QUIET_S
-            if step.status not in ("waiting", "queued") and (step.status != status or overdue):
-                tell(f"{step.name}: {step.detail if status == step.status else step.status}")
+            # A job that is queued is news only once it has had to wait.
+            if step.status == "queued" and status != "queued":
+                self._told[index] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
+                continue
+            overdue = step.status in ("running", "queued") and step.detail and time.monotonic() - told_at > _QUIET_S
+            if step.status != "waiting" and (step.status != status or overdue):
+                detail = f"queued: {step.detail}" if step.status == "queued" else step.detail
+                tell(f"{step.name}: {detail if status == step.status else step.status}")
                 self._told[index] = step.status, time.monotonic()

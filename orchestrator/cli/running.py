@@ -1,5 +1,6 @@
 """`run`, `noise` and `demo`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
 _DEMO_PHONES = 2
 
 
+class Priority(StrEnum):
+    high = "high"
+    normal = "normal"
+    low = "low"
+
+
 Rev = Annotated[str, typer.Argument(metavar="REV", help="The revision to test.")]
 Suites = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this suite. Repeatable.")]
 Phones = Annotated[
@@ -24,11 +31,11 @@ Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted change
 
 
 def _run_project(config: Path | None, request: "Request", virtual: int | None, as_json: bool) -> NoReturn:
-    from orchestrator.cli.session import run_locally
+    from orchestrator.cli.session import run_project
     from orchestrator.config.project import find_config, load_project
     from orchestrator.results import ExitStatus
 
-    raise typer.Exit(ExitStatus.of(run_locally(load_project(config or find_config()), request, virtual, as_json)))
+    raise typer.Exit(ExitStatus.of(run_project(load_project(config or find_config()), request, virtual, as_json)))
 
 
 def run(
@@ -43,6 +50,7 @@ def run(
     config: ConfigFile = None,
     dirty: Dirty = False,
     strict: Annotated[bool, typer.Option("--strict", help="Noisy metrics and missing phones do not pass.")] = False,
+    priority: Annotated[Priority, typer.Option(help="Its place in a farm's queue.")] = Priority.normal,
     as_json: JsonFlag = False,
 ) -> None:
     """Build a revision, measure it on phones, and report.
@@ -51,7 +59,8 @@ def run(
     """
     from orchestrator.submit.prepare import Request
 
-    _run_project(config, Request(rev, base, suite or (), phone or (), dirty, strict, baseline), virtual, as_json)
+    request = Request(rev, base, suite or (), phone or (), dirty, strict, baseline, priority=priority.value)
+    _run_project(config, request, virtual, as_json)
 
 
 def noise(
@@ -72,7 +81,7 @@ def noise(
 
 def demo(as_json: JsonFlag = False) -> None:
     """Find three planted faults, on virtual phones."""
-    from orchestrator.cli.session import run_locally
+    from orchestrator.cli.session import run_project
     from orchestrator.config.project import load_project
     from orchestrator.config.settings import Settings
     from orchestrator.demo.repository import BASE, HEAD, demo_repository
@@ -81,5 +90,5 @@ def demo(as_json: JsonFlag = False) -> None:
 
     folder = demo_repository(Settings.from_environment().home / "demo")
     tell(f"The demo's last commit is slower, wrong and less accelerated, so this run should fail.\nCode: {folder}")
-    status = run_locally(load_project(folder / "phonerack.yml"), Request(HEAD, BASE), _DEMO_PHONES, as_json)
+    status = run_project(load_project(folder / "phonerack.yml"), Request(HEAD, BASE), _DEMO_PHONES, as_json)
     raise typer.Exit(ExitStatus.PASSED if status in ("passed", "failed") else ExitStatus.INCONCLUSIVE)

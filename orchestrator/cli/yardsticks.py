@@ -1,21 +1,26 @@
 """`accept` and `baseline`: choosing what later runs are held to."""
 
-from typing import Annotated
+import json
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
 from workers.errors import UsageError
-from workers.text import plural, printable
+from workers.text import plural
+
+if TYPE_CHECKING:
+    from workers.agent.client import Client
 
 Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help="Only this suite. Repeatable.")]
 
 
-def _required(reason: str | None) -> str:
-    if not (reason and reason.strip()):
-        raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
-    return printable(reason.strip())
+def _send(client: "Client", run: str, action: str, reason: str | None, suites: list[str] | None) -> bytes:
+    from orchestrator.cli.connection import segment
+
+    body = json.dumps({"reason": reason or None, "suites": suites or []})
+    return client.call("POST", f"/runs/{segment(run)}/{action}", body.encode())
 
 
 def accept(
@@ -24,15 +29,11 @@ def accept(
     suites: Suites = None,
 ) -> None:
     """Record a run's output as the right one."""
-    from orchestrator.store import yardsticks
-    from orchestrator.store.database import Database
-    from orchestrator.store.views import find_run
+    from orchestrator.cli.connection import connect
 
-    why = _required(reason)
-    with Database(Settings.from_environment()) as database, database.writing() as session:
-        found = find_run(session, run)
-        count = yardsticks.accept(session, found, suites or [], why)
-    tell(f"Accepted the output of {plural(count, 'case')} from run {found.id}.")
+    with connect(Settings.from_environment()) as client:
+        done = json.loads(_send(client, run, "accept", reason, suites))
+    tell(f"Accepted the output of {plural(done['cases'], 'case')} from run {done['id']}.")
 
 
 def baseline(
@@ -43,32 +44,15 @@ def baseline(
     as_json: JsonFlag = False,
 ) -> None:
     """Pin a run for later runs to be compared with."""
-    from sqlalchemy import select
-
+    from orchestrator.cli.connection import connect
     from orchestrator.reports.terminal import table
-    from orchestrator.results import Revision
-    from orchestrator.store import yardsticks
-    from orchestrator.store.database import Database
-    from orchestrator.store.tables import Baseline
-    from orchestrator.store.views import find_run
 
     if run is None and (reason or suites or unpin):
         raise UsageError("name the run: its number, or 'last'")
-    with Database(Settings.from_environment()) as database, database.writing() as session:
-        if run and unpin:
-            yardsticks.unpin(session, find_run(session, run), suites or [])
-        elif run:
-            yardsticks.pin(session, find_run(session, run), suites or [], _required(reason))
-        pins = [
-            {
-                "project": pin.project,
-                "suite": pin.suite,
-                "run": pin.run_id,
-                "revision": Revision.model_validate(pin.run.head).short,
-                "reason": pin.reason,
-            }
-            for pin in session.scalars(select(Baseline).order_by(Baseline.project, Baseline.suite))
-        ]
+    with connect(Settings.from_environment()) as client:
+        if run:
+            _send(client, run, "unpin" if unpin else "pin", reason, suites)
+        pins = client.pages("/baselines")
     if as_json:
         print_json(pins)
     elif pins:

@@ -1,7 +1,7 @@
 """The shape of phonerack.yml."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -29,6 +29,12 @@ class Selector(Written):
     feature: OneOrMore[Text] | None = None
 
 
+class SuitePhones(Selector):
+    """With `one_per`, whichever matching phone of each model is free runs the suite."""
+
+    one_per: Literal["model"] | None = None
+
+
 class KnownFailure(Written):
     """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
 
@@ -43,7 +49,7 @@ class Suite(Written):
 
     build: OneOrMore[Name]
     runtime: Text
-    phones: Selector = Selector()
+    phones: SuitePhones = SuitePhones()
     with_: dict[str, JsonValue] = Field(default_factory=dict, alias="with")
     matrix: dict[str, OneOrMore[JsonValue]] = Field(default_factory=dict)
     expect: dict[str, JsonValue] = Field(default_factory=dict)

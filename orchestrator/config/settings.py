@@ -1,9 +1,11 @@
 """Machine settings, which come from the environment and never from phonerack.yml."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -21,25 +23,64 @@ def configured_adb_port() -> int:
     return int(text)
 
 
+def setting(name: str) -> str | None:
+    """A file saved on Windows leaves a carriage return at the end of each value."""
+    return os.environ.get(f"PHONERACK_{name}", "").strip() or None
+
+
+def token_setting(name: str) -> str | None:
+    token = setting(name)
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise UsageError(f"PHONERACK_{name} has a space or a character that no token has")
+    return token
+
+
+def _has_host(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0 and not re.search(r"\s", url)
+    except ValueError:
+        return False
+
+
 @dataclass(frozen=True)
 class Settings:
     home: Path
     database_url: str | None = None
     broker_url: str | None = None
+    url: str | None = None
+    token: str | None = None
 
     @classmethod
     def from_environment(cls) -> Self:
-        home = Path(os.environ.get("PHONERACK_HOME") or platformdirs.user_data_dir("phonerack")).expanduser()
+        home = Path(setting("HOME") or platformdirs.user_data_dir("phonerack")).expanduser()
         try:
             home.mkdir(parents=True, exist_ok=True, mode=0o700)
         except OSError as error:
             raise UsageError(f"PHONERACK_HOME: cannot use {home} as a folder: {error.strerror}") from error
         if not os.access(home, os.W_OK):
             raise UsageError(f"PHONERACK_HOME: cannot write to {home}")
-        database_url, broker_url = (os.environ.get(f"PHONERACK_{name}_URL") or None for name in ("DATABASE", "BROKER"))
+        database_url, broker_url, url = (setting(name) for name in ("DATABASE_URL", "BROKER_URL", "URL"))
         if broker_url and not broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
             raise UsageError("PHONERACK_BROKER_URL must start with redis://, rediss:// or redis+socket://")
-        return cls(home.resolve(), database_url, broker_url)
+        if broker_url and not broker_url.startswith("redis+socket") and not _has_host(broker_url):
+            raise UsageError("PHONERACK_BROKER_URL has no host, or a bad port; percent-encode a password's symbols")
+        if url and not (url.lower().startswith(("http://", "https://")) and _has_host(url)):
+            raise UsageError("PHONERACK_URL must be like https://farm.example.org or http://127.0.0.1:8470")
+        return cls(
+            home.resolve(),
+            database_url,
+            broker_url,
+            url and url.rstrip("/").removesuffix("/api/v1"),
+            token_setting("TOKEN"),
+        )
+
+    def require_broker(self, command: str) -> str:
+        if not self.broker_url:
+            raise UsageError(
+                f"`phonerack {command}` needs Redis: set PHONERACK_BROKER_URL, such as redis://:PASSWORD@HOST"
+            )
+        return self.broker_url
 
     @property
     def blobs(self) -> Path:
@@ -47,7 +88,8 @@ class Settings:
 
     @property
     def reports(self) -> Path:
-        return self.home / "reports"
+        """Each farm numbers its own runs."""
+        return self.home / "reports" / re.sub(r"[^\w.-]+", "-", (self.url or "").rpartition("@")[2].split("//")[-1])
 
     @property
     def mirrors(self) -> Path:
@@ -72,3 +114,6 @@ class Settings:
     @property
     def virtual(self) -> Path:
         return self.home / "virtual"
+
+    def worker_folder(self, name: str) -> Path:
+        return self.home / "workers" / name

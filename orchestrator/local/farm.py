@@ -1,37 +1,34 @@
 """Starts the coordinator, a broker, adb and a Celery worker, and stops them in the reverse order."""
 
-import fcntl
 import hashlib
 import logging
-import secrets
 import shutil
 import socket
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select
-
 from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.local.broker import declare_queue, local_broker
-from orchestrator.planning.plan import Candidate
 from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.scheduling.hints import Hints
 from orchestrator.scheduling.timing import Timing
+from orchestrator.service.home import sole_coordinator
+from orchestrator.service.host import module, virtual_rack
 from orchestrator.store.database import Database
-from orchestrator.store.phones import as_candidate
-from orchestrator.store.tables import Phone, Worker, now
+from orchestrator.store.tables import Worker, now
+from orchestrator.store.tokens import new_secret
+from orchestrator.web.access import Access
 from orchestrator.web.api import create_app
-from orchestrator.web.server import serving
+from orchestrator.web.server import listen, serving, url_of
 from workers.agent.client import Client
-from workers.agent.queue import make_celery
-from workers.agent.worker import STOP_TIMEOUT_S, WorkerSettings
+from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings
 from workers.blobs import BlobStore
 from workers.device.server import AdbServer
-from workers.device.survey import READY
 from workers.errors import LabError
-from workers.process import Service, environment_without_secrets, free_port
+from workers.journal import log_to
+from workers.process import Service, environment_without_secrets, free_port, user_name
 
 _MOST_TROUBLE_S = 60
 
@@ -55,12 +52,6 @@ class LocalFarm:
 
         self.services[-1].wait_until(reported, seconds=180)
 
-    def phones(self) -> list[Candidate]:
-        self.wait_until_ready()
-        with self.coordinator.database.reading() as session:
-            attached = session.scalars(select(Phone).filter_by(worker=self.worker, state=READY))
-            return [as_candidate(phone, ready=True) for phone in attached]
-
     def check(self) -> None:
         """Raises if the farm can no longer finish a run."""
         for service in self.services:
@@ -76,15 +67,17 @@ class LocalFarm:
 def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str], None]) -> Iterator[LocalFarm]:
     """`virtual` lists profiles. With any, the farm has a private adb server and sees no real phone."""
     with ExitStack() as stack:
-        stack.enter_context(_sole_coordinator(settings, tell))
+        stack.enter_context(sole_coordinator(settings, tell))
         stack.enter_context(_logging_to_file(settings))
         blobs, started_at = BlobStore(settings.blobs), now()
         for_this_home = hashlib.sha256(f"{socket.gethostname()}:".encode() + bytes(settings.home)).hexdigest()
-        name, token = f"local-{for_this_home[:8]}", secrets.token_urlsafe(32)
+        name, token = f"local-{for_this_home[:8]}", new_secret()
         database = stack.enter_context(Database(settings))
+        database.claim_coordination()
         broker_url = stack.enter_context(local_broker(settings))
         declare_queue(broker_url, name)
-        coordinator = Coordinator(database, blobs, stack.enter_context(make_celery(broker_url)), Timing())
+        hints = Hints(broker_url)
+        coordinator = Coordinator(database, blobs, Timing(), hints.send)
 
         def tidy() -> None:
             coordinator.forget_local_worker(name)
@@ -94,11 +87,12 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
         tidy()  # after an owner that was killed
         stack.callback(tidy)
         settings.scratch.mkdir(exist_ok=True)
-        stack.enter_context(coordinator.running())
-        url = stack.enter_context(serving(create_app(coordinator, token)))
+        listener = stack.enter_context(listen())
+        url = url_of(listener)
         adb = AdbServer(free_port() if virtual else configured_adb_port())
         stack.enter_context(adb.running(settings.logs / "adb.log", private=bool(virtual)))
-        services = [_start_virtual_phones(stack, settings, adb, virtual)] if virtual else []
+        rack = virtual_rack(adb, settings.virtual, virtual, settings.logs / "virtual.log")
+        services = [stack.enter_context(rack)] if virtual else []
         worker = WorkerSettings(
             name=name,
             url=url,
@@ -108,45 +102,25 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
             # The worker's cache is the coordinator's store, so that a model is on this disk once.
             blobs=settings.blobs,
             mirrors=settings.mirrors,
-            scratch=settings.scratch,
+            folder=settings.scratch / "worker",
         )
         env = environment_without_secrets() | {"PHONERACK_WORKER_SETTINGS": worker.model_dump_json()}
         log = settings.logs / "worker.log"
-        services.append(stack.enter_context(Service("the worker", _module("workers.agent"), log, env, STOP_TIMEOUT_S)))
+        # The worker loads while the routes are made, and is stopped while they still answer.
+        coordinating = stack.enter_context(ExitStack())
+        services.append(stack.enter_context(Service("the worker", module("workers.agent"), log, env, STOP_TIMEOUT_S)))
+        coordinating.enter_context(hints.sending())
+        coordinating.enter_context(coordinator.running())
+        coordinating.enter_context(serving(create_app(coordinator, Access(database, {token: user_name()})), listener))
         yield LocalFarm(stack.enter_context(Client(url, token)), name, coordinator, services, started_at)
-
-
-def _module(name: str) -> list[str]:
-    return [sys.executable, "-P", "-m", name]
-
-
-def _start_virtual_phones(stack: ExitStack, settings: Settings, adb: AdbServer, profiles: Sequence[str]) -> Service:
-    argv = [*_module("workers.virtual"), str(adb.port), str(settings.virtual), *profiles]
-    rack = Service("the virtual phones", argv, settings.logs / "virtual.log", environment_without_secrets())
-    stack.enter_context(rack)
-    rack.wait_until(lambda: list(adb.devices().values()) == ["device"] * len(profiles))
-    return rack
-
-
-@contextmanager
-def _sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
-    with (settings.home / "coordinator.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            tell(f"waiting for another run in {settings.home} to end")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 @contextmanager
 def _logging_to_file(settings: Settings) -> Iterator[None]:
     settings.logs.mkdir(exist_ok=True)
-    handler = logging.FileHandler(settings.logs / "coordinator.log", "w", encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-        handler.close()
+    with (settings.logs / "coordinator.log").open("w", encoding="utf-8") as file:
+        handler = log_to(file)
+        try:
+            yield
+        finally:
+            logging.root.removeHandler(handler)

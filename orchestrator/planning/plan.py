@@ -16,11 +16,14 @@ _MOST_SUSTAINED_SHARE = 0.75
 
 @dataclass(frozen=True)
 class Candidate:
+    """One that is not `ready` gets no job. If it is `away`, the run says that it missed it, and why."""
+
     facts: PhoneFacts
     alias: str
     tags: Sequence[str] = ()
     adb_serial: str | None = None
     ready: bool = True
+    away: str | None = None
 
     def answers_to(self, name: str) -> bool:
         names = (self.alias, self.facts.id, self.facts.serial, self.adb_serial)
@@ -29,10 +32,10 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """`unfit` says, by the index of a cell, why this phone cannot run it."""
+    """`unfit` says, by the index of a cell, why these phones cannot run it. Any one of them may take the job."""
 
     suite: str
-    phone: Candidate
+    phones: list[Candidate]
     builds: list[str]
     unfit: dict[int, str]
 
@@ -56,23 +59,42 @@ def plan_run(
             name, suite, sides=1 + bool(submission.base) + (name in pinned) if not submission.noise_pairs else 0
         )
         matching = [phone for phone in phones if matches(suite.phones, phone)]
+        absences += _missed(suite, matching)
         if phones and not matching:
-            wanted = suite.phones.model_dump(exclude_none=True)
+            wanted = suite.phones.model_dump(exclude_none=True, exclude={"one_per"})
             terms = "; ".join(f"{key}: {', '.join(values)}" for key, values in wanted.items())
             absences.append(f"suite {name}: no phone matches {terms}")
-        for phone in matching:
-            reasons = {cell.index: _why_unfit(cell, submission.builds[cell.build], phone.facts) for cell in suite.cells}
-            fit = [cell for cell in suite.cells if not reasons[cell.index]]
-            unfit = {index: why for index, why in reasons.items() if why}
-            jobs.append(PlannedJob(name, phone, list(dict.fromkeys(cell.build for cell in fit)), unfit))
+        for alike, unfit in _interchangeable(submission, suite, [phone for phone in matching if phone.ready]):
+            fit = [cell for cell in suite.cells if cell.index not in unfit]
+            jobs.append(PlannedJob(name, alike, list(dict.fromkeys(cell.build for cell in fit)), unfit))
             cases = [case for cell in fit for case in cell.cases]
             # Only comparisons that can fail can raise a false alarm.
             rounds = (
                 bool(submission.base) + (name in pinned) + bool(suite.reference_name and suite.cells[0].expect.limit)
             )
             comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
-    needed = dict.fromkeys((build, job.phone.facts.target) for job in jobs for build in job.builds)
-    return Plan(jobs, list(needed), max(1, comparisons), absences)
+    needed = dict.fromkeys((build, job.phones[0].facts.target) for job in jobs for build in job.builds)
+    return Plan(jobs, list(needed), max(1, comparisons), list(dict.fromkeys(absences)))
+
+
+def _missed(suite: SuiteRequest, matching: Sequence[Candidate]) -> list[str]:
+    covered = {phone.facts.model for phone in matching if phone.ready and suite.phones.one_per} - {None}
+    return [phone.away for phone in matching if phone.away and phone.facts.model not in covered]
+
+
+def _interchangeable(
+    submission: Submission, suite: SuiteRequest, phones: Sequence[Candidate]
+) -> list[tuple[list[Candidate], dict[int, str]]]:
+    """The phones of each job, with the cells that they cannot run. One model's name can cover two SoCs."""
+    groups: dict[object, tuple[list[Candidate], dict[int, str]]] = {}
+    for phone in phones:
+        facts = phone.facts
+        unfit = {
+            cell.index: why for cell in suite.cells if (why := _why_unfit(cell, submission.builds[cell.build], facts))
+        }
+        kind = (facts.model, facts.soc, facts.target, *unfit) if suite.phones.one_per and facts.model else facts.id
+        groups.setdefault(kind, ([], unfit))[0].append(phone)
+    return list(groups.values())
 
 
 def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
@@ -87,7 +109,8 @@ def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
 def _choose_phones(
     names: Sequence[str], known: Sequence[Candidate], unusable: Sequence[Sighting]
 ) -> tuple[list[Candidate], list[str]]:
-    ready = [phone for phone in known if phone.ready]
+    """Those that are away come too, so that they can be named."""
+    ready = [phone for phone in known if phone.ready or phone.away]
     problems = [seen.problem or seen.state for seen in unusable]
     if not ready:
         return [], problems or ["no phone is attached: connect one with USB debugging on, or use --virtual 1"]

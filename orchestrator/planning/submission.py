@@ -1,9 +1,16 @@
 """A request for a run. It names files by hash, so it stands without the submitter's machine."""
 
-from orchestrator.config.schema import KnownFailure, Selector
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from orchestrator.config.schema import KnownFailure, SuitePhones
 from orchestrator.results import Revision
 from workers.expectations import Measure
 from workers.protocol import Cell, Message, Recipe, Side, Tree
+
+Priority = Literal["high", "normal", "low"]
+PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}
 
 
 class BuildRequest(Message):
@@ -17,9 +24,9 @@ class BuildRequest(Message):
 
 class SuiteRequest(Message):
     runtime: str
-    phones: Selector
+    phones: SuitePhones
     measure: Measure
-    cells: list[Cell]
+    cells: Annotated[list[Cell], Field(min_length=1)]
     reference_name: str = ""
     known_failures: list[KnownFailure] = []
 
@@ -41,6 +48,29 @@ class Submission(Message):
     warnings: list[str] = []
     # A local run belongs to the command that started it, and is cancelled if that command dies.
     owner: str | None = None
+    priority: Priority = "normal"
+    # Random, so that a submission that is repeated after a lost reply starts one run.
+    key: Annotated[str, Field(pattern=r"^[\w-]{16,64}$")] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, suite in self.suites.items():
+            for index, cell in enumerate(suite.cells):
+                if cell.index != index or not cell.cases or not 0 <= (cell.reference or 0) < len(suite.cells):
+                    raise ValueError(f"cell {index} of suite {name} is misnumbered, or has no cases")
+                if cell.build not in self.builds or "head" not in self.builds[cell.build].sides:
+                    raise ValueError(f"suite {name} needs the head of build {cell.build}")
+        return self
+
+    @property
+    def blobs(self) -> set[str]:
+        sources = [source for build in self.builds.values() for source in build.sides.values()]
+        files = [file for source in sources for file in (source.files if isinstance(source, Tree) else source.added)]
+        for cell in (cell for suite in self.suites.values() for cell in suite.cells):
+            for by_role in (cell.files, *(cell.files_by_soc or {}).values()):
+                files += [file for own in by_role.values() for file in own.values()]
+        packs = [pack for source in sources if isinstance(source, Recipe) for pack in source.packs]
+        return {file.sha256 for file in files} | {pack.sha256 for pack in packs}
 
     def revision(self, side: Side) -> Revision:
         return self.base if side == "base" and self.base else self.head

@@ -15,10 +15,10 @@ from workers.text import printable
 _MOST_ROWS = 30
 _MOST_FINDINGS = 15
 _STYLES = {
-    "red": ("failed", "worse", "error"),
+    "red": ("failed", "worse", "error", "quarantined", "boot-looping"),
     "green": ("passed", "better", "built", "cached", "ready"),
-    "yellow": ("inconclusive", "unknown", "notice", "cancelled"),
-    "cyan": ("running",),
+    "yellow": ("inconclusive", "unknown", "notice", "cancelled", "recovering", "held", "unauthorized", "recovery"),
+    "cyan": ("running", "busy"),
 }
 
 

@@ -1,95 +1,147 @@
-"""The loop that moves runs forward and tells workers, through Celery, where to look."""
+"""The loops that move runs forward."""
 
 import logging
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from celery import Celery
 from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling import leases
-from orchestrator.scheduling.matching import match
-from orchestrator.scheduling.runs import advance_runs, cancel_run
+from orchestrator.scheduling import health, hosts, leases
+from orchestrator.scheduling.building import match_builds
+from orchestrator.scheduling.judging import judge_ended_runs
+from orchestrator.scheduling.matching import expire_jobs, match_jobs
+from orchestrator.scheduling.runs import cancel_run
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.database import Database
-from orchestrator.store.phones import record_sightings
-from orchestrator.store.tables import Run, Worker, now
+from orchestrator.store.tables import Attempt, Phone, Run, Worker, now
 from workers.blobs import BlobStore
-from workers.protocol import TASK, queue_of
+from workers.errors import LabError
 
-_IDLE_TICK_S = 0.5
+_SWEEP_S = 1.0
+# After its turn, a loop rests for this many times as long, within a limit. Under load it then works in batches.
+_MATCHING_REST, _JUDGING_REST = (0.5, 0.05), (2.0, 1.0)
 
 log = logging.getLogger(__name__)
 
 
 class Coordinator:
-    def __init__(self, database: Database, blobs: BlobStore, celery: Celery, timing: Timing) -> None:
+    """`hint` is given a worker's name and an attempt for it."""
+
+    def __init__(
+        self, database: Database, blobs: BlobStore, timing: Timing, hint: Callable[[str, int], None] = lambda *_: None
+    ) -> None:
         self.database = database
         self.blobs = blobs
         self.timing = timing
-        self._celery = celery
-        self.started_at = now()
-        self._wake = threading.Event()
-        self.trouble: Exception | None = None  # why the last tick failed, if it did
+        self._hint = hint
+        self.in_touch_since = self.swept_at = now()
+        self.trouble: Exception | None = None  # why the last turn failed, if it did
+        self._to_match, self._to_judge = threading.Event(), threading.Event()
+        self._sweep_due = 0.0
 
     @contextmanager
     def changing(self) -> Iterator[Session]:
-        """A transaction after which there may be work to hand out."""
+        """A transaction after which there may be any kind of work to hand out."""
         with self.database.writing() as session:
             yield session
-        self._wake.set()
+        self.wake(sweep=True)
 
-    def tick(self) -> None:
-        timing = self.timing
+    def wake(self, *, sweep: bool) -> None:
+        if sweep:
+            self._sweep_due = 0.0
+        self._to_match.set()
+        self._to_judge.set()
+
+    def schedule(self, *, sweep: bool = True) -> None:
+        """Without `sweep` it only fills free phones, which is what must be quick."""
         with self.database.writing() as session:
-            # Workers could not renew while we were down, so they get one lease period to do it.
-            leases.expire(session, timing, overdue=now() - self.started_at > timing.lease)
-            advance_runs(session)
-            match(session, timing)
-            session.flush()
-            hints = [
-                attempt
-                for attempt in leases.live_attempts(session)
-                if attempt.owner is None and (not attempt.hinted_at or now() - attempt.hinted_at > timing.resend)
-            ]
-            for attempt in hints:
-                attempt.hinted_at = now()
-        # After the commit, or a quick worker would find nothing to claim. A hint that is lost is sent again.
-        for attempt in hints:
-            self._celery.send_task(TASK, args=[attempt.id], queue=queue_of(attempt.worker))
+            started = self._sweep(session) if sweep else []
+            started += match_jobs(session, self.timing)
+        # After the commit, or a quick worker would find nothing to claim.
+        for attempt in started:
+            self._hint(attempt.worker, attempt.id)
+        if sweep:
+            self.swept_at = now()
+            self._to_judge.set()
+
+    def _sweep(self, session: Session) -> list[Attempt]:
+        timing = self.timing
+        # Workers could not renew while we or the database were down, so they get one lease period to do it.
+        if now() - self.swept_at > timing.silence:
+            self.in_touch_since = now()
+        settled = now() - self.in_touch_since > timing.lease
+        leases.expire(session, timing, overdue=settled)
+        if settled:
+            hosts.lose_the_silent(session, timing)
+        started = health.start_repairs(session, timing)
+        patient = timing.unattended and not settled
+        if not patient:
+            expire_jobs(session, timing)
+        return started + match_builds(session, self.blobs, timing, patient)
+
+    def _take_turn(self) -> None:
+        if sweep := time.monotonic() >= self._sweep_due:
+            self._sweep_due = time.monotonic() + _SWEEP_S
+        try:
+            if self.trouble:
+                self.database.claim_coordination()
+            self.schedule(sweep=sweep)
+        except Exception as error:
+            self.trouble, self.in_touch_since = error, now()
+            raise
+        self.trouble = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        self.database.claim_coordination()
         stop = threading.Event()
-
-        def loop() -> None:
-            while not stop.is_set():
-                self._wake.clear()
-                try:
-                    self.tick()
-                    self.trouble = None
-                except Exception as error:  # the database or the broker may come back
-                    log.exception("scheduling failed")
-                    self.trouble = error
-                self._wake.wait(_IDLE_TICK_S)
-
-        thread = threading.Thread(target=loop, daemon=True)
-        thread.start()
+        loops = [
+            (self._take_turn, self._to_match, _MATCHING_REST),
+            (lambda: judge_ended_runs(self.database), self._to_judge, _JUDGING_REST),
+        ]
+        threads = [threading.Thread(target=_loop, args=(*loop, stop), daemon=True) for loop in loops]
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             stop.set()
-            self._wake.set()
-            thread.join(30)
+            self.wake(sweep=False)
+            for thread in threads:
+                thread.join(30)
 
     def forget_local_worker(self, name: str) -> None:
         """Once a local worker is known to be gone: cancel its owner's runs, and free its leases and phones."""
         with self.database.writing() as session:
             for run in session.scalars(select(Run).filter_by(owner=name, status="running")).all():
                 cancel_run(run, "the command that started it ended")
-            for attempt in leases.live_attempts(session, name):
-                leases.release(attempt, self.timing)
+            hosts.release_all(session, name, self.timing, "the worker stopped")
             if worker := session.get(Worker, name):
-                record_sightings(session, worker, [])
+                hosts.lose(session, worker)
+            # Between two commands their owner has them in hand, so each starts afresh.
+            for phone in session.scalars(select(Phone).filter_by(worker=name)):
+                phone.strikes = phone.quarantines = 0
+                health.set_health(phone, "ok")
+
+
+def _loop(turn: Callable[[], None], wanted: threading.Event, rest: tuple[float, float], stop: threading.Event) -> None:
+    failing = False
+    while not stop.is_set():
+        wanted.clear()
+        started = time.monotonic()
+        try:
+            turn()
+            failing = False
+        except Exception as error:  # the database may come back
+            if not failing:
+                expected = isinstance(error, LabError) or (
+                    isinstance(error, DBAPIError) and error.connection_invalidated
+                )
+                log.error("scheduling failed: %s", str(error).partition("\n")[0], exc_info=not expected)
+            failing = True
+        stop.wait(_SWEEP_S / 2 if failing else min(rest[0] * (time.monotonic() - started), rest[1]))
+        wanted.wait(_SWEEP_S / 2)

@@ -1,153 +1,150 @@
-"""What a worker may do with an attempt: claim it, renew it, report on it and finish it.
+"""What a worker may do with an attempt: claim it, report on it and finish it.
 
 Every step can be repeated after a lost reply, and none works for a holder whose lease has ended.
 """
 
-from collections.abc import Sequence
+import logging
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, or_, select
+from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.analysis.known import apply_known_failures
-from orchestrator.config.schema import KnownFailure
-from orchestrator.planning.plan import matches
+from orchestrator.scheduling import health
+from orchestrator.scheduling.building import build_order, conclude_build
+from orchestrator.scheduling.matching import should_yield
 from orchestrator.scheduling.orders import job_order
-from orchestrator.scheduling.runs import cells_left, conclude_job
+from orchestrator.scheduling.results import record_cases
+from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.cases import record_cell, record_unmeasured
-from orchestrator.store.phones import as_candidate, record_sightings
-from orchestrator.store.tables import Attempt, Build, Job, Worker, now
-from workers.errors import LabError
-from workers.protocol import VERSION, BuildOrder, CellResult, Claim, Heartbeat, Outcome, Renewal
+from orchestrator.store.tables import Attempt, Build, Job, Run, now
+from workers.errors import LabError, UsageError
+from workers.protocol import CellResult, Claim, Order, Outcome, Receipt
+
+_WITH_ITS_JOB = (
+    select(Attempt)
+    .where(Attempt.id == bindparam("id"))
+    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission))
+)
+
+log = logging.getLogger(__name__)
 
 
 class NotYours(LabError):
     pass
 
 
-def live_attempts(session: Session, worker: str | None = None) -> Sequence[Attempt]:
-    query = select(Attempt).filter_by(ended_at=None)
-    return session.scalars(query.filter_by(worker=worker) if worker else query).all()
-
-
-def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> Renewal:
-    if beat.version != VERSION:
-        raise NotYours(f"this coordinator speaks protocol {VERSION}, and the worker {beat.version}")
-    worker = session.get(Worker, name) or Worker(name=name)
-    worker.seen_at, worker.tools = now(), beat.tools
-    session.add(worker)
-    session.flush()
-    if beat.phones is not None:
-        record_sightings(session, worker, beat.phones)
-    reported = {(lease.attempt, lease.owner): lease for lease in beat.leases}
-    renewed = []
-    for attempt in live_attempts(session, name):
-        lease = reported.get((attempt.id, attempt.owner or ""))
-        if lease and attempt.work.status == "running":
-            attempt.expires_at, attempt.progress = now() + timing.lease, lease.progress
-            renewed.append(attempt.id)
-    return Renewal(attempts=renewed, lease_s=timing.lease.total_seconds(), interval_s=timing.heartbeat.total_seconds())
+def is_wanted(attempt: Attempt) -> bool:
+    if attempt.work:
+        return attempt.work.status == "running"
+    return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
 
 
 def claim(session: Session, attempt_id: int, owner: str, timing: Timing) -> Claim:
-    attempt = session.get(Attempt, attempt_id)
-    if not attempt or attempt.ended_at or attempt.owner not in (None, owner) or attempt.work.status != "running":
+    attempt = session.scalar(_WITH_ITS_JOB, {"id": attempt_id})
+    if not attempt or attempt.ended_at or attempt.owner not in (None, owner) or not is_wanted(attempt):
         raise NotYours(f"attempt {attempt_id} is not open")
+    order = _order(session, attempt)
     attempt.owner, attempt.expires_at = owner, now() + timing.lease
-    work = attempt.work
-    order = job_order(session, work) if isinstance(work, Job) else BuildOrder(recipe=work.recipe, target=work.target)
     return Claim(order=order, lease_s=timing.lease.total_seconds())
 
 
+def _order(session: Session, attempt: Attempt) -> Order:
+    if attempt.build:
+        return build_order(attempt.build)
+    assert attempt.phone
+    return job_order(session, attempt.job) if attempt.job else health.repair_order(session, attempt.phone)
+
+
 def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
-    attempt = session.get(Attempt, attempt_id)
+    attempt = session.scalar(_WITH_ITS_JOB, {"id": attempt_id})
     if not attempt or attempt.owner != owner:
         raise NotYours(f"attempt {attempt_id} is not yours")
     return attempt
 
 
-def record(session: Session, attempt_id: int, result: CellResult) -> None:
+def record(session: Session, attempt_id: int, result: CellResult) -> Receipt:
     attempt = _owned(session, attempt_id, result.owner)
-    if attempt.ended_at or not attempt.job:
+    if attempt.ended_at or not (job := attempt.job):
         raise NotYours(f"attempt {attempt_id} takes no results")
-    job = attempt.job
-    entries = map(KnownFailure.model_validate, job.run.submission["suites"][job.suite]["known_failures"])
-    known = [entry for entry in entries if matches(entry.phones, as_candidate(job.phone, ready=True))]
-    for cell in cells_left(job):
-        if cell.index == result.index:
-            cases = [
-                apply_known_failures(known, cell.build, case, checked=job.run.trigger != "noise")
-                for case in result.cases
-            ]
-            record_cell(session, job, cell, result.launches, cases)
+    if not result.cases or any(not 0 <= s.launch < len(result.launches) for c in result.cases for s in c.samples):
+        raise UsageError("a result needs a case, and each sample a launch")
+    left = cells_left(job)
+    if result.index in left:
+        record_cases(session, job, cell_of(job, result.index), result.launches, result.cases)
+        job.lab_faults = 0  # the cap is on faults in a row
+    return Receipt(go_on=left in ([], [result.index]) or not should_yield(session, attempt, job))
 
 
-def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> None:
+def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> Attempt:
     attempt = _owned(session, attempt_id, outcome.owner)
     if attempt.outcome == "expired":
         raise NotYours(f"the lease on attempt {attempt_id} ran out")
     if attempt.ended_at:
-        return
-    work = attempt.work
-    if isinstance(work, Job):
+        return attempt
+    work, phone = attempt.work, attempt.phone
+    if isinstance(work, Job) and phone:
         work.pushed_bytes += outcome.pushed_bytes
-    else:
-        work.log = outcome.built.log if outcome.built else outcome.log
+        work.spent_s += outcome.spent_s if outcome.status in ("done", "yielded") else 0
+        attempt.loss = outcome.loss.model_dump() if outcome.loss else None
+        health.note_job_end(phone, attempt, outcome)
+    elif isinstance(work, Build):
+        work.log = outcome.log
+    elif phone:
+        health.conclude_repair(session, attempt, phone, outcome, timing)
+    if work and work.status == "running":  # or it was cancelled meanwhile
+        _conclude(session, attempt, work, outcome, timing)
     _end(attempt, outcome.status, outcome.reason)
-    attempt.lost_during = outcome.lost_during
-    if work.status != "running":  # cancelled meanwhile
-        return
-    if isinstance(work, Job) and work.lab_faults + 1 >= timing.most_attempts:
-        _note_if_head_loses_the_phone(session, work)
-    if outcome.status == "cancelled" or outcome.retry:
-        _retry(work, outcome.reason or "the worker stopped", timing)
+    return attempt
+
+
+def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: Outcome, timing: Timing) -> None:
+    # A fault while putting the phone back takes nothing from what was measured.
+    if isinstance(work, Job) and not cells_left(work):
+        conclude_job(work)
+    elif outcome.status == "yielded":
+        work.status, work.not_before = "queued", now()
+    elif outcome.loss and outcome.loss.under_head and outcome.phone_fault:
+        # What follows depends on whether the phone rebooted, so the job waits for its repair.
+        work.lab_faults += 1
+        work.status, work.reason, work.not_before = "queued", outcome.reason, now() + timing.absence
+    elif outcome.status == "cancelled" or outcome.retry:
+        _retry(session, work, outcome.reason or "the worker lost its lease", timing, pause=not outcome.phone_fault)
     elif isinstance(work, Job):
-        conclude_job(work, outcome.reason or ("the worker left cases out" if cells_left(work) else None))
-    elif outcome.built:
-        work.status, work.reason, work.cached = "built", None, outcome.cached
-        work.tree, work.cache_key = outcome.built.tree.model_dump(), outcome.built.key
+        conclude_job(work, outcome.reason or "the worker left cases out")
     else:
-        work.status, work.reason = "failed" if outcome.status == "failed" else "error", outcome.reason
-
-
-def _note_if_head_loses_the_phone(session: Session, job: Job) -> None:
-    """That may be a reboot that the code causes, so other phones' passes must not make the run green."""
-    sides = set(session.scalars(select(Attempt.lost_during).filter_by(job_id=job.id)))
-    if sides == {"head"} and (left := cells_left(job)):
-        reason = "the phone was lost during a launch of the head on every attempt: the head may reboot it"
-        record_unmeasured(session, job, left[0], "inconclusive", reason)
+        conclude_build(session, attempt, work, outcome, timing)
 
 
 def expire(session: Session, timing: Timing, overdue: bool) -> None:
     """End attempts that were cancelled before their claim and, if `overdue`, those past their time."""
-    for attempt in live_attempts(session):
-        unwanted = attempt.owner is None and attempt.work.status != "running"
-        if unwanted or (overdue and attempt.expires_at < now()):
-            release(attempt, timing)
+    moment = now()
+    doubtful = select(Attempt).filter_by(ended_at=None).where(or_(Attempt.owner.is_(None), Attempt.expires_at < moment))
+    for attempt in session.scalars(doubtful.options(joinedload(Attempt.job))).all():
+        if (attempt.owner is None and not is_wanted(attempt)) or (overdue and attempt.expires_at < moment):
+            release(session, attempt, timing, "the worker stopped answering" if attempt.owner else "no worker took it")
 
 
-def release(attempt: Attempt, timing: Timing) -> None:
-    """End a lease whose holder is gone."""
-    reason = "the worker stopped answering" if attempt.owner else "no worker took it"
-    _end(attempt, "expired", reason)
-    if attempt.work.status == "running":
-        _retry(attempt.work, reason, timing)
+def release(session: Session, attempt: Attempt, timing: Timing, fault: str | None) -> None:
+    """End a lease whose holder is gone, or never took it."""
+    _end(attempt, "expired", fault)
+    if not (work := attempt.work) or work.status != "running":
+        return
+    if isinstance(work, Job) and not cells_left(work):
+        conclude_job(work)
+    elif fault:
+        _retry(session, work, fault, timing, pause=False)
+    else:
+        work.status = "queued"
 
 
 def _end(attempt: Attempt, outcome: str, reason: str | None) -> None:
     attempt.ended_at, attempt.outcome, attempt.reason = now(), outcome, reason
+    about = {"attempt": attempt.id, "worker": attempt.worker, "job": attempt.job_id, "build": attempt.build_id}
+    log.info("attempt ended", extra=about | {"phone": attempt.phone_id, "outcome": outcome, "reason": reason})
 
 
-def _retry(work: Build | Job, reason: str, timing: Timing) -> None:
+def _retry(session: Session, work: Build | Job, reason: str, timing: Timing, *, pause: bool) -> None:
     work.lab_faults += 1
     if work.lab_faults >= timing.most_attempts:
-        give_up(work, f"{reason} (tried {work.lab_faults} times)")
+        give_up(session, work, f"{reason} (tried {work.lab_faults} times)")
     else:
-        work.status, work.reason, work.not_before = "queued", reason, now() + timing.retry_pause
-
-
-def give_up(work: Build | Job, reason: str) -> None:
-    if isinstance(work, Job):
-        conclude_job(work, reason)
-    else:
-        work.status, work.reason = "error", reason
+        work.status, work.reason, work.not_before = "queued", reason, now() + pause * timing.retry_pause

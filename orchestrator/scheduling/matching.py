@@ -1,43 +1,123 @@
-"""Gives queued work to free phones and hosts, as attempts."""
+"""Gives queued jobs to free phones, tells running ones when to yield, and ends those that no phone can take."""
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
 
-from orchestrator.scheduling.leases import give_up, live_attempts
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
+from sqlalchemy.orm import QueryableAttribute, Session
+
+from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.tables import Attempt, Build, Job, Run, Worker, now
-from workers.device.survey import READY
+from orchestrator.store.phones import why_unavailable
+from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
+from workers.protocol import HELD_PREFIX, Tree
+from workers.text import duration
+
+_WARM_OVER_IDLE_C = 3
+_MOST_REASONS = 3
+_QUEUED_HERE = (Job.status == "queued", Job.pool == PoolMember.pool, Job.not_before <= bindparam("now"))
+_OCCUPIED = exists().where(Attempt.phone_id == Phone.id, Attempt.ended_at.is_(None))
 
 
-def match(session: Session, timing: Timing) -> None:
+def _first(*order: QueryableAttribute[Any]) -> ScalarSelect[int]:
+    return select(Job.id).where(*_QUEUED_HERE).order_by(*order).limit(1).correlate(PoolMember).scalar_subquery()
+
+
+# For each pool of each free phone: its most urgent job, and the one that has waited longest. Both come from indexes,
+# so the cost does not grow with the queue.
+_OFFERS = (
+    select(PoolMember.phone_id, _first(Job.lane, Job.id), _first(Job.not_before))
+    .join(Phone, Phone.id == PoolMember.phone_id)
+    .join(Worker, Worker.name == Phone.worker)
+    .where(Phone.unavailable_since.is_(None), Worker.state == "up", Worker.seen_at >= bindparam("heard"), ~_OCCUPIED)
+)
+
+
+def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
+    started: list[Attempt] = []
+    contested = True
+    while contested:
+        moment = now()
+        wishes = _wishes(session, moment, timing)
+        for job, suitors in wishes.items():
+            phone, is_fair_turn = _best(job, suitors)
+            job.status, job.reason = "running", None
+            if job.phone_id != phone.id or not job.spent_s:
+                job.phone, job.phone_facts = phone, phone.facts
+            attempt = Attempt(job_id=job.id, phone_id=phone.id, worker=phone.worker, expires_at=moment + timing.lease)
+            if is_fair_turn:
+                phone.fair_turn_at, attempt.protected_until = moment, moment + timing.turn
+            started.append(attempt)
+            session.add(attempt)
+        contested = any(len(suitors) > 1 for suitors in wishes.values())
+        session.flush()
+    return started
+
+
+def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
+    """The phones that would take each job, and whether they would only for fairness."""
+    offered: dict[str, set[int]] = {}
+    for phone_id, *ids in session.execute(_OFFERS, {"now": moment, "heard": moment - timing.silence}):
+        if all(ids):
+            offered.setdefault(phone_id, set()).update(ids)
+    if not offered:
+        return {}
+    jobs = {job.id: job for job in session.scalars(select(Job).where(Job.id.in_(set().union(*offered.values()))))}
+    wishes: dict[Job, list[tuple[Phone, bool]]] = {}
+    for phone in session.scalars(select(Phone).where(Phone.id.in_(offered))):
+        own = [jobs[job_id] for job_id in offered[phone.id]]
+        urgent, oldest = min(own, key=lambda job: (job.lane, job.id)), min(own, key=lambda job: job.not_before)
+        passed_over_since = max(oldest.not_before, phone.fair_turn_at or oldest.not_before)
+        is_fair_turn = oldest.lane > urgent.lane and moment - passed_over_since > timing.patience
+        wishes.setdefault(oldest if is_fair_turn else urgent, []).append((phone, is_fair_turn))
+    return wishes
+
+
+def _best(job: Job, suitors: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
+    """A phone that is cool, then the one with the least to push, then the coolest."""
+    if len(suitors) == 1:
+        return suitors[0]
+    files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
+    files += [file for index in cells_left(job) for own in cell_of(job, index).files.values() for file in own.values()]
+    sizes = {file.sha256[:HELD_PREFIX]: file.size for file in files}
+
+    def cost(phone: Phone) -> tuple[bool, int, float, str]:
+        now_c = phone.sensors.get("temperature_c") or 0
+        warm = now_c > (phone.idle_c or now_c) + _WARM_OVER_IDLE_C or bool(phone.sensors.get("thermal_status"))
+        return warm, -sum(sizes.get(prefix, 0) for prefix in phone.holds), now_c, phone.alias
+
+    return min(suitors, key=lambda suitor: cost(suitor[0]))
+
+
+def should_yield(session: Session, attempt: Attempt, job: Job) -> bool:
+    if job.phone.held_until:
+        return True
+    if attempt.protected_until and now() < attempt.protected_until:
+        return False
+    ahead = select(Job.id).where(*_QUEUED_HERE, PoolMember.phone_id == job.phone_id, Job.lane < job.lane)
+    return session.scalar(ahead.limit(1), {"now": now()}) is not None
+
+
+def why_waiting(session: Session, pool: str) -> str:
+    phones = session.scalars(select(Phone).join(PoolMember).where(PoolMember.pool == pool).order_by(Phone.alias)).all()
+    reasons = [why_unavailable(phone) or f"{phone.alias} is busy" for phone in phones]
+    more = f"; and {len(reasons) - _MOST_REASONS} more" if len(reasons) > _MOST_REASONS else ""
+    return "; ".join(reasons[:_MOST_REASONS]) + more
+
+
+def expire_jobs(session: Session, timing: Timing) -> None:
     moment = now()
-    alive = set(session.scalars(select(Worker.name).where(Worker.seen_at >= moment - timing.lease)))
-    live = live_attempts(session)
-    busy_phones = {attempt.phone_id for attempt in live}
-    # One build at a time on a host: a build uses all of its cores.
-    building = {attempt.worker for attempt in live if attempt.build_id}
-
-    def start(work: Build | Job, worker: str, **ids: int | str) -> None:
-        work.status = "running"
-        session.add(Attempt(worker=worker, expires_at=moment + timing.lease, **ids))
-
-    builds = select(Build).filter_by(status="queued").join(Run).order_by(Run.priority.desc(), Build.id)
-    for build in session.scalars(builds).all():
-        # A host with a phone of that target is the likeliest to have its toolchain.
-        hosts = {job.phone.worker for job in build.run.jobs if job.target == build.target} & alive
-        if free := sorted(str(host) for host in hosts - building):
-            if build.not_before <= moment:
-                start(build, free[0], build_id=build.id)
-                building.add(free[0])
-        elif not hosts:
-            give_up(build, "no worker is left to build it")
-
-    jobs = select(Job).filter_by(status="queued").join(Job.run).order_by(Run.priority.desc(), Job.id)
-    for job in session.scalars(jobs).all():
-        phone = job.phone
-        if phone.state == READY and phone.worker in alive:
-            if phone.id not in busy_phones and job.not_before <= moment:
-                start(job, phone.worker, job_id=job.id, phone_id=phone.id)
-                busy_phones.add(phone.id)
-        elif moment - phone.seen_at > timing.absence:
-            give_up(job, "; ".join(filter(None, [job.reason, "the phone went away and did not come back"])))
+    # A first repair has deadlines of its own, and is waited for.
+    hopeful: ColumnElement[bool] = or_(
+        Phone.unavailable_since.is_(None),
+        Phone.unavailable_since > moment - timing.absence,
+        (Phone.health != "quarantined") & _OCCUPIED,
+    )
+    pools = select(PoolMember.pool).join(Phone)
+    hopeless = set(session.scalars(pools.where(~hopeful)))
+    hopeless -= set(session.scalars(pools.where(PoolMember.pool.in_(hopeless), hopeful))) if hopeless else set()
+    overdue = Job.not_before < moment - timing.longest_wait
+    for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(hopeless) | overdue)).all():
+        lead = "no phone could take it" if job.pool in hopeless else f"it waited for {duration(timing.longest_wait)}"
+        conclude_job(job, "; ".join(filter(None, [job.reason, f"{lead}: {why_waiting(session, job.pool)}"])))

@@ -3,10 +3,11 @@
 from sqlalchemy.orm import Session
 
 from orchestrator.planning.submission import SuiteRequest
+from orchestrator.scheduling.reboots import control_launches
 from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
-from orchestrator.store.yardsticks import accepted_output
+from orchestrator.store.yardsticks import accepted_outputs
 from workers.protocol import Cell, File, JobOrder
 
 
@@ -17,12 +18,9 @@ def job_order(session: Session, job: Job) -> JobOrder:
     for build in builds_of(job):
         if build.status == "built":
             trees.setdefault(build.name, {})[build.side] = build.tree
-    cells = [
-        cell.model_copy(
-            update={"accepted": accepted_output(session, job, cell.build, cell.cases[0].name, cell.cases[0].params)}
-        )
-        for cell in cells_left(job)
-    ]
+    cells = [suite.cells[index].on(soc) for index in cells_left(job)]
+    accepted = accepted_outputs(session, job, cells)
+    cells = [cell.model_copy(update={"accepted": accepted.get(cell.index)}) for cell in cells]
     if job.baseline:
         for build in job.baseline.builds:
             if build.name in trees and (build.side, build.target, build.status) == ("head", job.target, "built"):
@@ -32,7 +30,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
     references = {cell.index: cell.on(soc) for cell in wanted if cell.serves(soc)}
     return JobOrder(
         phone=job.phone.facts,
-        adb_serial=job.phone.adb_serial,
+        adb_serial=job.phone.adb_serial or job.phone_id,
         idle_c=job.phone.idle_c,
         runtime=suite.runtime,
         measure=suite.measure,
@@ -44,6 +42,8 @@ def job_order(session: Session, job: Job) -> JobOrder:
         baseline_required=bool(run.submission["baseline"]),
         family_size=run.family_size,
         noise_pairs=run.submission["noise_pairs"],
+        spent_s=job.spent_s,
+        control=control_launches(session, job),
     )
 
 

@@ -1,85 +1,124 @@
-"""A run's life: planned into rows, released job by job as builds end, then judged or cancelled."""
+"""A run's life: planned into rows, released job by job as builds end, or cancelled."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.verdict import job_status, judge
-from orchestrator.planning.plan import plan_run
-from orchestrator.planning.submission import Submission
+from orchestrator.analysis.verdict import job_status
+from orchestrator.planning.plan import Candidate, PlannedJob, plan_run
+from orchestrator.planning.submission import PRIORITIES, Submission
 from orchestrator.results import UNFINISHED
-from orchestrator.scheduling.summaries import summarise_job
+from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
-from orchestrator.store.phones import as_candidate
-from orchestrator.store.tables import Baseline, Build, Job, Phone, Run, Worker, now
-from orchestrator.store.views import view_run
+from orchestrator.store.phones import ABSENT, FORGOTTEN, as_candidate, why_unavailable
+from orchestrator.store.tables import Baseline, Build, Job, Phone, PoolMember, Run, Worker, now
+from workers.blobs import hash_json
 from workers.build.tools import missing_tools
-from workers.device.survey import READY
-from workers.errors import UsageError
+from workers.errors import LabError, UsageError
 from workers.protocol import Cell, Recipe, Sighting, Tree
 
+MOST_UNFINISHED_JOBS = 100_000
+NO_BUILDER = "no worker takes builds"
 
-def create_run(session: Session, submission: Submission, alive_since: datetime) -> Run:
-    workers = {worker.name: worker for worker in session.scalars(select(Worker).where(Worker.seen_at >= alive_since))}
-    phones = session.scalars(select(Phone).order_by(Phone.alias))
+
+class QueueFull(LabError):
+    pass
+
+
+def create_run(session: Session, submission: Submission, timing: Timing, submitter: str | None = None) -> Run:
+    if submission.key and (earlier := session.scalar(select(Run).filter_by(key=submission.key))):
+        return earlier
+    workers = session.scalars(select(Worker).where(Worker.seen_at >= now() - max(timing.lease, timing.absence))).all()
+    phones = session.scalars(select(Phone).where(Phone.state != FORGOTTEN).order_by(Phone.alias))
     baselines = _baselines(session, submission)
     plan = plan_run(
         submission,
-        [as_candidate(phone, phone.state == READY and phone.worker in workers) for phone in phones],
-        [Sighting.model_validate(seen) for worker in workers.values() for seen in worker.unusable],
+        [_candidate(phone, timing) for phone in phones],
+        [Sighting.model_validate(seen) for worker in workers for seen in worker.unusable],
         baselines,
     )
+    unfinished = session.scalar(select(func.count()).select_from(Job).where(Job.status.in_(UNFINISHED))) or 0
+    if unfinished + len(plan.jobs) > MOST_UNFINISHED_JOBS:
+        raise QueueFull(f"the queue is full: it holds at most {MOST_UNFINISHED_JOBS:,} jobs")
     stored = submission.model_dump(mode="json")
     run = Run(
         project=submission.project,
         trigger="noise" if submission.noise_pairs else "cli",
+        priority=PRIORITIES[submission.priority],
         owner=submission.owner,
+        submitter=submitter,
+        key=submission.key,
         head=stored["head"],
         base=stored["base"],
         submission=stored,
         family_size=plan.family_size,
         absences=plan.absences,
+        builds=[build for name, target in plan.builds for build in _builds(submission, name, target)],
+        jobs=[_job(session, planned, submission, baselines.get(planned.suite)) for planned in plan.jobs],
     )
     session.add(run)
-    for name, target in plan.builds:
-        request = submission.builds[name]
-        # The head goes first: if it does not build, the base need not.
-        for side, source in sorted(request.sides.items(), reverse=True):
-            revision = submission.revision(side)
-            build = Build(name=name, side=side, target=target, revision=revision.commit or revision.name)
-            if isinstance(source, Tree):
-                build.status, build.tree, build.cached = "built", source.model_dump(), side in request.cached
-            else:
-                build.status, build.recipe = "queued", source.model_dump()
-            run.builds.append(build)
-    for planned in plan.jobs:
-        facts = planned.phone.facts
-        job = Job(
-            suite=planned.suite,
-            phone_id=facts.id,
-            phone_facts=facts.model_dump(mode="json"),
-            target=facts.target,
-            build_names=planned.builds,
-            baseline_run_id=baselines.get(planned.suite),
-            status="waiting",
-        )
-        run.jobs.append(job)
-        for cell in submission.suites[planned.suite].cells:
-            if cell.index in planned.unfit:
-                record_unmeasured(session, job, cell.on(facts.soc), "skipped", planned.unfit[cell.index])
-    _stop_if_a_tool_is_missing(run, list(workers.values()))
+    for job, planned in zip(run.jobs, plan.jobs, strict=True):
+        for index, why in planned.unfit.items():
+            record_unmeasured(session, job, cell_of(job, index), "skipped", why)
+    _stop_if_a_tool_is_missing(run, workers)
+    release_jobs(session, run)
     session.flush()
     return run
+
+
+def _candidate(phone: Phone, timing: Timing) -> Candidate:
+    if phone.unavailable_since is None or (timing.unattended and now() - phone.unavailable_since < timing.absence):
+        return as_candidate(phone)
+    # On a laptop, a phone that is not plugged in is not missed.
+    return as_candidate(phone, False, why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None)
+
+
+def _builds(submission: Submission, name: str, target: str) -> list[Build]:
+    request, builds = submission.builds[name], []
+    # The head goes first: if it does not build, the base need not.
+    for side, source in sorted(request.sides.items(), reverse=True):
+        revision = submission.revision(side)
+        build = Build(name=name, side=side, target=target, revision=revision.commit or revision.name)
+        if isinstance(source, Tree):
+            build.status, build.tree, build.cached = "built", source.model_dump(), side in request.cached
+        else:
+            build.status, build.recipe = "queued", source.model_dump()
+        builds.append(build)
+    return builds
+
+
+def _job(session: Session, planned: PlannedJob, submission: Submission, baseline: int | None) -> Job:
+    facts, members = planned.phones[0].facts, sorted(phone.facts.id for phone in planned.phones)
+    pool = facts.id if len(members) == 1 else hash_json(members)[:32]
+    if len(members) > 1 and not session.get(PoolMember, (facts.id, pool)):
+        session.add_all(PoolMember(phone_id=member, pool=pool) for member in members)
+    return Job(
+        suite=planned.suite,
+        pool=pool,
+        lane=-PRIORITIES[submission.priority],
+        phone_id=facts.id,
+        phone_facts=facts.model_dump(mode="json"),
+        target=facts.target,
+        build_names=planned.builds,
+        baseline_run_id=baseline,
+        status="waiting",
+        cases=[],
+    )
+
+
+def lacking_tools(build: Build, worker: Worker) -> list[str]:
+    if build.target not in worker.toolchains:
+        return [NO_BUILDER]
+    return missing_tools(Recipe.model_validate(build.recipe), build.target, worker.tools)
 
 
 def _stop_if_a_tool_is_missing(run: Run, workers: Sequence[Worker]) -> None:
     """At once, and not after the builds that come before it."""
     queued = [build for build in run.builds if build.status == "queued"]
+    builders = [worker for worker in workers if worker.toolchains] or workers
     for build in queued:
-        recipe = Recipe.model_validate(build.recipe)
-        lacking = min((missing_tools(recipe, build.target, worker.tools) for worker in workers), key=len, default=[])
+        lacking = min((lacking_tools(build, worker) for worker in builders), key=len, default=[])
         if lacking and build.side == "head":
             build.status, build.reason = "error", "; ".join(lacking)
     if any(build.status == "error" for build in queued):
@@ -103,10 +142,13 @@ def builds_of(job: Job) -> list[Build]:
     return [build for build in job.run.builds if build.name in job.build_names and build.target == job.target]
 
 
-def cells_left(job: Job) -> list[Cell]:
+def cell_of(job: Job, index: int) -> Cell:
+    return Cell.model_validate(job.run.submission["suites"][job.suite]["cells"][index]).on(job.phone_facts["soc"])
+
+
+def cells_left(job: Job) -> list[int]:
     done = {case.cell for case in job.cases}
-    cells = job.run.submission["suites"][job.suite]["cells"]
-    return [Cell.model_validate(cell).on(job.phone_facts["soc"]) for cell in cells if cell["index"] not in done]
+    return [index for index in range(len(job.run.submission["suites"][job.suite]["cells"])) if index not in done]
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
@@ -116,37 +158,34 @@ def conclude_job(job: Job, cut_short: str | None = None) -> None:
     job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
 
 
-def advance_runs(session: Session) -> None:
-    for run in session.scalars(select(Run).filter_by(status="running")).all():
-        _skip_pointless_bases(run)
-        for job in run.jobs:
-            if job.status == "waiting" and not any(build.status in UNFINISHED for build in builds_of(job)):
-                _release(session, job)
-        if not any(work.status in UNFINISHED for work in [*run.builds, *run.jobs]):
-            session.flush()
-            for job in run.jobs:
-                summarise_job(session, job)
-            run.status, run.reason = judge(view_run(run), run.absences)
-            run.finished_at = now()
-
-
-def _skip_pointless_bases(run: Run) -> None:
+def release_jobs(session: Session, run: Run) -> None:
+    """Call whenever one of the run's builds has ended."""
     broken = {(b.name, b.target) for b in run.builds if b.side == "head" and b.status in ("failed", "error")}
     for build in run.builds:
         if build.status == "queued" and (build.name, build.target) in broken:
             build.status, build.reason = "skipped", "the head was not built"
+    for job in run.jobs:
+        if job.status == "waiting" and not any(build.status in UNFINISHED for build in builds_of(job)):
+            _release(session, job)
 
 
 def _release(session: Session, job: Job) -> None:
     unbuilt = {build.name for build in builds_of(job) if build.side == "head" and build.status != "built"}
-    cells = cells_left(job)
-    for cell in cells:
+    for cell in [cell_of(job, index) for index in cells_left(job)] if unbuilt else ():
         if cell.build in unbuilt:
             record_unmeasured(session, job, cell, "skipped", f"the head of {cell.build} was not built")
-    if any(cell.build not in unbuilt for cell in cells):
-        job.status = "queued"
+    if cells_left(job):
+        job.status, job.not_before = "queued", now()
     else:
         conclude_job(job)
+
+
+def give_up(session: Session, work: Build | Job, reason: str) -> None:
+    if isinstance(work, Job):
+        conclude_job(work, reason)
+    else:
+        work.status, work.reason = "error", reason
+        release_jobs(session, work.run)
 
 
 def cancel_run(run: Run, reason: str) -> None:

@@ -1,15 +1,43 @@
-"""How long the coordinator waits for things."""
+"""How long the coordinator waits for things. The defaults are a local run's."""
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Self
 
 
 @dataclass(frozen=True)
 class Timing:
+    """An `unattended` farm repairs idle phones, and waits for those that were there a moment ago."""
+
+    unattended: bool = False
     heartbeat: timedelta = timedelta(seconds=0.3)
     lease: timedelta = timedelta(seconds=90)
     resend: timedelta = timedelta(seconds=5)
-    # Longer than a worker's survey interval, so that a retry knows whether the phone is still there.
-    retry_pause: timedelta = timedelta(seconds=6)
+    retry_pause: timedelta = timedelta(seconds=2)
     absence: timedelta = timedelta(seconds=60)
+    longest_wait: timedelta = timedelta(hours=24)
+    # Work that has been passed over for this long gets a turn, during which it yields to nothing.
+    patience: timedelta = timedelta(minutes=30)
+    turn: timedelta = timedelta(minutes=10)
+    first_quarantine: timedelta = timedelta(minutes=5)
+    longest_quarantine: timedelta = timedelta(hours=6)
     most_attempts: int = 3
+
+    @classmethod
+    def of_farm(cls, lease: timedelta, absence: timedelta, first_quarantine: timedelta) -> Self:
+        heartbeat = min(timedelta(seconds=2), lease / 10)
+        return cls(
+            unattended=True,
+            heartbeat=heartbeat,
+            lease=lease,
+            resend=2 * heartbeat,
+            absence=absence,
+            first_quarantine=first_quarantine,
+            longest_quarantine=max(first_quarantine, cls.longest_quarantine),
+            most_attempts=5,
+        )
+
+    @property
+    def silence(self) -> timedelta:
+        """A worker that has been silent for this long gets no new work, and a phone that is unready gets a repair."""
+        return self.lease / 3

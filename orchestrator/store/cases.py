@@ -13,8 +13,10 @@ from workers.protocol import CaseResult, CaseStatus, Cell, Launch
 def record_cell(
     session: Session, job: tables.Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[CaseResult]
 ) -> None:
-    rows = [tables.Launch(cell=cell.index, **launch.model_dump()) for launch in launches]
-    job.launches.extend(rows)
+    # Not through the job's lists, which would load all that it has recorded so far.
+    rows = [tables.Launch(job_id=job.id, cell=cell.index, **launch.model_dump()) for launch in launches]
+    session.add_all(rows)
+    known = _series(session, job, cell, cases)
     for result in cases:
         case = tables.Case(
             cell=cell.index,
@@ -22,9 +24,8 @@ def record_cell(
             files=cell.model_dump(mode="json", include={"files"})["files"],
             **result.model_dump(mode="json", exclude={"samples", "comparisons"}),
         )
-        series = {name: _series(session, job, cell, result, name) for name in {s.metric for s in result.samples}}
         case.samples = [
-            tables.Sample(series=series[sample.metric], launch=rows[sample.launch], value=sample.value)
+            tables.Sample(series=known[result.name, sample.metric], launch=rows[sample.launch], value=sample.value)
             for sample in result.samples
         ]
         for comparison in result.comparisons:
@@ -32,22 +33,28 @@ def record_cell(
             case.comparisons.append(
                 tables.Comparison(low=low, high=high, **comparison.model_dump(exclude={"interval"}))
             )
-        job.cases.append(case)
+        case.job = job
+        session.add(case)
 
 
 def record_unmeasured(session: Session, job: tables.Job, cell: Cell, status: CaseStatus, reason: str) -> None:
     record_cell(session, job, cell, [], cell.unmeasured(status, reason))
 
 
-def _series(session: Session, job: tables.Job, cell: Cell, case: CaseResult, metric: str) -> tables.Series:
-    identity = {
-        "project": job.run.project,
-        "suite": job.suite,
-        "build": cell.build,
-        "case_name": case.name,
-        "params": case.params,
-        "phone_id": job.phone_id,
-        "metric": metric,
+def _series(
+    session: Session, job: tables.Job, cell: Cell, cases: Sequence[CaseResult]
+) -> dict[tuple[str, str], tables.Series]:
+    """By the name of the case and the metric."""
+    shared = {"project": job.run.project, "suite": job.suite, "build": cell.build, "phone_id": job.phone_id}
+    identities = {
+        (case.name, metric): shared | {"case_name": case.name, "params": case.params, "metric": metric}
+        for case in cases
+        for metric in {sample.metric for sample in case.samples}
     }
-    key = hash_json(identity)
-    return session.scalar(select(tables.Series).where(tables.Series.key == key)) or tables.Series(key=key, **identity)
+    if not identities:
+        return {}
+    keys = {name: hash_json(identity) for name, identity in identities.items()}
+    stored = {
+        row.key: row for row in session.scalars(select(tables.Series).where(tables.Series.key.in_(keys.values())))
+    }
+    return {name: stored.get(key) or tables.Series(key=key, **identities[name]) for name, key in keys.items()}

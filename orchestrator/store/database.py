@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from alembic import command
@@ -17,14 +17,42 @@ from orchestrator.config.settings import Settings
 from orchestrator.resources import resource
 from workers.errors import LabError, UsageError
 
+_TURN_TIMEOUT_S = 30
+# Keys of PostgreSQL's advisory locks.
+_WRITING, _COORDINATING = 0x70686F6E, 0x70686F6F
+
+
+class DatabaseBusy(LabError):
+    pass
+
+
+def _postgresql(url: URL) -> Engine:
+    # Without these a server that vanishes from the network is waited on for a quarter of an hour.
+    options = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 30, "keepalives_interval": 5}
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg"), pool_size=10, max_overflow=40, connect_args=options
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # Compiling a query takes far longer than running any of ours.
+        connection.execute("SET statement_timeout = '120s'; SET jit = off")
+        connection.commit()
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        if connection.get_execution_options().get("writes"):
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITING})")
+
+    return engine
+
 
 def _engine(url: URL) -> Engine:
-    if url.get_backend_name() == "postgresql":
-        options = {"connect_timeout": 10}
-        return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args=options)
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return _postgresql(url)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise UsageError("PHONERACK_DATABASE_URL must name a SQLite file or a PostgreSQL database")
-    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+    engine = create_engine(url, max_overflow=50, connect_args={"timeout": 30, "isolation_level": None})
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -56,6 +84,7 @@ class Database:
             raise UsageError("PostgreSQL needs its driver: install Phonerack with the 'postgresql' extra") from None
         self._writer = self.engine.execution_options(writes=True)
         self._write_lock = threading.Lock()
+        self._coordinating: Connection | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -69,7 +98,28 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._let_go()
         self.engine.dispose()
+
+    def _let_go(self) -> None:
+        if self._coordinating:
+            self._coordinating.invalidate()
+            self._coordinating.close()
+        self._coordinating = None
+
+    def claim_coordination(self) -> None:
+        """Two coordinators would each lack the other's blobs. Call again after the server has restarted."""
+        if self.engine.name != "postgresql":
+            return
+        if self._coordinating:
+            with suppress(DBAPIError):
+                self._coordinating.exec_driver_sql("SELECT 1")
+                return
+        self._let_go()
+        self._coordinating = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        if not self._coordinating.exec_driver_sql(f"SELECT pg_try_advisory_lock({_COORDINATING})").scalar():
+            self._let_go()
+            raise DatabaseBusy(f"another coordinator is using the database {self.engine.url.database}")
 
     def _migrate(self) -> None:
         with self._writer.begin() as connection:
@@ -79,15 +129,22 @@ class Database:
             if current is not None and current not in known:
                 raise UsageError(f"the database is from a newer Phonerack (schema {current}); upgrade Phonerack")
             if current != known[0]:
+                if self.engine.name == "postgresql":
+                    connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
                 command.upgrade(config, "head")
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        with Session(self.engine) as session:
+        with Session(self.engine, autoflush=False) as session:
             yield session
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """One transaction. Writers take turns, so a decision cannot act on rows that changed under it."""
-        with self._write_lock, Session(self._writer, expire_on_commit=False) as session, session.begin():
-            yield session
+        if not self._write_lock.acquire(timeout=_TURN_TIMEOUT_S):
+            raise DatabaseBusy("the database does not answer")
+        try:
+            with Session(self._writer, expire_on_commit=False) as session, session.begin():
+                yield session
+        finally:
+            self._write_lock.release()

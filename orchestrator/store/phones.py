@@ -1,18 +1,23 @@
-"""The phones that are known, and which of them a worker has now."""
+"""The phones that are known, which worker has each, and whether it can take work."""
 
 import itertools
 import re
 from collections.abc import Sequence
+from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
+from orchestrator.inventory import DeviceView
 from orchestrator.planning.plan import Candidate
-from orchestrator.store.tables import Phone, Worker, now
-from workers.device.survey import READY
-from workers.protocol import PhoneFacts, Sighting
+from orchestrator.store.tables import Attempt, Phone, PoolMember, Worker, now
+from orchestrator.store.views import NotFound
+from workers.errors import UsageError
+from workers.protocol import READY, PhoneFacts, Sighting, is_wireless
+from workers.text import suggest
 
-ABSENT = "absent"
+ABSENT, FORGOTTEN = "absent", "forgotten"
+MOST_STRIKES = 5
 _ROOM_WARMS_C_PER_HOUR = 2
 
 
@@ -21,24 +26,62 @@ def remember(session: Session, facts: PhoneFacts) -> Phone:
     phone = session.get(Phone, facts.id)
     if phone is None:
         stem = re.sub(r"[\W_]+", "-", (facts.model or "").lower()).strip("-") or "phone"
-        taken = set(session.scalars(select(Phone.alias)))
+        taken = set(session.scalars(select(Phone.alias).where(Phone.alias.startswith(stem, autoescape=True))))
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        phone = Phone(id=facts.id, alias=next(name for name in names if name not in taken), tags=[])
+        phone = Phone(
+            id=facts.id, alias=next(name for name in names if name not in taken), facts={}, unavailable_since=now()
+        )
         session.add(phone)
+        session.flush()
+        session.add(PoolMember(phone_id=phone.id, pool=phone.id))
     phone.facts = facts.model_dump(mode="json")
     return phone
 
 
-def record_sightings(session: Session, worker: Worker, sightings: Sequence[Sighting]) -> None:
-    worker.unusable = [seen.model_dump(mode="json") for seen in sightings if seen.facts is None]
-    for phone in session.scalars(select(Phone).where(Phone.worker == worker.name)):
-        phone.state = ABSENT
-    for seen in sightings:
-        if seen.facts:
-            phone = remember(session, seen.facts)
-            _update_idle_temperature(phone, seen.sensors.temperature_c)
-            phone.state, phone.worker, phone.adb_serial, phone.seen_at = READY, worker.name, seen.adb_serial, now()
-            phone.sensors = seen.sensors.model_dump(mode="json")
+def update_availability(phone: Phone) -> None:
+    """Call after any change of state, health or hold."""
+    available = phone.state == READY and phone.health == "ok" and not phone.held_until
+    phone.unavailable_since = None if available else phone.unavailable_since or now()
+
+
+def record_sightings(
+    session: Session, worker: Worker, sightings: Sequence[Sighting], why_absent: str | None = None
+) -> None:
+    ready = {seen.facts.id: (seen, seen.facts) for seen in sightings if seen.facts}
+    unready = {seen.adb_serial: seen for seen in sightings if not seen.facts}
+    concerned = session.scalars(select(Phone).where(or_(Phone.worker == worker.name, Phone.id.in_(ready)))).all()
+    taken = {seen.adb_serial for seen, _ in ready.values()}
+    for phone in concerned:
+        if phone.id not in ready:
+            phone.adb_serial = None if phone.adb_serial in taken else phone.adb_serial
+            # One that cannot say who it is, is known by its link.
+            own = unready.pop(phone.adb_serial or "", None)
+            if own or phone.state != FORGOTTEN:
+                phone.state, phone.problem = (own.state, own.problem) if own else (ABSENT, why_absent)
+            update_availability(phone)
+    worker.unusable = [seen.model_dump(mode="json") for seen in unready.values()]
+    for seen, facts in ready.values():
+        phone = remember(session, facts)
+        if phone.worker == worker.name or _is_better_link(session, phone, seen):
+            _record_ready(phone, worker, seen)
+
+
+def _is_better_link(session: Session, phone: Phone, seen: Sighting) -> bool:
+    """Two hosts can see one phone. It stays where it is, unless that is by Wi-Fi and this is a cable."""
+    if phone.state != READY:
+        return True
+    by_cable = is_wireless(phone.adb_serial or "") and not is_wireless(seen.adb_serial)
+    return by_cable and not session.scalar(select(Attempt.id).filter_by(phone_id=phone.id, ended_at=None))
+
+
+def _record_ready(phone: Phone, worker: Worker, seen: Sighting) -> None:
+    if phone.state != READY and phone.quarantined_until and phone.strikes < MOST_STRIKES:
+        phone.quarantined_until = now()  # what it was quarantined for seems over, so it is checked at once
+    _update_idle_temperature(phone, seen.sensors.temperature_c)
+    phone.state, phone.problem, phone.seen_at = READY, None, now()
+    phone.worker, phone.adb_serial = worker.name, seen.adb_serial
+    phone.sensors, phone.holds = seen.sensors.model_dump(mode="json"), seen.holds
+    update_availability(phone)
 
 
 def _update_idle_temperature(phone: Phone, reading_c: float | None) -> None:
@@ -50,5 +93,64 @@ def _update_idle_temperature(phone: Phone, reading_c: float | None) -> None:
         phone.idle_c = reading_c
 
 
-def as_candidate(phone: Phone, ready: bool) -> Candidate:
-    return Candidate(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial, ready)
+def _when(moment: datetime) -> str:
+    return f"{moment:%F %H:%M} UTC"
+
+
+def why_unavailable(phone: Phone) -> str | None:
+    if phone.unavailable_since is None:
+        return None
+    if phone.held_until:
+        return f"{phone.alias} is held by {phone.held_for} until {_when(phone.held_until)}"
+    if phone.quarantined_until:
+        return f"{phone.alias} is quarantined until {_when(phone.quarantined_until)}: {phone.health_reason}"
+    if phone.health == "recovering":
+        return f"{phone.alias} is being checked: {phone.health_reason}"
+    since = f"{phone.alias} has been away since {_when(phone.unavailable_since)}"
+    return f"{since}: {phone.problem}" if phone.problem else since
+
+
+def as_candidate(phone: Phone, ready: bool = True, away: str | None = None) -> Candidate:
+    return Candidate(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial, ready, away)
+
+
+def find_phone(session: Session, name: str) -> Phone:
+    known = session.scalars(select(Phone).where(Phone.state != FORGOTTEN)).all()
+    named = [phone for phone in known if as_candidate(phone).answers_to(name)]
+    if len(named) == 1:
+        return named[0]
+    advice = suggest(name, [phone.alias for phone in named or known])
+    raise (
+        UsageError(f"several phones are called '{name}'; {advice}")
+        if named
+        else NotFound(f"no phone is called '{name}'; {advice}")
+    )
+
+
+def view_phone(phone: Phone, busy: bool) -> DeviceView:
+    shown = "busy" if busy and phone.health == "ok" else "held" if phone.held_until else None
+    own = ("alias", "tags", "worker", "adb_serial", "health", "held_until", "quarantined_until")
+    return DeviceView.model_validate(
+        phone.facts
+        | (phone.sensors if phone.state == READY else {})
+        | {name: getattr(phone, name) for name in own}
+        | {"state": shown if shown and phone.state == READY else phone.state, "problem": why_unavailable(phone)}
+    )
+
+
+def view_unusable(seen: Sighting, worker: str | None) -> DeviceView:
+    names = {"id": seen.adb_serial, "alias": seen.adb_serial, "worker": worker, "health": "unusable"}
+    return DeviceView.model_validate(seen.model_dump(include={"adb_serial", "state", "problem"}) | names)
+
+
+def busy_phones(session: Session) -> set[str | None]:
+    return set(session.scalars(select(Attempt.phone_id).filter_by(ended_at=None)))
+
+
+def view_phones(session: Session) -> list[DeviceView]:
+    busy, known = busy_phones(session), session.scalars(select(Phone).where(Phone.state != FORGOTTEN))
+    return [view_phone(phone, phone.id in busy) for phone in known] + [
+        view_unusable(Sighting.model_validate(seen), worker.name)
+        for worker in session.scalars(select(Worker))
+        for seen in worker.unusable
+    ]

@@ -69,9 +69,14 @@ class Worker(Base):
     seen_at: Mapped[datetime]
     unusable: Mapped[list[Json]] = mapped_column(default=list)  # devices that adb lists but that have no identity
     tools: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    toolchains: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    host: Mapped[str] = mapped_column(default="", server_default="")
+    state: Mapped[str] = mapped_column(default="up", server_default="stopped")  # or draining, stopped, lost
 
 
 class Phone(Base):
+    """`state` is what its worker sees, `health` what the farm makes of it, and a live attempt its occupancy."""
+
     __tablename__ = "phones"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -79,11 +84,43 @@ class Phone(Base):
     facts: Mapped[Json]
     sensors: Mapped[Json] = mapped_column(default=dict)
     tags: Mapped[list[str]] = mapped_column(default=list)
-    state: Mapped[str] = mapped_column(default="absent")  # ready or absent; occupancy is a live attempt
+    state: Mapped[str] = mapped_column(default="absent")
+    problem: Mapped[str | None]
     worker: Mapped[str | None] = mapped_column(ForeignKey("workers.name"), index=True)
     adb_serial: Mapped[str | None]
     seen_at: Mapped[datetime] = mapped_column(default=now)
     idle_c: Mapped[float | None]
+    holds: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    health: Mapped[str] = mapped_column(default="ok", server_default="ok")  # or recovering, quarantined
+    health_reason: Mapped[str | None]
+    strikes: Mapped[int] = mapped_column(default=0, server_default="0")  # this and the next, since its last good job
+    quarantines: Mapped[int] = mapped_column(default=0, server_default="0")
+    quarantined_until: Mapped[datetime | None]
+    lost_in: Mapped[int | None]  # the attempt whose fault is being looked into
+    held_until: Mapped[datetime | None]
+    held_for: Mapped[str | None]
+    unavailable_since: Mapped[datetime | None]  # set unless it is ready, healthy and not held
+    fair_turn_at: Mapped[datetime | None]
+
+
+class PoolMember(Base):
+    """The phones that may take a job. Each phone is also a pool of one, named by its id."""
+
+    __tablename__ = "pool_members"
+
+    phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), primary_key=True)
+    pool: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
 
 
 class Run(Base):
@@ -94,6 +131,8 @@ class Run(Base):
     trigger: Mapped[str] = mapped_column(default="cli")
     priority: Mapped[int] = mapped_column(default=0)
     owner: Mapped[str | None]
+    submitter: Mapped[str | None]  # a token's name
+    key: Mapped[str | None] = mapped_column(unique=True, index=True)
     status: Mapped[str] = mapped_column(default="running", index=True)
     reason: Mapped[str | None]
     head: Mapped[Json]
@@ -119,7 +158,7 @@ class Work(Base):
     status: Mapped[str] = mapped_column(index=True)
     reason: Mapped[str | None]
     lab_faults: Mapped[int] = mapped_column(default=0)
-    not_before: Mapped[datetime] = mapped_column(default=now)
+    not_before: Mapped[datetime] = mapped_column(default=now)  # and the start of its wait
 
 
 class Build(Work):
@@ -129,6 +168,8 @@ class Build(Work):
     side: Mapped[str]
     revision: Mapped[str]
     recipe: Mapped[Json | None]
+    toolchain: Mapped[str | None]
+    unable: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # workers that lacked something
     cache_key: Mapped[str | None] = mapped_column(index=True)
     cached: Mapped[bool] = mapped_column(default=False)
     tree: Mapped[Json | None]
@@ -138,9 +179,15 @@ class Build(Work):
 
 
 class Job(Work):
+    """Its phone may change for another of its pool, until something has been measured."""
+
     __tablename__ = "jobs"
+    __table_args__ = (Index(None, "status", "pool", "lane", "id"), Index(None, "status", "pool", "not_before"))
 
     suite: Mapped[str]
+    pool: Mapped[str] = mapped_column(server_default="")
+    lane: Mapped[int] = mapped_column(default=0, server_default="0")  # its run's priority, negated to sort first
+    spent_s: Mapped[float] = mapped_column(default=0, server_default="0")
     phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), index=True)
     phone_facts: Mapped[Json]  # as they were at the time, OS build included
     build_names: Mapped[list[str]]
@@ -157,7 +204,7 @@ class Job(Work):
 
 
 class Attempt(Base):
-    """One try at a build or a job. It is the lease: live until `ended_at`, and its id is the fence."""
+    """One try at a build, a job, or else the repair of a phone. It is the lease, and its id is the fence."""
 
     __tablename__ = "attempts"
     __table_args__ = tuple(
@@ -167,27 +214,26 @@ class Attempt(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     build_id: Mapped[int | None] = mapped_column(ForeignKey("builds.id"))
-    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     phone_id: Mapped[str | None] = mapped_column(ForeignKey("phones.id"))
     worker: Mapped[str] = mapped_column(ForeignKey("workers.name"))
     owner: Mapped[str | None]
     progress: Mapped[str] = mapped_column(default="")
     outcome: Mapped[str | None]
-    lost_during: Mapped[str | None]
+    loss: Mapped[Json | None]
     reason: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
-    hinted_at: Mapped[datetime | None]
+    protected_until: Mapped[datetime | None]  # it yields to no other job until then
     expires_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
 
     build: Mapped[Build | None] = relationship()
     job: Mapped[Job | None] = relationship()
+    phone: Mapped[Phone | None] = relationship()
 
     @property
-    def work(self) -> Build | Job:
-        work = self.build or self.job
-        assert work is not None
-        return work
+    def work(self) -> Build | Job | None:
+        return self.build or self.job
 
 
 class Launch(Base):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload, selectinload, undefer
 
 from orchestrator.analysis.verdict import not_tested
 from orchestrator.results import (
@@ -12,27 +12,40 @@ from orchestrator.results import (
     JobView,
     MetricView,
     Pair,
-    Progress,
     RunSummary,
     RunView,
-    Step,
 )
-from orchestrator.store.tables import Attempt, Build, Case, Comparison, Job, Run
+from orchestrator.store.tables import Build, Case, Comparison, Job, Run
 from workers.errors import UsageError
 from workers.protocol import Launch, Tree
 from workers.runtimes.metrics import level
 from workers.text import shorten, spell
 
+# All that a view of a run reads, in a few queries however large it is.
+WHOLE_RUN = (
+    undefer(Run.submission),
+    selectinload(Run.builds),
+    selectinload(Run.jobs).options(
+        joinedload(Job.phone),
+        selectinload(Job.launches),
+        selectinload(Job.cases).options(selectinload(Case.samples), selectinload(Case.comparisons)),
+    ),
+)
 
-def find_run(session: Session, name: str | int) -> Run:
+
+class NotFound(UsageError):
+    pass
+
+
+def find_run(session: Session, name: str | int, *, whole: bool = False) -> Run:
     """By its number, or "last"."""
-    run = None
+    run, query = None, select(Run).options(*WHOLE_RUN if whole else ())
     if name == "last":
-        run = session.scalar(select(Run).order_by(Run.id.desc()).limit(1))
+        run = session.scalar(query.order_by(Run.id.desc()).limit(1))
     elif str(name).isdecimal() and len(str(name)) < 10:
-        run = session.get(Run, int(name))
+        run = session.scalar(query.filter_by(id=int(name)))
     if run is None:
-        raise UsageError(f"there is no run '{name}'; `phonerack runs` lists them")
+        raise NotFound(f"there is no run '{name}'; `phonerack runs` lists them")
     return run
 
 
@@ -40,8 +53,9 @@ def _summary(run: Run) -> RunSummary:
     return RunSummary.model_validate(run, from_attributes=True)
 
 
-def recent_runs(session: Session, limit: int) -> list[RunSummary]:
-    return [_summary(run) for run in session.scalars(select(Run).order_by(Run.id.desc()).limit(limit))]
+def recent_runs(session: Session, limit: int, before: int | None = None) -> list[RunSummary]:
+    query = select(Run).order_by(Run.id.desc()).limit(limit)
+    return [_summary(run) for run in session.scalars(query if before is None else query.where(Run.id < before))]
 
 
 def view_run(run: Run) -> RunView:
@@ -58,17 +72,6 @@ def view_run(run: Run) -> RunView:
     if unselected := run.submission["unselected_suites"]:
         view.not_tested.append(f"not selected: suite {', '.join(unselected)}")
     return view
-
-
-def view_progress(session: Session, run: Run) -> Progress:
-    live = {attempt.work: attempt.progress for attempt in session.scalars(select(Attempt).filter_by(ended_at=None))}
-    names: dict[Build | Job, str] = {build: f"build {build.name} ({build.side})" for build in run.builds}
-    names |= {job: f"{job.suite} on {job.phone.alias}" for job in run.jobs}
-    steps = [
-        Step(name=name, status="cached" if getattr(work, "cached", False) else work.status, detail=live.get(work, ""))
-        for work, name in names.items()
-    ]
-    return Progress.model_validate({"status": run.status, "steps": steps})
 
 
 def _columns(row: object, *names: str) -> dict[str, object]:

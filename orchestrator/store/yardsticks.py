@@ -1,13 +1,19 @@
 """What users chose for later runs to be held to: pinned baselines and accepted output."""
 
+from collections.abc import Callable, Sequence
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.tables import Accepted, Baseline, Job, Run, now
+from orchestrator.inventory import PinView
+from orchestrator.results import Revision
+from orchestrator.store.tables import Accepted, Baseline, Job, Phone, Run, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
-from workers.protocol import Params, Produced
+from workers.protocol import Cell, Params, Produced
 from workers.text import suggest
+
+_MOST_KEYS = 10_000  # in one query
 
 
 def _jobs(run: Run, suites: list[str]) -> list[Job]:
@@ -17,6 +23,13 @@ def _jobs(run: Run, suites: list[str]) -> list[Job]:
         if suite not in run.submission["suites"]:
             raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, run.submission['suites'])}")
     return [job for job in run.jobs if job.suite in (suites or [job.suite])]
+
+
+def files_of(run: Run) -> set[str]:
+    """The blobs that it takes to launch the run's head again."""
+    built = [file for build in run.builds if build.side == "head" and build.tree for file in build.tree["files"]]
+    models = [file for job in run.jobs for case in job.cases for file in case.files.get("head", {}).values()]
+    return {file["sha256"] for file in (*built, *models)}
 
 
 def pin(session: Session, run: Run, suites: list[str], reason: str) -> None:
@@ -39,20 +52,34 @@ def unpin(session: Session, run: Run, suites: list[str]) -> None:
         session.delete(baseline)
 
 
-def _key(job: Job, build: str, name: str, params: Params) -> str:
+def view_pins(session: Session) -> list[PinView]:
+    return [
+        PinView(
+            project=one.project,
+            suite=one.suite,
+            run=one.run_id,
+            revision=Revision.model_validate(one.run.head).short,
+            reason=one.reason,
+        )
+        for one in session.scalars(select(Baseline).order_by(Baseline.project, Baseline.suite))
+    ]
+
+
+def _key(job: Job, phone_id: str, build: str, name: str, params: Params) -> str:
     """Output is kept by phone, because phones round differently."""
-    identity = [job.run.project, job.suite, job.phone_id, build, name, params]
-    return hash_json(identity)
+    return hash_json([job.run.project, job.suite, phone_id, build, name, params])
 
 
-def accept(session: Session, run: Run, suites: list[str], reason: str) -> int:
+def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored: Callable[[str], bool]) -> int:
     """Returns the number of cases whose output was recorded."""
     count = 0
     for job in _jobs(run, suites):
         for case in job.cases:
             produced = Produced.model_validate(case.produced.get("head", {}))
             if (produced.text or produced.files) and not case.failure:
-                key = _key(job, case.build, case.name, case.params)
+                if lost := [path for path, sha256 in produced.files.items() if not is_stored(sha256)]:
+                    raise UsageError(f"{lost[0]} of run {run.id} is no longer stored; run that revision again")
+                key = _key(job, job.phone_id, case.build, case.name, case.params)
                 session.add(Accepted(key=key, case_id=case.id, produced=produced.model_dump(), reason=reason))
                 count += 1
     if not count:
@@ -60,7 +87,23 @@ def accept(session: Session, run: Run, suites: list[str], reason: str) -> int:
     return count
 
 
-def accepted_output(session: Session, job: Job, build: str, name: str, params: Params) -> Produced | None:
-    latest = select(Accepted).filter_by(key=_key(job, build, name, params)).order_by(Accepted.id.desc()).limit(1)
-    row = session.scalar(latest)
-    return None if row is None else Produced.model_validate(row.produced | {"reason": row.reason})
+def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
+    """By the index of the cell. Where any phone of a model will do, what was accepted on one holds for all."""
+    phones = [job.phone_id]
+    if job.run.submission["suites"][job.suite]["phones"].get("one_per"):
+        known = session.execute(select(Phone.id, Phone.facts["model"].as_string()))
+        phones += [phone_id for phone_id, model in known if model and model == job.phone_facts["model"]]
+    indexes = {
+        _key(job, phone_id, cell.build, cell.cases[0].name, cell.cases[0].params): cell.index
+        for cell in cells
+        for phone_id in phones
+    }
+    rows = [
+        row
+        for start in range(0, len(indexes), _MOST_KEYS)
+        for row in session.scalars(select(Accepted).where(Accepted.key.in_(list(indexes)[start : start + _MOST_KEYS])))
+    ]
+    return {
+        indexes[row.key]: Produced.model_validate(row.produced | {"reason": row.reason})
+        for row in sorted(rows, key=lambda row: row.id)
+    }

@@ -31,6 +31,7 @@ def build_request(inputs: Inputs, name: str) -> BuildRequest:
             sides[side] = Recipe(
                 repo=inputs.source.location,
                 commit=revision.commit,
+                packs=inputs.packs(side),
                 run=build.run or "",
                 cmake=_cmake(inputs, name, build),
                 added=added,

@@ -1,7 +1,7 @@
 """What the parts of a submission share: the project's files, as each side's revision has them."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +15,20 @@ from orchestrator.submit.files import at_revision
 from orchestrator.submit.revisions import Source
 from orchestrator.submit.uploads import Uploader
 from workers.errors import CodeError, UsageError
-from workers.protocol import Side
+from workers.protocol import Pack, Side
 from workers.text import placeholders, printable
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """`packs` gives each side's commit, if workers cannot read the repository."""
+
     project: Project
     source: Source | None
     revisions: dict[Side, Revision]
     settings: Settings
     uploader: Uploader
+    packs: Callable[[Side], list[Pack]]
 
     @contextmanager
     def blaming(self, location: Location) -> Iterator[None]:

@@ -1,20 +1,25 @@
 """Project + the user's choices -> a submission."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import Candidate
-from orchestrator.planning.submission import Submission, SuiteRequest
+from orchestrator.planning.submission import Priority, Submission, SuiteRequest
 from orchestrator.results import Revision
 from orchestrator.submit.builds import build_request
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.models import Models
 from orchestrator.submit.revisions import find_source
 from orchestrator.submit.uploads import Uploader
+from workers.blobs import hash_file
+from workers.build.git import is_url
+from workers.build.packs import pack
 from workers.errors import UsageError
-from workers.protocol import Side
+from workers.protocol import Pack, Side
 from workers.runtimes.registry import load_runtime
 from workers.text import placeholders, printable, spell, suggest
 
@@ -29,6 +34,7 @@ class Request:
     strict: bool = False
     baseline: bool | None = None
     noise_pairs: int | None = None
+    priority: Priority = "normal"
 
 
 class Preparer:
@@ -80,7 +86,17 @@ class Preparer:
     def submission(
         self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[Candidate]]
     ) -> Submission:
-        inputs = Inputs(self._project, self._source, self._revisions, self._settings, uploader)
+        """`owner` is the local worker, if the run is for one."""
+
+        @cache
+        def packs(side: Side) -> list[Pack]:
+            source, commit = self._source, self._revisions[side].commit
+            if owner or not source or not commit or is_url(source.location):
+                return []
+            return list(pack(source.repository, commit, lambda path: uploader.store(path, hash_file(path))))
+
+        self._settings.scratch.mkdir(exist_ok=True)
+        inputs = Inputs(self._project, self._source, self._revisions, self._settings, uploader, packs)
         models = Models(inputs, phones)
         try:
             suites = {name: self._suite(name, models) for name in self._cells}
@@ -101,6 +117,8 @@ class Preparer:
             noise_pairs=self._request.noise_pairs,
             warnings=self.warnings,
             owner=owner,
+            priority=self._request.priority,
+            key=uuid.uuid4().hex,
         )
 
     def _suite(self, name: str, models: Models) -> SuiteRequest:

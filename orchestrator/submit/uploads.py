@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from workers.agent.client import Client, Refused
+from workers.agent.transfers import missing, upload
 from workers.blobs import hash_file, write_atomically
 from workers.errors import UsageError
 
@@ -38,10 +39,10 @@ class Uploader:
 
     def store(self, path: Path, sha256: str | None = None) -> str:
         sha256 = sha256 or self.hash(path)
-        if not self.client.has_blob(sha256):
+        if missing(self.client, [sha256]):
             self._tell_if_large("storing", path)
             try:
-                self.client.upload(sha256, path)
+                upload(self.client, sha256, path)
             except Refused as refused:
                 if refused.status != 400:
                     raise

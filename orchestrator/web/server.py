@@ -1,4 +1,4 @@
-"""Serves an app on loopback, from a thread."""
+"""Serves an app from a thread."""
 
 import socket
 import threading
@@ -8,10 +8,31 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
+from workers.errors import UsageError
+
+
+def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
+    """From now on a request waits rather than fails."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {host}, port {port}: {str(error.strerror).partition(' (')[0]}") from error
+    # Accepted sockets inherit this. Without it each small reply waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    """For this host's own use."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
 
 @contextmanager
-def serving(app: ASGIApp) -> Iterator[str]:
-    """Yields the URL. The socket listens at once, so an early request waits rather than fails."""
+def serving(app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 2) -> Iterator[str]:
+    """Yields the URL. At the end, requests under way get `drain_s` to finish."""
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -19,17 +40,15 @@ def serving(app: ASGIApp) -> Iterator[str]:
         lifespan="off",
         ws="none",
         timeout_keep_alive=60,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=drain_s,
     )
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        # Accepted sockets inherit this. Without it each small reply waits 40 ms for an ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    with listener or listen() as bound:
+        url = url_of(bound)
+        thread = threading.Thread(target=server.run, args=([bound],), daemon=True)
         thread.start()
         try:
             yield url
         finally:
             server.should_exit = True
-            thread.join(10)
+            thread.join(drain_s + 8)

@@ -1,109 +1,175 @@
 """One attempt, from its claim to its outcome."""
 
 import logging
+import threading
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workers.agent.client import BlobCache, Client, Refused
-from workers.agent.leases import Held, Leases
+from workers.agent.client import Client, Refused, Unavailable
+from workers.agent.leases import LEASE_MARGIN, Held, Leases
+from workers.agent.outbox import Outbox, Rejected
+from workers.agent.settings import WorkerSettings
+from workers.agent.transfers import BlobCache
 from workers.blobs import read_chunks
-from workers.build.builder import build_space, cache_key, log_tail, run_recipe
+from workers.build.builder import build_space, log_tail, run_recipe
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
 from workers.device.phone import Phone
+from workers.device.recovery import Recovery
 from workers.device.server import AdbServer
-from workers.errors import Cancelled, CodeError, CutShort, LabError, UsageError
+from workers.device.watching import Watcher
+from workers.errors import Cancelled, CodeError, CutShort, LabError, NotThePhone, UsageError
 from workers.measure.job import Job
-from workers.measure.launcher import LostInLaunch
-from workers.protocol import BuildOrder, Built, CaseResult, Cell, CellResult, Claim, JobOrder, Launch, Lease, Outcome
+from workers.protocol import (
+    BuildOrder,
+    CaseResult,
+    Cell,
+    CellResult,
+    Claim,
+    JobOrder,
+    Launch,
+    Lease,
+    Outcome,
+    Receipt,
+    RepairOrder,
+)
+
+_CLAIM_PATIENCE_S = 30
+_DELIVER_AGAIN_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Host:
+    settings: WorkerSettings
     client: Client
     leases: Leases
-    blobs: BlobCache
+    outbox: Outbox
     adb: AdbServer
-    mirrors: Path
-    scratch: Path
+    watcher: Watcher
+    tools_changed: threading.Event
 
 
-def run_attempt(host: Host, attempt: int) -> None:
+def run_attempt(host: Host, attempt: int, source: str) -> None:
     # The random owner lets a claim be repeated after a lost reply, while a doubled message is refused.
     owner = uuid.uuid4().hex
     try:
-        answer = host.client.call("POST", f"/attempts/{attempt}/claim", Lease(attempt=attempt, owner=owner))
-    except Refused:
+        lease = Lease(attempt=attempt, owner=owner)
+        claim = Claim.model_validate_json(
+            host.client.call("POST", f"/attempts/{attempt}/claim", lease, patience_s=_CLAIM_PATIENCE_S)
+        )
+    except (Refused, Unavailable) as error:
+        log.info("attempt not claimed: %s", error, extra={"attempt": attempt})
         return
-    claim = Claim.model_validate_json(answer)
+    log.info("attempt claimed", extra={"attempt": attempt, "kind": claim.order.kind, "hint": source})
     serial = claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
     with host.leases.holding(attempt, owner, claim.lease_s, serial) as held:
-        outcome = _work(host, held, claim.order)
+        work = _Work(host, held, claim)
+        outcome = work.outcome()
+        log.info("attempt ended", extra={"attempt": attempt, "status": outcome.status, "reason": outcome.reason})
+        host.outbox.put(attempt, outcome, work.blobs.take_published())
+        held.report("reporting")
+        _deliver_all(host.outbox, attempt)
+
+
+def _deliver_all(outbox: Outbox, attempt: int) -> None:
+    """For however long it takes."""
+    while True:
         try:
-            host.client.call("POST", f"/attempts/{attempt}/finish", outcome)
-        except LabError as error:
-            log.warning("attempt %d: the outcome was not taken: %s", attempt, error)
+            outbox.deliver(attempt)
+            return
+        except Rejected as error:
+            log.warning("%s", error, extra={"attempt": attempt})
+        except LabError:
+            time.sleep(_DELIVER_AGAIN_S)
 
 
-def _work(host: Host, held: Held, order: BuildOrder | JobOrder) -> Outcome:
-    facts: dict[str, Any] = {}  # filled as the work goes, so that a failure reports them too
-    try:
-        if isinstance(order, BuildOrder):
-            _build(host, held, order, facts)
-        else:
-            _run_job(host, held, order, facts)
-    except Cancelled:
-        facts |= {"status": "cancelled"}
-    except CodeError as error:
-        facts |= {"status": "failed", "reason": str(error)}
-    except LostInLaunch as error:
-        facts |= {"status": "error", "reason": str(error), "retry": True, "lost_during": error.role}
-    except (LabError, CutShort, UsageError, OSError) as error:
-        facts |= {"status": "error", "reason": str(error), "retry": isinstance(error, LabError)}
-    except Exception as error:
-        log.exception("attempt %d", held.attempt)
-        facts |= {"status": "error", "reason": f"a fault in Phonerack or a runtime: {error!r}"}
-    return Outcome.model_validate({"owner": held.owner, "status": "done"} | facts)
+class _Work:
+    def __init__(self, host: Host, held: Held, claim: Claim) -> None:
+        self._host = host
+        self._held = held
+        self._claim = claim
+        self._facts: dict[str, Any] = {}  # filled as the work goes, so that a failure reports them too
+        self.blobs = BlobCache(host.settings.blobs, host.client, held.cancel)
 
-
-def _build(host: Host, held: Held, order: BuildOrder, facts: dict[str, Any]) -> None:
-    toolchain = find_toolchain(order.target)
-    key = cache_key(order, toolchain)
-    if cached := host.client.find("GET", f"/build-cache/{key}"):
-        facts |= {"built": Built.model_validate_json(cached), "cached": True}
-        return
-    with build_space(host.scratch) as scratch:
-        build_log = Path(scratch, "log")
-        build_log.touch()
+    def outcome(self) -> Outcome:
+        order, ending = self._claim.order, dict[str, Any]()
         try:
-            out = run_recipe(
-                order,
-                toolchain,
-                scratch=Path(scratch),
-                mirrors=host.mirrors,
-                log=build_log,
-                cancel=held.cancel,
-                progress=held.report,
-            )
-            tree = scan(out, lambda path: host.blobs.publish(read_chunks(path))).with_files(order.recipe.added)
+            if self._host.leases.state != "up":
+                raise Cancelled
+            if isinstance(order, BuildOrder):
+                self._build(order)
+            elif isinstance(order, JobOrder):
+                self._run_job(order)
+            else:
+                self._repair(order)
+        except Cancelled:
+            ending = {"status": "cancelled" if self._host.leases.state == "up" else "yielded"}
         except CodeError as error:
-            raise CodeError(f"{error}\n{log_tail(build_log)}".strip()) from error
+            ending = {"status": "failed", "reason": str(error)}
+        except (LabError, OSError) as error:
+            blamed = isinstance(error, LabError) and not isinstance(error, NotThePhone)
+            ending = {"status": "error", "reason": str(error), "retry": True, "phone_fault": blamed}
+        except (CutShort, UsageError) as error:
+            ending = {"status": "error", "reason": str(error)}
+        except Exception as error:
+            log.exception("attempt crashed", extra={"attempt": self._held.attempt})
+            ending = {"status": "error", "reason": f"a fault in Phonerack or a runtime: {error!r}"}
+        return Outcome.model_validate({"owner": self._held.owner, "status": "done"} | self._facts | ending)
+
+    def _build(self, order: BuildOrder) -> None:
+        settings, held, toolchain = self._host.settings, self._held, find_toolchain(order.target)
+        if toolchain.identity != order.toolchain:
+            self._host.tools_changed.set()
+            raise LabError(f"the toolchain of {settings.name} has changed")
+        with build_space(settings.scratch) as scratch:
+            build_log = Path(scratch, "log")
+            build_log.touch()
+            try:
+                out = run_recipe(
+                    order,
+                    toolchain,
+                    scratch=Path(scratch),
+                    mirrors=settings.mirrors,
+                    log=build_log,
+                    cancel=held.cancel,
+                    progress=held.report,
+                    blobs=self.blobs,
+                )
+                made = scan(out, lambda path: self.blobs.publish(read_chunks(path)))
+                self._facts["tree"] = made.with_files(order.recipe.added)
+            except CodeError as error:
+                raise CodeError(f"{error}\n{log_tail(build_log)}".strip()) from error
+            finally:
+                self._facts["log"] = self.blobs.publish(read_chunks(build_log))
+
+    def _run_job(self, order: JobOrder) -> None:
+        host, held, receipt = self._host, self._held, Receipt()
+
+        def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
+            nonlocal receipt
+            result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
+            host.outbox.put(held.attempt, result, self.blobs.take_published())
+            try:
+                receipt = Receipt.model_validate_json(host.outbox.deliver(held.attempt) or "{}")
+            except (Refused, Unavailable) as error:
+                log.warning("a result waits in the outbox: %s", error, extra={"attempt": held.attempt})
+
+        job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), self.blobs, held.report)
+        try:
+            # The phone's lock lapses with the lease, so that the next holder need not wait for it.
+            period_s = LEASE_MARGIN * self._claim.lease_s
+            if not job.run(report, lambda: receipt.go_on and host.leases.state == "up", period_s):
+                self._facts["status"] = "yielded"
         finally:
-            facts["log"] = host.blobs.publish(read_chunks(build_log))
-        facts["built"] = Built(key=key, tree=tree, log=facts["log"])
+            self._facts |= {"pushed_bytes": job.flasher.pushed_bytes, "spent_s": job.spent_s, "loss": job.loss}
 
-
-def _run_job(host: Host, held: Held, order: JobOrder, facts: dict[str, Any]) -> None:
-    def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
-        result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
-        host.client.call("POST", f"/attempts/{held.attempt}/results", result)
-
-    job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), host.blobs, held.report)
-    try:
-        job.run(report)
-    finally:
-        facts["pushed_bytes"] = job.flasher.pushed_bytes
+    def _repair(self, order: RepairOrder) -> None:
+        host, held = self._host, self._held
+        recovery = Recovery(host.adb, host.watcher, order, host.settings.remedies, held.cancel, held.report)
+        self._facts["reason"] = recovery.run()
+        self._facts["rebooted"] = recovery.rebooted

@@ -1,42 +1,66 @@
 """HTTP to the coordinator, for workers and for the command line alike."""
 
 import json
+import ssl
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import httpx
 from pydantic import BaseModel
 
-from workers.blobs import CHUNK, BlobStore, read_chunks
-from workers.errors import LabError
+from workers.errors import Cancelled, NotThePhone
 from workers.protocol import API
 
+T = TypeVar("T")
+Query = Mapping[str, str | int | None]
+
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_RETRY_PAUSES_S = (0.2, 1, 3)
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
+_PAGE = 500
 
 
-class Refused(LabError):
+def _detail(response: httpx.Response) -> str:
+    try:
+        return str(json.loads(response.read())["detail"])
+    except (ValueError, KeyError, TypeError):
+        moved = f" to {response.headers.get('location')}" if response.is_redirect else ""
+        return f"{response.reason_phrase}{moved}, from {response.url.copy_with(query=None)}"
+
+
+class Refused(NotThePhone):
     """The coordinator understood and said no, so asking again will not help."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self.status = response.status_code
-        try:
-            self.detail = str(json.loads(response.read())["detail"])
-        except (ValueError, KeyError, TypeError):
-            self.detail = response.reason_phrase
+        self.status, self.detail = response.status_code, _detail(response)
         super().__init__(f"the coordinator answered {self.status}: {self.detail}")
 
 
+class Unavailable(NotThePhone):
+    """Asking again may help. `status` is None if there was no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Client:
-    def __init__(self, url: str, token: str) -> None:
+    """A call that can be repeated is, for up to `patience_s`."""
+
+    def __init__(self, url: str, token: str | None, patience_s: float = 4) -> None:
+        address = httpx.URL(url)
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self.patience_s = patience_s
         self._http = httpx.Client(
-            base_url=url.rstrip("/") + API,
-            headers={"Authorization": f"Bearer {token}"},
+            base_url=self.url + API,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=_TIMEOUT,
-            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+            # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
+            verify=httpx.create_ssl_context() if address.scheme == "https" else _no_certificates(),
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
         )
 
     def __enter__(self) -> Self:
@@ -46,65 +70,82 @@ class Client:
         self._http.close()
 
     @contextmanager
-    def _send(self, method: str, path: str, content: Iterable[bytes] | bytes | None) -> Iterator[httpx.Response]:
-        kind = "application/json" if method == "POST" else "application/octet-stream"
+    def send(
+        self,
+        method: str,
+        path: str,
+        content: Iterable[bytes] | bytes | None = None,
+        query: Query | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[httpx.Response]:
+        given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            with self._http.stream(method, path, content=content, headers={"Content-Type": kind}) as response:
-                if response.is_client_error or response.status_code == httpx.codes.INSUFFICIENT_STORAGE:
+            with self._http.stream(method, path, content=content, params=given, headers=headers) as response:
+                status = response.status_code
+                if status in (httpx.codes.LOCKED, httpx.codes.REQUEST_TIMEOUT) or (
+                    response.is_server_error and status != httpx.codes.INSUFFICIENT_STORAGE
+                ):
+                    raise Unavailable(f"the coordinator answered {status}: {_detail(response)}", status)
+                if not response.is_success:
                     raise Refused(response)
-                yield response.raise_for_status()
+                yield response
         except httpx.HTTPError as error:
-            raise LabError(f"no answer from the coordinator: {error or type(error).__name__}") from error
+            cause = str(error) or type(error).__name__
+            raise Unavailable(f"no answer from the coordinator at {self.url}: {cause}") from error
 
-    def call(self, method: str, path: str, body: BaseModel | None = None, *, repeatable: bool = True) -> bytes:
-        pauses = list(_RETRY_PAUSES_S if repeatable else ())
+    def persist(
+        self,
+        action: Callable[[], T],
+        *,
+        patience_s: float | None = None,
+        cancel: threading.Event | None = None,
+        progress: Callable[[], int] = int,
+    ) -> T:
+        """Patience runs from the first failure, and starts afresh whenever `progress` has grown."""
+        pause, give_up, furthest = _FIRST_PAUSE_S, None, 0
         while True:
             try:
-                with self._send(method, path, body.model_dump_json().encode() if body else None) as response:
-                    return response.read()
-            except LabError as error:
-                if isinstance(error, Refused) or not pauses:
+                return action()
+            except Unavailable as error:
+                # A transfer that holds the same blob has deadlines of its own.
+                if (reached := progress()) > furthest or give_up is None or error.status == httpx.codes.LOCKED:
+                    give_up = time.monotonic() + (self.patience_s if patience_s is None else patience_s)
+                    furthest = max(furthest, reached)
+                if time.monotonic() >= give_up:
                     raise
-                time.sleep(pauses.pop(0))
+            if (cancel or threading.Event()).wait(pause):
+                raise Cancelled
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
 
-    def find(self, method: str, path: str) -> bytes | None:
-        try:
-            return self.call(method, path)
-        except Refused as refused:
-            if refused.status == httpx.codes.NOT_FOUND:
-                return None
-            raise
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: BaseModel | bytes | None = None,
+        *,
+        query: Query | None = None,
+        patience_s: float | None = None,
+    ) -> bytes:
+        content = body.model_dump_json().encode() if isinstance(body, BaseModel) else body
 
-    def has_blob(self, sha256: str) -> bool:
-        return self.find("HEAD", f"/blobs/{sha256}") is not None
+        def once() -> bytes:
+            with self.send(method, path, content, query, {"Content-Type": "application/json"}) as response:
+                return response.read()
 
-    def blob_size(self, sha256: str) -> int:
-        with self._send("HEAD", f"/blobs/{sha256}", None) as response:
-            return int(response.headers["Content-Length"])
+        return self.persist(once, patience_s=patience_s)
 
-    def upload(self, sha256: str, path: Path) -> None:
-        with self._send("PUT", f"/blobs/{sha256}", read_chunks(path)) as response:
-            response.read()
+    def pages(self, path: str, most: int | None = None) -> list[Any]:
+        """The items of a list, from as many pages as it takes."""
+        items: list[Any] = []
+        after = None
+        while most is None or len(items) < most:
+            limit = _PAGE if most is None else min(_PAGE, most - len(items))
+            page = json.loads(self.call("GET", path, query={"limit": limit, "after": after}))
+            items += page["items"]
+            if (after := page["next"]) is None:
+                break
+        return items
 
-    def download(self, sha256: str, into: BlobStore) -> None:
-        with self._send("GET", f"/blobs/{sha256}", None) as response:
-            into.add(response.iter_bytes(CHUNK), sha256)
 
-
-class BlobCache(BlobStore):
-    """A host's blobs, kept in step with the coordinator's."""
-
-    def __init__(self, root: Path, client: Client) -> None:
-        super().__init__(root)
-        self._client = client
-
-    def fetch(self, sha256: str) -> Path:
-        if not self.has(sha256):
-            self._client.download(sha256, self)
-        return self.path(sha256)
-
-    def publish(self, chunks: Iterable[bytes]) -> str:
-        sha256 = self.add(chunks)
-        if not self._client.has_blob(sha256):
-            self._client.upload(sha256, self.path(sha256))
-        return sha256
+def _no_certificates() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

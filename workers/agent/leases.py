@@ -3,20 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from workers.agent.client import Client
-from workers.build.tools import installed_tools
-from workers.device.server import AdbServer
-from workers.device.survey import survey
 from workers.errors import LabError
-from workers.protocol import Heartbeat, Lease, Renewal, Sighting
+from workers.protocol import Heartbeat, Lease, Renewal, Sighting, WorkerState
 
-_SURVEY_INTERVAL_S = 5.0
 # Work stops a little before the coordinator may give the phone to someone else.
-_LEASE_MARGIN = 0.9
+LEASE_MARGIN = 0.9
+_PHONES_AGAIN_S = 15.0
+_RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -35,82 +33,74 @@ class Held:
 
 
 class Leases:
-    def __init__(self, name: str, client: Client, adb: AdbServer) -> None:
+    """`describe` gives this host's part of a heartbeat, with all of its phones."""
+
+    def __init__(self, name: str, client: Client, describe: Callable[[], Heartbeat]) -> None:
         self._name = name
         self._client = client
-        self._adb = adb
+        self._describe = describe
         self._held: dict[int, Held] = {}
-        self._phones: list[Sighting] | None = None
-        self._tools: list[str] = []
-        self._stopping = False
+        self._beating = threading.Lock()
+        self._reported: list[object] | None = None
+        self._reported_at = 0.0
+        self.state: WorkerState = "up"
 
-    def start(self) -> None:
-        self._look_around()
-        for loop in (self._beat_forever, self._survey_forever, self._expire_forever):
-            threading.Thread(target=loop, daemon=True).start()
-
-    def stop(self, seconds: float) -> None:
-        """Cancel all work, and wait for it to clean up."""
-        self._stopping = True
-        end = time.monotonic() + seconds
-        while self._held and time.monotonic() < end:
-            for held in list(self._held.values()):
-                held.cancel.set()
-            time.sleep(0.02)
+    @property
+    def held(self) -> list[Held]:
+        return list(self._held.values())
 
     @contextmanager
     def holding(self, attempt: int, owner: str, lease_s: float, adb_serial: str | None) -> Iterator[Held]:
-        held = self._held[attempt] = Held(attempt, time.monotonic() + _LEASE_MARGIN * lease_s, adb_serial, owner)
-        if self._stopping:
-            held.cancel.set()
+        held = self._held[attempt] = Held(attempt, time.monotonic() + LEASE_MARGIN * lease_s, adb_serial, owner)
         try:
             yield held
         finally:
             del self._held[attempt]
 
-    def _look_around(self) -> None:
-        self._tools = installed_tools()
-        in_use = {held.adb_serial for held in list(self._held.values())}
-        busy = {seen.adb_serial: seen for seen in self._phones or [] if seen.adb_serial in in_use}
-        try:
-            self._phones = survey(self._adb, busy)
-        except LabError as error:
-            self._phones = [Sighting(adb_serial="adb", state="unresponsive", problem=str(error))]
+    def cancel_overdue(self) -> None:
+        """Apart from the heartbeat, which can be stuck in a request when a lease runs out."""
+        for held in self.held:
+            if time.monotonic() > held.expires:
+                held.cancel.set()
 
-    def _survey_forever(self) -> None:
-        while not self._stopping:
-            time.sleep(_SURVEY_INTERVAL_S)
-            self._look_around()
-
-    def _expire_forever(self) -> None:
-        # Apart from the heartbeat, which can be stuck in a request when the lease runs out.
-        while True:
-            for held in list(self._held.values()):
-                if time.monotonic() > held.expires:
-                    held.cancel.set()
-            time.sleep(0.5)
-
-    def _beat_forever(self) -> None:
-        interval_s, reported = 1.0, None
-        while True:
-            phones = self._phones
+    def beat_forever(self, heard: Callable[[Renewal], None]) -> None:
+        failing = False
+        while self.state != "stopped":
             try:
-                interval_s = self._beat(None if phones is reported else phones)
-                reported = phones
-            except LabError as error:
-                log.warning("heartbeat failed: %s", error)
-            time.sleep(interval_s)
+                renewal = self.beat()
+                heard(renewal)
+            except Exception as error:  # without this thread every lease would lapse
+                if not failing:
+                    log.warning("heartbeats fail: %s", error, exc_info=not isinstance(error, LabError))
+                failing = True
+            else:
+                if failing:
+                    log.info("heartbeats work again")
+                failing = False
+            time.sleep(_RETRY_S if failing else renewal.interval_s)
 
-    def _beat(self, phones: list[Sighting] | None) -> float:
-        sent, asked = time.monotonic(), list(self._held.values())
-        leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
-        beat = Heartbeat(leases=leases, phones=phones, tools=self._tools)
-        renewal = Renewal.model_validate_json(
-            self._client.call("POST", f"/workers/{self._name}/heartbeat", beat, repeatable=False)
-        )
+    def beat(self, *, fresh: bool = False) -> Renewal:
+        with self._beating:
+            sent, asked, about = time.monotonic(), self.held, self._describe()
+            outline = _outline(about.phones or [])
+            is_news = outline != self._reported or sent - self._reported_at > _PHONES_AGAIN_S
+            leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
+            news = {"leases": leases, "fresh": fresh, "state": self.state, "phones": about.phones if is_news else None}
+            self._reported = None  # if this fails, the coordinator may have lost sight of them
+            answer = self._client.call(
+                "POST", f"/workers/{self._name}/heartbeat", about.model_copy(update=news), patience_s=0
+            )
+            renewal = Renewal.model_validate_json(answer)
+            self._reported = None if renewal.wants_phones else outline
+            self._reported_at = sent if is_news else self._reported_at
         for held in asked:
             if held.attempt in renewal.attempts:
-                held.expires = sent + _LEASE_MARGIN * renewal.lease_s
+                held.expires = sent + LEASE_MARGIN * renewal.lease_s
             else:
                 held.cancel.set()
-        return renewal.interval_s
+        return renewal
+
+
+def _outline(phones: list[Sighting]) -> list[object]:
+    """What is reported at once. Readings change all the time, and can wait."""
+    return [(seen.adb_serial, seen.state, seen.boot_id, seen.holds, seen.facts) for seen in phones]

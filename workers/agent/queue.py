@@ -1,6 +1,17 @@
 """Celery, set up to carry hints only. SQL holds the truth, so a lost or doubled message does no harm."""
 
+import logging
+import ssl
+import time
+from collections.abc import Callable
+
 from celery import Celery
+
+from workers.protocol import TASK, queue_of
+
+_RESTART_S = 2
+
+log = logging.getLogger(__name__)
 
 
 def make_celery(broker_url: str) -> Celery:
@@ -17,7 +28,11 @@ def make_celery(broker_url: str) -> Celery:
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        accept_content=["json"],
     )
+    if broker_url.startswith("rediss://"):
+        # Left to itself, kombu accepts any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     if broker_url.startswith("sqla"):
         from kombu.transport.sqlalchemy import Transport
 
@@ -32,3 +47,21 @@ def make_celery(broker_url: str) -> Celery:
             "health_check_interval": 10,
         }
     return app
+
+
+def consume_forever(broker_url: str, worker: str, take: Callable[[int], None]) -> None:
+    """`take` must return at once. A consumer that ends, as some do when Redis restarts, is started again."""
+
+    def attempt(number: int) -> None:
+        take(int(number))
+
+    while True:
+        try:
+            app = make_celery(broker_url)
+            app.task(name=TASK, shared=False)(attempt)
+            app.set_current()
+            quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+            app.WorkController(hostname=worker, pool_cls="solo", queues=[queue_of(worker)], **quiet).start()
+        except (Exception, SystemExit):
+            log.exception("the Celery consumer failed")
+        time.sleep(_RESTART_S)

@@ -1,53 +1,126 @@
-"""Runs a Celery worker for one host."""
+"""Runs the worker of one host, until it is told to stop."""
 
+import itertools
 import logging
 import os
+import shutil
+import signal
 import threading
-from pathlib import Path
-
-from celery import signals
-from pydantic import BaseModel
+import time
+from contextlib import suppress
+from typing import NoReturn
 
 from workers.agent.attempts import Host, run_attempt
-from workers.agent.client import BlobCache, Client
+from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import Leases
-from workers.agent.queue import make_celery
+from workers.agent.outbox import Outbox, Rejected
+from workers.agent.queue import consume_forever
+from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings, pulse_file
+from workers.agent.upkeep import Upkeep, repeat
+from workers.blobs import BlobStore
 from workers.device.server import AdbServer
-from workers.protocol import TASK, queue_of
+from workers.errors import LabError, UsageError
+from workers.process import hide_from_children
+from workers.protocol import Renewal
 
-# Threads only wait on phones and builds. The coordinator decides how many work at once.
-_THREADS = 140
-STOP_TIMEOUT_S = 25
+_FAREWELL_S = 3
+_PATIENCE_S = 20
+_TELL_EVERY = 30
 
-
-class WorkerSettings(BaseModel):
-    name: str
-    url: str
-    token: str
-    broker_url: str
-    adb_port: int
-    blobs: Path
-    mirrors: Path
-    scratch: Path
+log = logging.getLogger(__name__)
 
 
-def run_worker(settings: WorkerSettings) -> None:
-    client, adb = Client(settings.url, settings.token), AdbServer(settings.adb_port)
-    leases = Leases(settings.name, client, adb)
-    host = Host(client, leases, BlobCache(settings.blobs, client), adb, settings.mirrors, settings.scratch)
-    app = make_celery(settings.broker_url)
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # or every heartbeat is logged
+class Worker:
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._settings = settings
+        client, adb = Client(settings.url, settings.token, _PATIENCE_S), AdbServer(settings.adb_port)
+        outbox = Outbox(settings.folder / "outbox", client, BlobStore(settings.blobs))
+        self._upkeep = Upkeep(settings, adb, outbox)
+        self._leases = Leases(settings.name, client, self._upkeep.describe)
+        self._host = Host(settings, client, self._leases, outbox, adb, self._upkeep.watcher, self._upkeep.tools_changed)
+        self._attempts: dict[int, threading.Thread] = {}
+        self._signals = 0
 
-    @app.task(name=TASK)
-    def attempt(number: int) -> None:
-        run_attempt(host, number)
+    def run(self) -> None:
+        """The first SIGTERM or Ctrl-C drains, and the second stops what is running."""
+        hide_from_children()
+        shutil.rmtree(self._settings.scratch, ignore_errors=True)
+        self._settings.scratch.mkdir(parents=True)
+        self._upkeep.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
+        self._join()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._count_signal)
+        log.info("worker ready", extra={"worker": self._settings.name, "phones": len(self._upkeep.watcher.sightings)})
+        repeat(self._leases.cancel_overdue, 0.25)
+        threading.Thread(target=self._leases.beat_forever, args=(self._heard,), daemon=True).start()
+        consuming = (self._settings.broker_url, self._settings.name, lambda attempt: self._take(attempt, "broker"))
+        threading.Thread(target=consume_forever, args=consuming, daemon=True).start()
+        while not self._signals:
+            time.sleep(0.05)
+        self._drain()
 
-    def stop() -> None:
-        # Celery would wait for jobs to end, and then for its broker. Nothing of ours is kept there.
-        leases.stop(STOP_TIMEOUT_S)
-        os._exit(0)
+    def _join(self) -> None:
+        """Reports from before a restart go first: a fresh worker's leases are ended at once."""
+        for tries in itertools.count():
+            try:
+                self._host.outbox.deliver()
+                self._leases.beat(fresh=True)
+                return
+            except Rejected as error:
+                log.warning("%s", error)
+            except Refused as refused:
+                raise UsageError(f"the coordinator refuses this worker: {refused.detail}") from refused
+            except Unavailable as error:
+                if tries % _TELL_EVERY == 0:
+                    log.warning("waiting for the coordinator: %s", error)
+                time.sleep(1)
 
-    signals.worker_ready.connect(lambda **_: leases.start(), weak=False)
-    signals.worker_shutting_down.connect(lambda **_: threading.Thread(target=stop).start(), weak=False)
-    flags = f"--pool threads --concurrency {_THREADS} --without-gossip --without-mingle --without-heartbeat"
-    app.worker_main(["--quiet", "worker", *flags.split(), "--loglevel", "INFO", "-Q", queue_of(settings.name)])
+    def _count_signal(self, *_: object) -> None:
+        self._signals += 1
+
+    def _heard(self, renewal: Renewal) -> None:
+        with suppress(OSError):
+            pulse_file(self._settings.folder).touch()
+        for attempt in renewal.waiting:
+            self._take(attempt, "heartbeat")
+
+    def _take(self, attempt: int, source: str) -> None:
+        def work() -> None:
+            try:
+                run_attempt(self._host, attempt, source)
+            except Exception:  # its lease lapses, and the work is tried again
+                log.exception("attempt abandoned", extra={"attempt": attempt})
+            finally:
+                del self._attempts[attempt]
+
+        thread = threading.Thread(target=work, daemon=True)
+        if self._leases.state == "up" and self._attempts.setdefault(attempt, thread) is thread:
+            thread.start()
+
+    def _drain(self) -> None:
+        log.info("draining", extra={"attempts": len(self._attempts)})
+        self._leases.state = "draining"
+        patience_ends = time.monotonic() + self._settings.drain_s
+        while self._attempts and self._signals < 2 and time.monotonic() < patience_ends:
+            time.sleep(0.05)
+        end = time.monotonic() + STOP_TIMEOUT_S - _FAREWELL_S
+        while self._attempts and time.monotonic() < end:
+            for held in self._leases.held:
+                held.cancel.set()
+            time.sleep(0.02)
+        if not self._attempts:  # or its outbox is for the next start, while the leases last
+            self._leases.state = "stopped"
+            farewell = threading.Thread(target=self._say_farewell, daemon=True)
+            farewell.start()
+            farewell.join(_FAREWELL_S)
+        log.info("worker stopped")
+
+    def _say_farewell(self) -> None:
+        with suppress(LabError):
+            self._leases.beat()
+
+
+def exit_at_once() -> NoReturn:
+    """Python would wait for Celery's broker, and for a look at a phone that hangs. Neither holds anything of ours."""
+    logging.shutdown()
+    os._exit(0)

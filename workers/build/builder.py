@@ -1,7 +1,6 @@
 """Runs a recipe in a clean checkout."""
 
 import mmap
-import os
 import re
 import shutil
 import tempfile
@@ -10,9 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from shlex import quote
 
-from workers.blobs import hash_json
+from workers.blobs import BlobStore, hash_json
 from workers.build.cmake import build_with_cmake
 from workers.build.git import clean_environment, open_repository
+from workers.build.packs import unpack
 from workers.build.toolchain import CXX_LIBRARY, Toolchain, compiler_advice
 from workers.deadline import Deadline
 from workers.errors import CodeError, Overdue, UsageError
@@ -23,15 +23,12 @@ from workers.text import decode, last_lines
 _LOG_LIMIT = 200 << 20
 _NOT_FOUND = 127
 _MISSING_PACKAGE = re.compile(r'CMake Error.*\n\s+(?:Could NOT find (\S+)|By not providing "Find(\S+)\.cmake")')
-# Build systems read these on their own, so they are inputs.
-_SETTINGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT")
 
 
-def cache_key(order: BuildOrder, toolchain: Toolchain) -> str:
+def cache_key(order: BuildOrder) -> str:
     """The commit also pins the submodules."""
-    recipe = order.recipe.model_dump(exclude={"repo": True, "timeout_s": True, "cmake": {"ccache"}})
-    settings = [os.environ.get(name) for name in _SETTINGS]
-    return hash_json([recipe, order.target, toolchain.identity, settings, order.trusted])
+    recipe = order.recipe.model_dump(exclude={"repo": True, "packs": True, "timeout_s": True, "cmake": {"ccache"}})
+    return hash_json([recipe, order.target, order.toolchain, order.trusted])
 
 
 def build_space(preferred: Path) -> tempfile.TemporaryDirectory[str]:
@@ -49,6 +46,7 @@ def run_recipe(
     log: Path,
     cancel: threading.Event,
     progress: Callable[[str], None],
+    blobs: BlobStore | None = None,
 ) -> Path:
     """Returns the folder that the recipe filled. Raises CodeError if the code does not build."""
     recipe, source, out, missed = (
@@ -58,7 +56,11 @@ def run_recipe(
         scratch / "compiler-missed",
     )
     progress("checking out")
-    open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
+    if recipe.packs:
+        assert blobs
+        unpack(recipe.packs, blobs.fetch, source, cancel)
+    else:
+        open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
     out.mkdir()
     advice, deadline = compiler_advice(order.target), Deadline(recipe.timeout_s, "the build", cancel)
     # With paths relative to this folder, ccache knows a file again in the next build's.

@@ -88,15 +88,28 @@ class Repository:
             return
         # Relative submodule addresses start from the real origin.
         clone.git("remote", "set-url", "origin", self.try_git("remote", "get-url", "origin") or str(self.path))
-        listing = clone.try_git("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
-        for path in re.findall(r"\n([^\0]*)\0", listing or ""):
-            pinned = clone.try_git("rev-parse", "--verify", "--quiet", f"HEAD:{path}")
-            local = Repository(self.path / path, self._cancel)
-            # The user's own copy needs no network, and has commits that were never pushed.
-            if pinned and (local.path / ".git").exists() and local.commit_of(pinned):
+        for path, pinned in clone.submodules(commit).items():
+            if local := self.own_copy(path, pinned):
                 local.checkout(pinned, into / path)
-            elif pinned:
-                clone.git("submodule", "update", "--quiet", "--init", "--recursive", "--", path)
+            else:
+                clone.fetch_submodule(path)
+
+    def submodules(self, commit: str) -> dict[str, str]:
+        """The commit that each one is pinned to, by its path."""
+        listing = self.try_git(
+            "config", "-z", "--blob", f"{commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
+        )
+        paths = re.findall(r"\n([^\0]*)\0", listing or "")
+        found = {path: self.try_git("rev-parse", "--verify", "--quiet", f"{commit}:{path}") for path in paths}
+        return {path: pinned for path, pinned in found.items() if pinned}
+
+    def own_copy(self, submodule: str, commit: str) -> "Repository | None":
+        """The user's own copy needs no network, and has commits that were never pushed."""
+        local = Repository(self.path / submodule, self._cancel)
+        return local if (local.path / ".git").exists() and local.commit_of(commit) else None
+
+    def fetch_submodule(self, path: str) -> None:
+        self.git("submodule", "update", "--quiet", "--init", "--recursive", "--", path)
 
 
 def open_repository(

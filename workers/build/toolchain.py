@@ -1,6 +1,7 @@
 """The compilers for a target: the host's own, or the Android NDK's."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from workers.blobs import hash_json
 from workers.text import decode
 
 API_LEVEL = 28
@@ -19,6 +21,7 @@ _TRIPLES = {
 }
 CXX_LIBRARY = "libc++_shared.so"
 TARGETS = ("host", *_TRIPLES)
+_SETTINGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT")
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,11 @@ class Toolchain:
     cmake_file: Path | None = None
 
     @property
-    def identity(self) -> list[str | None]:
-        """Changes when a compiler does."""
-        return [command and f"{command}\n{_version(command)}" for command in self.compilers.values()]
+    def identity(self) -> str:
+        """Changes when a compiler does, or a setting that build systems read."""
+        compilers = [command and f"{command}\n{_version(command)}" for command in self.compilers.values()]
+        system = [platform.system(), platform.machine()] if self.target == "host" else []
+        return hash_json([compilers, system, [os.environ.get(name) for name in _SETTINGS]])
 
 
 def compiler_advice(target: str) -> str:

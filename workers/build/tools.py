@@ -26,6 +26,10 @@ def installed_tools() -> list[str]:
     return [tool for tool, found in present.items() if found]
 
 
+def toolchain_identities() -> dict[str, str]:
+    return {target: find_toolchain(target).identity for target in TARGETS}
+
+
 def missing_tools(recipe: Recipe, target: str, installed: Collection[str]) -> list[str]:
     """What to do about each tool that is needed and not among `installed`."""
     if recipe.cmake:

@@ -11,6 +11,7 @@ from workers.errors import LabError
 from workers.protocol import Cluster, PhoneFacts
 
 _CPUS = "/sys/devices/system/cpu"
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _COMMANDS = {
     "props": "getprop",
     "cpuinfo": "cat /proc/cpuinfo",

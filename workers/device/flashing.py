@@ -16,12 +16,14 @@ from pathlib import Path
 from shlex import quote
 from typing import Protocol
 
+from workers.device.lock import StorageFull
 from workers.device.phone import ROOT, Phone
 from workers.errors import LabError, PhonerackError, Unfit
 from workers.protocol import File, Tree
 
 _RESERVE_SHARE = 0.02
 _RESERVE_MOST = 512 << 20
+_FULL_SHARE = 0.25
 _SLOWEST_HASH_BYTES_PER_S = 10_000_000
 
 _FUNCTIONS = r"""
@@ -78,6 +80,30 @@ def _file_key(file: File) -> str:
 
 def _time_for(files: Iterable[File]) -> float:
     return 60 + sum(0.2 + file.size / _SLOWEST_HASH_BYTES_PER_S for file in files)
+
+
+def _free_and_reserve(phone: Phone) -> tuple[int, int]:
+    listing = phone.script("df -Pk .", "reading free space")
+    row = re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", listing)
+    if not row:
+        raise LabError(f"cannot read the free space of {phone.adb_serial} from: {listing.strip()}")
+    return int(row[2]) * 1024, int(min(_RESERVE_MOST, int(row[1]) * 1024 * _RESERVE_SHARE))
+
+
+def is_full(phone: Phone) -> bool:
+    """Flashing leaves the reserve alone, so something else has used most of that."""
+    free, reserve = _free_and_reserve(phone)
+    return free < reserve * _FULL_SHARE
+
+
+def clear_if_full(phone: Phone) -> None:
+    """Removes all that we store. Raises if that does not help."""
+    if is_full(phone):
+        phone.script(
+            f"{_FUNCTIONS}for key in partial repro models builds files; do drop $key; done", "making room", 300
+        )
+        if is_full(phone):
+            raise StorageFull(phone.adb_serial)
 
 
 class Flasher:
@@ -143,16 +169,9 @@ class Flasher:
         ]
         return set(self._run(lines, "checking files", _time_for(files.values())).split())
 
-    def _free_and_reserve(self) -> tuple[int, int]:
-        listing = self._phone.script("df -Pk .", "reading free space")
-        row = re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", listing)
-        if not row:
-            raise LabError(f"cannot read the free space of {self._phone.adb_serial} from: {listing.strip()}")
-        return int(row[2]) * 1024, int(min(_RESERVE_MOST, int(row[1]) * 1024 * _RESERVE_SHARE))
-
     def _make_room(self, needed: int, keep: set[str]) -> None:
         """Evict what was used longest ago, but nothing if that would not be enough."""
-        free, reserve = self._free_and_reserve()
+        free, reserve = _free_and_reserve(self._phone)
         if free >= needed + reserve:
             return
         listing = self._run(
@@ -163,13 +182,15 @@ class Flasher:
             ],
             "listing stored files",
         )
-        free, _ = self._free_and_reserve()
+        free, _ = _free_and_reserve(self._phone)
         entries = re.findall(r"^(\d+)\s+((?:files|builds)/[0-9a-f]+) (.*)$", listing, re.M)
         victims = []
         for size_kb, key, _ in sorted(entries, key=lambda entry: entry[2]):
             if key not in keep and free < needed + reserve:
                 victims.append(key)
                 free += int(size_kb) * 1024
+        if free < reserve * _FULL_SHARE:  # no job would fit, so the phone needs attention
+            raise StorageFull(self._phone.adb_serial)
         if free < needed + reserve:
             raise NoSpace(
                 f"not enough space on the phone: {(needed + reserve) / 1e6:,.0f} MB are needed, and removing"

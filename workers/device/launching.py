@@ -139,11 +139,14 @@ def _kill(phone: Phone, marker: str, run_as: str | None) -> None:
     )
 
 
+# Only markers count here: process ids are reused.
+STOP_LEFTOVERS = (
+    f'{_SWEEP}for record in {_RECORDS}/*; do [ -f "$record" ] || continue; read -r _ app <"$record"; '
+    f'set -- "${{record##*/}}"; sweep "$1"; [ -z "$app" ] || {as_user("$app", _SWEEP + "sweep $1")}; '
+    'rm -f "$record"; done'
+)
+
+
 def stop_leftovers(phone: Phone) -> None:
-    """End launches whose worker or link died. Only markers count here: process ids are reused."""
-    phone.ask(
-        f'{_SWEEP}for record in {_RECORDS}/*; do [ -f "$record" ] || continue; read -r _ app <"$record"; '
-        f'set -- "${{record##*/}}"; sweep "$1"; [ -z "$app" ] || {as_user("$app", _SWEEP + "sweep $1")}; '
-        'rm -f "$record"; done',
-        "stopping earlier launches",
-    )
+    """End launches whose worker or link died."""
+    phone.ask(STOP_LEFTOVERS, "stopping earlier launches")

@@ -10,13 +10,13 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.deadline import POLL_S, Deadline
 from workers.device.server import LINK_ERRORS, AdbServer, frame_request
-from workers.errors import CodeError, LabError
+from workers.errors import Cancelled, CodeError, LabError
 from workers.text import decode, last_lines
 
 ROOT = "/data/local/tmp/phonerack"
@@ -28,12 +28,18 @@ _STDIN_FRAME = 4000  # older adbd reads frames of at most 4 KiB
 _SYNC_FRAME = 64 << 10
 _FRAMES_PER_WRITE = 16
 _STALL_S = 60.0
+_FENCED_OFF = "phonerack: fenced off"
 _SLOWEST_BYTES_PER_S = 200_000
 
 
 class OutputFlood(CodeError):
     def __init__(self) -> None:
         super().__init__(f"printed more than {OUTPUT_LIMIT >> 20} MiB")
+
+
+class LockLost(LabError):
+    def __init__(self, adb_serial: str) -> None:
+        super().__init__(f"the lock on {adb_serial} was lost")
 
 
 @dataclass
@@ -84,18 +90,59 @@ class _Stream:
             raise EOFError(decode(self.read(int(self.read(4), 16))))
 
 
+class Dialogue:
+    """Lines to and from a command that keeps running. Each has a deadline of its own."""
+
+    def __init__(self, stream: _Stream, deadline: Deadline, blame: Callable[[], AbstractContextManager[None]]) -> None:
+        self._stream = stream
+        self._deadline = deadline
+        self._blame = blame
+
+    def say(self, line: str) -> None:
+        self._deadline.restart()
+        with self._blame():
+            self._stream.write(_stdin_frame(f"{line}\n".encode()))
+
+    def hear(self) -> str:
+        """The next line, or what there is of it when the command ends."""
+        self._deadline.restart()
+        heard, kind = b"", _STDOUT
+        with self._blame():
+            while kind != _EXIT and not heard.endswith(b"\n"):
+                kind, length = struct.unpack("<BI", self._stream.read(5))
+                data = self._stream.read(length)
+                heard += data if kind == _STDOUT else b""
+        return decode(heard).strip()
+
+
+def _stdin_frame(data: bytes) -> bytes:
+    return struct.pack("<BI", _STDIN, len(data)) + data
+
+
 class Phone:
-    def __init__(self, server: AdbServer, adb_serial: str, cancel: threading.Event | None = None) -> None:
+    """While `fence` names a file on the phone, no command starts unless that file exists."""
+
+    def __init__(
+        self, server: AdbServer, adb_serial: str, cancel: threading.Event | None = None, fence: str | None = None
+    ) -> None:
         self.server = server
         self.adb_serial = adb_serial
         self.cancel = cancel
+        self.fence = fence
+
+    def _fenced(self, command: str) -> str:
+        return f"[ -e {self.fence} ] || {{ echo {_FENCED_OFF} >&2; exit 1; }}; {command}" if self.fence else command
 
     def uncancellable(self) -> "Phone":
         """The same phone, for clean-up after a cancellation."""
-        return Phone(self.server, self.adb_serial)
+        return Phone(self.server, self.adb_serial, fence=self.fence)
 
     def deadline(self, seconds: float, what: str) -> Deadline:
         return Deadline(seconds, f"{what} on {self.adb_serial}", self.cancel)
+
+    def pause(self, seconds: float) -> None:
+        if (self.cancel or threading.Event()).wait(max(0, seconds)):
+            raise Cancelled
 
     @contextmanager
     def _blaming_the_link(self, what: str) -> Iterator[None]:
@@ -119,9 +166,8 @@ class Phone:
         if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
             raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
         transcript = into or Transcript()
-        with self._open(f"shell,v2,raw:{command}", check, "running a command") as stream:
-            pieces = [stdin[at : at + _STDIN_FRAME] for at in range(0, len(stdin), _STDIN_FRAME)]
-            frames = [struct.pack("<BI", _STDIN, len(piece)) + piece for piece in pieces]
+        with self._open(f"shell,v2,raw:{self._fenced(command)}", check, "running a command") as stream:
+            frames = [_stdin_frame(stdin[at : at + _STDIN_FRAME]) for at in range(0, len(stdin), _STDIN_FRAME)]
             stream.write(b"".join(frames) + struct.pack("<BI", _CLOSE_STDIN, 0))
             while transcript.exit_code is None:
                 kind, length = struct.unpack("<BI", stream.read(5))
@@ -134,6 +180,8 @@ class Phone:
                     transcript.stderr += data
                 elif kind == _EXIT:
                     transcript.exit_code = data[0]
+        if self.fence and transcript.stderr == f"{_FENCED_OFF}\n".encode():
+            raise LockLost(self.adb_serial)
         return transcript
 
     def ask(self, command: str, what: str, seconds: float = 30, stdin: bytes = b"") -> str:
@@ -157,28 +205,40 @@ class Phone:
         return dict(zip(commands, self.ask(script, what, seconds).split(mark), strict=False))
 
     @contextmanager
-    def when_dropped(self, command: str) -> Iterator[None]:
-        """The phone itself runs `command` when this block ends, or sooner if the link or this process dies."""
-        what = "arming a clean-up"
-        guard = f"trap '' HUP; echo; read -r _; ({command}) >/dev/null 2>&1"
+    def _lasting(self, service: str, check: Callable[[], None], what: str) -> Iterator[socket.socket]:
+        """Like `_open`, but errors inside the block are not taken for the link's."""
         with ExitStack() as stack:
             with self._blaming_the_link(what):
                 connection = stack.enter_context(self.server.request(f"host:transport:{self.adb_serial}"))
-                stream = _Stream(connection.conn, self.deadline(30, what).check)
-                stream.request(f"shell,v2,raw:{guard}")
-                stream.read(1)
+                _Stream(connection.conn, check).request(service)
+            yield connection.conn
+
+    @contextmanager
+    def dialogue(self, command: str, what: str, seconds: float = 30) -> Iterator[Dialogue]:
+        """The command reads the end of its input when this block ends, or sooner if the link or this process dies."""
+        deadline = self.deadline(seconds, what)
+        with self._lasting(f"shell,v2,raw:trap '' HUP PIPE; {command}", deadline.check, what) as connection:
+            yield Dialogue(_Stream(connection, deadline.check), deadline, lambda: self._blaming_the_link(what))
+
+    @contextmanager
+    def when_dropped(self, command: str) -> Iterator[None]:
+        """The phone itself runs `command` when this block ends, or sooner if the link or this process dies."""
+        with self.dialogue(f"echo; read -r _; ({self._fenced(command)}) >/dev/null 2>&1", "arming a clean-up") as guard:
+            guard.hear()
             yield
 
     @contextmanager
     def connect(self, port: int) -> Iterator[socket.socket]:
         """A stream to the phone's loopback. It is what `adb forward` opens, without a port open on the host."""
         what = f"connecting to port {port}"
-        with ExitStack() as stack:
-            with self._blaming_the_link(what):
-                connection = stack.enter_context(self.server.request(f"host:transport:{self.adb_serial}"))
-                _Stream(connection.conn, self.deadline(15, what).check).request(f"tcp:{port}")
-            connection.conn.settimeout(None)
-            yield connection.conn
+        with self._lasting(f"tcp:{port}", self.deadline(15, what).check, what) as connection:
+            connection.settimeout(None)
+            yield connection
+
+    def reboot(self) -> None:
+        """Asks adbd, which works in recovery too. A phone that obeys drops the link."""
+        with self._open("reboot:", self.deadline(15, "rebooting").check, "rebooting") as stream, suppress(EOFError):
+            stream.read(1)
 
     def push(self, source: Path, path: str, progress: Callable[[int], None] = lambda _: None) -> None:
         """Stream a file of any size. `progress` is given the length of each piece that was sent."""

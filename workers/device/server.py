@@ -1,8 +1,9 @@
 """The adb server: finding or starting it, and its list of devices."""
 
+import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import adbutils
@@ -19,6 +20,10 @@ NO_DISCOVERY = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0"}
 def frame_request(service: str) -> bytes:
     data = service.encode(errors="surrogateescape")
     return b"%04x%s" % (len(data), data)
+
+
+def is_address(serial: str) -> bool:
+    return bool(re.fullmatch(r"[\w.%:\[\]-]+:\d{1,5}", serial))
 
 
 class _Connection(AdbConnection):
@@ -66,6 +71,18 @@ class AdbServer:
         """Every device's state by adb serial. Both may contain spaces, which adbutils' list splits on."""
         rows = (line.partition("\t") for line in self.ask("host:devices").splitlines())
         return {serial: state for serial, _, state in rows if state}
+
+    def connect(self, address: str) -> None:
+        """Failure comes back as ordinary text, so only the device list can tell."""
+        with suppress(LabError):
+            self.ask(f"host:connect:{address}")
+
+    def reconnect(self, serial: str) -> None:
+        """Drops the link and makes it again. Over USB, and for what it discovered, the server does the second part."""
+        with suppress(LabError):
+            self.ask(f"host:disconnect:{serial}" if is_address(serial) else f"host-serial:{serial}:reconnect")
+        if is_address(serial):
+            self.connect(serial)
 
     @contextmanager
     def running(self, log: Path, *, private: bool = False) -> Iterator["AdbServer"]:

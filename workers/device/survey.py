@@ -1,15 +1,17 @@
 """What is attached to an adb server, and why a phone cannot be used."""
 
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from workers.device.facts import StillBooting, read_facts
-from workers.device.phone import Phone
+from workers.device.facts import BOOT_ID, StillBooting, read_facts
+from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import AdbServer
 from workers.errors import LabError
-from workers.protocol import Sighting
+from workers.protocol import HELD_PREFIX, READY, Sighting, is_wireless
 
-READY = "ready"
+_ANSWER_S = 10
+_CHANGING = {"boot": BOOT_ID, "files": f"ls -S {ROOT}/files | head -n 50"}
 _ADVICE = {
     "unauthorized": "unlock it and accept the USB debugging prompt",
     "authorizing": "unlock it and accept the USB debugging prompt",
@@ -19,44 +21,49 @@ _ADVICE = {
 }
 
 
-def survey(server: AdbServer, busy: dict[str, Sighting] | None = None) -> list[Sighting]:
-    """One sighting per phone. Those in `busy`, by adb serial, are being measured and are not disturbed."""
-    known = busy or {}
-
-    def look(serial: str, state: str) -> Sighting:
-        return known[serial] if state == "device" and serial in known else _sight(server, serial, state)
-
-    # A phone can be listed for USB and twice for Wi-Fi. Keep the link in use, else prefer USB.
-    devices = sorted(server.devices().items(), key=lambda row: (row[0] not in known, _is_wireless(row[0]), row))
+def survey(server: AdbServer) -> list[Sighting]:
     with ThreadPoolExecutor(16) as pool:
-        sightings = list(pool.map(lambda row: look(*row), devices))
+        return one_per_phone(pool.map(lambda row: sight(server, *row), server.devices().items()))
+
+
+def one_per_phone(links: Iterable[Sighting], in_use: Collection[str] = ()) -> list[Sighting]:
+    """A phone can be listed for USB and twice for Wi-Fi. Keep the link in use, else prefer USB."""
     unique: dict[str, Sighting] = {}
-    for sighting in sightings:
-        unique.setdefault(sighting.facts.id if sighting.facts else sighting.adb_serial, sighting)
+    for seen in sorted(
+        links, key=lambda one: (one.adb_serial not in in_use, is_wireless(one.adb_serial), one.adb_serial)
+    ):
+        unique.setdefault(seen.facts.id if seen.facts else seen.adb_serial, seen)
     return list(unique.values())
-
-
-def _is_wireless(serial: str) -> bool:
-    return ":" in serial or "._tcp" in serial
 
 
 def _is_too_old(phone: Phone) -> bool:
     if "shell_v2" not in phone.server.ask(f"host-serial:{phone.adb_serial}:features").split(","):
         return True
-    return not phone.ask("command -v sha256sum; true", "looking for tools").strip()
+    return not phone.ask("command -v sha256sum; true", "looking for tools", _ANSWER_S).strip()
 
 
-def _sight(server: AdbServer, serial: str, state: str) -> Sighting:
+def sight(server: AdbServer, serial: str, state: str, before: Sighting | None = None) -> Sighting:
+    """The facts are taken from `before` if the phone has not booted since."""
     if state != "device":
         name = "no permissions" if state.startswith("no permissions") else state
         problem = f"{serial} is {name}: {_ADVICE[name]}" if name in _ADVICE else f"{serial} is in {name} mode"
         return Sighting(adb_serial=serial, state=name, problem=problem.replace(" is no ", " has no "))
-    phone = Phone(server, serial)
+    phone, boot_id = Phone(server, serial), None
     try:
-        if _is_too_old(phone):
+        if not (before and before.facts) and _is_too_old(phone):
             problem = f"{serial} lacks adb's shell v2 or sha256sum: Android 9 or later is needed"
             return Sighting(adb_serial=serial, state="unsupported", problem=problem)
-        return Sighting(adb_serial=serial, state=READY, facts=read_facts(phone), sensors=read_sensors(phone))
+        found = phone.sections(_CHANGING, "looking at the phone", _ANSWER_S)
+        boot_id = found["boot"].strip() or None
+        known = before.facts if before and boot_id and before.boot_id == boot_id else None
+        return Sighting(
+            adb_serial=serial,
+            state=READY,
+            facts=known or read_facts(phone),
+            sensors=read_sensors(phone),
+            boot_id=boot_id,
+            holds=[name[:HELD_PREFIX] for name in found.get("files", "").split()],
+        )
     except LabError as error:
         state = "booting" if isinstance(error, StillBooting) else "unresponsive"
-        return Sighting(adb_serial=serial, state=state, problem=str(error))
+        return Sighting(adb_serial=serial, state=state, problem=str(error), boot_id=boot_id)

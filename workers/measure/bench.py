@@ -1,6 +1,7 @@
 """What a job lends to each of its cells, and the two things that a comparison sets side by side."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -44,6 +45,8 @@ class Bench:
     progress: Callable[[str], None]
     contents: Contents
     apps: Apps
+    # The launches of the present cell that the phone outlived.
+    outlived: Counter[Role] = field(default_factory=Counter)
     helps: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def asked_by(self, arm: "Arm") -> str | None:

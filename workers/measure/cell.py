@@ -51,6 +51,7 @@ def _measure(
         bench.flasher.flash(trees, files)
         with ExitStack() as cleanup:
             Stage.set_up(list(stages.values()), bench.phone, cleanup)
+            _run_control(bench, lineup, stages)
             evidence = _gather(bench, policy, lineup, stages, cells_left)
         cases = Judge(bench, policy, evidence).cases()
         trouble = error_checks.failures(evidence.observations) or any(case.status == "failed" for case in cases)
@@ -58,6 +59,15 @@ def _measure(
             return [seen.launch for seen in evidence.observations], cases
     reason = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
     return [], cell.unmeasured("inconclusive", reason)
+
+
+def _run_control(bench: Bench, lineup: Lineup, stages: dict[Role, Stage]) -> None:
+    """The head is suspected of rebooting this phone, so the base goes first. These launches are no samples."""
+    bases = [arm for arm in lineup.others if arm.role != "reference"]
+    if bases and lineup.head.cell.index == bench.order.cells[0].index:
+        launcher = Launcher(bench, stages, None)
+        for _ in range(bench.order.control):
+            launcher.run(bases[0], "alone")
 
 
 def _gather(bench: Bench, policy: Policy, lineup: Lineup, stages: dict[Role, Stage], cells_left: int) -> Evidence:

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable
 
-from workers.deadline import POLL_S
 from workers.device.phone import Phone
 from workers.device.sensors import read_sensors
 from workers.errors import CutShort
@@ -62,15 +61,9 @@ class Gatekeeper:
                 self._accepted = (max(self._accepted[0], warm_c), max(self._accepted[1], sensors.thermal_status or 0))
                 break
             self._progress(f"waiting: {reason}")
-            self._pause(min(_WATCH_EVERY_S, end - now))
+            self._phone.pause(min(_WATCH_EVERY_S, end - now))
             sensors = read_sensors(self._phone)
         return sensors
-
-    def _pause(self, seconds: float) -> None:
-        cancellation, end = self._phone.deadline(math.inf, "waiting"), time.monotonic() + seconds
-        while time.monotonic() < end:
-            cancellation.check()
-            time.sleep(POLL_S)
 
 
 def _excess(sensors: Sensors, most_c: float, most_status: int) -> str | None:

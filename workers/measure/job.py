@@ -1,23 +1,30 @@
-"""One job: make the phone steady, measure its cells within the budget, and put the phone back."""
+"""One job: lock the phone and make it steady, measure its cells within the budget, and put the phone back."""
 
+import time
 from collections.abc import Callable
 
 from workers.device.apps import Apps
-from workers.device.conditions import restore_leftovers, steady
+from workers.device.conditions import Conditions, restore_leftovers, steady
 from workers.device.facts import read_id
 from workers.device.flashing import Flasher
 from workers.device.launching import stop_leftovers
+from workers.device.lock import Lock, locked
 from workers.device.phone import Phone
 from workers.errors import CutShort, LabError
 from workers.measure.bench import Bench, Blobs, Budget
 from workers.measure.cell import measure_cell
 from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
+from workers.measure.launcher import LostInLaunch
 from workers.measure.telemetry import ThrottleDetector
-from workers.protocol import CaseResult, Cell, JobOrder, Launch
+from workers.protocol import CaseResult, Cell, JobOrder, Launch, Loss
+
+Report = Callable[[Cell, list[Launch], list[CaseResult]], None]
 
 
 class Job:
+    """However it ends, `spent_s` is the time that it had the phone, and `loss` says if a launch lost it."""
+
     def __init__(self, order: JobOrder, phone: Phone, blobs: Blobs, progress: Callable[[str], None]) -> None:
         self._order = order
         self._phone = phone
@@ -25,35 +32,64 @@ class Job:
         self._tell = progress
         self._place = ""
         self.flasher = Flasher(phone, blobs, self._progress)
+        self.spent_s = 0.0
+        self.loss: Loss | None = None
 
     def _progress(self, text: str) -> None:
         self._tell(self._place + text)
 
-    def run(self, report: Callable[[Cell, list[Launch], list[CaseResult]], None]) -> None:
+    def run(self, report: Report, go_on: Callable[[], bool] = lambda: True, lease_s: float = 90) -> bool:
+        """`go_on` is asked between cells. Returns whether they were all done."""
         order, phone, settings = self._order, self._phone, self._order.measure
         # An address can pass to another phone between the survey and now.
         if read_id(phone) != order.phone.id:
             raise LabError(f"{order.adb_serial} is no longer the phone that was asked for")
-        stop_leftovers(phone)
-        restore_leftovers(phone)
-        budget, total = Budget(settings.budget_s), len(order.cells)
-        gatekeeper = Gatekeeper(phone, settings.gate, order.idle_c, self._progress)
-        with steady(phone, settings.screen, settings.fixed_performance) as conditions:
-            bench = Bench(
-                order,
-                phone,
-                self._blobs,
-                self.flasher,
-                gatekeeper,
-                ThrottleDetector(),
-                conditions,
-                budget,
-                self._progress,
-                Contents(self._blobs),
-                Apps(phone),
-            )
-            for done, cell in enumerate(order.cells):
-                if done and not budget.left_s:
-                    raise CutShort(f"the budget of {settings.budget_s:g} s ran out after {done} of {total} cells")
-                self._place = f"{done + 1}/{total}: " if total > 1 else ""
-                report(cell, *measure_cell(bench, cell, total - done))
+        with locked(phone, lease_s, settings.budget_s, self._progress) as lock:
+            started = time.monotonic()
+            try:
+                stop_leftovers(phone)
+                restore_leftovers(phone)
+                with steady(phone, settings.screen, settings.fixed_performance) as conditions:
+                    return self._measure(self._bench(conditions), lock, report, go_on)
+            finally:
+                self.spent_s = time.monotonic() - started
+
+    def _bench(self, conditions: Conditions) -> Bench:
+        order, phone = self._order, self._phone
+        return Bench(
+            order,
+            phone,
+            self._blobs,
+            self.flasher,
+            Gatekeeper(phone, order.measure.gate, order.idle_c, self._progress),
+            ThrottleDetector(),
+            conditions,
+            Budget(order.measure.budget_s - order.spent_s),
+            self._progress,
+            Contents(self._blobs),
+            Apps(phone),
+        )
+
+    def _measure(self, bench: Bench, lock: Lock, report: Report, go_on: Callable[[], bool]) -> bool:
+        order, total = self._order, len(self._order.cells)
+        for done, cell in enumerate(order.cells):
+            if (done or order.spent_s) and not bench.budget.left_s:
+                raise CutShort(f"the budget of {order.measure.budget_s:g} s ran out after {done} of {total} cells")
+            if done and not go_on():
+                return False
+            self._place = f"{done + 1}/{total}: " if total > 1 else ""
+            bench.outlived.clear()
+            try:
+                measured = measure_cell(bench, cell, total - done)
+            except LostInLaunch as lost:
+                self.loss = Loss(
+                    role=lost.role,
+                    cell=cell.index,
+                    boot_id=lock.boot_id,
+                    head_launches=bench.outlived["head"],
+                    base_launches=bench.outlived["base"] + bench.outlived["baseline"],
+                )
+                raise
+            lock.verify()
+            report(cell, *measured)
+        return True

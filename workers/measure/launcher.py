@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from functools import partial
 from shlex import quote
 
+from workers.device.flashing import is_full
 from workers.device.launching import Ended
+from workers.device.lock import StorageFull
 from workers.device.logcat import Logcat, read_logcat
 from workers.device.phone import OUTPUT_LIMIT, OutputFlood
 from workers.errors import CodeError, LabError, Unfit
@@ -25,6 +27,7 @@ from workers.runtimes.registry import load_runtime
 from workers.text import bounded, plural, strip_colours, without
 
 _TEXT_LIMIT = 250_000
+_NO_SPACE = "No space left on device"
 
 
 class LostInLaunch(LabError):
@@ -87,7 +90,6 @@ class Launcher:
             if failure:
                 raise failure
             command, ended, unanswered = self._start(stage, phase, recorder)
-            bench.gatekeeper.note(recorder.finish())
             if (self._runtime.reads_logcat or arm.cell.expect.log) and not stage.follows_logcat:
                 logcat = read_logcat(bench.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
@@ -99,7 +101,11 @@ class Launcher:
             if ended.marker:
                 logcat = logcat or read_logcat(bench.phone, ended, app)
                 used = partial(bench.contents.cpu_features, command, arm.tree)
+                if _NO_SPACE in ended.stderr + ended.stdout or is_full(bench.phone):
+                    raise StorageFull(bench.phone.adb_serial) from failed
                 failure = diagnosed(failed, ended, logcat.text, bench.order.phone.features, used)
+        # A base that fails shows nothing about the phone.
+        bench.outlived[arm.role] += arm.role == "head" or not failure
         number = len(self.of(arm.role, phase)) + 1
         throttled = bench.throttling.why(recorder.trace)
         made = Launch(
@@ -125,13 +131,16 @@ class Launcher:
         handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
         try:
             command = stage.command(write=self.handover == phase == role, read=handed_over and role == "head")
-            return command, *stage.start(command, recorder.read_if_due)
+            ended, unanswered = stage.start(command, recorder.read_if_due)
+            # A reboot can let the program end first, so the phone must answer once more.
+            self._bench.gatekeeper.note(recorder.finish())
         except CodeError as error:
             raise cannot_start(error) from error
         except Unfit:
             raise
         except LabError as error:
             raise LostInLaunch(role, error) from error
+        return command, ended, unanswered
 
     def _read(
         self, stage: Stage, ended: Ended, logcat: str, unanswered: Exception | None, memory_mb: float | None

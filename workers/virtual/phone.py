@@ -26,6 +26,7 @@ class VirtualPhone:
         self._shell = Shell(self.system)
         self._links: set[Link] = set()
         self._server: AdbServer | None = None
+        self._unplugged = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.adb_serial = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -43,7 +44,7 @@ class VirtualPhone:
         self.system.close()
 
     def plug_in(self, server: AdbServer) -> None:
-        self._server = server
+        self._server, self._unplugged = server, False
         # A failure to connect comes back as ordinary text, so only the device list can tell.
         answer = server.ask(f"host:connect:{self.adb_serial}")
         deadline = Deadline(15, f"connecting a virtual phone ({answer})")
@@ -52,8 +53,8 @@ class VirtualPhone:
             time.sleep(0.02)
 
     def unplug(self) -> None:
-        """Leave the adb server's list. What runs on the phone keeps running."""
-        server, self._server = self._server, None
+        """Leave the adb server's list until plugged in again. What runs on the phone keeps running."""
+        server, self._server, self._unplugged = self._server, None, True
         if server:
             server.ask(f"host:disconnect:{self.adb_serial}")
 
@@ -69,7 +70,11 @@ class VirtualPhone:
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
-                link = Link(self._listener.accept()[0], self.system.model, self.faults, self._find_service)
+                connection, _ = self._listener.accept()
+                if self._unplugged:
+                    connection.close()
+                    continue
+                link = Link(connection, self.system.model, self.faults, self._find_service)
                 threading.Thread(target=self._serve, args=(link,), daemon=True).start()
 
     def _serve(self, link: Link) -> None:

@@ -1,6 +1,5 @@
 """Several virtual phones on one adb server."""
 
-import fcntl
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from workers.device.server import AdbServer
 from workers.errors import UsageError
+from workers.process import try_lock
 from workers.text import suggest
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import HEALTHY, PROFILES
@@ -44,9 +44,6 @@ def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
     number = 1
     while True:
         lock = stack.enter_context((folder / f"{profile}-{number}.lock").open("w"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            number += 1
-        else:
+        if try_lock(lock):
             return f"{profile}-{number}"
+        number += 1

@@ -1,0 +1,46 @@
+"""Which coordinator a command talks to: the one at PHONERACK_URL, one that serves this home, or its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import quote
+
+import httpx
+
+from orchestrator.config.settings import Settings
+from orchestrator.service.home import served
+from workers.agent.client import Client, Refused
+from workers.errors import UsageError
+
+
+def find_farm(settings: Settings) -> tuple[str, str | None] | None:
+    """Its URL, and the token for it."""
+    return (settings.url, settings.token) if settings.url else served(settings)
+
+
+@contextmanager
+def blaming_the_user() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refused:
+        if refused.status in (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.INSUFFICIENT_STORAGE):
+            raise
+        raise UsageError(refused.detail) from refused
+
+
+@contextmanager
+def connect(settings: Settings) -> Iterator[Client]:
+    if farm := find_farm(settings):
+        with blaming_the_user(), Client(*farm) as client:
+            yield client
+        return
+    from orchestrator.local.records import own_api
+
+    with blaming_the_user(), own_api(settings) as client:
+        yield client
+
+
+def segment(name: str) -> str:
+    """A user's word as one part of a path."""
+    if "/" in name or not name.strip("."):
+        raise UsageError(f"nothing can be called '{name}'")
+    return quote(name, safe="", errors="backslashreplace")

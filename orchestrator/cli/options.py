@@ -1,0 +1,31 @@
+"""Kinds of option that several commands take."""
+
+from datetime import timedelta
+from typing import Any
+
+import typer
+
+from workers.text import duration, parse_duration
+
+_YEAR = timedelta(days=365)
+
+
+def time_option(
+    *names: str, help: str, least_s: float = 0, most: timedelta = 100 * _YEAR, envvar: str | None = None
+) -> Any:
+    """For a parameter of type `timedelta`, whose default is given as text."""
+
+    def parse(text: str) -> timedelta:
+        span = parse_duration(text)
+        if span is None:
+            raise typer.BadParameter(f"expected a time with its unit, such as 90s, 10m, 2h or 30d, not '{text}'")
+        if not timedelta(seconds=least_s) <= span <= most:
+            raise typer.BadParameter(f"must be from {duration(timedelta(seconds=least_s))} to {duration(most)}")
+        return span
+
+    return typer.Option(*names, parser=parse, metavar="TIME", help=help, envvar=envvar)
+
+
+def span(text: str) -> Any:
+    """A default for a `time_option`, which parses it like anything typed."""
+    return text

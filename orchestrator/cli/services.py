@@ -1,0 +1,163 @@
+"""`serve` and `worker`."""
+
+import re
+import socket
+import sys
+import time
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import interrupts
+from orchestrator.cli.options import span, time_option
+from orchestrator.cli.output import tell
+from orchestrator.config.settings import Settings, configured_adb_port
+from workers.errors import UsageError
+from workers.journal import log_to
+
+_SILENT_S = 60
+_DAY = timedelta(days=1)
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="Listen here; 0.0.0.0 is everywhere.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT")] = 8470,
+    open_reading: Annotated[
+        bool, typer.Option("--open-reading", envvar="PHONERACK_OPEN_READING", help="Let anyone read, with no token.")
+    ] = False,
+    lease: Annotated[
+        timedelta,
+        time_option(envvar="PHONERACK_LEASE", least_s=3, most=_DAY, help="How long a silent worker keeps its jobs."),
+    ] = span("90s"),
+    absence: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_ABSENCE", least_s=1, most=_DAY, help="How long a job waits for a phone that is away."
+        ),
+    ] = span("10m"),
+    quarantine: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_QUARANTINE", least_s=1, most=_DAY, help="The first one's length; each next doubles."
+        ),
+    ] = span("5m"),
+    keep: Annotated[
+        timedelta, time_option(envvar="PHONERACK_KEEP", help="How long a run's builds, models and logs are kept.")
+    ] = span("30d"),
+) -> None:
+    """Run a farm's coordinator."""
+    from orchestrator.scheduling.timing import Timing
+    from orchestrator.service.serve import Serving, coordinating
+
+    log_to(sys.stderr)
+    options = Serving(host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep)
+    with coordinating(Settings.from_environment(), options):
+        interrupts.defer()
+        while not interrupts.arrived():
+            time.sleep(0.1)
+
+
+def worker(
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", envvar="PHONERACK_NAME", help="Unique in the farm. Default: the host's name."),
+    ] = None,
+    recover: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND", envvar="PHONERACK_RECOVER", help="Run when a phone answers to no other remedy."
+        ),
+    ] = None,
+    boot_timeout: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_BOOT_TIMEOUT", least_s=1, most=_DAY, help="How long a phone may take to come back."
+        ),
+    ] = span("3m"),
+    connect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST:PORT", envvar="PHONERACK_CONNECT", help="Keep this wireless phone connected. Repeatable."
+        ),
+    ] = None,
+    builds: Annotated[bool, typer.Option(envvar="PHONERACK_BUILDS", help="Whether this host takes builds.")] = True,
+    cache_gb: Annotated[
+        int,
+        typer.Option(
+            min=1, max=10**6, metavar="N", envvar="PHONERACK_CACHE_GB", help="For builds and models on this host."
+        ),
+    ] = 50,
+    drain: Annotated[
+        timedelta,
+        time_option(envvar="PHONERACK_DRAIN", most=_DAY, help="How long a stop waits for cells and builds to end."),
+    ] = span("10m"),
+    virtual: Annotated[int | None, typer.Option(metavar="N", help="Offer N virtual phones, and no real one.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit 0 if this worker is running and in touch.")] = False,
+) -> None:
+    """Offer this host's phones and toolchains to a farm."""
+    settings, name = Settings.from_environment(), _worker_name(name)
+    folder = settings.worker_folder(name)
+    if check:
+        _check(name, folder)
+        return
+    from orchestrator.service.host import sole_worker, virtual_rack
+    from workers.agent.settings import WorkerSettings
+    from workers.agent.worker import Worker, exit_at_once
+    from workers.device.recovery import Remedies
+    from workers.device.server import AdbServer, is_address
+    from workers.process import free_port
+    from workers.virtual.rack import choose_profiles
+
+    if not (settings.url and settings.token):
+        raise UsageError("`phonerack worker` needs PHONERACK_URL, and a worker's token in PHONERACK_TOKEN")
+    if wrong := [address for address in connect or () if not is_address(address)]:
+        raise UsageError(f"--connect takes HOST:PORT, not '{wrong[0]}'")
+    profiles = [] if virtual is None else choose_profiles(virtual)
+    own = WorkerSettings(
+        name=name,
+        url=settings.url,
+        token=settings.token,
+        broker_url=settings.require_broker("worker"),
+        adb_port=free_port() if profiles else configured_adb_port(),
+        private_adb=bool(profiles),
+        folder=folder,
+        blobs=folder / "blobs",
+        mirrors=settings.mirrors,
+        unattended=True,
+        builds=builds,
+        addresses=connect or [],
+        remedies=Remedies(reboot=True, command=recover, boot_s=boot_timeout.total_seconds()),
+        cache_bytes=cache_gb * 10**9,
+        drain_s=drain.total_seconds(),
+    )
+    log_to(sys.stderr)
+    with ExitStack() as stack:
+        stack.enter_context(sole_worker(folder))
+        if profiles:
+            adb = stack.enter_context(AdbServer(own.adb_port).running(folder / "adb.log", private=True))
+            stack.enter_context(virtual_rack(adb, folder / "virtual", profiles, folder / "virtual.log"))
+        Worker(own).run()
+    exit_at_once()
+
+
+def _worker_name(given: str | None) -> str:
+    from workers.protocol import WORKER_NAME
+
+    name = given or socket.gethostname().partition(".")[0]
+    if not re.fullmatch(WORKER_NAME, name):
+        raise UsageError(f"'{name}' cannot name a worker: give --name up to 63 of A-Z, a-z, 0-9 and . _ -")
+    return name
+
+
+def _check(name: str, folder: Path) -> None:
+    from workers.agent.settings import pulse_file
+
+    pulse = pulse_file(folder)
+    if not pulse.exists() or time.time() - pulse.stat().st_mtime > _SILENT_S:
+        tell(f"The coordinator has not answered {name} in the last {_SILENT_S} s.")
+        raise typer.Exit(1)  # the only failure that Docker's health checks allow

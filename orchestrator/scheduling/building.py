@@ -1,0 +1,145 @@
+"""Gives queued builds to hosts that have their tools, unless the same build exists or is being made.
+
+Both sides of a build get one toolchain. Otherwise a compiler's doing would be blamed on the commit.
+"""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.scheduling.runs import NO_BUILDER, give_up, lacking_tools, release_jobs
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store.tables import Attempt, Build, Run, Worker, now
+from workers.blobs import BlobStore
+from workers.build.builder import cache_key
+from workers.protocol import BuildOrder, Outcome, Tree
+from workers.text import duration
+
+_WITH_A_RESULT = ("queued", "running", "built")
+
+
+def build_order(build: Build, toolchain: str | None = None) -> BuildOrder:
+    return BuildOrder(recipe=build.recipe, target=build.target, toolchain=toolchain or build.toolchain or "")
+
+
+def _hosts(session: Session, timing: Timing) -> Sequence[Worker]:
+    up = select(Worker).where(Worker.state == "up", Worker.seen_at >= now() - timing.silence)
+    return session.scalars(up.order_by(Worker.name)).all()
+
+
+def _able(hosts: Sequence[Worker], builds: Sequence[Build]) -> list[Worker]:
+    return [host for host in hosts if not any(host.name in b.unable or lacking_tools(b, host) for b in builds)]
+
+
+def match_builds(session: Session, blobs: BlobStore, timing: Timing, patient: bool) -> list[Attempt]:
+    """While it is `patient`, hosts may only have been unable to reach us, and no build is given up."""
+    queued = select(Build).filter_by(status="queued").join(Run).order_by(Run.priority.desc(), Build.id)
+    builds = session.scalars(queued).all()
+    if not builds:
+        return []
+    # Work that has been passed over for long goes first.
+    builds = sorted(builds, key=lambda build: now() - build.not_before < timing.patience)
+    matcher = _Matcher(session, blobs, timing, patient)
+    for first in {(build.run_id, build.name, build.target): build for build in builds}.values():
+        matcher.match([b for b in first.run.builds if (b.name, b.target) == (first.name, first.target)])
+    session.flush()
+    return matcher.started
+
+
+class _Matcher:
+    def __init__(self, session: Session, blobs: BlobStore, timing: Timing, patient: bool) -> None:
+        self._patient = patient
+        self._session = session
+        self._blobs = blobs
+        self._timing = timing
+        self._hosts = _hosts(session, timing)
+        live = session.execute(
+            select(Attempt.worker, Build.cache_key).join(Build).where(Attempt.ended_at.is_(None))
+        ).all()
+        # One build at a time on a host: a build uses all of its cores.
+        self._building = {worker for worker, _ in live}
+        self._being_made = {key for _, key in live}
+        self.started: list[Attempt] = []
+
+    def match(self, sides: Sequence[Build]) -> None:
+        able = _able(self._hosts, [side for side in sides if side.status == "queued"])
+        on_offer = {host.toolchains[sides[0].target] for host in able}
+        if able and sides[0].toolchain not in on_offer and not any(side.status == "running" for side in sides):
+            self._choose_toolchain(sides, able)
+        for build in sides:
+            if build.status == "queued" and not self._take_cached(build):
+                self._start_or_wait(build, able)
+
+    def _choose_toolchain(self, sides: Sequence[Build], able: Sequence[Worker]) -> None:
+        run, target = sides[0].run, sides[0].target
+        wanted = [side for side in sides if side.status in _WITH_A_RESULT and side.recipe]
+        options = {host.toolchains[target] for host in able}
+        keys = {option: [cache_key(build_order(side, option)) for side in wanted] for option in options}
+        planned = select(Build.cache_key).where(Build.status.in_(_WITH_A_RESULT)).distinct()
+        known = set(
+            self._session.scalars(planned.where(Build.cache_key.in_([k for own in keys.values() for k in own])))
+        )
+        baselines = {job.baseline for job in run.jobs if job.baseline}
+        of_baselines = {build.toolchain for old in baselines for build in old.builds if build.target == target}
+        near = {job.phone.worker for job in run.jobs if job.target == target}
+
+        def merit(host: Worker) -> tuple[bool, int, bool, bool]:
+            own = host.toolchains[target]
+            return (
+                own in of_baselines,
+                len(known.intersection(keys[own])),
+                host.name not in self._building,
+                host.name in near,
+            )
+
+        # A virtual phone runs its host's programs, which a host of another kind cannot make.
+        chosen = max([host for host in able if target != "host" or host.name in near] or able, key=merit)
+        for side, key in zip(wanted, keys[chosen.toolchains[target]], strict=True):
+            side.status, side.tree, side.cached = "queued", None, False
+            side.toolchain, side.cache_key = chosen.toolchains[target], key
+        sides[0].toolchain = chosen.toolchains[target]
+
+    def _take_cached(self, build: Build) -> bool:
+        made = select(Build).filter_by(cache_key=build.cache_key, status="built").order_by(Build.id.desc()).limit(1)
+        twin = self._session.scalar(made) if build.cache_key else None
+        if not twin or not all(self._blobs.renew(file.sha256) for file in Tree.model_validate(twin.tree).files):
+            return False
+        build.status, build.reason, build.cached, build.tree, build.log = "built", None, True, twin.tree, twin.log
+        release_jobs(self._session, build.run)
+        return True
+
+    def _start_or_wait(self, build: Build, able: Sequence[Worker]) -> None:
+        timing, waited = self._timing, now() - build.not_before
+        own = [host.name for host in able if host.toolchains[build.target] == build.toolchain]
+        free = [name for name in own if name not in self._building]
+        if free and build.cache_key not in self._being_made and build.not_before <= now():
+            build.status = "running"
+            self.started.append(Attempt(build_id=build.id, worker=free[0], expires_at=now() + timing.lease))
+            self._session.add(self.started[-1])
+            self._building.add(free[0])
+            self._being_made.add(build.cache_key)
+        elif self._patient:
+            return
+        elif not able and self._none_is_expected(build):
+            lacking = min((lacking_tools(build, host) for host in self._hosts), key=len, default=[NO_BUILDER])
+            give_up(self._session, build, build.reason or "; ".join(lacking) or NO_BUILDER)
+        elif waited > timing.longest_wait:
+            give_up(self._session, build, f"no host was free to build it for {duration(timing.longest_wait)}")
+
+    def _none_is_expected(self, build: Build) -> bool:
+        lately = select(Worker).where(Worker.seen_at >= now() - self._timing.absence)
+        sides = [side for side in build.run.builds if side.status == "queued" and side.name == build.name]
+        return not _able(self._session.scalars(lately).all(), [side for side in sides if side.target == build.target])
+
+
+def conclude_build(session: Session, attempt: Attempt, build: Build, outcome: Outcome, timing: Timing) -> None:
+    build.reason = outcome.reason
+    if outcome.status == "done" and outcome.tree:
+        build.status, build.tree = "built", outcome.tree.model_dump()
+    elif outcome.status == "failed":
+        build.status = "failed"
+    else:  # this host lacks something, and another may have it
+        build.unable = [*build.unable, attempt.worker]
+        build.status = "queued" if _able(_hosts(session, timing), [build]) else "error"
+    release_jobs(session, build.run)

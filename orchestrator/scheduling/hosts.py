@@ -1,0 +1,96 @@
+"""Workers as they join, beat, drain and fall silent."""
+
+import logging
+
+from sqlalchemy import or_, select, update
+from sqlalchemy.orm import Session
+
+from orchestrator.scheduling.leases import NotYours, release
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store.phones import record_sightings
+from orchestrator.store.tables import Attempt, Build, Job, Phone, Worker, now
+from workers.protocol import VERSION, Heartbeat, Renewal
+
+GONE = ("stopped", "lost")
+# As `leases.is_wanted`, for many at once.
+_WANTED = (
+    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
+    .outerjoin(Job, Job.id == Attempt.job_id)
+    .outerjoin(Build, Build.id == Attempt.build_id)
+    .outerjoin(Phone, Phone.id == Attempt.phone_id)
+    .where(Attempt.ended_at.is_(None))
+    .where(
+        or_(
+            Job.status == "running",
+            Build.status == "running",
+            Job.id.is_(None) & Build.id.is_(None) & Phone.held_until.is_(None),
+        )
+    )
+)
+
+log = logging.getLogger(__name__)
+
+
+def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> Renewal:
+    if beat.version != VERSION:
+        raise NotYours(f"this coordinator speaks protocol {VERSION}, and the worker {beat.version}")
+    worker = session.get(Worker, name) or Worker(name=name, state="stopped")
+    was_gone = worker.state in GONE
+    if not was_gone and worker.host != beat.host:
+        raise NotYours(f"another host's worker is called '{name}'; choose another --name")
+    worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
+    _set_state(worker, beat.state)
+    session.add(worker)
+    if beat.fresh or beat.state == "stopped":
+        release_all(session, name, timing, "the worker restarted" if beat.fresh else "the worker stopped")
+    elif beat.state == "draining":
+        for attempt in session.scalars(select(Attempt).filter_by(worker=name, ended_at=None, owner=None)).all():
+            release(session, attempt, timing, None)
+    if beat.state == "stopped":
+        record_sightings(session, worker, [], f"its worker, {name}, was stopped")
+    elif beat.phones is not None:
+        record_sightings(session, worker, beat.phones)
+    renewed, waiting = _renew(session, name, beat, timing)
+    return Renewal(
+        attempts=renewed,
+        waiting=waiting,
+        wants_phones=was_gone and beat.phones is None,
+        lease_s=timing.lease.total_seconds(),
+        interval_s=timing.heartbeat.total_seconds(),
+    )
+
+
+def _renew(session: Session, name: str, beat: Heartbeat, timing: Timing) -> tuple[list[int], list[int]]:
+    reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
+    wanted = session.execute(_WANTED.where(Attempt.worker == name)).all()
+    held = [row for row in wanted if (row.id, row.owner) in reported]
+    if renewed := [row.id for row in held]:
+        extend = update(Attempt).where(Attempt.id.in_(renewed)).values(expires_at=now() + timing.lease)
+        session.execute(extend, execution_options={"synchronize_session": False})
+    if news := [
+        {"id": row.id, "progress": text} for row in held if (text := reported[row.id, row.owner]) != row.progress
+    ]:
+        session.execute(update(Attempt), news)
+    return renewed, [row.id for row in wanted if row.owner is None and now() - row.created_at >= timing.resend]
+
+
+def _set_state(worker: Worker, state: str) -> None:
+    if state != worker.state:
+        log.info("worker's state changed", extra={"worker": worker.name, "state": state})
+    worker.state = state
+
+
+def release_all(session: Session, name: str, timing: Timing, fault: str) -> None:
+    for attempt in session.scalars(select(Attempt).filter_by(worker=name, ended_at=None)).all():
+        release(session, attempt, timing, fault if attempt.owner else None)
+
+
+def lose(session: Session, worker: Worker) -> None:
+    _set_state(worker, "lost")
+    record_sightings(session, worker, [], f"its worker, {worker.name}, does not answer")
+
+
+def lose_the_silent(session: Session, timing: Timing) -> None:
+    silent = select(Worker).where(Worker.state.not_in(GONE), Worker.seen_at < now() - timing.lease)
+    for worker in session.scalars(silent).all():
+        lose(session, worker)

@@ -1,0 +1,54 @@
+"""Gives its verdict to each run whose work has ended."""
+
+import logging
+
+from sqlalchemy import exists, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from orchestrator.analysis.verdict import judge
+from orchestrator.results import UNFINISHED
+from orchestrator.scheduling.summaries import summarise_job
+from orchestrator.store.database import Database
+from orchestrator.store.tables import Build, Job, Run, now
+from orchestrator.store.views import WHOLE_RUN, view_run
+
+_BATCH = 10
+_ENDED = (
+    select(Run.id)
+    .where(Run.status == "running")
+    .where(*(~exists().where(work.run_id == Run.id, work.status.in_(UNFINISHED)) for work in (Job, Build)))
+    .order_by(Run.id)
+)
+
+log = logging.getLogger(__name__)
+
+
+def judge_ended_runs(database: Database) -> None:
+    with database.reading() as session:
+        ended = session.scalars(_ENDED).all()
+    for start in range(0, len(ended), _BATCH):
+        batch = Run.id.in_(ended[start : start + _BATCH])
+        # What has ended no longer changes, so the long part needs no turn at writing.
+        with database.reading() as session:
+            runs = session.scalars(select(Run).where(batch).options(*WHOLE_RUN)).all()
+            for run in runs:
+                _judge(session, run)
+        with database.writing() as session:
+            not_cancelled = set(session.scalars(select(Run.id).where(batch, Run.status == "running")))
+            session.add_all(judged := [run for run in runs if run.id in not_cancelled])
+        for run in judged:
+            log.info("run ended", extra={"run": run.id, "status": run.status, "reason": run.reason})
+
+
+def _judge(session: Session, run: Run) -> None:
+    try:
+        for job in run.jobs:
+            summarise_job(session, job)
+        run.status, run.reason = judge(view_run(run), run.absences)
+    except SQLAlchemyError:
+        raise
+    except Exception as error:  # one run must not hold up all the others
+        log.exception("judging failed", extra={"run": run.id})
+        run.status, run.reason = "inconclusive", f"a fault in Phonerack: {error!r}"
+    run.finished_at = now()

@@ -1,0 +1,32 @@
+"""What each part of a run is doing, or waiting for."""
+
+from functools import cache
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload
+
+from orchestrator.results import Progress, Step
+from orchestrator.scheduling.matching import why_waiting
+from orchestrator.store.tables import Attempt, Job, Run
+
+
+def view_progress(session: Session, run: Run) -> Progress:
+    live = session.execute(select(Attempt.build_id, Attempt.job_id, Attempt.progress).filter_by(ended_at=None)).all()
+    of_builds, of_jobs = {row.build_id: row.progress for row in live}, {row.job_id: row.progress for row in live}
+    waiting = cache(lambda pool: why_waiting(session, pool))
+    steps = [
+        Step(
+            name=f"build {build.name} ({build.side})",
+            status="cached" if build.cached else build.status,
+            detail=of_builds.get(build.id, ""),
+        )
+        for build in run.builds
+    ] + [
+        Step(
+            name=f"{job.suite} on {job.phone.alias}",
+            status=job.status,
+            detail=waiting(job.pool) if job.status == "queued" else of_jobs.get(job.id, ""),
+        )
+        for job in session.scalars(select(Job).filter_by(run_id=run.id).options(joinedload(Job.phone)).order_by(Job.id))
+    ]
+    return Progress.model_validate({"status": run.status, "steps": steps})

@@ -1,0 +1,1 @@
+"""The coordinator and a worker as lasting services."""

@@ -1,0 +1,99 @@
+"""The coordinator of a farm."""
+
+import gc
+import logging
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from orchestrator.config.settings import Settings, token_setting
+from orchestrator.inventory import TokenRole
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.scheduling.hints import Hints
+from orchestrator.scheduling.timing import Timing
+from orchestrator.service.home import announcing, sole_coordinator
+from orchestrator.store.database import Database
+from orchestrator.store.retention import prune
+from orchestrator.store.tokens import adopt_token, new_secret
+from orchestrator.web.access import Access
+from orchestrator.web.api import create_app
+from orchestrator.web.monitoring import monitoring_routes
+from orchestrator.web.server import listen, serving
+from workers.agent.upkeep import repeat
+from workers.blobs import BlobStore
+from workers.errors import UsageError
+from workers.process import user_name
+
+_SHORTEST_TOKEN = 24
+_PRUNE_EVERY_S = 6 * 3600
+_DRAIN_S = 20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Serving:
+    host: str
+    port: int
+    open_reading: bool
+    timing: Timing
+    keep: timedelta
+
+
+def _initial_tokens() -> dict[TokenRole, str]:
+    roles: tuple[TokenRole, ...] = ("admin", "worker")
+    given = {role: token for role in roles if (token := token_setting(f"{role.upper()}_TOKEN"))}
+    for role, token in given.items():
+        if len(token) < _SHORTEST_TOKEN:
+            name = f"PHONERACK_{role.upper()}_TOKEN"
+            raise UsageError(f"{name} needs at least {_SHORTEST_TOKEN} random characters; try `openssl rand -hex 24`")
+    if len(set(given.values())) < len(given):
+        raise UsageError("PHONERACK_ADMIN_TOKEN and PHONERACK_WORKER_TOKEN must differ")
+    return given
+
+
+@contextmanager
+def coordinating(settings: Settings, options: Serving) -> Iterator[None]:
+    hints, tokens, owner = Hints(settings.require_broker("serve")), _initial_tokens(), new_secret()
+    with ExitStack() as stack:
+        stack.enter_context(sole_coordinator(settings, log.warning))
+        listener = stack.enter_context(listen(options.host, options.port))
+        database = stack.enter_context(Database(settings))
+        database.claim_coordination()
+        with database.writing() as session:
+            for role, token in tokens.items():
+                adopt_token(session, role, token)
+        coordinator = Coordinator(database, BlobStore(settings.blobs), options.timing, hints.send)
+        access = Access(database, {owner: user_name()}, options.open_reading)
+        app = create_app(coordinator, access)
+        for routes in monitoring_routes(coordinator, access, lambda: hints.working):
+            app.include_router(routes)
+        _tune_interpreter()
+        stack.enter_context(hints.sending())
+        stack.enter_context(coordinator.running())
+        url = stack.enter_context(serving(app, listener, _DRAIN_S))
+        stack.enter_context(announcing(settings, url, owner))
+        # At each start too, or a coordinator that is restarted often would never prune.
+        at_once = threading.Event()
+        at_once.set()
+        repeat(lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, at_once)
+        log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
+        yield
+        log.info("draining")
+    log.info("coordinator stopped")
+
+
+def _tune_interpreter() -> None:
+    # Writers take turns, and each of their queries gives up the interpreter. They must get it back soon.
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+
+
+def _prune(coordinator: Coordinator, keep: timedelta) -> None:
+    with coordinator.database.reading() as session:
+        pruned = prune(session, coordinator.blobs, keep)
+    if pruned.blobs:
+        log.info("blobs pruned", extra=dict(pruned))

@@ -1,0 +1,52 @@
+"""Removes the blobs that nothing needs any more. Rows are never removed."""
+
+import re
+import time
+from datetime import timedelta
+
+from sqlalchemy import Select, Text, cast, or_, select, union
+from sqlalchemy.orm import Session
+
+from orchestrator.inventory import Pruned
+from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Launch, Run, now
+from workers.blobs import BlobStore
+
+# A submitter stores its files, or learns that they are stored, before any run names them.
+_GRACE_S = 86_400
+_HASH = re.compile(r"\b[0-9a-f]{64}\b")
+
+
+def _kept_runs(keep: timedelta) -> Select[tuple[int]]:
+    """Recent runs, and those that later runs are or may be compared with."""
+    recent = select(Run.id).where(or_(Run.finished_at.is_(None), Run.finished_at >= now() - keep))
+    compared_with = select(Job.baseline_run_id).join(Job.run).where(Run.status == "running")
+    return select(union(recent, select(Baseline.run_id), compared_with).subquery().c.id)
+
+
+def _needed(session: Session, keep: timedelta) -> set[bytes]:
+    """Any hash in those rows counts, so that a field added later cannot be forgotten here."""
+    runs = _kept_runs(keep)
+    jobs = select(Job.id).where(Job.run_id.in_(runs))
+    queries = [
+        select(cast(Run.submission, Text)).where(Run.id.in_(runs)),
+        select(cast(Build.tree, Text), Build.log).where(Build.run_id.in_(runs)),
+        select(cast(Case.files, Text), cast(Case.produced, Text)).where(Case.job_id.in_(jobs)),
+        select(Launch.log).where(Launch.job_id.in_(jobs)),
+        select(cast(Accepted.produced, Text)),
+    ]
+    return {
+        bytes.fromhex(sha256)
+        for query in queries
+        for row in session.execute(query.execution_options(yield_per=200))
+        for text in row
+        for sha256 in _HASH.findall(text or "")
+    }
+
+
+def prune(session: Session, blobs: BlobStore, keep: timedelta, dry_run: bool = False) -> Pruned:
+    since, needed, sizes = time.time() - _GRACE_S, _needed(session, keep), []
+    for used_at, size, path in blobs.by_last_use():
+        wanted = path == blobs.path(path.name) and _HASH.fullmatch(path.name) and bytes.fromhex(path.name) in needed
+        if used_at < since and not wanted and (dry_run or blobs.remove_unless_used(path, since)):
+            sizes.append(size)
+    return Pruned(blobs=len(sizes), bytes=sum(sizes))

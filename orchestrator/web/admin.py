@@ -1,0 +1,49 @@
+"""Routes for whoever runs the farm."""
+
+import logging
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from sqlalchemy import select
+
+from orchestrator.inventory import NewToken, Page, Pruned, PruneRequest, TokenRequest, TokenView
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.store import retention, tokens
+from orchestrator.store.tables import Token
+from orchestrator.web.access import ADMIN, Access, Who
+from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
+
+log = logging.getLogger(__name__)
+
+
+def admin_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
+    routes, database = access.router(ADMIN, "admin"), coordinator.database
+
+    @routes.get("/tokens")
+    def list_tokens(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[TokenView]:
+        with database.reading() as session:
+            found = [TokenView.model_validate(one, from_attributes=True) for one in session.scalars(select(Token))]
+        return page_of(found, lambda one: f"{one.created_at:%FT%T.%f} {one.name}", limit, after)
+
+    @routes.post("/tokens", status_code=201)
+    def create_token(request: TokenRequest, who: Who) -> NewToken:
+        """The token is in this answer, and nowhere else."""
+        with database.writing() as session:
+            created = tokens.create_token(session, request)
+        log.info("token created", extra={"token": created.name, "role": created.role, "by": who.name})
+        return created
+
+    @routes.delete("/tokens/{name}", status_code=204)
+    def revoke_token(name: Annotated[str, Path(max_length=100)], who: Who) -> None:
+        with database.writing() as session:
+            tokens.revoke_token(session, name)
+        access.forget()
+        log.info("token revoked", extra={"token": name, "by": who.name})
+
+    @routes.post("/prune")
+    def prune(request: PruneRequest) -> Pruned:
+        with database.reading() as session:
+            return retention.prune(session, coordinator.blobs, timedelta(seconds=request.keep_s), request.dry_run)
+
+    return [routes]

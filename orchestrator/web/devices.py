@@ -1,0 +1,68 @@
+"""Routes for phones and the workers that have them."""
+
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from sqlalchemy import select
+
+from orchestrator.inventory import DeviceView, HoldRequest, Page, TagRequest, WorkerView
+from orchestrator.scheduling import health
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.store.phones import busy_phones, find_phone, view_phone, view_phones
+from orchestrator.store.tables import Phone, Worker
+from orchestrator.web.access import ADMIN, READ, SUBMIT, Access, Caller, Who
+from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
+
+PhoneName = Annotated[str, Path(max_length=200, description="Its alias, serial or id.")]
+
+log = logging.getLogger(__name__)
+
+
+def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
+    reading, lending, managing = (access.router(roles, "devices") for roles in (READ, SUBMIT, ADMIN))
+
+    def change(name: str, who: Caller, done: str, action: Callable[[Phone], None]) -> DeviceView:
+        with coordinator.changing() as session:
+            action(phone := find_phone(session, name))
+            view = view_phone(phone, phone.id in busy_phones(session))
+        log.info("phone %s", done, extra={"phone": view.alias, "by": who.name})
+        return view
+
+    @reading.get("/devices")
+    def list_devices(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[DeviceView]:
+        with coordinator.database.reading() as session:
+            return page_of(view_phones(session), lambda one: f"{one.alias} {one.worker}", limit, after)
+
+    @reading.get("/workers")
+    def list_workers(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[WorkerView]:
+        with coordinator.database.reading() as session:
+            found = [WorkerView.model_validate(one, from_attributes=True) for one in session.scalars(select(Worker))]
+        return page_of(found, lambda one: one.name, limit, after)
+
+    @lending.post("/devices/{phone}/hold")
+    def hold(phone: PhoneName, request: HoldRequest, who: Who) -> DeviceView:
+        """It is `busy` until the cell that is running has ended, and then `held`."""
+        holder = f"{who.name} ({request.reason})" if request.reason else who.name
+        return change(phone, who, "held", lambda row: health.hold(row, timedelta(seconds=request.seconds), holder))
+
+    @lending.post("/devices/{phone}/release")
+    def release(phone: PhoneName, who: Who) -> DeviceView:
+        """Ends a hold, or has a quarantined phone checked now."""
+        return change(phone, who, "released", health.release)
+
+    @managing.post("/devices/{phone}/tags")
+    def tag(phone: PhoneName, request: TagRequest, who: Who) -> DeviceView:
+        def retag(row: Phone) -> None:
+            row.tags = sorted({*row.tags, *request.add} - set(request.remove))
+
+        return change(phone, who, "tagged", retag)
+
+    @managing.post("/devices/{phone}/forget")
+    def forget(phone: PhoneName, who: Who) -> DeviceView:
+        """Runs stop missing it. Its results stay, and it rejoins if it is attached again."""
+        return change(phone, who, "forgotten", health.forget)
+
+    return [reading, lending, managing]

@@ -1,0 +1,88 @@
+"""`/healthz` and Prometheus's `/metrics`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from pydantic import BaseModel
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from orchestrator.results import UNFINISHED
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.store.phones import view_phones
+from orchestrator.store.tables import Attempt, Build, Job, Run, Worker, now
+from orchestrator.web.access import READ, Access
+
+_STUCK = timedelta(seconds=30)
+_OUTCOMES = ("done", "failed", "error", "cancelled", "yielded", "expired")
+
+
+class Health(BaseModel):
+    """Without its broker the farm is `degraded`: work still goes out, a few seconds later."""
+
+    status: Literal["ok", "degraded", "failing"]
+    scheduler: bool
+    broker: bool
+
+
+class _Farm(Collector):
+    def __init__(self, coordinator: Coordinator, broker_works: Callable[[], bool]) -> None:
+        self._coordinator = coordinator
+        self._broker_works = broker_works
+
+    def collect(self) -> Iterator[Metric]:
+        with self._coordinator.database.reading() as session:
+            yield from _counts(session)
+            oldest = session.scalar(select(func.min(Job.not_before)).where(Job.status == "queued"))
+        waited_s = max(0, (now() - (oldest or now())).total_seconds())
+        yield GaugeMetricFamily("phonerack_longest_wait_seconds", "The wait of the oldest queued job.", waited_s)
+        yield GaugeMetricFamily("phonerack_broker_up", "Whether the last hint was sent.", self._broker_works())
+
+
+def _counts(session: Session) -> Iterator[Metric]:
+    phones = GaugeMetricFamily("phonerack_phones", "Phones.", labels=["state", "health"])
+    for labels, count in Counter((phone.state, phone.health) for phone in view_phones(session)).items():
+        phones.add_metric(labels, count)
+    yield phones
+    gauge, counter = GaugeMetricFamily, CounterMetricFamily
+    families = (
+        (gauge, "workers", "Workers.", Worker.state, ("up", "draining", "stopped", "lost")),
+        (gauge, "jobs", "Jobs that have not ended.", Job.status, UNFINISHED),
+        (gauge, "builds", "Builds that have not ended.", Build.status, ("queued", "running")),
+        (counter, "runs", "Runs that have ended.", Run.status, ("passed", "failed", "inconclusive", "cancelled")),
+        (counter, "attempts", "Attempts that have ended.", Attempt.outcome, _OUTCOMES),
+    )
+    for kind, name, meaning, column, values in families:
+        counting = select(column, func.count()).where(column.in_(values)).group_by(column)
+        found = dict(session.execute(counting).tuples().all())
+        family = kind(f"phonerack_{name}", meaning, labels=[column.key])
+        for value in values:
+            family.add_metric([value], found.get(value, 0))
+        yield family
+
+
+def monitoring_routes(coordinator: Coordinator, access: Access, broker_works: Callable[[], bool]) -> list[APIRouter]:
+    # The one route without a token: it tells a supervisor three things, and touches no database.
+    public, reading = APIRouter(tags=["monitoring"]), access.router(READ, "monitoring")
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_Farm(coordinator, broker_works))
+    ProcessCollector(registry=registry)
+
+    @public.get("/healthz", responses={503: {"model": Health}})
+    async def health(response: Response) -> Health:
+        scheduling, broker = not coordinator.trouble and now() - coordinator.swept_at < _STUCK, broker_works()
+        response.status_code = 200 if scheduling else 503
+        status = "failing" if not scheduling else "ok" if broker else "degraded"
+        return Health(status=status, scheduler=scheduling, broker=broker)
+
+    @reading.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return [public, reading]

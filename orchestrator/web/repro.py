@@ -1,0 +1,83 @@
+"""Finds the launch that a user wants to repeat, and all that its script needs."""
+
+from pathlib import Path
+
+from orchestrator.planning.submission import SuiteRequest
+from orchestrator.reports.repro import Repro, script
+from orchestrator.results import CaseView, ReproView
+from orchestrator.scheduling.runs import builds_of
+from orchestrator.store.phones import as_candidate
+from orchestrator.store.tables import Job, Run
+from orchestrator.store.views import view_job
+from workers.blobs import BlobStore
+from workers.errors import UsageError
+from workers.measure.contents import Contents
+from workers.protocol import Side, Tree
+from workers.runtimes.android_app import AndroidApp
+from workers.runtimes.registry import load_runtime
+from workers.text import shorten, suggest
+
+
+def view_repro(
+    run: Run, words: str | None, suite: str | None, phone: str | None, side: Side, blobs: BlobStore, folder: Path
+) -> ReproView:
+    launched = _choose(run, words, suite, phone, side)
+    found = _gather(*launched[0], side, blobs)
+    return ReproView(
+        title=found.title,
+        script=script(found, BlobStore(folder)),
+        blobs=sorted({file.sha256 for file in (*found.tree.files, *found.files.values())}),
+        others=len({(job.id, cell) for job, cell, _ in launched}) - 1,
+    )
+
+
+def _choose(
+    run: Run, words: str | None, suite: str | None, phone: str | None, side: Side
+) -> list[tuple[Job, int, CaseView]]:
+    """The cases that were launched, with their jobs and cells, the gravest first."""
+    jobs = [job for job in run.jobs if suite in (None, job.suite)]
+    if not jobs and suite:
+        raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, {job.suite for job in run.jobs})}")
+    jobs = [job for job in jobs if phone is None or as_candidate(job.phone).answers_to(phone)]
+    if not jobs and phone:
+        raise UsageError(
+            f"no phone of that run is called '{phone}'; {suggest(phone, {j.phone.alias for j in run.jobs})}"
+        )
+    cases = [(job, row.cell, view) for job in jobs for row, view in zip(job.cases, view_job(job).cases, strict=True)]
+    named = [one for one in cases if set((words or "").split()) <= {one[0].suite, *one[2].label.split()}]
+    if not named and words:
+        labels = {f"{job.suite} {view.label}" for job, _, view in cases}
+        raise UsageError(f"no case of run {run.id} is called '{words}'; {shorten(suggest(words, labels), 600)}")
+    launched = [one for one in named if any(made.side == side and made.command for made in one[2].launches)]
+    if not launched:
+        why = next((f": {view.reason}" for _, _, view in named if view.reason), "")
+        raise UsageError(f"the {side} was not launched there, so there is nothing to repeat{why}")
+    return sorted(launched, key=lambda one: ("failed", "inconclusive", "skipped", "passed").index(one[2].status))
+
+
+def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore) -> Repro:
+
+    suite = SuiteRequest.model_validate(job.run.submission["suites"][job.suite])
+    cell, runtime = suite.cells[index], load_runtime(suite.runtime)
+    tree = next(Tree.model_validate(one.tree) for one in builds_of(job) if (one.name, one.side) == (case.build, side))
+    files = case.files.get(side, {})
+    if lost := [file.path for file in (*tree.files, *files.values()) if not blobs.has(file.sha256)]:
+        raise UsageError(f"{lost[0]} is no longer stored")
+    app = (
+        runtime.resolve(runtime.options(**cell.options), Contents(blobs).apks(tree))
+        if isinstance(runtime, AndroidApp)
+        else None
+    )
+    launches = [made for made in case.launches if made.side == side and made.command]
+    return Repro(
+        title=f"Run {job.run_id}: {job.suite} {case.label} on {job.phone.alias}, the {side} ({case.status})",
+        runtime=suite.runtime,
+        cell=cell,
+        tree=tree,
+        files=files,
+        launch=next((made for made in launches if made.failure), launches[-1]),
+        mask=next((held.split()[-1] for held in case.conditions if held.startswith("pinned to")), None),
+        apks=app.apk or () if app else (),
+        package=app.package if app else None,
+        counted=not any("simpleperf" in check.message for check in case.checks if check.name == "conditions"),
+    )

@@ -1,0 +1,115 @@
+"""Routes for runs: submitting, following, and choosing what later ones are held to."""
+
+import logging
+import pathlib
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query
+
+from orchestrator.inventory import Page, PinView, YardstickRequest
+from orchestrator.planning.submission import Submission
+from orchestrator.results import Progress, ReproView, RunSummary, RunView
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.scheduling.progress import view_progress
+from orchestrator.scheduling.runs import cancel_run, create_run
+from orchestrator.store import yardsticks
+from orchestrator.store.views import find_run, recent_runs, view_run
+from orchestrator.web.access import READ, SUBMIT, Access, Who
+from orchestrator.web.paging import USUAL_LIMIT, After, Limit, first_page, page_of
+from orchestrator.web.repro import view_repro
+from workers.errors import UsageError
+from workers.protocol import Side
+
+RunName = Annotated[str, Path(max_length=100, description="A run's number, or `last`.")]
+
+log = logging.getLogger(__name__)
+
+
+def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
+    reading, submitting, database = access.router(READ, "runs"), access.router(SUBMIT, "runs"), coordinator.database
+
+    @reading.get("/runs")
+    def list_runs(
+        limit: Limit = USUAL_LIMIT, after: Annotated[int | None, Query(ge=0, lt=2**31)] = None
+    ) -> Page[RunSummary]:
+        """The latest first."""
+        with database.reading() as session:
+            return first_page(recent_runs(session, limit + 1, after), lambda run: str(run.id), limit)
+
+    @reading.get("/runs/{run}")
+    def get_run(run: RunName) -> RunView:
+        with database.reading() as session:
+            return view_run(find_run(session, run, whole=True))
+
+    @reading.get("/runs/{run}/progress")
+    def get_progress(run: RunName) -> Progress:
+        with database.reading() as session:
+            return view_progress(session, find_run(session, run))
+
+    @reading.get("/runs/{run}/repro")
+    def get_repro(
+        run: RunName,
+        case: str | None = None,
+        suite: str | None = None,
+        phone: str | None = None,
+        side: Side = "head",
+        folder: Annotated[str, Query(description="Where the caller keeps blobs.")] = "blobs",
+    ) -> ReproView:
+        with database.reading() as session:
+            found = find_run(session, run, whole=True)
+            return view_repro(found, case, suite, phone, side, coordinator.blobs, pathlib.Path(folder))
+
+    @reading.get("/baselines")
+    def list_baselines(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[PinView]:
+        with database.reading() as session:
+            return page_of(yardsticks.view_pins(session), lambda pin: f"{pin.project} /{pin.suite}", limit, after)
+
+    @submitting.post("/runs", status_code=201)
+    def submit_run(submission: Submission, who: Who) -> dict[str, int]:
+        """Every file that it names must be stored as a blob first."""
+        if absent := sorted(sha256 for sha256 in submission.blobs if not coordinator.blobs.renew(sha256)):
+            raise UsageError(f"blob {absent[0]} is not stored")
+        with database.writing() as session:
+            run = create_run(session, submission, coordinator.timing, who.name)
+            has_builds = any(build.status == "queued" for build in run.builds)
+        coordinator.wake(sweep=has_builds)
+        log.info("run submitted", extra={"run": run.id, "project": run.project, "by": who.name})
+        return {"id": run.id}
+
+    @submitting.post("/runs/{run}/cancel")
+    def cancel(run: RunName, who: Who) -> RunSummary:
+        """Only an admin may cancel another token's run. One that has ended stays as it is."""
+        with coordinator.changing() as session:
+            found = find_run(session, run)
+            if who.role != "admin" and found.submitter != who.name:
+                raise HTTPException(403, f"run {found.id} is not this token's, so only an admin may cancel it")
+            cancel_run(found, f"cancelled by {who.name}")
+            return RunSummary.model_validate(found, from_attributes=True)
+
+    @submitting.post("/runs/{run}/accept")
+    def accept_output(run: RunName, request: YardstickRequest) -> dict[str, int]:
+        with database.writing() as session:
+            found = find_run(session, run)
+            count = yardsticks.accept(session, found, request.suites, _reason(request), coordinator.blobs.renew)
+        return {"id": found.id, "cases": count}
+
+    @submitting.post("/runs/{run}/pin", status_code=204)
+    def pin_baseline(run: RunName, request: YardstickRequest) -> None:
+        with database.writing() as session:
+            found = find_run(session, run)
+            yardsticks.pin(session, found, request.suites, _reason(request))
+            if not all(map(coordinator.blobs.renew, yardsticks.files_of(found))):
+                raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
+
+    @submitting.post("/runs/{run}/unpin", status_code=204)
+    def unpin_baseline(run: RunName, request: YardstickRequest) -> None:
+        with database.writing() as session:
+            yardsticks.unpin(session, find_run(session, run), request.suites)
+
+    return [reading, submitting]
+
+
+def _reason(request: YardstickRequest) -> str:
+    if not (request.reason and request.reason.strip()):
+        raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
+    return request.reason.strip()

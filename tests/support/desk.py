@@ -1,0 +1,177 @@
+"""A coordinator over real HTTP, with the test playing its workers and taking its turns."""
+
+import json
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import select
+
+from orchestrator.config.project import load_project
+from orchestrator.config.settings import Settings
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.scheduling.judging import judge_ended_runs
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store import tables
+from orchestrator.store.database import Database
+from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.uploads import Uploader
+from orchestrator.web.access import Access
+from orchestrator.web.api import create_app
+from orchestrator.web.monitoring import monitoring_routes
+from orchestrator.web.server import serving
+from workers.agent.client import Client
+from workers.blobs import BlobStore
+from workers.protocol import (
+    CaseResult,
+    CellResult,
+    Check,
+    Claim,
+    Heartbeat,
+    Launch,
+    Lease,
+    Outcome,
+    PhoneFacts,
+    Receipt,
+    Renewal,
+    Sample,
+    Sensors,
+    Sighting,
+)
+
+OWNER = "the-owner's-token"
+TIMING = replace(
+    Timing.of_farm(timedelta(seconds=90), timedelta(minutes=10), timedelta(minutes=5)),
+    retry_pause=timedelta(0),
+    most_attempts=3,
+)
+TWO_CELLS = """
+builds: {tool: {dir: .}}
+suites:
+  main:
+    build: tool
+    runtime: command
+    matrix: {n: [1, 2]}
+    with: {run: "sh tool.sh {n}"}
+"""
+
+
+def phone(name="p1", model="Pixel", link=None, temperature_c=None, **more):
+    facts = PhoneFacts(id=name, model=model)
+    sensors = Sensors(temperature_c=temperature_c)
+    return Sighting(adb_serial=link or f"usb-{name}", state="ready", facts=facts, sensors=sensors, **more)
+
+
+def measured(index, owner, status="passed", log="0" * 64):
+    facts = dict.fromkeys(("exit_code", "failure", "throttled"))
+    launch = Launch(
+        side="head",
+        phase="alone",
+        pair=1,
+        warmup=False,
+        command="tool",
+        started_at=datetime.now(UTC),
+        duration_s=1,
+        trace=[],
+        log=log,
+        **facts,
+    )
+    checks, samples = [Check(name="output", status=status, message="m")], [Sample(launch=0, metric="gops", value=5)]
+    case = CaseResult(
+        name="run", params={"n": index}, status=status, checks=checks, samples=samples, better={"gops": "higher"}
+    )
+    return CellResult(owner=owner, index=index, launches=[launch], cases=[case])
+
+
+class Desk:
+    def __init__(self, project, settings, database):
+        self.project, self.settings, self.database = project, settings, database
+        self._hinted, self._about = [], {}
+        self.coordinator = Coordinator(
+            database, BlobStore(settings.blobs), TIMING, lambda *hint: self._hinted.append(hint)
+        )
+        self.coordinator.in_touch_since -= timedelta(days=1)
+
+    def app(self, open_reading=False):
+        access = Access(self.database, {OWNER: "owner"}, open_reading)
+        app = create_app(self.coordinator, access)
+        for routes in monitoring_routes(self.coordinator, access, lambda: True):
+            app.include_router(routes)
+        return app
+
+    def call(self, method, path, body=None):
+        sent = json.dumps(body).encode() if isinstance(body, dict) else body
+        return json.loads(self.client.call(method, path, sent) or "null")
+
+    def beat(self, *leases, worker="host", phones=None, fresh=False, **about):
+        """What a worker says about itself holds until it says otherwise."""
+        about = self._about[worker] = self._about.get(worker, {"toolchains": {"android-arm64-v8a": "ndk"}}) | about
+        held = [Lease(attempt=attempt, owner=owner) for attempt, owner in leases]
+        beat = Heartbeat(leases=held, phones=phones, fresh=fresh, **about)
+        return Renewal(**self.call("POST", f"/workers/{worker}/heartbeat", beat))
+
+    def submission(self, config=TWO_CELLS, **request):
+        self.project.write({"phonerack.yml": config})
+        preparer = Preparer(load_project(self.project.path / "phonerack.yml"), Request(**request), self.settings)
+        return preparer.submission(Uploader(self.client, self.settings.hash_cache, print), None, list)
+
+    def submit(self, config=TWO_CELLS, **request):
+        if not self._about:
+            self.beat(phones=[phone()])
+        return self.call("POST", "/runs", self.submission(config, **request))["id"]
+
+    def turn(self):
+        """The attempts that one turn hands out. `workers` says to whom."""
+        self._hinted.clear()
+        self.coordinator.schedule()
+        self.workers = [worker for worker, _ in self._hinted]
+        return [attempt for _, attempt in self._hinted]
+
+    def claim(self, attempt, owner="a"):
+        return Claim(**self.call("POST", f"/attempts/{attempt}/claim", Lease(attempt=attempt, owner=owner))).order
+
+    def take(self):
+        """The one attempt that the next turn hands out, claimed, and its order."""
+        [attempt] = self.turn()
+        return attempt, self.claim(attempt)
+
+    def report(self, attempt, index, owner="a", **more):
+        return Receipt(**self.call("POST", f"/attempts/{attempt}/results", measured(index, owner, **more))).go_on
+
+    def finish(self, attempt, status="done", owner="a", **more):
+        self.call("POST", f"/attempts/{attempt}/finish", Outcome(owner=owner, status=status, **more))
+
+    def complete(self, attempt, order):
+        for cell in order.cells:
+            self.report(attempt, cell.index)
+        self.finish(attempt)
+
+    def fault(self, attempt, **more):
+        self.finish(attempt, "error", reason="lost usb", retry=True, phone_fault=True, **more)
+
+    def let_pass(self, silent=(), **span):
+        """Moves all that is stored into the past. Workers that are not `silent` have kept beating."""
+        with self.database.writing() as session:
+            for table in (tables.Attempt, tables.Job, tables.Build, tables.Phone, tables.Worker, tables.Run):
+                for row in session.scalars(select(table)):
+                    for name in table.__table__.columns.keys():  # noqa: SIM118 - iterating gives columns
+                        is_beating = table is tables.Worker and row.name not in silent
+                        if isinstance(getattr(row, name), datetime) and not is_beating:
+                            setattr(row, name, getattr(row, name) - timedelta(**span))
+
+    def run(self, number=1):
+        self.turn()
+        judge_ended_runs(self.database)
+        return self.call("GET", f"/runs/{number}")
+
+    def device(self, alias="pixel"):
+        return next(one for one in self.client.pages("/devices") if one["alias"] == alias)
+
+
+@contextmanager
+def open_desk(project):
+    settings = Settings.from_environment()
+    with Database(settings) as database:
+        desk = Desk(project, settings, database)
+        with serving(desk.app()) as desk.url, Client(desk.url, OWNER, patience_s=0) as desk.client:
+            yield desk

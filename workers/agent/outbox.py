@@ -1,0 +1,87 @@
+"""Reports wait on this host's disk until the coordinator has taken them, across restarts of either side."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from workers.agent.client import Client, Refused, Unavailable
+from workers.agent.transfers import missing, upload
+from workers.blobs import BlobStore, write_atomically
+from workers.errors import NotThePhone
+from workers.protocol import CellResult, Outcome
+
+# Any other refusal, such as that of a revoked token, can be mended and loses nothing.
+_FINAL = (400, 409, 413, 422)
+_MOST_CRASHES = 5
+
+
+class Rejected(NotThePhone):
+    """The coordinator will never take this report, so it was dropped."""
+
+
+class _Parcel(BaseModel):
+    attempt: int
+    route: Literal["results", "finish"]
+    body: str
+    blobs: list[str]
+
+
+class Outbox:
+    def __init__(self, folder: Path, client: Client, blobs: BlobStore) -> None:
+        self._folder = folder
+        self._client = client
+        self._blobs = blobs
+        self._numbers = itertools.count()
+        self._crashes: Counter[Path] = Counter()
+
+    def put(self, attempt: int, report: CellResult | Outcome, blobs: Sequence[str]) -> None:
+        route: Literal["results", "finish"] = "results" if isinstance(report, CellResult) else "finish"
+        parcel = _Parcel(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
+        write_atomically(
+            self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json(), durable=True
+        )
+
+    def blobs(self) -> set[str]:
+        return {sha256 for path in self._waiting(None) if (parcel := _read(path)) for sha256 in parcel.blobs}
+
+    def deliver(self, attempt: int | None = None) -> bytes | None:
+        """Sends one attempt's reports in order, or everybody's. Returns the last answer."""
+        answer = None
+        for path in self._waiting(attempt):
+            try:
+                if parcel := _read(path):
+                    answer = self._send(parcel)
+            except (Refused, Unavailable) as error:
+                # One that crashes the coordinator every time would otherwise hold its phone for ever.
+                self._crashes[path] += error.status == httpx.codes.INTERNAL_SERVER_ERROR
+                if error.status not in _FINAL and self._crashes[path] < _MOST_CRASHES:
+                    raise
+                self._drop(path)
+                raise Rejected(f"a report was not taken: {error}") from error
+            self._drop(path)
+        return answer
+
+    def _waiting(self, attempt: int | None) -> list[Path]:
+        return sorted(self._folder.glob(f"{attempt or '[0-9]*'}-*.json"))
+
+    def _send(self, parcel: _Parcel) -> bytes:
+        for sha256 in missing(self._client, parcel.blobs):
+            if self._blobs.has(sha256):
+                upload(self._client, sha256, self._blobs.path(sha256))
+        return self._client.call("POST", f"/attempts/{parcel.attempt}/{parcel.route}", parcel.body.encode())
+
+    def _drop(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        self._crashes.pop(path, None)
+
+
+def _read(path: Path) -> _Parcel | None:
+    with suppress(FileNotFoundError, ValidationError):
+        return _Parcel.model_validate_json(path.read_bytes())
+    return None

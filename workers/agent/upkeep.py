@@ -1,0 +1,84 @@
+"""What a host does between jobs: watch its phones, and keep its adb server, links, tools and cache in order."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from workers.agent.outbox import Outbox
+from workers.agent.settings import WorkerSettings
+from workers.agent.transfers import trim_cache
+from workers.blobs import BlobStore, write_atomically
+from workers.build.tools import installed_tools, toolchain_identities
+from workers.device.server import AdbServer, is_address
+from workers.device.watching import Watcher
+from workers.errors import LabError
+from workers.protocol import Heartbeat
+
+_LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
+
+log = logging.getLogger(__name__)
+
+
+def repeat(action: Callable[[], object], seconds: float, sooner: threading.Event | None = None) -> None:
+    """On a thread, for the life of the process."""
+
+    def loop() -> None:
+        wake = sooner or threading.Event()
+        while True:
+            wake.wait(seconds)
+            wake.clear()
+            try:
+                action()
+            except Exception as error:
+                log.warning("upkeep failed: %s", error, exc_info=not isinstance(error, LabError | OSError))
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+class Upkeep:
+    def __init__(self, settings: WorkerSettings, adb: AdbServer, outbox: Outbox) -> None:
+        self._settings = settings
+        self._adb = adb
+        self._outbox = outbox
+        self._own_adb = ExitStack()
+        self._addresses = set(settings.addresses)
+        identity = settings.folder / "identity"
+        if not identity.exists():
+            write_atomically(identity, uuid.uuid4().hex, durable=True)
+        self._about = Heartbeat(host=identity.read_text() if settings.unattended else "")
+        self.watcher = Watcher(adb)
+        self.tools_changed = threading.Event()
+
+    def describe(self) -> Heartbeat:
+        return self._about.model_copy(update={"phones": self.watcher.sightings})
+
+    def start(self, in_use: Callable[[], set[str]]) -> None:
+        """Returns once `describe` is true."""
+        if self._settings.unattended:
+            self._keep_links()
+            repeat(self._keep_links, _CONNECT_S)
+        self._find_tools()
+        self.watcher.poll(patient=True)
+        repeat(self._find_tools, _TOOLS_S, self.tools_changed)
+        repeat(lambda: self.watcher.poll(in_use()), _LOOK_S)
+        if most := self._settings.cache_bytes:
+            repeat(lambda: trim_cache(BlobStore(self._settings.blobs), most, self._outbox.blobs()), _TRIM_S)
+
+    def _find_tools(self) -> None:
+        if self._settings.builds:
+            found = {"tools": installed_tools(), "toolchains": toolchain_identities()}
+            self._about = self._about.model_copy(update=found)
+
+    def _keep_links(self) -> None:
+        if not self._adb.is_listening():
+            self._own_adb.close()
+            log_file = self._settings.folder / "adb.log"
+            self._own_adb.enter_context(self._adb.running(log_file, private=self._settings.private_adb))
+        # adb itself gives up on a wireless phone after about a minute.
+        self._addresses |= {
+            seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)
+        }
+        for address in self._addresses - self._adb.devices().keys():
+            self._adb.connect(address)

@@ -1,0 +1,54 @@
+"""Carries a commit to a host that cannot reach its repository, such as one on a laptop."""
+
+import posixpath
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from workers.build.git import Repository, is_url
+from workers.protocol import Pack
+
+# One thread makes the same pack each time, so that it is uploaded once.
+_UPLOAD_PACK = "git -c pack.threads=1 -c uploadpack.allowAnySHA1InWant=true upload-pack"
+
+
+def _init(folder: Path, commit: str, cancel: threading.Event | None = None) -> Repository:
+    folder.mkdir(parents=True, exist_ok=True)
+    repository = Repository(folder, cancel)
+    repository.git("init", "--quiet", f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}")
+    return repository
+
+
+def _below(parent: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(parent, path))
+
+
+def pack(repository: Repository, commit: str, store: Callable[[Path], str], path: str = ".") -> Iterator[Pack]:
+    """The commit, then each submodule that is checked out beside it. `store` returns a file's hash."""
+    with tempfile.TemporaryDirectory(prefix="phonerack-") as folder:
+        flags = ["--quiet", "--keep", "--no-tags", "--depth=1", f"--upload-pack={_UPLOAD_PACK}"]
+        _init(Path(folder), commit).git("fetch", *flags, str(repository.path), commit)
+        [file] = Path(folder).glob(".git/objects/pack/*.pack")
+        origin = repository.try_git("remote", "get-url", "origin") or ""
+        without_password = re.sub(r"^(https?://)[^/]*@", r"\1", origin) if is_url(origin) else None
+        yield Pack(path=path, commit=commit, sha256=store(file), origin=without_password)
+    for inner, pinned in repository.submodules(commit).items():
+        if local := repository.own_copy(inner, pinned):
+            yield from pack(local, pinned, store, _below(path, inner))
+
+
+def unpack(packs: Sequence[Pack], fetch: Callable[[str], Path], into: Path, cancel: threading.Event) -> None:
+    for one in packs:
+        repository = _init(into / one.path, one.commit, cancel)
+        file = shutil.copyfile(fetch(one.sha256), repository.path / f".git/objects/pack/pack-{one.commit}.pack")
+        (repository.path / ".git/shallow").write_text(f"{one.commit}\n")
+        repository.git("index-pack", str(file))
+        repository.git("checkout", "--quiet", "--detach", one.commit)
+        if one.origin:
+            repository.git("remote", "add", "--", "origin", one.origin)
+        for inner in repository.submodules(one.commit):
+            if _below(one.path, inner) not in (other.path for other in packs):
+                repository.fetch_submodule(inner)

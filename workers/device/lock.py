@@ -1,0 +1,117 @@
+"""A lock that the phone itself keeps, so that it holds between hosts, between links and between farms.
+
+lock/<n>        a symlink to a holder's file. The highest is the lock; making the next is the one atomic step.
+lock/by-<id>    a line for each renewal: expiry, process, boot and holder. It is also the holder's fence.
+
+A shell on the phone keeps the lock while the holder's stream lives and renews it. Whoever takes over an expired lock
+removes the fence, so a holder that was frozen can start nothing when it wakes.
+"""
+
+import re
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from workers.device.facts import BOOT_ID
+from workers.device.launching import STOP_LEFTOVERS
+from workers.device.phone import ROOT, Dialogue, LockLost, Phone
+from workers.errors import LabError, NotThePhone
+from workers.process import user_name
+
+_FOLDER = f"{ROOT}/lock"
+_RENEWALS_PER_PERIOD = 5
+_ASK_AGAIN_S = 0.5
+_KEEPER = """
+mkdir -p {folder} && cd {folder} || exit
+boot=$({boot_id}); boot=${{boot:-unknown}}
+newest() {{ top=0; for n in [0-9]*; do [ -L "$n" ] && [ "$n" -gt $top ] && top=$n; done; true; }}
+renew() {{ echo "$(($(date +%s) + {seconds})) $$ $boot {holder}" >&9; }}
+newest; set -- $(tail -n 1 $top)
+if [ $# = 4 ] && [ "$3" = "$boot" ] && [ $(($1 - $(date +%s))) -ge 0 ] && kill -0 "$2"; then echo "busy $4"; exit; fi
+[ ! -f $top ] || true >$top
+mine=$((top + 1))
+exec 9>>{file}
+renew || {{ rm -f {file}; exit; }}
+ln -s {file} $mine && newest && [ $top = $mine ] || {{ rm -f {file}; [ ! -L $mine ] || echo "busy another"; exit; }}
+for n in [0-9]*; do [ $n = $mine ] || rm -f "$(readlink $n)" $n; done
+echo "held $boot"
+while read -r word && [ "$word" = renew ]; do renew; done
+[ "$word" = release ] || [ ! -e {file} ] || {{ {stop_leftovers}; }}
+echo released >&9
+"""
+
+
+class PhoneBusy(NotThePhone):
+    pass
+
+
+class StorageFull(LabError):
+    def __init__(self, adb_serial: str) -> None:
+        super().__init__(f"the storage of {adb_serial} is full or read-only")
+
+
+@dataclass(frozen=True)
+class Lock:
+    phone: Phone
+    boot_id: str
+
+    def verify(self) -> None:
+        """Raises unless the phone has been ours throughout. A reboot or a dropped link ends the keeper."""
+        script = f'set -- $(tail -n 1 {self.phone.fence}); [ $# != 4 ] || ! kill -0 "$2" || echo held'
+        if self.phone.ask(script, "checking the lock").strip() != "held":
+            raise LockLost(self.phone.adb_serial)
+
+
+def _holder() -> str:
+    return re.sub(r"[^\w@.-]", "_", f"{user_name()}@{socket.gethostname()}", flags=re.ASCII)
+
+
+@contextmanager
+def locked(
+    phone: Phone, period_s: float = 90, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None
+) -> Iterator[Lock]:
+    """A holder that is silent for `period_s` can be taken over."""
+    file, give_up = f"by-{uuid.uuid4().hex}", time.monotonic() + wait_s
+    names = {"folder": _FOLDER, "boot_id": BOOT_ID, "stop_leftovers": STOP_LEFTOVERS}
+    script = _KEEPER.format(file=file, seconds=int(period_s) + 1, holder=_holder(), **names)
+    while True:
+        with phone.uncancellable().dialogue(f"exec 2>/dev/null{script}", "locking", seconds=10) as keeper:
+            answer, _, detail = keeper.hear().partition(" ")
+            if answer == "held":
+                with _keeping(phone, keeper, f"{_FOLDER}/{file}", period_s):
+                    yield Lock(phone, detail)
+                return
+        if answer != "busy":
+            raise StorageFull(phone.adb_serial)
+        if time.monotonic() >= give_up:
+            raise PhoneBusy(f"{phone.adb_serial} is in use by {detail}")
+        progress(f"waiting: in use by {detail}")
+        phone.pause(_ASK_AGAIN_S)
+
+
+@contextmanager
+def _keeping(phone: Phone, keeper: Dialogue, fence: str, period_s: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def renew() -> None:
+        with suppress(LabError):  # `verify` finds that out
+            while not over.wait(period_s / _RENEWALS_PER_PERIOD):
+                keeper.say("renew")
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    phone.fence, clean = fence, False
+    try:
+        yield
+        clean = True
+    finally:
+        phone.fence = None
+        over.set()
+        renewer.join()
+        with suppress(LabError):
+            keeper.say("release" if clean else "sweep")
+            keeper.hear()  # its end, so that the next job finds the lock free

@@ -1,0 +1,141 @@
+"""Checks a phone after a fault, and tries ever stronger means to bring it back."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from workers.deadline import Deadline
+from workers.device.flashing import clear_if_full
+from workers.device.launching import stop_leftovers
+from workers.device.lock import PhoneBusy, StorageFull, locked
+from workers.device.phone import Phone
+from workers.device.server import AdbServer, is_address
+from workers.device.survey import sight
+from workers.device.watching import Watcher
+from workers.errors import LabError, Overdue
+from workers.process import Child, environment_without_secrets
+from workers.protocol import RepairOrder
+from workers.text import decode, last_lines
+
+_COMMAND_S = 300
+_LOOK_EVERY_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """What a host may do to a phone. After each remedy the phone has `boot_s` to come back."""
+
+    reboot: bool = False
+    command: str | None = None
+    boot_s: float = 60
+
+
+@dataclass(frozen=True)
+class _Trouble:
+    state: str
+    problem: str
+
+
+class Recovery:
+    def __init__(
+        self,
+        server: AdbServer,
+        watcher: Watcher,
+        order: RepairOrder,
+        remedies: Remedies,
+        cancel: threading.Event,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._watcher = watcher
+        self._order = order
+        self._remedies = remedies
+        self._progress = progress
+        self._phone = Phone(server, order.adb_serial, cancel)
+        self.rebooted = False
+
+    def run(self) -> str:
+        """Returns what brought the phone back. Raises LabError if nothing did."""
+        self._progress("checking its health")
+        trouble, tried = self._check(), []
+        for remedy in (self._reconnect, self._reboot, self._run_command):
+            if trouble and (done := remedy(trouble)):
+                tried.append(done)
+                self._progress(f"waiting for it after {done}")
+                trouble = self._await()
+        if trouble:
+            raise LabError(trouble.problem + (f" (tried {', '.join(tried)})" if tried else ""))
+        return f"it came back after {tried[-1]}" if tried else "it passed its health check"
+
+    def _check(self) -> _Trouble | None:
+        order, phone = self._order, self._phone
+        watched = self._watcher.find(order.phone_id, order.adb_serial)
+        phone.adb_serial = watched.adb_serial if watched else order.adb_serial
+        try:
+            state = phone.server.devices().get(phone.adb_serial)
+            seen = sight(phone.server, phone.adb_serial, state) if state else None
+            if not (seen and seen.facts):
+                seen = watched if watched and watched.state == "boot-looping" else seen
+                return _Trouble(seen.state, str(seen.problem)) if seen else _Trouble("absent", "it is not attached")
+            if seen.facts.id != order.phone_id:
+                return _Trouble("replaced", f"another phone is at {phone.adb_serial}")
+            self.rebooted = bool(order.boot_id and seen.boot_id and order.boot_id != seen.boot_id)
+            with suppress(PhoneBusy), locked(phone):  # one that another run is using is well enough
+                stop_leftovers(phone)
+                clear_if_full(phone)
+        except LabError as error:
+            return _Trouble("full" if isinstance(error, StorageFull) else "unresponsive", str(error))
+        return None
+
+    def _await(self) -> _Trouble | None:
+        """The boot watchdog."""
+        end = time.monotonic() + self._remedies.boot_s
+        while (trouble := self._check()) and time.monotonic() < end:
+            self._phone.pause(_LOOK_EVERY_S)
+            if trouble.state == "absent" and is_address(self._phone.adb_serial):
+                self._phone.server.connect(self._phone.adb_serial)
+        return trouble
+
+    def _reconnect(self, trouble: _Trouble) -> str | None:
+        if trouble.state in ("full", "replaced"):
+            return None
+        self._phone.server.reconnect(self._phone.adb_serial)
+        return "reconnecting"
+
+    def _reboot(self, trouble: _Trouble) -> str | None:
+        if not self._remedies.reboot or trouble.state in ("full", "replaced", "absent"):
+            return None
+        try:
+            self._phone.reboot()
+        except LabError as error:
+            log.info("%s takes no reboot: %s", self._order.alias, error)
+            return None
+        return "a reboot"
+
+    def _run_command(self, trouble: _Trouble) -> str | None:
+        if not self._remedies.command:
+            return None
+        self._progress("running the recovery command")
+        env = environment_without_secrets() | {
+            "PHONE_ALIAS": self._order.alias,
+            "PHONE_SERIAL": self._order.serial or "",
+            "PHONE_STATE": trouble.state,
+            "ANDROID_SERIAL": self._phone.adb_serial,
+            "ANDROID_ADB_SERVER_PORT": str(self._phone.server.port),
+        }
+        with (
+            tempfile.TemporaryFile() as said,
+            Child(["sh", "-c", self._remedies.command], stdout=said, env=env) as child,
+        ):
+            try:
+                status = child.wait(Deadline(_COMMAND_S, "the recovery command", self._phone.cancel))
+            except Overdue:
+                return "the recovery command, which timed out"
+            said.seek(max(0, said.seek(0, 2) - 4000))
+            log.info("the recovery command exited with %d: %s", status, last_lines(decode(said.read()), 10))
+        return f"the recovery command, which exited with {status}" if status else "the recovery command"

@@ -1,0 +1,96 @@
+"""Follows an adb server's phones as they come, go and boot."""
+
+import time
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+
+from workers.device.server import AdbServer
+from workers.device.survey import one_per_phone, sight
+from workers.errors import LabError
+from workers.protocol import READY, Sighting
+
+_READY_AGAIN_S, _UNREADY_AGAIN_S = 15.0, 1.0
+_LOOP_BOOTS, _LOOP_WINDOW_S = 3, 900.0
+# Android also loops without a new boot id, when only its framework restarts.
+_LONGEST_BOOT_S = 600.0
+_PART_OF_A_LOOP = ("booting", "offline", "connecting", "unresponsive")
+
+
+@dataclass
+class _Link:
+    state: str | None = None  # as adb lists it
+    seen: Sighting | None = None
+    due: float = 0.0
+    look: Future[Sighting] | None = None
+    unfinished_boots: dict[str, float] = field(default_factory=dict)
+
+    def note(self, seen: Sighting | None, now: float) -> None:
+        before, self.seen = self.seen, seen
+        if seen and seen.state == READY:
+            self.unfinished_boots.clear()
+        elif seen and seen.state == "booting":
+            self.unfinished_boots.setdefault(seen.boot_id or "", now)
+        elif not seen and before and before.state == "offline":  # it fell over before adbd was up
+            self.unfinished_boots[str(now)] = now
+
+    def is_looping(self, now: float) -> bool:
+        if self.seen and self.seen.state not in _PART_OF_A_LOOP:
+            return False
+        stuck = self.seen and now - self.unfinished_boots.get(self.seen.boot_id or "", now) > _LONGEST_BOOT_S
+        return bool(stuck) or sum(now - at < _LOOP_WINDOW_S for at in self.unfinished_boots.values()) >= _LOOP_BOOTS
+
+
+class Watcher:
+    """Each phone is read on a thread, so that one that hangs holds up no other."""
+
+    def __init__(self, server: AdbServer) -> None:
+        self._server = server
+        self._links: dict[str, _Link] = {}
+        self._pool = ThreadPoolExecutor(32)
+        self.sightings: list[Sighting] = []
+
+    def poll(self, in_use: Collection[str] = (), *, patient: bool = False) -> None:
+        """Phones on the links `in_use` are being measured, and are not disturbed."""
+        try:
+            listed = self._server.devices()
+        except LabError as error:
+            self.sightings = [Sighting(adb_serial="adb", state="unresponsive", problem=str(error))]
+            self._links.clear()
+            return
+        busy = {
+            link.seen.facts.id for name, link in self._links.items() if name in in_use and link.seen and link.seen.facts
+        }
+        for serial in {*listed, *self._links}:
+            self._follow(serial, self._links.setdefault(serial, _Link()), listed.get(serial), busy)
+        if patient:
+            wait([link.look for link in self._links.values() if link.look])
+        now, found = time.monotonic(), []
+        for serial, link in list(self._links.items()):
+            if link.look and link.look.done():
+                seen, link.look = link.look.result(), None
+                link.note(seen, now)
+                link.due = now + (_READY_AGAIN_S if seen.state == READY else _UNREADY_AGAIN_S)
+            if link.is_looping(now):
+                problem = f"{serial} is boot-looping: it starts, and never finishes booting"
+                found.append(Sighting(adb_serial=serial, state="boot-looping", problem=problem))
+            elif link.seen:
+                found.append(link.seen)
+            elif not link.state and all(now - at > _LOOP_WINDOW_S for at in link.unfinished_boots.values()):
+                del self._links[serial]
+        self.sightings = one_per_phone(found, in_use)
+
+    def _follow(self, serial: str, link: _Link, state: str | None, busy: Collection[str]) -> None:
+        if state != link.state:
+            link.state, link.due, link.look = state, 0.0, None
+            if state != "device":
+                link.note(sight(self._server, serial, state) if state else None, time.monotonic())
+        if link.seen and link.seen.facts and link.seen.facts.id in busy:
+            link.due = 0.0  # its heat and its files are news as soon as it is free
+        elif state == "device" and not link.look and time.monotonic() >= link.due:
+            link.look = self._pool.submit(sight, self._server, serial, state, link.seen)
+
+    def find(self, phone_id: str, adb_serial: str) -> Sighting | None:
+        """The phone on any link, or else whatever is on the link that it had."""
+        own = [seen for seen in self.sightings if seen.facts and seen.facts.id == phone_id]
+        return next(iter(own or [seen for seen in self.sightings if seen.adb_serial == adb_serial]), None)

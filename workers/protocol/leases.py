@@ -1,0 +1,92 @@
+"""What a worker says about itself and the attempts that it holds, and the answers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from workers.protocol.base import VERSION, Message, Role, Sha256
+from workers.protocol.files import Tree
+from workers.protocol.phones import Sighting
+from workers.protocol.results import CaseResult, Launch
+
+WorkerState = Literal["up", "draining", "stopped"]
+
+
+class Lease(Message):
+    attempt: int
+    owner: str
+    progress: str = ""
+
+
+class Heartbeat(Message):
+    """`host` tells apart two workers that were given one name. A `fresh` one has just started, and holds nothing.
+
+    `toolchains` has the identity of this host's, for each target; a host that takes no builds has none.
+    """
+
+    version: int = VERSION
+    host: str = ""
+    fresh: bool = False
+    state: WorkerState = "up"
+    leases: list[Lease] = []
+    phones: list[Sighting] | None = None
+    tools: list[str] = []
+    toolchains: dict[str, str] = {}
+
+
+class Renewal(Message):
+    """Work on an attempt that is not in `attempts` must stop. `waiting` are those whose hint seems to be lost."""
+
+    attempts: list[int]
+    waiting: list[int] = []
+    wants_phones: bool = False
+    lease_s: float
+    interval_s: float
+
+
+class CellResult(Message):
+    owner: str
+    index: int
+    launches: list[Launch]
+    cases: list[CaseResult]
+
+
+class Receipt(Message):
+    """Unless it is to `go_on`, the job gives up its phone before its next cell."""
+
+    go_on: bool = True
+
+
+class Loss(Message):
+    """A phone that was lost under a launch of `role`, and how many launches of that cell it had outlived."""
+
+    role: Role
+    cell: int
+    boot_id: str | None = None
+    head_launches: int = 0
+    base_launches: int = 0
+    rebooted: bool | None = None  # known once the phone has been checked
+
+    @property
+    def under_head(self) -> bool:
+        return self.role in ("head", "reference")
+
+
+class Outcome(Message):
+    """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody."""
+
+    owner: str
+    status: Literal["done", "failed", "error", "cancelled", "yielded"]
+    reason: str | None = None
+    retry: bool = False
+    phone_fault: bool = False
+    loss: Loss | None = None
+    rebooted: bool = False
+    pushed_bytes: int = Field(0, ge=0, lt=2**50)
+    spent_s: float = Field(0, ge=0, allow_inf_nan=False)
+    tree: Tree | None = None
+    log: Sha256 | None = None
+
+
+class Hashes(Message):
+    hashes: list[Sha256]

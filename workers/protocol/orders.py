@@ -1,0 +1,139 @@
+"""What a worker is asked to do."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from workers.expectations import BuildPath, Direction, Expect, Measure
+from workers.protocol.base import CaseStatus, Message, Params, Role, Sha256
+from workers.protocol.files import File, Tree
+from workers.protocol.phones import PhoneFacts
+from workers.protocol.results import CaseResult, Produced
+
+
+class CMakeRecipe(Message):
+    """Each entry of `targets` lists the names that one program has had, the latest first."""
+
+    kind: Literal["cmake", "llama.cpp"]
+    source: str = "."
+    targets: list[list[str]] = []
+    backends: list[str] = []
+    cflags: str = ""
+    defines: dict[str, str] = {}
+    ccache: bool = True
+
+
+class Pack(Message):
+    """One commit of a repository, without its history, as a git pack. `path` is "." but for a submodule."""
+
+    path: BuildPath
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+    sha256: Sha256
+    origin: str | None = None
+
+
+class Recipe(Message):
+    """Has a command to `run`, or `cmake`. The `added` files are laid over what it makes.
+
+    With `packs`, the code comes from those, and the worker need not reach `repo`.
+    """
+
+    repo: str
+    commit: str
+    packs: list[Pack] = []
+    run: str = ""
+    cmake: CMakeRecipe | None = None
+    added: list[File] = []
+    timeout_s: float
+
+
+class BuildOrder(Message):
+    kind: Literal["build"] = "build"
+    recipe: Recipe
+    target: str
+    toolchain: str = ""
+    trusted: bool = True
+
+
+class CasePlan(Message):
+    name: str
+    params: Params
+    metrics: dict[str, Direction]
+    deterministic: list[str] = []
+
+
+class Cell(Message):
+    """One combination of build and matrix values. Each of its launches feeds all of its cases.
+
+    `files` are its inputs, by role and by the option that names them. `reference` is the index of the
+    cell that `compare:` sets it against, which may be itself. `pinned` has the baseline's levels, by
+    case and metric.
+    """
+
+    index: int
+    build: str
+    params: Params
+    options: Params
+    cases: list[CasePlan]
+    expect: Expect
+    files: dict[Role, dict[str, File]] = {}
+    files_by_soc: dict[str, dict[Role, dict[str, File]]] | None = None
+    reference: int | None = None
+    accepted: Produced | None = None
+    pinned: dict[str, dict[str, float]] = {}
+
+    def serves(self, soc: str | None) -> bool:
+        return self.files_by_soc is None or (soc or "") in self.files_by_soc
+
+    def on(self, soc: str | None) -> "Cell":
+        """With the files for this SoC, if they depend on it."""
+        if self.files_by_soc is None:
+            return self
+        return self.model_copy(update={"files": self.files_by_soc.get(soc or "", {}), "files_by_soc": None})
+
+    def unmeasured(self, status: CaseStatus, reason: str) -> list[CaseResult]:
+        return [CaseResult(name=case.name, params=case.params, status=status, reason=reason) for case in self.cases]
+
+
+class JobOrder(Message):
+    """`against` lists the revisions that were asked for; `trees` lacks those that were not built.
+
+    `spent_s` is what earlier attempts used of the budget. `control` asks for that many launches of the base before
+    the first cell, to show that the phone outlives those.
+    """
+
+    kind: Literal["job"] = "job"
+    phone: PhoneFacts
+    adb_serial: str
+    idle_c: float | None = None
+    runtime: str
+    cells: list[Cell]
+    references: dict[int, Cell] = {}
+    reference_name: str = ""
+    trees: dict[str, dict[Role, Tree]]
+    against: list[Literal["base", "baseline"]] = []
+    baseline_required: bool = False
+    measure: Measure
+    family_size: int
+    noise_pairs: int | None = None
+    spent_s: float = 0
+    control: int = 0
+
+
+class RepairOrder(Message):
+    """Check a phone, and bring it back if it fails. `boot_id` is the one that it had before its fault."""
+
+    kind: Literal["repair"] = "repair"
+    phone_id: str
+    alias: str
+    serial: str | None
+    adb_serial: str
+    boot_id: str | None = None
+
+
+Order = BuildOrder | JobOrder | RepairOrder
+
+
+class Claim(Message):
+    order: Order = Field(discriminator="kind")
+    lease_s: float

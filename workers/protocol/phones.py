@@ -1,0 +1,76 @@
+"""What a worker reads from a phone."""
+
+from workers.protocol.base import Message
+
+READY = "ready"
+HELD_PREFIX = 12
+
+
+class Cluster(Message):
+    cores: list[int]
+    max_mhz: int | None
+
+
+class PhoneFacts(Message):
+    """What stays the same between reboots. None means unknown."""
+
+    id: str
+    serial: str | None = None
+    model: str | None = None
+    soc: str | None = None
+    gpu: str | None = None
+    gpu_driver: str | None = None
+    vulkan_features: list[str] = []  # and extensions
+    abi: str | None = None
+    machines: list[str] = []  # the kinds of program that it runs
+    android: str | None = None
+    os_build: str | None = None
+    features: list[str] = []
+    clusters: list[Cluster] = []
+    memory_mb: int | None = None
+    virtual: bool = False
+
+    @property
+    def all_features(self) -> set[str]:
+        return {name.casefold() for name in (*self.features, *self.vulkan_features)}
+
+    @property
+    def target(self) -> str:
+        return "host" if self.virtual else f"android-{self.abi or 'arm64-v8a'}"
+
+
+class Sensors(Message):
+    temperature_c: float | None = None
+    temperature_source: str | None = None
+    thermal_status: int | None = None
+    battery_percent: int | None = None
+    cpu_c: float | None = None
+    gpu_c: float | None = None
+    clocks_mhz: list[int | None] = []  # this and the caps are by cluster
+    caps_mhz: list[int | None] = []
+    memory_mb: float | None = None
+
+
+class Probe(Sensors):
+    """A reading `at_s` seconds into a launch."""
+
+    at_s: float
+
+
+class Sighting(Message):
+    """One entry of a host's adb device list. Only a ready phone has facts.
+
+    `holds` has the starts of the hashes of the largest files that are stored on it.
+    """
+
+    adb_serial: str
+    state: str
+    problem: str | None = None
+    facts: PhoneFacts | None = None
+    sensors: Sensors = Sensors()
+    boot_id: str | None = None
+    holds: list[str] = []
+
+
+def is_wireless(adb_serial: str) -> bool:
+    return ":" in adb_serial or "._tcp" in adb_serial
