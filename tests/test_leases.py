@@ -15,6 +15,8 @@ def test_a_lost_hint_comes_with_a_heartbeat_and_a_doubled_one_is_refused(desk):
     assert (desk.turn(), desk.turn(), desk.beat().waiting) == ([1], [], [])
     desk.let_pass(seconds=5)
     assert desk.beat().waiting == [1]
+    with pytest.raises(Refused):
+        desk.claim(1, worker="another")
     assert desk.claim(1, "a") == desk.claim(1, "a")
     with pytest.raises(Refused):
         desk.claim(1, "b")

@@ -12,7 +12,7 @@ from orchestrator.store.tables import Attempt, Build, Job, Phone, Worker, now
 from workers.protocol import VERSION, Heartbeat, Renewal
 
 GONE = ("stopped", "lost")
-# As `leases.is_wanted`, for many at once.
+# As `leases._is_wanted`, for many at once.
 _WANTED = (
     select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
     .outerjoin(Job, Job.id == Attempt.job_id)

@@ -17,7 +17,7 @@ from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.tables import Attempt, Build, Job, Run, now
 from workers.errors import LabError, UsageError
-from workers.protocol import CellResult, Claim, Order, Outcome, Receipt
+from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
 
 _WITH_ITS_JOB = (
     select(Attempt)
@@ -32,18 +32,23 @@ class NotYours(LabError):
     pass
 
 
-def is_wanted(attempt: Attempt) -> bool:
+def _is_wanted(attempt: Attempt) -> bool:
     if attempt.work:
         return attempt.work.status == "running"
     return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
 
 
-def claim(session: Session, attempt_id: int, owner: str, timing: Timing) -> Claim:
+def _is_open_to(attempt: Attempt, bid: Bid) -> bool:
+    is_theirs = attempt.worker == bid.worker and attempt.owner in (None, bid.owner)
+    return is_theirs and not attempt.ended_at and _is_wanted(attempt)
+
+
+def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
     attempt = session.scalar(_WITH_ITS_JOB, {"id": attempt_id})
-    if not attempt or attempt.ended_at or attempt.owner not in (None, owner) or not is_wanted(attempt):
+    if not attempt or not _is_open_to(attempt, bid):
         raise NotYours(f"attempt {attempt_id} is not open")
     order = _order(session, attempt)
-    attempt.owner, attempt.expires_at = owner, now() + timing.lease
+    attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
     return Claim(order=order, lease_s=timing.lease.total_seconds())
 
 
@@ -119,7 +124,7 @@ def expire(session: Session, timing: Timing, overdue: bool) -> None:
     moment = now()
     doubtful = select(Attempt).filter_by(ended_at=None).where(or_(Attempt.owner.is_(None), Attempt.expires_at < moment))
     for attempt in session.scalars(doubtful.options(joinedload(Attempt.job))).all():
-        if (attempt.owner is None and not is_wanted(attempt)) or (overdue and attempt.expires_at < moment):
+        if (attempt.owner is None and not _is_wanted(attempt)) or (overdue and attempt.expires_at < moment):
             release(session, attempt, timing, "the worker stopped answering" if attempt.owner else "no worker took it")
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path
 from orchestrator.scheduling import hosts, leases
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.web.access import WORK, Access
-from workers.protocol import WORKER_NAME, CellResult, Claim, Heartbeat, Lease, Outcome, Receipt, Renewal
+from workers.protocol import WORKER_NAME, Bid, CellResult, Claim, Heartbeat, Outcome, Receipt, Renewal
 
 Id = Annotated[int, Path(ge=1, lt=2**31)]
 
@@ -24,9 +24,9 @@ def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         return renewal
 
     @routes.post("/attempts/{attempt}/claim")
-    def claim(attempt: Id, lease: Lease) -> Claim:
+    def claim(attempt: Id, bid: Bid) -> Claim:
         with database.writing() as session:
-            return leases.claim(session, attempt, lease.owner, coordinator.timing)
+            return leases.claim(session, attempt, bid, coordinator.timing)
 
     @routes.post("/attempts/{attempt}/results")
     def record(attempt: Id, result: CellResult) -> Receipt:

@@ -23,6 +23,7 @@ from orchestrator.web.server import serving
 from workers.agent.client import Client
 from workers.blobs import BlobStore
 from workers.protocol import (
+    Bid,
     CaseResult,
     CellResult,
     Check,
@@ -86,7 +87,7 @@ def measured(index, owner, status="passed", log="0" * 64):
 class Desk:
     def __init__(self, project, settings, database):
         self.project, self.settings, self.database = project, settings, database
-        self._hinted, self._about = [], {}
+        self._hinted, self._about, self._given_to = [], {}, {}
         self.coordinator = Coordinator(
             database, BlobStore(settings.blobs), TIMING, lambda *hint: self._hinted.append(hint)
         )
@@ -124,11 +125,13 @@ class Desk:
         """The attempts that one turn hands out. `workers` says to whom."""
         self._hinted.clear()
         self.coordinator.schedule()
+        self._given_to |= {attempt: worker for worker, attempt in self._hinted}
         self.workers = [worker for worker, _ in self._hinted]
         return [attempt for _, attempt in self._hinted]
 
-    def claim(self, attempt, owner="a"):
-        return Claim(**self.call("POST", f"/attempts/{attempt}/claim", Lease(attempt=attempt, owner=owner))).order
+    def claim(self, attempt, owner="a", worker=None):
+        bid = Bid(worker=worker or self._given_to[attempt], owner=owner)
+        return Claim(**self.call("POST", f"/attempts/{attempt}/claim", bid)).order
 
     def take(self):
         """The one attempt that the next turn hands out, claimed, and its order."""

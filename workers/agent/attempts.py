@@ -24,6 +24,7 @@ from workers.device.watching import Watcher
 from workers.errors import Cancelled, CodeError, CutShort, LabError, NotThePhone, UsageError
 from workers.measure.job import Job
 from workers.protocol import (
+    Bid,
     BuildOrder,
     CaseResult,
     Cell,
@@ -31,7 +32,6 @@ from workers.protocol import (
     Claim,
     JobOrder,
     Launch,
-    Lease,
     Outcome,
     Receipt,
     RepairOrder,
@@ -55,12 +55,11 @@ class Host:
 
 
 def run_attempt(host: Host, attempt: int, source: str) -> None:
-    # The random owner lets a claim be repeated after a lost reply, while a doubled message is refused.
     owner = uuid.uuid4().hex
     try:
-        lease = Lease(attempt=attempt, owner=owner)
+        bid = Bid(worker=host.settings.name, owner=owner)
         claim = Claim.model_validate_json(
-            host.client.call("POST", f"/attempts/{attempt}/claim", lease, patience_s=_CLAIM_PATIENCE_S)
+            host.client.call("POST", f"/attempts/{attempt}/claim", bid, patience_s=_CLAIM_PATIENCE_S)
         )
     except (Refused, Unavailable) as error:
         log.info("attempt not claimed: %s", error, extra={"attempt": attempt})

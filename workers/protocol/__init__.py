@@ -22,7 +22,18 @@ from workers.protocol.base import (
     queue_of,
 )
 from workers.protocol.files import File, Tree, is_library
-from workers.protocol.leases import CellResult, Hashes, Heartbeat, Lease, Loss, Outcome, Receipt, Renewal, WorkerState
+from workers.protocol.leases import (
+    Bid,
+    CellResult,
+    Hashes,
+    Heartbeat,
+    Lease,
+    Loss,
+    Outcome,
+    Receipt,
+    Renewal,
+    WorkerState,
+)
 from workers.protocol.orders import (
     BuildOrder,
     CasePlan,
@@ -58,6 +69,7 @@ __all__ = [
     "TASK",
     "VERSION",
     "WORKER_NAME",
+    "Bid",
     "BuildOrder",
     "CMakeRecipe",
     "CasePlan",

@@ -12,6 +12,13 @@ from workers.protocol.results import CaseResult, Launch
 WorkerState = Literal["up", "draining", "stopped"]
 
 
+class Bid(Message):
+    """The random `owner` lets a claim be repeated after a lost reply, while a doubled message is refused."""
+
+    worker: str
+    owner: str
+
+
 class Lease(Message):
     attempt: int
     owner: str

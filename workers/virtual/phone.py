@@ -57,6 +57,8 @@ class VirtualPhone:
         server, self._server, self._unplugged = self._server, None, True
         if server:
             server.ask(f"host:disconnect:{self.adb_serial}")
+        for link in list(self._links):
+            link.drop()
 
     def reboot(self) -> None:
         self.system.boot()

@@ -1,0 +1,80 @@
+"""Judges a fault test by what the phones themselves noted, set against what was recorded."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+# Each launch numbers itself on its phone, and notes it if another is alive. The lock is the kernel's, not Phonerack's.
+TOOL = """
+exec 9>>"$HOME/alive"
+flock -n 9 || echo overlap >>"$HOME/overlaps"
+echo $$ >>"$HOME/launches"
+launch=$(wc -l <"$HOME/launches")
+sleep 0.05
+[ ! -e "$HOME/../../filler" ] || { echo "tool: cannot save: No space left on device" >&2; exit 1; }
+echo "GOPS=100 LAUNCH=$launch PHONE=$(cat "$HOME/number")"
+"""
+_LAUNCHES = """
+select launches.job_id, launches.cell, max(value) filter (where metric = 'phone'),
+       max(value) filter (where metric = 'launch')
+from launches join samples on launch_id = launches.id join series on series.id = series_id
+group by launches.id having count(*) filter (where metric = 'launch') > 0
+"""
+
+
+@dataclass
+class Audit:
+    jobs: int
+    passed: int
+    retried: int
+    lost: int
+    recorded_twice: int
+    overlaps: int
+    mixed_phones: int
+    false_regressions: int
+    not_passed: Counter
+
+    @property
+    def violations(self):
+        names = ("lost", "recorded_twice", "overlaps", "mixed_phones", "false_regressions")
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+
+def audit(connection, submitted, phone_folders):
+    """`submitted` has the number of jobs of each run, as the coordinator first acknowledged it."""
+
+    def rows(sql):
+        return connection.execute(sql).fetchall()
+
+    jobs = rows("""
+        select jobs.status, jobs.reason, runs.status, (select count(*) from cases where job_id = jobs.id),
+               (select count(distinct cell) from launches where job_id = jobs.id),
+               json_array_length(submission -> 'suites' -> 'main' -> 'cells')
+        from jobs join runs on runs.id = run_id
+    """)
+    whole = [status == "passed" and cases == measured == cells for status, _, _, cases, measured, cells in jobs]
+    explained = [status == "inconclusive" and bool(reason) for status, reason, *_ in jobs]
+    accounted = sum((ok or why) and job[2] != "running" for ok, why, job in zip(whole, explained, jobs, strict=True))
+
+    launches, cells, phones = rows(_LAUNCHES), {}, {}
+    for job, cell, phone, launch in launches:
+        cells.setdefault((job, cell), []).append(launch)
+        phones.setdefault(job, set()).add(phone)
+    assert len(cells) >= sum(whole), "the phones' own numbers must have reached the database"
+    notes = [folder / "data/local/tmp/overlaps" for folder in phone_folders]
+    side_by_side = sum(len(path.read_text().split()) for path in notes if path.exists())
+    # A gap in a cell's numbers is another job's launch between its own.
+    interleaved = sum(max(numbers) - min(numbers) + 1 != len(numbers) for numbers in cells.values())
+    [(runs, failed_runs)] = rows("select count(*), count(*) filter (where status = 'failed') from runs")
+    [(blamed,)] = rows("select count(*) from cases where status = 'failed' or failure is not null")
+    [(retried,)] = rows("select count(*) from attempts where job_id is not null and outcome not in ('done', 'yielded')")
+    return Audit(
+        jobs=sum(submitted.values()),
+        passed=sum(whole),
+        retried=retried,
+        lost=max(0, sum(submitted.values()) - accounted),
+        recorded_twice=len(launches) - len({row[2:] for row in launches}) + max(0, runs - len(submitted)),
+        overlaps=side_by_side + interleaved,
+        mixed_phones=sum(len(seen) > 1 for seen in phones.values()),
+        false_regressions=failed_runs + blamed,
+        not_passed=Counter(reason for ok, (_, reason, *_) in zip(whole, jobs, strict=True) if not ok),
+    )

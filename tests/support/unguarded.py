@@ -1,0 +1,31 @@
+"""The `phonerack` command with its guards against doubled work taken out, to show that the fault test can fail."""
+
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from orchestrator.cli import main
+from orchestrator.scheduling import leases
+from workers.agent import worker
+from workers.measure import job
+
+
+@contextmanager
+def no_lock(*_):
+    yield SimpleNamespace(boot_id=None, verify=lambda: None)
+
+
+def take_every_hint(self, attempt, source):
+    threading.Thread(target=worker.run_attempt, args=(self._host, attempt, source), daemon=True).start()
+
+
+def replace(owner, name, value):
+    assert hasattr(owner, name), f"{name} is no longer where a guard is"
+    setattr(owner, name, value)
+
+
+if __name__ == "__main__":
+    replace(leases, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
+    replace(worker.Worker, "_take", take_every_hint)
+    replace(job, "locked", no_lock)
+    main()
