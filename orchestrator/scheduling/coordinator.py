@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.scheduling import health, hosts, leases
@@ -138,9 +138,7 @@ def _loop(turn: Callable[[], None], wanted: threading.Event, rest: tuple[float, 
             failing = False
         except Exception as error:  # the database may come back
             if not failing:
-                expected = isinstance(error, LabError) or (
-                    isinstance(error, DBAPIError) and error.connection_invalidated
-                )
+                expected = isinstance(error, LabError | OperationalError)
                 log.error("scheduling failed: %s", str(error).partition("\n")[0], exc_info=not expected)
             failing = True
         stop.wait(_SWEEP_S / 2 if failing else min(rest[0] * (time.monotonic() - started), rest[1]))

@@ -4,9 +4,10 @@ Every step can be repeated after a lost reply, and none works for a holder whose
 """
 
 import logging
+from collections.abc import Sequence
 
 from sqlalchemy import bindparam, or_, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, joinedload, selectinload, undefer
 
 from orchestrator.scheduling import health
 from orchestrator.scheduling.building import build_order, conclude_build
@@ -15,14 +16,20 @@ from orchestrator.scheduling.orders import job_order
 from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.tables import Attempt, Build, Job, Run, now
+from orchestrator.store.tables import Attempt, Build, Case, Job, Run, now
 from workers.errors import LabError, UsageError
 from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
 
-_WITH_ITS_JOB = (
+_WITH_THEIR_JOBS = (
     select(Attempt)
-    .where(Attempt.id == bindparam("id"))
-    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission))
+    .where(Attempt.id.in_(bindparam("ids", expanding=True)))
+    .options(
+        joinedload(Attempt.phone),
+        joinedload(Attempt.job).options(
+            selectinload(Job.cases).load_only(Case.cell, Case.status, Case.reason, Case.known_failure),
+            selectinload(Job.run).options(undefer(Run.submission), selectinload(Run.builds)),
+        ),
+    )
 )
 
 log = logging.getLogger(__name__)
@@ -30,6 +37,11 @@ log = logging.getLogger(__name__)
 
 class NotYours(LabError):
     pass
+
+
+def load_attempts(session: Session, ids: list[int]) -> Sequence[Attempt]:
+    """With all that their steps read, in a few queries however many they are."""
+    return session.scalars(_WITH_THEIR_JOBS, {"ids": ids}).all()
 
 
 def _is_wanted(attempt: Attempt) -> bool:
@@ -44,7 +56,7 @@ def _is_open_to(attempt: Attempt, bid: Bid) -> bool:
 
 
 def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
-    attempt = session.scalar(_WITH_ITS_JOB, {"id": attempt_id})
+    attempt = session.get(Attempt, attempt_id)
     if not attempt or not _is_open_to(attempt, bid):
         raise NotYours(f"attempt {attempt_id} is not open")
     order = _order(session, attempt)
@@ -60,7 +72,7 @@ def _order(session: Session, attempt: Attempt) -> Order:
 
 
 def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
-    attempt = session.scalar(_WITH_ITS_JOB, {"id": attempt_id})
+    attempt = session.get(Attempt, attempt_id)
     if not attempt or attempt.owner != owner:
         raise NotYours(f"attempt {attempt_id} is not yours")
     return attempt

@@ -1,43 +1,57 @@
 """A run's life: planned into rows, released job by job as builds end, or cancelled."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
-from sqlalchemy import func, select
+from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import job_status
-from orchestrator.planning.plan import Candidate, PlannedJob, plan_run
+from orchestrator.planning.plan import Candidate, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, Submission
 from orchestrator.results import UNFINISHED
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
-from orchestrator.store.phones import ABSENT, FORGOTTEN, as_candidate, why_unavailable
+from orchestrator.store.phones import ABSENT, FORGOTTEN, why_unavailable
 from orchestrator.store.tables import Baseline, Build, Job, Phone, PoolMember, Run, Worker, now
 from workers.blobs import hash_json
 from workers.build.tools import missing_tools
 from workers.errors import LabError, UsageError
-from workers.protocol import Cell, Recipe, Sighting, Tree
+from workers.protocol import Cell, PhoneFacts, Recipe, Sighting, Tree
 
 MOST_UNFINISHED_JOBS = 100_000
 NO_BUILDER = "no worker takes builds"
+# Facts seldom change, and every submission reads those of every phone.
+_parsed_facts = lru_cache(maxsize=4096)(PhoneFacts.model_validate_json)
 
 
 class QueueFull(LabError):
     pass
 
 
-def create_run(session: Session, submission: Submission, timing: Timing, submitter: str | None = None) -> Run:
+@dataclass(frozen=True)
+class Planned:
+    submission: Submission
+    plan: Plan
+    baselines: dict[str, int]
+    workers: Sequence[Worker]
+
+
+def plan_submission(session: Session, submission: Submission, timing: Timing) -> Planned:
+    """This only reads, so it holds up no writer."""
+    workers = session.scalars(select(Worker).where(Worker.seen_at >= now() - max(timing.lease, timing.absence))).all()
+    unusable = [Sighting.model_validate(seen) for worker in workers for seen in worker.unusable]
+    baselines = _baselines(session, submission)
+    return Planned(
+        submission, plan_run(submission, _candidates(session, timing), unusable, baselines), baselines, workers
+    )
+
+
+def create_run(session: Session, planned: Planned, submitter: str) -> Run:
+    submission, plan = planned.submission, planned.plan
     if submission.key and (earlier := session.scalar(select(Run).filter_by(key=submission.key))):
         return earlier
-    workers = session.scalars(select(Worker).where(Worker.seen_at >= now() - max(timing.lease, timing.absence))).all()
-    phones = session.scalars(select(Phone).where(Phone.state != FORGOTTEN).order_by(Phone.alias))
-    baselines = _baselines(session, submission)
-    plan = plan_run(
-        submission,
-        [_candidate(phone, timing) for phone in phones],
-        [Sighting.model_validate(seen) for worker in workers for seen in worker.unusable],
-        baselines,
-    )
     unfinished = session.scalar(select(func.count()).select_from(Job).where(Job.status.in_(UNFINISHED))) or 0
     if unfinished + len(plan.jobs) > MOST_UNFINISHED_JOBS:
         raise QueueFull(f"the queue is full: it holds at most {MOST_UNFINISHED_JOBS:,} jobs")
@@ -55,23 +69,31 @@ def create_run(session: Session, submission: Submission, timing: Timing, submitt
         family_size=plan.family_size,
         absences=plan.absences,
         builds=[build for name, target in plan.builds for build in _builds(submission, name, target)],
-        jobs=[_job(session, planned, submission, baselines.get(planned.suite)) for planned in plan.jobs],
+        jobs=[_job(session, job, submission, planned.baselines.get(job.suite)) for job in plan.jobs],
     )
     session.add(run)
-    for job, planned in zip(run.jobs, plan.jobs, strict=True):
-        for index, why in planned.unfit.items():
+    for job, its_plan in zip(run.jobs, plan.jobs, strict=True):
+        for index, why in its_plan.unfit.items():
             record_unmeasured(session, job, cell_of(job, index), "skipped", why)
-    _stop_if_a_tool_is_missing(run, workers)
+    _stop_if_a_tool_is_missing(run, planned.workers)
     release_jobs(session, run)
     session.flush()
     return run
 
 
-def _candidate(phone: Phone, timing: Timing) -> Candidate:
-    if phone.unavailable_since is None or (timing.unattended and now() - phone.unavailable_since < timing.absence):
-        return as_candidate(phone)
-    # On a laptop, a phone that is not plugged in is not missed.
-    return as_candidate(phone, False, why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None)
+def _candidates(session: Session, timing: Timing) -> list[Candidate]:
+    away: dict[str, str | None] = {}
+    for phone in session.scalars(select(Phone).where(Phone.unavailable_since.is_not(None), Phone.state != FORGOTTEN)):
+        if not (timing.unattended and now() - (phone.unavailable_since or now()) < timing.absence):
+            # On a laptop, a phone that is not plugged in is not missed.
+            away[phone.id] = why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None
+    known = select(Phone.id, cast(Phone.facts, Text), Phone.alias, Phone.tags, Phone.adb_serial)
+    return [
+        Candidate(_parsed_facts(facts), alias, tags, adb_serial, phone_id not in away, away.get(phone_id))
+        for phone_id, facts, alias, tags, adb_serial in session.execute(
+            known.where(Phone.state != FORGOTTEN).order_by(Phone.alias)
+        )
+    ]
 
 
 def _builds(submission: Submission, name: str, target: str) -> list[Build]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.noise import estimate_noise
@@ -14,17 +14,28 @@ from workers.expectations import Measure, fraction
 from workers.protocol import is_library
 from workers.runtimes.metrics import only_informs
 
+_PREVIOUS = (
+    select(Job)
+    .join(Job.run)
+    .where(Run.project == bindparam("project"), Run.trigger == bindparam("trigger"), Run.id < bindparam("run"))
+    .where(Run.status != "cancelled", Job.status.in_(("passed", "failed")))
+    .where(Job.suite == bindparam("suite"), Job.phone_id == bindparam("phone"))
+    .order_by(Job.id.desc())
+    .limit(1)
+)
+
 
 def summarise_job(session: Session, job: Job) -> None:
-    view, measure = view_job(job), Measure.model_validate(job.run.submission["suites"][job.suite]["measure"])
+    measure = Measure.model_validate(job.run.submission["suites"][job.suite]["measure"])
     tolerance = fraction(measure.tolerance)
     if job.run.trigger != "noise":
         earlier = _previous(session, job)
         old_sweeps = [Sweep.model_validate(sweep) for sweep in (earlier.sweeps if earlier else [])]
-        job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view, old_sweeps, tolerance)]
+        if len(job.cases) > 1:
+            job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view_job(job), old_sweeps, tolerance)]
         job.changes = list(_changes(job, earlier)) if earlier else []
         return
-    for row, case in zip(job.cases, view.cases, strict=True):
+    for row, case in zip(job.cases, view_job(job).cases, strict=True):
         row.noise = [
             estimate_noise(
                 one.metric, one.points, better, tolerance, measure.max_pairs, job.run.family_size
@@ -35,15 +46,8 @@ def summarise_job(session: Session, job: Job) -> None:
 
 
 def _previous(session: Session, job: Job) -> Job | None:
-    return session.scalar(
-        select(Job)
-        .join(Job.run)
-        .where(Run.project == job.run.project, Run.trigger == job.run.trigger, Run.id < job.run_id)
-        .where(Run.status != "cancelled", Job.status.in_(("passed", "failed")))
-        .where(Job.suite == job.suite, Job.phone_id == job.phone_id)
-        .order_by(Job.id.desc())
-        .limit(1)
-    )
+    alike = {"project": job.run.project, "trigger": job.run.trigger, "suite": job.suite, "phone": job.phone_id}
+    return session.scalar(_PREVIOUS, alike | {"run": job.run_id})
 
 
 def _changes(job: Job, earlier: Job) -> Iterator[str]:
@@ -53,8 +57,8 @@ def _changes(job: Job, earlier: Job) -> Iterator[str]:
         now, before = job.phone_facts.get(key), earlier.phone_facts.get(key)
         if now and before and now != before:
             yield f"{name} changed {since}, from {before} to {now}"
-    old = _supplied_libraries(earlier)
-    for (build, path), sha256 in _supplied_libraries(job).items():
+    old = _supplied_libraries(earlier) if (libraries := _supplied_libraries(job)) else {}
+    for (build, path), sha256 in libraries.items():
         if old.get((build, path), sha256) != sha256:
             yield f"{path} of {build} changed {since}, from {old[build, path][:12]} to {sha256[:12]}"
 

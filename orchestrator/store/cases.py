@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from orchestrator.store import tables
 from workers.blobs import hash_json
 from workers.protocol import CaseResult, CaseStatus, Cell, Launch
+
+_SERIES = select(tables.Series).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
 
 
 def record_cell(
@@ -54,7 +56,6 @@ def _series(
     if not identities:
         return {}
     keys = {name: hash_json(identity) for name, identity in identities.items()}
-    stored = {
-        row.key: row for row in session.scalars(select(tables.Series).where(tables.Series.key.in_(keys.values())))
-    }
+    with session.no_autoflush:  # so that the rows of a whole batch are written together
+        stored = {row.key: row for row in session.scalars(_SERIES, {"keys": list(keys.values())})}
     return {name: stored.get(key) or tables.Series(key=key, **identities[name]) for name, key in keys.items()}

@@ -110,8 +110,8 @@ def why_unavailable(phone: Phone) -> str | None:
     return f"{since}: {phone.problem}" if phone.problem else since
 
 
-def as_candidate(phone: Phone, ready: bool = True, away: str | None = None) -> Candidate:
-    return Candidate(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial, ready, away)
+def as_candidate(phone: Phone) -> Candidate:
+    return Candidate(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial)
 
 
 def find_phone(session: Session, name: str) -> Phone:

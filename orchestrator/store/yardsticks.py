@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from orchestrator.inventory import PinView
 from orchestrator.results import Revision
-from orchestrator.store.tables import Accepted, Baseline, Job, Phone, Run, now
+from orchestrator.store.tables import Accepted, Baseline, Case, Job, Phone, Run, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
 from workers.protocol import Cell, Params, Produced
 from workers.text import suggest
 
-_MOST_KEYS = 10_000  # in one query
+_ANY_ACCEPTED = (
+    select(Accepted.id)
+    .join(Case, Case.id == Accepted.case_id)
+    .join(Case.job)
+    .join(Job.run)
+    .where(Run.project == bindparam("project"), Job.suite == bindparam("suite"))
+    .limit(1)
+)
 
 
 def _jobs(run: Run, suites: list[str]) -> list[Job]:
@@ -89,21 +96,15 @@ def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored
 
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
     """By the index of the cell. Where any phone of a model will do, what was accepted on one holds for all."""
+    with session.no_autoflush:  # so that the rows of a whole batch are written together
+        if not session.scalar(_ANY_ACCEPTED, {"project": job.run.project, "suite": job.suite}):
+            return {}
     phones = [job.phone_id]
-    if job.run.submission["suites"][job.suite]["phones"].get("one_per"):
-        known = session.execute(select(Phone.id, Phone.facts["model"].as_string()))
-        phones += [phone_id for phone_id, model in known if model and model == job.phone_facts["model"]]
-    indexes = {
-        _key(job, phone_id, cell.build, cell.cases[0].name, cell.cases[0].params): cell.index
-        for cell in cells
-        for phone_id in phones
-    }
-    rows = [
-        row
-        for start in range(0, len(indexes), _MOST_KEYS)
-        for row in session.scalars(select(Accepted).where(Accepted.key.in_(list(indexes)[start : start + _MOST_KEYS])))
-    ]
-    return {
-        indexes[row.key]: Produced.model_validate(row.produced | {"reason": row.reason})
-        for row in sorted(rows, key=lambda row: row.id)
-    }
+    if job.run.submission["suites"][job.suite]["phones"].get("one_per") and (model := job.phone_facts["model"]):
+        phones += session.scalars(select(Phone.id).where(Phone.facts["model"].as_string() == model))
+    found = {}
+    for cell in cells:
+        keys = [_key(job, phone_id, cell.build, cell.cases[0].name, cell.cases[0].params) for phone_id in phones]
+        if row := session.scalar(select(Accepted).where(Accepted.key.in_(keys)).order_by(Accepted.id.desc()).limit(1)):
+            found[cell.index] = Produced.model_validate(row.produced | {"reason": row.reason})
+    return found

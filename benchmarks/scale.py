@@ -1,0 +1,148 @@
+"""The real coordinator, PostgreSQL, Redis and workers, with phones that are only sleeps.
+
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import statistics
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.simulated_worker import PHONES_PER_MODEL
+from benchmarks.targets import conclude
+from orchestrator.config.project import load_project
+from orchestrator.config.settings import Settings
+from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.uploads import Uploader
+from tests.support import servers
+from tests.support.farm import running_farm
+from tests.support.projects import Project
+
+CONFIG = """
+builds: {tool: {dir: build}}
+suites:
+  main:
+    build: tool
+    runtime: command
+    with: {run: ./tool, metrics: {gops: {regex: 'GOPS=(.*)', better: higher}}}
+"""
+_HOSTS = 5
+
+
+class Bench:
+    def __init__(self, farm, folder: Path, phones: int) -> None:
+        self.farm, self._folder = farm, folder
+        self._models = [
+            f"host{h} model {m}" for h in range(_HOSTS) for m in range(phones // _HOSTS // PHONES_PER_MODEL)
+        ]
+        self._chance, self._in_turn = random.Random(0), itertools.cycle(self._models)
+        project = Project(folder / "project")
+        project.write({"phonerack.yml": CONFIG, "build/tool": "a tool"})
+        preparer = Preparer(load_project(project.path / "phonerack.yml"), Request(), Settings(folder))
+        submission = preparer.submission(Uploader(farm.client, folder / "hashes", print), None, list)
+        self._template = submission.model_dump(mode="json")
+
+    def submit(self, jobs: int) -> None:
+        """Runs of 20 jobs, for every phone of two models; a tenth are for one phone of each of 20."""
+        chance, models = self._chance, self._in_turn
+        for _ in range(jobs // 20):
+            pooled = chance.random() < 0.1
+            chosen = chance.sample(self._models, 20) if pooled else [next(models), next(models)]
+            self._template["suites"]["main"]["phones"] = {"model": chosen, "one_per": "model" if pooled else None}
+            self._template |= {"key": uuid.uuid4().hex, "priority": chance.choice(["high", "normal", "low"])}
+            self.farm.client.call("POST", "/runs", json.dumps(self._template).encode())
+
+    def count(self, rows: str) -> int:
+        with psycopg.connect(self.farm.database_url) as connection:
+            return connection.execute(f"select count(*) from {rows}").fetchone()[0]
+
+    def gaps(self, since: float) -> list[float]:
+        """From the end of a job's work on a phone to the start of the next one's."""
+        lines = (line.split() for line in (self._folder / "notes").read_text().splitlines())
+        uses = sorted((phone, float(start), float(end)) for phone, start, end in lines)
+        return [b[1] - a[2] for a, b in itertools.pairwise(uses) if a[0] == b[0] and a[2] >= since]
+
+    def peak_mb(self) -> float:
+        status = Path(f"/proc/{self.farm.coordinator.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def bench(phones: int, mean_s: float) -> Iterator[Bench]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        servers.running(servers.Postgres, True) as database,
+        running_farm(Path(scratch), database.url()) as farm,
+    ):
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.simulated_worker",
+            str(phones // _HOSTS),
+            str(mean_s),
+            f"{scratch}/notes",
+        ]
+        for number in range(_HOSTS):
+            farm.add_worker(f"host{number}", command=command)
+        farm.wait_until_ready()
+        yield Bench(farm, Path(scratch), phones)
+
+
+def idle_gap(seconds: int) -> list[tuple[str, bool]]:
+    with bench(200, mean_s=20) as farm:
+        farm.submit(10 * (seconds + 120))
+        time.sleep(30)  # the phones all began at once
+        since, done = time.time(), farm.count("jobs where status = 'passed'")
+        time.sleep(seconds)
+        rate = (farm.count("jobs where status = 'passed'") - done) / (time.time() - since)
+        cuts = statistics.quantiles(gaps := farm.gaps(since), n=100)
+    median, p95, p99 = (1000 * cuts[n - 1] for n in (50, 95, 99))
+    figures = f"{p95:.0f} ms at p95 (target 100); median {median:.0f}, p99 {p99:.0f}, of {len(gaps)}"
+    return [(f"200 phones at {rate:.1f} jobs/s: a phone is idle for {figures}", p95 <= 100 and rate >= 9.5)]
+
+
+def throughput(seconds: int) -> list[tuple[str, bool]]:
+    # The phones could do 100 jobs a second, so it is the farm's own speed that shows.
+    with bench(1000, mean_s=10) as farm:
+
+        def top_up() -> None:
+            farm.submit(10_700 - farm.count("jobs where status = 'queued'"))
+
+        for _ in range(4):  # phones take jobs while the queue fills
+            top_up()
+        since, done, least = time.monotonic(), farm.count("jobs where status = 'passed'"), 10**9
+        while time.monotonic() < since + seconds:
+            time.sleep(2)
+            least = min(least, farm.count("jobs where status = 'queued'"))
+            top_up()
+        rate = (farm.count("jobs where status = 'passed'") - done) / (time.monotonic() - since)
+        faults, judged = farm.count("attempts where outcome != 'done'"), farm.count("runs where status = 'passed'")
+        peak_mb = farm.peak_mb()
+    figures = f"{rate:.1f} jobs/s (target 50), with {judged} runs judged and {faults} attempts lost"
+    return [
+        (f"1,000 phones, at least {least:,} jobs queued: {figures}", rate >= 50 and least >= 10_000 and not faults),
+        (f"the coordinator's peak memory is {peak_mb:.0f} MB (target 500)", peak_mb < 500),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=120, help="The length of each measurement.")
+    parser.add_argument("--only", choices=["idle_gap", "throughput"])
+    options = parser.parse_args()
+    chosen = [part for part in (idle_gap, throughput) if options.only in (None, part.__name__)]
+    conclude([result for part in chosen for result in part(options.seconds)])
+
+
+if __name__ == "__main__":
+    main()

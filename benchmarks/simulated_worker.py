@@ -1,0 +1,92 @@
+"""The real worker, with its Celery consumer, outbox and heartbeat, on phones that are only sleeps.
+
+Arguments: how many phones, their jobs' mean length in seconds, and a file for the times at which each was used.
+"""
+
+import os
+import random
+import sys
+import time
+from datetime import UTC, datetime
+
+from workers.agent import attempts, upkeep
+from workers.agent.settings import WorkerSettings
+from workers.agent.worker import Worker, exit_at_once
+from workers.journal import log_to
+from workers.protocol import CaseResult, Launch, PhoneFacts, Probe, Sample, Sensors, Sighting
+from workers.virtual.profiles import PROFILES
+
+PHONES_PER_MODEL = 10
+_LAUNCHES = 5
+
+
+class SimulatedWatcher:
+    def __init__(self, name, count):
+        features = PROFILES["flagship"].features.split()
+        self._facts = [
+            PhoneFacts(id=f"{name}-{n}", model=f"{name} model {n // PHONES_PER_MODEL}", soc="SM8750", features=features)
+            for n in range(count)
+        ]
+        self.sightings, self._due = [], 0
+
+    def poll(self, *_, **__):
+        if time.monotonic() > self._due:
+            self._due = time.monotonic() + 15
+            self.sightings = [
+                Sighting(
+                    adb_serial=facts.id,
+                    state="ready",
+                    facts=facts,
+                    sensors=Sensors(temperature_c=random.uniform(29, 31)),
+                )
+                for facts in self._facts
+            ]
+
+
+def simulated_job(mean_s, notes):
+    class SimulatedJob:
+        """Reports a cell of five launches, each with a sample and three readings, and uploads a log."""
+
+        spent_s, loss, pushed_bytes = 0, None, 0
+
+        def __init__(self, order, _, blobs, progress):
+            self.flasher, self._order, self._blobs = self, order, blobs
+            progress("measuring")
+
+        def run(self, report, *_):
+            start = time.time()
+            time.sleep(random.uniform(0.5, 1.5) * mean_s)
+            os.write(notes, f"{self._order.phone.id} {start} {time.time()}\n".encode())
+            log, trace = self._blobs.publish([os.urandom(2000)]), [Probe(at_s=n, temperature_c=31) for n in range(3)]
+            alike = {
+                "side": "head",
+                "phase": "alone",
+                "warmup": False,
+                "command": "./tool",
+                "duration_s": 1,
+                "exit_code": 0,
+            }
+            launches = [
+                Launch(
+                    pair=n, started_at=datetime.now(UTC), failure=None, throttled=None, trace=trace, log=log, **alike
+                )
+                for n in range(_LAUNCHES)
+            ]
+            samples = [Sample(launch=n, metric="gops", value=random.gauss(100, 1)) for n in range(_LAUNCHES)]
+            for cell in self._order.cells:
+                cases = [CaseResult(name=c.name, params=c.params, status="passed", samples=samples) for c in cell.cases]
+                report(cell, launches, cases)
+            return True
+
+    return SimulatedJob
+
+
+if __name__ == "__main__":
+    count, mean_s, notes, *_, name = sys.argv[1:]
+    upkeep.Watcher = lambda _: SimulatedWatcher(name, int(count))
+    attempts.Job = simulated_job(float(mean_s), os.open(notes, os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+    given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
+    home = given.pop("home")
+    log_to(sys.stderr)
+    Worker(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
+    exit_at_once()
