@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
 
 from tests.support.bench import GOPS, said
-from tests.support.helpers import wait_for
+from tests.support.helpers import wait_for, wait_until_it_answers
+from workers.device.phone import Phone
 from workers.errors import CutShort
 from workers.measure import gates
 from workers.virtual.profiles import PROFILES
+from workers.virtual.shell import Shell
 
 STATE = 'cat "$SYSTEM"/state/setting-global-* "$SYSTEM/state/fixed-performance" "$SYSTEM/state/dumpsys-power"'
 CAP = '"$SYSTEM/sys/devices/system/cpu/cpufreq/policy6/scaling_max_freq"'
@@ -102,11 +105,19 @@ def test_settings_are_restored_after_a_crash(measure, adb, crash):
         assert state(virtual) == "0 true mWakefulness=Asleep"
         if crash == "phone":  # nothing on it survives to clean up, so the next job must
             virtual.reboot()
-            wait_for(lambda: adb.devices().get(virtual.adb_serial) == "device")
+            wait_until_it_answers(adb, virtual.adb_serial)
             assert state(virtual) == "0 true mWakefulness=Asleep"
             measure("true")
         worker.kill()
     wait_for(lambda: state(virtual) == "0 false mWakefulness=Awake", 5)
+
+
+def test_nothing_cleans_up_between_a_reboots_lost_link_and_its_loss_of_power(adb, plug, monkeypatch):
+    virtual, kill_all = plug(), Shell.kill_all
+    monkeypatch.setattr(Shell, "kill_all", lambda shell: time.sleep(0.2) or kill_all(shell))
+    with Phone(adb, virtual.adb_serial).when_dropped("echo >/sdcard/cleaned"):
+        virtual.reboot()
+    assert not (virtual.system.folder / "sdcard/cleaned").exists()
 
 
 def test_cores_are_pinned_by_cluster_or_mask_and_can_be_swept(measure):

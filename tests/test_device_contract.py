@@ -156,9 +156,12 @@ def test_a_dead_workers_launch_is_stopped_by_the_next_job(phone, sleep):
 
 
 def test_a_dropped_link_is_a_lab_fault_and_not_short_output(phone, sleep):
+    unplugged = []
+
     def unplug(_):
-        if sleep.alive() and phone.server.devices():
-            phone.server.ask(f"host:disconnect:{phone.adb_serial}")
+        # Not by adb's list, which lags: a second disconnect would be refused.
+        if sleep.alive() and not unplugged:
+            unplugged.append(phone.server.ask(f"host:disconnect:{phone.adb_serial}"))
 
     with pytest.raises(LabError, match="lost"):
         run(phone, f"echo partial; {sleep}", watch=unplug)

@@ -1,12 +1,15 @@
 import os
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from workers.blobs import BlobStore, hash_file
+from workers.device.phone import Phone
+from workers.errors import LabError
 from workers.protocol import File
 
 
@@ -22,6 +25,16 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.03)
     return result
+
+
+def wait_until_it_answers(adb, adb_serial):
+    """adb lists a phone as `device` for a moment after its link drops, so only an answer shows that it is back."""
+
+    def answers():
+        with suppress(LabError):
+            return Phone(adb, adb_serial).ask("echo back", "waiting for the phone")
+
+    wait_for(answers)
 
 
 class Sleep:

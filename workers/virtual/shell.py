@@ -43,6 +43,7 @@ class Shell:
             kill_group(group)
 
     def run(self, stream: Stream, command: bytes, *, v2: bool, before_exit: Callable[[], None]) -> None:
+        boot = self._system.boots
         with subprocess.Popen(
             [b"/bin/sh", b"-c", self._system.to_host(command)] if command else ["/bin/sh"],
             bufsize=0,
@@ -54,7 +55,7 @@ class Shell:
             start_new_session=True,
         ) as process:
             self._groups.add(process.pid)
-            threading.Thread(target=self._feed, args=(stream, process, v2), daemon=True).start()
+            threading.Thread(target=self._feed, args=(stream, process, v2, boot), daemon=True).start()
             self._relay(stream, process, v2)
         try:
             os.killpg(process.pid, 0)
@@ -79,8 +80,7 @@ class Shell:
                     if data := paths.feed(chunk):
                         stream.write(struct.pack("<BI", kind, len(data)) + data if v2 else data)
 
-    @staticmethod
-    def _feed(stream: Stream, process: subprocess.Popen[bytes], v2: bool) -> None:
+    def _feed(self, stream: Stream, process: subprocess.Popen[bytes], v2: bool, boot: int) -> None:
         assert process.stdin
         with suppress(EOFError):
             while True:
@@ -91,6 +91,9 @@ class Shell:
                         process.stdin.write(data)
                     elif kind == _CLOSE_STDIN:
                         process.stdin.close()
+        # A reboot drops the link first. Nothing may see that and get to clean up.
+        if boot != self._system.boots and process.pid in self._groups:
+            kill_group(process.pid)
         # Like adbd, hang up on the direct child only.
         process.send_signal(signal.SIGHUP)
         with suppress(OSError):

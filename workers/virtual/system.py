@@ -30,6 +30,7 @@ class System:
         self.profile = profile
         self.serial = serial
         self.model = f"Virtual {profile.name}"
+        self.boots = 0
         for part in ("sys", "proc", "system", "state"):
             shutil.rmtree(self.folder / part, ignore_errors=True)
         for part in ("data/local/tmp", "sdcard"):
@@ -73,6 +74,7 @@ class System:
         return self.profile.storage_bytes - sum(path.lstat().st_size for path in self.folder.glob("data/**/*"))
 
     def boot(self) -> None:
+        self.boots += 1
         Apps(self.folder).stop()
         self._write("state/logcat", "")
         (self.folder / "state/reboot").unlink(missing_ok=True)
