@@ -2,7 +2,10 @@
 
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,10 +13,17 @@ from tests.support import artifacts
 from tests.support.bench import GOPS, said
 from tests.support.helpers import require
 from tests.support.output import script
+from workers.measure import conversation
 
 SERVER = """
 import json, os, sys, time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+
+def happens(fault):
+    # As many times as the variable of that name says.
+    with open(f"{os.environ['HOME']}/{fault}", "a") as count:
+        count.write("x")
+        return count.tell() <= int(os.environ.get(fault, 0))
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -30,10 +40,17 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(0.05)
         if asked["prompt"] == "crash":
             os.abort()
+        if asked["prompt"] == "garble":
+            self.wfile.write(b"data: {\\n\\n")
+        if asked["prompt"].startswith("drop") and happens("drop"):
+            return self.wfile.write(b'data: {"cont' * (asked["prompt"] == "drop in a line"))
         time.sleep(99 * (asked["prompt"] == "hang"))
         self.wfile.write(b'data: {"content": "", "stop": true, "timings": {"predicted_per_second": 20}}\\n\\n')
 
 if "--help" not in sys.argv:
+    if happens("unbound"):
+        sys.exit("srv start: couldn't bind HTTP server socket, hostname: 127.0.0.1")
+    time.sleep(99 * happens("slow"))
     ready = time.time() + 0.3
     HTTPServer(("127.0.0.1", int(sys.argv[-1])), Handler).serve_forever()
 """
@@ -83,9 +100,36 @@ def test_a_server_is_waited_for_asked_and_stopped(measure, simpleperf):
     )
 
 
-@pytest.mark.parametrize(("prompt", "failure"), [("refuse", "no_answer"), ("crash", "crash"), ("hang", "timeout")])
+@pytest.mark.parametrize(
+    ("prompt", "failure"), [("refuse", "no_answer"), ("garble", "no_answer"), ("crash", "crash"), ("hang", "timeout")]
+)
 def test_a_server_that_does_not_answer(measure, prompt, failure):
-    assert serve(measure, prompt, settings=f"timeout_s: {2 if prompt == 'hang' else 60}").failure == failure
+    case = serve(measure, prompt, settings=f"timeout_s: {2 if prompt == 'hang' else 60}")
+    assert (case.failure, case.status) == (failure, "inconclusive" if prompt == "hang" else "failed")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fault", "failures", "status"),
+    [
+        ("drop", "drop: 1", ["connection_lost", None], "passed"),
+        ("drop in a line", "drop: 2", ["connection_lost"] * 2, "failed"),
+        ("hello", "unbound: 1", ["port_taken", None], "passed"),
+    ],
+)
+def test_a_lost_stream_or_a_taken_port_could_be_the_phone_once(measure, monkeypatch, prompt, fault, failures, status):
+    monkeypatch.setattr(conversation, "_TIME_TO_DIE_S", 0.1)
+    case = serve(measure, prompt, f"env: {{{fault}}}", settings="launches: 2")
+    assert ([launch.failure for launch in measure.launches], case.status) == (failures, status), said(case)
+
+
+def test_a_refusal_from_another_program_on_the_port_is_not_the_servers(measure, monkeypatch):
+    monkeypatch.setattr(conversation, "_TIME_TO_DIE_S", 0.1)
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as other:
+        threading.Thread(target=other.serve_forever, args=(0.05,), daemon=True).start()
+        monkeypatch.setattr(conversation, "random", SimpleNamespace(choice=lambda _: other.server_port))
+        case = serve(measure, "hello", "env: {slow: 1}")
+        other.shutdown()
+    assert (case.failure, case.status) == ("port_taken", "inconclusive"), said(case)
 
 
 def test_counters_wrap_any_runtime_and_keep_its_status(measure, simpleperf):

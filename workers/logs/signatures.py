@@ -258,6 +258,11 @@ SIGNATURES = [
         fatal=[r"error: failed to run (?:prompt|gen|depth)", r"\) failed to invoke", r"Failed to query\."],
     ),
     *_group(
+        "port_taken",
+        "Another program on the phone listens on the server's port. Run it again.",
+        fatal=[r"couldn't bind (?:HTTP|to) server socket"],
+    ),
+    *_group(
         "test_failed",
         "A test reported an error. Its own message is in the log.",
         fatal=[r"FAILURES!!!", r"INSTRUMENTATION_FAILED"],
@@ -308,6 +313,7 @@ _WITHOUT_SIGNATURE = {
     "timeout": "If it is only slow, raise measure.timeout_s. If it waits for input, give it a flag that makes it exit.",
     "killed": "Something else ended it: a time limit, or a lack of memory. Logcat's lowmemorykiller lines tell which.",
     "missing_metric": "Check the log for an error, and that the metric's regex matches what the program prints.",
+    "connection_lost": "The server was still running. Check the cable, and its log for why it might have hung up.",
     "output_flood": "Make the program print less, or write to a file.",
 }
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
+from workers.device.launching import Ended
 from workers.device.phone import Phone
-from workers.errors import Cancelled
+from workers.errors import Cancelled, LabError
 from workers.runtimes import Options
-from workers.runtimes.serving import ServerRuntime
+from workers.runtimes.serving import BrokenOff, ServerRuntime
 
 _PORTS = range(20_000, 30_000)  # below those that the kernel hands out by itself
 _TIME_TO_DIE_S = 2
@@ -44,6 +45,14 @@ class Conversation:
 
     def is_done(self, _: object) -> bool:
         return time.monotonic() >= self._done_at
+
+    def mishap(self, ended: Ended) -> str | None:
+        """Once the launch is over: what kept a server that was still alive from answering, if the lab may have."""
+        if not self.error or ended.exit_code is not None:
+            return None
+        with suppress(LabError), self._phone.connect(self.port):
+            return "port_taken"  # ours has ended, so another program listens there
+        return "connection_lost" if isinstance(self.error, BrokenOff) else None
 
     def _ask(self, runtime: ServerRuntime[Any], options: Options) -> None:
         try:

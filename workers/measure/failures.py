@@ -17,11 +17,15 @@ _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7
 _SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
 _SENT_BY_OTHERS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 # A busy phone can cause one of these by itself.
-_SOFT = ("timeout", "killed", "missing_metric")
+_SOFT = ("timeout", "killed", "missing_metric", "connection_lost", "port_taken")
 # These say only that something went wrong, so even a vague line of the log says more.
-_BLANK = ("exit_status", "missing_metric", "unreadable_output", "missing_file", "no_answer")
+_BLANK = ("exit_status", "missing_metric", "unreadable_output", "missing_file", "no_answer", "connection_lost")
 _CERTAIN = ("timeout", "output_flood", "illegal_instruction")
-_REWORDED = {"wrong_architecture": "was built for another kind of processor"}
+_WORDING = {
+    "wrong_architecture": "was built for another kind of processor",
+    "connection_lost": "lost its connection before it had answered",
+    "port_taken": "found its port taken",
+}
 
 
 class Failure(CodeError):
@@ -43,7 +47,7 @@ def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
     if ended.stopped == "timeout":
         return Failure("timeout", f"did not finish within {timeout_s:g} s")
     if ended.stopped:
-        return Failure(ended.stopped, str(OutputFlood()))
+        return Failure(ended.stopped, _WORDING.get(ended.stopped, str(OutputFlood())))
     if not ended.exit_code:
         return None
     if name := _SIGNALS.get(ended.exit_code - 128):
@@ -61,7 +65,7 @@ def diagnosed(
     detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and FROM_STDOUT + last_lines(ended.stdout, 12))
     if found and _says_more(found.kind, kind):
         if found.kind != kind:
-            message = _REWORDED.get(found.kind, f"{message} ({found.kind})")
+            message = _WORDING.get(found.kind, f"{message} ({found.kind})")
         kind, advice = found.kind, found.advice
         # Around a vague line, the others are worth seeing.
         if kind not in VAGUE or found.line not in detail or detail.startswith(FROM_STDOUT):
@@ -70,7 +74,9 @@ def diagnosed(
         message += _missing_features(found.features if found and found.features else used(), has)
         advice = advice_for(kind)
     refined = Failure(kind, message, detail, advice)
-    refined.could_be_the_phone = failure.could_be_the_phone and kind in (*_SOFT, "out_of_memory")
+    # A server that cannot listen exits by itself, so there its ending says nothing about whose fault it is.
+    if kind != "port_taken":
+        refined.could_be_the_phone = failure.could_be_the_phone and kind in (*_SOFT, "out_of_memory")
     return refined
 
 

@@ -140,7 +140,8 @@ class Stage:
                 ended = self._launcher(command, timeout_s, **{PORT_VARIABLE: str(talk.port)})(
                     **settings, is_done=talk.is_done
                 )
-            return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr), talk.error
+            stopped = ended.stopped or talk.mishap(ended)
+            return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr, stopped=stopped), talk.error
         if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
             try:
                 is_done = _by_new_lines(partial(runtime.is_over, options))

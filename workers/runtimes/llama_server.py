@@ -13,7 +13,7 @@ from workers.logs.reader import Log
 from workers.runtimes.interface import Case, Output, Place, Reading, evidence_in
 from workers.runtimes.llama_completion import CASE, CompletionOptions
 from workers.runtimes.llama_options import NO_FITTING, load_logging
-from workers.runtimes.serving import PORT_VARIABLE, Connect, ServerRuntime
+from workers.runtimes.serving import PORT_VARIABLE, BrokenOff, Connect, ServerRuntime
 from workers.runtimes.usage import Usage
 from workers.text import decode, shorten
 
@@ -48,8 +48,10 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
                 if response.status != HTTPStatus.OK:
                     raise CodeError(f"answered {response.status}: {shorten(decode(response.read(2000)), 300)}")
                 return json.dumps(_gather(response, sent))
-        except (OSError, HTTPException, ValueError, TypeError, AttributeError) as error:
-            raise CodeError(f"broke off its answer: {error}") from error
+        except (OSError, HTTPException) as error:
+            raise BrokenOff(f"broke off its answer: {error}") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise CodeError(f"answered what cannot be read: {error}") from error
 
     def read(self, options: CompletionOptions, output: Output) -> Reading:
         reply = json.loads(output.stdout or "{}")
@@ -87,6 +89,8 @@ def _gather(response: HTTPResponse, sent: float) -> dict[str, Any]:
     while line := response.readline(left):
         if (left := left - len(line)) <= 0:
             raise CodeError(f"answered more than {_MOST_REPLY >> 20} MiB")
+        if not line.endswith(b"\n"):
+            break
         kind, _, data = line.partition(b":")
         event = json.loads(data.decode(errors="replace")) if kind in (b"data", b"error") else {}
         if kind == b"error" or "error" in event:
@@ -96,4 +100,4 @@ def _gather(response: HTTPResponse, sent: float) -> dict[str, Any]:
             pieces.append(event.get("content") or "")
         if event.get("stop"):
             return {**event.get("timings", {}), **reply, "text": "".join(pieces)}
-    raise CodeError("broke off its answer")
+    raise BrokenOff("broke off its answer")

@@ -5,11 +5,16 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from workers.errors import CodeError
 from workers.runtimes.interface import OptionsT, Runtime
 
 PORT_VARIABLE = "PHONERACK_PORT"
 # Raises LabError while nothing listens.
 Connect = Callable[[], AbstractContextManager[socket.socket]]
+
+
+class BrokenOff(CodeError):
+    """The stream ended before the answer did. From the host, the server's doing and adb's look the same."""
 
 
 class ServerRuntime(Runtime[OptionsT]):
