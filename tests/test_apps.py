@@ -86,6 +86,19 @@ def test_an_app_may_end_as_soon_as_it_is_done(measure):
     assert run(measure, apk(script="echo DONE"), options="activity: org.example.absent/.Main").failure == "cannot_start"
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("I chatty  : uid=10123(org.example.app) RenderThread expire 4 lines", "inconclusive"),
+        ("W LOG_FLOWCTRL: ==LOGS OVER PROC QUOTA(300), rows(622) DROPPED==", "inconclusive"),
+        ("I chatty  : uid=10123(org.example.app) RenderThread identical 4 lines", "passed"),
+    ],
+)
+def test_a_forbidden_line_may_be_among_those_that_logcat_dropped(measure, line, status):
+    case = run(measure, apk(script=f"echo '{line}'; echo DONE; sleep 9"), expect="log: {forbids: falling back}")
+    assert case.status == status, said(case)
+
+
 def test_our_app_stops_being_ours_once_its_owner_replaces_it(measure):
     assert run(measure, apk(script="echo DONE; sleep 9")).status == "passed"
     preinstall(measure, apk(version=9))

@@ -1,5 +1,6 @@
 """Checks for lines that a launch's log must have, or must not."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from workers.errors import CodeError
@@ -8,11 +9,16 @@ from workers.patterns import find_all
 from workers.protocol import Check, CheckStatus
 from workers.text import printable, shorten
 
-_PARTIAL = "but logcat overflowed or could not be read (`adb logcat -G 16M` enlarges it)"
+_PARTIAL = "but logcat overflowed, dropped lines or could not be read (`adb logcat -G 16M` enlarges it)"
+# How logd, some makers' quotas and logcat itself say that lines are gone. chatty's "identical" ones are no loss.
+_DROPPED = re.compile(
+    r"chatty *: uid=[^\n]{0,300} expire \d+ line|LOGS OVER PROC QUOTA|(?:logcat|read): [Uu]nexpected EOF!"
+)
 
 
 def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[Check]:
     """For one launch. Unless logcat is whole, a line that is not seen may be there."""
+    is_whole = is_whole and not _DROPPED.search(log)
 
     def check(status: CheckStatus, message: str) -> Check:
         return Check(name="log", status=status, message=f"the log {message}")
