@@ -101,14 +101,16 @@ def test_settings_are_restored_after_a_crash(measure, adb, crash):
     virtual = measure.plug()
     command = [sys.executable, "-c", WORKER, str(adb.port), virtual.adb_serial]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as worker:
-        worker.stdout.readline()
-        assert state(virtual) == "0 true mWakefulness=Asleep"
-        if crash == "phone":  # nothing on it survives to clean up, so the next job must
-            virtual.reboot()
-            wait_until_it_answers(adb, virtual.adb_serial)
+        try:
+            worker.stdout.readline()
             assert state(virtual) == "0 true mWakefulness=Asleep"
-            measure("true")
-        worker.kill()
+            if crash == "phone":  # nothing on it survives to clean up, so the next job must
+                virtual.reboot()
+                wait_until_it_answers(adb, virtual.adb_serial)
+                assert state(virtual) == "0 true mWakefulness=Asleep"
+                measure("true")
+        finally:
+            worker.kill()
     wait_for(lambda: state(virtual) == "0 false mWakefulness=Awake", 5)
 
 
