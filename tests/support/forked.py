@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "orchestrator.cli.app", "orchestrator.cli.session"])
+_context.set_forkserver_preload(["tests.support.preloaded"])
 
 
 def _command(arguments, cwd, env, folder):
