@@ -28,7 +28,7 @@ def _main(name: str, *arguments: str) -> None:
             print(_describe(arguments[1], path))
         return
     for path in arguments or ("-",):
-        with Path("/dev/stdin" if path == "-" else path).open("rb") as file:
+        with os.fdopen(0, "rb", closefd=False) if path == "-" else Path(path).open("rb") as file:
             print(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path}")
 
 

@@ -10,7 +10,8 @@ _COMMANDS = {
     "getprop": """[ $# = 0 ] && exec cat "$SYSTEM/state/props"
 value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
 echo "${value:-${2-}}\"""",
-    "dumpsys": """cat "$SYSTEM/state/dumpsys-$1" 2>/dev/null || echo "Can't find service: $1" >&2""",
+    "dumpsys": """[ -f "$SYSTEM/state/dumpsys-$1" ] && exec cat "$SYSTEM/state/dumpsys-$1"
+echo "Can't find service: $1" >&2""",
     "cmd": """case "$*" in
 "gpu vkjson") cat "$SYSTEM/state/vkjson" 2>/dev/null && exit;;
 "power set-fixed-performance-mode-enabled "*)
@@ -42,6 +43,9 @@ _REFUSED = ("halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "sys
 _SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
 echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
 echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
+# Python's hash uses the CPU's SHA instructions, which coreutils' may not. On a large file that repays its start.
+_QUICK_HASH = """[ $# = 0 ] && [ -f /dev/stdin ] && [ "$(stat -c %s -)" -gt 8000000 ] && exec {applets} sha256sum
+PATH=/usr/local/bin:/usr/bin:/bin; exec sha256sum "$@\""""
 
 
 def scripts(profile: Profile) -> dict[str, str]:
@@ -50,7 +54,9 @@ def scripts(profile: Profile) -> dict[str, str]:
     commands |= {name: f'{python} -m workers.virtual.apps {name} "$@"' for name in ("pm", "am")}
     if profile.storage_bytes is not None:
         commands["df"] = _SMALL_DF.format(total=profile.storage_bytes // 1024)
+    applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
     if sys.platform != "linux":
-        applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
         commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
+    else:
+        commands["sha256sum"] = _QUICK_HASH.format(applets=applets)
     return commands
