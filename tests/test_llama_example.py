@@ -1,10 +1,12 @@
 """Real llama.cpp with real weights, through Celery and adb. `make demo-llama` prepares the files."""
 
 from pathlib import Path
+from shlex import quote
 
 import pytest
 
 from tests.support.helpers import require
+from tests.support.output import script
 from tests.support.projects import Project, query
 
 EXAMPLE = Path(__file__).parents[1] / "examples/llama.cpp"
@@ -14,8 +16,17 @@ EXAMPLE = Path(__file__).parents[1] / "examples/llama.cpp"
 def llama(tmp_path):
     require((EXAMPLE / "work/b9222").is_dir() and list(EXAMPLE.glob("work/*.gguf")), "`make demo-llama` to have run")
     project = Project(tmp_path / "llama")
-    (project.path / "work").symlink_to(EXAMPLE / "work")
+    (project.path / "work").mkdir()
+    for path in [EXAMPLE / "work/b9222", *EXAMPLE.glob("work/*.gguf")]:
+        (project.path / "work" / path.name).symlink_to(path)
     return project
+
+
+def write_thin_build(folder, program):
+    """Runs the real program where it lies. The first and last tests flash its 520 MB, and the others need not."""
+    folder.mkdir()
+    (folder / program).write_bytes(script(f'exec {quote(str(EXAMPLE / "work/b9222/bin" / program))} "$@"'))
+    (folder / program).chmod(0o755)
 
 
 def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
@@ -38,7 +49,8 @@ def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
 
 def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
     llama.write({name: (EXAMPLE / name).read_text() for name in ("quality.yml", "corpus.txt")})
-    result = llama.run("b9222", "--virtual", 1, "--config", "quality.yml", expect=1)
+    write_thin_build(llama.path / "work/thin", "llama-perplexity")
+    result = llama.run("thin", "--virtual", 1, "--config", "quality.yml", expect=1)
     reference, smaller = result["jobs"][0]["cases"]
     [comparison] = smaller["comparisons"]
     assert (reference["status"], smaller["status"]) == ("passed", "failed")
@@ -51,9 +63,8 @@ def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
 def test_a_build_against_itself_is_not_red(llama):
     # A marker makes the sides differ, so that they really are measured against each other.
     for release in ("a", "b"):
+        write_thin_build(llama.path / release, "llama-completion")
         llama.write({f"{release}/marker": release})
-        for folder in ("bin", "lib"):
-            (llama.path / release / folder).symlink_to(EXAMPLE / "work/b9222" / folder)
     config = """
         models: {m: {path: work/SmolLM2-135M-Instruct-Q8_0.gguf}}
         builds: {b: {dir: "{rev}"}}
