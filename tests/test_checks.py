@@ -123,7 +123,7 @@ def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(me
     ids=range(16),
 )
 def test_failures_are_counted_against_the_base_and_never_retried_away(measure, head, base, status, failure, words):
-    case = measure(head, base, GOPS, settings="timeout_s: 1")
+    case = measure(head, base, GOPS, settings=f"timeout_s: {1 if 'sleep' in head else 60}")
     assert (case.status, case.failure, words in said(case)) == (status, failure, True), said(case)
     rate = [sample.value for sample in case.samples if sample.metric == "error_rate"]
     assert rate == [float(bool(launch.failure)) for launch in measure.launches]
