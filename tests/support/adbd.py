@@ -4,6 +4,7 @@ adbd is a shell without authentication on every interface, so it runs in a netwo
 its adb server for company. The server is handed a loopback socket from outside to listen on.
 """
 
+import functools
 import os
 import platform
 import shlex
@@ -11,6 +12,7 @@ import shutil
 import socket
 import struct
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +67,19 @@ def available():
     return platform.machine() == "x86_64" and PACKAGES.is_dir() and all(map(shutil.which, ("bwrap", "ip")))
 
 
+@functools.cache
+def _adb_key():
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([BUNDLED_ADB, "keygen", f"{folder}/key"], check=True, capture_output=True, timeout=60)
+        return Path(folder, "key").read_bytes()
+
+
+def give_adb_a_key(home):
+    """Making an RSA key is most of what it costs to start a server in a new home."""
+    (home / ".android").mkdir(parents=True, exist_ok=True)
+    (home / ".android/adbkey").write_bytes(_adb_key())
+
+
 def _write_system(folder):
     scripts = {f"bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in _SCRIPTS.items()}
     for name, text in (_FILES | scripts).items():
@@ -96,6 +111,7 @@ def _adbd_command(storage_bytes):
 def real_adbd(folder, storage_bytes=None):
     """Yields an adb server whose one device is SERIAL."""
     _write_system(folder)
+    give_adb_a_key(folder)
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("wb") as log:
         server = AdbServer(listener.getsockname()[1])
         descriptor = listener.fileno()
