@@ -62,6 +62,11 @@ class Bench:
             self._template |= {"key": uuid.uuid4().hex, "priority": chance.choice(["high", "normal", "low"])}
             self.farm.client.call("POST", "/runs", json.dumps(self._template).encode())
 
+    def start(self, warm_up_s: float) -> None:
+        """The phones all begin at once, so their first jobs are not measured."""
+        (self._folder / "notes").touch()
+        time.sleep(warm_up_s)
+
     def count(self, rows: str) -> int:
         with psycopg.connect(self.farm.database_url) as connection:
             return connection.execute(f"select count(*) from {rows}").fetchone()[0]
@@ -101,7 +106,7 @@ def bench(phones: int, mean_s: float) -> Iterator[Bench]:
 def idle_gap(seconds: int) -> list[tuple[str, bool]]:
     with bench(200, mean_s=20) as farm:
         farm.submit(10 * (seconds + 120))
-        time.sleep(30)  # the phones all began at once
+        farm.start(30)
         since, done = time.time(), farm.count("jobs where status = 'passed'")
         time.sleep(seconds)
         rate = (farm.count("jobs where status = 'passed'") - done) / (time.time() - since)
@@ -114,21 +119,19 @@ def idle_gap(seconds: int) -> list[tuple[str, bool]]:
 def throughput(seconds: int) -> list[tuple[str, bool]]:
     # The phones could do 100 jobs a second, so it is the farm's own speed that shows.
     with bench(1000, mean_s=10) as farm:
-
-        def top_up() -> None:
-            farm.submit(10_700 - farm.count("jobs where status = 'queued'"))
-
-        for _ in range(4):  # phones take jobs while the queue fills
-            top_up()
-        since, done, least = time.monotonic(), farm.count("jobs where status = 'passed'"), 10**9
+        farm.submit(11_000 + 100 * (seconds + 20))
+        farm.start(20)
+        since, done, least, waits = time.monotonic(), farm.count("jobs where status = 'passed'"), 10**9, []
         while time.monotonic() < since + seconds:
             time.sleep(2)
-            least = min(least, farm.count("jobs where status = 'queued'"))
-            top_up()
+            least, asked = min(least, farm.count("jobs where status = 'queued'")), time.monotonic()
+            farm.submit(20)
+            waits.append(time.monotonic() - asked)
         rate = (farm.count("jobs where status = 'passed'") - done) / (time.monotonic() - since)
         faults, judged = farm.count("attempts where outcome != 'done'"), farm.count("runs where status = 'passed'")
         peak_mb = farm.peak_mb()
     figures = f"{rate:.1f} jobs/s (target 50), with {judged} runs judged and {faults} attempts lost"
+    print(f"Meanwhile a submission took {statistics.median(waits):.2f} s, and at most {max(waits):.2f} s.")
     return [
         (f"1,000 phones, at least {least:,} jobs queued: {figures}", rate >= 50 and least >= 10_000 and not faults),
         (f"the coordinator's peak memory is {peak_mb:.0f} MB (target 500)", peak_mb < 500),

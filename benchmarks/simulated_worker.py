@@ -1,6 +1,7 @@
 """The real worker, with its Celery consumer, outbox and heartbeat, on phones that are only sleeps.
 
 Arguments: how many phones, their jobs' mean length in seconds, and a file for the times at which each was used.
+No job starts until that file exists, so that the queue can be filled first.
 """
 
 import os
@@ -8,6 +9,7 @@ import random
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 from workers.agent import attempts, upkeep
 from workers.agent.settings import WorkerSettings
@@ -54,9 +56,12 @@ def simulated_job(mean_s, notes):
             progress("measuring")
 
         def run(self, report, *_):
+            while not notes.exists():
+                time.sleep(1)
             start = time.time()
             time.sleep(random.uniform(0.5, 1.5) * mean_s)
-            os.write(notes, f"{self._order.phone.id} {start} {time.time()}\n".encode())
+            with notes.open("a") as file:
+                file.write(f"{self._order.phone.id} {start} {time.time()}\n")
             log, trace = self._blobs.publish([os.urandom(2000)]), [Probe(at_s=n, temperature_c=31) for n in range(3)]
             alike = {
                 "side": "head",
@@ -84,7 +89,7 @@ def simulated_job(mean_s, notes):
 if __name__ == "__main__":
     count, mean_s, notes, *_, name = sys.argv[1:]
     upkeep.Watcher = lambda _: SimulatedWatcher(name, int(count))
-    attempts.Job = simulated_job(float(mean_s), os.open(notes, os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+    attempts.Job = simulated_job(float(mean_s), Path(notes))
     given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
     home = given.pop("home")
     log_to(sys.stderr)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import servers
+from tests.support.adbd import give_adb_a_key
 from tests.support.bench import ScriptBench
 from tests.support.desk import open_desk
 from tests.support.helpers import HostFiles, Sleep, require
@@ -37,6 +38,7 @@ def isolated(monkeypatch, tmp_path):
 @pytest.fixture
 def adb(isolated, tmp_path):
     server = AdbServer(int(os.environ["ANDROID_ADB_SERVER_PORT"]))
+    give_adb_a_key(tmp_path / "adb")
     with server.running(tmp_path / "adb/log", private=True):
         yield server
 

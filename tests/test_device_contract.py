@@ -1,8 +1,11 @@
 """What Phonerack needs of a phone. Every test runs on the virtual phone and on Debian's real adbd."""
 
 import random
+import signal
 import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from shlex import quote
@@ -14,6 +17,7 @@ from tests.support.helpers import require, wait_for
 from workers.device.conditions import core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import Counters, launch, stop_leftovers
+from workers.device.lock import PhoneBusy, locked
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import adb_program
@@ -338,3 +342,62 @@ def test_the_wrappers_for_counters_and_run_as_pass_on_text_and_status(phone, sle
     command = f'{sleep} & echo "it\'s $A" >&2; exit 7'
     ended = run(phone, command, env={"A": "'x'"}, run_as="a.b", counters=Counters(["cpu-cycles"]))
     assert (ended.exit_code, ended.stderr, ended.counters, sleep.alive()) == (7, "it's 'x'\n", "counted\n", [])
+
+
+def test_the_lock_admits_one_holder_at_a_time_and_is_free_at_once_afterwards(phone):
+    def take_turns(_):
+        own = Phone(phone.server, phone.adb_serial)
+        for _ in range(2):
+            with locked(own, wait_s=120) as lock:
+                own.ask(f"mkdir {ROOT}/inside && sleep 0.05 && rmdir {ROOT}/inside", "being alone")
+                lock.verify()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(take_turns, range(4)))
+    with (
+        locked(phone),
+        pytest.raises(PhoneBusy, match=r"in use by \S+@"),
+        locked(Phone(phone.server, phone.adb_serial)),
+    ):
+        pass
+    assert len(phone.ask(f"ls {ROOT}/lock", "listing").split()) == 2
+
+
+HOLDER = """
+import sys
+from workers.device.launching import launch
+from workers.device.lock import locked
+from workers.device.phone import Phone
+from workers.device.server import AdbServer
+phone = Phone(AdbServer(int(sys.argv[1])), sys.argv[2])
+with locked(phone, period_s=float(sys.argv[3])):
+    launch(phone, f"trap '' HUP; {sys.argv[4]}", folder="/data", env={}, timeout_s=100)
+    phone.ask("touch /data/local/tmp/intruded", "going on")
+"""
+
+
+def test_a_holder_that_is_killed_frees_the_lock_and_its_launch_ends(phone, sleep):
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, str(phone.server.port), phone.adb_serial, "90", str(sleep)]
+    ) as holder:
+        wait_for(sleep.alive)
+        holder.kill()
+    wait_for(lambda: not sleep.alive(), 20)
+    with locked(phone, wait_s=20) as lock:
+        lock.verify()
+
+
+def test_a_holder_that_is_frozen_loses_the_lock_and_can_start_nothing_when_it_wakes(phone, sleep):
+    command = [sys.executable, "-c", HOLDER, str(phone.server.port), phone.adb_serial, "2", str(sleep)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as holder:
+        try:
+            wait_for(sleep.alive)
+            holder.send_signal(signal.SIGSTOP)
+            with locked(phone, wait_s=60) as lock:
+                stop_leftovers(phone)
+                holder.send_signal(signal.SIGCONT)
+                assert "LockLost" in holder.communicate(timeout=60)[1]
+                lock.verify()
+        finally:
+            holder.kill()
+    assert "intruded" not in phone.ask("ls /data/local/tmp", "listing")

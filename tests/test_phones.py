@@ -4,11 +4,11 @@ import hashlib
 import json
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
+from workers.device import launching
 from workers.device.launching import launch
 from workers.device.phone import Phone
 from workers.device.sensors import parse_sensors
@@ -100,11 +100,16 @@ def test_a_frozen_phone_meets_the_deadline(adb, plug):
         Phone(adb, virtual.adb_serial).ask("true", "a command", seconds=0.3)
 
 
-def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, plug):
+def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, plug, monkeypatch, sleep):
     virtual = plug()
-    threading.Timer(0.3, virtual.faults.thawed.clear).start()
+    monkeypatch.setattr(launching, "_KILL_TIMEOUT_S", 1)
+
+    def freeze(_):
+        if sleep.alive():
+            virtual.faults.thawed.clear()
+
     with pytest.raises(LabError, match="stopping a launch"):
-        launch(Phone(adb, virtual.adb_serial), "sleep 0.6", folder="/data", env={}, timeout_s=1)
+        launch(Phone(adb, virtual.adb_serial), str(sleep), folder="/data", env={}, timeout_s=2, watch=freeze)
 
 
 def test_a_virtual_reboot_stays_on_the_virtual_phone(adb, plug, sleep):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import require
+from tests.support.helpers import require, wait_for
 from tests.support.projects import COMMAND, CONFIG, Project, home, phonerack, query, started_by_this_test
 from workers.virtual.transport import Faults
 
@@ -221,3 +221,31 @@ def test_the_virtual_command_keeps_phones_attached_until_it_is_interrupted(adb):
             phones.send_signal(signal.SIGINT)
             listed, _ = phones.communicate(timeout=30)
     assert (phones.returncode, listed.count("VIRTUAL-"), adb.devices()) == (0, 2, {})
+
+
+def test_a_commit_that_reboots_the_phone_fails_and_the_phone_stays_in_service(project, plug):
+    plug()
+    project.commit({"tool.sh": "reboot"})
+    result = project.run("--base", "HEAD~1", expect=1)
+    assert result["reason"].startswith("the head rebooted or hung the phone 3 times running")
+    assert only_case(result)["failure"] == "reboot"
+    assert query("select outcome from attempts where job_id is null and build_id is null") == [("done",)] * 3
+
+
+def test_two_runs_with_homes_of_their_own_take_turns_on_a_phone(project, plug, tmp_path, monkeypatch):
+    plug()
+    notes, go = tmp_path / "notes", tmp_path / "go"
+    project.commit({"tool.sh": f'echo first >>"{notes}"; until [ -e "{go}" ]; do sleep 0.05; done; echo GOPS=1'})
+    project.commit({"tool.sh": f'echo second >>"{notes}"; echo GOPS=1'})
+    with project.start("HEAD~1") as first:
+        wait_for(notes.exists)
+        monkeypatch.setenv("PHONERACK_HOME", str(tmp_path / "another home"))
+        with project.start() as second:
+            try:
+                wait_for((home() / "logs/worker.log").exists)
+                wait_for(lambda: query("select 1 from attempts where progress like 'waiting: in use by %'"))
+            finally:
+                go.touch()
+            second.communicate(timeout=120)
+        first.communicate(timeout=120)
+    assert (first.returncode, second.returncode, notes.read_text().split()) == (0, 0, ["first"] * 3 + ["second"] * 3)

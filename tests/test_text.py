@@ -1,9 +1,10 @@
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.text import decode, fill_shell, printable
+from workers.text import decode, fill_shell, parse_duration, printable
 
 AWKWARD = st.text("ab \n'\"$`\\(){}#*;&|!中", max_size=12)
 SHAPES = ["{v}", '"{v}"', "'{v}'", """"$(printf %s {v} x)\"""", """"$(printf %s "{v}" x)\""""]
@@ -26,3 +27,21 @@ def test_any_output_can_be_stored_and_shown(data):
     shown = printable(decode(data))
     assert not any(ord(character) < 32 and character not in "\n\t" for character in shown)
     assert b"\0" not in decode(data).encode()
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90s", 90),
+        (" 2 Hours\r", 7200),
+        ("1h30m", 5400),
+        ("1.5d", 129_600),
+        ("10 min", 600),
+        ("30", None),
+        ("2ms", None),
+        ("", None),
+    ],
+)
+def test_times_need_their_unit(text, seconds):
+    span = parse_duration(text)
+    assert (span and span.total_seconds()) == seconds

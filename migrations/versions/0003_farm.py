@@ -59,6 +59,10 @@ def upgrade() -> None:
     op.create_index("ix_pool_members_pool", "pool_members", ["pool"])
     op.create_index("ix_runs_key", "runs", ["key"], unique=True)
     op.create_index("ix_attempts_job_id", "attempts", ["job_id"])
+    op.drop_index("ix_jobs_status", "jobs")
+    for table in ("builds", "jobs"):
+        op.drop_index(f"ix_{table}_run_id", table)
+        op.create_index(f"ix_{table}_run_id_status", table, ["run_id", "status"])
     op.create_index("ix_jobs_status_pool_lane_id", "jobs", ["status", "pool", "lane", "id"])
     op.create_index("ix_jobs_status_pool_not_before", "jobs", ["status", "pool", "not_before"])
     op.execute("update jobs set pool = phone_id")

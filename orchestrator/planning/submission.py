@@ -32,7 +32,7 @@ class SuiteRequest(Message):
 
 
 class Submission(Message):
-    project: str
+    project: Annotated[str, Field(pattern=r"^[^\x00]{1,500}$")]
     config: str
     head: Revision
     base: Revision | None

@@ -2,31 +2,16 @@
 
 import logging
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling.leases import NotYours, release
+from orchestrator.scheduling.leases import WANTED, NotYours, release
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import record_sightings
-from orchestrator.store.tables import Attempt, Build, Job, Phone, Worker, now
+from orchestrator.store.tables import Attempt, Worker, now
 from workers.protocol import VERSION, Heartbeat, Renewal
 
 GONE = ("stopped", "lost")
-# As `leases._is_wanted`, for many at once.
-_WANTED = (
-    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
-    .outerjoin(Job, Job.id == Attempt.job_id)
-    .outerjoin(Build, Build.id == Attempt.build_id)
-    .outerjoin(Phone, Phone.id == Attempt.phone_id)
-    .where(Attempt.ended_at.is_(None))
-    .where(
-        or_(
-            Job.status == "running",
-            Build.status == "running",
-            Job.id.is_(None) & Build.id.is_(None) & Phone.held_until.is_(None),
-        )
-    )
-)
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +47,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
 
 def _renew(session: Session, name: str, beat: Heartbeat, timing: Timing) -> tuple[list[int], list[int]]:
     reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
-    wanted = session.execute(_WANTED.where(Attempt.worker == name)).all()
+    wanted = session.execute(WANTED.where(Attempt.worker == name)).all()
     held = [row for row in wanted if (row.id, row.owner) in reported]
     if renewed := [row.id for row in held]:
         extend = update(Attempt).where(Attempt.id.in_(renewed)).values(expires_at=now() + timing.lease)

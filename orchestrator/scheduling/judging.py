@@ -2,7 +2,7 @@
 
 import logging
 
-from sqlalchemy import exists, select
+from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -14,12 +14,12 @@ from orchestrator.store.tables import Build, Job, Run, now
 from orchestrator.store.views import WHOLE_RUN, view_run
 
 _BATCH = 10
-_ENDED = (
-    select(Run.id)
-    .where(Run.status == "running")
-    .where(*(~exists().where(work.run_id == Run.id, work.status.in_(UNFINISHED)) for work in (Job, Build)))
-    .order_by(Run.id)
-)
+# As NOT EXISTS, this would be planned as a pass over the whole queue instead of one probe for each run.
+_UNFINISHED_WORK = [
+    select(work.id).where(work.run_id == Run.id, work.status.in_(UNFINISHED)).limit(1).scalar_subquery()
+    for work in (Job, Build)
+]
+_ENDED = select(Run.id).where(Run.status == "running", func.coalesce(*_UNFINISHED_WORK).is_(None)).order_by(Run.id)
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from orchestrator.scheduling.orders import job_order
 from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.tables import Attempt, Build, Case, Job, Run, now
+from orchestrator.store.tables import Attempt, Build, Case, Job, Phone, Run, now
 from workers.errors import LabError, UsageError
 from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
 
@@ -29,6 +29,21 @@ _WITH_THEIR_JOBS = (
             selectinload(Job.cases).load_only(Case.cell, Case.status, Case.reason, Case.known_failure),
             selectinload(Job.run).options(undefer(Run.submission), selectinload(Run.builds)),
         ),
+    )
+)
+# As `_is_wanted`, for many at once.
+WANTED = (
+    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
+    .outerjoin(Job, Job.id == Attempt.job_id)
+    .outerjoin(Build, Build.id == Attempt.build_id)
+    .outerjoin(Phone, Phone.id == Attempt.phone_id)
+    .where(Attempt.ended_at.is_(None))
+    .where(
+        or_(
+            Job.status == "running",
+            Build.status == "running",
+            Job.id.is_(None) & Build.id.is_(None) & Phone.held_until.is_(None),
+        )
     )
 )
 
@@ -133,11 +148,12 @@ def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: Ou
 
 def expire(session: Session, timing: Timing, overdue: bool) -> None:
     """End attempts that were cancelled before their claim and, if `overdue`, those past their time."""
-    moment = now()
-    doubtful = select(Attempt).filter_by(ended_at=None).where(or_(Attempt.owner.is_(None), Attempt.expires_at < moment))
-    for attempt in session.scalars(doubtful.options(joinedload(Attempt.job))).all():
-        if (attempt.owner is None and not _is_wanted(attempt)) or (overdue and attempt.expires_at < moment):
-            release(session, attempt, timing, "the worker stopped answering" if attempt.owner else "no worker took it")
+    live = select(Attempt).filter_by(ended_at=None)
+    unclaimed = WANTED.with_only_columns(Attempt.id).where(Attempt.owner.is_(None)).correlate(None)
+    for attempt in session.scalars(live.where(Attempt.owner.is_(None), Attempt.id.not_in(unclaimed))).all():
+        release(session, attempt, timing, None)
+    for attempt in session.scalars(live.where(Attempt.expires_at < now())).all() if overdue else ():
+        release(session, attempt, timing, "the worker stopped answering" if attempt.owner else "no worker took it")
 
 
 def release(session: Session, attempt: Attempt, timing: Timing, fault: str | None) -> None:

@@ -1,6 +1,7 @@
 """Opens the database, and brings its schema up to date through Alembic."""
 
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -26,9 +27,40 @@ class DatabaseBusy(LabError):
     pass
 
 
+class _Turns:
+    """A lock that is given in the order in which it was asked for. With Python's own, a busy writer keeps it."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._line: deque[threading.Event] = deque()
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        mine = threading.Event()
+        try:
+            with self._guard:
+                self._line.append(mine)
+                self._line[0].set()
+            if not mine.wait(_TURN_TIMEOUT_S):
+                raise DatabaseBusy("the database does not answer")
+            yield
+        finally:
+            with self._guard:
+                self._line.remove(mine)
+                if self._line:
+                    self._line[0].set()
+
+
 def _postgresql(url: URL) -> Engine:
     # Without these a server that vanishes from the network is waited on for a quarter of an hour.
-    options = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 30, "keepalives_interval": 5}
+    options: dict[str, Any] = {
+        "connect_timeout": 10,
+        "tcp_user_timeout": 30_000,
+        "keepalives_idle": 30,
+        "keepalives_interval": 5,
+    }
+    # A prepared query keeps the plan that suited an empty queue.
+    options |= {"prepare_threshold": None}
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"), pool_size=10, max_overflow=40, connect_args=options
     )
@@ -83,7 +115,7 @@ class Database:
         except ImportError:
             raise UsageError("PostgreSQL needs its driver: install Phonerack with the 'postgresql' extra") from None
         self._writer = self.engine.execution_options(writes=True)
-        self._write_lock = threading.Lock()
+        self._turns = _Turns()
         self._coordinating: Connection | None = None
 
     def __enter__(self) -> Self:
@@ -141,10 +173,5 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """One transaction. Writers take turns, so a decision cannot act on rows that changed under it."""
-        if not self._write_lock.acquire(timeout=_TURN_TIMEOUT_S):
-            raise DatabaseBusy("the database does not answer")
-        try:
-            with Session(self._writer, expire_on_commit=False) as session, session.begin():
-                yield session
-        finally:
-            self._write_lock.release()
+        with self._turns.take(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session

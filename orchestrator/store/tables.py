@@ -153,9 +153,9 @@ class Work(Base):
     __abstract__ = True
 
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
-    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True, sort_order=-1)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), sort_order=-1)
     target: Mapped[str]
-    status: Mapped[str] = mapped_column(index=True)
+    status: Mapped[str]
     reason: Mapped[str | None]
     lab_faults: Mapped[int] = mapped_column(default=0)
     not_before: Mapped[datetime] = mapped_column(default=now)  # and the start of its wait
@@ -163,6 +163,7 @@ class Work(Base):
 
 class Build(Work):
     __tablename__ = "builds"
+    __table_args__ = (Index(None, "run_id", "status"), Index(None, "status"))
 
     name: Mapped[str]
     side: Mapped[str]
@@ -182,7 +183,11 @@ class Job(Work):
     """Its phone may change for another of its pool, until something has been measured."""
 
     __tablename__ = "jobs"
-    __table_args__ = (Index(None, "status", "pool", "lane", "id"), Index(None, "status", "pool", "not_before"))
+    __table_args__ = (
+        Index(None, "run_id", "status"),
+        Index(None, "status", "pool", "lane", "id"),
+        Index(None, "status", "pool", "not_before"),
+    )
 
     suite: Mapped[str]
     pool: Mapped[str] = mapped_column(server_default="")

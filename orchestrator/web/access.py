@@ -23,7 +23,7 @@ FETCH: Roles = ("worker", *READ)
 STORE: Roles = ("worker", *SUBMIT)
 
 MOST_JSON_BYTES = 64 << 20
-# A revocation through this coordinator holds at once, and one made straight in the database after this long.
+# A revocation through this coordinator holds at once, and one made straight in the database within twice this.
 _REMEMBER_S = 2.0
 
 
@@ -58,12 +58,18 @@ class Access:
         return caller
 
     async def _identify(self, sha256: str) -> Caller | None:
+        if sha256 in self._owners:
+            return self._owners[sha256]
         known = self._known  # so that an answer from before a revocation is not kept after it
         caller, until = known.get(sha256, (None, 0.0))
-        if sha256 in self._owners or time.monotonic() < until:
-            return self._owners.get(sha256, caller)
+        if time.monotonic() < until:
+            return caller
+        if caller and time.monotonic() < until + _REMEMBER_S:  # of the many requests that find it stale, one asks
+            known[sha256] = caller, until + _REMEMBER_S
         if caller := await run_in_threadpool(self._look_up, sha256):
             known[sha256] = caller, time.monotonic() + _REMEMBER_S
+        else:
+            known.pop(sha256, None)
         return caller
 
     def _look_up(self, sha256: str) -> Caller | None:

@@ -1,9 +1,11 @@
 """Routes for workers."""
 
+import hashlib
 from asyncio import wrap_future
 from typing import Annotated
 
 from fastapi import APIRouter, Path
+from fastapi.concurrency import run_in_threadpool
 
 from orchestrator.scheduling import hosts, leases
 from orchestrator.scheduling.batching import Batcher
@@ -17,6 +19,11 @@ Id = Annotated[int, Path(ge=1, lt=2**31)]
 def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     routes, database = access.router(WORK, "workers"), coordinator.database
     batcher, timing = Batcher(database), coordinator.timing
+
+    def store(contents: list[bytes]) -> None:
+        for content in contents:
+            if not coordinator.blobs.renew(hashlib.sha256(content).hexdigest()):
+                coordinator.blobs.add([content])
 
     @routes.post("/workers/{name}/heartbeat")
     def heartbeat(name: Annotated[str, Path(pattern=WORKER_NAME)], beat: Heartbeat) -> Renewal:
@@ -32,6 +39,8 @@ def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @routes.post("/attempts/{attempt}/results")
     async def record(attempt: Id, result: CellResult) -> Receipt:
+        if result.attached:
+            await run_in_threadpool(store, result.attached)
         return await wrap_future(batcher.submit(attempt, lambda session: leases.record(session, attempt, result)))
 
     @routes.post("/attempts/{attempt}/finish", status_code=204)

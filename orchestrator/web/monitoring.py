@@ -42,7 +42,7 @@ class _Farm(Collector):
             oldest = session.scalar(select(func.min(Job.not_before)).where(Job.status == "queued"))
         waited_s = max(0, (now() - (oldest or now())).total_seconds())
         yield GaugeMetricFamily("phonerack_longest_wait_seconds", "The wait of the oldest queued job.", waited_s)
-        yield GaugeMetricFamily("phonerack_broker_up", "Whether the last hint was sent.", self._broker_works())
+        yield GaugeMetricFamily("phonerack_broker_up", "Whether the broker answers.", self._broker_works())
 
 
 def _counts(session: Session) -> Iterator[Metric]:

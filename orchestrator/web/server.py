@@ -39,6 +39,8 @@ def serving(app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 
         access_log=False,
         lifespan="off",
         ws="none",
+        proxy_headers=False,
+        server_header=False,
         timeout_keep_alive=60,
         timeout_graceful_shutdown=drain_s,
     )

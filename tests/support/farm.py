@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from tests.support import servers
+from tests.support.adbd import give_adb_a_key
 from tests.support.projects import COMMAND
 from workers.agent.client import Client
 from workers.device.server import NO_DISCOVERY, AdbServer
@@ -72,6 +73,7 @@ class Farm:
 
     def adb(self, name):
         if name not in self.adbs:
+            give_adb_a_key(self._folder / f"adb-{name}")
             server = AdbServer(free_port()).running(self._folder / f"adb-{name}/log", private=True)
             self.adbs[name] = self._stack.enter_context(server)
         return self.adbs[name]

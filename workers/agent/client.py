@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -20,6 +21,7 @@ Query = Mapping[str, str | int | None]
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
 _PAGE = 500
+_MOST_IDLE = 32
 
 
 def _detail(response: httpx.Response) -> str:
@@ -53,21 +55,39 @@ class Client:
         address = httpx.URL(url)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.patience_s = patience_s
-        self._http = httpx.Client(
+        self._open = partial(
+            httpx.Client,
             base_url=self.url + API,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=_TIMEOUT,
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+            limits=httpx.Limits(keepalive_expiry=30),
             # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
-            verify=httpx.create_ssl_context() if address.scheme == "https" else _no_certificates(),
+            verify=httpx.create_ssl_context() if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
         )
+        self._idle: list[httpx.Client] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._http.close()
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[httpx.Client]:
+        """One for each call under way: httpx's own pool polls all of its connections at every call."""
+        try:
+            http = self._idle.pop()
+        except IndexError:
+            http = self._open()
+        try:
+            yield http
+        finally:
+            if len(self._idle) < _MOST_IDLE:
+                self._idle.append(http)
+            else:
+                http.close()
 
     @contextmanager
     def send(
@@ -80,7 +100,10 @@ class Client:
     ) -> Iterator[httpx.Response]:
         given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            with self._http.stream(method, path, content=content, params=given, headers=headers) as response:
+            with (
+                self._connection() as http,
+                http.stream(method, path, content=content, params=given, headers=headers) as response,
+            ):
                 status = response.status_code
                 if status in (httpx.codes.LOCKED, httpx.codes.REQUEST_TIMEOUT) or (
                     response.is_server_error and status != httpx.codes.INSUFFICIENT_STORAGE
@@ -145,7 +168,3 @@ class Client:
             if (after := page["next"]) is None:
                 break
         return items
-
-
-def _no_certificates() -> ssl.SSLContext:
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,6 +1,7 @@
 """Reports wait on this host's disk until the coordinator has taken them, across restarts of either side."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from workers.protocol import CellResult, Outcome
 # Any other refusal, such as that of a revoked token, can be mended and loses nothing.
 _FINAL = (400, 409, 413, 422)
 _MOST_CRASHES = 5
+_SMALL, _MOST_ATTACHED = 64 << 10, 100
 
 
 class Rejected(NotThePhone):
@@ -34,6 +36,7 @@ class _Parcel(BaseModel):
 
 class Outbox:
     def __init__(self, folder: Path, client: Client, blobs: BlobStore) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._client = client
         self._blobs = blobs
@@ -42,6 +45,10 @@ class Outbox:
 
     def put(self, attempt: int, report: CellResult | Outcome, blobs: Sequence[str]) -> None:
         route: Literal["results", "finish"] = "results" if isinstance(report, CellResult) else "finish"
+        if isinstance(report, CellResult):
+            small = [sha256 for sha256 in blobs if self._blobs.path(sha256).stat().st_size <= _SMALL][:_MOST_ATTACHED]
+            report = report.model_copy(update={"attached": [self._blobs.path(one).read_bytes() for one in small]})
+            blobs = [sha256 for sha256 in blobs if sha256 not in small]
         parcel = _Parcel(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
         write_atomically(
             self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json(), durable=True
@@ -68,13 +75,20 @@ class Outbox:
         return answer
 
     def _waiting(self, attempt: int | None) -> list[Path]:
-        return sorted(self._folder.glob(f"{attempt or '[0-9]*'}-*.json"))
+        names = sorted(os.listdir(self._folder))  # noqa: PTH208 - a Path for each of a busy host's reports is slow
+        return [
+            self._folder / name
+            for name in names
+            if name[0] != "." and name.startswith(f"{attempt}-" if attempt else "")
+        ]
 
     def _send(self, parcel: _Parcel) -> bytes:
         for sha256 in missing(self._client, parcel.blobs):
             if self._blobs.has(sha256):
                 upload(self._client, sha256, self._blobs.path(sha256))
-        return self._client.call("POST", f"/attempts/{parcel.attempt}/{parcel.route}", parcel.body.encode())
+        return self._client.call(
+            "POST", f"/attempts/{parcel.attempt}/{parcel.route}", parcel.body.encode(), patience_s=0
+        )
 
     def _drop(self, path: Path) -> None:
         path.unlink(missing_ok=True)

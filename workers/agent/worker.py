@@ -1,6 +1,5 @@
 """Runs the worker of one host, until it is told to stop."""
 
-import itertools
 import logging
 import os
 import shutil
@@ -33,7 +32,10 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        client, adb = Client(settings.url, settings.token, _PATIENCE_S), AdbServer(settings.adb_port)
+        client, adb = (
+            Client(settings.url, settings.token, _PATIENCE_S if settings.unattended else 2),
+            AdbServer(settings.adb_port),
+        )
         outbox = Outbox(settings.folder / "outbox", client, BlobStore(settings.blobs))
         self._upkeep = Upkeep(settings, adb, outbox)
         self._leases = Leases(settings.name, client, self._upkeep.describe)
@@ -43,13 +45,14 @@ class Worker:
 
     def run(self) -> None:
         """The first SIGTERM or Ctrl-C drains, and the second stops what is running."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._count_signal)
         hide_from_children()
         shutil.rmtree(self._settings.scratch, ignore_errors=True)
         self._settings.scratch.mkdir(parents=True)
         self._upkeep.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
-        self._join()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._count_signal)
+        if not self._join():
+            return
         log.info("worker ready", extra={"worker": self._settings.name, "phones": len(self._upkeep.watcher.sightings)})
         repeat(self._leases.cancel_overdue, 0.25)
         threading.Thread(target=self._leases.beat_forever, args=(self._heard,), daemon=True).start()
@@ -59,13 +62,14 @@ class Worker:
             time.sleep(0.05)
         self._drain()
 
-    def _join(self) -> None:
+    def _join(self) -> bool:
         """Reports from before a restart go first: a fresh worker's leases are ended at once."""
-        for tries in itertools.count():
+        tries = 0
+        while not self._signals:
             try:
                 self._host.outbox.deliver()
                 self._leases.beat(fresh=True)
-                return
+                return True
             except Rejected as error:
                 log.warning("%s", error)
             except Refused as refused:
@@ -73,14 +77,17 @@ class Worker:
             except Unavailable as error:
                 if tries % _TELL_EVERY == 0:
                     log.warning("waiting for the coordinator: %s", error)
+                tries += 1
                 time.sleep(1)
+        return False
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
 
     def _heard(self, renewal: Renewal) -> None:
         with suppress(OSError):
-            pulse_file(self._settings.folder).touch()
+            if self._leases.state != "stopped":
+                pulse_file(self._settings.folder).touch()
         for attempt in renewal.waiting:
             self._take(attempt, "heartbeat")
 
@@ -113,6 +120,7 @@ class Worker:
             farewell = threading.Thread(target=self._say_farewell, daemon=True)
             farewell.start()
             farewell.join(_FAREWELL_S)
+        pulse_file(self._settings.folder).unlink(missing_ok=True)
         log.info("worker stopped")
 
     def _say_farewell(self) -> None:

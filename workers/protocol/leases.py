@@ -1,8 +1,9 @@
 """What a worker says about itself and the attempts that it holds, and the answers."""
 
-from typing import Literal
+import base64
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from workers.protocol.base import VERSION, Message, Role, Sha256
 from workers.protocol.files import Tree
@@ -10,6 +11,10 @@ from workers.protocol.phones import Sighting
 from workers.protocol.results import CaseResult, Launch
 
 WorkerState = Literal["up", "draining", "stopped"]
+
+
+def _from_base64(value: object) -> object:
+    return base64.urlsafe_b64decode(value) if isinstance(value, str) else value
 
 
 class Bid(Message):
@@ -52,6 +57,11 @@ class Renewal(Message):
 
 
 class CellResult(Message):
+    """Small blobs, as most logs are, come `attached`, which spares a request for each."""
+
+    model_config = ConfigDict(ser_json_bytes="base64")
+
+    attached: list[Annotated[bytes, BeforeValidator(_from_base64)]] = []
     owner: str
     index: int
     launches: list[Launch]
