@@ -60,7 +60,7 @@ def _counts(session: Session) -> Iterator[Metric]:
     )
     for kind, name, meaning, column, values in families:
         counting = select(column, func.count()).where(column.in_(values)).group_by(column)
-        found = dict(session.execute(counting).tuples().all())
+        found = dict(session.execute(counting).all())
         family = kind(f"phonerack_{name}", meaning, labels=[column.key])
         for value in values:
             family.add_metric([value], found.get(value, 0))
