@@ -27,6 +27,8 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.flashing
 	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.faults
 
 # Records the versions in .venv as the tested ones.
 pins:

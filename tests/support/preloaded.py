@@ -8,7 +8,7 @@ from sqlalchemy.orm import configure_mappers
 
 # The command's own modules, and those that its libraries import only when first used.
 _MODULES = """
-    pytest orchestrator.cli.app orchestrator.cli.session
+    pytest orchestrator.cli.app orchestrator.cli.session orchestrator.local.records
     anyio._backends._asyncio celery.app.amqp celery.app.task celery.backends.base celery.events.dispatcher
     celery.fixups.django celery.loaders.app celery.result httpcore kombu.transport.redis pydantic.v1 sqlite3
     uvicorn.lifespan.off uvicorn.loops.auto uvicorn.protocols.http.auto
