@@ -137,7 +137,7 @@ def test_bad_requests_are_refused_with_their_cause_and_harm_nothing(desk, monkey
             ("/runs", good | {"builds": {}}, 422, "needs the head of build tool"),
             ("/runs", good | {"priority": "urgent"}, 422, "body.priority"),
             ("/runs", good | {"phones": ["pixl"]}, 400, "did you mean 'pixel'"),
-            ("/runs", good | {"project": "a\0b"}, 422, "body.project"),
+            ("/runs", good | {"warnings": ["a\0b"]}, 422, "a NUL character"),
             ("/runs", lost, 400, "is not stored"),
             ("/runs/99/cancel", {}, 404, "there is no run '99'"),
             ("/runs/1/pin", {"reason": " "}, 400, "give a --reason"),

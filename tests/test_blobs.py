@@ -150,6 +150,8 @@ def test_pruning_keeps_what_baselines_and_recent_and_waiting_runs_need(desk):
             desk.let_pass(days=40)
     desk.call("POST", "/runs/1/pin", {"reason": "the release"})
     age(blobs, days=40)
+    files["another database's"] = [blobs.add([b"from before the first run"])]
+    os.utime(blobs.path(files["another database's"][0]), (0, 0))
     files["just uploaded"] = [blobs.add([b"for a run that is about to be submitted"])]
 
     asked = {"keep_s": 30 * 86_400}
@@ -159,6 +161,7 @@ def test_pruning_keeps_what_baselines_and_recent_and_waiting_runs_need(desk):
         "old": 0,
         "recent": 3,
         "waiting": 2,  # it has no log yet
+        "another database's": 1,
         "just uploaded": 1,
     }
     assert desk.call("GET", "/runs/2")["jobs"][0]["cases"][0]["metrics"]["gops"]["value"] == 5

@@ -8,7 +8,7 @@ from workers.blobs import hash_file
 from workers.build.builder import cache_key, run_recipe
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
-from workers.errors import CodeError, UsageError
+from workers.errors import CodeError, LabError, UsageError
 from workers.protocol import BuildOrder, Recipe
 
 ANDROID = "android-arm64-v8a"
@@ -123,3 +123,8 @@ def test_links_inside_a_build_stay_links_and_others_become_files(tmp_path):
     (tmp_path / "outside").unlink()
     with pytest.raises(CodeError, match=r"lib/far\.so is a symlink"):
         scan(tmp_path / "b", hash_file)
+
+
+def test_a_compiler_that_the_host_kills_for_memory_is_not_the_codes_failure(build):
+    with pytest.raises(LabError, match="ran out of disk or memory"):
+        build("echo 'c++: fatal error: Killed signal terminated program cc1plus'; exit 2")

@@ -118,7 +118,7 @@ def test_results_made_while_the_coordinator_is_down_survive_their_workers_death(
         farm.coordinator.send(signal.SIGTERM)
         assert farm.coordinator.process.wait(Deadline(60, "draining")) == 0
         go.touch()
-        wait_for(lambda: len(list(rack.folder.glob("home/workers/rack/outbox/*.json"))) == 3)
+        wait_for(lambda: len(list(rack.folder.glob("home/workers/rack/outbox/*.json"))) == 2)
         for program in (rack, farm.coordinator):
             program.kill()
             program.start()

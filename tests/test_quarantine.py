@@ -62,16 +62,31 @@ def test_a_held_phone_is_never_repaired(desk):
     assert desk.turn() == []
 
 
-def test_a_phone_that_passes_its_check_and_spoils_every_job_is_quarantined(desk):
+def test_a_phone_that_passes_its_check_and_spoils_run_after_run_is_quarantined(desk):
     for _ in range(3):
         desk.submit()
-    for _ in range(5):
+    for _ in range(7):  # three tries for each of two runs, and the third run's first
+        assert desk.device()["health"] == "ok"
         desk.fault(desk.take()[0])
         repair(desk)
     assert (desk.device()["health"], desk.turn()) == ("quarantined", [])
     desk.call("POST", "/devices/pixel/release")
     repair(desk)
     assert desk.take()[1].kind == "job"
+
+
+@pytest.mark.parametrize(("others_pass", "health"), [(True, "quarantined"), (False, "ok")])
+def test_reboots_count_against_a_phone_only_if_another_runs_the_same_code(desk, others_pass, health):
+    desk.beat(phones=[phone("a"), phone("b")])
+    for _ in range(3):
+        number = desk.submit(phones=[] if others_pass else ["a"])
+        mine, *others = sorted(desk.turn(), key=lambda attempt: desk.claim(attempt).phone.id)
+        for attempt in others:
+            desk.complete(attempt, desk.claim(attempt))
+        desk.fault(mine, loss=Loss(role="base", cell=0))
+        desk.call("POST", f"/runs/{number}/cancel")
+        repair(desk, rebooted=True)
+    assert desk.device()["health"] == health
 
 
 def lose(desk, role="head", rebooted=True, obeys_control=True):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support import artifacts
 from tests.support.helpers import wait_for, wait_until_it_answers
 from workers.device.facts import read_facts
 from workers.device.lock import PhoneBusy, StorageFull, locked
@@ -151,3 +152,14 @@ def test_a_phone_that_hangs_hides_no_other(adb, plug):
     plug(serial="OTHER")
     wait_for(lambda: watcher.poll() or watcher.sightings)
     assert [seen.facts and seen.facts.serial for seen in watcher.sightings] == ["OTHER"]
+
+
+def test_a_model_that_the_hosts_own_disk_cut_short_is_not_the_codes_failure(measure, files):
+    whole = artifacts.gguf_model()
+    store = files.add
+    files.add = lambda chunks: (
+        sha256 := store(chunks),
+        files.path(sha256).write_bytes(b"".join(chunks)[: len(whole) - 9]),
+    )[0]
+    with pytest.raises(LabError, match=r"m\.gguf was damaged in the host's store"):
+        measure.tool("command", "run: sh tool.sh, model: m", {"tool.sh": b"true"}, models={"m.gguf": whole})

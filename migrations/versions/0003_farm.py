@@ -18,6 +18,7 @@ _ADDED: dict[str, list[tuple[str, Any, str | None]]] = {
         ("strikes", sa.Integer, "0"),
         ("quarantines", sa.Integer, "0"),
         ("quarantined_until", sa.DateTime, None),
+        ("struck_in", sa.Integer, None),
         ("lost_in", sa.Integer, None),
         ("held_until", sa.DateTime, None),
         ("held_for", sa.Text, None),
@@ -26,7 +27,13 @@ _ADDED: dict[str, list[tuple[str, Any, str | None]]] = {
     ],
     "runs": [("submitter", sa.Text, None), ("key", sa.Text, None)],
     "builds": [("toolchain", sa.Text, None), ("unable", sa.JSON, "[]")],
-    "jobs": [("pool", sa.Text, ""), ("lane", sa.Integer, "0"), ("spent_s", sa.Double, "0")],
+    "jobs": [
+        ("pool", sa.Text, ""),
+        ("lane", sa.Integer, "0"),
+        ("cells_done", sa.JSON, "[]"),
+        ("standing", sa.Text, "skipped"),
+        ("spent_s", sa.Double, "0"),
+    ],
     "attempts": [("loss", sa.JSON, None), ("protected_until", sa.DateTime, None)],
 }
 

@@ -1,5 +1,6 @@
 """A request for a run. It names files by hash, so it stands without the submitter's machine."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,6 +12,7 @@ from workers.protocol import Cell, Message, Recipe, Side, Tree
 
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}
+_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")  # as JSON writes it. PostgreSQL cannot store one.
 
 
 class BuildRequest(Message):
@@ -32,7 +34,7 @@ class SuiteRequest(Message):
 
 
 class Submission(Message):
-    project: Annotated[str, Field(pattern=r"^[^\x00]{1,500}$")]
+    project: Annotated[str, Field(min_length=1, max_length=500)]
     config: str
     head: Revision
     base: Revision | None
@@ -54,10 +56,14 @@ class Submission(Message):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if _NUL.search(self.model_dump_json()):
+            raise ValueError("it has a NUL character")
         for name, suite in self.suites.items():
             for index, cell in enumerate(suite.cells):
                 if cell.index != index or not cell.cases or not 0 <= (cell.reference or 0) < len(suite.cells):
                     raise ValueError(f"cell {index} of suite {name} is misnumbered, or has no cases")
+                if len({case.name for case in cell.cases}) < len(cell.cases):
+                    raise ValueError(f"cell {index} of suite {name} has two cases of one name")
                 if cell.build not in self.builds or "head" not in self.builds[cell.build].sides:
                     raise ValueError(f"suite {name} needs the head of build {cell.build}")
         return self

@@ -1,6 +1,7 @@
 """Workers' steps that arrive while the database is busy share the next transaction.
 
-One that comes alone waits for nothing. Under load, a batch costs little more than one step would.
+One that comes alone waits for nothing. Under load, a batch costs little more than one step would. A phone that a
+batch frees gets its next job in the same transaction.
 """
 
 import threading
@@ -12,8 +13,10 @@ from typing import Any, TypeVar
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.leases import NotYours, load_attempts
-from orchestrator.store.database import Database, DatabaseBusy
+from orchestrator.scheduling.matching import match_jobs
+from orchestrator.store.database import DatabaseBusy
 
 T = TypeVar("T")
 _MOST_STEPS = 100
@@ -27,8 +30,8 @@ class _Step:
 
 
 class Batcher:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
         self._lock = threading.Lock()
         self._waiting: list[_Step] = []
         self._working = False
@@ -53,26 +56,34 @@ class Batcher:
                 return
             self._answer(steps)
 
-    def _answer(self, steps: list[_Step]) -> None:
+    def _answer(self, steps: list[_Step], is_retry: bool = False) -> None:
         try:
-            answers = self._commit(steps)
+            answers = self._commit(steps, matching=not is_retry)
         except Exception as error:
-            if len(steps) > 1 and not isinstance(error, OperationalError | DatabaseBusy):
+            if not (is_retry or isinstance(error, OperationalError | DatabaseBusy)):
                 for step in steps:  # so that only the one at fault fails
-                    self._answer([step])
+                    self._answer([step], is_retry=True)
                 return
             answers = [error] * len(steps)
         for step, answer in zip(steps, answers, strict=True):
             (step.answer.set_exception if isinstance(answer, Exception) else step.answer.set_result)(answer)
 
-    def _commit(self, steps: list[_Step]) -> list[Any]:
-        answers = []
-        with self._database.writing() as session:
-            # The session itself keeps rows only for as long as something else does.
-            session.info["loaded"] = load_attempts(session, [step.attempt for step in steps])
+    def _commit(self, steps: list[_Step], matching: bool) -> list[Any]:
+        coordinator, answers = self._coordinator, list[Any]()
+        with coordinator.database.writing() as session:
+            attempts = load_attempts(session, [step.attempt for step in steps])
             for step in steps:
                 try:
                     answers.append(step.take(session))
                 except NotYours as refusal:
                     answers.append(refusal)
+            ended = [attempt for attempt in attempts if attempt.ended_at]
+            freed = list({attempt.phone for attempt in ended if attempt.phone})
+            started = match_jobs(session, coordinator.timing, freed) if freed and matching else []
+        coordinator.hand_out(started)
+        if ended:
+            # After anything else, there may be a build, a repair or a retry to start.
+            coordinator.wake(
+                sweep=any(one.job_id is None or one.outcome != "done" for one in ended), match=not matching
+            )
         return answers

@@ -114,6 +114,8 @@ class _Matcher:
         own = [host.name for host in able if host.toolchains[build.target] == build.toolchain]
         free = [name for name in own if name not in self._building]
         if free and build.cache_key not in self._being_made and build.not_before <= now():
+            if build.lab_faults:  # the trouble may be that host's
+                free.sort(key=self._session.scalars(select(Attempt.worker).filter_by(build_id=build.id)).all().count)
             build.status = "running"
             self.started.append(Attempt(build_id=build.id, worker=free[0], expires_at=now() + timing.lease))
             self._session.add(self.started[-1])

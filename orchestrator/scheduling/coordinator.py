@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
@@ -50,20 +51,25 @@ class Coordinator:
             yield session
         self.wake(sweep=True)
 
-    def wake(self, *, sweep: bool) -> None:
+    def wake(self, *, sweep: bool, match: bool = True) -> None:
         if sweep:
             self._sweep_due = 0.0
-        self._to_match.set()
-        self._to_judge.set()
+        if sweep or match:
+            self._to_match.set()
+        if not self.timing.unattended:  # a farm's runs wait for the next sweep, and are judged together
+            self._to_judge.set()
+
+    def hand_out(self, attempts: list[Attempt]) -> None:
+        """After the commit, or a quick worker would find nothing to claim."""
+        for attempt in attempts:
+            self._hint(attempt.worker, attempt.id)
 
     def schedule(self, *, sweep: bool = True) -> None:
         """Without `sweep` it only fills free phones, which is what must be quick."""
         with self.database.writing() as session:
             started = self._sweep(session) if sweep else []
             started += match_jobs(session, self.timing)
-        # After the commit, or a quick worker would find nothing to claim.
-        for attempt in started:
-            self._hint(attempt.worker, attempt.id)
+        self.hand_out(started)
         if sweep:
             self.swept_at = now()
             self._to_judge.set()
@@ -71,7 +77,7 @@ class Coordinator:
     def _sweep(self, session: Session) -> list[Attempt]:
         timing = self.timing
         # Workers could not renew while we or the database were down, so they get one lease period to do it.
-        if now() - self.swept_at > timing.silence:
+        if now() - self.swept_at > max(timing.silence, timedelta(seconds=3 * _SWEEP_S)):
             self.in_touch_since = now()
         settled = now() - self.in_touch_since > timing.lease
         leases.expire(session, timing, overdue=settled)
@@ -110,7 +116,8 @@ class Coordinator:
             yield
         finally:
             stop.set()
-            self.wake(sweep=False)
+            self._to_match.set()
+            self._to_judge.set()
             for thread in threads:
                 thread.join(30)
 
@@ -142,4 +149,4 @@ def _loop(turn: Callable[[], None], wanted: threading.Event, rest: tuple[float, 
                 log.error("scheduling failed: %s", str(error).partition("\n")[0], exc_info=not expected)
             failing = True
         stop.wait(_SWEEP_S / 2 if failing else min(rest[0] * (time.monotonic() - started), rest[1]))
-        wanted.wait(_SWEEP_S / 2)
+        wanted.wait(_SWEEP_S)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from orchestrator.scheduling import reboots
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import FORGOTTEN, MOST_STRIKES, update_availability
-from orchestrator.store.tables import Attempt, Phone, Worker, now
+from orchestrator.store.tables import Attempt, Job, Phone, Worker, now
 from workers.errors import UsageError
 from workers.protocol import READY, Loss, Outcome, RepairOrder
 
@@ -23,9 +23,15 @@ def set_health(phone: Phone, health: str, reason: str | None = None) -> None:
     update_availability(phone)
 
 
-def note_job_end(phone: Phone, attempt: Attempt, outcome: Outcome) -> None:
+def note_job_end(session: Session, attempt: Attempt, job: Job, outcome: Outcome) -> None:
+    phone = job.phone
     if outcome.phone_fault:
-        phone.strikes, phone.lost_in = phone.strikes + 1, attempt.id
+        # One commit must not take the farm out of service. So a run gives a phone at most one strike, and none for
+        # a loss in a launch unless another phone has run the same code to its end.
+        passed = select(Job.id).where(Job.run_id == job.run_id, Job.suite == job.suite, Job.status == "passed")
+        if phone.struck_in != job.run_id and (not outcome.loss or session.scalar(passed.limit(1))):
+            phone.strikes, phone.struck_in = phone.strikes + 1, job.run_id
+        phone.lost_in = attempt.id
         set_health(phone, "recovering", outcome.reason)
     elif outcome.status == "done":
         phone.strikes = phone.quarantines = 0
@@ -79,13 +85,13 @@ def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: Ou
     fault, loss = _fault(session, phone)
     if fault and loss:
         fault.loss = loss.model_copy(update={"rebooted": outcome.rebooted}).model_dump()
-        # Code can reboot any phone, base and head alike. That must not take the farm out of service.
-        phone.strikes -= outcome.rebooted
     if not mended:
         _quarantine(phone, outcome.reason, timing)
     elif phone.strikes >= MOST_STRIKES and phone.health != "quarantined":
         _quarantine(
-            phone, f"{phone.strikes} faults with no good job between them, the last: {phone.health_reason}", timing
+            phone,
+            f"{phone.strikes} runs met its faults, with no good job between them; the last: {phone.health_reason}",
+            timing,
         )
     else:
         phone.strikes = 0 if phone.health == "quarantined" else phone.strikes

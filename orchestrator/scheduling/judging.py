@@ -45,7 +45,8 @@ def _judge(session: Session, run: Run) -> None:
     try:
         for job in run.jobs:
             summarise_job(session, job)
-        run.status, run.reason = judge(view_run(run), run.absences)
+        run.status, reason = judge(view_run(run), run.absences)
+        run.reason = reason.replace("\0", r"\x00")  # a check can quote one, and PostgreSQL cannot store it
     except SQLAlchemyError:
         raise
     except Exception as error:  # one run must not hold up all the others

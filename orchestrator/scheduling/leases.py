@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from sqlalchemy import bindparam, or_, select
-from sqlalchemy.orm import Session, joinedload, selectinload, undefer
+from sqlalchemy.orm import Session, joinedload
 
 from orchestrator.scheduling import health
 from orchestrator.scheduling.building import build_order, conclude_build
@@ -16,20 +16,14 @@ from orchestrator.scheduling.orders import job_order
 from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.tables import Attempt, Build, Case, Job, Phone, Run, now
+from orchestrator.store.tables import Attempt, Build, Job, Phone, Run, now
 from workers.errors import LabError, UsageError
 from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
 
 _WITH_THEIR_JOBS = (
     select(Attempt)
     .where(Attempt.id.in_(bindparam("ids", expanding=True)))
-    .options(
-        joinedload(Attempt.phone),
-        joinedload(Attempt.job).options(
-            selectinload(Job.cases).load_only(Case.cell, Case.status, Case.reason, Case.known_failure),
-            selectinload(Job.run).options(undefer(Run.submission), selectinload(Run.builds)),
-        ),
-    )
+    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission))
 )
 # As `_is_wanted`, for many at once.
 WANTED = (
@@ -55,7 +49,7 @@ class NotYours(LabError):
 
 
 def load_attempts(session: Session, ids: list[int]) -> Sequence[Attempt]:
-    """With all that their steps read, in a few queries however many they are."""
+    """With all that their steps read, in one query."""
     return session.scalars(_WITH_THEIR_JOBS, {"ids": ids}).all()
 
 
@@ -74,7 +68,8 @@ def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
     attempt = session.get(Attempt, attempt_id)
     if not attempt or not _is_open_to(attempt, bid):
         raise NotYours(f"attempt {attempt_id} is not open")
-    order = _order(session, attempt)
+    with session.no_autoflush:  # so that the rows of a whole batch are written together
+        order = _order(session, attempt)
     attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
     return Claim(order=order, lease_s=timing.lease.total_seconds())
 
@@ -97,27 +92,32 @@ def record(session: Session, attempt_id: int, result: CellResult) -> Receipt:
     attempt = _owned(session, attempt_id, result.owner)
     if attempt.ended_at or not (job := attempt.job):
         raise NotYours(f"attempt {attempt_id} takes no results")
+    _record(session, job, result)
+    return Receipt(go_on=not cells_left(job) or not should_yield(session, attempt, job))
+
+
+def _record(session: Session, job: Job, result: CellResult) -> None:
     if not result.cases or any(not 0 <= s.launch < len(result.launches) for c in result.cases for s in c.samples):
         raise UsageError("a result needs a case, and each sample a launch")
-    left = cells_left(job)
-    if result.index in left:
+    if result.index in cells_left(job):
         record_cases(session, job, cell_of(job, result.index), result.launches, result.cases)
         job.lab_faults = 0  # the cap is on faults in a row
-    return Receipt(go_on=left in ([], [result.index]) or not should_yield(session, attempt, job))
 
 
-def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> Attempt:
+def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> None:
     attempt = _owned(session, attempt_id, outcome.owner)
     if attempt.outcome == "expired":
         raise NotYours(f"the lease on attempt {attempt_id} ran out")
     if attempt.ended_at:
-        return attempt
+        return
     work, phone = attempt.work, attempt.phone
     if isinstance(work, Job) and phone:
+        if outcome.last:
+            _record(session, work, outcome.last)
         work.pushed_bytes += outcome.pushed_bytes
         work.spent_s += outcome.spent_s if outcome.status in ("done", "yielded") else 0
         attempt.loss = outcome.loss.model_dump() if outcome.loss else None
-        health.note_job_end(phone, attempt, outcome)
+        health.note_job_end(session, attempt, work, outcome)
     elif isinstance(work, Build):
         work.log = outcome.log
     elif phone:
@@ -125,7 +125,6 @@ def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) 
     if work and work.status == "running":  # or it was cancelled meanwhile
         _conclude(session, attempt, work, outcome, timing)
     _end(attempt, outcome.status, outcome.reason)
-    return attempt
 
 
 def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: Outcome, timing: Timing) -> None:

@@ -34,12 +34,17 @@ _OFFERS = (
 )
 
 
-def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
+_OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)))
+_JOBS = select(Job).where(Job.id.in_(bindparam("ids", expanding=True)))
+_PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
+
+
+def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = None) -> list[Attempt]:
     started: list[Attempt] = []
     contested = True
     while contested:
         moment = now()
-        wishes = _wishes(session, moment, timing)
+        wishes = _wishes(session, moment, timing, only)
         for job, suitors in wishes.items():
             phone, is_fair_turn = _best(job, suitors)
             job.status, job.reason = "running", None
@@ -55,17 +60,21 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
     return started
 
 
-def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
+def _wishes(
+    session: Session, moment: datetime, timing: Timing, only: Sequence[Phone] | None
+) -> dict[Job, list[tuple[Phone, bool]]]:
     """The phones that would take each job, and whether they would only for fairness."""
     offered: dict[str, set[int]] = {}
-    for phone_id, *ids in session.execute(_OFFERS, {"now": moment, "heard": moment - timing.silence}):
+    given = {"now": moment, "heard": moment - timing.silence, "phones": [phone.id for phone in only or ()]}
+    for phone_id, *ids in session.execute(_OFFERS_TO_SOME if only else _OFFERS, given):
         if all(ids):
             offered.setdefault(phone_id, set()).update(ids)
     if not offered:
         return {}
-    jobs = {job.id: job for job in session.scalars(select(Job).where(Job.id.in_(set().union(*offered.values()))))}
+    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
     wishes: dict[Job, list[tuple[Phone, bool]]] = {}
-    for phone in session.scalars(select(Phone).where(Phone.id.in_(offered))):
+    phones = only or session.scalars(_PHONES, {"ids": list(offered)}).all()
+    for phone in (phone for phone in phones if phone.id in offered):
         own = [jobs[job_id] for job_id in offered[phone.id]]
         urgent, oldest = min(own, key=lambda job: (job.lane, job.id)), min(own, key=lambda job: job.not_before)
         passed_over_since = max(oldest.not_before, phone.fair_turn_at or oldest.not_before)

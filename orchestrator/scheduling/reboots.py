@@ -69,7 +69,8 @@ def _convict(session: Session, job: Job, base_launches: int) -> None:
         for case in guilty.unmeasured("failed", message)
     ]
     record_cases(session, job, guilty, [], cases)
-    if any(case.status == "failed" for case in job.cases):
+    job.phone.strikes = 0
+    if job.standing == "failed":
         for cell in others:
             record_unmeasured(session, job, cell, "skipped", "the head reboots the phone")
     # A known failure excuses this cell, and says nothing of the next.

@@ -126,6 +126,8 @@ def _job(session: Session, planned: PlannedJob, submission: Submission, baseline
         baseline_run_id=baseline,
         status="waiting",
         cases=[],
+        cells_done=[],
+        standing="skipped",
     )
 
 
@@ -169,14 +171,13 @@ def cell_of(job: Job, index: int) -> Cell:
 
 
 def cells_left(job: Job) -> list[int]:
-    done = {case.cell for case in job.cases}
+    done = set(job.cells_done)
     return [index for index in range(len(job.run.submission["suites"][job.suite]["cells"])) if index not in done]
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
     """`cut_short` is why the lab could not finish it. What was measured until then still counts."""
-    statuses = ["passed" if case.known_failure and case.status == "skipped" else case.status for case in job.cases]
-    job.status = job_status([*statuses, *(["inconclusive"] if cut_short else [])])
+    job.status = job_status([job.standing, *(["inconclusive"] if cut_short else [])])
     job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
+from orchestrator.analysis.verdict import job_status
 from orchestrator.store import tables
 from workers.blobs import hash_json
 from workers.protocol import CaseResult, CaseStatus, Cell, Launch
@@ -37,6 +38,8 @@ def record_cell(
             )
         case.job = job
         session.add(case)
+    statuses = ["passed" if case.known_failure and case.status == "skipped" else case.status for case in cases]
+    job.cells_done, job.standing = [*job.cells_done, cell.index], job_status([job.standing, *statuses])
 
 
 def record_unmeasured(session: Session, job: tables.Job, cell: Cell, status: CaseStatus, reason: str) -> None:

@@ -17,7 +17,7 @@ from workers.protocol import READY, PhoneFacts, Sighting, is_wireless
 from workers.text import suggest
 
 ABSENT, FORGOTTEN = "absent", "forgotten"
-MOST_STRIKES = 5
+MOST_STRIKES = 3
 _ROOM_WARMS_C_PER_HOUR = 2
 
 

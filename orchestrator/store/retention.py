@@ -4,7 +4,7 @@ import re
 import time
 from datetime import timedelta
 
-from sqlalchemy import Select, Text, cast, or_, select, union
+from sqlalchemy import Select, Text, cast, func, or_, select, union
 from sqlalchemy.orm import Session
 
 from orchestrator.inventory import Pruned
@@ -45,8 +45,10 @@ def _needed(session: Session, keep: timedelta) -> set[bytes]:
 
 def prune(session: Session, blobs: BlobStore, keep: timedelta, dry_run: bool = False) -> Pruned:
     since, needed, sizes = time.time() - _GRACE_S, _needed(session, keep), []
+    # Older ones belong to a database that used this folder before.
+    ours_since = (session.scalar(select(func.min(Run.started_at))) or now()).timestamp() - _GRACE_S
     for used_at, size, path in blobs.by_last_use():
         wanted = path == blobs.path(path.name) and _HASH.fullmatch(path.name) and bytes.fromhex(path.name) in needed
-        if used_at < since and not wanted and (dry_run or blobs.remove_unless_used(path, since)):
+        if ours_since <= used_at < since and not wanted and (dry_run or blobs.remove_unless_used(path, since)):
             sizes.append(size)
     return Pruned(blobs=len(sizes), bytes=sum(sizes))

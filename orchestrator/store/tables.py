@@ -95,6 +95,7 @@ class Phone(Base):
     health_reason: Mapped[str | None]
     strikes: Mapped[int] = mapped_column(default=0, server_default="0")  # this and the next, since its last good job
     quarantines: Mapped[int] = mapped_column(default=0, server_default="0")
+    struck_in: Mapped[int | None]  # the run of its last strike
     quarantined_until: Mapped[datetime | None]
     lost_in: Mapped[int | None]  # the attempt whose fault is being looked into
     held_until: Mapped[datetime | None]
@@ -192,6 +193,9 @@ class Job(Work):
     suite: Mapped[str]
     pool: Mapped[str] = mapped_column(server_default="")
     lane: Mapped[int] = mapped_column(default=0, server_default="0")  # its run's priority, negated to sort first
+    # These two follow from its cases, and spare each of its steps loading those.
+    cells_done: Mapped[list[int]] = mapped_column(JSON, default=list, server_default="[]")
+    standing: Mapped[str] = mapped_column(default="skipped", server_default="skipped")
     spent_s: Mapped[float] = mapped_column(default=0, server_default="0")
     phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), index=True)
     phone_facts: Mapped[Json]  # as they were at the time, OS build included

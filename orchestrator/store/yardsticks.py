@@ -96,9 +96,8 @@ def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored
 
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
     """By the index of the cell. Where any phone of a model will do, what was accepted on one holds for all."""
-    with session.no_autoflush:  # so that the rows of a whole batch are written together
-        if not session.scalar(_ANY_ACCEPTED, {"project": job.run.project, "suite": job.suite}):
-            return {}
+    if not session.scalar(_ANY_ACCEPTED, {"project": job.run.project, "suite": job.suite}):
+        return {}
     phones = [job.phone_id]
     if job.run.submission["suites"][job.suite]["phones"].get("one_per") and (model := job.phone_facts["model"]):
         phones += session.scalars(select(Phone.id).where(Phone.facts["model"].as_string() == model))

@@ -18,12 +18,16 @@ Id = Annotated[int, Path(ge=1, lt=2**31)]
 
 def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     routes, database = access.router(WORK, "workers"), coordinator.database
-    batcher, timing = Batcher(database), coordinator.timing
+    batcher, timing = Batcher(coordinator), coordinator.timing
 
-    def store(contents: list[bytes]) -> None:
-        for content in contents:
-            if not coordinator.blobs.renew(hashlib.sha256(content).hexdigest()):
-                coordinator.blobs.add([content])
+    async def store_attached(result: CellResult | None) -> None:
+        def store(contents: list[bytes]) -> None:
+            for content in contents:
+                if not coordinator.blobs.renew(hashlib.sha256(content).hexdigest()):
+                    coordinator.blobs.add([content])
+
+        if result and result.attached:
+            await run_in_threadpool(store, result.attached)
 
     @routes.post("/workers/{name}/heartbeat")
     def heartbeat(name: Annotated[str, Path(pattern=WORKER_NAME)], beat: Heartbeat) -> Renewal:
@@ -39,13 +43,12 @@ def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @routes.post("/attempts/{attempt}/results")
     async def record(attempt: Id, result: CellResult) -> Receipt:
-        if result.attached:
-            await run_in_threadpool(store, result.attached)
+        await store_attached(result)
         return await wrap_future(batcher.submit(attempt, lambda session: leases.record(session, attempt, result)))
 
     @routes.post("/attempts/{attempt}/finish", status_code=204)
     async def finish(attempt: Id, outcome: Outcome) -> None:
-        step = batcher.submit(attempt, lambda session: leases.finish(session, attempt, outcome, timing))
-        coordinator.wake(sweep=(await wrap_future(step)).job_id is None or outcome.phone_fault)
+        await store_attached(outcome.last)
+        await wrap_future(batcher.submit(attempt, lambda session: leases.finish(session, attempt, outcome, timing)))
 
     return [routes]

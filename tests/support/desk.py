@@ -122,12 +122,12 @@ class Desk:
         return self.call("POST", "/runs", self.submission(config, **request))["id"]
 
     def turn(self):
-        """The attempts that one turn hands out. `workers` says to whom."""
-        self._hinted.clear()
+        """The attempts handed out since the last turn, and in this one. `workers` says to whom."""
         self.coordinator.schedule()
-        self._given_to |= {attempt: worker for worker, attempt in self._hinted}
-        self.workers = [worker for worker, _ in self._hinted]
-        return [attempt for _, attempt in self._hinted]
+        hinted, self._hinted = self._hinted, []
+        self._given_to |= {attempt: worker for worker, attempt in hinted}
+        self.workers = [worker for worker, _ in hinted]
+        return [attempt for _, attempt in hinted]
 
     def claim(self, attempt, owner="a", worker=None):
         bid = Bid(worker=worker or self._given_to[attempt], owner=owner)

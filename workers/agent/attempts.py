@@ -111,7 +111,7 @@ class _Work:
         except CodeError as error:
             ending = {"status": "failed", "reason": str(error)}
         except (LabError, OSError) as error:
-            blamed = isinstance(error, LabError) and not isinstance(error, NotThePhone)
+            blamed = isinstance(order, JobOrder) and not isinstance(error, NotThePhone | OSError)
             ending = {"status": "error", "reason": str(error), "retry": True, "phone_fault": blamed}
         except (CutShort, UsageError) as error:
             ending = {"status": "error", "reason": str(error)}
@@ -152,6 +152,9 @@ class _Work:
         def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
             nonlocal receipt
             result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
+            if cell.index == order.cells[-1].index:
+                self._facts["last"] = result
+                return
             host.outbox.put(held.attempt, result, self.blobs.take_published())
             try:
                 receipt = Receipt.model_validate_json(host.outbox.deliver(held.attempt) or "{}")

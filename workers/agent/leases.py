@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from workers.agent.client import Client
+from workers.agent.client import Client, Refused
 from workers.errors import LabError
 from workers.protocol import Heartbeat, Lease, Renewal, Sighting, WorkerState
 
@@ -44,6 +44,8 @@ class Leases:
         self._reported: list[object] | None = None
         self._reported_at = 0.0
         self.state: WorkerState = "up"
+        # Another host may have taken this one's name, and with it the hints in its queue.
+        self.is_refused = False
 
     @property
     def held(self) -> list[Held]:
@@ -72,11 +74,11 @@ class Leases:
             except Exception as error:  # without this thread every lease would lapse
                 if not failing:
                     log.warning("heartbeats fail: %s", error, exc_info=not isinstance(error, LabError))
-                failing = True
+                failing, self.is_refused = True, self.is_refused or isinstance(error, Refused)
             else:
                 if failing:
                     log.info("heartbeats work again")
-                failing = False
+                failing = self.is_refused = False
             time.sleep(_RETRY_S if failing else renewal.interval_s)
 
     def beat(self, *, fresh: bool = False) -> Renewal:

@@ -45,9 +45,10 @@ class Outbox:
 
     def put(self, attempt: int, report: CellResult | Outcome, blobs: Sequence[str]) -> None:
         route: Literal["results", "finish"] = "results" if isinstance(report, CellResult) else "finish"
-        if isinstance(report, CellResult):
+        if result := report if isinstance(report, CellResult) else report.last:
             small = [sha256 for sha256 in blobs if self._blobs.path(sha256).stat().st_size <= _SMALL][:_MOST_ATTACHED]
-            report = report.model_copy(update={"attached": [self._blobs.path(one).read_bytes() for one in small]})
+            result = result.model_copy(update={"attached": [self._blobs.path(one).read_bytes() for one in small]})
+            report = result if isinstance(report, CellResult) else report.model_copy(update={"last": result})
             blobs = [sha256 for sha256 in blobs if sha256 not in small]
         parcel = _Parcel(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
         write_atomically(

@@ -101,7 +101,8 @@ class Worker:
                 del self._attempts[attempt]
 
         thread = threading.Thread(target=work, daemon=True)
-        if self._leases.state == "up" and self._attempts.setdefault(attempt, thread) is thread:
+        is_open = self._leases.state == "up" and not self._leases.is_refused
+        if is_open and self._attempts.setdefault(attempt, thread) is thread:
             thread.start()
 
     def _drain(self) -> None:

@@ -15,13 +15,17 @@ from workers.build.git import clean_environment, open_repository
 from workers.build.packs import unpack
 from workers.build.toolchain import CXX_LIBRARY, Toolchain, compiler_advice
 from workers.deadline import Deadline
-from workers.errors import CodeError, Overdue, UsageError
+from workers.errors import CodeError, NotThePhone, Overdue, UsageError
 from workers.process import Child
 from workers.protocol import BuildOrder
 from workers.text import decode, last_lines
 
 _LOG_LIMIT = 200 << 20
 _NOT_FOUND = 127
+_HOST_TROUBLE = re.compile(
+    "No space left on device|Disk quota exceeded|Killed signal terminated|unable to execute command: Killed"
+    "|virtual memory exhausted|terminated with signal 9"
+)
 _MISSING_PACKAGE = re.compile(r'CMake Error.*\n\s+(?:Could NOT find (\S+)|By not providing "Find(\S+)\.cmake")')
 
 
@@ -58,7 +62,7 @@ def run_recipe(
     progress("checking out")
     if recipe.packs:
         assert blobs
-        unpack(recipe.packs, blobs.fetch, source, cancel)
+        unpack(recipe.packs, blobs, source, cancel)
     else:
         open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
     out.mkdir()
@@ -78,6 +82,8 @@ def run_recipe(
                 status = step.wait(deadline, watch_log)
             except Overdue as error:
                 raise CodeError(str(error)) from error
+        if status != 0 and (trouble := _HOST_TROUBLE.search(log_tail(log, 60))):
+            raise NotThePhone(f"the host ran out of disk or memory in the build: {trouble[0]}")
         if status != 0 and missed.exists():
             raise UsageError(advice)
         if status == _NOT_FOUND:

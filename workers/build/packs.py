@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from workers.blobs import BlobStore
 from workers.build.git import Repository, is_url
 from workers.protocol import Pack
 
@@ -40,10 +41,11 @@ def pack(repository: Repository, commit: str, store: Callable[[Path], str], path
             yield from pack(local, pinned, store, _below(path, inner))
 
 
-def unpack(packs: Sequence[Pack], fetch: Callable[[str], Path], into: Path, cancel: threading.Event) -> None:
+def unpack(packs: Sequence[Pack], blobs: BlobStore, into: Path, cancel: threading.Event) -> None:
     for one in packs:
         repository = _init(into / one.path, one.commit, cancel)
-        file = shutil.copyfile(fetch(one.sha256), repository.path / f".git/objects/pack/pack-{one.commit}.pack")
+        blobs.drop_if_damaged(one.sha256)
+        file = shutil.copyfile(blobs.fetch(one.sha256), repository.path / f".git/objects/pack/pack-{one.commit}.pack")
         (repository.path / ".git/shallow").write_text(f"{one.commit}\n")
         repository.git("index-pack", str(file))
         repository.git("checkout", "--quiet", "--detach", one.commit)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from workers.deadline import POLL_S, Deadline
 from workers.device.server import LINK_ERRORS, AdbServer, frame_request
-from workers.errors import Cancelled, CodeError, LabError
+from workers.errors import Cancelled, CodeError, LabError, Overdue
 from workers.text import decode, last_lines
 
 ROOT = "/data/local/tmp/phonerack"
@@ -236,8 +236,11 @@ class Phone:
             yield connection
 
     def reboot(self) -> None:
-        """Asks adbd, which works in recovery too. A phone that obeys drops the link."""
-        with self._open("reboot:", self.deadline(15, "rebooting").check, "rebooting") as stream, suppress(EOFError):
+        """Asks adbd, which works in recovery too. A phone that obeys drops the link, though perhaps not soon."""
+        with (
+            self._open("reboot:", self.deadline(15, "rebooting").check, "rebooting") as stream,
+            suppress(EOFError, Overdue),
+        ):
             stream.read(1)
 
     def push(self, source: Path, path: str, progress: Callable[[int], None] = lambda _: None) -> None:

@@ -33,13 +33,24 @@ class Remedies:
 
     reboot: bool = False
     command: str | None = None
-    boot_s: float = 60
+    boot_s: float = 120
 
 
 @dataclass(frozen=True)
 class _Trouble:
     state: str
     problem: str
+
+
+def _tidy(phone: Phone) -> None:
+    try:
+        with locked(phone):
+            stop_leftovers(phone)
+            clear_if_full(phone)
+    except StorageFull:  # perhaps too full even for the lock, which nobody holds then
+        clear_if_full(phone)
+        with locked(phone):
+            stop_leftovers(phone)
 
 
 class Recovery:
@@ -85,9 +96,8 @@ class Recovery:
             if seen.facts.id != order.phone_id:
                 return _Trouble("replaced", f"another phone is at {phone.adb_serial}")
             self.rebooted = bool(order.boot_id and seen.boot_id and order.boot_id != seen.boot_id)
-            with suppress(PhoneBusy), locked(phone):  # one that another run is using is well enough
-                stop_leftovers(phone)
-                clear_if_full(phone)
+            with suppress(PhoneBusy):  # one that another run is using is well enough
+                _tidy(phone)
         except LabError as error:
             return _Trouble("full" if isinstance(error, StorageFull) else "unresponsive", str(error))
         return None
@@ -118,7 +128,7 @@ class Recovery:
         return "a reboot"
 
     def _run_command(self, trouble: _Trouble) -> str | None:
-        if not self._remedies.command:
+        if not self._remedies.command or trouble.state == "replaced":
             return None
         self._progress("running the recovery command")
         env = environment_without_secrets() | {

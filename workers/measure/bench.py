@@ -45,7 +45,8 @@ class Bench:
     progress: Callable[[str], None]
     contents: Contents
     apps: Apps
-    # The launches of the present cell that the phone outlived.
+    # Whose launches the present cell has started, and how many of them the phone outlived.
+    launched: list[Role] = field(default_factory=list)
     outlived: Counter[Role] = field(default_factory=Counter)
     helps: dict[tuple[str, str], str] = field(default_factory=dict)
 

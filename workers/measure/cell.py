@@ -3,7 +3,7 @@
 import random
 from contextlib import ExitStack
 
-from workers.errors import Unfit
+from workers.errors import NotThePhone, Unfit
 from workers.measure import acceleration, error_checks
 from workers.measure.bench import Arm, Bench, Budget
 from workers.measure.judging import Evidence, Judge
@@ -22,10 +22,18 @@ def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[La
     try:
         stages = stage_arms(bench, lineup)
         if isinstance(stages, Check):
+            _rule_out_a_damaged_copy(bench, lineup.head)
             return [], _refused(bench, lineup.head, stages)
         return _measure(bench, lineup, stages, cells_left)
     except Unfit as error:
         return [], cell.unmeasured("skipped", str(error))
+
+
+def _rule_out_a_damaged_copy(bench: Bench, head: Arm) -> None:
+    """Preflight reads the host's copies, which a power cut can leave short."""
+    files = (*head.files.values(), *head.tree.files)
+    if damaged := [file.path for file in files if bench.blobs.drop_if_damaged(file.sha256)]:
+        raise NotThePhone(f"{damaged[0]} was damaged in the host's store")
 
 
 def _refused(bench: Bench, head: Arm, check: Check) -> list[CaseResult]:

@@ -8,14 +8,13 @@ from workers.device.conditions import Conditions, restore_leftovers, steady
 from workers.device.facts import read_id
 from workers.device.flashing import Flasher
 from workers.device.launching import stop_leftovers
-from workers.device.lock import Lock, locked
+from workers.device.lock import Lock, StorageFull, locked
 from workers.device.phone import Phone
-from workers.errors import CutShort, LabError
+from workers.errors import CutShort, LabError, NotThePhone
 from workers.measure.bench import Bench, Blobs, Budget
 from workers.measure.cell import measure_cell
 from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
-from workers.measure.launcher import LostInLaunch
 from workers.measure.telemetry import ThrottleDetector
 from workers.protocol import CaseResult, Cell, JobOrder, Launch, Loss
 
@@ -79,17 +78,21 @@ class Job:
                 return False
             self._place = f"{done + 1}/{total}: " if total > 1 else ""
             bench.outlived.clear()
+            bench.launched.clear()
             try:
                 measured = measure_cell(bench, cell, total - done)
-            except LostInLaunch as lost:
+                lock.verify()
+            except LabError as error:
+                if not bench.launched or isinstance(error, NotThePhone | StorageFull):
+                    raise
+                # A phone can go down a moment after the launch that caused it has ended.
                 self.loss = Loss(
-                    role=lost.role,
+                    role=bench.launched[-1],
                     cell=cell.index,
                     boot_id=lock.boot_id,
                     head_launches=bench.outlived["head"],
                     base_launches=bench.outlived["base"] + bench.outlived["baseline"],
                 )
                 raise
-            lock.verify()
             report(cell, *measured)
         return True

@@ -12,7 +12,7 @@ from workers.device.launching import Ended
 from workers.device.lock import StorageFull
 from workers.device.logcat import Logcat, read_logcat
 from workers.device.phone import OUTPUT_LIMIT, OutputFlood
-from workers.errors import CodeError, LabError, Unfit
+from workers.errors import CodeError
 from workers.logs.reader import Log
 from workers.measure.bench import Arm, Bench
 from workers.measure.failures import Failure, cannot_start, diagnosed, how_it_died
@@ -28,12 +28,6 @@ from workers.text import bounded, plural, strip_colours, without
 
 _TEXT_LIMIT = 250_000
 _NO_SPACE = "No space left on device"
-
-
-class LostInLaunch(LabError):
-    def __init__(self, role: Role, cause: LabError) -> None:
-        super().__init__(str(cause))
-        self.role = role
 
 
 @dataclass(frozen=True)
@@ -90,6 +84,7 @@ class Launcher:
             if failure:
                 raise failure
             command, ended, unanswered = self._start(stage, phase, recorder)
+            bench.gatekeeper.note(recorder.finish())
             if (self._runtime.reads_logcat or arm.cell.expect.log) and not stage.follows_logcat:
                 logcat = read_logcat(bench.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
@@ -131,16 +126,10 @@ class Launcher:
         handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
         try:
             command = stage.command(write=self.handover == phase == role, read=handed_over and role == "head")
-            ended, unanswered = stage.start(command, recorder.read_if_due)
-            # A reboot can let the program end first, so the phone must answer once more.
-            self._bench.gatekeeper.note(recorder.finish())
+            self._bench.launched.append(role)
+            return command, *stage.start(command, recorder.read_if_due)
         except CodeError as error:
             raise cannot_start(error) from error
-        except Unfit:
-            raise
-        except LabError as error:
-            raise LostInLaunch(role, error) from error
-        return command, ended, unanswered
 
     def _read(
         self, stage: Stage, ended: Ended, logcat: str, unanswered: Exception | None, memory_mb: float | None

@@ -75,7 +75,7 @@ class Receipt(Message):
 
 
 class Loss(Message):
-    """A phone that was lost under a launch of `role`, and how many launches of that cell it had outlived."""
+    """A phone that was lost in or after a launch of `role`, and how many launches of that cell it had outlived."""
 
     role: Role
     cell: int
@@ -90,12 +90,16 @@ class Loss(Message):
 
 
 class Outcome(Message):
-    """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody."""
+    """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody.
+
+    A job's `last` result comes with it, which spares its phone the wait for one more request.
+    """
 
     owner: str
     status: Literal["done", "failed", "error", "cancelled", "yielded"]
     reason: str | None = None
     retry: bool = False
+    last: CellResult | None = None
     phone_fault: bool = False
     loss: Loss | None = None
     rebooted: bool = False
