@@ -4,8 +4,9 @@ import pytest
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.store import tables
-from tests.support.desk import phone
+from tests.support.desk import measured, phone
 from workers.agent.client import Refused
+from workers.protocol import Outcome
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -137,3 +138,14 @@ def test_the_phones_of_a_silent_worker_go_away_and_may_turn_up_on_another(desk):
     assert desk.client.pages("/workers")[0]["state"] == "lost"
     desk.beat(worker="other", phones=[phone()])
     assert (desk.turn(), desk.workers) == ([2], ["other"])
+
+
+def test_the_answer_to_an_outcome_is_the_phones_next_job_even_when_it_is_asked_for_again(desk):
+    desk.submit()
+    desk.submit()
+    desk.take()
+    desk.report(1, 0)
+    outcome = Outcome(owner="a", status="done", last=measured(1, "a"))
+    first, again, other = (desk.call("POST", f"/attempts/1/finish?next_owner={owner}", outcome) for owner in "bbc")
+    assert (first["attempt"], again, other, desk.turn()) == (2, first, None, [])
+    assert (desk.beat((2, "b")).attempts, desk.run()["status"]) == ([2], "passed")

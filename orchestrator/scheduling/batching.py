@@ -6,7 +6,7 @@ batch frees gets its next job in the same transaction.
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,9 +14,11 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.leases import NotYours, load_attempts
+from orchestrator.scheduling.leases import NotYours, claim_next, finish, load_attempts
 from orchestrator.scheduling.matching import match_jobs
 from orchestrator.store.database import DatabaseBusy
+from orchestrator.store.tables import Attempt
+from workers.protocol import Claim, Outcome
 
 T = TypeVar("T")
 _MOST_STEPS = 100
@@ -26,6 +28,7 @@ _MOST_STEPS = 100
 class _Step:
     attempt: int
     take: Callable[[Session], Any]
+    next_owner: str | None
     answer: Future[Any] = field(default_factory=Future)
 
 
@@ -35,16 +38,24 @@ class Batcher:
         self._lock = threading.Lock()
         self._waiting: list[_Step] = []
         self._working = False
+        self._thread = ThreadPoolExecutor(1)
 
     def submit(self, attempt: int, take: Callable[[Session], T]) -> Future[T]:
         """The answer comes after the commit. A step that raises NotYours must have changed nothing."""
-        step = _Step(attempt, take)
+        return self._enqueue(_Step(attempt, take, None))
+
+    def finish(self, attempt: int, outcome: Outcome, next_owner: str | None) -> Future[Claim | None]:
+        """With `next_owner`, the answer is the phone's next job, already claimed."""
+        timing = self._coordinator.timing
+        return self._enqueue(_Step(attempt, lambda session: finish(session, attempt, outcome, timing), next_owner))
+
+    def _enqueue(self, step: _Step) -> Future[Any]:
         step.answer.set_running_or_notify_cancel()  # it is taken even if its caller hangs up
         with self._lock:
             self._waiting.append(step)
             if not self._working:
                 self._working = True
-                threading.Thread(target=self._work, daemon=True).start()
+                self._thread.submit(self._work)
         return step.answer
 
     def _work(self) -> None:
@@ -80,7 +91,11 @@ class Batcher:
             ended = [attempt for attempt in attempts if attempt.ended_at]
             freed = list({attempt.phone for attempt in ended if attempt.phone})
             started = match_jobs(session, coordinator.timing, freed) if freed and matching else []
-        coordinator.hand_out(started)
+            for index, step in enumerate(steps):
+                if step.next_owner and answers[index] is None:
+                    finished = session.get_one(Attempt, step.attempt)
+                    answers[index] = claim_next(session, finished, started, step.next_owner, coordinator.timing)
+        coordinator.hand_out([attempt for attempt in started if not attempt.owner])
         if ended:
             # After anything else, there may be a build, a repair or a retry to start.
             coordinator.wake(

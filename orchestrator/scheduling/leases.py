@@ -71,7 +71,18 @@ def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
     with session.no_autoflush:  # so that the rows of a whole batch are written together
         order = _order(session, attempt)
     attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
-    return Claim(order=order, lease_s=timing.lease.total_seconds())
+    return Claim(attempt=attempt.id, order=order, lease_s=timing.lease.total_seconds())
+
+
+def claim_next(
+    session: Session, ended: Attempt, started: Sequence[Attempt], owner: str, timing: Timing
+) -> Claim | None:
+    """The next job of the phone that `ended` had. If the answer was lost, the same owner gets it again."""
+    own = [attempt for attempt in started if attempt.phone_id == ended.phone_id]
+    if not own and ended.phone_id:
+        own = list(session.scalars(select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)))
+    bid = Bid(worker=ended.worker, owner=owner)
+    return claim(session, own[0].id, bid, timing) if own and _is_open_to(own[0], bid) else None
 
 
 def _order(session: Session, attempt: Attempt) -> Order:

@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
-from sqlalchemy.orm import QueryableAttribute, Session
+from sqlalchemy.orm import QueryableAttribute, Session, joinedload
 
 from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import why_unavailable
-from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
+from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Run, Worker, now
 from workers.protocol import HELD_PREFIX, Tree
 from workers.text import duration
 
@@ -35,7 +35,9 @@ _OFFERS = (
 
 
 _OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)))
-_JOBS = select(Job).where(Job.id.in_(bindparam("ids", expanding=True)))
+_JOBS = (
+    select(Job).where(Job.id.in_(bindparam("ids", expanding=True))).options(joinedload(Job.run).undefer(Run.submission))
+)
 _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 
 
@@ -50,7 +52,7 @@ def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = 
             job.status, job.reason = "running", None
             if job.phone_id != phone.id or not job.spent_s:
                 job.phone, job.phone_facts = phone, phone.facts
-            attempt = Attempt(job_id=job.id, phone_id=phone.id, worker=phone.worker, expires_at=moment + timing.lease)
+            attempt = Attempt(job=job, phone=phone, worker=phone.worker, expires_at=moment + timing.lease)
             if is_fair_turn:
                 phone.fair_turn_at, attempt.protected_until = moment, moment + timing.turn
             started.append(attempt)

@@ -88,7 +88,7 @@ def coordinating(settings: Settings, options: Serving) -> Iterator[None]:
 
 def _tune_interpreter() -> None:
     # Writers take turns, and each of their queries gives up the interpreter. They must get it back soon.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
     gc.freeze()
 
 

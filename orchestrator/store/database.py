@@ -53,14 +53,12 @@ class _Turns:
 
 def _postgresql(url: URL) -> Engine:
     # Without these a server that vanishes from the network is waited on for a quarter of an hour.
-    options: dict[str, Any] = {
+    options = {
         "connect_timeout": 10,
         "tcp_user_timeout": 30_000,
         "keepalives_idle": 30,
         "keepalives_interval": 5,
     }
-    # A prepared query keeps the plan that suited an empty queue.
-    options |= {"prepare_threshold": None}
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"), pool_size=10, max_overflow=40, connect_args=options
     )
@@ -74,7 +72,9 @@ def _postgresql(url: URL) -> Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         if connection.get_execution_options().get("writes"):
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITING})")
+            # Writers only look rows up. Left free, a prepared query keeps the scan that suited an empty queue.
+            by_index = "set_config('enable_seqscan', 'off', true)"
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITING}), {by_index}")
 
     return engine
 

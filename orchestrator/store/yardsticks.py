@@ -7,20 +7,13 @@ from sqlalchemy.orm import Session
 
 from orchestrator.inventory import PinView
 from orchestrator.results import Revision
-from orchestrator.store.tables import Accepted, Baseline, Case, Job, Phone, Run, now
+from orchestrator.store.tables import Accepted, Baseline, Job, Run, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
 from workers.protocol import Cell, Params, Produced
 from workers.text import suggest
 
-_ANY_ACCEPTED = (
-    select(Accepted.id)
-    .join(Case, Case.id == Accepted.case_id)
-    .join(Case.job)
-    .join(Job.run)
-    .where(Run.project == bindparam("project"), Job.suite == bindparam("suite"))
-    .limit(1)
-)
+_ACCEPTED = select(Accepted).where(Accepted.key.in_(bindparam("keys", expanding=True))).order_by(Accepted.id)
 
 
 def _jobs(run: Run, suites: list[str]) -> list[Job]:
@@ -72,9 +65,11 @@ def view_pins(session: Session) -> list[PinView]:
     ]
 
 
-def _key(job: Job, phone_id: str, build: str, name: str, params: Params) -> str:
-    """Output is kept by phone, because phones round differently."""
-    return hash_json([job.run.project, job.suite, phone_id, build, name, params])
+def _key(job: Job, build: str, name: str, params: Params) -> str:
+    """Output is kept by phone, because phones round differently; or by model, where any phone of it will do."""
+    by_model = job.run.submission["suites"][job.suite]["phones"].get("one_per") and job.phone_facts["model"]
+    phone = [job.phone_facts["model"], job.phone_facts["soc"]] if by_model else job.phone_id
+    return hash_json([job.run.project, job.suite, phone, build, name, params])
 
 
 def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored: Callable[[str], bool]) -> int:
@@ -86,7 +81,7 @@ def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored
             if (produced.text or produced.files) and not case.failure:
                 if lost := [path for path, sha256 in produced.files.items() if not is_stored(sha256)]:
                     raise UsageError(f"{lost[0]} of run {run.id} is no longer stored; run that revision again")
-                key = _key(job, job.phone_id, case.build, case.name, case.params)
+                key = _key(job, case.build, case.name, case.params)
                 session.add(Accepted(key=key, case_id=case.id, produced=produced.model_dump(), reason=reason))
                 count += 1
     if not count:
@@ -95,15 +90,8 @@ def accept(session: Session, run: Run, suites: list[str], reason: str, is_stored
 
 
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
-    """By the index of the cell. Where any phone of a model will do, what was accepted on one holds for all."""
-    if not session.scalar(_ANY_ACCEPTED, {"project": job.run.project, "suite": job.suite}):
-        return {}
-    phones = [job.phone_id]
-    if job.run.submission["suites"][job.suite]["phones"].get("one_per") and (model := job.phone_facts["model"]):
-        phones += session.scalars(select(Phone.id).where(Phone.facts["model"].as_string() == model))
-    found = {}
-    for cell in cells:
-        keys = [_key(job, phone_id, cell.build, cell.cases[0].name, cell.cases[0].params) for phone_id in phones]
-        if row := session.scalar(select(Accepted).where(Accepted.key.in_(keys)).order_by(Accepted.id.desc()).limit(1)):
-            found[cell.index] = Produced.model_validate(row.produced | {"reason": row.reason})
-    return found
+    """The latest for each cell, by its index."""
+    keys = {cell.index: _key(job, cell.build, cell.cases[0].name, cell.cases[0].params) for cell in cells}
+    rows = {row.key: row for row in session.scalars(_ACCEPTED, {"keys": list(keys.values())})}
+    found = {index: rows[key] for index, key in keys.items() if key in rows}
+    return {index: Produced.model_validate(row.produced | {"reason": row.reason}) for index, row in found.items()}

@@ -46,9 +46,10 @@ def worker_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         await store_attached(result)
         return await wrap_future(batcher.submit(attempt, lambda session: leases.record(session, attempt, result)))
 
-    @routes.post("/attempts/{attempt}/finish", status_code=204)
-    async def finish(attempt: Id, outcome: Outcome) -> None:
+    @routes.post("/attempts/{attempt}/finish")
+    async def finish(attempt: Id, outcome: Outcome, next_owner: str | None = None) -> Claim | None:
+        """With `next_owner` it also claims the phone's next job, if one is waiting."""
         await store_attached(outcome.last)
-        await wrap_future(batcher.submit(attempt, lambda session: leases.finish(session, attempt, outcome, timing)))
+        return await wrap_future(batcher.finish(attempt, outcome, next_owner))
 
     return [routes]

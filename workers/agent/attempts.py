@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import LEASE_MARGIN, Held, Leases
 from workers.agent.outbox import Outbox, Rejected
@@ -39,6 +41,7 @@ from workers.protocol import (
 
 _CLAIM_PATIENCE_S = 30
 _DELIVER_AGAIN_S = 1.0
+_NEXT: TypeAdapter[Claim | None] = TypeAdapter(Claim | None)
 
 log = logging.getLogger(__name__)
 
@@ -58,33 +61,35 @@ def run_attempt(host: Host, attempt: int, source: str) -> None:
     owner = uuid.uuid4().hex
     try:
         bid = Bid(worker=host.settings.name, owner=owner)
-        claim = Claim.model_validate_json(
+        claim: Claim | None = Claim.model_validate_json(
             host.client.call("POST", f"/attempts/{attempt}/claim", bid, patience_s=_CLAIM_PATIENCE_S)
         )
     except (Refused, Unavailable) as error:
         log.info("attempt not claimed: %s", error, extra={"attempt": attempt})
         return
-    log.info("attempt claimed", extra={"attempt": attempt, "kind": claim.order.kind, "hint": source})
-    serial = claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
+    while claim:
+        log.info("attempt claimed", extra={"attempt": claim.attempt, "kind": claim.order.kind, "hint": source})
+        next_owner = uuid.uuid4().hex
+        claim, owner, source = _carry_out(host, claim, owner, next_owner), next_owner, "its predecessor"
+
+
+def _carry_out(host: Host, claim: Claim, owner: str, next_owner: str) -> Claim | None:
+    """Returns the phone's next job, if the coordinator has one ready."""
+    attempt, serial = claim.attempt, claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
     with host.leases.holding(attempt, owner, claim.lease_s, serial) as held:
         work = _Work(host, held, claim)
         outcome = work.outcome()
         log.info("attempt ended", extra={"attempt": attempt, "status": outcome.status, "reason": outcome.reason})
         host.outbox.put(attempt, outcome, work.blobs.take_published())
         held.report("reporting")
-        _deliver_all(host.outbox, attempt)
-
-
-def _deliver_all(outbox: Outbox, attempt: int) -> None:
-    """For however long it takes."""
-    while True:
-        try:
-            outbox.deliver(attempt)
-            return
-        except Rejected as error:
-            log.warning("%s", error, extra={"attempt": attempt})
-        except LabError:
-            time.sleep(_DELIVER_AGAIN_S)
+        while True:
+            try:
+                answer = host.outbox.deliver(attempt, {"next_owner": next_owner if host.leases.state == "up" else None})
+                return _NEXT.validate_json(answer or "null")
+            except Rejected as error:
+                log.warning("%s", error, extra={"attempt": attempt})
+            except LabError:
+                time.sleep(_DELIVER_AGAIN_S)
 
 
 class _Work:

@@ -135,5 +135,6 @@ Order = BuildOrder | JobOrder | RepairOrder
 
 
 class Claim(Message):
+    attempt: int
     order: Order = Field(discriminator="kind")
     lease_s: float
