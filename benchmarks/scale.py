@@ -119,7 +119,7 @@ def idle_gap(seconds: int) -> list[tuple[str, bool]]:
 def throughput(seconds: int) -> list[tuple[str, bool]]:
     # The phones could do 100 jobs a second, so it is the farm's own speed that shows.
     with bench(1000, mean_s=10) as farm:
-        farm.submit(11_000 + 100 * (seconds + 20))
+        farm.submit(11_000 + 90 * (seconds + 20))
         farm.start(20)
         since, done, least, waits = time.monotonic(), farm.count("jobs where status = 'passed'"), 10**9, []
         while time.monotonic() < since + seconds:

@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.leases import NotYours, claim_next, finish, load_attempts
+from orchestrator.scheduling.leases import NotYours, claim_successors, finish, load_attempts
 from orchestrator.scheduling.matching import match_jobs
 from orchestrator.store.database import DatabaseBusy
 from orchestrator.store.tables import Attempt
@@ -91,10 +91,14 @@ class Batcher:
             ended = [attempt for attempt in attempts if attempt.ended_at]
             freed = list({attempt.phone for attempt in ended if attempt.phone})
             started = match_jobs(session, coordinator.timing, freed) if freed and matching else []
-            for index, step in enumerate(steps):
-                if step.next_owner and answers[index] is None:
-                    finished = session.get_one(Attempt, step.attempt)
-                    answers[index] = claim_next(session, finished, started, step.next_owner, coordinator.timing)
+            asking = {
+                index: (session.get_one(Attempt, step.attempt), step.next_owner)
+                for index, step in enumerate(steps)
+                if step.next_owner and answers[index] is None
+            }
+            claims = claim_successors(session, dict(asking.values()), started, coordinator.timing)
+            for index, (attempt, _) in asking.items():
+                answers[index] = claims.get(attempt)
         coordinator.hand_out([attempt for attempt in started if not attempt.owner])
         if ended:
             # After anything else, there may be a build, a repair or a retry to start.

@@ -4,7 +4,7 @@ Every step can be repeated after a lost reply, and none works for a holder whose
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session, joinedload
@@ -68,21 +68,30 @@ def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
     attempt = session.get(Attempt, attempt_id)
     if not attempt or not _is_open_to(attempt, bid):
         raise NotYours(f"attempt {attempt_id} is not open")
-    with session.no_autoflush:  # so that the rows of a whole batch are written together
-        order = _order(session, attempt)
-    attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
+    order = _grant(session, attempt, bid.owner, timing)
     return Claim(attempt=attempt.id, order=order, lease_s=timing.lease.total_seconds())
 
 
-def claim_next(
-    session: Session, ended: Attempt, started: Sequence[Attempt], owner: str, timing: Timing
-) -> Claim | None:
-    """The next job of the phone that `ended` had. If the answer was lost, the same owner gets it again."""
-    own = [attempt for attempt in started if attempt.phone_id == ended.phone_id]
-    if not own and ended.phone_id:
-        own = list(session.scalars(select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)))
-    bid = Bid(worker=ended.worker, owner=owner)
-    return claim(session, own[0].id, bid, timing) if own and _is_open_to(own[0], bid) else None
+def _grant(session: Session, attempt: Attempt, owner: str, timing: Timing) -> Order:
+    with session.no_autoflush:  # so that the rows of a whole batch are written together
+        order = _order(session, attempt)
+    attempt.owner, attempt.expires_at = owner, now() + timing.lease
+    return order
+
+
+def claim_successors(
+    session: Session, owners: Mapping[Attempt, str], started: Sequence[Attempt], timing: Timing
+) -> dict[Attempt, Claim]:
+    """For attempts that have ended, the next job of each one's phone. An owner whose answer was lost gets it again."""
+    new, granted = {attempt.phone: attempt for attempt in started}, {}
+    for ended, owner in owners.items():
+        earlier = select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)
+        successor = new.get(ended.phone) or session.scalar(earlier)
+        if successor and _is_open_to(successor, Bid(worker=ended.worker, owner=owner)):
+            granted[ended] = successor, _grant(session, successor, owner, timing)
+    session.flush()
+    lease_s = timing.lease.total_seconds()
+    return {ended: Claim(attempt=one.id, order=order, lease_s=lease_s) for ended, (one, order) in granted.items()}
 
 
 def _order(session: Session, attempt: Attempt) -> Order:

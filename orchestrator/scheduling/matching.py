@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
-from sqlalchemy.orm import QueryableAttribute, Session, joinedload
+from sqlalchemy.orm import QueryableAttribute, Session, joinedload, undefer
 
 from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
@@ -36,12 +36,15 @@ _OFFERS = (
 
 _OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)))
 _JOBS = (
-    select(Job).where(Job.id.in_(bindparam("ids", expanding=True))).options(joinedload(Job.run).undefer(Run.submission))
+    select(Job)
+    .where(Job.id.in_(bindparam("ids", expanding=True)))
+    .options(joinedload(Job.run).options(undefer(Run.submission), joinedload(Run.builds)))
 )
 _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 
 
 def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = None) -> list[Attempt]:
+    """The attempts get their ids with the next flush."""
     started: list[Attempt] = []
     contested = True
     while contested:
@@ -58,7 +61,6 @@ def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = 
             started.append(attempt)
             session.add(attempt)
         contested = any(len(suitors) > 1 for suitors in wishes.values())
-        session.flush()
     return started
 
 
@@ -73,7 +75,7 @@ def _wishes(
             offered.setdefault(phone_id, set()).update(ids)
     if not offered:
         return {}
-    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
+    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))}).unique()}
     wishes: dict[Job, list[tuple[Phone, bool]]] = {}
     phones = only or session.scalars(_PHONES, {"ids": list(offered)}).all()
     for phone in (phone for phone in phones if phone.id in offered):
