@@ -1,5 +1,7 @@
 """Claims, fences and retries, on both databases."""
 
+import json
+
 import pytest
 from sqlalchemy.exc import IntegrityError
 
@@ -146,6 +148,7 @@ def test_the_answer_to_an_outcome_is_the_phones_next_job_even_when_it_is_asked_f
     desk.take()
     desk.report(1, 0)
     outcome = Outcome(owner="a", status="done", last=measured(1, "a"))
-    first, again, other = (desk.call("POST", f"/attempts/1/finish?next_owner={owner}", outcome) for owner in "bbc")
+    answers = (desk.client.call("POST", "/attempts/1/finish", outcome, query={"next_owner": owner}) for owner in "bbc")
+    first, again, other = map(json.loads, answers)
     assert (first["attempt"], again, other, desk.turn()) == (2, first, None, [])
     assert (desk.beat((2, "b")).attempts, desk.run()["status"]) == ([2], "passed")

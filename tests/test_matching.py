@@ -38,8 +38,9 @@ def test_urgent_work_goes_first_and_other_work_yields_to_it_between_cells(desk):
 def test_a_stream_of_urgent_work_does_not_starve_the_rest_nor_the_reverse(desk):
     for priority in ("low", "low", "high", "high", "high"):
         desk.submit(priority=priority)
-    desk.complete(*desk.take())
+    urgent, order = desk.take()
     desk.let_pass(minutes=31)
+    desk.complete(urgent, order)
     attempt, _ = desk.take()
     assert (running(desk), desk.report(attempt, 0)) == ([(1, "pixel")], True)
     desk.report(attempt, 1)
