@@ -24,7 +24,9 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
     if not was_gone and worker.host != beat.host:
         raise NotYours(f"another host's worker is called '{name}'; choose another --name")
     worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
-    _set_state(worker, beat.state)
+    # Until it says which phones it has, they would all seem to need repair.
+    if worker.state != "lost" or beat.phones is not None:
+        _set_state(worker, beat.state)
     session.add(worker)
     if beat.fresh or beat.state == "stopped":
         release_all(session, name, timing, "the worker restarted" if beat.fresh else "the worker stopped")

@@ -100,17 +100,22 @@ class Chaos:
         """Until that many jobs are submitted and each fault has struck, and then until the queue is empty."""
         self._end = time.monotonic() + seconds
         lanes = [[name for name in kinds if name in faults] for kinds in (OF_HOSTS[:2], OF_HOSTS[2:], OF_PHONES)]
+        drained = threading.Event()
         with ThreadPoolExecutor(len(lanes) + 1) as pool:
             threads = [pool.submit(self._strike, lane) for lane in lanes if lane]
-            threads.append(pool.submit(self._double_messages, doubled_share))
+            threads.append(pool.submit(self._double_messages, doubled_share, drained))
             try:
                 self._feed(lambda: sum(self.runs.values()) >= jobs and all(map(self.done.get, faults)), threads)
+                self._over.set()
+                with suppress(AssertionError):  # the audit counts what never ended
+                    wait_for(
+                        lambda: not self._count("runs where status = 'running'") or time.sleep(0.2), self._left_s()
+                    )
             finally:
                 self._over.set()
+                drained.set()
             for thread in threads:
                 thread.result()
-        with suppress(AssertionError):  # the audit counts what never ended
-            wait_for(lambda: not self._count("runs where status = 'running'") or time.sleep(0.2), self._left_s())
 
     def _left_s(self):
         return max(0, self._end - time.monotonic())
@@ -141,11 +146,11 @@ class Chaos:
             number = json.loads(self.farm.client.call("POST", "/runs", submission))["id"]
             self.runs[number] = len(self.farm.get(f"/runs/{number}")["jobs"])
 
-    def _double_messages(self, share):
+    def _double_messages(self, share, drained):
         """A copy goes to the attempt's own worker, perhaps long after, and another to the wrong one."""
         chance, seen = random.Random(f"{self._seed} messages"), set()
         with make_celery(self.farm.redis.url) as celery:
-            while not self._over.wait(0.1):
+            while not drained.wait(0.1):
                 for attempt, worker in self._query("select id, worker from attempts order by id desc limit 30") or ():
                     if chance.random() < (share / 200 if attempt in seen else share):
                         with suppress(Exception):  # Redis may be down
