@@ -27,5 +27,5 @@ def test_a_farm_whose_every_part_breaks_loses_nothing_and_blames_no_commit(tmp_p
 
 def test_with_the_guards_off_the_phones_see_two_jobs_at_once(tmp_path):
     unguarded = [sys.executable, "-m", "tests.support.unguarded"]
-    found, _ = run_chaos(tmp_path, seed=1, jobs=20, hosts=1, faults=(), doubled_share=1, seconds=60, command=unguarded)
+    found, _ = run_chaos(tmp_path, seed=1, jobs=10, hosts=1, faults=(), doubled_share=1, seconds=40, command=unguarded)
     assert found.overlaps > 0, found

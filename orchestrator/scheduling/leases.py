@@ -85,8 +85,9 @@ def claim_successors(
     """For attempts that have ended, the next job of each one's phone. An owner whose answer was lost gets it again."""
     new, granted = {attempt.phone: attempt for attempt in started}, {}
     for ended, owner in owners.items():
-        earlier = select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)
-        successor = new.get(ended.phone) or session.scalar(earlier)
+        successor = new.get(ended.phone) or session.scalar(
+            select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)
+        )
         if successor and _is_open_to(successor, Bid(worker=ended.worker, owner=owner)):
             granted[ended] = successor, _grant(session, successor, owner, timing)
     session.flush()

@@ -32,8 +32,6 @@ _OFFERS = (
     .join(Worker, Worker.name == Phone.worker)
     .where(Phone.unavailable_since.is_(None), Worker.state == "up", Worker.seen_at >= bindparam("heard"), ~_OCCUPIED)
 )
-
-
 _OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)))
 _JOBS = (
     select(Job)
