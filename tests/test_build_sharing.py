@@ -1,7 +1,9 @@
 """Which host makes a build, and that it is made once, on both databases."""
 
 import pytest
+from sqlalchemy import select
 
+from orchestrator.store.tables import Build
 from tests.support.desk import TWO_CELLS, phone
 from workers.protocol import File, Tree
 
@@ -82,3 +84,16 @@ def test_a_cached_build_whose_files_were_pruned_is_made_again(desk):
     desk.coordinator.blobs.path(order.trees["tool"]["head"].files[0].sha256).unlink()
     desk.submit(COMPILED)
     assert desk.take()[1].kind == "build"
+
+
+def test_a_build_that_is_skipped_in_the_middle_of_a_turn_does_not_stop_the_scheduler(desk):
+    desk.beat(phones=[phone()], toolchains={})
+    builder(desk, "x")
+    desk.submit(COMPILED)
+    build(desk, *desk.turn())
+    two = COMPILED.replace("{tool:", "{other: {run: $CC b.c -o $OUT/b}, tool:").replace("d: tool", "d: [tool, other]")
+    number = desk.submit(two, base="HEAD")
+    with desk.database.writing() as session:  # as when its base is retried after its head has failed
+        session.scalar(select(Build).filter_by(name="other", side="head")).status = "failed"
+    builds = desk.run(number)["builds"]
+    assert [one["status"] for one in builds] == ["built", "built", "failed", "skipped"]

@@ -63,7 +63,9 @@ class _Matcher:
         self.started: list[Attempt] = []
 
     def match(self, sides: Sequence[Build]) -> None:
-        able = _able(self._hosts, [side for side in sides if side.status == "queued"])
+        if not (queued := [side for side in sides if side.status == "queued"]):
+            return  # skipped earlier in this turn
+        able = _able(self._hosts, queued)
         on_offer = {host.toolchains[sides[0].target] for host in able}
         if able and sides[0].toolchain not in on_offer and not any(side.status == "running" for side in sides):
             self._choose_toolchain(sides, able)
