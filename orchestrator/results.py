@@ -48,17 +48,30 @@ class ExitStatus(IntEnum):
 
 
 class Revision(BaseModel):
-    """`name` is as the user gave it. A release that exists only as a folder has no commit."""
+    """`name` is as the user gave it. A release that exists only as a folder has no commit.
+
+    With `merge_base`, `name` is a branch, and `commit` is where the head left it.
+    """
 
     name: str
     commit: str | None = None
     subject: str | None = None
+    merge_base: bool = False
 
     @property
     def short(self) -> str:
         if not self.commit:
             return self.name
+        if self.merge_base:
+            return f"the merge base with {self.name} ({self.commit[:7]})"
         return self.commit[:7] if self.commit.startswith(self.name) else f"{self.name} ({self.commit[:7]})"
+
+
+class Gap(BaseModel):
+    """Evidence that a whole run lacks, so that it cannot pass. `advice` is the command or key that settles it."""
+
+    message: str
+    advice: str
 
 
 class BuildView(BaseModel):
@@ -192,6 +205,7 @@ class RunView(RunSummary):
     warnings: list[str]
     not_tested: list[str]
     missing_phones: list[str] = []
+    gaps: list[Gap] = []
     builds: list[BuildView]
     jobs: list[JobView]
 

@@ -57,7 +57,7 @@ class _Collector:
 
 def findings(run: RunView) -> list[Finding]:
     """Everything but passed checks, the gravest first."""
-    of_builds = []
+    of_builds = [Finding("base", "unknown", gap.message, advice=gap.advice) for gap in run.gaps]
     for build in run.builds:
         if build.status in ("failed", "error"):
             cause, _, log_tail = (build.reason or "").partition("\n")

@@ -151,6 +151,7 @@ class Run(Base):
     family_size: Mapped[int]
     absences: Mapped[list[str]]
     away_phones: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    gaps: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     started_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
 

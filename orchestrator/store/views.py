@@ -67,6 +67,7 @@ def view_run(run: Run) -> RunView:
         suites=list(run.submission["suites"]),
         warnings=run.submission["warnings"],
         not_tested=[],
+        gaps=run.gaps,
         builds=[_build(build) for build in run.builds],
         jobs=[view_job(job) for job in run.jobs],
     )

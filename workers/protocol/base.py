@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-VERSION = 1
+VERSION = 2
 API = "/api/v1"
 TASK = "phonerack.attempt"
 DRIVER = " driver: "  # marks an entry of a case's `differences`

@@ -35,7 +35,11 @@ class LibraryChange(Message):
 
 
 class Check(Message):
-    """`unknown` means that evidence is missing, which never passes. A `notice` only informs."""
+    """One thing that a case was held to. A `notice` only informs.
+
+    `unknown` means that evidence is missing, which never passes; `advice` then says what settles it. Of two checks
+    with one name and status, the one with the larger `severity` is worse.
+    """
 
     name: CheckName
     status: CheckStatus
@@ -43,6 +47,7 @@ class Check(Message):
     detail: str | None = None
     advice: str | None = None
     failure: str | None = None
+    severity: float = 0
 
 
 class Launch(Message):
