@@ -10,6 +10,7 @@ from workers.protocol.files import Tree
 from workers.protocol.phones import Sighting
 from workers.protocol.results import CaseResult, Launch
 
+MOST_PHONES = 2000  # on one host
 WorkerState = Literal["up", "draining", "stopped"]
 
 
@@ -42,19 +43,23 @@ class Heartbeat(Message):
     fresh: bool = False
     state: WorkerState = "up"
     leases: list[Lease] = []
-    phones: list[Sighting] | None = None
+    phones: Annotated[list[Sighting], Field(max_length=MOST_PHONES)] | None = None
     tools: list[str] = []
     toolchains: dict[str, str] = {}
 
 
 class Renewal(Message):
-    """Work on an attempt that is not in `attempts` must stop. `waiting` are those whose hint seems to be lost."""
+    """Work on an attempt that is not in `attempts` must stop. `waiting` are those whose hint seems to be lost.
+
+    A fresh worker is told of a `home_marker`: the path of a file that only the coordinator's home has.
+    """
 
     attempts: list[int]
     waiting: list[int] = []
     wants_phones: bool = False
     lease_s: float
     interval_s: float
+    home_marker: str | None = None
 
 
 class CellResult(Message):
@@ -107,6 +112,7 @@ class Outcome(Message):
     pushed_bytes: int = Field(0, ge=0, lt=2**50)
     spent_s: float = Field(0, ge=0, allow_inf_nan=False)
     tree: Tree | None = None
+    inputs: dict[str, str] = {}  # of a build. One that is done with no tree has found these among the order's `known`.
     log: Sha256 | None = None
 
 
