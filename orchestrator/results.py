@@ -24,6 +24,7 @@ from workers.protocol import (
     Side,
     Sustained,
 )
+from workers.runtimes.metrics import steady_values
 
 RunStatus = Literal["running", "passed", "failed", "inconclusive", "cancelled"]
 BuildStatus = Literal["queued", "running", "built", "failed", "error", "skipped", "cancelled"]
@@ -76,7 +77,7 @@ class Gap(BaseModel):
 
 class BuildView(BaseModel):
     name: str
-    side: Side
+    side: Side | Literal["baseline"]
     revision: str
     target: str
     cached: bool
@@ -96,7 +97,7 @@ class MetricView(BaseModel):
 
     @property
     def steady(self) -> list[float]:
-        return [value for value, hot in zip(self.samples, self.throttled, strict=True) if not hot] or self.samples
+        return steady_values(list(zip(self.samples, self.throttled, strict=True)))
 
 
 class Pair(BaseModel):

@@ -198,7 +198,10 @@ class Gate(Written):
 
     temperature_c: float | None = Field(None, gt=0, lt=90)
     margin_c: float = Field(3, ge=0)
+    cpu_c: float | None = Field(None, gt=0, lt=120)
     thermal_status: int = Field(0, ge=0, le=6)
+    load_percent: int = Field(30, ge=1, le=100)
+    idle_wait_s: float = Field(10, ge=0, le=86_400)
     battery_percent: int = Field(20, ge=0, le=100)
     wait_s: float = Field(120, ge=0, le=86_400)
 

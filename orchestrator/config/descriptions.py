@@ -44,6 +44,7 @@ DESCRIPTIONS: dict[str, dict[str, str]] = {
         "cflags": "Flags for the C and C++ compilers.",
         "defines": "CMake variables.",
         "ccache": "Whether to use ccache, if it is installed.",
+        "env": "Variables for the build: NAME passes the building host's value, and NAME=VALUE sets one.",
         "add": "Files to add to the build.",
         "target": "Phones that need another target are skipped. Default: whatever each phone needs.",
         "needs": "CPU or Vulkan features. Phones that lack one are skipped.",
@@ -92,7 +93,10 @@ DESCRIPTIONS: dict[str, dict[str, str]] = {
     "Gate": {
         "temperature_c": "At most this warm. It replaces the margin.",
         "margin_c": "At most this far over the phone's idle temperature.",
+        "cpu_c": "The hottest CPU sensor at most this warm.",
         "thermal_status": "At most this level of Android's.",
+        "load_percent": "At most this share of all cores busy with other work.",
+        "idle_wait_s": "The longest wait for the load to fall.",
         "battery_percent": "At least this charge.",
         "wait_s": "The longest wait.",
     },

@@ -184,6 +184,7 @@ class Build(Work):
     toolchain: Mapped[str | None]
     unable: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # workers that lacked something
     cache_key: Mapped[str | None] = mapped_column(index=True)
+    inputs: Mapped[Json] = mapped_column(default=dict, server_default="{}")  # hashes of what it took from its host
     cached: Mapped[bool] = mapped_column(default=False)
     tree: Mapped[Json | None]
     log: Mapped[str | None]

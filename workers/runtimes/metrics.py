@@ -43,11 +43,22 @@ def only_informs(metric: str) -> bool:
     return metric in INFORMING or metric.startswith(COUNTER)
 
 
+def mostly_throttled(flags: Sequence[bool]) -> bool:
+    """Whether under a third of the samples were unthrottled, which is too few to stand for the rest."""
+    return 3 * sum(flags) > 2 * len(flags)
+
+
+def steady_values(samples: Sequence[tuple[float, bool]]) -> list[float]:
+    """The values that were not throttled, or all of them if those are too few."""
+    keep_all = mostly_throttled([throttled for _, throttled in samples])
+    return [value for value, throttled in samples if keep_all or not throttled]
+
+
 def level(metric: str, samples: Sequence[tuple[float, bool]]) -> float:
-    """From values and whether each was throttled. Throttled ones count only if there is nothing else."""
+    """The figure that stands for a metric's samples, from their values and whether each was throttled."""
     values = [value for value, _ in samples]
     if metric == TEMPERATURE:
         return max(values)
     if metric == ERROR_RATE:
         return statistics.fmean(values)
-    return statistics.median([value for value, throttled in samples if not throttled] or values)
+    return statistics.median(steady_values(samples))
