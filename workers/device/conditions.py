@@ -7,18 +7,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from workers.device.phone import ROOT, Phone, removing
-from workers.errors import LabError, Unfit
-from workers.protocol import Cluster
+from workers.device.screen import Change, Screen, read_screen, unlock
+from workers.errors import CutShort, LabError, Unfit
+from workers.protocol import Cluster, is_wireless
+from workers.text import decode, last_lines, shorten
 
 _UNDO = f"{ROOT}/undo"
-_STAY_ON = "global stay_on_while_plugged_in"
 _FIXED = "cmd power set-fixed-performance-mode-enabled"
-# Some phones have the second name. Later lines repeat the first with a number.
-_WAKEFULNESS = re.compile(r"(?:mWakefulness|getWakefulnessLocked\(\))=([A-Z]\w+)")
+_NO_SUCH_MODE = "Failed to set FIXED_PERFORMANCE"
+ALLOW_SETTINGS = (
+    'in Developer options, turn on "USB debugging (Security settings)" (Xiaomi) or "Disable permission monitoring"'
+    " (OnePlus, Oppo, Realme)"
+)
 
 
 @dataclass
 class Conditions:
+    """What a job holds steady, and what the phone refused, with its reason."""
+
     held: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
 
@@ -33,65 +39,88 @@ def restore_leftovers(phone: Phone) -> None:
     phone.ask(_undo(f"{_UNDO}/*"), "restoring settings")
 
 
-def _changes(phone: Phone, screen: str, fixed_performance: bool) -> tuple[list[tuple[str, str, str]], Conditions]:
-    """Each change is what it is for, its command, and the command that undoes it."""
-    found = phone.sections(
-        {"power": "dumpsys power | grep Wakefulness", "stay": f"settings get {_STAY_ON}"}, "reading settings"
-    )
-    wakefulness, stay = _WAKEFULNESS.search(found.get("power", "")), found.get("stay", "").strip()
-    changes, conditions = [], Conditions()
-    if wakefulness is None:
-        if screen != "keep":
-            conditions.refused.append(f"screen {screen}")
-    else:
-        was_on = wakefulness[1] == "Awake"
-        on = was_on if screen == "keep" else screen == "on"
-        name = f"screen {'on' if on else 'off'}"
-        conditions.held.append(name)
-        # A screen that timed out in mid-job would change the CPU governor's settings.
-        if on and stay != "7" and (stay.isdecimal() or stay == "null"):
-            before = f"settings delete {_STAY_ON}" if stay == "null" else f"settings put {_STAY_ON} {stay}"
-            changes.append((name, f"settings put {_STAY_ON} 7", before))
-        if on != was_on:
-            keys = {True: "input keyevent KEYCODE_WAKEUP", False: "input keyevent KEYCODE_SLEEP"}
-            changes.append((name, keys[on], keys[was_on]))
-    if fixed_performance:
-        conditions.held.append("fixed-performance mode")
-        changes.append(("fixed-performance mode", f"{_FIXED} true", f"{_FIXED} false"))
-    return changes, conditions
+def _screen_changes(phone: Phone, found: Screen, screen: str, for_app: bool) -> tuple[str, list[Change]]:
+    # With its screen off, a phone on battery suspends, and Wi-Fi does not wake it. An app runs slowly unseen.
+    needs_light = for_app or (is_wireless(phone.adb_serial) and found.on_battery)
+    on = bool(found.is_on or needs_light) if screen == "keep" else screen == "on"
+    return f"screen {'on' if on else 'off'}", found.changes_to(on)
+
+
+def _apply(phone: Phone, name: str, command: str) -> str | None:
+    """Returns None if the phone obeyed, and otherwise `name` with the phone's reason."""
+    result = phone.shell(command, phone.deadline(30, f"setting {name}").check)
+    said = decode(bytes(result.stderr + result.stdout))
+    # A stack trace follows an exception, and some phones exit 0 after one.
+    thrown = re.search(r"\w+Exception: .*", said)
+    if not result.exit_code and not thrown:
+        return None
+    cause = "" if _NO_SUCH_MODE in said else shorten(thrown[0].strip() if thrown else last_lines(said, 1), 200)
+    advice = f"; {ALLOW_SETTINGS}" if "SecurityException" in cause else ""
+    return f"{name} ({cause}){advice}" if cause else name
 
 
 @contextmanager
-def steady(phone: Phone, screen: str, fixed_performance: bool) -> Iterator[Conditions]:
-    changes, conditions = _changes(phone, screen, fixed_performance)
-    if not changes:
+def steady(phone: Phone, screen: str, fixed_performance: bool, for_app: bool = False) -> Iterator[Conditions]:
+    """`for_app` says that the job starts apps, which need a lit screen and no lock screen."""
+    found, conditions = read_screen(phone), Conditions()
+    wanted: dict[str, list[Change]] = {}
+    if found.is_on is not None:
+        name, changes = _screen_changes(phone, found, screen, for_app)
+        wanted[name] = changes
+    elif screen != "keep":
+        conditions.refused.append(f"screen {screen}")
+    if fixed_performance:
+        wanted["fixed-performance mode"] = [Change(f"{_FIXED} true", f"{_FIXED} false")]
+    with _undoing(phone, [change.undo for changes in wanted.values() for change in changes]):
+        for name, changes in wanted.items():
+            refusals = [refusal for change in changes if (refusal := _apply(phone, name, change.command))]
+            (conditions.refused if refusals else conditions.held).append(refusals[0] if refusals else name)
+        # On battery, the lock screen goes dark within seconds whatever the settings say.
+        if "screen on" in wanted and (for_app or found.on_battery) and not unlock(phone):
+            if for_app:
+                raise CutShort(
+                    "the phone is locked, and an app behind the lock screen runs slowly or not at all; unlock it and"
+                    " set its screen lock to None or Swipe, or set `measure.screen: off` to measure it so"
+                )
+            if "screen on" in conditions.held:
+                conditions.held.remove("screen on")
+                conditions.refused.append("screen on (it is locked and on battery); unlock it or plug it in")
         yield conditions
+
+
+@contextmanager
+def _undoing(phone: Phone, commands: Sequence[str]) -> Iterator[None]:
+    """Runs the commands, last first, when the block ends."""
+    if not commands:
+        yield
         return
     # The way back is on the phone before anything changes, so that it outlives this process.
     file = f"{_UNDO}/{uuid.uuid4().hex}"
-    script = "".join(f"{undo}\n" for _, _, undo in reversed(changes))
+    script = "".join(f"{undo}\n" for undo in reversed(commands))
     phone.ask(f"mkdir -p {_UNDO} && cat >{file}", "saving settings", stdin=script.encode())
     with phone.when_dropped(_undo(file)):
         try:
-            for name, command, _ in changes:
-                failed = phone.shell(command, phone.deadline(30, f"setting {name}").check).exit_code
-                if failed and name in conditions.held:
-                    conditions.held.remove(name)
-                    conditions.refused.append(name)
-            yield conditions
+            yield
         finally:
             with suppress(LabError):
                 phone.uncancellable().ask(_undo(file), "restoring settings", seconds=10)
 
 
-def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster]) -> str:
-    """A mask that `taskset` takes here. `little` is the slowest cluster, and `big` all the others."""
+def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster], threads: int = 0) -> str:
+    """A mask that `taskset` takes here. `little` is the slowest cluster, and `big` all the others.
+
+    If those are fewer than `threads`, `big` takes cores of the slowest cluster too.
+    """
     if wanted in ("big", "little"):
         speeds = {cluster.max_mhz or 0 for cluster in clusters}
         if len(speeds) < 2 or 0 in speeds:
             raise Unfit("the phone has no big and little cores to tell apart")
         chosen = [cluster for cluster in clusters if (cluster.max_mhz == min(speeds)) == (wanted == "little")]
-        mask = sum(1 << core for cluster in chosen for core in cluster.cores)
+        cores = [core for cluster in chosen for core in cluster.cores]
+        if wanted == "big":
+            spare = [core for cluster in clusters for core in cluster.cores if core not in cores]
+            cores += sorted(spare, reverse=True)[: max(0, threads - len(cores))]
+        mask = sum(1 << core for core in cores)
     else:
         mask = int(wanted, 16)
         # taskset would narrow such a mask without a word.

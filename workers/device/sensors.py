@@ -2,10 +2,16 @@
 
 import re
 
-from workers.device.launching import processes_of
+from workers.device.memory import memory_command, parse_memory
 from workers.device.phone import Phone
 from workers.protocol import Sensors
 
+# Phones throttle by this skin temperature, whether or not a sensor says so.
+HOT_C = 43
+
+_CHARGING, _UNKNOWN_STATUS = 2, 1
+# AOSP's default thermal service, as on emulators, reports a constant under this name.
+_MOCK_SENSOR = "test temperature sensor"
 _CPU_TYPE, _GPU_TYPE, _SKIN_TYPE = 0, 1, 3
 # An allow-list, because other zones hold trip points, voltages and percentages.
 _SKIN_ZONE = re.compile(r"(virtual-)?skin([-_]therm)?([-_](usr|adc))?|quiet[-_]therm([-_](usr|adc))?", re.I)
@@ -13,10 +19,11 @@ _CPU_ZONE = re.compile(r"cpu-\d+-\d+(-\d+|-usr)?|cpuss-\d+(-usr)?|mtktscpu")
 _GPU_ZONE = re.compile(r"gpuss-\d+(-usr)?")
 # Absent sensors read 0; dead ones -40, or a constant above what the part can reach.
 _HOTTEST_SKIN_C, _HOTTEST_CHIP_C = 90, 120
-_HAL_ROW = re.compile(r"Temperature\{mValue=(-?\d+(?:\.\d+)?), mType=(-?\d+), mName=([^,}]*)")
+_HAL_ROW = re.compile(r"Temperature\{mValue=(-?\d+(?:\.\d+)?), mType=(-?\d+), mName=([^,}]*)(?:, mStatus=(\d))?")
 _COMMANDS = {
     "thermal": "dumpsys thermalservice",
     "battery": "dumpsys battery",
+    "saver": "settings get global low_power",
     # Reading a zone can wake its sensor, so only likely ones are read.
     "zones": 'for z in /sys/class/thermal/thermal_zone*; do read -r type <$z/type; case "$type" in'
     " *[sS][kK][iI][nN]*|quiet*|cpu-[0-9]*|[cg]puss-*|mtktscpu)"
@@ -28,14 +35,14 @@ _TIMEOUT_S = 30  # each dumpsys may take 10 s
 
 
 def read_sensors(phone: Phone, marker: str | None = None) -> Sensors:
-    """One round trip. With a launch's marker, the peak memory of its largest process is read too."""
-    memory = (
-        {"memory": f"for f in $({processes_of(marker)}); do grep VmHWM ${{f%environ}}status; done"} if marker else {}
-    )
+    """One round trip. With a launch's marker, its memory is read too."""
+    memory = {"memory": memory_command(marker)} if marker else {}
     return parse_sensors(**phone.sections(_COMMANDS | memory, "reading sensors", _TIMEOUT_S))
 
 
-def parse_sensors(thermal: str = "", battery: str = "", zones: str = "", clocks: str = "", memory: str = "") -> Sensors:
+def parse_sensors(
+    thermal: str = "", battery: str = "", zones: str = "", clocks: str = "", memory: str = "", saver: str = ""
+) -> Sensors:
     fields = _battery_fields(battery)
     from_battery = [(fields["temperature"] / 10, "battery")] if "temperature" in fields else []
     skins = [
@@ -44,20 +51,35 @@ def parse_sensors(thermal: str = "", battery: str = "", zones: str = "", clocks:
     ]
     temperature, source = _first_plausible(_HOTTEST_SKIN_C, *skins, from_battery)
     level, scale = fields.get("level", -1), fields.get("scale", 100)
-    status = re.search(r"^Thermal Status: (\d)", thermal, re.M)
+    status = fields.get("status", _UNKNOWN_STATUS)
     policies = sorted(re.findall(r"^(\d+):(\d*):(\d*)\r?$", clocks, re.M), key=lambda row: int(row[0]))
-    peaks_kb = [int(size) for size in re.findall(r"VmHWM:\s+(\d+) kB", memory)]
     return Sensors(
         temperature_c=temperature,
         temperature_source=source,
-        thermal_status=int(status[1]) if status and "IsStatusOverride: true" not in thermal else None,
+        thermal_status=_thermal_status(thermal),
         battery_percent=round(100 * level / scale) if scale > 0 and 0 <= level <= scale else None,
+        plugged_in=is_plugged_in(battery),
+        charging=None if status == _UNKNOWN_STATUS else status == _CHARGING,
+        battery_saver={"0": False, "1": True}.get(saver.strip()),
         cpu_c=_first_plausible(_HOTTEST_CHIP_C, _hal(thermal, _CPU_TYPE), _zones(zones, _CPU_ZONE))[0],
         gpu_c=_first_plausible(_HOTTEST_CHIP_C, _hal(thermal, _GPU_TYPE), _zones(zones, _GPU_ZONE))[0],
         clocks_mhz=[int(now or 0) // 1000 or None for _, now, _ in policies],
         caps_mhz=[int(cap or 0) // 1000 or None for _, _, cap in policies],
-        memory_mb=round(max(peaks_kb) / 1024, 1) if peaks_kb else None,
+        memory_mb=parse_memory(memory),
     )
+
+
+def is_plugged_in(battery: str) -> bool | None:
+    """From the output of `dumpsys battery`."""
+    supplies = re.findall(r"^\s+\w+ powered: (true|false)", battery, re.M)
+    return "true" in supplies if supplies and _is_live(battery) else None
+
+
+def _thermal_status(dump: str) -> int | None:
+    """The highest of the overall status and each skin sensor's, since some phones leave the first at 0."""
+    overall = [] if "IsStatusOverride: true" in dump else re.findall(r"^Thermal Status: (\d)", dump, re.M)
+    skins = [status for value, _, status in _hal_rows(dump, _SKIN_TYPE) if status and 0 < value < _HOTTEST_SKIN_C]
+    return max(map(int, overall + skins), default=None)
 
 
 def _first_plausible(limit: float, *sources: list[tuple[float, str]]) -> tuple[float | None, str | None]:
@@ -70,10 +92,18 @@ def _first_plausible(limit: float, *sources: list[tuple[float, str]]) -> tuple[f
 
 
 def _hal(dump: str, wanted: int) -> list[tuple[float, str]]:
+    return [(value, name) for value, name, _ in _hal_rows(dump, wanted)]
+
+
+def _hal_rows(dump: str, wanted: int) -> list[tuple[float, str, str]]:
     # The cached block that comes first can be hours old.
     current = re.search(r"^Current temperatures from HAL:\r?\n((?:[ \t].*\n?)*)", dump, re.M)
     rows = _HAL_ROW.findall(current[1]) if current else []
-    return [(float(value), name) for value, kind, name in rows if int(kind) == wanted]
+    return [
+        (float(value), name, status)
+        for value, kind, name, status in rows
+        if int(kind) == wanted and name != _MOCK_SENSOR
+    ]
 
 
 def _zones(listing: str, wanted: re.Pattern[str]) -> list[tuple[float, str]]:
@@ -86,9 +116,13 @@ def _zones(listing: str, wanted: re.Pattern[str]) -> list[tuple[float, str]]:
     ]
 
 
+def _is_live(battery: str) -> bool:
+    # Not frozen or faked values; and not a board with no battery, whose level reads 0.
+    return "UPDATES STOPPED" not in battery and not re.search(r"^\s+present: false", battery, re.M)
+
+
 def _battery_fields(dump: str) -> dict[str, int]:
-    # Frozen or faked values; or no battery, whose level reads 0.
-    if "UPDATES STOPPED" in dump or re.search(r"^\s+present: false", dump, re.M):
+    if not _is_live(dump):
         return {}
-    rows = re.findall(r"^\s+(level|scale|temperature): (-?\d{1,9})\s*$", dump, re.M)
+    rows = re.findall(r"^\s+(level|scale|temperature|status): (-?\d{1,9})\s*$", dump, re.M)
     return {name: int(value) for name, value in reversed(rows)}  # vendors repeat keys; the first is right

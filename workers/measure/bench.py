@@ -45,6 +45,7 @@ class Bench:
     progress: Callable[[str], None]
     contents: Contents
     apps: Apps
+    has_rusage: bool = False
     # Whose launches the present cell has started, and how many of them the phone outlived.
     launched: list[Role] = field(default_factory=list)
     outlived: Counter[Role] = field(default_factory=Counter)

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from workers.expectations import holds
 from workers.measure import ranks
 from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
@@ -12,9 +13,34 @@ from workers.text import shorten, some, spell
 
 _ALPHA = 0.02
 _MOST_NAMES = 6
+UNFIT_ADVICE = (
+    "Let the phone cool, close what runs on it, turn battery saver off, and run again. measure.gate.wait_s and"
+    " measure.gate.idle_wait_s allow longer waits."
+)
+
+
+def unfit_phone(observations: Sequence[Observation]) -> str | None:
+    """Why these launches' absolute figures say little about the code: half or more began on an unfit phone."""
+    reasons = [reason for seen in observations if (reason := _unfit_before(seen))]
+    return statistics.mode(reasons) if reasons and 2 * len(reasons) >= len(observations) else None
+
+
+def _unfit_before(seen: Observation) -> str | None:
+    if seen.launch.trace[0].battery_saver:
+        return "the phone was in battery saver"
+    if seen.launch.throttled and not seen.began_throttling:
+        return f"the phone was already throttling ({seen.launch.throttled})"
+    return seen.too_warm and f"the phone was already hot ({seen.too_warm})"
+
+
+def started_over(bound: str, observations: Sequence[Observation]) -> bool:
+    """Whether the phone's temperature broke the bound before the first of these launches."""
+    first_c = observations[0].launch.trace[0].temperature_c if observations else None
+    return first_c is not None and not holds(bound, first_c)
 
 
 def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
+    """Notices of launches that started on a phone that was warm, busy or in battery saver."""
     if warm := [seen.too_warm for seen in observations if seen.too_warm]:
         message = (
             f"the phone did not cool in time: {len(warm)} of {len(observations)} launches started warm ({warm[0]})"

@@ -10,6 +10,7 @@ from workers.device.flashing import Flasher
 from workers.device.launching import stop_leftovers
 from workers.device.lock import Lock, StorageFull, locked
 from workers.device.phone import Phone
+from workers.device.rusage import has_rusage
 from workers.errors import CutShort, LabError, NotThePhone
 from workers.measure.bench import Bench, Blobs, Budget
 from workers.measure.cell import measure_cell
@@ -17,6 +18,8 @@ from workers.measure.contents import Contents
 from workers.measure.gates import Gatekeeper
 from workers.measure.telemetry import ThrottleDetector
 from workers.protocol import CaseResult, Cell, JobOrder, Launch, Loss
+from workers.runtimes.android_app import AndroidApp
+from workers.runtimes.registry import load_runtime
 
 Report = Callable[[Cell, list[Launch], list[CaseResult]], None]
 
@@ -48,7 +51,8 @@ class Job:
             try:
                 stop_leftovers(phone)
                 restore_leftovers(phone)
-                with steady(phone, settings.screen, settings.fixed_performance) as conditions:
+                for_app = isinstance(load_runtime(order.runtime), AndroidApp)
+                with steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions:
                     return self._measure(self._bench(conditions), lock, report, go_on)
             finally:
                 self.spent_s = time.monotonic() - started
@@ -61,19 +65,21 @@ class Job:
             self._blobs,
             self.flasher,
             Gatekeeper(phone, order.measure.gate, order.idle_c, self._progress),
-            ThrottleDetector(),
+            ThrottleDetector(order.phone.clusters),
             conditions,
             Budget(order.measure.budget_s - order.spent_s),
             self._progress,
             Contents(self._blobs),
             Apps(phone),
+            has_rusage(phone),
         )
 
     def _measure(self, bench: Bench, lock: Lock, report: Report, go_on: Callable[[], bool]) -> bool:
         order, total = self._order, len(self._order.cells)
         for done, cell in enumerate(order.cells):
             if (done or order.spent_s) and not bench.budget.left_s:
-                raise CutShort(f"the budget of {order.measure.budget_s:g} s ran out after {done} of {total} cells")
+                ran_out = f"the budget of {order.measure.budget_s:g} s ran out after {done} of {total} cells"
+                raise CutShort(f"{ran_out}; raise measure.budget_s")
             if done and not go_on():
                 return False
             self._place = f"{done + 1}/{total}: " if total > 1 else ""

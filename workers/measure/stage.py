@@ -8,7 +8,6 @@ from shlex import quote
 from typing import Any
 
 from workers.artifacts.apk import Apk
-from workers.device.conditions import core_mask
 from workers.device.flashing import build_folder, model_path, stored_path
 from workers.device.launching import SCRATCH, Counters, Ended, as_user, launch
 from workers.device.phone import ROOT, Phone, Transcript
@@ -17,7 +16,8 @@ from workers.errors import CodeError, LabError, Unfit
 from workers.measure.bench import Arm, Bench
 from workers.measure.conversation import Conversation
 from workers.measure.failures import cannot_start
-from workers.runtimes import Options, Place
+from workers.measure.pinning import pin
+from workers.runtimes import Place
 from workers.runtimes.android_app import AndroidApp, AppOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
@@ -37,13 +37,14 @@ class Stage:
         self._bench = bench
         self._runtime = load_runtime(bench.order.runtime)
         self.arm = arm
-        self.options: Options = self._runtime.options.model_validate(arm.cell.options)
+        options = self._runtime.options.model_validate(arm.cell.options)
+        self.pinning, self.options = pin(bench.phone, bench.order.phone, options)
         self.apks: dict[str, Apk] = {}
         self.package: str | None = None
         self.folder, self._scratch, self._env = build_folder(arm.tree), SCRATCH, dict[str, str]()
         # Beside the models' links, so that the next flash removes it.
         self.handover = f"{ROOT}/models/handover"
-        self.mask = self.options.cores and core_mask(bench.phone, self.options.cores, bench.order.phone.clusters)
+        self.mask = self.pinning.mask
         self.refused_counters: str | None = None
         if isinstance(self._runtime, AndroidApp) and isinstance(self.options, AppOptions):
             self._find_app(self._runtime, self.options)

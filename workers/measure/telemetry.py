@@ -3,25 +3,38 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from workers.device.memory import read_memory
 from workers.device.phone import Phone
-from workers.device.sensors import read_sensors
+from workers.device.sensors import HOT_C, read_sensors
 from workers.errors import PhonerackError
-from workers.protocol import Probe, Sensors
+from workers.protocol import Cluster, Probe, Sensors
 
 # Each reading costs the phone a few short processes, so they are kept rare.
 _FIRST_S, _EVERY_S = 0.5, 3.0
+# Frequent samples of memory are a tenth of the launch's age apart, within these bounds.
+_MEMORY_SOONEST_S, _MEMORY_LATEST_S = 0.1, 1.0
+
 _CAPPED_BELOW = 0.95
+# Some phones trim their clocks as soon as any heavy work starts. That is their ordinary speed.
+_COOL_C, _TRIMMED_WITHIN_S, _TRIMMED_TO = 35, 10, 0.7
+# On a warm phone, a cap this far under the hardware's limit is throttling even if the job has seen no higher.
+_WARM_C, _HELD_DOWN_TO = 38, 0.7
 
 
 class Recorder:
-    def __init__(self, phone: Phone, before: Sensors) -> None:
+    """The readings of one launch. With `sample_memory`, its memory is also read between them."""
+
+    def __init__(self, phone: Phone, before: Sensors, sample_memory: bool = False) -> None:
         self._phone = phone
         self._started = time.monotonic()
-        self._due = self._started + _FIRST_S
+        self._sample_memory = sample_memory
+        self._sensors_due = self._started + _FIRST_S
+        self._due = self._started + _MEMORY_SOONEST_S if sample_memory else self._sensors_due
         self._reading: threading.Thread | None = None
+        self._sampled_mb = 0.0
         self.trace = [Probe(at_s=0, **dict(before))]
 
     def _read(self, marker: str | None) -> Sensors:
@@ -30,9 +43,15 @@ class Recorder:
         return sensors
 
     def _read_in_launch(self, marker: str) -> None:
+        all_sensors = time.monotonic() >= self._sensors_due
         with suppress(PhonerackError):  # the launch's own stream decides whether the phone is gone
-            self._read(marker)
-        self._due = time.monotonic() + _EVERY_S
+            memory_mb = self._read(marker).memory_mb if all_sensors else read_memory(self._phone, marker)
+            self._sampled_mb = max(self._sampled_mb, memory_mb or 0)
+        now = time.monotonic()
+        if all_sensors:
+            self._sensors_due = now + _EVERY_S
+        pause_s = min(max((now - self._started) / 10, _MEMORY_SOONEST_S), _MEMORY_LATEST_S)
+        self._due = min(self._sensors_due, now + pause_s) if self._sample_memory else self._sensors_due
 
     def read_if_due(self, marker: str) -> None:
         """On a thread, because a slow `dumpsys` must not hold up the program's output."""
@@ -48,20 +67,48 @@ class Recorder:
 
     @property
     def peak_memory_mb(self) -> float | None:
-        return max((probe.memory_mb for probe in self.trace if probe.memory_mb), default=None)
+        return self._sampled_mb or None
 
 
 class ThrottleDetector:
-    """Caps are judged against the highest seen in this job: many phones never allow their hardware's limit."""
+    """Tells from one job's readings whether the phone was held below its ordinary speed.
 
-    def __init__(self) -> None:
+    Caps are judged against the highest seen in the job: many phones never allow their hardware's limit.
+    """
+
+    def __init__(self, clusters: Sequence[Cluster] = ()) -> None:
+        self._limits = {index: cluster.max_mhz or 0 for index, cluster in enumerate(clusters)}
         self._best_caps: dict[int, int] = {}
+        self._trimmed_caps: dict[int, int] = {}
 
-    def why(self, readings: Sequence[Sensors]) -> str | None:
-        caps = [(cluster, cap) for sensors in readings for cluster, cap in enumerate(sensors.caps_mhz) if cap]
-        for cluster, cap in caps:
-            self._best_caps[cluster] = max(cap, self._best_caps.get(cluster, 0))
+    def why(self, readings: Sequence[Sensors], clusters: Collection[int] | None = None) -> str | None:
+        """`readings` start just before a launch. `clusters` has the indexes of those that it could use."""
+        caps = [(sensors, index, cap) for sensors in readings for index, cap in enumerate(sensors.caps_mhz) if cap]
+        for _, index, cap in caps:
+            self._best_caps[index] = max(cap, self._best_caps.get(index, 0))
+        for sensors, index, cap in caps:
+            is_early = isinstance(sensors, Probe) and 0 < sensors.at_s <= _TRIMMED_WITHIN_S
+            if is_early and _is_cool(sensors) and cap >= _TRIMMED_TO * self._best_caps[index]:
+                self._trimmed_caps[index] = min(cap, self._trimmed_caps.get(index, cap))
         if status := max((sensors.thermal_status or 0 for sensors in readings), default=0):
             return f"thermal status {status}"
-        share = min((cap / self._best_caps[cluster] for cluster, cap in caps), default=1)
-        return f"clocks capped at {share:.0%}" if share < _CAPPED_BELOW else None
+        shares = [self._share(*cap) for cap in caps if clusters is None or cap[1] in clusters]
+        if (share := min(shares, default=1)) < _CAPPED_BELOW:
+            return f"clocks capped at {share:.0%}"
+        if any(sensors.battery_saver for sensors in readings):
+            return "battery saver"
+        start_c = readings[0].temperature_c or 0 if readings else 0
+        return f"started at {start_c:.1f} °C" if start_c >= HOT_C else None
+
+    def _share(self, sensors: Sensors, index: int, cap: int) -> float:
+        """A cap as a share of what the cluster should be allowed."""
+        limit = self._limits.get(index, 0)
+        if (sensors.temperature_c or 0) >= _WARM_C and cap <= _HELD_DOWN_TO * limit:
+            return cap / limit
+        if _is_cool(sensors) and cap >= _CAPPED_BELOW * self._trimmed_caps.get(index, math.inf):
+            return 1
+        return cap / self._best_caps[index]
+
+
+def _is_cool(sensors: Sensors) -> bool:
+    return sensors.temperature_c is not None and sensors.temperature_c < _COOL_C and not sensors.thermal_status

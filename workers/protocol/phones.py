@@ -1,9 +1,13 @@
 """What a worker reads from a phone."""
 
+import re
+
 from workers.protocol.base import Message
 
 READY = "ready"
 HELD_PREFIX = 12
+# Variants of one chip add letters: SM8750P has no modem, and SM8750-AC is clocked higher.
+_SOC_VARIANT = re.compile(r"((?:sm|mt|qcs|sa)\d{4})[a-z/-][a-z\d/-]*")
 
 
 class Cluster(Message):
@@ -44,6 +48,10 @@ class Sensors(Message):
     temperature_source: str | None = None
     thermal_status: int | None = None
     battery_percent: int | None = None
+    plugged_in: bool | None = None
+    charging: bool | None = None
+    battery_saver: bool | None = None
+    load_percent: int | None = None  # of all cores, and only before a launch
     cpu_c: float | None = None
     gpu_c: float | None = None
     clocks_mhz: list[int | None] = []  # this and the caps are by cluster
@@ -74,3 +82,9 @@ class Sighting(Message):
 
 def is_wireless(adb_serial: str) -> bool:
     return ":" in adb_serial or "._tcp" in adb_serial
+
+
+def soc_names(soc: str | None) -> list[str]:
+    """The name that a phone reports and then, for a variant, the chip's own. Both are in lower case."""
+    name = (soc or "").casefold()
+    return [name, variant[1]] if (variant := _SOC_VARIANT.fullmatch(name)) else [name]

@@ -36,6 +36,11 @@ class LlamaOptions(Options):
         return self._last(self.gpu_layers, "-ngl", "--gpu-layers", "--n-gpu-layers")
 
     @property
+    def thread_count(self) -> int | None:
+        """The most threads that `threads` or `args` ask for."""
+        return max(map(int, re.findall(r"\d+", self._last(self.threads, "-t", "--threads") or "")), default=None)
+
+    @property
     def backend(self) -> str | None:
         device = self._last(self.device, "-dev", "--device")
         layers = self._layers
@@ -48,7 +53,14 @@ class LlamaOptions(Options):
     def command(self, program: str, place: Place, usage: Usage, *arguments: object) -> str:
         words = ["-m", place.paths["model"], *(["-t", self.threads] if self.threads else [])]
         words += [*self._placement(usage), *self._flash_attention(usage), *self._mmap(usage), *arguments, *self.args]
-        return f"{program} {shlex.join(map(str, words))}"
+        return f"{self._hexagon_sessions()}{program} {shlex.join(map(str, words))}"
+
+    def _hexagon_sessions(self) -> str:
+        """The assignment without which only HTP0 exists. Versions that prefer another variable read this one too."""
+        numbers = re.findall(r"\bHTP(\d{1,2})\b", self._last(self.device, "-dev", "--device") or "")
+        count = max(map(int, numbers), default=0) + 1
+        is_set = self.env.keys() & {"GGML_HEXAGON_NDEV", "GGML_HEXAGON_DEVICES"}
+        return f"GGML_HEXAGON_NDEV={count} " if count > 1 and not is_set else ""
 
     def _placement(self, usage: Usage) -> list[object]:
         device, layers = self.device and re.sub("[,/]", self.between_devices, self.device), self.gpu_layers

@@ -23,6 +23,8 @@ echo "cmd: Can't find service: $1" >&2; exit 20""",
 case "$1" in get) cat "$file" 2>/dev/null || echo null;; put) echo "$4" >"$file";; delete) rm -f "$file";; esac""",
     "input": """case "$*" in *WAKEUP) state=Awake;; *SLEEP) state=Asleep;; *) exit;; esac
 echo "  mWakefulness=$state" >"$SYSTEM/state/dumpsys-power\"""",
+    "wm": """[ "$1" = dismiss-keyguard ] && grep -q secure=false "$SYSTEM/state/dumpsys-window" || exit 0
+printf '  showing=false\\n  secure=false\\n' >"$SYSTEM/state/dumpsys-window\"""",
     # The host's cores are not the phone's, so the mask is only shown to the program.
     "taskset": """case "$1" in ""|*[!0-9a-f]*) echo "taskset: bad mask '$1'" >&2; exit 1;; esac
 export VIRTUAL_CORES="$1"; shift; exec "$@\"""",
@@ -46,6 +48,8 @@ echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * u
 # Python's hash uses the CPU's SHA instructions, which coreutils' may not. On a large file that repays its start.
 _QUICK_HASH = """[ $# = 0 ] && [ -f /dev/stdin ] && [ "$(stat -c %s -)" -gt 8000000 ] && exec {applets} sha256sum
 PATH=/usr/local/bin:/usr/bin:/bin; exec sha256sum "$@\""""
+_TOYBOX = """[ "$1 $2" = "time -v" ] && shift 2 && exec {rusage} "$@"
+exec "$@\""""
 # The faults of toybox, by the versions of Android that have them.
 _GREP_TO_FIRST_NUL = """case "$1" in -*F*) case "$*" in */environ) exit 1;; esac;; esac
 PATH=/usr/local/bin:/usr/bin:/bin; exec grep "$@\""""
@@ -63,7 +67,10 @@ def scripts(profile: Profile) -> dict[str, str]:
         commands["grep"] = _GREP_TO_FIRST_NUL
     if profile.storage_bytes is not None:
         commands["df"] = _SMALL_DF.format(total=profile.storage_bytes // 1024)
-    applets = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("applets.py"))])
+    applets, rusage = (
+        shlex.join([sys.executable, "-IS", str(Path(__file__).with_name(name))]) for name in ("applets.py", "rusage.py")
+    )
+    commands["toybox"] = _TOYBOX.format(rusage=rusage)
     if sys.platform != "linux":
         commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
     else:

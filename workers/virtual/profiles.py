@@ -20,6 +20,8 @@ class Profile:
     temperature_c: float
     vulkan_features: tuple[str, ...] = VULKAN_FEATURES
     battery_percent: int = 90
+    load_percent: int = 3
+    plugged_in: bool = True
     storage_bytes: int | None = None  # None: whatever the host has
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +17,11 @@ from workers.virtual.profiles import VULKAN_FEATURES, Profile
 
 # Only a path that starts a word is the phone's; `x/data/y` is not.
 _PHONE_PATH = re.compile(
-    rb"(?<![\w./*}-])(?=/(?:data|sdcard|system|vendor|sys|proc/(?:cpuinfo|meminfo|sys))(?![\w.-]))"
+    rb"(?<![\w./*}-])(?=/(?:data|sdcard|system|vendor|sys|proc/(?:cpuinfo|meminfo|stat|sys))(?![\w.-]))"
 )
 
 _THROTTLES_AT_C = 38
+_TICKS_PER_S = 100
 
 
 class System:
@@ -31,6 +33,9 @@ class System:
         self.serial = serial
         self.model = f"Virtual {profile.name}"
         self.boots = 0
+        self.load_percent = profile.load_percent
+        self._busy_ticks = self._idle_ticks = 0.0
+        self._ticked_at = time.monotonic()
         for part in ("sys", "proc", "system", "state"):
             shutil.rmtree(self.folder / part, ignore_errors=True)
         for part in ("data/local/tmp", "sdcard"):
@@ -55,7 +60,17 @@ class System:
         return {"PATH": path, "SYSTEM": str(self._alias), "HOME": temporary, "TMPDIR": temporary}
 
     def to_host(self, command: bytes) -> bytes:
+        if b"/proc/stat" in command:
+            self._write_ticks()
         return _PHONE_PATH.sub(bytes(self._alias), command)
+
+    def _write_ticks(self) -> None:
+        """Brings /proc/stat up to date. The load is simulated, since the host's says nothing of this phone."""
+        now, cores = time.monotonic(), sum(count for count, _ in self.profile.clusters)
+        ticks, self._ticked_at = (now - self._ticked_at) * _TICKS_PER_S * cores, now
+        self._busy_ticks += ticks * self.load_percent / 100
+        self._idle_ticks += ticks * (100 - self.load_percent) / 100
+        self._write("proc/stat", f"cpu  {self._busy_ticks:.0f} 0 0 {self._idle_ticks:.0f} 0 0 0 0 0 0\n")
 
     @property
     def host_prefixes(self) -> tuple[bytes, bytes]:
@@ -99,9 +114,10 @@ class System:
             for name in ("scaling_cur_freq", "scaling_max_freq"):
                 self._write(f"{policy}/{name}", f"{khz}\n")
         battery_c = {"battery": skin_c, "none": 0}.get(sensor, skin_c - 2)
+        supply = "true\n  status: 2" if self.profile.plugged_in else "false\n  status: 3"
         self._write(
             "state/dumpsys-battery",
-            "Current Battery Service state:\n  USB powered: true\n  status: 2\n  health: 2\n"
+            f"Current Battery Service state:\n  USB powered: {supply}\n  health: 2\n"
             f"  level: {self.profile.battery_percent}\n  scale: 100\n  temperature: {round(battery_c * 10)}\n",
         )
         if self.profile.android >= 10:
@@ -125,6 +141,8 @@ class System:
         }
         self._write("state/dumpsys-package", "")
         self._write("state/dumpsys-power", "  mWakefulness=Awake\n")
+        self._write("state/dumpsys-window", "  showing=false\n  secure=false\n")
+        self._write("state/setting-system-screen_off_timeout", "30000\n")
         self._write("state/setting-global-stay_on_while_plugged_in", "0\n")
         if profile.android >= 11:
             self._write("state/fixed-performance", "false\n")

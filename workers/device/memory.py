@@ -1,0 +1,31 @@
+"""The memory that a running launch holds, in RAM and in swap."""
+
+import re
+
+from workers.device.launching import processes_of
+from workers.device.phone import Phone
+
+
+def memory_command(marker: str) -> str:
+    # smaps_rollup walks the page tables, so it is read only if several processes hold 10 MB or more.
+    return (
+        f'files=; for f in $({processes_of(marker)}); do files="$files ${{f%environ}}status"; done;'
+        """ [ -n "$files" ] || exit 0; grep -hE '^Vm(HWM|RSS|Swap):' $files;"""
+        " set -- $(grep -lE '^Vm(RSS|Swap):[^0-9]*[0-9]{5}' $files);"
+        " [ $# -lt 2 ] || for f in $files; do grep -E '^(Swap)?Pss:' ${f%status}smaps_rollup; done"
+    )
+
+
+def read_memory(phone: Phone, marker: str) -> float | None:
+    return parse_memory(**phone.sections({"memory": memory_command(marker)}, "reading memory"))
+
+
+def parse_memory(memory: str) -> float | None:
+    """The largest, in MB, of any process's peak, its RAM and swap together, and the sum over all processes."""
+
+    def sizes_kb(names: str, text: str) -> list[int]:
+        return [int(size) for size in re.findall(rf"^(?:{names}):\s+(\d+) kB", text, re.M)]
+
+    # VmHWM stops rising once the kernel moves pages to zram. Pss counts a page that processes share once.
+    each = [sum(sizes_kb("VmRSS|VmSwap", process)) for process in memory.split("VmHWM:")]
+    return round(max(*sizes_kb("VmHWM", memory), *each, sum(sizes_kb("Pss|SwapPss", memory))) / 1024, 1) or None
