@@ -115,8 +115,9 @@ class Desk:
         return Renewal(**self.call("POST", f"/workers/{worker}/heartbeat", beat))
 
     def submission(self, config=TWO_CELLS, **request):
-        self.project.write({"phonerack.yml": config})
-        preparer = Preparer(load_project(self.project.path / "phonerack.yml"), Request(**request), self.settings)
+        """The config is outside git, so that it governs every commit."""
+        self.project.write({"desk.yml": config, ".git/info/exclude": "desk.yml"})
+        preparer = Preparer(load_project(self.project.path / "desk.yml"), Request(**request), self.settings)
         return preparer.submission(Uploader(self.client, self.settings.hash_cache, print), None, list)
 
     def submit(self, config=TWO_CELLS, **request):
