@@ -9,6 +9,7 @@ from tests.support.projects import home, phonerack
 def save(text, encoding="utf-8"):
     home().mkdir(exist_ok=True)
     (home() / "settings.env").write_bytes(text.encode(encoding))
+    (home() / "settings.env").chmod(0o600)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -48,18 +47,43 @@ def _sync(file: IO[Any]) -> None:
     os.fsync(file.fileno())
 
 
-def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    """What is `durable` is on the disk before it appears, so that a power cut cannot leave it empty."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def privately(path: str, flags: int) -> int:
+    """An `opener` for `open`, whose new file only its owner can read."""
+    return os.open(path, flags, 0o600)
+
+
+def make_private_folder(folder: Path) -> None:
+    """With those above it that are missing, which `mkdir` would leave open."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_atomically(path: Path, text: str, *, durable: bool = False, private: bool = False) -> None:
+    """What is `durable` is on the disk before it appears, so that a power cut cannot leave it empty.
+
+    A `private` file, and any folder that is made for it, is closed to other users.
+    """
+    if private:
+        make_private_folder(path.parent)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with partial.open("w", encoding="utf-8") as file:
+        with open(partial, "w", encoding="utf-8", opener=privately if private else None) as file:
             file.write(text)
             if durable:
                 _sync(file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _holds(file: IO[Any], path: Path) -> bool:
+    """Takes the file's lock. Its last holder may have moved or removed what was opened here."""
+    with suppress(FileNotFoundError):
+        return try_lock(file) and os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
 
 
 class BlobWriter:
@@ -125,24 +149,28 @@ class BlobStore:
     @contextmanager
     def writing(self, expected: str | None = None) -> Iterator[BlobWriter]:
         """The blob appears whole and verified, or not at all."""
-        self._partial.mkdir(parents=True, exist_ok=True)
-        partial = self._partial / uuid.uuid4().hex
-        try:
-            with partial.open("wb") as file:
-                writer = BlobWriter(file)
-                yield writer
-            self._keep(partial, writer, expected)
-        finally:
-            partial.unlink(missing_ok=True)
+        make_private_folder(self._partial)
+        while True:
+            partial = self._partial / uuid.uuid4().hex
+            with open(partial, "wb", opener=privately) as file:
+                if not _holds(file, partial):  # it was taken for abandoned
+                    continue
+                try:
+                    writer = BlobWriter(file)
+                    yield writer
+                    file.flush()
+                    self._keep(partial, writer, expected)
+                    return
+                finally:
+                    partial.unlink(missing_ok=True)
 
     @contextmanager
     def resuming(self, sha256: str) -> Iterator[BlobWriter]:
         """Like `writing`, but what arrived before an error stays for the next try. Call `go_on_from` first."""
-        self._partial.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self._partial)
         partial = self._partial / sha256
-        with partial.open("a+b") as file:
-            # The lock's last holder may have moved the file that was opened here into the store.
-            if not (try_lock(file) and partial.exists() and os.path.samestat(os.fstat(file.fileno()), partial.stat())):
+        with open(partial, "a+b", opener=privately) as file:
+            if not _holds(file, partial):
                 raise BlobBusy(sha256)
             writer = BlobWriter(file)
             yield writer
@@ -160,7 +188,7 @@ class BlobStore:
         if expected not in (None, found):
             partial.unlink()
             raise HashMismatch(str(expected), found)
-        self.path(found).parent.mkdir(exist_ok=True)
+        self.path(found).parent.mkdir(mode=0o700, exist_ok=True)
         partial.replace(self.path(found))
 
     def add(self, chunks: Iterable[bytes], expected: str | None = None) -> str:
@@ -176,5 +204,8 @@ class BlobStore:
         return damaged
 
     def discard_partial(self) -> None:
-        """Remove what a killed writer left. Only the store's sole owner may call this."""
-        shutil.rmtree(self._partial, ignore_errors=True)
+        """Removes what killed writers left. A living one holds its file's lock."""
+        for partial in self._partial.glob("*"):
+            with suppress(FileNotFoundError), partial.open("rb") as file:
+                if _holds(file, partial):
+                    partial.unlink()

@@ -5,6 +5,7 @@ import sys
 import traceback
 
 from orchestrator.cli import interrupts
+from orchestrator.config.home import leave_homes
 from workers.errors import Cancelled, PhonerackError, UsageError
 from workers.startup import collect_less_often
 from workers.text import printable
@@ -29,6 +30,8 @@ def main() -> None:
         # Python's own status for this is 1, which would read as a failed run.
         traceback.print_exc()
         _leave("this is a fault in Phonerack; please report it", _INCONCLUSIVE)
+    finally:
+        leave_homes()
 
 
 def _leave(message: str, status: int) -> None:

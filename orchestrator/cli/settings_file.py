@@ -2,9 +2,11 @@
 
 import io
 import os
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.config.home import OTHERS
 from orchestrator.config.settings import home_folder
 from workers.errors import UsageError
 from workers.text import decode_saved, suggest
@@ -14,7 +16,7 @@ _MOST_BYTES = 64 << 10
 # Those that no command has a flag for.
 _SETTINGS = """
     URL TOKEN DATABASE_URL BROKER_URL PUBLIC_URL SMTP_URL MAIL_FROM
-    ADMIN_TOKEN WORKER_TOKEN GITHUB_TOKEN WEBHOOK_SECRET DIGEST_URL
+    ADMIN_TOKEN WORKER_TOKEN GITHUB_TOKEN WEBHOOK_SECRET DIGEST_URL SECRETS_KEY PRIVATE_NETWORK
 """
 _OF_ANDROID = ("ANDROID_ADB_SERVER_PORT", "ANDROID_NDK_HOME", "ANDROID_HOME")
 
@@ -31,6 +33,8 @@ def apply_settings_file(commands: Any) -> None:
         return
     from dotenv.parser import parse_stream
 
+    if path.stat().st_mode & OTHERS:
+        raise UsageError(f"other users can read or change the settings; type: chmod 600 {shlex.quote(str(path))}")
     try:
         with path.open("rb") as file:
             raw = file.read(_MOST_BYTES + 1)

@@ -2,14 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 import platformdirs
 
+from orchestrator.config.home import open_home, own_scratch
+from workers.addresses import is_loopback
 from workers.errors import UsageError
+
+USUAL_RATE_LIMIT = 100
+_SHORTEST_SECRET = 24
+PRIVATE_NETWORK = "or set PHONERACK_PRIVATE_NETWORK=1 if no stranger can listen on the way, as in a VPN"
 
 
 def configured_adb_port() -> int:
@@ -35,6 +41,23 @@ def token_setting(name: str) -> str | None:
     return token
 
 
+def secret_setting(name: str) -> str | None:
+    """One that its owner chose."""
+    secret = token_setting(name)
+    if secret and len(secret) < _SHORTEST_SECRET:
+        raise UsageError(
+            f"PHONERACK_{name} needs at least {_SHORTEST_SECRET} random characters; try `openssl rand -hex 24`"
+        )
+    return secret
+
+
+def _switch(name: str) -> bool:
+    word = (setting(name) or "0").lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise UsageError(f"PHONERACK_{name} must be 1 or 0")
+    return word in ("1", "true", "yes", "on")
+
+
 def home_folder() -> Path:
     # Path's own raises for an unknown user.
     return Path(os.path.expanduser(setting("HOME") or platformdirs.user_data_dir("phonerack")))  # noqa: PTH111
@@ -50,6 +73,11 @@ def _has_host(url: str) -> bool:
 
 def is_web_address(url: str) -> bool:
     return url.lower().startswith(("http://", "https://")) and _has_host(url)
+
+
+def crosses_in_clear(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme in ("http", "redis") and not is_loopback(parts.hostname or "")
 
 
 def _coordinator_url(name: str) -> str | None:
@@ -69,16 +97,12 @@ class Settings:
     public_url: str | None = None
     smtp_url: str | None = None
     mail_from: str | None = None
+    secrets_key: str | None = field(default=None, repr=False)
+    private_network: bool = False
 
     @classmethod
     def from_environment(cls) -> Self:
-        home = home_folder()
-        try:
-            home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        except OSError as error:
-            raise UsageError(f"PHONERACK_HOME: cannot use {home} as a folder: {error.strerror}") from error
-        if not os.access(home, os.W_OK):
-            raise UsageError(f"PHONERACK_HOME: cannot write to {home}")
+        open_home(home := home_folder())
         database_url, broker_url, smtp_url = (setting(name) for name in ("DATABASE_URL", "BROKER_URL", "SMTP_URL"))
         if broker_url and not broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
             raise UsageError("PHONERACK_BROKER_URL must start with redis://, rediss:// or redis+socket://")
@@ -86,7 +110,7 @@ class Settings:
             raise UsageError("PHONERACK_BROKER_URL has no host, or a bad port; percent-encode a password's symbols")
         if smtp_url and not (smtp_url.startswith(("smtp://", "smtps://")) and _has_host(smtp_url)):
             raise UsageError("PHONERACK_SMTP_URL must be like smtp://USER:PASSWORD@HOST:587 or smtps://HOST")
-        return cls(
+        settings = cls(
             home.resolve(),
             database_url,
             broker_url,
@@ -95,7 +119,25 @@ class Settings:
             _coordinator_url("PUBLIC_URL"),
             smtp_url,
             setting("MAIL_FROM"),
+            secret_setting("SECRETS_KEY"),
+            _switch("PRIVATE_NETWORK"),
         )
+        if not settings.private_network:
+            settings._refuse_secrets_in_clear()
+        return settings
+
+    def _refuse_secrets_in_clear(self) -> None:
+        if self.url and self.token and crosses_in_clear(self.url):
+            raise UsageError(
+                f"PHONERACK_URL would send the token to {urlsplit(self.url).hostname} unencrypted;"
+                f" use https://, {PRIVATE_NETWORK}"
+            )
+        broker = urlsplit(self.broker_url or "")
+        if (broker.password or "password=" in broker.query) and crosses_in_clear(broker.geturl()):
+            raise UsageError(
+                f"PHONERACK_BROKER_URL would send its password to {broker.hostname} unencrypted;"
+                f" use rediss://, {PRIVATE_NETWORK}"
+            )
 
     def require_broker(self, command: str) -> str:
         if not self.broker_url:
@@ -131,7 +173,8 @@ class Settings:
 
     @property
     def scratch(self) -> Path:
-        return self.home / "scratch"
+        """This process's own. It exists, and is removed when the command ends."""
+        return own_scratch(self.home)
 
     @property
     def virtual(self) -> Path:
