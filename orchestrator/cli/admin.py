@@ -10,6 +10,7 @@ import typer
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
+from workers.errors import UsageError
 from workers.text import plural
 
 token = typer.Typer(help="Create, list and revoke a farm's tokens.", no_args_is_help=True)
@@ -66,6 +67,28 @@ def revoke(name: str) -> None:
     with connect(Settings.from_environment()) as client:
         client.call("DELETE", f"/tokens/{segment(name)}")
     tell(f"The token '{name}' is revoked.")
+
+
+@db.command("after-restore")
+def after_restore() -> None:
+    """Revoke every token and empty the outbox of a restored database.
+
+    Run it with the coordinator's settings, before `serve`.
+    """
+    from orchestrator.service.home import served, sole_coordinator
+    from orchestrator.store.database import Database
+    from orchestrator.store.restoring import disown_the_past
+
+    settings = Settings.from_environment()
+    if settings.url or served(settings):
+        raise UsageError("stop `phonerack serve`, and run this with its settings, without PHONERACK_URL")
+    with sole_coordinator(settings, tell), Database(settings) as database:
+        database.claim_coordination()
+        with database.writing() as session:
+            tokens, posts = disown_the_past(session)
+    tell(f"Revoked {plural(tokens, 'token')}, and dropped {plural(posts, 'unsent post')}.")
+    tell("Make new tokens with `phonerack token create`.")
+    tell("If PHONERACK_ADMIN_TOKEN or PHONERACK_WORKER_TOKEN is set, change it.")
 
 
 @db.command()

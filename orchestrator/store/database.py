@@ -1,26 +1,54 @@
 """Opens the database, and hands out its transactions."""
 
+import sqlite3
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.config.settings import Settings
 from orchestrator.store.schema import bring_up_to_date
+from orchestrator.store.vault import Vault
 from workers.errors import LabError, UsageError
 
 _TURN_TIMEOUT_S = 30
+# SQLite's own wait for a lock cannot be interrupted, so it is made in steps.
+_LOCK_STEP_MS = 250
+# What no waiting mends. PostgreSQL's are a full disk, a failed write, a read-only server and missing rights.
+_SQLITE_FAILURES = (
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+)
+_POSTGRESQL_FAILURES = ("53100", "58030", "25006", "42501")
 # Keys of PostgreSQL's advisory locks.
 _WRITING, _COORDINATING = 0x70686F6E, 0x70686F6F
 
 
 class DatabaseBusy(LabError):
     pass
+
+
+class DatabaseUnwritable(DatabaseBusy):
+    pass
+
+
+def _sqlite_code(error: DBAPIError) -> int:
+    return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _cause(error: DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]
 
 
 class _Turns:
@@ -75,12 +103,30 @@ def _postgresql(url: URL) -> Engine:
     return engine
 
 
-def _engine(url: URL) -> Engine:
+def _begin_writing(connection: Connection, interrupted: Callable[[], bool]) -> None:
+    until, driver = time.monotonic() + _TURN_TIMEOUT_S, connection.connection
+    driver.execute(f"PRAGMA busy_timeout={_LOCK_STEP_MS}")
+    try:
+        while True:
+            try:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return
+            except OperationalError as error:
+                if _sqlite_code(error) != sqlite3.SQLITE_BUSY or interrupted() or time.monotonic() > until:
+                    raise
+    finally:
+        driver.execute(f"PRAGMA busy_timeout={1000 * _TURN_TIMEOUT_S}")
+
+
+def _engine(url: URL, interrupted: Callable[[], bool]) -> Engine:
     if url.get_backend_name() in ("postgresql", "postgres"):
         return _postgresql(url)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise UsageError("PHONERACK_DATABASE_URL must name a SQLite file or a PostgreSQL database")
-    engine = create_engine(url, max_overflow=50, connect_args={"timeout": 30, "isolation_level": None})
+    with suppress(OSError):  # SQLite would make it open to all. Its other files take this one's mode.
+        if not (path := Path(str(url.database))).exists():
+            path.touch(0o600, exist_ok=False)
+    engine = create_engine(url, max_overflow=50, connect_args={"timeout": _TURN_TIMEOUT_S, "isolation_level": None})
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -90,20 +136,31 @@ def _engine(url: URL) -> Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         # A reader that turns writer can fail at once, whatever the timeout, so writers say so up front.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+        if connection.get_execution_options().get("writes"):
+            _begin_writing(connection, interrupted)
+        elif not connection.get_execution_options().get("bare"):
+            connection.exec_driver_sql("BEGIN")
 
     return engine
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    """Once it is `interrupted`, a writer stops waiting for another program's lock.
+
+    `failure` is why a write failed, if one did for a cause that outlasted its wait or that no waiting mends.
+    """
+
+    def __init__(self, settings: Settings, interrupted: Callable[[], bool] = lambda: False) -> None:
         try:
             default = URL.create("sqlite", database=str(settings.home / "phonerack.db"))
-            self.engine = _engine(make_url(settings.database_url or default))
+            self.engine = _engine(make_url(settings.database_url or default), lambda: interrupted() or self.hurried)
         except (ArgumentError, ValueError):
             raise UsageError("PHONERACK_DATABASE_URL is not a database URL") from None
         except ImportError:
             raise UsageError("PostgreSQL needs its driver: install Phonerack with the 'postgresql' extra") from None
+        self.vault = Vault(settings)
+        self.failure: DatabaseBusy | None = None
+        self.hurried = False  # as if it were interrupted
         self._writer = self.engine.execution_options(writes=True)
         self._turns = _Turns()
         self._coordinating: Connection | None = None
@@ -114,8 +171,7 @@ class Database:
         except BaseException as error:
             self.engine.dispose()
             if isinstance(error, DBAPIError):
-                cause = str(error.orig).partition("\n")[0]
-                raise LabError(f"cannot open the database {self.engine.url.database}: {cause}") from error
+                raise LabError(f"cannot open the database {self.engine.url.database}: {_cause(error)}") from error
             raise
         return self
 
@@ -145,7 +201,13 @@ class Database:
 
     def _migrate(self) -> None:
         with self._writer.begin() as connection:
-            bring_up_to_date(connection)
+            bring_up_to_date(connection, self.vault)
+            # A migration sets this when free pages may hold secrets, which only rewriting the file removes.
+            has_remains = self.engine.name == "sqlite" and connection.exec_driver_sql("PRAGMA user_version").scalar()
+        if has_remains:
+            with self.engine.connect().execution_options(bare=True) as connection:
+                for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)", "PRAGMA user_version=0"):
+                    connection.exec_driver_sql(statement)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -155,5 +217,18 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """One transaction. Writers take turns, so a decision cannot act on rows that changed under it."""
-        with self._turns.take(), Session(self._writer, expire_on_commit=False) as session, session.begin():
-            yield session
+        try:
+            with self._turns.take(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+                yield session
+        except DBAPIError as error:
+            code, problem = (
+                _sqlite_code(error),
+                f"cannot write to the database {self.engine.url.database}: {_cause(error)}",
+            )
+            if code in _SQLITE_FAILURES or getattr(error.orig, "sqlstate", None) in _POSTGRESQL_FAILURES:
+                self.failure = DatabaseUnwritable(f"{problem}; check its disk's space and limits, and its permissions")
+            elif code == sqlite3.SQLITE_BUSY:
+                self.failure = DatabaseBusy(f"{problem}; end the program that is writing to it")
+            else:
+                raise
+            raise self.failure from error

@@ -6,6 +6,7 @@ from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, Strin
 
 from orchestrator.resources import resource
 from orchestrator.store import history_tables, tables, trigger_tables  # noqa: F401 - importing defines them
+from orchestrator.store.vault import Vault
 from workers.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,10 +20,10 @@ _VERSION = Table(
 )
 
 
-def alembic_config(connection: Connection) -> "Config":
+def alembic_config(connection: Connection, vault: Vault | None = None) -> "Config":
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "vault": vault})
     config.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
     return config
 
@@ -36,7 +37,7 @@ def schema_versions(connection: Connection) -> tuple[str | None, str]:
     return current, known[-1]
 
 
-def bring_up_to_date(connection: Connection) -> None:
+def bring_up_to_date(connection: Connection, vault: Vault) -> None:
     current, newest = schema_versions(connection)
     if current is None:
         tables.Base.metadata.create_all(connection, checkfirst=False)
@@ -47,4 +48,4 @@ def bring_up_to_date(connection: Connection) -> None:
 
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-        command.upgrade(alembic_config(connection), "head")
+        command.upgrade(alembic_config(connection, vault), "head")

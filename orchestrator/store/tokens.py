@@ -45,10 +45,11 @@ def revoke_token(session: Session, name: str) -> None:
     live[name].revoked_at = now()
 
 
-def adopt_token(session: Session, role: TokenRole, secret: str) -> None:
-    """One that the owner chose. It replaces the one chosen before, and stays revoked if it ever was."""
+def adopt_token(session: Session, role: TokenRole, secret: str) -> bool:
+    """One that the owner chose. It replaces the one chosen before, and stays revoked if it ever was: then False."""
     name = f"initial-{role}"
     if not session.scalar(select(Token.id).filter_by(sha256=digest(secret))):
         if earlier := _live(session).get(name):
             earlier.revoked_at = now()
         session.add(Token(name=name, role=role, sha256=digest(secret)))
+    return find_token(session, digest(secret)) is not None

@@ -9,7 +9,7 @@ from orchestrator.store.tables import Base, Json, Run
 
 
 class Watched(Base):
-    """A registered project. `schedule` is its config's `nightly`, as last read."""
+    """A registered project. `schedule` is its config's `nightly`, as last read. Each of its `secrets` is encrypted."""
 
     __tablename__ = "projects"
 

@@ -81,7 +81,10 @@ class Lab:
     def project(self, name: str) -> Registered:
         with self.database.reading() as session:
             row = find_project(session, name)
-        return self.assemble(name, Registration.model_validate(row.settings), Secrets.model_validate(row.secrets))
+        return self.assemble(name, Registration.model_validate(row.settings), self.secrets_of(row))
+
+    def secrets_of(self, row: Watched) -> Secrets:
+        return Secrets.model_validate(self.database.vault.decrypt(row.name, row.secrets))
 
     def note_problem(self, project: str, activity: str, problem: str | None) -> None:
         """None says that the activity works again."""

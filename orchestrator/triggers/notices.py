@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.store.trigger_tables import PullRequest, Watched
+from orchestrator.store.vault import KeyLost
 from orchestrator.store.views import NotFound
 from orchestrator.triggers.forge import Forged
 from orchestrator.triggers.lab import Lab, Registered, cause_of, find_project
@@ -30,7 +31,7 @@ def receive(lab: Lab, name: str, headers: Mapping[str, str], body: bytes) -> boo
     """Whether the delivery was of interest. A stranger does not learn which projects there are."""
     try:
         forge = lab.project(name).forge
-    except NotFound:
+    except (NotFound, KeyLost):
         raise Forged from None
     if forge is None:
         raise Forged

@@ -5,6 +5,7 @@ import posixpath
 import re
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +13,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.config.schema import Name
-from orchestrator.config.settings import is_web_address
+from orchestrator.config.settings import PRIVATE_NETWORK, crosses_in_clear, is_web_address
 from orchestrator.config.triggers import Nightly
 from orchestrator.registration import ProjectRequest, ProjectView, Registration, Secrets
 from orchestrator.results import NIGHTLY
@@ -20,6 +21,7 @@ from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.history_tables import Alert
 from orchestrator.store.tables import Json, Run
 from orchestrator.store.trigger_tables import Night, Post, PullRequest, Watched
+from orchestrator.store.vault import KeyLost
 from orchestrator.triggers.answers import Answer, drop_run, tell
 from orchestrator.triggers.docket import abandon
 from orchestrator.triggers.lab import Lab, Registered, find_project
@@ -44,20 +46,21 @@ def register(lab: Lab, request: ProjectRequest, later: Later) -> Watched:
     if earlier and not request.replace:
         raise UsageError(f"a project is already called '{request.name}'; --replace changes its settings")
     _check_request(lab, request)
-    project = lab.assemble(request.name, request.settings, _secrets(request, earlier))
+    old = _if_decrypted(lab, request.name) if earlier else None
+    project = lab.assemble(request.name, request.settings, _secrets(request, earlier, old))
     try:
         nightly, cursor = _try_out(project)
     except LabError as error:
         raise UsageError(str(error)) from error
-    old = lab.project(request.name) if earlier else None
     with lab.coordinator.changing() as session:
         moment = lab.clock.now()
         row = session.get(Watched, request.name)
         row = row or Watched(name=request.name, registered_at=moment, scheduled_since=moment, poll_cursor=cursor)
-        if old and (old.settings.repo, old.settings.forge) != (project.settings.repo, project.settings.forge):
+        if earlier and any(earlier.settings[key] != getattr(project.settings, key) for key in ("repo", "forge")):
             row.poll_cursor = cursor
-            later(_leave_pull_requests(session, lab, old, "its project was changed"))
-        row.settings, row.secrets, row.problems = project.settings.model_dump(), project.secrets.model_dump(), {}
+            later(_leave_pull_requests(session, lab, row.name, old, "its project was changed"))
+        row.settings, row.problems = project.settings.model_dump(), {}
+        row.secrets = lab.database.vault.encrypt(project.secrets.model_dump())
         set_schedule(row, nightly, moment)
         session.add(row)
         # What was mended may be what they waited for.
@@ -65,6 +68,13 @@ def register(lab: Lab, request: ProjectRequest, later: Later) -> Watched:
     lab.config_read_at[row.name] = moment
     lab.has_news.set()
     return row
+
+
+def _if_decrypted(lab: Lab, name: str) -> Registered | None:
+    """A project whose key is lost can still be replaced or removed."""
+    with suppress(KeyLost):
+        return lab.project(name)
+    return None
 
 
 def _check_request(lab: Lab, request: ProjectRequest) -> None:
@@ -92,12 +102,16 @@ def _check_request(lab: Lab, request: ProjectRequest) -> None:
         mail_settings(lab.settings)
     if given.digest_url and not is_web_address(given.digest_url):
         raise UsageError("the digest's URL must start with https:// or http://")
+    if given.digest_url and crosses_in_clear(given.digest_url) and not lab.settings.private_network:
+        raise UsageError(
+            f"the digest's URL is a secret, and would be sent unencrypted; use https://, {PRIVATE_NETWORK}"
+        )
     if given.webhook_secret and len(given.webhook_secret) < _SHORTEST_SECRET:
         raise UsageError(f"a webhook's secret needs at least {_SHORTEST_SECRET} random characters")
 
 
-def _secrets(request: ProjectRequest, earlier: Watched | None) -> Secrets:
-    given, old = request.secrets, Secrets.model_validate(earlier.secrets if earlier else {})
+def _secrets(request: ProjectRequest, earlier: Watched | None, decrypted: Registered | None) -> Secrets:
+    given, old = request.secrets, decrypted.secrets if decrypted else Secrets()
     if not request.settings.forge:
         return Secrets(digest_url=given.digest_url)
     # A token goes only to the server that it was given for.
@@ -125,18 +139,22 @@ def _try_out(project: Registered) -> tuple[Nightly | None, Json | None]:
     return config.nightly, cursor
 
 
-def _leave_pull_requests(session: Session, lab: Lab, project: Registered, why: str) -> Callable[[], None]:
+def _leave_pull_requests(
+    session: Session, lab: Lab, name: str, project: Registered | None, why: str
+) -> Callable[[], None]:
     """Returns what sends the last posts, so that no status stays pending. They get one try: the token is not kept."""
-    pulls = session.scalars(select(PullRequest).filter_by(project=project.name)).all()
+    pulls = session.scalars(select(PullRequest).filter_by(project=name)).all()
     for pull in pulls:
         drop_run(session, lab, pull, why)
         if pull.commit and (pull.status or {})["state"] == "pending" and (pull.seen or {}).get("is_open"):
             tell(session, lab, pull, Answer.plain(pull.commit, "error", "Cancelled", why))
-    posts = session.scalars(select(Post).filter_by(project=project.name).where(Post.kind.in_((STATUS, COMMENT)))).all()
+    posts = session.scalars(select(Post).filter_by(project=name).where(Post.kind.in_((STATUS, COMMENT)))).all()
     for row in (*pulls, *posts):
         session.delete(row)
 
     def send_the_rest() -> None:
+        if not project:
+            return
         for post in filter(lambda post: post.send_at and not lab.stopping.is_set(), posts):
             try:
                 send(lab, project, post)
@@ -148,9 +166,9 @@ def _leave_pull_requests(session: Session, lab: Lab, project: Registered, why: s
 
 def remove(lab: Lab, name: str, later: Later) -> None:
     """Its results stay."""
-    project, why = lab.project(name), "its project was removed"
+    project, why = _if_decrypted(lab, name), "its project was removed"
     with lab.coordinator.changing() as session:
-        later(_leave_pull_requests(session, lab, project, why))
+        later(_leave_pull_requests(session, lab, name, project, why))
         for run in session.scalars(select(Run).filter_by(project=name, status="running", trigger=NIGHTLY)).all():
             cancel_run(run, why)
         for alert in session.scalars(select(Alert).filter_by(project=name).where(Alert.hunt.is_not(None))).all():
@@ -167,12 +185,21 @@ def ask_for_a_night(lab: Lab, name: str) -> None:
     lab.has_news.set()
 
 
+def _key_problems(lab: Lab, row: Watched) -> list[str]:
+    try:
+        lab.secrets_of(row)
+    except KeyLost as error:
+        return [str(error)]
+    return []
+
+
 def view_project(session: Session, lab: Lab, row: Watched) -> ProjectView:
     own = select(Post).filter_by(project=row.name).where(Post.queued_at > lab.clock.now() - 2 * KEEP_TRYING)
     posts = session.scalars(own.where(Post.problem.is_not(None)).order_by(Post.queued_at.desc()))
     pulls = session.scalars(select(PullRequest).filter_by(project=row.name).where(PullRequest.problem.is_not(None)))
     night = session.scalar(select(Night).filter_by(project=row.name).order_by(Night.id.desc()).limit(1))
     groups = (
+        _key_problems(lab, row),
         [f"{activity}: {problem}" for activity, problem in row.problems.items()],
         [f"the last night could not start: {night.problem}"] if night and night.problem else [],
         [f"a {post.kind} {'waits' if post.send_at else 'was dropped'}: {post.problem}" for post in posts],

@@ -17,6 +17,7 @@ from orchestrator.triggers.forge import Forged
 from orchestrator.triggers.lab import Lab
 from orchestrator.web.access import ADMIN, SIGNED, SUBMIT, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
+from orchestrator.web.rates import address_of
 from workers.protocol import API
 
 ProjectName = Annotated[str, Path(max_length=100)]
@@ -46,9 +47,8 @@ def project_routes(lab: Lab, access: Access) -> list[APIRouter]:
             view = projects.view_project(session, lab, row)
         path = f"{API}/projects/{quote(row.name, safe='')}/webhook" if view.settings.forge else None
         url = path and lab.settings.public_url and lab.settings.public_url + path
-        return NewProject(
-            **dict(view), webhook_path=path, webhook_url=url, webhook_secret=row.secrets["webhook_secret"]
-        )
+        secret = lab.secrets_of(row).webhook_secret
+        return NewProject(**dict(view), webhook_path=path, webhook_url=url, webhook_secret=secret)
 
     @managing.delete("/projects/{project}", status_code=204)
     def remove_project(project: ProjectName, who: Who, later: BackgroundTasks) -> None:
@@ -69,6 +69,7 @@ def project_routes(lab: Lab, access: Access) -> list[APIRouter]:
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {_DELIVERY_S} s") from None
         except Forged:
+            access.wrong_secrets.count(address_of(request))
             raise HTTPException(401, "the signature is missing or wrong, or there is no such project") from None
 
     return [managing, running, signed]

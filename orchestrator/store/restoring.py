@@ -1,0 +1,24 @@
+"""Makes a database that was restored from a backup safe to serve."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.store.tables import Token, now
+from orchestrator.store.trigger_tables import Night, Post, Watched
+
+
+def disown_the_past(session: Session) -> tuple[int, int]:
+    """Any token may have been revoked since the backup, and any post sent. Returns how many of each it withdrew."""
+    moment = now()
+    tokens = session.scalars(select(Token).filter_by(revoked_at=None)).all()
+    for token in tokens:
+        token.revoked_at = moment
+    posts = session.scalars(select(Post).where(Post.send_at.is_not(None))).all()
+    for post in posts:
+        # With its content gone, the same word can be queued again. Its handle still finds its comment.
+        post.send_at, post.problem, post.content = None, None, {}
+    for night in session.scalars(select(Night).filter_by(closed=False)):
+        night.closed = True
+    for project in session.scalars(select(Watched)):
+        project.scheduled_since = max(moment, project.scheduled_since)
+    return len(tokens), len(posts)
