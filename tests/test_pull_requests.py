@@ -91,6 +91,7 @@ def scene(desk, tmp_path, request):
         github.push(desk.project.path, "main")
         api = {} if github.enterprise else {"forge_api": github.api_url}
         added = desk.register(github.clone_url, forge="github", secrets={"forge_token": github.token}, **api)
+        github.requests.clear()  # among them, the writes that tried the token
         scene = Scene(desk, github, added["webhook_secret"])
         if not options.get("unreachable"):
             github.set_webhook(scene.hook, scene.secret, form=github.enterprise)
@@ -451,7 +452,7 @@ def test_writes_stay_under_the_hourly_limit(scene):
     with pytest.raises(Postponed) as postponed:
         for number in range(501):
             forge.set_status(scene.head, "a name", "pending", f"\N{ROCKET}{number}\n" * 200, None)
-    assert len(scene.github.statuses(scene.head)) == 450
+    assert len(scene.github.statuses(scene.head)) == 450 - 2  # which tried the token
     scene.desk.lab.clock.time = postponed.value.until
     forge.set_status(scene.head, "a name", "success", "", None)
 

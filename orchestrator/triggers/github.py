@@ -3,18 +3,18 @@
 import hmac
 import json
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import parse_qs, quote
+from urllib.parse import quote, unquote_to_bytes
 
 import httpx
 
 from orchestrator.registration import Registration, Secrets
 from orchestrator.store.tables import Json
-from orchestrator.triggers.calls import Gate
+from orchestrator.triggers.calls import Gate, Rejected
 from orchestrator.triggers.forge import Absent, Change, Comment, Forged, State, Unauthorised
 from orchestrator.triggers.github_api import Api, locate, server_time
 from workers.errors import LabError, UsageError
@@ -24,6 +24,8 @@ T = TypeVar("T")
 _MOST_DESCRIPTION = 140
 # A list can lag behind the times in it.
 _OVERLAP = timedelta(minutes=2)
+# Several times what the longest texts of one event can hold. Parsed, each may take 200 bytes.
+_MOST_BRACKETS = 250_000
 _UNEXPECTED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -32,6 +34,17 @@ def _read(response: httpx.Response, convert: Callable[[Any], T]) -> T:
         return convert(response.json())
     except _UNEXPECTED as error:
         raise LabError("the answer is not what GitHub's API gives; is the address right?") from error
+
+
+def _payload(body: bytes) -> Any:
+    """A form is what GitHub's page for a new webhook offers first."""
+    if body.startswith(b"payload="):
+        encoded = body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
+        # In pieces that split no escape, since decoding takes 200 bytes for each.
+        body = b"".join(unquote_to_bytes(piece[0]) for piece in re.finditer(rb"(?s).{1,50000}[^%]*", encoded))
+    if body.count(b"[") + body.count(b"{") > _MOST_BRACKETS:
+        raise ValueError("too many values")
+    return json.loads(body)
 
 
 def _change(pull: Json) -> Change:
@@ -70,13 +83,31 @@ class GitHub:
     def check(self) -> None:
         try:
             self._own_login()
-            rights = _read(self._api.call("GET", self._repo), lambda repo: dict(repo.get("permissions", {})))
+            self._api.call("GET", self._repo)
         except Absent as error:
             raise UsageError(f"{error}; is {self._name} its name, and may the token see it?") from error
         except Unauthorised as error:
             raise UsageError(f"{error}; it needs a user's own token") from error
-        if rights.get("push") is False:
-            raise UsageError(f"the token's user cannot write to {self._name}, so it could set no status there")
+        # A repository's `permissions` are the user's, not the token's. Only a write shows those, so each of these
+        # is one that GitHub must find invalid once it has allowed it.
+        with self._needed_to("set statuses", "Commit statuses"):
+            self._api.call("POST", f"{self._repo}/statuses/{'0' * 40}", {"state": "pending"})
+        newest = self._api.call("GET", f"{self._repo}/pulls?state=all&per_page=10")
+        numbers = _read(newest, lambda pulls: [int(pull["number"]) for pull in pulls if not pull.get("locked")])
+        method, path = ("POST", f"{numbers[0]}/comments") if numbers else ("PATCH", "comments/0")
+        with self._needed_to("comment", "Pull requests"), suppress(Absent):
+            self._api.call(method, f"{self._repo}/issues/{path}", {"body": ""})
+
+    @contextmanager
+    def _needed_to(self, doing: str, permission: str) -> Iterator[None]:
+        try:
+            with suppress(Rejected):
+                yield
+        except (Absent, Unauthorised) as error:
+            raise UsageError(
+                f"the token cannot {doing} in {self._name}: its user must be able to write there, and it needs"
+                f" '{permission}: write', or the scope 'repo' ({error})"
+            ) from error
 
     def _own_login(self) -> str:
         return _read(self._api.call("GET", "user"), lambda user: str(user["login"]))
@@ -88,8 +119,7 @@ class GitHub:
         if (event := headers.get("x-github-event")) not in ("pull_request", "issue_comment"):
             return None
         try:
-            # A form is what GitHub's page for a new webhook offers first.
-            told = json.loads(parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body)
+            told = _payload(body)
             if event == "issue_comment" and "pull_request" not in told["issue"]:
                 return None
             number = int(told["issue" if event == "issue_comment" else "pull_request"]["number"])
