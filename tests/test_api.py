@@ -162,7 +162,7 @@ def test_bad_requests_are_refused_with_their_cause_and_harm_nothing(desk, monkey
         ]:
             answer = http.post(f"/api/v1{path}", json=body)
             assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
-        assert http.post("/api/v1/runs", content="[" * 100_000).status_code == 400
+        assert http.post("/api/v1/runs", content="[" * 100_000).status_code == 422
         monkeypatch.setattr(runs, "MOST_UNFINISHED_JOBS", 1)
         assert http.post("/api/v1/runs", json=good).status_code == 429
     assert (len(desk.client.pages("/runs")), desk.run()["jobs"][0]["cases"]) == (1, [])

@@ -103,7 +103,8 @@ def parse_duration(text: str) -> timedelta | None:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or else all of them."""
     known = sorted(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
+    # difflib takes 40 bytes for each character, and a request may hold any word.
+    if close := difflib.get_close_matches(word[:1000], known, n=1):
         return f"did you mean '{close[0]}'?"
     return f"choose from {', '.join(known)}" if known else "none is defined"
 

@@ -110,9 +110,15 @@ def _quarantine(phone: Phone, reason: str | None, timing: Timing) -> None:
     phone.quarantines, phone.quarantined_until = phone.quarantines + 1, now() + length
 
 
-def hold(phone: Phone, length: timedelta, who: str) -> None:
+def holder_of(phone: Phone) -> str | None:
+    """The name of its token, which has no bracket."""
+    is_held = phone.held_until and phone.held_until > now()
+    return (phone.held_for or "").partition(" (")[0] if is_held else None
+
+
+def hold(phone: Phone, length: timedelta, who: str, reason: str | None = None) -> None:
     """A job that is running ends its cell first."""
-    phone.held_until, phone.held_for = now() + length, who
+    phone.held_until, phone.held_for = now() + length, f"{who} ({reason})" if reason else who
     update_availability(phone)
 
 

@@ -1,8 +1,9 @@
 """Writes a cell's results: launches, cases, samples and comparisons."""
 
+import json
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, insert, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import job_status
@@ -10,7 +11,29 @@ from orchestrator.store import tables
 from workers.blobs import hash_json
 from workers.protocol import CaseResult, CaseStatus, Cell, Launch
 
-_SERIES = select(tables.Series).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
+_IDS = tables.Series.key, tables.Series.id
+_SERIES = select(*_IDS).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
+# A row takes far more memory than its JSON, so rows are written, and let go of, once they add up to this much.
+_ROW_BYTES, _MOST_UNWRITTEN_BYTES = 3000, 2 << 20
+
+
+def _add(session: Session, job: tables.Job, row: tables.Base, size: int = 0) -> None:
+    session.add(row)
+    session.info["unwritten"] = session.info.get("unwritten", 0) + _ROW_BYTES + size
+    if session.info["unwritten"] > _MOST_UNWRITTEN_BYTES:
+        session.flush()
+        session.expire(job, ["cases"])
+        session.info["unwritten"] = 0
+
+
+def _add_part(session: Session, job: tables.Job, case: tables.Case, row: tables.Sample | tables.Comparison) -> None:
+    if case.id is not None:  # its lists would keep every row in memory
+        row.case_id = case.id
+    elif isinstance(row, tables.Sample):
+        case.samples.append(row)
+    else:
+        case.comparisons.append(row)
+    _add(session, job, row)
 
 
 def record_cell(
@@ -18,26 +41,25 @@ def record_cell(
 ) -> None:
     # Not through the job's lists, which would load all that it has recorded so far.
     rows = [tables.Launch(job_id=job.id, cell=cell.index, **launch.model_dump()) for launch in launches]
-    session.add_all(rows)
+    for row in rows:
+        _add(session, job, row)
     known = _series(session, job, cell, cases)
+    files = cell.model_dump(mode="json", include={"files"})["files"]
+    files_bytes = len(json.dumps(files))
     for result in cases:
-        case = tables.Case(
-            cell=cell.index,
-            build=cell.build,
-            files=cell.model_dump(mode="json", include={"files"})["files"],
-            **result.model_dump(mode="json", exclude={"samples", "comparisons"}),
-        )
-        case.samples = [
-            tables.Sample(series=known[result.name, sample.metric], launch=rows[sample.launch], value=sample.value)
-            for sample in result.samples
-        ]
+        fields = result.model_dump(mode="json", exclude={"samples", "comparisons"})
+        case = tables.Case(job=job, cell=cell.index, build=cell.build, files=files, **fields)
+        _add(session, job, case, _ROW_BYTES + files_bytes + len(result.reason or ""))
+        for sample in result.samples:
+            series = known[result.name, sample.metric]
+            _add_part(
+                session, job, case, tables.Sample(series_id=series, launch=rows[sample.launch], value=sample.value)
+            )
         for comparison in result.comparisons:
             low, high = comparison.interval or (None, None)
-            case.comparisons.append(
-                tables.Comparison(low=low, high=high, **comparison.model_dump(exclude={"interval"}))
+            _add_part(
+                session, job, case, tables.Comparison(low=low, high=high, **comparison.model_dump(exclude={"interval"}))
             )
-        case.job = job
-        session.add(case)
     statuses = ["passed" if case.known_failure and case.status == "skipped" else case.status for case in cases]
     job.cells_done, job.standing = [*job.cells_done, cell.index], job_status([job.standing, *statuses])
 
@@ -46,19 +68,22 @@ def record_unmeasured(session: Session, job: tables.Job, cell: Cell, status: Cas
     record_cell(session, job, cell, [], cell.unmeasured(status, reason))
 
 
-def _series(
-    session: Session, job: tables.Job, cell: Cell, cases: Sequence[CaseResult]
-) -> dict[tuple[str, str], tables.Series]:
-    """By the name of the case and the metric."""
+def _series(session: Session, job: tables.Job, cell: Cell, cases: Sequence[CaseResult]) -> dict[tuple[str, str], int]:
+    """Their ids, by the name of the case and the metric."""
     shared = {"project": job.run.project, "suite": job.suite, "build": cell.build, "phone_id": job.phone_id}
-    identities = {
-        (case.name, metric): shared | {"case_name": case.name, "params": case.params, "metric": metric}
-        for case in cases
-        for metric in {sample.metric for sample in case.samples}
-    }
-    if not identities:
-        return {}
-    keys = {name: hash_json(identity) for name, identity in identities.items()}
-    with session.no_autoflush:  # so that the rows of a whole batch are written together
-        stored = {row.key: row for row in session.scalars(_SERIES, {"keys": list(keys.values())})}
-    return {name: stored.get(key) or tables.Series(key=key, **identities[name]) for name, key in keys.items()}
+    wanted = [(case, metric) for case in cases for metric in {sample.metric for sample in case.samples}]
+    # Each row repeats its case's name and parameters.
+    largest = max((len(json.dumps([shared, case.name, case.params])) for case in cases if case.samples), default=0)
+    at_once, ids = max(1, _MOST_UNWRITTEN_BYTES // (_ROW_BYTES + largest)), dict[tuple[str, str], int]()
+    for start in range(0, len(wanted), at_once):
+        identities = {
+            (case.name, metric): shared | {"case_name": case.name, "params": case.params, "metric": metric}
+            for case, metric in wanted[start : start + at_once]
+        }
+        keys = {name: hash_json(identity) for name, identity in identities.items()}
+        with session.no_autoflush:  # so that the rows of a whole batch are written together
+            stored = dict(session.execute(_SERIES, {"keys": list(keys.values())}).all())
+            if new := [identities[name] | {"key": key} for name, key in keys.items() if key not in stored]:
+                stored.update(session.execute(insert(tables.Series).returning(*_IDS), new).all())
+        ids |= {name: stored[key] for name, key in keys.items()}
+    return ids

@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do. Both are settled before any of a request's body is read."""
+"""Who is calling, what they may do, and how often. All of it is settled before any of a request's body is read."""
 
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -8,12 +8,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
-from starlette.types import Message
 
+from orchestrator.config.settings import USUAL_RATE_LIMIT
 from orchestrator.inventory import TokenRole
 from orchestrator.store.database import Database
 from orchestrator.store.tokens import digest, find_token
+from orchestrator.web.bodies import MOST_JSON_BYTES, LimitedRequest
 from orchestrator.web.cookies import Cookies, require_own_page
+from orchestrator.web.rates import RateLimit, address_of
 
 Roles = tuple[TokenRole, ...]
 ADMIN: Roles = ("admin",)
@@ -28,7 +30,8 @@ SIGNED: Roles = ()
 # The tag of routes for browsers. Only these take a cookie in place of a token.
 PAGES = "pages"
 
-MOST_JSON_BYTES = 64 << 20
+# The tags of routes that honest callers use in bulk. Each has a limit of its own, so no upload holds up a heartbeat.
+_IN_BULK, _BULK_FACTOR, _BURST_S = ("blobs", "workers"), 10, 10
 # A revocation through this coordinator holds at once, and one made straight in the database within twice this.
 _REMEMBER_S = 2.0
 
@@ -54,30 +57,54 @@ class Access:
     """`owners` are tokens that exist only in this process, each with the name that it acts under."""
 
     def __init__(
-        self, database: Database, owners: Mapping[str, str], open_reading: bool = False, cookies: Cookies | None = None
+        self,
+        database: Database,
+        owners: Mapping[str, str],
+        open_reading: bool = False,
+        cookies: Cookies | None = None,
+        rate_limit: int = USUAL_RATE_LIMIT,
     ) -> None:
         self.cookies = cookies or Cookies()
         self._database = database
         self._owners = {digest(secret): Caller(name, "admin") for secret, name in owners.items()}
         self._open_reading = open_reading
         self._known: dict[str, tuple[Caller, float]] = {}
+        self._usual = RateLimit("requests", rate_limit, _BURST_S * rate_limit)
+        self._bulk = RateLimit("requests", _BULK_FACTOR * rate_limit, _BURST_S * _BULK_FACTOR * rate_limit)
+        # Only failures meet these two, so a stranger cannot lock out whoever shares its address.
+        self.wrong_secrets = RateLimit("wrong tokens or signatures from this address", 1, 120)
+        self.failed_sign_ins = RateLimit("failed sign-ins from this address", 0.1, 10)
 
     def forget(self) -> None:
         self._known = {}
 
-    async def admit(self, request: Request, roles: Roles, is_page: bool) -> Caller:
+    async def admit(self, request: Request, roles: Roles, tag: str) -> Caller:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         reads = request.method in ("GET", "HEAD")
-        caller = await self.identify(digest(secret.strip())) if scheme.lower() == "bearer" else None
-        if is_page and not scheme and (caller := await self.visitor(request)) and not reads:
+        by_cookie = tag == PAGES and not scheme
+        bearer = digest(secret.strip()) if scheme.lower() == "bearer" else None
+        sha256 = self.cookies.read(request) if by_cookie else bearer
+        caller = await self.identify(sha256) if sha256 else None
+        if caller and by_cookie and not reads:
             require_own_page(request)
         if caller is None and not scheme and self._open_reading and "read" in roles and reads:
+            self._count(address_of(request), tag)
             return ANYONE
         if caller is None:
+            if scheme:
+                self.wrong_secrets.count(address_of(request))
             detail = "the token is unknown or revoked" if scheme else "a token is needed: set PHONERACK_TOKEN"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        if sha256 not in self._owners:  # who could as well open the database
+            self._count(caller.name, tag)
         caller.require(roles)
         return caller
+
+    def _count(self, who: str, tag: str) -> None:
+        if tag in _IN_BULK:
+            self._bulk.count((who, tag))
+        else:
+            self._usual.count(who)
 
     async def visitor(self, request: Request) -> Caller | None:
         """Whoever signed in with this browser."""
@@ -118,27 +145,15 @@ class Access:
 
                 async def guarded(request: Request) -> Response:
                     if roles:
-                        request.state.caller = await admit(request, roles, tag == PAGES)
-                    return await handle(_limited(request, most_bytes))
+                        request.state.caller = await admit(request, roles, tag)
+                    limited = LimitedRequest(request, most_bytes)
+                    if self.body_field:
+                        await limited.parse(self.body_field.field_info.annotation)
+                    return await handle(limited)
 
                 return guarded
 
         return APIRouter(route_class=Guarded, tags=[tag])
-
-
-def _limited(request: Request, most_bytes: int) -> Request:
-    too_large, received = HTTPException(413, f"the body is larger than the limit of {most_bytes >> 20:,} MiB"), 0
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise too_large
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        if (received := received + len(message.get("body", b""))) > most_bytes:
-            raise too_large
-        return message
-
-    return Request(request.scope, receive)
 
 
 async def _caller(request: Request) -> Caller:

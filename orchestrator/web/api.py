@@ -22,11 +22,13 @@ from orchestrator.web.blobs import blob_routes
 from orchestrator.web.devices import device_routes
 from orchestrator.web.history import history_routes
 from orchestrator.web.runs import run_routes
+from orchestrator.web.untrusted import Confinement
 from workers.blobs import BlobBusy, HashMismatch
 from workers.errors import UsageError
 from workers.protocol import API
 from workers.text import printable, shorten
 
+_MOST_DETAIL = 10_000  # a message may quote the request
 _STATUSES: dict[type[Exception], int] = {
     UsageError: 400,
     HashMismatch: 400,
@@ -50,9 +52,10 @@ _REWORDED: dict[type[Exception], tuple[int, str]] = {
 def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> FastAPI:
     """`more` are routes that a local run does without."""
     app = FastAPI(title="Phonerack", openapi_url=None, redirect_slashes=False)
+    confinement = Confinement(coordinator.database, coordinator.blobs)
     for routes in (
-        *worker_routes(coordinator, access),
-        *blob_routes(coordinator.blobs, access),
+        *worker_routes(coordinator, access, confinement),
+        *blob_routes(coordinator.blobs, access, confinement),
         *run_routes(coordinator, access),
         *history_routes(coordinator, access),
         *device_routes(coordinator, access),
@@ -89,7 +92,7 @@ def _description(app: FastAPI, access: Access) -> APIRouter:
 
 def _answer_with(status: int, detail: str | None = None) -> Callable[[Request, Exception], Awaitable[Response]]:
     async def answer(_: Request, error: Exception) -> Response:
-        return JSONResponse({"detail": detail or printable(str(error))}, status)
+        return JSONResponse({"detail": detail or printable(shorten(str(error), _MOST_DETAIL))}, status)
 
     return answer
 

@@ -10,7 +10,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
-from orchestrator.web.access import FETCH, STORE, Access, Who
+from orchestrator.web.access import FETCH, STORE, Access, Caller, Who
+from orchestrator.web.untrusted import Confinement
 from workers.blobs import CHUNK, BlobStore, BlobWriter
 from workers.protocol import Hashes
 
@@ -30,36 +31,44 @@ class _BlobResponse(FileResponse):
     chunk_size = CHUNK
 
 
-def blob_routes(blobs: BlobStore, access: Access) -> list[APIRouter]:
+def blob_routes(blobs: BlobStore, access: Access, confinement: Confinement) -> list[APIRouter]:
     fetching, asking = access.router(FETCH, "blobs"), access.router(STORE, "blobs")
     storing = access.router(STORE, "blobs", MOST_BLOB_BYTES)
-    # A finished blob is proved by its name. An unfinished one is not, so a stranger's are kept apart.
-    receiving = {True: blobs, False: BlobStore(blobs.root, "partial-untrusted")}
+
+    def receiving(who: Caller) -> BlobStore:
+        return blobs if who.trusted else confinement.store_of(who)
+
+    def may_fetch(who: Caller, sha256: str) -> bool:
+        return who.trusted or confinement.needs(who, sha256)
+
+    def is_stored(who: Caller, sha256: str) -> bool:
+        """A stranger does not learn what others have stored."""
+        return (who.trusted or confinement.has_sent(who, sha256)) and blobs.renew(sha256)
 
     @fetching.head("/blobs/{sha256}", response_class=FileResponse)
     @fetching.get("/blobs/{sha256}", response_class=FileResponse)
-    def download(sha256: Hash) -> FileResponse:
+    def download(sha256: Hash, who: Who) -> FileResponse:
         """Obeys `Range`."""
-        if not blobs.has(sha256):
+        if not (may_fetch(who, sha256) and blobs.has(sha256)):
             raise HTTPException(404, f"blob {sha256} is not stored")
         return _BlobResponse(
             blobs.path(sha256), media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
         )
 
     @asking.post("/blobs/missing")
-    def find_missing(asked: Hashes) -> Hashes:
+    def find_missing(asked: Hashes, who: Who) -> Hashes:
         """The others are kept for at least another day."""
-        return Hashes(hashes=[sha256 for sha256 in asked.hashes if not blobs.renew(sha256)])
+        return Hashes(hashes=[sha256 for sha256 in asked.hashes if not is_stored(who, sha256)])
 
     @asking.get("/blobs/{sha256}/upload")
     def get_upload(sha256: Hash, who: Who) -> Upload:
         """`received` is where an upload that broke off can go on."""
-        return Upload(stored=blobs.renew(sha256), received=receiving[who.trusted].partial_size(sha256))
+        return Upload(stored=is_stored(who, sha256), received=receiving(who).partial_size(sha256))
 
     @asking.post("/blobs/{sha256}/verify")
-    def verify(sha256: Hash) -> dict[str, bool]:
+    def verify(sha256: Hash, who: Who) -> dict[str, bool]:
         """Hashes it afresh, and removes it if it is damaged."""
-        return {"damaged": blobs.drop_if_damaged(sha256)}
+        return {"damaged": may_fetch(who, sha256) and blobs.drop_if_damaged(sha256)}
 
     @storing.put("/blobs/{sha256}", status_code=204)
     async def upload(sha256: Hash, request: Request, who: Who, offset: Annotated[int, Query(ge=0)] = 0) -> None:
@@ -68,15 +77,17 @@ def blob_routes(blobs: BlobStore, access: Access) -> list[APIRouter]:
             HTTPException(507, "the coordinator's disk is full"),
             int(request.headers.get("content-length", 0)),
         )
-        if offset > (received := receiving[who.trusted].partial_size(sha256)):
+        if offset > (received := receiving(who).partial_size(sha256)):
             raise HTTPException(409, f"only {received} bytes were received")
         try:
-            with receiving[who.trusted].resuming(sha256) as writer:
+            with receiving(who).resuming(sha256) as writer:
                 await run_in_threadpool(writer.go_on_from, offset)
                 if length + _KEPT_FREE > shutil.disk_usage(blobs.root).free:
                     raise full
                 await _receive(request, writer)
                 await run_in_threadpool(writer.sync)
+            if not who.trusted:
+                confinement.note_sent(who, sha256)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, HTTPException, Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -20,6 +20,15 @@ from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
 PhoneName = Annotated[str, Path(max_length=200, description="Its alias, serial or id.")]
 
 log = logging.getLogger(__name__)
+
+
+def _unless_anothers(who: Caller, phone: Phone) -> Phone:
+    if who.role != "admin" and health.holder_of(phone) not in (None, who.name):
+        until = f"{phone.held_until:%F %H:%M} UTC"
+        raise HTTPException(
+            403, f"{phone.alias} is held by {phone.held_for} until {until}; only they or an admin may change that"
+        )
+    return phone
 
 
 def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
@@ -46,13 +55,16 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @lending.post("/devices/{phone}/hold")
     def hold(phone: PhoneName, request: HoldRequest, who: Who) -> DeviceView:
         """It is `busy` until the cell that is running has ended, and then `held`."""
-        holder = f"{who.name} ({request.reason})" if request.reason else who.name
-        return change(phone, who, "held", lambda _, row: health.hold(row, timedelta(seconds=request.seconds), holder))
+
+        def action(_: Session, row: Phone) -> None:
+            health.hold(_unless_anothers(who, row), timedelta(seconds=request.seconds), who.name, request.reason)
+
+        return change(phone, who, "held", action)
 
     @lending.post("/devices/{phone}/release")
     def release(phone: PhoneName, who: Who) -> DeviceView:
         """Ends a hold, or has a quarantined phone checked now."""
-        return change(phone, who, "released", lambda _, row: health.release(row))
+        return change(phone, who, "released", lambda _, row: health.release(_unless_anothers(who, row)))
 
     @managing.post("/devices/{phone}/tags")
     def tag(phone: PhoneName, request: TagRequest, who: Who) -> DeviceView:

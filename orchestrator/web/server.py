@@ -2,13 +2,42 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from workers.errors import UsageError
+
+_MOST_HEAD_BYTES, _MOST_HEADERS = 64 << 10, 200
+
+
+class _LimitedHeads(HttpToolsProtocol):
+    """uvicorn's own keeps headers without limit, before any token is checked."""
+
+    _head_bytes: int | None = None  # None outside a request's head
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_bytes = 0
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) >= _MOST_HEADERS:
+            raise ValueError("too many headers")  # which uvicorn answers with 400
+        super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None and not self.transport.is_closing():
+            self._head_bytes += len(data)
+            if self._head_bytes > _MOST_HEAD_BYTES:
+                self.send_400_response(f"The headers are larger than the limit of {_MOST_HEAD_BYTES >> 10} KiB.")
 
 
 def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
@@ -31,15 +60,22 @@ def url_of(listener: socket.socket) -> str:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 2) -> Iterator[str]:
-    """Yields the URL. At the end, requests under way get `drain_s` to finish."""
+def serving(
+    app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 2, proxies: Sequence[str] = ()
+) -> Iterator[str]:
+    """Yields the URL. At the end, requests under way get `drain_s` to finish.
+
+    Only `proxies` are believed when they say whom a request is from.
+    """
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         lifespan="off",
         ws="none",
-        proxy_headers=False,
+        http=_LimitedHeads,
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=list(proxies),
         server_header=False,
         timeout_keep_alive=60,
         timeout_graceful_shutdown=drain_s,

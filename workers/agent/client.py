@@ -1,6 +1,7 @@
 """HTTP to the coordinator, for workers and for the command line alike."""
 
 import json
+import random
 import ssl
 import threading
 import time
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeVar
 import httpx
 from pydantic import BaseModel
 
+from workers.addresses import is_loopback
 from workers.errors import Cancelled, NotThePhone
 from workers.protocol import API
 
@@ -20,6 +22,7 @@ Query = Mapping[str, str | int | None]
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
+_MOST_THROTTLED_S = 300
 _PAGE = 500
 _MOST_IDLE = 32
 
@@ -48,6 +51,14 @@ class Unavailable(NotThePhone):
         self.status = status
 
 
+class Throttled(Unavailable):
+    """The request was not looked at, and may be sent again after `wait_s`."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        super().__init__(f"the coordinator answered {response.status_code}: {_detail(response)}", response.status_code)
+        self.wait_s = max(1, int(response.headers["retry-after"]))
+
+
 class Client:
     """A call that can be repeated is, for up to `patience_s`."""
 
@@ -62,7 +73,7 @@ class Client:
             limits=httpx.Limits(keepalive_expiry=30),
             # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
             verify=httpx.create_ssl_context() if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            trust_env=not is_loopback(address.host),  # no proxy for loopback
         )
         self._idle: list[httpx.Client] = []
 
@@ -105,6 +116,8 @@ class Client:
                 http.stream(method, path, content=content, params=given, headers=headers, timeout=timeout) as response,
             ):
                 status = response.status_code
+                if status == httpx.codes.TOO_MANY_REQUESTS and response.headers.get("retry-after", "").isdecimal():
+                    raise Throttled(response)
                 if status in (httpx.codes.LOCKED, httpx.codes.REQUEST_TIMEOUT) or (
                     response.is_server_error and status != httpx.codes.INSUFFICIENT_STORAGE
                 ):
@@ -124,11 +137,19 @@ class Client:
         cancel: threading.Event | None = None,
         progress: Callable[[], int] = int,
     ) -> T:
-        """Patience runs from the first failure, and starts afresh whenever `progress` has grown."""
-        pause, give_up, furthest = _FIRST_PAUSE_S, None, 0
+        """Patience runs from the first failure, and starts afresh whenever `progress` has grown.
+
+        Waiting for a rate limit takes none of it.
+        """
+        pause, give_up, furthest, throttled_s = _FIRST_PAUSE_S, None, 0, 0
         while True:
             try:
                 return action()
+            except Throttled as throttled:
+                if (throttled_s := throttled_s + throttled.wait_s) > _MOST_THROTTLED_S:
+                    raise
+                # Apart, so that a token's many callers do not all come back at once.
+                pause = throttled.wait_s + random.random()
             except Unavailable as error:
                 # A transfer that holds the same blob has deadlines of its own.
                 if (reached := progress()) > furthest or give_up is None or error.status == httpx.codes.LOCKED:

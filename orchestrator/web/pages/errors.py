@@ -40,7 +40,10 @@ def show_errors_as_pages(app: FastAPI, access: Access) -> None:
                 return go_to(request, f"sign-in?{urlencode({'next': place_of(request)})}")
             if response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR and (visitor := await access.visitor(request)):
                 request.state.caller = visitor
-            return _page(request, response.status_code, json.loads(bytes(response.body))["detail"])
+            page = _page(request, response.status_code, json.loads(bytes(response.body))["detail"])
+            if wait := response.headers.get("retry-after"):
+                page.headers["retry-after"] = wait
+            return page
 
         return answer
 

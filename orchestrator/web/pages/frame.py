@@ -11,7 +11,7 @@ from orchestrator.reports.templating import render
 from orchestrator.web.access import ANYONE, SUBMIT, Caller
 from workers.errors import UsageError
 
-MOST_FORM_BYTES = 1 << 20
+MOST_FORM_BYTES = 128 << 10  # decoding one can take 200 times its size
 _MOST_FIELDS = 20
 HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",

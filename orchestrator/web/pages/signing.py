@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from orchestrator.store.tokens import digest
 from orchestrator.web.access import PAGES, READ, SIGNED, Access
 from orchestrator.web.cookies import require_own_page
 from orchestrator.web.pages.frame import MOST_FORM_BYTES, Form, go_to, show
+from orchestrator.web.rates import address_of
 
 _MOST_PLACE = 4000
 
@@ -26,6 +27,18 @@ def signing_pages(access: Access) -> APIRouter:
         sha256, goal = digest(form.get("token", "").strip()), form.get("next", "")[:_MOST_PLACE]
         caller = await access.identify(sha256)
         if caller is None:
+            try:
+                access.failed_sign_ins.count(address_of(request))
+            except HTTPException as refusal:
+                page = show(
+                    request,
+                    "sign-in",
+                    429,
+                    goal=goal,
+                    problem=f"That token is unknown or revoked. There were {refusal.detail}.",
+                )
+                page.headers.update(refusal.headers or {})
+                return page
             return show(request, "sign-in", 401, goal=goal, problem="That token is unknown or revoked.")
         if caller.role not in READ:
             return show(request, "sign-in", 403, goal=goal, problem="That is a worker's token, which may not read.")
