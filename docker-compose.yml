@@ -61,6 +61,9 @@ services:
       PHONERACK_BROKER_URL: *broker
       PHONERACK_ADMIN_TOKEN: ${PHONERACK_ADMIN_TOKEN:?put the output of openssl rand -hex 24 in .env}
       PHONERACK_WORKER_TOKEN: ${PHONERACK_WORKER_TOKEN:?put the output of openssl rand -hex 24 in .env}
+      PHONERACK_SECRETS_KEY: ${PHONERACK_SECRETS_KEY:-}
+      PHONERACK_PRIVATE_NETWORK: "1" # Compose's own; the ports are published on loopback
+      PHONERACK_PROXY: ${PHONERACK_PROXY:-}
       PHONERACK_PUBLIC_URL: ${PHONERACK_PUBLIC_URL:-}
       PHONERACK_SMTP_URL: ${PHONERACK_SMTP_URL:-}
       PHONERACK_MAIL_FROM: ${PHONERACK_MAIL_FROM:-}
@@ -92,6 +95,7 @@ services:
       PHONERACK_URL: http://coordinator:8470
       PHONERACK_TOKEN: ${PHONERACK_WORKER_TOKEN:?put the output of openssl rand -hex 24 in .env}
       PHONERACK_BROKER_URL: *broker
+      PHONERACK_PRIVATE_NETWORK: "1"
       ANDROID_NDK_HOME: /opt/android-ndk
     volumes:
       - worker:/var/lib/phonerack

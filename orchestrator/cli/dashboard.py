@@ -35,6 +35,6 @@ def show_dashboard(settings: Settings, port: int | None = None) -> None:
     with own_pages(settings, port) as (url, token):
         interrupts.defer()
         write(f"{url}/\n")
-        tell(f"To accept or dismiss alerts, sign in at {url}/sign-in#{token}\nCtrl-C stops the dashboard.")
+        tell(f"Sign in at {url}/sign-in#{token}\nCtrl-C stops the dashboard.")
         while not interrupts.arrived():
             time.sleep(0.1)

@@ -1,5 +1,6 @@
 """`serve` and `worker`."""
 
+import ipaddress
 import re
 import socket
 import sys
@@ -14,7 +15,7 @@ import typer
 from orchestrator.cli import interrupts
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import tell
-from orchestrator.config.settings import Settings, configured_adb_port
+from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings, configured_adb_port
 from workers.errors import UsageError
 from workers.journal import log_to
 
@@ -48,16 +49,38 @@ def serve(
     keep: Annotated[
         timedelta, time_option(envvar="PHONERACK_KEEP", help="How long a run's builds, models and logs are kept.")
     ] = span("30d"),
+    rate_limit: Annotated[
+        int,
+        typer.Option(
+            min=1, max=10**6, metavar="N", envvar="PHONERACK_RATE_LIMIT", help="Requests a second for each token."
+        ),
+    ] = USUAL_RATE_LIMIT,
+    proxy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ADDRESS", envvar="PHONERACK_PROXY", help="A proxy that adds TLS and X-Forwarded-For. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Run a farm's coordinator."""
     from orchestrator.scheduling.timing import Timing
     from orchestrator.service.serve import Serving, coordinating
 
+    for address in proxy or ():
+        try:
+            ipaddress.ip_network(address)
+        except ValueError:
+            raise UsageError(
+                f"--proxy takes an IP address, or a network such as 10.0.0.0/24, not '{address}'"
+            ) from None
     log_to(sys.stderr)
-    options = Serving(host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep)
-    with coordinating(Settings.from_environment(), options):
+    options = Serving(
+        host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep, rate_limit, proxy or ()
+    )
+    with coordinating(Settings.from_environment(), options, interrupts.arrived) as check:
         interrupts.defer()
         while not interrupts.arrived():
+            check()
             time.sleep(0.1)
 
 
@@ -85,6 +108,14 @@ def worker(
         ),
     ] = None,
     builds: Annotated[bool, typer.Option(envvar="PHONERACK_BUILDS", help="Whether this host takes builds.")] = True,
+    trust_builds: Annotated[
+        bool,
+        typer.Option(
+            "--trust-builds",
+            envvar="PHONERACK_TRUST_BUILDS",
+            help="Build even where the coordinator's home can be read.",
+        ),
+    ] = False,
     untrusted: Annotated[
         bool, typer.Option("--untrusted", envvar="PHONERACK_UNTRUSTED", help="Take the runs of forks, and no others.")
     ] = False,
@@ -107,9 +138,11 @@ def worker(
     if check:
         _check(name, folder)
         return
+    from orchestrator.service.home import home_marker
     from orchestrator.service.host import sole_worker, virtual_rack
     from workers.agent.settings import WorkerSettings
     from workers.agent.worker import Worker, exit_at_once
+    from workers.blobs import make_private_folder
     from workers.device.recovery import Remedies
     from workers.device.server import AdbServer, is_address
     from workers.process import free_port
@@ -135,11 +168,15 @@ def worker(
         mirrors=settings.mirrors,
         unattended=True,
         builds=builds,
+        # A virtual phone runs a config's commands on this host too.
+        kept_from_coordinator=bool(builds or profiles or untrusted) and not trust_builds,
         addresses=connect or [],
         remedies=Remedies(reboot=True, command=recover, boot_s=boot_timeout.total_seconds()),
         cache_bytes=cache_gb * 10**9,
         drain_s=drain.total_seconds(),
     )
+    own.require_apart_from(home_marker(settings))
+    make_private_folder(folder)
     log_to(sys.stderr)
     with ExitStack() as stack:
         stack.enter_context(sole_worker(folder))

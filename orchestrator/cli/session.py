@@ -98,7 +98,7 @@ def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
                 client.patience_s = _UPLOAD_PATIENCE_S
                 yield Session(settings, client)
         else:
-            with local_farm(settings, profiles, tell) as local:
+            with local_farm(settings, profiles, tell, interrupts.arrived) as local:
                 yield Session(settings, local.client, local)
 
 
@@ -138,6 +138,7 @@ def _follow(
                     return RunView.model_validate_json(client.call("GET", f"/runs/{run_id}", patience_s=0))
                 heard_at, told = time.monotonic(), False
             except Unavailable as error:
+                check()  # which may know the cause
                 if interrupts.arrived() or time.monotonic() - heard_at > _OUTAGE_S:
                     raise LabError(f"{error}; run {run_id} may go on, until `phonerack cancel {run_id}`") from error
                 if not told:

@@ -20,14 +20,16 @@ def local_broker(settings: Settings) -> Iterator[str]:
     if settings.broker_url:
         yield settings.broker_url
         return
-    # Under /tmp because a socket's path holds about 100 bytes, and a broker URL takes no spaces.
+    # Only this user can enter it.
+    # It is under /tmp because a socket's path holds about 100 bytes, and a broker URL takes no spaces.
     with tempfile.TemporaryDirectory(prefix="phonerack-", dir="/tmp") as folder:
         program = shutil.which("redis-server")
         if not program:
             yield f"sqla+sqlite:///{folder}/broker.db"
             return
         socket = Path(folder, "redis.sock")
-        argv = [program, "--port", "0", "--unixsocket", str(socket), "--save", "", "--dir", folder]
+        argv = [program, "--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"]
+        argv += ["--save", "", "--dir", folder]
         with Service("redis-server", argv, settings.logs / "redis.log", environment_without_secrets(), 0) as redis:
             redis.wait_until(socket.exists)
             yield f"redis+socket://{socket}"

@@ -2,12 +2,15 @@
 
 import hashlib
 import logging
-import shutil
 import socket
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy.exc import OperationalError
 
 from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.local.broker import declare_queue, local_broker
@@ -16,7 +19,7 @@ from orchestrator.scheduling.hints import Hints
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.home import sole_coordinator
 from orchestrator.service.host import module, virtual_rack
-from orchestrator.store.database import Database
+from orchestrator.store.database import Database, DatabaseBusy
 from orchestrator.store.tables import Worker, now
 from orchestrator.store.tokens import new_secret
 from orchestrator.web.access import Access
@@ -24,7 +27,7 @@ from orchestrator.web.api import create_app
 from orchestrator.web.server import listen, serving, url_of
 from workers.agent.client import Client
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings
-from workers.blobs import BlobStore
+from workers.blobs import BlobStore, make_private_folder, privately
 from workers.device.server import AdbServer
 from workers.errors import LabError
 from workers.journal import log_to
@@ -46,25 +49,36 @@ class LocalFarm:
         """The worker's first heartbeat brings its phones."""
 
         def reported() -> bool:
+            self.check_database()
             with self.coordinator.database.reading() as session:
                 worker = session.get(Worker, self.worker)
                 return worker is not None and worker.seen_at >= self.started_at
 
         self.services[-1].wait_until(reported, seconds=180)
 
+    def check_database(self) -> None:
+        if failure := self.coordinator.database.failure:
+            raise failure
+
     def check(self) -> None:
         """Raises if the farm can no longer finish a run."""
+        self.check_database()
         for service in self.services:
             service.check_running()
         trouble = self.coordinator.trouble
         if trouble is None or self._fine_at is None:
             self._fine_at = now()
         elif (now() - self._fine_at).total_seconds() > _MOST_TROUBLE_S:
-            raise LabError(f"the coordinator keeps failing: {trouble}")
+            raise LabError(f"the coordinator keeps failing: {str(trouble).partition(chr(10))[0]}")
 
 
 @contextmanager
-def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str], None]) -> Iterator[LocalFarm]:
+def local_farm(
+    settings: Settings,
+    virtual: Sequence[str],
+    tell: Callable[[str], None],
+    interrupted: Callable[[], bool] = lambda: False,
+) -> Iterator[LocalFarm]:
     """`virtual` lists profiles. With any, the farm has a private adb server and sees no real phone."""
     with ExitStack() as stack:
         stack.enter_context(sole_coordinator(settings, tell))
@@ -72,7 +86,7 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
         blobs, started_at = BlobStore(settings.blobs), now()
         for_this_home = hashlib.sha256(f"{socket.gethostname()}:".encode() + bytes(settings.home)).hexdigest()
         name, token = f"local-{for_this_home[:8]}", new_secret()
-        database = stack.enter_context(Database(settings))
+        database = stack.enter_context(Database(settings, interrupted))
         database.claim_coordination()
         broker_url = stack.enter_context(local_broker(settings))
         declare_queue(broker_url, name)
@@ -80,13 +94,18 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
         coordinator = Coordinator(database, blobs, Timing(), hints.send)
 
         def tidy() -> None:
-            coordinator.forget_local_worker(name)
             blobs.discard_partial()
-            shutil.rmtree(settings.scratch, ignore_errors=True)
+            coordinator.forget_local_worker(name)
+
+        def tidy_if_possible() -> None:
+            with suppress(DatabaseBusy, OperationalError):  # the next start does it
+                tidy()
 
         tidy()  # after an owner that was killed
-        stack.callback(tidy)
-        settings.scratch.mkdir(exist_ok=True)
+        stack.callback(tidy_if_possible)
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(dir=settings.scratch, ignore_cleanup_errors=True))
+        )
         listener = stack.enter_context(listen())
         url = url_of(listener)
         adb = AdbServer(free_port() if virtual else configured_adb_port())
@@ -102,7 +121,7 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
             # The worker's cache is the coordinator's store, so that a model is on this disk once.
             blobs=settings.blobs,
             mirrors=settings.mirrors,
-            folder=settings.scratch / "worker",
+            folder=folder,
         )
         env = environment_without_secrets() | {"PHONERACK_WORKER_SETTINGS": worker.model_dump_json()}
         log = settings.logs / "worker.log"
@@ -112,13 +131,14 @@ def local_farm(settings: Settings, virtual: Sequence[str], tell: Callable[[str],
         coordinating.enter_context(hints.sending())
         coordinating.enter_context(coordinator.running())
         coordinating.enter_context(serving(create_app(coordinator, Access(database, {token: user_name()})), listener))
+        stack.callback(setattr, database, "hurried", True)
         yield LocalFarm(stack.enter_context(Client(url, token)), name, coordinator, services, started_at)
 
 
 @contextmanager
 def _logging_to_file(settings: Settings) -> Iterator[None]:
-    settings.logs.mkdir(exist_ok=True)
-    with (settings.logs / "coordinator.log").open("w", encoding="utf-8") as file:
+    make_private_folder(settings.logs)
+    with open(settings.logs / "coordinator.log", "w", encoding="utf-8", opener=privately) as file:
         handler = log_to(file)
         try:
             yield

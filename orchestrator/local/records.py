@@ -57,7 +57,7 @@ def _listener(port: int | None) -> socket.socket:
 
 @contextmanager
 def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]:
-    """The dashboard, without the API. Yields its URL, and the token that its forms need.
+    """The dashboard, without the API. Yields its URL, and the token that its pages need.
 
     It is no coordinator, so runs come and go in this home while it serves.
     """
@@ -68,7 +68,7 @@ def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]
         # Any site can point a name of its own at loopback, and then read what answers to it.
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
         answer_errors(app)
-        add_pages(app, lab, Access(database, {token: user_name()}, True, Cookies.of_home(settings)))
+        add_pages(app, lab, Access(database, {token: user_name()}, cookies=Cookies.of_home(settings)))
         with serving(app, listener) as url:
             yield url, token
 

@@ -42,6 +42,7 @@ class Coordinator:
         self.in_touch_since = self.swept_at = now()
         self.trouble: Exception | None = None  # why the last turn failed, if it did
         self.without_broker: set[str] = set()  # workers whose hints would only pile up
+        self.home_marker: str | None = None  # a farm's; see `Renewal`
         self._to_match, self._to_judge = threading.Event(), threading.Event()
         self._sweep_due = 0.0
 

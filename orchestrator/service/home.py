@@ -4,10 +4,13 @@ import itertools
 import json
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from orchestrator.config.settings import Settings
+from workers.blobs import privately
 from workers.errors import UsageError
 from workers.process import try_lock
 
@@ -17,7 +20,7 @@ _ADDRESS = "coordinator.json"
 @contextmanager
 def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
     """Waits for a local run, which ends by itself."""
-    with (settings.home / "coordinator.lock").open("w") as lock:
+    with open(settings.home / "coordinator.lock", "w", opener=privately) as lock:
         for tries in itertools.count():
             if try_lock(lock):
                 break
@@ -27,6 +30,16 @@ def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterato
                 tell(f"waiting for another run in {settings.home} to end")
             time.sleep(0.1)
         yield
+
+
+def home_marker(settings: Settings) -> Path | None:
+    """The file that shows that `serve` has used this home. Its name is random, since two hosts may use one path."""
+    return next(settings.home.glob("coordinator-*.marker"), None)
+
+
+def mark_home(settings: Settings) -> Path:
+    (marker := home_marker(settings) or settings.home / f"coordinator-{uuid.uuid4().hex}.marker").touch(0o600)
+    return marker
 
 
 @contextmanager

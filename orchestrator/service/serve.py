@@ -2,10 +2,9 @@
 
 import gc
 import logging
-import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,13 +12,13 @@ from datetime import timedelta
 from fastapi import FastAPI
 
 from orchestrator.alerting.analysis import analysing
-from orchestrator.config.settings import Settings, token_setting
+from orchestrator.config.settings import PRIVATE_NETWORK, USUAL_RATE_LIMIT, Settings, secret_setting
 from orchestrator.inventory import TokenRole
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.hints import Hints
 from orchestrator.scheduling.timing import Timing
-from orchestrator.service.home import announcing, sole_coordinator
-from orchestrator.store.database import Database
+from orchestrator.service.home import announcing, mark_home, sole_coordinator
+from orchestrator.store.database import Database, DatabaseUnwritable
 from orchestrator.store.retention import prune
 from orchestrator.store.tokens import adopt_token, new_secret
 from orchestrator.triggers.lab import Lab
@@ -31,12 +30,12 @@ from orchestrator.web.monitoring import monitoring_routes
 from orchestrator.web.pages import add_pages
 from orchestrator.web.projects import project_routes
 from orchestrator.web.server import listen, serving
+from workers.addresses import is_loopback
 from workers.agent.upkeep import repeat
 from workers.blobs import BlobStore
 from workers.errors import UsageError
 from workers.process import user_name
 
-_SHORTEST_TOKEN = 24
 _PRUNE_EVERY_S = 6 * 3600
 _DRAIN_S = 20
 
@@ -50,15 +49,13 @@ class Serving:
     open_reading: bool
     timing: Timing
     keep: timedelta
+    rate_limit: int = USUAL_RATE_LIMIT
+    proxies: Sequence[str] = ()
 
 
 def _initial_tokens() -> dict[TokenRole, str]:
     roles: tuple[TokenRole, ...] = ("admin", "worker")
-    given = {role: token for role in roles if (token := token_setting(f"{role.upper()}_TOKEN"))}
-    for role, token in given.items():
-        if len(token) < _SHORTEST_TOKEN:
-            name = f"PHONERACK_{role.upper()}_TOKEN"
-            raise UsageError(f"{name} needs at least {_SHORTEST_TOKEN} random characters; try `openssl rand -hex 24`")
+    given = {role: token for role in roles if (token := secret_setting(f"{role.upper()}_TOKEN"))}
     if len(set(given.values())) < len(given):
         raise UsageError("PHONERACK_ADMIN_TOKEN and PHONERACK_WORKER_TOKEN must differ")
     return given
@@ -72,26 +69,41 @@ def farm_app(lab: Lab, access: Access, broker_works: Callable[[], bool]) -> Fast
     return app
 
 
+def check_address(settings: Settings, host: str, proxies: Sequence[str]) -> None:
+    if not (is_loopback(host) or proxies or settings.private_network):
+        raise UsageError(
+            f"on {host}, tokens would reach `serve` unencrypted; put it behind a proxy with TLS, and name that with"
+            f" --proxy, {PRIVATE_NETWORK}"
+        )
+
+
 @contextmanager
-def coordinating(settings: Settings, options: Serving) -> Iterator[None]:
+def coordinating(
+    settings: Settings, options: Serving, interrupted: Callable[[], bool] = lambda: False
+) -> Iterator[Callable[[], None]]:
+    """Yields a check, which raises once the farm cannot go on."""
+    check_address(settings, options.host, options.proxies)
     hints, tokens, owner = Hints(settings.require_broker("serve")), _initial_tokens(), new_secret()
     with ExitStack() as stack:
         stack.enter_context(sole_coordinator(settings, log.warning))
         listener = stack.enter_context(listen(options.host, options.port))
-        database = stack.enter_context(Database(settings))
+        database = stack.enter_context(Database(settings, interrupted))
         database.claim_coordination()
         with database.writing() as session:
             for role, token in tokens.items():
-                adopt_token(session, role, token)
+                if not adopt_token(session, role, token):
+                    log.warning("PHONERACK_%s_TOKEN was revoked; put a new one there", role.upper())
         coordinator = Coordinator(database, BlobStore(settings.blobs), options.timing, hints.send)
-        access = Access(database, {owner: user_name()}, options.open_reading, Cookies.of_home(settings))
+        coordinator.home_marker = str(mark_home(settings))
+        access = Access(
+            database, {owner: user_name()}, options.open_reading, Cookies.of_home(settings), options.rate_limit
+        )
         lab = Lab(coordinator, settings)
         app = farm_app(lab, access, lambda: hints.working)
-        shutil.rmtree(settings.scratch, ignore_errors=True)  # what one that was killed left
         _tune_interpreter()
         stack.enter_context(hints.sending())
         stack.enter_context(coordinator.running())
-        url = stack.enter_context(serving(app, listener, _DRAIN_S))
+        url = stack.enter_context(serving(app, listener, _DRAIN_S, options.proxies))
         stack.enter_context(analysing(database))
         stack.enter_context(Triggers(lab).running())
         stack.enter_context(announcing(settings, url, owner))
@@ -100,9 +112,15 @@ def coordinating(settings: Settings, options: Serving) -> Iterator[None]:
         at_once.set()
         repeat(lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, at_once)
         log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
-        yield
+        yield lambda: _check_database(database)
         log.info("draining")
     log.info("coordinator stopped")
+
+
+def _check_database(database: Database) -> None:
+    """One that is only locked or away is waited for."""
+    if isinstance(database.failure, DatabaseUnwritable):
+        raise database.failure
 
 
 def _tune_interpreter() -> None:

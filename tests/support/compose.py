@@ -55,6 +55,7 @@ class PlainFarm:
             image |= {"PGDATA": self.local("/var/lib/postgresql/data", name), "PGPORT": self._ports["5432"]}
         if name == "worker":
             image |= NO_DISCOVERY | {"ANDROID_ADB_SERVER_PORT": os.environ["ANDROID_ADB_SERVER_PORT"]}
+            image |= {"PHONERACK_TRUST_BUILDS": "1"}  # no container keeps it from the coordinator's volume
         return image | given
 
     def _set_up_postgres(self, env):

@@ -80,6 +80,7 @@ class Farm:
 
     def add_worker(self, name, *flags, command=None, **env):
         env = {"PHONERACK_URL": self.url, "PHONERACK_TOKEN": WORKER_TOKEN} | env
+        env = {"PHONERACK_TRUST_BUILDS": "1"} | env  # all of a test's processes are one user's
         env |= {"ANDROID_ADB_SERVER_PORT": str(self.adb(name).port)}
         self.workers[name] = self._start(name, [*(command or self._command), "worker", "--name", name, *flags], env)
         return self.workers[name]

@@ -1,11 +1,13 @@
 """How one worker is set up."""
 
+import os
 import time
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from workers.device.recovery import Remedies
+from workers.errors import UsageError
 
 # How long a worker takes, at most, to stop what is running and leave.
 STOP_TIMEOUT_S = 25
@@ -31,6 +33,7 @@ class WorkerSettings(BaseModel):
     mirrors: Path
     unattended: bool = False
     builds: bool = True
+    kept_from_coordinator: bool = False
     addresses: list[str] = []
     remedies: Remedies = Remedies()
     cache_bytes: int | None = None
@@ -39,6 +42,15 @@ class WorkerSettings(BaseModel):
     @property
     def scratch(self) -> Path:
         return self.folder / "scratch"
+
+    def require_apart_from(self, marker: Path | str | None) -> None:
+        """`marker` is a file in a coordinator's home, which has an admin's token and the key to projects' secrets."""
+        if self.kept_from_coordinator and marker and os.access(marker, os.R_OK):
+            raise UsageError(
+                "a config's commands would run here, and could read the coordinator's secrets in"
+                f" {Path(marker).parent}; run the worker as another user"
+                + (", or add --trust-builds if all who can start a run may be admins" if self.trusted else "")
+            )
 
 
 def pulse_file(folder: Path) -> Path:
