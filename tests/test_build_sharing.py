@@ -16,11 +16,11 @@ def builder(desk, name, ndk="r27", **more):
     desk.beat(worker=name, tools=[f"CC {ANDROID}"], toolchains={ANDROID: ndk}, **more)
 
 
-def build(desk, attempt):
+def build(desk, attempt, **more):
     order = desk.claim(attempt)
     content = f"{order.recipe.commit} {order.toolchain}".encode()
     file = File(path="a", sha256=desk.coordinator.blobs.add([content]), size=len(content))
-    desk.finish(attempt, tree=Tree(files=[file]))
+    desk.finish(attempt, tree=Tree(files=[file]), **more)
     return order.toolchain
 
 
@@ -111,3 +111,28 @@ def test_a_run_that_cannot_be_scheduled_ends_and_holds_up_no_other(desk):
     build(desk, *desk.turn())
     desk.complete(*desk.take())
     assert desk.run(2)["status"] == "passed"
+
+
+def test_sides_that_were_built_from_different_inputs_are_not_compared(desk):
+    desk.project.commit({"a.c": "a change"})
+    desk.beat(phones=[phone()])
+    builder(desk, "x")
+    builder(desk, "y")
+    desk.submit(COMPILED, base="HEAD~1")
+    for attempt, speed in zip(desk.turn(), ("100", "50"), strict=True):
+        build(desk, attempt, inputs={"variable SPEED": speed})
+    attempt, order = desk.take()
+    assert (desk.workers, order.side, order.control.commit) == (["y"], "head", desk.project.git("rev-parse", "HEAD~1"))
+    desk.finish(attempt, tree=Tree(files=[]), inputs={"variable SPEED": "50"})
+    assert desk.take()[1].kind == "job"
+
+
+def test_a_host_says_whether_a_stored_builds_inputs_still_hold(desk):
+    builder(desk, "host", phones=[phone()])
+    desk.submit(COMPILED)
+    build(desk, *desk.turn(), inputs={"tool cmake": "3"})
+    desk.complete(*desk.take())
+    desk.submit(COMPILED)
+    attempt, order = desk.take()
+    desk.finish(attempt, inputs=order.known[0])
+    assert [(one["status"], one["cached"]) for one in desk.run(2)["builds"]] == [("built", True)]

@@ -9,7 +9,7 @@ from workers.build.builder import cache_key, run_recipe
 from workers.build.git import Repository, open_repository
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
-from workers.errors import Cancelled, CodeError, LabError, UsageError
+from workers.errors import Cancelled, CodeError, UsageError
 from workers.process import try_lock
 from workers.protocol import BuildOrder, Recipe
 
@@ -80,11 +80,6 @@ def test_the_ndk_is_needed_only_by_a_build_that_calls_it(build, monkeypatch, tmp
     assert (build('$CC >"$OUT/x"', target=ANDROID) / "x").read_text() == "clang 27.2\n"
 
 
-def test_a_tool_that_the_host_lacks_is_not_the_codes_fault(build):
-    with pytest.raises(UsageError, match=r"(?s)a command that this host lacks.*no-such-tool"):
-        build("no-such-tool")
-
-
 def test_the_ndks_cxx_library_goes_along_with_a_program_that_needs_it(build, monkeypatch, tmp_path):
     library = tmp_path / "toolchains/llvm/prebuilt/linux-x86_64/sysroot/usr/lib/aarch64-linux-android/libc++_shared.so"
     library.parent.mkdir(parents=True)
@@ -125,22 +120,6 @@ def test_links_inside_a_build_stay_links_and_others_become_files(tmp_path):
     (tmp_path / "outside").unlink()
     with pytest.raises(CodeError, match=r"lib/far\.so is a symlink"):
         scan(tmp_path / "b", hash_file)
-
-
-@pytest.mark.parametrize(
-    "run",
-    [
-        "echo 'c++: fatal error: Killed signal terminated program cc1plus'; exit 2",
-        # Clang compiles in its own process, so only whatever started it can tell.
-        "kill -s KILL $$",
-        "sh -c 'kill -s KILL $$'",
-        "printf 'a:\\n\\tkill -s KILL $$$$' | make -f -",
-        "printf 'FAILED: a.o\\nclang -c a.c\\nKilled\\nninja: build stopped: subcommand failed.'; exit 1",
-    ],
-)
-def test_a_compiler_that_the_host_kills_for_memory_is_not_the_codes_failure(build, run):
-    with pytest.raises(LabError, match=r"ran out of .*memory"):
-        build(run)
 
 
 def test_the_wait_for_a_mirror_that_another_build_is_fetching_can_be_cancelled(project, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from orchestrator.config.sources import Build, ModelSource
 from orchestrator.submit.archives import read_member
 from tests.support.helpers import require
-from tests.support.projects import query
+from tests.support.projects import Project, query
 from workers.blobs import hash_file
 from workers.build import llama_cpp
 from workers.build.builder import cache_key, run_recipe
@@ -30,7 +30,7 @@ SOURCES = {
         cmake_minimum_required(VERSION 3.15)
         project(mine C)
         if(NEEDS)
-          find_package(${NEEDS} REQUIRED)
+          find_package(${NEEDS} CONFIG REQUIRED)
         endif()
         add_library(mine SHARED mine.c)
         set_target_properties(mine PROPERTIES VERSION 1.2 SOVERSION 1)
@@ -81,11 +81,22 @@ def test_an_android_build_uses_the_ndks_toolchain_file(cmake, monkeypatch, tmp_p
     assert subprocess.check_output(cmake(ANDROID) / "main", text=True, timeout=10).startswith("7 arm64-v8a android-28")
 
 
-def test_what_is_missing_is_blamed_on_the_code_or_on_the_host(cmake):
+def test_the_vulkan_backend_finds_the_spirv_headers_where_the_ndk_would_not_look(cmake, monkeypatch, tmp_path):
+    compiler = f"set(CMAKE_C_COMPILER {shutil.which('cc')})\n"
+    only_the_sysroot = f"set(CMAKE_FIND_ROOT_PATH {tmp_path}/ndk/sysroot)\nset(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)"
+    files = {
+        "ndk/build/cmake/android.toolchain.cmake": compiler + only_the_sysroot,
+        "sdk/include/spirv/unified1/spirv.hpp": "",
+    }
+    Project(tmp_path).write(files)
+    monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path / "ndk"))
+    monkeypatch.setenv("VULKAN_SDK", str(tmp_path / "sdk"))
+    assert (cmake(ANDROID, backends=["vulkan"], defines={"NEEDS": "SPIRV-Headers"}) / "main").exists()
+
+
+def test_a_target_that_cmake_lacks_is_named(cmake):
     with pytest.raises(CodeError, match="no target called mains; did you mean 'main'"):
         cmake(targets=[["mains"]])
-    with pytest.raises(UsageError, match="needs NoSuchSdk, which CMake cannot find"):
-        cmake(defines={"NEEDS": "NoSuchSdk"})
 
 
 def test_llama_cpps_settings_follow_the_target_and_every_one_is_in_the_key():

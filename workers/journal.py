@@ -5,6 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import TextIO
 
+from workers.redaction import mask
 from workers.text import printable
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
@@ -23,11 +24,13 @@ class _Formatter(logging.Formatter):
         fields = {name: value for name, value in vars(record).items() if name not in _STANDARD and value is not None}
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
+        fields = {name: mask(value) if isinstance(value, str) else value for name, value in fields.items()}
+        message = mask(record.getMessage())
         if self._as_json:
             head = {"time": time.isoformat(timespec="milliseconds"), "level": level, "logger": record.name}
-            return json.dumps(head | {"message": record.getMessage()} | fields, default=str)
+            return json.dumps(head | {"message": message} | fields, default=str)
         details = "".join(f" {name}={value}" for name, value in fields.items())
-        return printable(f"{time.astimezone():%T} {level:7} {record.getMessage()}{details}")
+        return printable(f"{time.astimezone():%T} {level:7} {message}{details}")
 
 
 def log_to(stream: TextIO) -> logging.Handler:

@@ -29,6 +29,11 @@ _FARM_SETTING = re.compile(r"(PHONERACK|CELERY|POSTGRES|REDIS|REDISCLI)_|PG(PASS
 # A shorter one may be an ordinary word, which PATH could hold.
 _SHORTEST_SECRET = 12
 _PR_SET_DUMPABLE = 4
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_FIXED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_CACHE_HOME", *_PROXIES, *map(str.upper, _PROXIES)),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
+)
 
 
 def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
@@ -47,6 +52,23 @@ def environment_without_secrets() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in ours and not any(secret in value for secret in telling)
     }
+
+
+def is_farm_setting(name: str) -> bool:
+    return bool(_FARM_SETTING.match(name))
+
+
+def fixed_environment(*more: str) -> dict[str, str]:
+    """What any program needs to run and reach the network, and `more`. A proxy that has a login is a secret."""
+    own = environment_without_secrets()
+    usual = [name for name in _FIXED if not (name.lower() in _PROXIES and "@" in own.get(name, ""))]
+    return {name: own[name] for name in (*usual, *more) if name in own}
+
+
+def variables_in(script: str) -> list[str]:
+    """The names that it reads, as the shell, make or CMake spells that."""
+    found = re.findall(r"(?<!\\)\$(?:\{|ENV\{)?([A-Za-z_]\w*)|\$\(([A-Z_][A-Z\d_]*)\)", script)
+    return list(dict.fromkeys(one or other for one, other in found))
 
 
 def hide_from_children() -> None:

@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import quote
 
 HIDDEN = "[redacted]"
-_SHORTEST, _SHORTEST_OF_ANY_NAME, _LONGEST_NUMBER = 4, 12, 7
+_SHORTEST, _SHORTEST_PASSED, _SHORTEST_OF_ANY_NAME, _LONGEST_NUMBER = 4, 6, 12, 7
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|passw(?:or)?d|passphrase|credentials?|cookie|signature|authorization"
-    r"|(?<![a-z])(?:secrets|pass|pwd|pat|auth|creds?|dsn|licen[cs]e|webhook))(?![a-z])",
+    r"|(?<![a-z])(?:secrets|pass|pat|auth|creds?|dsn|licen[cs]e|webhook)|_pwd)(?![a-z])",
     re.I,
 )
 _PLAIN = re.compile(rf"true|false|none|null|auto|[\d.,-]{{1,{_LONGEST_NUMBER}}}", re.I)
@@ -44,13 +44,15 @@ _SHAPES = [
 ]
 
 
+def has_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable's value is to be masked wherever it shows. `1`, `HTP0` or a path could be anything's."""
     if len(value) < _SHORTEST or _PLAIN.fullmatch(value):
         return False
-    if _SECRET_NAME.search(name):
-        return True
-    return bool(_WORD.search(value)) and not _PATHS.fullmatch(value)
+    return has_secret_name(name) or bool(_WORD.search(value) and not _PATHS.fullmatch(value))
 
 
 def without_login(url: str) -> str:
@@ -71,10 +73,18 @@ def _digest(text: str) -> str:
 
 
 class Redactor:
-    """Masks the secrets among `variables`, given as names and values, and whatever has the shape of one."""
+    """Masks the secrets among `variables`, given as names and values, and whatever has the shape of one.
 
-    def __init__(self, variables: Iterable[tuple[str, str]] = ()) -> None:
+    Variables that were `passed` from a host are masked whatever their names, unless they are short.
+    """
+
+    def __init__(self, variables: Iterable[tuple[str, str]] = (), passed: Iterable[tuple[str, str]] = ()) -> None:
         secrets = [(name, value) for name, value in variables if is_secret(name, value)]
+        secrets += [
+            (name, value)
+            for name, value in passed
+            if is_secret(name, value) or (len(value) >= _SHORTEST_PASSED and not _PLAIN.fullmatch(value))
+        ]
         self._masks = {form: f"[redacted {name}]" for name, value in secrets for form in _spellings(value)}
         longest_first = sorted(self._masks, key=len, reverse=True)
         # A mask is matched too, so that masking twice changes nothing.

@@ -6,10 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
+from workers.build.environment import OWN
 from workers.build.toolchain import TARGETS
 from workers.expectations import BuildPath, OneOrMore, Text, Written
 from workers.placeholders import placeholders
-from workers.text import suggest
+from workers.process import is_farm_setting
+from workers.text import spell, suggest
 
 _RECIPE_KEYS = ("source", "targets", "backends", "cflags", "defines", "ccache")
 
@@ -33,6 +35,28 @@ def _exactly_one(model: Written, *keys: str) -> None:
 
 def _path_alone(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
+
+
+def _variables(value: object) -> object:
+    """`NAME`, `NAME=VALUE`, a list of those, or a mapping. A name with no value gets the host's."""
+    if isinstance(value, dict):
+        return {name: spell(one) if isinstance(one, bool) else one for name, one in value.items()}
+    entries = value if isinstance(value, list) else [value]
+    if not all(isinstance(entry, str) for entry in entries):
+        raise ValueError("expected a list of NAME or NAME=VALUE, or a mapping of names to values")
+    pairs = [str(entry).partition("=") for entry in entries]
+    return {name: text if equals else None for name, equals, text in pairs}
+
+
+def _variable_names(env: dict[str, str | None]) -> dict[str, str | None]:
+    for name, value in env.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ValueError(f"'{name}' is not the name of a variable")
+        if name in OWN:
+            raise ValueError(f"Phonerack sets {name} for each build")
+        if value is None and is_farm_setting(name):
+            raise ValueError(f"{name} is a setting of the farm, which no build gets")
+    return env
 
 
 class _Source(Written):
@@ -117,6 +141,7 @@ class Build(Written):
     ] = ""
     defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], StrictBool | str] = {}
     ccache: bool = True
+    env: Annotated[dict[str, str | None], BeforeValidator(_variables), AfterValidator(_variable_names)] = {}
     add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = None
     target: Annotated[str, AfterValidator(_target)] | None = None
     needs: OneOrMore[Text] | None = None
@@ -127,6 +152,10 @@ class Build(Written):
         _exactly_one(self, "dir", "run", "recipe")
         if not self.recipe and (misplaced := [key for key in _RECIPE_KEYS if key in self.model_fields_set]):
             raise ValueError(f"{misplaced[0]} goes only with recipe")
+        if self.dir and self.env:
+            raise ValueError(
+                "env goes only with run or recipe; a program on the phone gets the `env` of a suite's `with`"
+            )
         if self.backends and self.recipe != "llama.cpp":
             raise ValueError("backends goes only with recipe: llama.cpp; use defines")
         return self

@@ -1,6 +1,6 @@
 """Gives queued builds to hosts that have their tools, unless the same build exists or is being made.
 
-Both sides of a build get one toolchain. Otherwise a compiler's doing would be blamed on the commit.
+All sides of a build get one toolchain and the same inputs. Otherwise a compiler's doing would be blamed on the commit.
 """
 
 from collections.abc import Sequence
@@ -8,22 +8,76 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.scheduling.baseline_builds import baseline_builds, recipe_today, stale_baselines
 from orchestrator.scheduling.containment import on_behalf_of
 from orchestrator.scheduling.readiness import takes_work
 from orchestrator.scheduling.runs import give_up, lacking_tools, no_builder, release_jobs
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.tables import Attempt, Build, Run, Worker, now
-from workers.blobs import BlobStore
+from workers.blobs import BlobStore, hash_json
 from workers.build.builder import cache_key
-from workers.protocol import BuildOrder, Outcome, Tree
-from workers.text import duration
+from workers.build.inputs import differing
+from workers.protocol import BuildOrder, Outcome, Recipe, Tree
+from workers.text import duration, some
 
 _WITH_A_RESULT = ("queued", "running", "built")
+_MOST_TWINS = 50
 
 
 def build_order(build: Build, toolchain: str | None = None) -> BuildOrder:
     toolchain = toolchain or build.toolchain or ""
     return BuildOrder(recipe=build.recipe, target=build.target, toolchain=toolchain, trusted=build.run.trusted)
+
+
+def claimed_order(session: Session, build: Build) -> BuildOrder:
+    """With all that the worker needs to spare itself the build, or to find who is to blame for its failure."""
+    known = [twin.inputs for twin in _twins(session, build)]
+    control = _control(build) if build.side == "head" else None
+    return build_order(build).model_copy(update={"side": build.side, "known": known, "control": control})
+
+
+def _sides(build: Build) -> list[Build]:
+    return [side for side in build.run.builds if (side.name, side.target) == (build.name, build.target)]
+
+
+def _control(head: Build) -> Recipe | None:
+    """The base, or else the commit of a baseline."""
+    if base := next((side for side in _sides(head) if side.side == "base"), None):
+        return Recipe.model_validate(base.recipe)
+    if not (olds := baseline_builds(head)):
+        return None
+    code = recipe_today(olds[-1], head).model_dump(include={"repo", "commit", "packs"})
+    return Recipe.model_validate((head.recipe or {}) | code)
+
+
+def _twins(session: Session, build: Build) -> list[Build]:
+    """The latest stored build of the same recipe for each set of inputs, the latest first."""
+    made = select(Build).filter_by(cache_key=build.cache_key, status="built").order_by(Build.id.desc())
+    found: dict[str, Build] = {}
+    for twin in session.scalars(made.limit(_MOST_TWINS)) if build.cache_key else ():
+        found.setdefault(hash_json(twin.inputs), twin)
+    return list(found.values())
+
+
+def _take(build: Build, twin: Build) -> None:
+    build.status, build.reason, build.cached = "built", None, True
+    build.tree, build.log, build.inputs = twin.tree, twin.log, twin.inputs
+
+
+def _match_other_sides(build: Build, timing: Timing) -> None:
+    """Sends back each side that was made from other inputs than this one, which has just been built."""
+    for other in _sides(build):
+        if other.status == "built" and (changed := differing(build.inputs, other.inputs)):
+            other.status, other.tree, other.cached, other.lab_faults = "queued", None, False, other.lab_faults + 1
+            if other.lab_faults >= timing.most_attempts:
+                cause = f"its inputs kept changing between the builds of the two sides ({some(changed, 3)})"
+                other.status, other.reason = "error", f"{cause}; run again once they hold still"
+    for recipe in stale_baselines(build) if build.side == "head" else ():
+        if all(side.recipe != recipe.model_dump() for side in _sides(build) if side.side == "baseline"):
+            again = Build(name=build.name, side="baseline", target=build.target, revision=recipe.commit)
+            again.status, again.recipe, again.toolchain = "queued", recipe.model_dump(), build.toolchain
+            build.run.builds.append(again)
+            again.cache_key = cache_key(build_order(again))
 
 
 def _hosts(session: Session, timing: Timing) -> Sequence[Worker]:
@@ -45,7 +99,7 @@ def match_builds(session: Session, blobs: BlobStore, timing: Timing, patient: bo
     matcher = _Matcher(session, blobs, timing, patient)
     for first in {(build.run_id, build.name, build.target): build for build in builds}.values():
         with on_behalf_of(first):
-            matcher.match([b for b in first.run.builds if (b.name, b.target) == (first.name, first.target)])
+            matcher.match(_sides(first))
     session.flush()
     return matcher.started
 
@@ -106,18 +160,33 @@ class _Matcher:
         sides[0].toolchain = chosen.toolchains[target]
 
     def _take_cached(self, build: Build) -> bool:
-        made = select(Build).filter_by(cache_key=build.cache_key, status="built").order_by(Build.id.desc()).limit(1)
-        twin = self._session.scalar(made) if build.cache_key else None
-        if not twin or not all(self._blobs.renew(file.sha256) for file in Tree.model_validate(twin.tree).files):
-            return False
-        build.status, build.reason, build.cached, build.tree, build.log = "built", None, True, twin.tree, twin.log
-        release_jobs(self._session, build.run)
-        return True
+        """One that has inputs is for a host to check. One whose files were pruned leaves the cache."""
+        for twin in _twins(self._session, build):
+            if not all(self._blobs.renew(file.sha256) for file in Tree.model_validate(twin.tree).files):
+                twin.cache_key = None
+                return self._take_cached(build)
+            if not twin.inputs:
+                _take(build, twin)
+                _match_other_sides(build, self._timing)
+                release_jobs(self._session, build.run)
+                return True
+        return False
+
+    def _last_host(self, build: Build) -> str | None:
+        """Of the other sides, if they took anything from it."""
+        others = [side.id for side in _sides(build) if side.status == "built" and side.inputs]
+        done = select(Attempt.worker).where(Attempt.build_id.in_(others), Attempt.outcome == "done")
+        return self._session.scalar(done.order_by(Attempt.ended_at.desc()).limit(1)) if others else None
 
     def _start_or_wait(self, build: Build, able: Sequence[Worker]) -> None:
         timing, waited = self._timing, now() - build.not_before
         own = [host.name for host in able if host.toolchains[build.target] == build.toolchain]
+        if (last := self._last_host(build)) in own:
+            own = [last]
         free = [name for name in own if name not in self._building]
+        # A look at the inputs need not wait for another run's build.
+        if not free and all(side.status != "running" for side in _sides(build)) and _twins(self._session, build):
+            free = own
         if free and build.cache_key not in self._being_made and build.not_before <= now():
             if build.lab_faults:  # the trouble may be that host's
                 free.sort(key=self._session.scalars(select(Attempt.worker).filter_by(build_id=build.id)).all().count)
@@ -144,10 +213,14 @@ class _Matcher:
 def conclude_build(session: Session, attempt: Attempt, build: Build, outcome: Outcome, timing: Timing) -> None:
     build.reason = outcome.reason
     if outcome.status == "done" and outcome.tree:
-        build.status, build.tree = "built", outcome.tree.model_dump()
+        build.status, build.tree, build.inputs = "built", outcome.tree.model_dump(), outcome.inputs
+    elif outcome.status == "done" and (same := [t for t in _twins(session, build) if t.inputs == outcome.inputs]):
+        _take(build, same[0])
     elif outcome.status == "failed":
         build.status = "failed"
     else:  # this host lacks something, and another may have it
         build.unable = [*build.unable, attempt.worker]
         build.status = "queued" if _able(_hosts(session, timing), [build]) else "error"
+    if build.status == "built":
+        _match_other_sides(build, timing)
     release_jobs(session, build.run)

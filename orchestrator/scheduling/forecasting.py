@@ -15,6 +15,7 @@ from orchestrator.store.tables import Build, Job, Phone, Run
 from orchestrator.store.views import labels_of
 from workers.blobs import BlobStore
 from workers.build.builder import cache_key
+from workers.build.inputs import DOWNLOADS
 from workers.build.tools import missing_tools
 from workers.protocol import HELD_PREFIX, BuildOrder, Cell, File, Recipe, Role, Side, Tree
 
@@ -23,6 +24,7 @@ _NEW_CASE = "A launch that was never timed on its phone takes {} to {} s.".forma
 _NEW_BUILD = f"A build that was never made takes {_BUILD_S[0]} s to {_BUILD_S[1] // 60} min."
 _PUSH = "Files are pushed at {1} to {0} MB/s.".format(*_PUSH_MB_PER_S)
 _CONFIRMING = "No slowdown needs confirming, which can take three times the launches."
+_SAME_INPUTS = "The variables, tools and outside files of cached builds have not changed."
 _ALWAYS = "The phones are free."
 
 
@@ -105,9 +107,10 @@ class Forecaster:
         found = {}
         for side, recipe in recipes.items():
             key = cache_key(BuildOrder(recipe=recipe, target=target, toolchain=toolchain))
-            made = select(Build.tree).filter_by(cache_key=key, status="built").order_by(Build.id.desc()).limit(1)
-            if stored := self._session.scalar(made):
-                found[side] = Tree.model_validate(stored)
+            made = select(Build).filter_by(cache_key=key, status="built").order_by(Build.id.desc()).limit(1)
+            if (stored := self._session.scalar(made)) and DOWNLOADS not in stored.inputs:
+                found[side] = Tree.model_validate(stored.tree)
+                self._assumptions.update([_SAME_INPUTS] if stored.inputs else [])
         return {side: tree for side, tree in found.items() if all(self._blobs.has(one.sha256) for one in tree.files)}
 
     def _assume(self, assumption: str, seconds: Seconds) -> Seconds:

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session, joinedload
 
 from orchestrator.scheduling import health
-from orchestrator.scheduling.building import build_order, conclude_build
+from orchestrator.scheduling.building import claimed_order, conclude_build
 from orchestrator.scheduling.containment import on_behalf_of
 from orchestrator.scheduling.matching import should_yield
 from orchestrator.scheduling.orders import job_order
@@ -102,7 +102,7 @@ def claim_successors(
 
 def _order(session: Session, attempt: Attempt) -> Order:
     if attempt.build:
-        return build_order(attempt.build)
+        return claimed_order(session, attempt.build)
     assert attempt.phone
     return job_order(session, attempt.job) if attempt.job else health.repair_order(session, attempt.phone)
 

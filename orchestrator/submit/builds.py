@@ -35,6 +35,7 @@ def build_request(inputs: Inputs, name: str) -> BuildRequest:
                 run=build.run or "",
                 cmake=_cmake(inputs, name, build),
                 added=added,
+                env=build.env,
                 timeout_s=build.timeout_s,
             )
             continue

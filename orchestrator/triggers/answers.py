@@ -17,6 +17,7 @@ from orchestrator.store.views import find_run, view_run
 from orchestrator.triggers.forge import State
 from orchestrator.triggers.lab import Lab, Registered
 from orchestrator.triggers.outbox import COMMENT, STATUS, find_post, queue
+from workers.redaction import mask, without_login
 from workers.text import printable, shorten
 
 _STATES: dict[str, State] = {"passed": "success", "failed": "failure"}
@@ -83,8 +84,8 @@ def tell(session: Session, lab: Lab, pull: PullRequest, answer: Answer) -> None:
 
 
 def _public(text: str) -> str:
-    """Errors and logs quote URLs, whose logins and queries can be secrets."""
-    return re.sub(r"(://[^\s`?]{1,2000})\?[^\s`]*", r"\1", re.sub(r"(?<=://)[^\s`/]*@", "", text))
+    """Anyone may read it, so URLs lose even the queries that do not look secret."""
+    return mask(re.sub(r"(://[^\s`?]{1,2000})\?[^\s`]*", r"\1", without_login(text)))
 
 
 def update_status(session: Session, lab: Lab, project: str, commit: str | None) -> None:

@@ -5,20 +5,21 @@ import threading
 import time
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import LEASE_MARGIN, Held, Leases
+from workers.agent.masking import masked_case, redactor_for
 from workers.agent.outbox import Outbox, Rejected
 from workers.agent.settings import WorkerSettings
 from workers.agent.transfers import BlobCache
 from workers.blobs import read_chunks
-from workers.build.builder import build_space, log_tail, run_recipe
+from workers.build.blame import Builder
+from workers.build.inputs import HostInputs
 from workers.build.toolchain import find_toolchain
-from workers.build.tree import scan
+from workers.deadline import POLL_S
 from workers.device.phone import Phone
 from workers.device.recovery import Recovery
 from workers.device.server import AdbServer
@@ -42,6 +43,8 @@ from workers.protocol import (
 _CLAIM_PATIENCE_S = 30
 _DELIVER_AGAIN_S = 1.0
 _NEXT: TypeAdapter[Claim | None] = TypeAdapter(Claim | None)
+# A build uses all of the cores. One that is likely to be cached is sent to a busy host too.
+_BUILDING = threading.Lock()
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +101,7 @@ class _Work:
         self._held = held
         self._claim = claim
         self._facts: dict[str, Any] = {}  # filled as the work goes, so that a failure reports them too
+        self._redactor = redactor_for(claim.order, host.settings.token)
         self.blobs = BlobCache(host.settings.blobs, host.client, held.cancel)
 
     def outcome(self) -> Outcome:
@@ -123,39 +127,49 @@ class _Work:
         except Exception as error:
             log.exception("attempt crashed", extra={"attempt": self._held.attempt})
             ending = {"status": "error", "reason": f"a fault in Phonerack or a runtime: {error!r}"}
-        return Outcome.model_validate({"owner": self._held.owner, "status": "done"} | self._facts | ending)
+        facts = {"owner": self._held.owner, "status": "done"} | self._facts | ending
+        return Outcome.model_validate(
+            facts | {"reason": (reason := facts.get("reason")) and self._redactor.text(reason)}
+        )
 
     def _build(self, order: BuildOrder) -> None:
         settings, held, toolchain = self._host.settings, self._held, find_toolchain(order.target)
         if toolchain.identity != order.toolchain:
             self._host.tools_changed.set()
             raise LabError(f"the toolchain of {settings.name} has changed")
-        with build_space(settings.scratch) as scratch:
-            build_log = Path(scratch, "log")
-            build_log.touch()
-            try:
-                out = run_recipe(
-                    order,
-                    toolchain,
-                    scratch=Path(scratch),
-                    mirrors=settings.mirrors,
-                    log=build_log,
-                    cancel=held.cancel,
-                    progress=held.report,
-                    blobs=self.blobs,
-                )
-                made = scan(out, lambda path: self.blobs.publish(read_chunks(path)))
-                self._facts["tree"] = made.with_files(order.recipe.added)
-            except CodeError as error:
-                raise CodeError(f"{error}\n{log_tail(build_log)}".strip()) from error
-            finally:
-                self._facts["log"] = self.blobs.publish(read_chunks(build_log))
+        if (unchanged := HostInputs(order).first_unchanged(order.known)) is not None:
+            self._facts["inputs"] = unchanged
+            return
+        builder = Builder(
+            order,
+            toolchain,
+            scratch=settings.scratch,
+            mirrors=settings.mirrors,
+            blobs=self.blobs,
+            store=lambda path: self.blobs.publish(read_chunks(path)),
+            redactor=self._redactor,
+            cancel=held.cancel,
+            progress=self._progress,
+        )
+        while not _BUILDING.acquire(timeout=POLL_S):
+            self._progress("waiting for another build")
+            if held.cancel.is_set():
+                raise Cancelled
+        try:
+            self._facts["tree"], self._facts["inputs"] = builder.build()
+        finally:
+            _BUILDING.release()
+            self._facts["log"] = self.blobs.publish([builder.log.encode()])
+
+    def _progress(self, text: str) -> None:
+        self._held.report(self._redactor.text(text))
 
     def _run_job(self, order: JobOrder) -> None:
         host, held, receipt = self._host, self._held, Receipt()
 
         def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
             nonlocal receipt
+            cases = [masked_case(case, self._redactor) for case in cases]
             result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
             if cell.index == order.cells[-1].index:
                 self._facts["last"] = result
@@ -166,7 +180,7 @@ class _Work:
             except (Refused, Unavailable) as error:
                 log.warning("a result waits in the outbox: %s", error, extra={"attempt": held.attempt})
 
-        job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), self.blobs, held.report)
+        job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), self.blobs, self._progress)
         try:
             # The phone's lock lapses with the lease, so that the next holder need not wait for it.
             period_s = LEASE_MARGIN * self._claim.lease_s
@@ -177,6 +191,6 @@ class _Work:
 
     def _repair(self, order: RepairOrder) -> None:
         host, held = self._host, self._held
-        recovery = Recovery(host.adb, host.watcher, order, host.settings.remedies, held.cancel, held.report)
+        recovery = Recovery(host.adb, host.watcher, order, host.settings.remedies, held.cancel, self._progress)
         self._facts["reason"] = recovery.run()
         self._facts["rebooted"] = recovery.rebooted

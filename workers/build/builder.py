@@ -1,7 +1,7 @@
 """Runs a recipe in a clean checkout."""
 
 import mmap
-import re
+import os
 import shutil
 import signal
 import tempfile
@@ -12,28 +12,36 @@ from shlex import quote
 
 from workers.blobs import BlobStore, hash_json
 from workers.build.cmake import build_with_cmake
-from workers.build.git import clean_environment, open_repository
+from workers.build.environment import build_environment, naming_advice, needed_settings
+from workers.build.git import open_repository
 from workers.build.packs import unpack
 from workers.build.toolchain import CXX_LIBRARY, Toolchain, compiler_advice
 from workers.deadline import Deadline
-from workers.errors import CodeError, NotThePhone, Overdue, UsageError
+from workers.errors import CodeError, Overdue, UsageError
 from workers.process import Child
 from workers.protocol import BuildOrder
-from workers.text import decode, last_lines
 
 _LOG_LIMIT = 200 << 20
-_NOT_FOUND = 127
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
-_HOST_TROUBLE = re.compile(
-    "No space left on device|Disk quota exceeded|Killed signal terminated|unable to execute command: Killed"
-    "|virtual memory exhausted|terminated with signal 9"
-    r"|(?m:(?:^|\] )Killed(?:: 9)?$)"  # as a shell or make says it
-)
-_MISSING_PACKAGE = re.compile(r'CMake Error.*\n\s+(?:Could NOT find (\S+)|By not providing "Find(\S+)\.cmake")')
+_FIRST_OF_THE_SHELL = 126
+_BY_STATUS = {
+    128 + signal.SIGKILL: "it was killed, most likely because the host ran out of memory: lower its parallel jobs",
+    128 + signal.SIGXFSZ: "a file passed the host's limit: raise `ulimit -f`",
+    128 + signal.SIGXCPU: "it passed the host's limit on CPU time: raise `ulimit -t`",
+    126: "a command cannot be run: check its mode",
+    127: "a command was not found: install it",
+}
+
+
+class StepFailed(CodeError):
+    """It has `advice` if a signal, a limit or the shell ended it, which a compiler's own errors never do."""
+
+    def __init__(self, message: str, advice: str | None) -> None:
+        super().__init__(message)
+        self.advice = advice
 
 
 def cache_key(order: BuildOrder) -> str:
-    """The commit also pins the submodules."""
+    """The commit also pins the submodules. Builds with one key can still differ in their `inputs`."""
     recipe = order.recipe.model_dump(exclude={"repo": True, "packs": True, "timeout_s": True, "cmake": {"ccache"}})
     return hash_json([recipe, order.target, order.toolchain, order.trusted])
 
@@ -54,48 +62,46 @@ def run_recipe(
     cancel: threading.Event,
     progress: Callable[[str], None],
     blobs: BlobStore | None = None,
+    checked_out: Callable[[Path], None] = lambda _: None,
 ) -> Path:
-    """Returns the folder that the recipe filled. Raises CodeError if the code does not build."""
+    """Returns the folder that the recipe filled. Raises CodeError if it fails, whoever is to blame."""
     recipe, source, out, missed = order.recipe, scratch / "source", scratch / "out", scratch / "compiler-missed"
+    if withheld := [name for name in needed_settings(order) if name in os.environ]:
+        raise UsageError(naming_advice(withheld))
     progress("checking out")
     if recipe.packs:
         assert blobs
         unpack(recipe.packs, blobs, source, cancel)
     else:
         open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
+    checked_out(source)
     out.mkdir()
     advice, deadline = compiler_advice(order.target), Deadline(recipe.timeout_s, "the build", cancel)
     # With paths relative to this folder, ccache knows a file again in the next build's.
-    env = clean_environment() | {"OUT": str(out), "TARGET": order.target, "CCACHE_BASEDIR": str(scratch)}
+    env = build_environment(order) | {"OUT": str(out), "TARGET": order.target, "CCACHE_BASEDIR": str(scratch)}
     for name, command in toolchain.compilers.items():
         env[name] = command or _missing_compiler(scratch / name, missed, advice)
 
     def watch_log() -> None:
         if log.stat().st_size > _LOG_LIMIT:
-            raise CodeError(f"the build printed more than {_LOG_LIMIT >> 20} MiB")
+            raise StepFailed(f"the build printed more than {_LOG_LIMIT >> 20} MiB", "make it print less")
 
     def run(command: Sequence[str]) -> None:
         with log.open("ab") as file, Child(command, stdout=file, cwd=source, env=env) as step:
             try:
                 status = step.wait(deadline, watch_log)
             except Overdue as error:
-                raise CodeError(str(error)) from error
-        if status != 0 and (trouble := _HOST_TROUBLE.search(log_tail(log, 60))):
-            raise NotThePhone(f"the host ran out of disk or memory in the build: {trouble[0]}")
-        if status in _KILLED:
-            raise NotThePhone("the build was killed, most likely because the host ran out of memory")
+                raise StepFailed(str(error), "raise the build's `timeout_s`") from error
         if status != 0 and missed.exists():
             raise UsageError(advice)
-        if status == _NOT_FOUND:
-            raise UsageError(f"the build needs a command that this host lacks\n{log_tail(log)}")
-        if status != 0 and recipe.cmake and (package := _MISSING_PACKAGE.search(log_tail(log, 60))):
-            raise UsageError(f"the build needs {package[1] or package[2]}, which CMake cannot find\n{log_tail(log)}")
         if status != 0:
-            raise CodeError(f"the build exited with status {status}")
+            status = 128 - status if status < 0 else status
+            otherwise = "a signal ended it: check the host" if status >= _FIRST_OF_THE_SHELL else None
+            raise StepFailed(f"the build exited with status {status}", _BY_STATUS.get(status, otherwise))
 
     progress("building")
     if recipe.cmake:
-        build_with_cmake(recipe.cmake, toolchain, source, out, run)
+        build_with_cmake(recipe.cmake, toolchain, source, out, env, run)
     else:
         run(["sh", "-ec", recipe.run])
     if not out.is_dir() or not any(out.iterdir()):
@@ -104,12 +110,6 @@ def run_recipe(
         (out / "lib").mkdir(exist_ok=True)
         shutil.copy(toolchain.cxx_library, out / "lib")
     return out
-
-
-def log_tail(path: Path, lines: int = 20) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 50_000))
-        return last_lines(decode(file.read()), lines)
 
 
 def _lacks_cxx_library(out: Path) -> bool:

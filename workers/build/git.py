@@ -13,7 +13,7 @@ from pathlib import Path
 
 from workers.deadline import POLL_S, Deadline
 from workers.errors import LabError
-from workers.process import Child, environment_without_secrets, try_lock
+from workers.process import Child, environment_without_secrets, fixed_environment, try_lock
 from workers.text import decode, last_lines
 
 _TIMEOUT_S = 1800
@@ -29,6 +29,10 @@ _REDIRECTS = (
     "GIT_COMMON_DIR",
 )
 _SETTINGS = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+_GITS_OWN = re.compile(r"(GIT|SSH|GCM|XDG|DBUS|LC)_|(LANG|LANGUAGE|TZ|EMAIL|DEVELOPER_DIR|LD_LIBRARY_PATH)$")
+_REMOTE_COMMANDS = ("fetch", "ls-remote", "submodule", "lfs")
+# A relative core.hooksPath would run a commit's own scripts.
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
 
 class GitError(LabError):
@@ -45,8 +49,11 @@ def fixed_identity(name: str, email: str, date: str) -> dict[str, str]:
     return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in fields.items()}
 
 
-def clean_environment() -> dict[str, str]:
-    return {name: value for name, value in environment_without_secrets().items() if name not in _REDIRECTS}
+def _environment(arguments: Sequence[str]) -> dict[str, str]:
+    """A credential helper may read any variable, so a command that reaches a remote gets all but the farm's."""
+    own = environment_without_secrets()
+    given = own if arguments[0] in _REMOTE_COMMANDS else fixed_environment(*filter(_GITS_OWN.match, own))
+    return {name: value for name, value in given.items() if name not in _REDIRECTS}
 
 
 class Repository:
@@ -58,9 +65,11 @@ class Repository:
     def git(self, *arguments: str, env: Mapping[str, str] | None = None) -> str:
         if not shutil.which("git"):
             raise LabError("git was not found on PATH")
-        command = ["git", "-C", str(self.path), *arguments]
+        command = ["git", "-C", str(self.path), *_NO_HOOKS, *arguments]
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            with Child(command, stdout=out, stderr=err, env={**clean_environment(), **self._env, **(env or {})}) as git:
+            with Child(
+                command, stdout=out, stderr=err, env={**_environment(arguments), **self._env, **(env or {})}
+            ) as git:
                 status = git.wait(Deadline(_TIMEOUT_S, f"git {arguments[0]}", self._cancel))
             out.seek(0)
             err.seek(0)
@@ -87,9 +96,14 @@ class Repository:
             alternates.write_bytes(os.fsencode(self.path.absolute() / self.git("rev-parse", "--git-path", "objects")))
         return Repository(into, self._cancel)
 
+    def _for_lfs(self, commit: str) -> dict[str, str]:
+        """Checking out files of Git LFS fetches them."""
+        uses_it = "filter=lfs" in (self.try_git("cat-file", "blob", f"{commit}:.gitattributes") or "")
+        return _environment(["lfs"]) if uses_it else {}
+
     def export(self, commit: str, path: str, into: Path) -> None:
         """Write one file or folder of a commit to `into / path`."""
-        self._clone(into).git("checkout", "--quiet", commit, "--", path)
+        self._clone(into).git("checkout", "--quiet", commit, "--", path, env=self._for_lfs(commit))
 
     def write_files(self, commit: str, scratch: Path) -> Path:
         """A commit's own files and no more: nothing is fetched, and no repository is made. Returns their folder."""
@@ -100,7 +114,7 @@ class Repository:
 
     def checkout(self, commit: str, into: Path) -> None:
         clone = self._clone(into)
-        clone.git("checkout", "--quiet", "--detach", commit)
+        clone.git("checkout", "--quiet", "--detach", commit, env=self._for_lfs(commit))
         if not (into / ".gitmodules").exists():
             return
         # Relative submodule addresses start from the real origin.

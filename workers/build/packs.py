@@ -1,7 +1,6 @@
 """Carries a commit to a host that cannot reach its repository, such as one on a laptop."""
 
 import posixpath
-import re
 import shutil
 import tempfile
 import threading
@@ -11,6 +10,7 @@ from pathlib import Path
 from workers.blobs import BlobStore
 from workers.build.git import Repository, is_url
 from workers.protocol import Pack
+from workers.redaction import without_login
 
 # One thread makes the same pack each time, so that it is uploaded once.
 _UPLOAD_PACK = "git -c pack.threads=1 -c uploadpack.allowAnySHA1InWant=true upload-pack"
@@ -34,8 +34,8 @@ def pack(repository: Repository, commit: str, store: Callable[[Path], str], path
         _init(Path(folder), commit).git("fetch", *flags, str(repository.path), commit)
         [file] = Path(folder).glob(".git/objects/pack/*.pack")
         origin = repository.try_git("remote", "get-url", "origin") or ""
-        without_password = re.sub(r"^(https?://)[^/]*@", r"\1", origin) if is_url(origin) else None
-        yield Pack(path=path, commit=commit, sha256=store(file), origin=without_password)
+        without_password = without_login(origin) if origin.startswith("http") else origin
+        yield Pack(path=path, commit=commit, sha256=store(file), origin=without_password if is_url(origin) else None)
     for inner, pinned in repository.submodules(commit).items():
         if local := repository.own_copy(inner, pinned):
             yield from pack(local, pinned, store, _below(path, inner))

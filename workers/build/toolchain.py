@@ -5,12 +5,12 @@ import platform
 import re
 import shlex
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from workers.blobs import hash_json
-from workers.text import decode
+from workers.build.environment import ANDROID_SDK_NAMES, FLAGS, NDK_NAMES, SDKS
+from workers.build.fingerprints import of_command, of_release, of_tool, replaced_utilities
 
 API_LEVEL = 28
 _TRIPLES = {
@@ -21,7 +21,6 @@ _TRIPLES = {
 }
 CXX_LIBRARY = "libc++_shared.so"
 TARGETS = ("host", *_TRIPLES)
-_SETTINGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT")
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,21 @@ class Toolchain:
     target: str
     compilers: dict[str, str | None]
     cxx_library: Path | None = None
-    cmake_file: Path | None = None
+    ndk: Path | None = None
+
+    @property
+    def cmake_file(self) -> Path | None:
+        return self.ndk and self.ndk / "build/cmake/android.toolchain.cmake"
 
     @property
     def identity(self) -> str:
-        """Changes when a compiler does, or a setting that build systems read."""
-        compilers = [command and f"{command}\n{_version(command)}" for command in self.compilers.values()]
-        system = [platform.system(), platform.machine()] if self.target == "host" else []
-        return hash_json([compilers, system, [os.environ.get(name) for name in _SETTINGS]])
+        """Changes when a compiler or an SDK does, or a setting that build systems read, but not when one moves."""
+        compilers = [command and of_command(_words(command)) for command in self.compilers.values()]
+        sdks = [(path := os.environ.get(name)) and of_release(Path(path)) for name in SDKS]
+        own: object = self.ndk and of_release(self.ndk)
+        if self.target == "host":
+            own = [platform.system(), platform.machine(), platform.libc_ver(), *map(of_tool, ("as", "ld", "ar"))]
+        return hash_json([compilers, own, sdks, [os.environ.get(name) for name in FLAGS], replaced_utilities()])
 
 
 def compiler_advice(target: str) -> str:
@@ -62,22 +68,18 @@ def find_toolchain(target: str) -> Toolchain:
         target,
         {"CC": compiler("clang"), "CXX": compiler("clang++")},
         next(ndk.glob(f"toolchains/llvm/prebuilt/*/sysroot/usr/lib/{sysroot}/{CXX_LIBRARY}"), None) if ndk else None,
-        ndk and ndk / "build/cmake/android.toolchain.cmake",
+        ndk,
     )
 
 
 def _find_ndk() -> Path | None:
-    for name in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"):
+    for name in NDK_NAMES:
         if path := os.environ.get(name):
             return Path(path)
-    sdks = [Path(path) for name in ("ANDROID_HOME", "ANDROID_SDK_ROOT") if (path := os.environ.get(name))]
+    sdks = [Path(path) for name in ANDROID_SDK_NAMES if (path := os.environ.get(name))]
     versions = [ndk for sdk in sdks for ndk in sdk.glob("ndk/*")]
     return max(versions, key=lambda ndk: [int(part) for part in re.findall(r"\d+", ndk.name)], default=None)
 
 
-def _version(command: str) -> str:
-    words = [command] if Path(command).exists() else shlex.split(command)
-    try:
-        return decode(subprocess.run([*words, "--version"], capture_output=True, timeout=30, check=False).stdout)
-    except (OSError, subprocess.TimeoutExpired):
-        return "unknown"
+def _words(command: str) -> list[str]:
+    return [command] if Path(command).exists() else shlex.split(command)

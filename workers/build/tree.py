@@ -5,11 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from workers.errors import CodeError
-from workers.protocol import File, Tree
+from workers.protocol import File, Tree, is_library
 from workers.text import printable
 
 MOST_FILES = 10_000
 _MOST_DEPTH = 40
+
+
+def _mode(path: Path) -> int:
+    """A download or an archive loses a program's mode."""
+    mode = path.stat().st_mode & 0o777 | 0o400
+    with path.open("rb") as file:
+        is_program = file.read(4).startswith((b"\x7fELF", b"#!")) and not is_library(path.name)
+    return mode | 0o111 if is_program and not mode & 0o100 else mode
 
 
 def scan(root: Path, store: Callable[[Path], str], keep: Callable[[str], bool] = lambda _: True) -> Tree:
@@ -44,7 +52,6 @@ def scan(root: Path, store: Callable[[Path], str], keep: Callable[[str], bool] =
 
     visit(root)
     files = [
-        File(path=name, sha256=store(path), size=path.stat().st_size, mode=path.stat().st_mode & 0o777 | 0o400)
-        for name, path in found.items()
+        File(path=name, sha256=store(path), size=path.stat().st_size, mode=_mode(path)) for name, path in found.items()
     ]
     return Tree(files=files, links=links, folders=folders)

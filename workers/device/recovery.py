@@ -17,8 +17,9 @@ from workers.device.server import AdbServer, is_address
 from workers.device.survey import sight
 from workers.device.watching import Watcher
 from workers.errors import LabError, Overdue
-from workers.process import Child, environment_without_secrets
+from workers.process import Child, fixed_environment, variables_in
 from workers.protocol import RepairOrder
+from workers.redaction import Redactor
 from workers.text import decode, last_lines
 
 _COMMAND_S = 300
@@ -131,7 +132,8 @@ class Recovery:
         if not self._remedies.command or trouble.state == "replaced":
             return None
         self._progress("running the recovery command")
-        env = environment_without_secrets() | {
+        named = fixed_environment(*variables_in(self._remedies.command))
+        env = named | {
             "PHONE_ALIAS": self._order.alias,
             "PHONE_SERIAL": self._order.serial or "",
             "PHONE_STATE": trouble.state,
@@ -146,6 +148,7 @@ class Recovery:
                 status = child.wait(Deadline(_COMMAND_S, "the recovery command", self._phone.cancel))
             except Overdue:
                 return "the recovery command, which timed out"
-            said.seek(max(0, said.seek(0, 2) - 4000))
-            log.info("the recovery command exited with %d: %s", status, last_lines(decode(said.read()), 10))
+            said.seek(max(0, said.seek(0, 2) - 100_000))
+            text = Redactor(named.items()).text(decode(said.read()))
+            log.info("the recovery command exited with %d: %s", status, last_lines(text, 10))
         return f"the recovery command, which exited with {status}" if status else "the recovery command"

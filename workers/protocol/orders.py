@@ -1,5 +1,6 @@
 """What a worker is asked to do."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from workers.protocol.base import CaseStatus, Message, Params, Role, Sha256
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.results import CaseResult, Produced
+from workers.redaction import Redactor
 
 
 class CMakeRecipe(Message):
@@ -35,7 +37,8 @@ class Pack(Message):
 class Recipe(Message):
     """Has a command to `run`, or `cmake`. The `added` files are laid over what it makes.
 
-    With `packs`, the code comes from those, and the worker need not reach `repo`.
+    With `packs`, the code comes from those, and the worker need not reach `repo`. A variable of `env` that has
+    no value gets the worker's.
     """
 
     repo: str
@@ -44,15 +47,21 @@ class Recipe(Message):
     run: str = ""
     cmake: CMakeRecipe | None = None
     added: list[File] = []
+    env: dict[str, str | None] = {}
     timeout_s: float
 
 
 class BuildOrder(Message):
+    """If a head fails, its `control` is built too. `known` has the inputs of each stored build of this recipe."""
+
     kind: Literal["build"] = "build"
     recipe: Recipe
     target: str
     toolchain: str = ""
     trusted: bool = True
+    side: Literal["head", "base", "baseline"] = "head"
+    control: Recipe | None = None
+    known: list[dict[str, str]] = []
 
 
 class CasePlan(Message):
@@ -118,6 +127,11 @@ class JobOrder(Message):
     noise_pairs: int | None = None
     spent_s: float = 0
     control: int = 0
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        """Knows the secrets in the `env` of its cells."""
+        return Redactor.of_options(cell.options for cell in (*self.cells, *self.references.values()))
 
 
 class RepairOrder(Message):

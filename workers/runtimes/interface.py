@@ -19,6 +19,12 @@ from workers.placeholders import fill_shell
 __all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
 
 ANY_ACCELERATOR = "accelerator"
+_PLATFORM = r"android(?:[_-](?:arm64(?:-v8a)?|aarch64|arm|armv7a?|armeabi-v7a|x86_64|x86))?"
+
+
+def without_platform(file_name: str) -> str:
+    """Such as `litert_lm_main`, for `litert_lm_main.android_arm64`."""
+    return re.sub(rf"^{_PLATFORM}[_-]|[._-]{_PLATFORM}$", "", file_name)
 
 
 class ToolError(CodeError):
@@ -93,10 +99,16 @@ class Place:
     _ask: Callable[[str], str] = field(default=lambda _: "", repr=False)
 
     def program(self, name: str, *older_names: str) -> str:
-        """The build's file with the first of these names that it has, wherever it lies, quoted for the shell."""
+        """The build's file with the first of these names that it has, wherever it lies, quoted for the shell.
+
+        A name may have a platform before or after it, as releases' files do.
+        """
         for wanted in (name, *older_names):
             if found := [path for path in self.files if posixpath.normpath(wanted) in (path, posixpath.basename(path))]:
                 return shlex.quote("./" + min(found, key=len))
+        for wanted in (name, *older_names):
+            if found := [path for path in self.files if without_platform(posixpath.basename(path)) == wanted]:
+                return shlex.quote("./" + min(found, key=lambda path: (not re.search("arm64|aarch64", path), path)))
         raise CodeError(f"the build has no file called {name}")
 
     def help(self, program: str, flag: str = "--help") -> str:

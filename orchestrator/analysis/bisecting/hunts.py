@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestrator.analysis.bisecting.readings import BUILD, Estimate, Reading, pool
+from orchestrator.analysis.bisecting.readings import Estimate, Reading, pool
 from orchestrator.history import Suspect
 
 MOST_TRIES = 5
@@ -55,10 +55,10 @@ class Hunt(BaseModel):
 
     def step(self, purpose: Literal["confirm", "search"], head: int) -> Step:
         """Always against the good commit, which is built and on the phone, and which the change was measured from."""
-        return Step(purpose=purpose, head=head, base=0 if head and self.suspect.check != BUILD else None)
+        return Step(purpose=purpose, head=head, base=0 if head else None)
 
     def verification(self, good: int, bad: int) -> Step:
-        return Step(purpose="verify", head=bad, base=good if self.suspect.check != BUILD else None)
+        return Step(purpose="verify", head=bad, base=good)
 
     def counting(self) -> list[Probe]:
         return [probe for probe in self.probes if not probe.doubted and probe.reading.outcome != "trouble"]

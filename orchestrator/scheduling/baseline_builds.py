@@ -1,0 +1,49 @@
+"""A baseline's builds: the stored ones, or new ones from its commit if the host's tools or inputs have changed."""
+
+from orchestrator.store.tables import Build, Job, Json
+from workers.build.git import is_url
+from workers.build.inputs import DOWNLOADS, differing
+from workers.protocol import Recipe
+
+
+def _is_counterpart(old: Build, name: str, target: str) -> bool:
+    return (old.name, old.target, old.side, old.status) == (name, target, "head", "built")
+
+
+def baseline_builds(head: Build) -> list[Build]:
+    """Those that have a recipe and that this one will be compared with, the oldest first."""
+    runs = {
+        job.baseline
+        for job in head.run.jobs
+        if job.baseline and head.name in job.build_names and job.target == head.target
+    }
+    found = [old for run in runs for old in run.builds if _is_counterpart(old, head.name, head.target) and old.recipe]
+    return sorted(found, key=lambda old: old.id)
+
+
+def recipe_today(old: Build, head: Build) -> Recipe:
+    """A local repository may have moved, and the variables that the host passes are today's."""
+    then, today = Recipe.model_validate(old.recipe), Recipe.model_validate(head.recipe)
+    # One that has no `env` was built with all of its host's variables.
+    env = {name: value for name, value in today.env.items() if value is None or "env" not in (old.recipe or {})}
+    return then.model_copy(update={"repo": then.repo if is_url(then.repo) else today.repo, "env": env | then.env})
+
+
+def _is_stale(old: Build, head: Build) -> bool:
+    if not (old.recipe and head.recipe):
+        return False
+    return old.toolchain != head.toolchain or DOWNLOADS in old.inputs or bool(differing(old.inputs, head.inputs))
+
+
+def stale_baselines(head: Build) -> list[Recipe]:
+    return [recipe_today(old, head) for old in baseline_builds(head) if _is_stale(old, head)]
+
+
+def baseline_tree(job: Job, name: str) -> Json | None:
+    """The files to launch as the baseline of one of the job's builds."""
+    olds = [old for old in (job.baseline.builds if job.baseline else []) if _is_counterpart(old, name, job.target)]
+    heads = [head for head in job.run.builds if _is_counterpart(head, name, job.target)]
+    if not (olds and heads and _is_stale(olds[0], heads[0])):
+        return olds[0].tree if olds else None
+    wanted = name, job.target, "baseline", recipe_today(olds[0], heads[0]).model_dump()
+    return next((one.tree for one in job.run.builds if (one.name, one.target, one.side, one.recipe) == wanted), None)

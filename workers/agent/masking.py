@@ -1,0 +1,38 @@
+"""The secrets that an attempt can meet, and its results without them."""
+
+import os
+from typing import Any
+
+from workers.build.environment import passed_variables
+from workers.protocol import BuildOrder, CaseResult, JobOrder, Order
+from workers.redaction import Redactor, has_secret_name
+
+# A variable that the work was not given is masked only if it cannot be an ordinary word or a path.
+_SHORTEST_OF_THE_HOST = 10
+# These identify a case, or were masked when they were read.
+_KEPT = ("name", "params", "produced", "samples", "comparisons", "sustained", "better")
+
+
+def redactor_for(order: Order, token: str) -> Redactor:
+    if isinstance(order, JobOrder):
+        return order.redactor
+    secrets = [
+        ("PHONERACK_TOKEN", token),
+        *((name, value) for name, value in os.environ.items() if has_secret_name(name)),
+    ]
+    of_host = [(name, value) for name, value in secrets if len(value) >= _SHORTEST_OF_THE_HOST and value[0] != "/"]
+    if not isinstance(order, BuildOrder):
+        return Redactor(of_host)
+    written = [(name, value) for name, value in order.recipe.env.items() if value]
+    return Redactor([*of_host, *written], passed_variables(order).items())
+
+
+def masked_case(case: CaseResult, redactor: Redactor) -> CaseResult:
+    def masked(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: value if key in _KEPT else masked(value) for key, value in node.items()}
+        if isinstance(node, list):
+            return list(map(masked, node))
+        return redactor.text(node) if isinstance(node, str) else node
+
+    return CaseResult.model_validate(masked(case.model_dump()))

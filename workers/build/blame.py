@@ -1,0 +1,130 @@
+"""Makes a build, and decides whether its failure is the commit's.
+
+It is the commit's if another commit, the control, then builds on this host, and the commit still does not.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workers.blobs import BlobStore, hash_file
+from workers.build.builder import StepFailed, build_space, cache_key, run_recipe
+from workers.build.environment import variable_advice
+from workers.build.git import GitError, open_repository
+from workers.build.inputs import HostInputs, Inputs
+from workers.build.logs import has_compile_error, host_advice, stored_log
+from workers.build.toolchain import Toolchain
+from workers.build.tree import scan
+from workers.errors import CodeError, UsageError
+from workers.protocol import BuildOrder, Recipe, Tree
+from workers.redaction import Redactor
+from workers.text import last_lines
+
+_MEND = "mend the host or the build's config; `phonerack logs` has the log"
+_GIVE_A_BASE = "run with `--base REV`, a revision that builds"
+_PIN_AGAIN = "pin a newer run with `phonerack baseline RUN`"
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """One that is not `ordinary` is a kill, a limit or a missing command, or reads like trouble with the host."""
+
+    cause: str
+    log: str
+    ordinary: bool
+    advice: str | None
+
+    def told(self, *more: str | None) -> str:
+        return f"{'; '.join(filter(None, [self.cause, *more]))}\n{last_lines(self.log, 20)}".strip()
+
+
+@dataclass
+class Builder:
+    """`store` is given each file that is made, and returns its hash. However it ends, `log` is fit to store."""
+
+    order: BuildOrder
+    toolchain: Toolchain
+    scratch: Path
+    mirrors: Path
+    blobs: BlobStore
+    store: Callable[[Path], str]
+    redactor: Redactor
+    cancel: threading.Event
+    progress: Callable[[str], None]
+    log: str = field(default="", init=False)
+
+    def build(self) -> tuple[Tree, Inputs]:
+        """Raises CodeError if the commit is to blame, and UsageError if the host or the config may be."""
+        order = self.order
+        try:
+            failure = self._try(order.recipe)
+        except GitError as error:
+            if order.side != "baseline":
+                raise
+            raise UsageError(f"its commit cannot be checked out to build it again; {_PIN_AGAIN}\n{error}") from error
+        if not isinstance(failure, _Failure):
+            return failure
+        if order.side != "head":  # no verdict either way, so no control is built
+            step = _PIN_AGAIN if order.side == "baseline" else _GIVE_A_BASE
+            raise (CodeError if failure.ordinary else UsageError)(failure.told(failure.advice, step))
+        if not order.control and failure.ordinary and has_compile_error(failure.log):
+            raise CodeError(failure.told())
+        control = order.control or (self._parent() if failure.ordinary else None)
+        if not control:
+            raise UsageError(failure.told(failure.advice, f"to tell whether the commit is to blame, {_GIVE_A_BASE}"))
+        self._require_that_it_builds(control, failure)
+        if isinstance(again := self._try(order.recipe), _Failure):
+            raise CodeError(again.told(f"{control.commit[:7]} builds on the same host", again.advice))
+        return again
+
+    def _parent(self) -> Recipe | None:
+        if (recipe := self.order.recipe).packs:
+            return None
+        repository = open_repository(recipe.repo, self.mirrors, wanted=recipe.commit, cancel=self.cancel)
+        parent = repository.commit_of(f"{recipe.commit}^")
+        return recipe.model_copy(update={"commit": parent}) if parent else None
+
+    def _require_that_it_builds(self, control: Recipe, failure: _Failure) -> None:
+        short = control.commit[:7]
+        if cache_key(self.order) == cache_key(self.order.model_copy(update={"recipe": control})):
+            raise UsageError(failure.told("it is compared with the same commit", failure.advice or _MEND))
+        try:
+            result = self._try(control, is_control=True)
+        except GitError as error:
+            raise UsageError(failure.told(f"{short} cannot be checked out as a control", _GIVE_A_BASE)) from error
+        if isinstance(result, _Failure):
+            step = failure.advice or result.advice or (_MEND if self.order.control else f"mend it, or {_GIVE_A_BASE}")
+            raise UsageError(failure.told(f"{short} does not build on that host either", step))
+
+    def _try(self, recipe: Recipe, is_control: bool = False) -> tuple[Tree, Inputs] | _Failure:
+        order, about = self.order.model_copy(update={"recipe": recipe}), f"{recipe.commit[:7]} as a control"
+        with build_space(self.scratch) as folder:
+            scratch, log, inputs = Path(folder), Path(folder, "log"), HostInputs(order)
+            log.touch()
+            try:
+                out = run_recipe(
+                    order,
+                    self.toolchain,
+                    scratch=scratch,
+                    mirrors=self.mirrors,
+                    log=log,
+                    cancel=self.cancel,
+                    progress=lambda step: self.progress(f"{step} {about}" if is_control else step),
+                    blobs=self.blobs,
+                    checked_out=inputs.note,
+                )
+                tree = scan(out, hash_file if is_control else self.store)
+                return tree.with_files(recipe.added), inputs.taken(scratch, self.toolchain.ndk)
+            except CodeError as error:
+                failed = error
+            finally:
+                text = stored_log(log, self.redactor)
+                if not is_control:
+                    self.log = text
+            if is_control:
+                self.log += f"\n--- {about}: {failed}\n{last_lines(text, 200)}\n"
+        limit = failed.advice if isinstance(failed, StepFailed) else None
+        of_host = host_advice(last_lines(text, 60)) or limit
+        advice = "; ".join(filter(None, [variable_advice(order, inputs.text), of_host]))
+        return _Failure(str(failed), text[-100_000:], not advice, advice or None)

@@ -1,0 +1,69 @@
+"""The variables that a build gets: a fixed list, and those that its config names."""
+
+import os
+import re
+
+from workers.process import environment_without_secrets, fixed_environment, variables_in
+from workers.protocol import BuildOrder
+from workers.redaction import has_secret_name
+from workers.text import some
+
+# Compilers and build systems read these unasked, so their values are part of a toolchain.
+FLAGS = (
+    *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
+    *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
+)
+# What lies in these folders matters, and not where they are.
+SDKS = ("HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT", "VULKAN_SDK", "SDKROOT", "DEVELOPER_DIR")
+NDK_NAMES, ANDROID_SDK_NAMES = (
+    ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"),
+    ("ANDROID_HOME", "ANDROID_SDK_ROOT"),
+)
+_OTHERS = (*NDK_NAMES, *ANDROID_SDK_NAMES, "JAVA_HOME", "CCACHE_DIR", "CMAKE_BUILD_PARALLEL_LEVEL")
+_CONSTANT = {"LANG": "C.UTF-8", "TZ": "UTC"}
+# Phonerack sets these for each build.
+OWN = ("OUT", "TARGET", "CC", "CXX", "CCACHE_BASEDIR")
+_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "IFS", "_")
+
+
+def passed_variables(order: BuildOrder) -> dict[str, str]:
+    """This host's values of those that the config names. A fork's build gets none."""
+    own = environment_without_secrets() if order.trusted else {}
+    return {name: own[name] for name, value in order.recipe.env.items() if value is None and name in own}
+
+
+def build_environment(order: BuildOrder) -> dict[str, str]:
+    written = {name: value for name, value in order.recipe.env.items() if value is not None}
+    return fixed_environment(*FLAGS, *SDKS, *_OTHERS) | _CONSTANT | passed_variables(order) | written
+
+
+def unnamed_variables(script: str, order: BuildOrder, *, optional: bool) -> list[str]:
+    """Those that a script reads and neither sets nor can get. With `optional`, also those that it has a default for."""
+    given = {*build_environment(order), *order.recipe.env, *OWN, *_OF_THE_SHELL}
+
+    def is_needed(name: str) -> bool:
+        return not re.search(rf"\b{name}=|\b(?:for|read)\b[^;\n$]*\b{name}\b|\$\{{{name}:?[-+=]", script)
+
+    return [name for name in variables_in(script) if name not in given and (optional or is_needed(name))]
+
+
+def needed_settings(order: BuildOrder) -> list[str]:
+    """The variables that `run` would silently take for empty. A missing secret makes a build fail by itself."""
+    return [name for name in unnamed_variables(order.recipe.run, order, optional=False) if not has_secret_name(name)]
+
+
+def naming_advice(names: list[str]) -> str:
+    listed = some([f"${name}" for name in names], 4)
+    return f"the build uses {listed}, which it gets only by name: add `env: [{', '.join(names[:4])}]` to the build"
+
+
+def variable_advice(order: BuildOrder, scripts: str) -> str | None:
+    """For a build that failed."""
+    if withheld := [name for name in unnamed_variables(scripts, order, optional=True) if name in os.environ]:
+        return naming_advice(withheld)
+    given = passed_variables(order)
+    if not (unset := [name for name, value in order.recipe.env.items() if value is None and name not in given]):
+        return None
+    if not order.trusted:
+        return f"a fork's build is never passed {some(unset, 4)}: push the commit to a branch of the repository"
+    return f"`env` names {some(unset, 4)}, which the host that builds does not set: set it there"

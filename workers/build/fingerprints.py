@@ -1,0 +1,106 @@
+"""Hashes of a host's programs and folders, which are equal on hosts that have the same ones."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from workers.blobs import hash_file, hash_json
+from workers.process import fixed_environment
+from workers.text import decode
+
+ABSENT = "absent"
+# The system's own copies of these do not change what a build makes.
+UTILITIES = frozenset(
+    """
+    awk basename bash cat ccache chmod cmp cp cut date diff dirname echo env expr false file find git grep gzip head id
+    install kill ln ls mkdir mktemp mv nice nproc printenv printf pwd readlink realpath rm rmdir sed seq sh sleep sort
+    tail tar tee test time timeout touch tr true uname uniq unzip wc which xargs yes
+    """.split()  # noqa: SIM905
+)
+SYSTEM_FOLDERS = ("/bin", "/usr/bin")
+# It is safe to ask these for a version, and they are often stand-ins that choose one.
+_VERSIONED = frozenset(
+    "bazel cargo cc c++ clang clang++ cmake g++ gcc glslc java make meson ninja node python python3 rustc".split()  # noqa: SIM905
+)
+_MOST_BYTES_READ = 64 << 20
+
+
+@lru_cache(maxsize=20_000)
+def _hash_as_of(path: Path, *_: int) -> str:
+    return hash_file(path)
+
+
+def _content(path: Path) -> str:
+    try:
+        status = path.stat()
+        return _hash_as_of(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return ABSENT
+
+
+def of_command(words: Sequence[str], search: str | None = None) -> str:
+    """By its arguments and the version that it states. A script can do more than that says, so its text counts too."""
+    if not (program := shutil.which(words[0], path=search)):
+        return ABSENT
+    try:
+        asked = [program, *words[1:], "--version"]
+        said = subprocess.run(asked, input=b"", capture_output=True, env=fixed_environment(), timeout=30, check=False)
+        with Path(program).open("rb") as file:
+            is_script = file.read(2) == b"#!"
+    except (OSError, subprocess.TimeoutExpired):
+        return _content(Path(program))
+    version = [line for line in decode(said.stdout).splitlines() if not line.startswith("InstalledDir:")]
+    return hash_json([words[1:], version, (is_script or not version) and _content(Path(program))])
+
+
+def of_tool(name: str, search: str | None = None) -> str:
+    """`search` is a PATH."""
+    if name in _VERSIONED:
+        return of_command([name], search)
+    return _content(Path(found)) if (found := shutil.which(name, path=search)) else ABSENT
+
+
+def replaced_utilities() -> dict[str, str]:
+    found = {name: path for name in sorted(UTILITIES - {"ccache", "git"}) if (path := shutil.which(name))}
+    return {name: of_tool(name) for name, path in found.items() if str(Path(path).parent) not in SYSTEM_FOLDERS}
+
+
+def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        again = (real := os.path.realpath(parent)) in seen
+        seen.add(real)
+        folders[:] = [] if again else sorted(set(folders) - {".git", "__pycache__"})
+        for path in () if again else (Path(parent, name) for name in sorted(names)):
+            with suppress(OSError):
+                if path.is_file():
+                    yield path, path.stat()
+
+
+def of_path(path: Path) -> str:
+    """A folder that is too large to read goes by its files' sizes and times."""
+    if os.path.isfile(path):  # noqa: PTH113 - Path raises for a folder that we may not enter
+        return _content(path)
+    if not (files := list(_files(path))):
+        return ABSENT
+    is_small = sum(status.st_size for _, status in files) <= _MOST_BYTES_READ
+    return hash_json(
+        [
+            [ascii(file.relative_to(path)), _content(file) if is_small else [status.st_size, status.st_mtime_ns]]
+            for file, status in files
+        ]
+    )
+
+
+def of_release(folder: Path) -> str:
+    """Of an SDK, quickly: its top folder's names, and the small files there, which state its version."""
+    try:
+        entries = sorted(folder.iterdir())
+        small = [path for path in entries if path.is_file() and path.stat().st_size < 100_000]
+    except OSError:
+        return ABSENT
+    return hash_json([[ascii(path.name) for path in entries], list(map(_content, small))])

@@ -1,0 +1,79 @@
+"""Finds the scripts in a checkout that a recipe runs, and the tools and paths that a text names."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.protocol import Recipe
+from workers.text import decode
+
+_MOST_BYTES = 1 << 20
+_COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")
+_RUNNER = r"(?:\b(?:sh|bash|zsh|source|python3?|perl|ruby|node|exec|env|include|if|then|else|do)|(?<!\S)(?:\.|-f|-P))"
+_COMMAND = re.compile(
+    rf"(?m)(?:^|[;&|(`]|{_RUNNER}(?=[ \t]))(?=[ \t@]*(?:(?:-\w+|\w+=\S*)[ \t]+)*"
+    r"[\"']?(?:\$\([^)\n]*\)\"?)?([\w./${}+-]+))"
+)
+_START = r"(?:~|\$\w+|\$\{\w+\}|\$\(\w+\)|\$ENV\{\w+\})?/"
+_PATH = re.compile(
+    rf"\"({_START}[^\"\n]+)\"|'({_START}[^'\n]+)'"
+    rf"|(?:(?<![^\s=:,;(<>\"'`@])|(?<=-[ILB]))({_START}(?!/)[\w./+*?@%${{}}-]+)"
+)
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+
+
+@dataclass(frozen=True)
+class Scripts:
+    """The text that a recipe runs, without comments. `links` are where symlinks lead out of the checkout."""
+
+    shell: str
+    make: str
+    cmake: str
+    links: list[str]
+
+
+def commands_in(text: str) -> list[str]:
+    return [posixpath.basename(word) for word in _COMMAND.findall(text)]
+
+
+def paths_in(text: str) -> list[str]:
+    """Those that are absolute, or start with ~ or a variable, as they are written."""
+    quoted = [one or other for one, other, _ in _PATH.findall(text)]
+    bare = [
+        found[2]
+        for found in _PATH.findall(re.sub(r"[\"'](?=/)|(?<=\w)[\"']", "", text).replace('"', " ").replace("'", " "))
+    ]
+    return [path for path in dict.fromkeys([*quoted, *bare]) if path]
+
+
+def read_scripts(recipe: Recipe, checkout: Path) -> Scripts:
+    """Files go by their names alone, since a script can change its folder."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    links = []
+    for parent, folders, names in os.walk(checkout):
+        folders[:] = sorted(set(folders) - {".git"})
+        for path in (Path(parent, name) for name in (*folders, *sorted(names))):
+            if path.is_symlink() and path.readlink().is_absolute():
+                links.append(str(path.readlink()))
+            elif os.path.isfile(path):  # noqa: PTH113 - Path raises for a loop of links
+                by_name[path.name].append(path)
+
+    def read(name: str) -> str:
+        contents = [path.read_bytes() for path in by_name.pop(name, []) if path.stat().st_size <= _MOST_BYTES]
+        return "".join(f"{_COMMENT.sub('', decode(content))}\n" for content in contents if b"\0" not in content)
+
+    shell, make, cmake = [_COMMENT.sub("", recipe.run)], list[str](), list[str]()
+    waiting = ["cmake"] if recipe.cmake else commands_in(shell[0])
+    while waiting:
+        name = waiting.pop()
+        if name == "cmake":
+            cmake += [read(one) for one in list(by_name) if one == "CMakeLists.txt" or one.endswith(".cmake")]
+        elif name in ("make", "gmake"):
+            waiting += _MAKEFILES
+        elif text := read(name):
+            (make if name in _MAKEFILES or name.endswith(".mk") else shell).append(text)
+            waiting += commands_in(text)
+    return Scripts("\n".join(shell), "".join(make), "".join(cmake), links)
