@@ -11,6 +11,7 @@ from workers.build.toolchain import TARGETS
 from workers.expectations import BuildPath, OneOrMore, Text, Written
 from workers.placeholders import placeholders
 from workers.process import is_farm_setting
+from workers.protocol.phones import soc_names
 from workers.text import spell, suggest
 
 _RECIPE_KEYS = ("source", "targets", "backends", "cflags", "defines", "ccache")
@@ -111,12 +112,14 @@ class ModelSource(ModelFile):
         return [file.location for file in (self.by_soc or {"": self}).values()]
 
     def on(self, soc: str) -> ModelFile | None:
-        """The SoC's own entry, else the first pattern that matches, else `default`."""
+        """The entry of the SoC or of its plain variant, else the first pattern that matches, else `default`."""
         if self.by_soc is None:
             return self
         entries = {key.casefold(): file for key, file in self.by_soc.items()}
-        matching = (file for pattern, file in entries.items() if fnmatchcase(soc.casefold(), pattern))
-        return entries.get(soc.casefold()) or next(matching, entries.get("default"))
+        names = soc_names(soc)
+        own = (entries[name] for name in names if name in entries)
+        matching = (file for pattern, file in entries.items() if any(fnmatchcase(name, pattern) for name in names))
+        return next(own, None) or next(matching, entries.get("default"))
 
 
 class AddedFile(_Source):
