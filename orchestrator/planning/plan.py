@@ -9,6 +9,7 @@ from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
 from workers.errors import UsageError
 from workers.protocol import Cell, PhoneFacts, Sighting
+from workers.protocol.phones import soc_names
 from workers.text import suggest
 
 _MOST_SUSTAINED_SHARE = 0.75
@@ -145,7 +146,7 @@ def matches(selector: Selector, phone: Candidate) -> bool:
 
     facts = phone.facts
     return (
-        any_of(selector.soc, facts.soc)
+        any_of(selector.soc, *soc_names(facts.soc))
         and any_of(selector.model, facts.model)
         and any_of(selector.gpu and [f"*{part}*" for part in selector.gpu], facts.gpu)
         and any_of(selector.serial, facts.serial, facts.id, phone.alias)

@@ -9,6 +9,7 @@ from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from orchestrator.store.yardsticks import accepted_outputs
 from workers.protocol import Cell, File, JobOrder
+from workers.runtimes.metrics import mostly_throttled
 
 
 def job_order(session: Session, job: Job) -> JobOrder:
@@ -57,7 +58,9 @@ def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
     def completed(cell: Cell) -> Cell:
         own = [plan.params for plan in cell.cases]
         pinned = {
-            case.name: {name: metric.value for name, metric in case.metrics.items() if not all(metric.throttled)}
+            case.name: {
+                name: metric.value for name, metric in case.metrics.items() if not mostly_throttled(metric.throttled)
+            }
             for case in old_cases
             if case.build == cell.build and case.params in own
         }
