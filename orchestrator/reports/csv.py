@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC
 
 from orchestrator.cells import csv_line
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import CaseView, RunView
 from workers.text import printable
 
@@ -16,6 +17,7 @@ _Row = dict[str, str | float | None]
 
 
 def render_csv(run: RunView) -> str:
+    run = without_serials(run)
     shared: _Row = {
         "date": run.started_at.astimezone(UTC).isoformat(timespec="seconds"),
         "commit": run.head.commit or run.head.name,

@@ -9,10 +9,12 @@ from orchestrator.analysis.verdict import findings
 from orchestrator.history import AlertView
 from orchestrator.reports import headline, rows
 from orchestrator.reports.alerts import blame
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import JobView, RunView
 from workers.text import plural, printable, shorten
 
 _MOST_LINES, _MOST_LINE = 200, 400
+_MOST_CAUSE = 2000  # with no verdict, it ends in what settles it
 
 
 class Digest(BaseModel):
@@ -46,8 +48,8 @@ class Digest(BaseModel):
         return "\n".join(lines)
 
 
-def _line(text: str) -> str:
-    return shorten(" ".join(printable(text).split()), _MOST_LINE)
+def _line(text: str, width: int = _MOST_LINE) -> str:
+    return shorten(" ".join(printable(text).split()), width)
 
 
 def digest_of(
@@ -58,9 +60,8 @@ def digest_of(
     late = [f"It also makes up for {plural(missed, 'earlier slot')}, which did not run."] if missed else []
     if isinstance(run, str):
         return Digest(title=_line(f"Did not run: {name}"), intro=[_line(run), "No phone was tested.", *late])
-    cause = headline.cause(run)
+    run = without_serials(run)
     intro = [
-        f"{cause.rstrip('.')}.",
         run.head.short + (f": {run.head.subject}" if run.head.subject else ""),
         f"Run {run.id}; {headline.phones(run)}.",
         *([f"Missing: {', '.join(run.missing_phones)}."] if run.missing_phones else []),
@@ -77,7 +78,7 @@ def digest_of(
             f"{run.status.capitalize()}: {name}"
             + (f", without {plural(len(run.missing_phones), 'phone')}" if run.missing_phones else "")
         ),
-        intro=list(map(_line, intro)),
+        intro=[_line(rows.full_stop(headline.cause(run)), _MOST_CAUSE), *map(_line, intro)],
         sections={heading: list(map(_line, own[:_MOST_LINES])) for heading, own in sections.items()},
         more={heading: len(own[_MOST_LINES:]) for heading, own in sections.items()},
         link=link,

@@ -1,11 +1,13 @@
 """A run's decision and setting in plain words, for a reader who did not start it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.verdict import Finding, findings
 from orchestrator.reports import rows
 from orchestrator.reports.rows import Row
 from orchestrator.results import RunView
+from workers.runtimes.metrics import MEMORY
 from workers.text import magnitude, plural, shorten
 
 _VERDICTS = {"passed": "Passes", "failed": "Fails", "running": "No verdict yet"}
@@ -15,6 +17,7 @@ _SLOWDOWNS = {
     "ttft_ms": "time to the first token is {} longer",
     "latency_ms": "latency is {} higher",
     "load_ms": "loading takes {} longer",
+    MEMORY: "peak memory is {} higher",
 }
 _MOST_CAUSES = 3
 
@@ -24,7 +27,17 @@ def verdict(run: RunView) -> str:
 
 
 def telling_rows(run: RunView) -> list[Row]:
-    return [] if run.trigger == "noise" else [row for row in rows.metric_rows(run) if not row.incidental]
+    return [] if run.trigger == "noise" else rows.metric_rows(run)
+
+
+def findings_below(run: RunView, said: str) -> list[Finding]:
+    """The findings as they follow a headline that has `said` this. Each piece of advice is given once."""
+    found, given = [], set[str | None]()
+    for one in findings(run):
+        is_new = one.advice and one.status != "known" and one.advice not in given
+        found.append(one if is_new and str(one.advice).rstrip(".") not in said else replace(one, advice=None))
+        given.add(one.advice if is_new else None)
+    return found
 
 
 def cause(run: RunView) -> str:
@@ -62,8 +75,8 @@ def _failures(failures: Sequence[Finding], measured: Sequence[Row]) -> str:
 
 
 def slowdowns(measured: Sequence[Row]) -> list[Row]:
-    """Those that fail the run, the largest first."""
-    return sorted((row for row in measured if row.speed_check == "failed"), key=_size, reverse=True)
+    """Those that fail the run, the worst first."""
+    return sorted((row for row in measured if row.speed_check == "failed"), key=lambda row: row.harm, reverse=True)
 
 
 def _size(row: Row) -> float:
@@ -80,8 +93,6 @@ def _slowdown(row: Row) -> str:
 def setting(run: RunView) -> str:
     """The revisions, the phones and the time."""
     revisions = rows.revisions(run)
-    if run.base and run.trigger == "pull_request":
-        revisions = f"{run.head.short} against merge base {run.base.short}"
     if pinned := sorted({job.baseline_run for job in run.jobs if job.baseline_run}):
         revisions += f" {'and' if run.base else 'against'} baseline run {', '.join(map(str, pinned))}"
     parts = [revisions, phones(run)]

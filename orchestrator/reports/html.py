@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from orchestrator.analysis.verdict import findings
-from orchestrator.reports import rows
+from orchestrator.reports import headline, rows
+from orchestrator.reports.serials import without_serials
 from orchestrator.reports.templating import render
 from orchestrator.results import RunView
 from workers.blobs import write_atomically
@@ -11,7 +11,8 @@ from workers.blobs import write_atomically
 
 def report_context(run: RunView) -> dict[str, object]:
     """What the templates of a report read, in a file or in the dashboard."""
-    return {"run": run, "findings": findings(run), "rows": rows.metric_rows(run)}
+    run = without_serials(run)
+    return {"run": run, "findings": headline.findings_below(run, run.reason or ""), "rows": rows.metric_rows(run)}
 
 
 def render_html(run: RunView) -> str:

@@ -8,6 +8,7 @@ from datetime import UTC
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.reports import rows
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import UNFINISHED, BuildView, CaseView, JobView, RunView
 from workers.blobs import hash_json
 from workers.text import number, printable, shorten, spell
@@ -28,9 +29,11 @@ class _Test:
     detail: str = ""
     figures: str = ""
     seconds: float = 0
+    longest_message: int = _LONGEST_MESSAGE
 
 
 def render_junit(run: RunView) -> str:
+    run = without_serials(run)
     root = Element("testsuites", name=_legal(f"{run.project}, run {run.id}"))
     suites = [
         ("phonerack", list(_of_the_run(run))),
@@ -63,7 +66,7 @@ def _add(element: Element, test: _Test, run: RunView) -> None:
     if test.outcome:
         # A run can pass without one of its phones.
         result = SubElement(element, _SKIPPED if run.status == "passed" else test.outcome)
-        result.set("message", _legal(shorten(test.message or test.outcome, _LONGEST_MESSAGE)))
+        result.set("message", _legal(shorten(test.message or test.outcome, test.longest_message)))
         # GitLab shows only the text.
         result.text = _legal(shorten(test.detail or test.message or "", _LONGEST_TEXT))
     if test.figures:
@@ -79,7 +82,10 @@ def _count(element: Element) -> None:
 def _of_the_run(run: RunView) -> Iterator[_Test]:
     """The verdict is a test too, since a run can fall short though every case passed."""
     outcome = {"passed": None, "failed": _FAILURE}.get(run.status, _ERROR)
-    yield _Test("verdict", outcome, rows.decision(run), figures="\n".join([rows.summary(run), *run.warnings]))
+    figures = "\n".join([rows.summary(run), *run.warnings])
+    # With no verdict, the message ends in what settles it.
+    yield _Test("verdict", outcome, rows.decision(run), figures=figures, longest_message=_LONGEST_TEXT)
+    yield from (_Test("missing evidence", _ERROR, gap.message, f"{gap.message}\n{gap.advice}") for gap in run.gaps)
     yield from map(_of_a_build, run.builds)
     if run.not_tested:
         yield _Test("not tested", _SKIPPED, "; ".join(run.not_tested), "\n".join(run.not_tested))

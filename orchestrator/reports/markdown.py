@@ -4,17 +4,18 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from orchestrator.analysis.verdict import Finding, findings
+from orchestrator.analysis.verdict import Finding
 from orchestrator.reports import headline, rows
 from orchestrator.reports.fitting import Section, fit, utf8_size
-from orchestrator.reports.markup import brief, code_block, fits_in_code, hyperlink, literal, table_row
+from orchestrator.reports.markup import brief, code_block, fits_in_code, hyperlink, literal, table_row, with_code
 from orchestrator.reports.rows import Row
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import CaseView, JobView, RunView
-from workers.text import plural
+from workers.text import plural, shorten
 
 __all__ = ["literal", "render_markdown"]
 
-_CELL_WIDTH, _LONGEST_COMMAND = 120, 400
+_CELL_WIDTH, _LONGEST_COMMAND, _LONGEST_ADVICE = 120, 400, 2000
 _STATUS_WORDS = {"failed": "Failed", "unknown": "Unknown", "notice": "Note", "known": "Known failure"}
 _NOBODYS_FAULT = "This neither clears the change nor counts against it."
 _AS_THE_OTHER_SIDE = re.compile(r"output is (identical to|the accepted one)")
@@ -25,8 +26,9 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
 
     Raises ValueError if `most_bytes` cannot hold the verdict, a count of what was not tested, and the link.
     """
-    found, measured = findings(run), headline.telling_rows(run)
+    run = without_serials(run)
     verdict, cause = headline.verdict(run), headline.cause(run).rstrip(".")
+    found, measured = headline.findings_below(run, cause), headline.telling_rows(run)
     report = f"{hyperlink('Full report', link)}." if link else ""
     sections = _sections(run, found, measured)
     if _all_is_well(run, sections):
@@ -37,8 +39,10 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
     if setting and (used := [*dict.fromkeys(map(rows.phone_text, run.jobs)), *rows.model_lines(run)]):
         sections.append(Section("phone or model", 2, "**Phones and models**", used, _bullet))
     gaps = f"**Not tested:** {plural(len(run.not_tested), 'item')}." if run.not_tested else ""
-    for width in (600, 100):
-        top = f"**{verdict}: {brief(cause, width)}.**  \n{brief(headline.setting(run), width)}. {after_setting}"
+    # With no verdict, the cause ends in what settles it, so it is cut only if nothing else fits.
+    for width in (max(len(cause), 600), 600, 100) if run.status == "inconclusive" else (600, 100):
+        why = with_code(shorten(cause, width)) if run.status == "inconclusive" else brief(cause, width)
+        top = f"**{verdict}: {why}.**  \n{brief(headline.setting(run), width)}. {after_setting}"
         page = fit(top.rstrip(), sections, bottom, most_bytes)
         if page and not any(section.items is run.not_tested and not section.shown for section in sections):
             return page
@@ -115,7 +119,8 @@ def _change(row: Row) -> str:
 
 def _folded(table: Section) -> Section:
     same = sum(row.verdict == "same" for row in table.items)
-    counts = ((same, "unchanged"), (len(table.items) - same, "not compared"))
+    alone = sum(row.verdict is None for row in table.items)
+    counts = ((same, "unchanged"), (len(table.items) - same - alone, "for information"), (alone, "not compared"))
     summary = ", ".join(f"{plural(count, 'result')} {state}" for count, state in counts if count)
     table.opening = f"<details><summary>{summary}</summary>\n\n{table.opening}"
     table.closing, table.folded = "\n\n</details>", True
@@ -125,8 +130,8 @@ def _folded(table: Section) -> Section:
 def _finding(finding: Finding) -> str:
     line = f"- **{_STATUS_WORDS[finding.status]}:** {brief(finding.message.rstrip('.'))}"
     line += f", in {brief(finding.where)}." if finding.where else "."
-    if finding.advice and finding.status != "known":
-        line += f" {brief(finding.advice)}"
+    if finding.advice:
+        line += f" {with_code(shorten(finding.advice, _LONGEST_ADVICE))}"
     return line + (f"\n{code_block(finding.detail)}" if finding.detail else "")
 
 
@@ -172,7 +177,6 @@ def _bottom(run: RunView, report: str, measured: Sequence[Row]) -> str:
 
 def _repro(run: RunView, measured: Sequence[Row]) -> str | None:
     """For the gravest case that was launched."""
-    worst = next(iter(headline.slowdowns(measured)), None)
     changed = {id(row.case) for row in measured if row.changed}
     launched = [
         (job, case)
@@ -182,12 +186,7 @@ def _repro(run: RunView, measured: Sequence[Row]) -> str | None:
     ]
     if not launched:
         return None
-
-    def mildness(case: CaseView) -> tuple[bool, ...]:
-        named = worst is not None and case is worst.case
-        return not named, case.status != "failed", case.status != "inconclusive", id(case) not in changed
-
-    job, case = min(launched, key=lambda place: mildness(place[1]))
+    job, case = min(launched, key=lambda place: (rows.gravity(*place), id(place[1]) not in changed))
     words = ["--suite", job.suite, "--phone", job.phone, *["--"] * case.label.startswith("-"), case.label]
     command = shlex.join(["phonerack", "repro", str(run.id), *words[: None if len(job.cases) > 1 else 4]])
     return command if len(command) <= _LONGEST_COMMAND and fits_in_code(command) else f"phonerack repro {run.id}"

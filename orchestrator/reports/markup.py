@@ -58,6 +58,16 @@ def brief(text: str, width: int = 300) -> str:
     return literal(shorten(text, width))
 
 
+def with_code(text: str) -> str:
+    """A message of ours, whose commands are in backticks."""
+    # Spans that touched one another would be read as a longer fence.
+    pieces = re.split(r"(?<!\S)`([^`\s](?:[^`]*[^`\s])?)`([.,;:)]*)(?!\S)", text)
+    words = [literal(pieces[0])]
+    for code, stops, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        words += [f"`{code}`{stops}" if fits_in_code(code) else literal(f"`{code}`{stops}"), literal(after)]
+    return " ".join(filter(None, words))
+
+
 def fits_in_code(text: str) -> bool:
     """Whether a code span outside a table would show exactly this."""
     return "`" not in text and text == " ".join(_visible(text).split())

@@ -1,14 +1,14 @@
 """The wording and order that the reports share."""
 
-import re
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.results import CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
+from orchestrator.results import PULL_REQUEST, CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
 from workers.offload import Offload
 from workers.protocol import DRIVER, LibraryChange, ModelFacts, Sustained
-from workers.runtimes.metrics import DETERMINISTIC, INFORMING, RELATIVE, TEMPERATURE
-from workers.text import byte_size, number, plural
+from workers.runtimes.metrics import DETERMINISTIC, MEMORY, RELATIVE, TEMPERATURE
+from workers.text import byte_size, number, plural, some
 
 VIRTUAL_NOTE = (
     "Virtual phones run on this computer's CPU with simulated sensors. Their figures say nothing of real ones."
@@ -16,6 +16,9 @@ VIRTUAL_NOTE = (
 NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "pairs", "throttled")
 NOISE_NOTE = "Noise is the spread of one launch. A slowdown as large as the detectable one is found 4 times in 5."
 _ORDER = ("worse", "better", "inconclusive", "same", None)
+_CASE_ORDER = ("failed", "inconclusive", "skipped", "passed")
+_WITH_EVERY_LAUNCH = ("load_ms", MEMORY)
+_MOST_NAMES = 3
 _UNITS = {"tps": "t/s", "ms": "ms", "mb": "MB"}
 
 
@@ -39,12 +42,21 @@ class Row:
 
     @property
     def incidental(self) -> bool:
-        """Load time and memory come with every launch, whether or not anyone asked."""
-        return self.metric in INFORMING - DETERMINISTIC and not (self.comparison and self.comparison.decides)
+        """Load time and memory come with every launch. They follow the rest, unless they decide and did not hold."""
+        return self.metric in _WITH_EVERY_LAUNCH and (self.informs or self.verdict in ("same", None))
 
     @property
     def changed(self) -> bool:
         return not self.incidental and self.verdict in ("worse", "better", "inconclusive")
+
+    @property
+    def harm(self) -> tuple[float, float]:
+        """Larger is worse. The first figure is the verdict's own measure, so that all reports name the same case."""
+        if not self.comparison or self.verdict != "worse":
+            return 0, 0
+        change = self.comparison.change or 0
+        # Half the speed is as bad as twice the time.
+        return worst_slowdown(self.case), change if change >= 0 else math.inf if change <= -1 else 1 / (1 + change) - 1
 
     @property
     def speed_check(self) -> str | None:
@@ -85,10 +97,23 @@ class Row:
 
 
 def speed_check(case: CaseView, comparison: ComparisonView) -> str | None:
-    """The status of its check. Only a timed metric that can fail has one."""
-    checks = (check for check in case.checks if check.name == "speed" and comparison.decides)
-    own = re.compile(rf"{re.escape(comparison.metric)} is (\S+ )?{comparison.verdict} than ")
-    return next((check.status for check in checks if own.match(check.message)), None)
+    """The status of the check that a change led to. Only a timed metric that can fail has one."""
+    if not comparison.decides or comparison.metric in DETERMINISTIC or comparison.pairs < 2:
+        return None
+    possible = {"worse": ("failed", "known"), "better": ("passed",)}.get(comparison.verdict, ())
+    return next((check.status for check in case.checks if check.name == "speed" and check.status in possible), None)
+
+
+def worst_slowdown(case: CaseView) -> float:
+    return max((one.severity for one in case.checks if (one.name, one.status) == ("speed", "failed")), default=0)
+
+
+def gravity(job: JobView, case: CaseView) -> tuple[float, ...]:
+    """A key that sorts the gravest case first: of those that failed, the one with the worst slowdown."""
+    harms = [row.harm for row in case_rows(job, case) if row.speed_check == "failed"]
+    severity, size = max(harms, default=(-1, 0))
+    worst_check = max((check.severity for check in case.checks if check.status == "failed"), default=0)
+    return _CASE_ORDER.index(case.status), -severity, -size, -worst_check
 
 
 def name_and_unit(metric: str) -> tuple[str, str]:
@@ -101,18 +126,19 @@ def case_name(job: JobView, case: CaseView) -> str:
     return f"{job.suite} {job.short_label(case)}".strip()
 
 
-def _rows(run: RunView) -> Iterator[Row]:
-    for job in run.jobs:
-        for case in job.cases:
-            for metric, measured in case.metrics.items():
-                if measured.better or metric in RELATIVE:
-                    comparisons: list[ComparisonView | None] = [c for c in case.comparisons if c.metric == metric]
-                    yield from (Row(job, case, metric, measured, one) for one in comparisons or [None])
+def case_rows(job: JobView, case: CaseView) -> Iterator[Row]:
+    for metric, measured in case.metrics.items():
+        if measured.better or metric in RELATIVE:
+            comparisons: list[ComparisonView | None] = [c for c in case.comparisons if c.metric == metric]
+            yield from (Row(job, case, metric, measured, one) for one in comparisons or [None])
 
 
 def metric_rows(run: RunView) -> list[Row]:
-    """What changed comes first."""
-    return sorted(_rows(run), key=lambda row: (row.incidental, row.informs, _ORDER.index(row.verdict)))
+    """What changed comes first, and the worst before all."""
+    every = (row for job in run.jobs for case in job.cases for row in case_rows(job, case))
+    return sorted(
+        every, key=lambda row: (row.incidental, row.informs, _ORDER.index(row.verdict), *(-part for part in row.harm))
+    )
 
 
 def noise_rows(run: RunView) -> list[tuple[str, ...]]:
@@ -134,7 +160,7 @@ def sweep_text(job: JobView, sweep: Sweep) -> str:
     text = f"{job.suite} {sweep.case}".removesuffix(" run") + f" on {job.phone_label}: {sweep.best}"
     text += f" ({sweep.metric} {number(sweep.value)})"
     if sweep.close:
-        text += f"; not clearly ahead of {', '.join(sweep.close)}"
+        text += f"; not clearly ahead of {some(sweep.close, 2 * _MOST_NAMES)}"
     return text + (f"; moved from {sweep.moved_from}" if sweep.moved_from else "")
 
 
@@ -148,11 +174,17 @@ def sustained_text(sustained: Sustained) -> str:
 
 
 def decision(run: RunSummary) -> str:
-    return run.status.capitalize() + (f": {run.reason}." if run.reason else "")
+    return run.status.capitalize() + (f": {full_stop(run.reason)}" if run.reason else "")
+
+
+def full_stop(text: str) -> str:
+    return text if text.endswith(".") else f"{text}."
 
 
 def revisions(run: RunSummary) -> str:
     other = "itself" if run.trigger == "noise" or run.base == run.head else run.base and run.base.short
+    if run.base and run.trigger == PULL_REQUEST and not run.base.merge_base:  # it is given as a hash
+        other = f"merge base {run.base.short}"
     return run.head.short + (f" against {other}" if other else "")
 
 
@@ -192,13 +224,11 @@ def phone_text(job: JobView) -> str:
     return f"{job.phone_label}: {', '.join(filter(None, parts))}"
 
 
-def change_lines(run: RunView) -> list[str]:
-    """Libraries and drivers. Cells that are different builds by design are left out."""
+def change_lines(run: RunView, *, whole: bool = False) -> list[str]:
+    """Libraries and drivers. Cells that are different builds by design are left out.
 
-    def library(case: CaseView, one: LibraryChange) -> str:
-        how = f"{one.base[:12]} to {one.head[:12]}" if one.base and one.head else "added" if one.head else "removed"
-        return f"{one.path} of {case.build}, against the {one.against}: {how}"
-
+    A new revision rebuilds most of its libraries, so many that changed alike share a line, unless it must be `whole`.
+    """
     cases, earlier = [(job, case) for job in run.jobs for case in job.cases], ("base", "baseline")
     lines = [f"{job.phone_label}: {change}" for job in run.jobs for change in job.changes]
     lines += [
@@ -208,7 +238,20 @@ def change_lines(run: RunView) -> list[str]:
         for line in found
         if DRIVER in line
     ]
-    lines += [library(case, one) for _, case in cases for one in case.libraries if one.against in earlier]
+    alike: dict[tuple[str, str, str], dict[tuple[str | None, ...], LibraryChange]] = {}
+    for _, case in cases:
+        for one in (one for one in case.libraries if one.against in earlier):
+            how = "changed" if one.base and one.head else "added" if one.head else "removed"
+            alike.setdefault((case.build, one.against, how), {})[one.path, one.base, one.head] = one
+    for (build, against, how), changes in alike.items():
+        where, paths = f"of {build}, against the {against}", list(dict.fromkeys(one.path for one in changes.values()))
+        if len(paths) > _MOST_NAMES and not whole:
+            lines.append(f"{len(paths)} libraries {where}, were {how}: {some(paths, _MOST_NAMES)}")
+            continue
+        for one in changes.values():
+            lines.append(
+                f"{one.path} {where}: " + (f"{one.base[:12]} to {one.head[:12]}" if one.base and one.head else how)
+            )
     return list(dict.fromkeys(lines))
 
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from orchestrator.reports import chart, delegation, evidence, rows, wording
 from orchestrator.resources import resource
 from orchestrator.results import phone_label
-from workers.text import byte_size, number, plural, shorten, spell
+from workers.text import byte_size, number, plural, printable, shorten, spell
 
 
 @cache
@@ -25,11 +25,17 @@ def _asset_link(name: str) -> str:
     return f"static/{name}?v={hashlib.sha256(assets()[name]).hexdigest()[:10]}"
 
 
+def _without_controls(value: object) -> object:
+    """What macros return is of a subclass, and is made of values that have been through here."""
+    return printable(value) if type(value) is str else value
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(resource("templates")),
         autoescape=True,
+        finalize=_without_controls,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -7,8 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.analysis.verdict import findings
 from orchestrator.reports import delegation, headline, rows
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import RunView
 from workers.text import printable
 
@@ -50,7 +50,9 @@ def table(headers: Sequence[str], body: Iterable[Sequence[object]], right: Seque
 
 def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
     """`setting` adds the phones' versions, for a reader who does not know them."""
-    console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"))
+    run = without_serials(run)
+    # Not broken into lines, so that a command in it can be copied from a log.
+    console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"), soft_wrap=run.status == "inconclusive")
     console.print(plain(rows.summary(run), "dim"))
     _print_findings(console, run)
     if run.trigger == "noise":
@@ -113,13 +115,15 @@ def _print_noise(console: Console, run: RunView) -> None:
 
 def _print_findings(console: Console, run: RunView) -> None:
     # The table tells of slowdowns.
-    found = [finding for finding in findings(run) if (finding.check, finding.status) != ("speed", "failed")]
+    found = [
+        one for one in headline.findings_below(run, run.reason or "") if (one.check, one.status) != ("speed", "failed")
+    ]
     lines = []
     for finding in found[:_MOST_FINDINGS]:
         text = plain(finding.message)
         for more in filter(None, (finding.where, finding.detail)):
             text.append(plain(f"\n{more}", "dim"))
-        text.append(plain(f"\n{finding.advice}" if finding.advice and finding.status != "known" else ""))
+        text.append(plain(f"\n{finding.advice}" if finding.advice else ""))
         lines.append((status_text(finding.status), finding.check, text))
     if lines:
         console.print()

@@ -1,0 +1,34 @@
+"""Keeps phones' serial numbers out of text that others may read."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+
+_SHOWN, _SURELY_ONE = 4, 8
+
+
+def tail_of(serial: str) -> str:
+    """Enough to tell the phones on a desk apart."""
+    return f"…{serial[-min(_SHOWN, len(serial) // 3) or len(serial) :]}"
+
+
+def serial_hider(phones: Iterable[tuple[str | None, Iterable[str | None]]]) -> Callable[[str], str]:
+    """From each phone's alias, if it has one, and its serials: a function that puts the alias in their place."""
+    names: dict[str, str] = {}
+    for alias, serials in phones:
+        own = [serial for serial in serials if serial and _could_identify(serial)]
+        for serial in own:
+            name = alias if alias and not any(one in alias for one in own) else f"phone {tail_of(serial)}"
+            # Cheap phones share serials.
+            names[serial] = name if names.get(serial, name) == name else f"phone {tail_of(serial)}"
+    forms = (
+        re.escape(serial) if len(serial) >= _SURELY_ONE else rf"(?<![^\W_]){re.escape(serial)}(?![^\W_])"
+        for serial in sorted(names, key=len, reverse=True)
+    )
+    pattern = re.compile("|".join(forms) or "(?!)")
+    return cache(lambda text: pattern.sub(lambda match: names[match[0]], text))
+
+
+def _could_identify(serial: str) -> bool:
+    """Some phones give a word such as "unknown", which messages use too."""
+    return len(serial) > _SHOWN and not (len(serial) < _SURELY_ONE and serial.isalpha() and serial.islower())
