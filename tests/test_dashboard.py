@@ -208,8 +208,8 @@ def test_runs_side_by_side_match_only_what_is_alike(page):
     page.goto("/runs/2")
     page.click(".tabs >> text=Compare")
     expect(page.locator(".callout")).to_contain_text("This is no verdict")
-    rows = [row.locator("td").all_inner_texts()[2:] for row in page.locator("tr").all()[1:]]
-    assert rows == [["5", "5", "+0.0%", ""], ["5", "", "", "only in A"]]
+    rows = [row.locator("td").all_inner_texts()[1:] for row in page.locator("tr").all()[1:]]
+    assert rows == [["+0.0%", "5", "5", ""], ["", "5", "", "B has no such case"]]
 
 
 def test_a_run_is_followed_until_it_becomes_its_report(farm, page):

@@ -11,7 +11,7 @@ from orchestrator.store.tables import Attempt, Build, Case, Job, Launch, Phone, 
 from orchestrator.store.views import NotFound
 from workers.protocol import Params
 
-_MOST_PROJECTS = 200
+_MOST_PROJECTS, _MOST_PARTNERS = 200, 200
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,31 @@ def latest_runs(session: Session, limit: int) -> list[RunSummary]:
     """Without a bisection's probes, which would crowd out the rest and fail by design."""
     query = select(Run).where(Run.trigger != BISECT).order_by(Run.id.desc()).limit(limit)
     return [_summary(run) for run in session.scalars(query)]
+
+
+def partner_of(session: Session, run: Run) -> int | None:
+    """The earlier run to set beside this one: a run of its base, or its baseline, or the last that passed.
+
+    The last that passed can be of a later commit, which has the same faults. One that shares no suite comes last.
+    """
+    earlier = [one for one in list_runs(session, _MOST_PARTNERS, run.id, project=run.project) if one.trigger != BISECT]
+    own = session.execute(select(Job.suite, Job.baseline_run_id).where(Job.run_id == run.id).distinct()).all()
+    alike = select(Job.run_id).where(
+        Job.run_id.in_([one.id for one in earlier]), Job.suite.in_({job.suite for job in own})
+    )
+    sharing, baselines = set(session.scalars(alike.distinct())), {job.baseline_run_id for job in own} - {None}
+    base = run.base and run.base.get("commit")
+
+    def is_base(one: RunSummary) -> bool:
+        return bool(base) and one.head.commit == base and one.status in ("passed", "failed")
+
+    def fitness(one: RunSummary) -> tuple[bool, ...]:
+        return one.id in sharing, is_base(one), one.status == "passed", one.trigger == run.trigger
+
+    best = max(earlier, key=fitness, default=None)
+    if baselines and not (best and best.id in sharing and is_base(best)):
+        return int(max(baselines))
+    return best.id if best else None
 
 
 def run_projects(session: Session) -> list[str]:

@@ -8,7 +8,7 @@ from orchestrator.results import RunSummary
 from orchestrator.scheduling.progress import view_progress
 from orchestrator.store import browsing
 from orchestrator.store.database import Database
-from orchestrator.store.views import find_run, view_run
+from orchestrator.store.views import NotFound, find_run, view_run
 from orchestrator.web.access import PAGES, READ, Access
 from orchestrator.web.pages.frame import Before, PageNumber, Word, show
 from orchestrator.web.runs import RunName
@@ -48,27 +48,29 @@ def run_pages(database: Database, access: Access) -> APIRouter:
 
     @routes.get("/compare")
     def compare(request: Request, a: Word = "", b: Word = "", page: PageNumber = 1) -> Response:
-        """With only `b`, the other is the last run of its kind before it."""
+        """With only `b`, the other is the run that best shows what `b` changed."""
         with database.reading() as session:
-            first, second = (
-                view_run(find_run(session, name.strip(), whole=True)) if name.strip() else None for name in (a, b)
-            )
-            if second and not first:
-                for earlier in browsing.list_runs(
-                    session, 1, second.id, project=second.project, trigger=second.trigger
-                ):
-                    first = view_run(find_run(session, earlier.id, whole=True))
-            recent = browsing.list_runs(session, _RUNS)
-        matches = side_by_side(first, second) if first and second else []
+            recent, a, b = browsing.list_runs(session, _RUNS), a.strip(), b.strip()
+            try:
+                if b and not a:
+                    a = str(browsing.partner_of(session, find_run(session, b)) or "")
+                views = [view_run(find_run(session, name, whole=True)) for name in (a, b) if a and b]
+            except NotFound as error:
+                return show(request, "compare", 404, a=a, b=b, recent=recent, pair=None, mistake=str(error))
+        if not views:
+            return show(request, "compare", a=a, b=b, recent=recent, pair=None, mistake=None)
+        pair, shown = side_by_side(*views), slice((page - 1) * _MATCHES, page * _MATCHES)
         return show(
             request,
             "compare",
-            first=first,
-            second=second,
+            a=pair.first.id,
+            b=pair.second.id,
             recent=recent,
-            matches=matches[(page - 1) * _MATCHES : page * _MATCHES],
+            pair=pair,
+            differences=pair.differences[shown],
+            matches=pair.matches[shown],
             page=page,
-            has_more=len(matches) > page * _MATCHES,
+            has_more=max(len(pair.matches), len(pair.differences)) > shown.stop,
         )
 
     return routes
