@@ -182,7 +182,7 @@ def test_long_lists_come_in_pages_that_miss_nothing(desk, monkeypatch):
             assert (len(found), len(set(found)), 'rel="next"' in second.text) == (count, count, False)
 
 
-def test_the_dashboard_of_a_home_analyses_its_history_and_lets_only_its_owner_decide(desk, monkeypatch):
+def test_the_dashboard_of_a_home_analyses_its_history_and_lets_only_its_owner_in(desk, monkeypatch):
     post(desk, records(SLOWER))
     desk.beat(worker="local-0123abcd", phones=[phone()])
     desk.coordinator.forget_local_worker("local-0123abcd")  # as each `run` leaves it
@@ -192,7 +192,8 @@ def test_the_dashboard_of_a_home_analyses_its_history_and_lets_only_its_owner_de
             url, token = process.stdout.readline().strip().rstrip("/"), process.stderr.readline().split("#")[1].strip()
             with browser(url) as anyone, browser(url, token) as owner:
                 wait_for(lambda: desk.client.pages("/alerts"))
-                assert "1 thing needs attention" in text_of(anyone.get("/"))
+                assert "1 thing needs attention" in text_of(owner.get("/"))
+                assert {anyone.get(page).url.path for page in ("/", "/runs", "/alerts/1", "/phones")} == {"/sign-in"}
                 assert anyone.get("/", headers={"Host": "rebound.invalid"}).status_code == 400
                 assert anyone.get("/api/v1/runs").status_code == 404
                 assert anyone.post("/alerts/1", data={"status": "dismissed"}).url.path == "/sign-in"

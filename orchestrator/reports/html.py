@@ -24,5 +24,5 @@ def report_path(folder: Path, run: RunView) -> Path:
 
 
 def save_report(folder: Path, run: RunView) -> None:
-    write_atomically(report_path(folder, run), render_html(run))
+    write_atomically(report_path(folder, run), render_html(run), private=True)
     run.report = str(report_path(folder, run))
