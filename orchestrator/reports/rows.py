@@ -255,5 +255,18 @@ def change_lines(run: RunView, *, whole: bool = False) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
+def power_text(case: CaseView) -> str:
+    """The charger and battery saver, in each state that the phone reported during the case."""
+    probes = [probe for launch in case.launches for probe in launch.trace]
+    supply = [
+        "charging" if probe.charging else "plugged in" if probe.plugged_in else "on battery"
+        for probe in probes
+        if probe.plugged_in is not None
+    ]
+    saver = ["on" if probe.battery_saver else "off" for probe in probes if probe.battery_saver is not None]
+    states = {"": supply, "battery saver ": saver}
+    return "".join(f"; {name}{', then '.join(dict.fromkeys(seen))}" for name, seen in states.items() if seen)
+
+
 def temperature_text(case: CaseView) -> str:
     return f"{case.metrics[TEMPERATURE].value:.1f} °C" if TEMPERATURE in case.metrics else "unknown"
