@@ -144,6 +144,7 @@ class Service(Child):
         self._name = name
         self._log = log
         log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(0o600)
         with log.open("wb") as file:
             super().__init__(argv, stdout=file, env=env, cwd=log.parent, grace_s=grace_s)
 

@@ -92,6 +92,8 @@ def _carry_out(host: Host, claim: Claim, owner: str, next_owner: str) -> Claim |
             except Rejected as error:
                 log.warning("%s", error, extra={"attempt": attempt})
             except LabError:
+                if host.leases.state != "up" and not host.settings.unattended:
+                    return None  # the command that wanted it has ended
                 time.sleep(_DELIVER_AGAIN_S)
 
 
