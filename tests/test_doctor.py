@@ -108,6 +108,18 @@ def test_each_phones_trouble_is_named(adb, plug):
     assert "udev" in why_unusable(sight(adb, "X", "no permissions (user in plugdev group); see [...]")).advice
 
 
+def test_what_would_slow_or_interrupt_a_job_is_named(adb, plug):
+    system = plug(replace(PROFILES["midrange"], temperature_c=45, load_percent=90, plugged_in=False)).system
+    (system.folder / "state/setting-global-low_power").write_text("1\n")
+    (system.folder / "system/bin/settings").write_text(
+        '#!/bin/sh\n[ "$1" = get ] && exec cat "$SYSTEM/state/setting-$2-$3"\necho SecurityException: no >&2; exit 255'
+    )
+    found = lines(Rack(Settings.from_environment(), [], has_farm=False).check())
+    warnings = [line for line in found if line.startswith("warning")]
+    wanted = ("Let it cool", "battery saver is on", "Plug it into a charger", "% busy", "(Security settings)")
+    assert [words in line for words, line in zip(wanted, warnings, strict=True)] == [True] * 5
+
+
 def test_a_frozen_phone_and_a_silent_server_run_out_of_time(adb, plug, monkeypatch):
     monkeypatch.setattr(checking, "PATIENCE_S", 1.5)
     frozen = plug()

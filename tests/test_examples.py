@@ -95,7 +95,7 @@ def test_compiler_flags(example, monkeypatch, tmp_path):
     result = project.run("--virtual", 3)
     flags = cases(result, "flags")
     assert verdicts(flags["pp64 build=dotprod"]) == {"prefill_tps": "better"}
-    assert "pinned to cores c0" in flags["pp64 build=dotprod"]["conditions"]
+    assert "pinned to cores f0" in flags["pp64 build=dotprod"]["conditions"]
     assert cases(result, "flags", "virtual-legacy")["pp64 build=dotprod"]["reason"] == "lacks asimddp, lrcpc"
     assert {sweep["best"] for job in result["jobs"] if job["suite"] == "threads" for sweep in job["sweeps"]} == {
         "threads=4"
@@ -167,6 +167,7 @@ def test_opencl_quants(example):
     )
     with_llama_source(
         project,
+        'case "@GGML_CPU_ARM_ARCH@" in *dotprod*) ;; *) exit 9;; esac',
         'case "@GGML_OPENCL@ $device $model" in',
         f"ON?GPUOpenCL*Q4_0*) {to_stderr(load(25, 2, CPU_Mapped=200, OpenCL=900))}; rows 0 21;;",
         f"ON?GPUOpenCL*IQ3_S*) {to_stderr(load(25, 340, CPU_Mapped=900, OpenCL=0.5))}; rows 0 9;;",

@@ -5,7 +5,12 @@ repo: llama.cpp
 models:
   qwen: {path: "models/Qwen3.5-2B-{quant}.gguf"}
 builds:
-  opencl: {recipe: llama.cpp, backends: opencl}
+  opencl:
+    recipe: llama.cpp
+    backends: opencl
+    # This is ggml's -march. Without it the CPU is several times slower, and any GPU beats it.
+    defines: {GGML_CPU_ARM_ARCH: armv8.2-a+dotprod+fp16}
+    needs: [asimddp, asimdhp]
 suites:
   quants:
     build: opencl

@@ -11,8 +11,11 @@ from orchestrator.config.settings import Settings, configured_adb_port
 from orchestrator.doctor.checking import Pending, installing, said_by
 from orchestrator.service.host import own_adb
 from workers.checkup.findings import Finding, failure, ok, warning
+from workers.device.conditions import ALLOW_SETTINGS, refuses_settings
 from workers.device.flashing import free_and_reserve, is_full
+from workers.device.load import read_load
 from workers.device.phone import ROOT, Phone
+from workers.device.sensors import HOT_C
 from workers.device.server import AdbServer, adb_program
 from workers.device.survey import one_per_phone, sight
 from workers.errors import LabError
@@ -22,6 +25,7 @@ from workers.protocol import PhoneFacts, Sensors, Sighting, is_wireless
 from workers.virtual.rack import virtual_phones
 
 _ROOMY_BYTES = 2 * 10**9
+_LOAD_WINDOW_S = 0.5
 _INSTALL = "Install adb. " + installing("adb", "brew install --cask android-platform-tools")
 _SERVER = "Stop what is on that port (`{adb} kill-server`, if it is adb), or set ANDROID_ADB_SERVER_PORT to a free one."
 _AUTHORISE = (
@@ -45,6 +49,7 @@ _BY_STATE = {
 }
 NO_PHONE = (
     "Turn on USB debugging and plug a phone in, with a cable that carries data; under WSL, attach it with usbipd."
+    " If a Samsung greys the switch out, turn off Auto Blocker under Security and privacy."
     " To go on without one, add `--virtual 2` to `doctor` and `run`."
 )
 
@@ -159,6 +164,7 @@ class Rack:
         yield _temperature(seen.sensors)
         yield _battery(seen.sensors.battery_percent, serial)
         yield _space(Phone(server, serial))
+        yield from _hindrances(Phone(server, serial), seen.sensors)
 
 
 def _temperature(sensors: Sensors) -> Finding:
@@ -169,9 +175,11 @@ def _temperature(sensors: Sensors) -> Finding:
         )
         return warning(name, "no temperature can be read", advice)
     reading = f"{sensors.temperature_c} °C from {sensors.temperature_source}"
+    advice = "Let it cool: take it out of its case, and close what runs on it."
     if status > Gate().thermal_status:
-        advice = "Let it cool: take it out of its case, and close what runs on it."
         return warning(name, f"{reading}, and throttling (thermal status {status})", advice)
+    if sensors.temperature_c >= HOT_C:
+        return warning(name, f"{reading}, at which phones throttle", advice)
     return ok(name, reading)
 
 
@@ -183,6 +191,21 @@ def _battery(percent: int | None, serial: str) -> Finding:
     if percent < least:
         return warning(name, f"{percent}%", f"Charge it: by default, launches wait for {least}%.")
     return ok(name, f"{percent}%")
+
+
+def _hindrances(phone: Phone, sensors: Sensors) -> Iterator[Finding]:
+    """Warnings of whatever else would slow or interrupt a job."""
+    if sensors.battery_saver:
+        yield warning("phone battery", "battery saver is on, which slows it", "Turn it off in Settings, Battery.")
+    if sensors.plugged_in is False and is_wireless(phone.adb_serial):
+        advice = "Plug it into a charger, or leave it unlocked: a job then keeps its screen on."
+        yield warning("phone battery", "on battery and Wi-Fi, it stops answering when it sleeps", advice)
+    if (load := read_load(phone, _LOAD_WINDOW_S) or 0) > Gate().load_percent:
+        advice = "Close its apps and let updates finish: launches wait for an idle phone."
+        yield warning("phone load", f"its CPU is {load}% busy", advice)
+    if refuses_settings(phone):
+        detail = "adb may not change them, so the screen can time out in a job"
+        yield warning("phone settings", detail, f"Turn on {ALLOW_SETTINGS}.")
 
 
 def _space(phone: Phone) -> Finding:

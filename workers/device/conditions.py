@@ -16,8 +16,8 @@ _UNDO = f"{ROOT}/undo"
 _FIXED = "cmd power set-fixed-performance-mode-enabled"
 _NO_SUCH_MODE = "Failed to set FIXED_PERFORMANCE"
 ALLOW_SETTINGS = (
-    'in Developer options, turn on "USB debugging (Security settings)" (Xiaomi) or "Disable permission monitoring"'
-    " (OnePlus, Oppo, Realme)"
+    '"USB debugging (Security settings)" (Xiaomi) or "Disable permission monitoring" (OnePlus, Oppo, Realme)'
+    " in Developer options"
 )
 
 
@@ -55,8 +55,14 @@ def _apply(phone: Phone, name: str, command: str) -> str | None:
     if not result.exit_code and not thrown:
         return None
     cause = "" if _NO_SUCH_MODE in said else shorten(thrown[0].strip() if thrown else last_lines(said, 1), 200)
-    advice = f"; {ALLOW_SETTINGS}" if "SecurityException" in cause else ""
+    advice = f"; turn on {ALLOW_SETTINGS}" if "SecurityException" in cause else ""
     return f"{name} ({cause}){advice}" if cause else name
+
+
+def refuses_settings(phone: Phone) -> bool:
+    """Whether a maker's switch keeps adb from changing settings. Deleting one that does not exist changes nothing."""
+    trial = phone.sections({"refusal": "settings delete global phonerack_trial 2>&1"}, "checking settings")
+    return "SecurityException" in trial["refusal"]
 
 
 @contextmanager
