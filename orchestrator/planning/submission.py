@@ -13,7 +13,7 @@ from workers.protocol import WORKER_NAME, Cell, Message, Recipe, Side, Tree
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}
 Key = Annotated[str, Field(pattern=r"^[\w-]{16,64}$")]
-_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")  # as JSON writes it. PostgreSQL cannot store one.
+_NUL = re.compile(r"(?<!\\)(?:\\\\)*+\\u0000")  # as JSON writes it. PostgreSQL cannot store one.
 
 
 class BuildRequest(Message):

@@ -69,7 +69,7 @@ class Uploader:
 
     def save(self) -> None:
         alive = {name: entry for name, entry in self._cache.items() if Path(name).exists()}
-        write_atomically(self._cache_path, json.dumps(alive))
+        write_atomically(self._cache_path, json.dumps(alive), private=True)
 
     def _tell_if_large(self, doing: str, path: Path) -> None:
         if (size := path.stat().st_size) >= _WORTH_TELLING:
