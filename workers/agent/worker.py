@@ -69,7 +69,7 @@ class Worker:
         while not self._signals:
             try:
                 self._host.outbox.deliver()
-                self._leases.beat(fresh=True)
+                self._require_apart(self._leases.beat(fresh=True))
                 return True
             except Rejected as error:
                 log.warning("%s", error)
@@ -81,6 +81,14 @@ class Worker:
                 tries += 1
                 time.sleep(1)
         return False
+
+    def _require_apart(self, renewal: Renewal) -> None:
+        try:
+            self._settings.require_apart_from(renewal.home_marker)
+        except UsageError:
+            self._leases.state = "stopped"
+            self._say_farewell()
+            raise
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
