@@ -8,9 +8,12 @@ import pytest
 from tests.support import artifacts
 from tests.support.artifacts import apk
 from tests.support.bench import GOPS, said
-from tests.support.helpers import wait_for
+from tests.support.helpers import wait_for, wait_until_it_answers
 from tests.support.output import replacing, script
+from workers.device import apps
 from workers.device.apps import Apps
+from workers.device.launching import stop_leftovers
+from workers.device.lock import locked
 from workers.device.logcat import own_lines
 from workers.device.phone import Phone
 from workers.errors import CodeError, LabError, Unfit
@@ -35,6 +38,10 @@ def installed(measure):
     return (measure.virtual.system.folder / f"data/app/{APP}/base.apk").read_bytes()
 
 
+def packages(measure):
+    return [path.name for path in measure.virtual.system.folder.glob("data/app/*")]
+
+
 def precede(measure, command, line):
     path = measure.virtual.system.folder / "system/bin" / command
     shebang, _, rest = path.read_text().partition("\n")
@@ -48,12 +55,13 @@ def test_it_is_installed_once_started_by_exact_name_and_stopped(measure, sleep):
     measure.shell(f"am start -n {APP}.beta/.Main")
     ours = apk(script=f'{COUNT}printf "A:%s\\n" "$*"; echo GOPS=$n; echo DONE; {sleep}')
     options = f"{GOPS}, output: {{regex: 'A:(.*)'}}, extras: {{text: \"it's $(x)\", fast: true, count: '{{n}}'}}, n: 2"
-    for launch_number in (2, 3):  # the first launch after an install is no sample
-        case = run(measure, ours, options=options, expect="output: {sensible: false}")
-        assert [sample.value for sample in case.samples if sample.metric == "gops"] == [launch_number], said(case)
+    case = run(measure, ours, options=options, expect="output: {sensible: false}", settings="launches: 2")
+    # The first launch after an install is no sample.
+    assert [sample.value for sample in case.samples if sample.metric == "gops"] == [2, 3], said(case)
     assert case.produced["head"].text == f"-S -W -n {APP}/.Main --es text it's $(x) --ez fast true --ei count 2"
     assert case.offload == {}
     wait_for(lambda: not sleep.alive(), 3)
+    assert packages(measure) == [f"{APP}.beta"]
 
 
 def test_the_sides_take_turns_across_a_downgrade(measure):
@@ -75,8 +83,70 @@ def test_the_sides_take_turns_across_a_downgrade(measure):
 )
 def test_an_app_that_is_not_ours_is_never_removed(measure, theirs, why):
     preinstall(measure, theirs())
-    case = run(measure, apk(script="echo DONE"))
+    case = run(measure, apk(script="echo DONE"), options="replace_installed: true")
     assert (case.status, why in case.reason, installed(measure) == theirs()) == ("skipped", True, True)
+
+
+def test_the_owners_app_is_replaced_only_if_the_config_allows_it_and_is_then_put_back(measure):
+    ours, theirs = apk(script="cat notes >>read; echo DONE; sleep 9"), apk(script="echo theirs")
+    preinstall(measure, theirs)
+    data = measure.virtual.system.folder / f"data/data/{APP}"
+    (data / "notes").write_text("private\n")
+    for build in (ours, theirs):
+        case = run(measure, build)
+        assert (case.status, "replace_installed: true" in case.reason, measure.pushed_bytes) == ("skipped", True, 0)
+    assert not (data / "read").exists()
+    assert run(measure, ours, options="replace_installed: true").status == "passed"
+    assert (installed(measure), (data / "read").read_text()) == (theirs, "private\n" * 2)
+
+
+@pytest.mark.parametrize("ending", ["its link drops", "the phone reboots"])
+def test_an_app_is_removed_after_a_job_that_was_cut_off(adb, measure, ending):
+    virtual = measure.plug()
+    (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk())
+    phone = Phone(adb, virtual.adb_serial)
+    with locked(phone):
+        Apps(phone).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
+        if ending == "the phone reboots":
+            virtual.reboot()
+        else:
+            virtual.unplug()
+    if ending == "the phone reboots":
+        adb.reconnect(virtual.adb_serial)
+        wait_until_it_answers(adb, virtual.adb_serial)
+        assert Apps(phone).installed(APP).ours
+        stop_leftovers(phone)
+    wait_for(lambda: not packages(measure), 20)
+
+
+UNPARSED = "java.lang.IllegalArgumentException: Error: Failed to parse APK file"
+
+
+@pytest.mark.parametrize(
+    ("refused", "answer", "has_base", "status"),
+    [
+        ("DONE", UNPARSED, False, "skipped"),
+        ("DONE", UNPARSED, True, "skipped"),
+        ("head", UNPARSED, True, "failed"),
+        ("head", "Failure [INSTALL_FAILED_OLDER_SDK]", True, "inconclusive"),
+    ],
+)
+def test_a_refused_apk_fails_only_where_the_bases_installs(measure, refused, answer, has_base, status):
+    head, base = (apk(script=f"echo DONE {side}; sleep 9") for side in ("head", "base"))
+    measure.plug()
+    refusal = f'for last; do :; done; [ "$1" = install ] && grep -q "{refused}" "$last" && echo "{answer}" && exit 1'
+    precede(measure, "pm", refusal)
+    case = run(measure, head, base if has_base else None)
+    assert case.status == status, case.reason
+
+
+def test_an_install_prompt_is_waited_for_once_and_briefly(measure, monkeypatch):
+    monkeypatch.setattr(apps, "INSTALL_S", 0.5)
+    virtual = measure.plug()
+    precede(measure, "pm", '[ "$1" = install ] && echo >>"$SYSTEM/state/prompts" && exec sleep 20')
+    case = run(measure, apk(script="echo DONE"), apk(script="echo  DONE"))
+    assert (case.status, "Install via USB" in case.reason) == ("skipped", True)
+    assert (virtual.system.folder / "state/prompts").read_text() == "\n"
 
 
 @pytest.mark.parametrize(
@@ -119,11 +189,15 @@ def test_an_app_in_a_secure_folder_stays_its_owners(adb, measure):
     virtual = measure.plug()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk(version=3))
     (virtual.system.folder / "state/dumpsys-package").write_text(f"Packages:\n  Package [{APP}] (1ccf084):\n")
-    # The shell may not list that user's apps, and without --user that ends the whole list.
+    with pytest.raises(Unfit, match="in another profile"):
+        Apps(Phone(adb, virtual.adb_serial)).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
+    assert packages(measure) == []
+
+
+def test_a_version_is_read_though_the_shell_may_not_list_every_profile(adb, measure):
+    preinstall(measure, apk(version=3))
     precede(measure, "pm", 'case "$*" in *"--user 0"*) ;; list*) exit 255;; esac')
-    phone = Phone(adb, virtual.adb_serial)
-    Apps(phone).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
-    found = Apps(phone).installed(APP)
+    found = Apps(Phone(adb, measure.virtual.adb_serial)).installed(APP)
     assert (found.version_code, found.ours) == (3, False)
 
 
@@ -165,10 +239,11 @@ def test_a_forbidden_line_may_be_among_those_that_logcat_dropped(measure, line, 
     assert case.status == status, said(case)
 
 
-def test_our_app_stops_being_ours_once_its_owner_replaces_it(measure):
-    assert run(measure, apk(script="echo DONE; sleep 9")).status == "passed"
-    preinstall(measure, apk(version=9))
-    assert run(measure, apk(script="echo DONE; sleep 9")).status == "skipped"
+def test_our_app_stops_being_ours_once_its_owner_installs_it(measure):
+    content = apk(script="echo DONE; sleep 9")
+    assert run(measure, content).status == "passed"
+    preinstall(measure, content)
+    assert (run(measure, content).status, packages(measure)) == ("skipped", [APP])
 
 
 @pytest.mark.parametrize(

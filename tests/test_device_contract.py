@@ -148,6 +148,29 @@ def test_a_background_child_neither_delays_nor_outlives_its_launch(phone, sleep)
     assert not sleep.alive()
 
 
+def test_a_child_that_clears_its_environment_and_leaves_its_session_does_not_outlive_its_launch(phone, sleep):
+    detach = f'env -i "$(command -v setsid)" "$(command -v sleep)" {sleep.seconds} >/dev/null 2>&1 </dev/null'
+    assert run(phone, f"cd /; {detach} & sleep 0.3; kill -0 $!").exit_code == 0
+    wait_for(lambda: not sleep.alive(), 3)
+
+
+def test_temporary_files_stay_in_our_folder_and_go_with_the_job(phone):
+    assert phone.ask('echo "$TMPDIR"', "asking").startswith(ROOT)
+    with locked(phone):
+        made = run(
+            phone, "mktemp; mkdir $TMPDIR/d; touch $TMPDIR/d/f; chmod 500 $TMPDIR/d; cat <<END\nhere\nEND"
+        ).stdout
+        assert made.startswith(f"{ROOT}/") and made.endswith("\nhere\n")
+    assert phone.ask(f"ls /data/local/tmp; ls {ROOT}/models", "listing") == "phonerack\n"
+
+
+def test_a_launch_does_not_inherit_the_oom_score_of_adbd(phone):
+    # Without root a score can only be raised, so this one is not adbd's own -950.
+    shell = phone.shell
+    phone.shell = lambda command, *rest, **more: shell(f"echo 9 >/proc/self/oom_score_adj; {command}", *rest, **more)
+    assert run(phone, "cat /proc/self/oom_score_adj").stdout == "0\n"
+
+
 def test_processes_are_found_with_the_grep_of_android_12(adb, plug, sleep):
     phone = Phone(adb, plug(replace(PROFILES["flagship"], android=12)).adb_serial)
     assert run(phone, f"{sleep} & echo done", timeout_s=5).exit_code == 0

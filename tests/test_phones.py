@@ -18,6 +18,7 @@ from workers.device.sensors import parse_sensors
 from workers.device.server import AdbServer
 from workers.device.survey import survey
 from workers.device.vulkan import Gpu, parse_vkjson
+from workers.device.watching import Watcher
 from workers.errors import LabError, Overdue
 from workers.process import free_port
 from workers.virtual import applets
@@ -82,6 +83,17 @@ def test_phones_that_cannot_be_used_say_why(adb, plug):
     plug(faults=Faults(state="recovery"))
     plug(faults=Faults(shell_v2=False))
     assert {seen.state for seen in survey(adb) if seen.problem} == {"booting", "recovery", "unsupported"}
+
+
+def test_a_phone_that_cannot_be_read_does_not_hide_the_others(adb, plug):
+    flooding, watcher = plug(serial="FLOODING"), Watcher(adb)
+    plug(serial="SOUND")
+    with with_command(flooding, "getprop", "head -c 40000000 /dev/zero"):
+        watcher.poll(patient=True)
+    assert {(seen.state, seen.facts and seen.facts.serial) for seen in watcher.sightings} == {
+        ("unresponsive", None),
+        ("ready", "SOUND"),
+    }
 
 
 def test_a_phone_on_two_links_is_one_phone(adb, plug):

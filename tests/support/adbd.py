@@ -40,6 +40,7 @@ _FILES = {
     "etc/group": "shell:x:2000:\n",
     "etc/props": "".join(f"[{key}]: [{value}]\n" for key, value in _PROPS.items()),
     "cpuinfo": "processor\t: 0\nFeatures\t: fp asimd asimddp i8mm\n",
+    "stat": "cpu  0 0 0 0 0 0 0 0 0 0\n",  # the host's load would hold up the gate
     "sys/class/thermal/thermal_zone0/type": "quiet-therm\n",
     "sys/class/thermal/thermal_zone0/temp": "31500\n",
     f"{_CPUFREQ}/policy0/related_cpus": "0 1 2 3 4 5\n",
@@ -102,7 +103,8 @@ def _adbd_command(storage_bytes):
         --ro-bind /usr/lib /usr/lib --symlink usr/lib /lib --ro-bind /usr/lib64 /lib64
         --ro-bind {shlex.quote(str(PACKAGES))} /opt/adbd --ro-bind bin /system/bin --symlink system/bin /bin
         --ro-bind etc /etc --bind data /data {small} --ro-bind sys /sys --dev /dev --proc /proc
-        --ro-bind cpuinfo /proc/cpuinfo --clearenv --setenv PATH /system/bin --setenv TMPDIR /data/local/tmp
+        --ro-bind cpuinfo /proc/cpuinfo --ro-bind stat /proc/stat
+        --clearenv --setenv PATH /system/bin --setenv TMPDIR /data/local/tmp
         --setenv ADBD_PORT 7001 --setenv LD_LIBRARY_PATH {libraries}/android:{libraries} --seccomp 9
         /opt/adbd/usr/lib/android-sdk/platform-tools/adbd 9<no-vsock""".replace("\n", " ")
 

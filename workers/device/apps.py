@@ -1,7 +1,4 @@
-"""Installs APKs. An app that Phonerack did not install is never removed, so its owner's data is safe.
-
-apps/<package> lists the hashes of the APKs that Phonerack installed where there was none, or over its own.
-"""
+"""Installs APKs. An app that Phonerack did not install is left alone, unless the config lets it be replaced."""
 
 import re
 from collections.abc import Sequence
@@ -9,12 +6,18 @@ from dataclasses import dataclass
 from shlex import quote
 
 from workers.artifacts.apk import Apk
-from workers.device.phone import ROOT, Phone
-from workers.errors import CodeError, LabError, Unfit
+from workers.device.app_records import INSTALLED, KEPT, LEFT
+from workers.device.phone import Phone
+from workers.errors import CodeError, LabError, Overdue, Unfit
 from workers.text import decode, last_lines
 
-_RECORDS = f"{ROOT}/apps"
-_INSTALL_S = 600
+# Some makers hold an install until a person answers a prompt, so the wait is short, and grows with the APK.
+INSTALL_S, _SLOWEST_BYTES_PER_S = 60.0, 4_000_000
+_ALLOW_INSTALLS = (
+    "answer any prompt on its screen, and in Developer options turn on"
+    ' "Install via USB" and turn off "Verify apps over USB"'
+)
+_BY_A_PROMPT = ("USER_RESTRICTED", "VERIFICATION_", "INSTALL_FAILED_ABORTED", "CANCELED_BY_USER")
 _CONFLICTS = ("UPDATE_INCOMPATIBLE", "DOWNGRADE", "INCONSISTENT_CERTIFICATES")
 # Some refusals have only a number, and those of pm's first look at the file and the disk come as a stack trace.
 _OF_THE_APK = re.compile(
@@ -27,15 +30,20 @@ _NO_DUMP = re.compile(r"^(?:Can't find service|Error dumping service|\*\*\* SERV
 
 @dataclass(frozen=True)
 class Installed:
+    """An app on the phone. It is `ours` if Phonerack installed it where there was none."""
+
     sha256: str
     version_code: int | None
     ours: bool
+    is_split: bool = False
 
 
 class Apps:
     def __init__(self, phone: Phone) -> None:
         self._phone = phone
         self._known: dict[str, Installed | None] = {}
+        self._replaceable: set[str] = set()
+        self._unanswered: str | None = None
 
     def installed(self, package: str) -> Installed | None:
         if package not in self._known:
@@ -46,64 +54,101 @@ class Apps:
                     "hash": f'file=$(pm path {name} | head -n 1); sha256sum <"${{file#package:}}"',
                     # Without a user, Android 13 gives up at a profile that the shell may not see.
                     "versions": f"pm list packages --user 0 --show-versioncode {name}",
-                    "record": f"cat {_RECORDS}/{name}",
+                    "record": f"[ -f {KEPT}/{name}.apk ] || cat {INSTALLED}/{name} {LEFT}/{name}",
                 },
                 f"looking for {package}",
                 seconds=300,
             )
-            is_there = re.search(r"^package:", found["path"], re.M)
+            is_there = re.findall(r"^package:", found["path"], re.M)
             # Only silence means that it is absent. Otherwise its owner's app could be recorded as ours.
             if not is_there and (complaint := re.sub(r"(?m)^WARNING: linker.*", "", found["path"]).strip()):
                 raise LabError(f"looking for {package} on {self._phone.adb_serial} failed: {_cause(complaint)}")
             # The list has every package whose name contains this one.
             version = re.search(rf"^package:{re.escape(package)} versionCode:(\d+)", found["versions"], re.M)
             sha256 = found["hash"][:64]
-            state = Installed(sha256, int(version[1]) if version else None, sha256 in found["record"].split())
+            ours = sha256 in found["record"].split()
+            state = Installed(sha256, int(version[1]) if version else None, ours, is_split=len(is_there) > 1)
             self._known[package] = state if is_there else None
         return self._known[package]
 
-    def refuse_conflicts(self, apks: Sequence[Apk]) -> None:
-        """Before anything is pushed. `apks` are all that will take turns on the phone."""
-        for package in {str(apk.package) for apk in apks}:
+    def refuse_conflicts(self, apks: Sequence[Apk], *, replace: bool = False) -> None:
+        """Before anything is pushed. `apks` are all that will take turns on the phone.
+
+        With `replace` they may take the place of the owner's app, provided that it can be put back.
+        """
+        packages = {str(apk.package) for apk in apks}
+        self._replaceable = packages if replace else set()
+        for package in packages:
             present, own = self.installed(package), [apk for apk in apks if apk.package == package]
-            if not present or present.ours:
+            if self._is_ours_to_install(package) or not present:
                 continue
-            versions = {apk.version_code or 0 for apk in own}
+            if present.is_split:
+                raise Unfit(_conflict(package, "it has split APKs, which could not be put back"))
             if len({apk.signer for apk in own}) > 1:
                 raise Unfit(_conflict(package, "the two sides have different signers"))
-            if len(versions) > 1 or min(versions) < (present.version_code or 0):
-                wanted = " and ".join(map(str, sorted(versions)))
-                raise Unfit(
-                    _conflict(package, f"its version code is {present.version_code}, and the run needs {wanted}")
-                )
+            # Android lowers only a debuggable app's version.
+            code = present.version_code or 0
+            if any(
+                (apk.version_code or 0) < code or ((apk.version_code or 0) > code and not apk.debuggable) for apk in own
+            ):
+                wanted = " and ".join(map(str, sorted({apk.version_code or 0 for apk in own})))
+                raise Unfit(_conflict(package, f"its version code is {code}, and the run needs {wanted}"))
+
+    def _is_ours_to_install(self, package: str) -> bool:
+        """False for the owner's app where it may be replaced. Raises where it may not."""
+        if not (present := self.installed(package)):
+            if self._is_in_any_profile(package):
+                raise Unfit(_conflict(package, "it is in another profile, or its data was kept"))
+            return True
+        if not present.ours and package not in self._replaceable:
+            raise Unfit(_conflict(package, "to run on its data, set `replace_installed: true` under `with`"))
+        return present.ours
 
     def install(self, package: str, path: str, sha256: str) -> bool:
-        """`path` is on the phone. False if this very APK was installed already."""
-        present, name = self.installed(package), quote(package)
+        """`path` is on the phone. False if this very APK was installed already.
+
+        Raises CodeError if Android finds fault with the APK, which may still be this phone's limit.
+        """
+        ours, present, name = self._is_ours_to_install(package), self.installed(package), quote(package)
         if present and present.sha256 == sha256:
             return False
-        ours = present.ours if present else not self._is_in_any_profile(package)
+        if self._unanswered:
+            raise Unfit(self._unanswered)
         del self._known[package]
-        if ours:  # first, so that a worker that dies in between does not disown it
-            record = f"{_RECORDS}/{name}"
-            self._phone.ask(
-                f"mkdir -p {_RECORDS}; grep -qs {sha256} {record} || echo {sha256} >>{record}", "noting an app"
-            )
-        answer = self._pm(f"install -r -t {'-d ' if ours else ''}{quote(path)}")
+        seconds = round(INSTALL_S + self._record(package, path, sha256, present, ours) / _SLOWEST_BYTES_PER_S, 1)
+        answer = self._pm(f"install -r -t -d {quote(path)}", seconds)
         if any(code in answer for code in _CONFLICTS):
             if not (present and ours):
                 raise Unfit(_conflict(package, _cause(answer)))
-            self._pm(f"uninstall {name}")
-            answer = self._pm(f"install -t {quote(path)}")
+            self._pm(f"uninstall {name}", seconds)
+            answer = self._pm(f"install -t {quote(path)}", seconds)
         if re.search(r"^Success", answer, re.M):
-            self._known[package] = Installed(sha256, None, ours)
+            self._known[package] = Installed(sha256, present.version_code if present else None, ours)
             return True
         unfit = _OF_THE_PHONE.search(answer)
         if _OF_THE_APK.search(answer) and not unfit:
             raise CodeError(f"Android rejects the APK: {_cause(answer)}")
         if unfit or "INSTALL_FAILED_" in answer or "Failure [" in answer:
-            raise Unfit(f"the phone refuses to install {package}: {_cause(answer)}")
+            advice = f"; {_ALLOW_INSTALLS}" if any(code in answer for code in _BY_A_PROMPT) else ""
+            raise Unfit(f"the phone refuses to install {package}: {_cause(answer)}{advice}")
         raise LabError(f"installing {package} on {self._phone.adb_serial} failed: {_cause(answer)}")
+
+    def _record(self, package: str, path: str, sha256: str, present: Installed | None, ours: bool) -> int:
+        """Notes how to undo an install before it begins, in case this process dies. Returns the APK's size."""
+        name = quote(package)
+        record, kept = f"{INSTALLED}/{name}", f"{KEPT}/{name}.apk"
+        lines = ["set -e", f"mkdir -p {INSTALLED} {KEPT}"]
+        if not present:
+            lines.append(f"rm -f {kept}")
+        elif not ours:
+            # What is installed is the owner's APK, unless it is an earlier one of ours in its place.
+            lines.append(
+                f"if [ ! -f {kept} ] || ! grep -qs {present.sha256} {record}; then file=$(pm path {name});"
+                f' cp "${{file#package:}}" {kept}.part; mv {kept}.part {kept}; rm -f {record}; fi'
+            )
+        lines.append(f"grep -qs {sha256} {record} || echo {sha256} >>{record}")
+        lines.append(f"stat -c %s {quote(path)} 2>/dev/null || echo 0")
+        return int(self._phone.ask("; ".join(lines), f"noting {package}", 300))
 
     def _is_in_any_profile(self, package: str) -> bool:
         """`pm path` misses an app in a work profile or Secure Folder, but `pm uninstall` would remove it there too."""
@@ -112,8 +157,13 @@ class Apps:
             raise LabError(f"looking for {package} on {self._phone.adb_serial} failed: {last_lines(trouble[0], 1)}")
         return f"Package [{package}]" in dump
 
-    def _pm(self, arguments: str) -> str:
-        result = self._phone.shell(f"pm {arguments} 2>&1", self._phone.deadline(_INSTALL_S, "installing an app").check)
+    def _pm(self, arguments: str, seconds: float) -> str:
+        try:
+            result = self._phone.shell(f"pm {arguments} 2>&1", self._phone.deadline(seconds, "installing an app").check)
+        except Overdue as error:
+            self._phone.ask("true", "answering after an install")  # or it is the whole phone that hangs
+            self._unanswered = f"the phone did not finish an install within {seconds:.0f} s; {_ALLOW_INSTALLS}"
+            raise Unfit(self._unanswered) from error
         return decode(bytes(result.stdout))
 
 
@@ -125,5 +175,5 @@ def _cause(answer: str) -> str:
 def _conflict(package: str, why: str) -> str:
     return (
         f"{package} is on the phone and Phonerack did not install it, so it is left alone ({why});"
-        " remove it yourself, or build with another application id"
+        f" remove it with `adb uninstall {package}`, or build with another application id"
     )

@@ -1,21 +1,28 @@
 """Runs the code under test on a phone, and leaves no process of it behind."""
 
+import random
+import re
 import time
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from shlex import quote
 
+from workers.device.app_records import UNDO_INSTALLS
 from workers.device.phone import ROOT, OutputFlood, Phone, Transcript, removing
+from workers.device.rusage import split_rusage, with_rusage
+from workers.device.stalls import Stalled, StallMeter, stalls_to
 from workers.errors import Cancelled, LabError, Overdue
 from workers.text import decode
 
 _RECORDS = f"{ROOT}/launches"
-# Beside the models' links, so that the next flash removes it.
+# A launch's $TMPDIR. The next launch empties it, and so does the end of the job.
 SCRATCH = f"{ROOT}/models/scratch"
-_KILL_TIMEOUT_S, _LAST_WORDS_S = 10.0, 5.0
+_KILL_TIMEOUT_S, _LAST_WORDS_S, _ASK_AGAIN_S = 10.0, 5.0, 1.0
 _COUNTERS_FOLLOW = "\n--- counters\n"
+# The last thing on stderr: the phone's uptime at the launch's start and end.
+_TIMES = re.compile(rb"\n--- uptime ([\d.]*) ([\d.]*)\n\Z")
+_LONGEST_EXTENSION_S = 60.0
 
 
 def processes_of(marker: str) -> str:
@@ -27,12 +34,27 @@ def processes_of(marker: str) -> str:
     return f'grep -al "PHONERACK_LAUNCH={marker}" /proc/[0-9]*/environ 2>/dev/null'
 
 
+def _new_marker() -> str:
+    """A launch's marker is also its limit on file locks, which Linux does not enforce.
+
+    A child that clears its environment and leaves its session still inherits the limit.
+    """
+    return str(random.SystemRandom().randrange(1 << 30, 1 << 31))
+
+
 # The loop catches processes that fork meanwhile.
 _SWEEP = (
-    f'signal() {{ found=$({processes_of("$1")}); [ -n "$found" ] || return 1;'
-    ' for f in $found; do f=${f%/environ}; kill -s "$2" ${f##*/} 2>/dev/null; done; true; };'
+    'signal() { found=$(grep -al -e "PHONERACK_LAUNCH=$1" -e "^Max file locks  *$1 "'
+    ' /proc/[0-9]*/environ /proc/[0-9]*/limits 2>/dev/null); [ -n "$found" ] || return 1; last=;'
+    ' for f in $found; do f=${f%/*}; case "$last" in *"$f "*) continue;; esac; last="$last$f ";'
+    ' kill -s "$2" ${f##*/} 2>/dev/null; done; true; };'
     ' sweep() { for _ in 1 2 3 4 5; do signal "$1" KILL || break; done; }; '
 )
+
+
+def _emptying(folder: str) -> str:
+    """A command that removes a folder, even if a program made part of it read-only."""
+    return f"[ ! -e {folder} ] || rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwx {folder}; rm -rf {folder}; }}"
 
 
 def as_user(package: str | None, script: str) -> str:
@@ -72,6 +94,42 @@ class Ended:
     duration_s: float
     marker: str = ""
     counters: str = ""
+    largest_process_mb: float | None = None
+    began: float = field(default_factory=time.monotonic)
+
+
+class _Timer:
+    """A launch's time limit. Only the phone can show that the program overran it, since the lab may have stalled."""
+
+    def __init__(self, phone: Phone, marker: str, timeout_s: float, meter: StallMeter) -> None:
+        self._phone = phone
+        self._marker = marker
+        self._timeout_s = timeout_s
+        self._meter = meter
+        self._deadline = phone.deadline(timeout_s, "the launch")
+        self._is_ending = False
+        self.began = time.monotonic()
+        self.overran = False
+
+    def allow_only(self, seconds: float) -> None:
+        """For a program that was told to end."""
+        self._deadline, self._is_ending = self._phone.deadline(seconds, "ending a launch"), True
+
+    def check(self) -> None:
+        try:
+            self._deadline.check()
+        except Overdue:
+            if self._is_ending:
+                raise
+            asked_at = time.monotonic()
+            question = f"[ ! -e {_RECORDS}/{self._marker} ] || echo running"
+            is_running = bool(self._phone.ask(question, "looking at a launch", _KILL_TIMEOUT_S))
+            # A program can be waiting for the lab: to take its output, to send a request, or to end it.
+            owed_s = self.began + self._timeout_s + self._meter.stalled_s - asked_at
+            self.overran = is_running and owed_s <= 0
+            if self.overran or asked_at - self.began > 2 * self._timeout_s + _LONGEST_EXTENSION_S:
+                raise
+            self._deadline = self._phone.deadline(owed_s if is_running else _ASK_AGAIN_S, "the launch")
 
 
 def launch(
@@ -85,50 +143,87 @@ def launch(
     run_as: str | None = None,
     scratch: str = SCRATCH,
     counters: Counters | None = None,
+    rusage: bool = False,
     watch: Callable[[str], object] = lambda _: None,
     is_done: Callable[[Transcript], bool] = lambda _: False,
 ) -> Ended:
-    """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker."""
-    marker = uuid.uuid4().hex
-    assignments = " ".join(f"{name}={quote(value)}" for name, value in env.items())
-    # The command stays in $1, so that it is quoted once however many shells it passes through.
-    inner = f'{assignments} PHONERACK_LAUNCH={marker} {f"taskset {cores} " if cores else ""}sh -c "$1"'
-    body = (
-        f"{_SWEEP}ulimit -c 0; rm -rf {scratch}; mkdir -p {scratch}; cd {quote(folder)} || exit; "
-        f"{counters.around(inner, scratch) if counters else f'{inner}; status=$?'}; sweep {marker}; exit $status"
-    )
-    script = (
-        f"set -- {quote(command)}; mkdir -p {_RECORDS}; echo $$ {run_as or ''} >{_RECORDS}/{marker}; "
-        f"log -t phonerack {marker} 2>/dev/null; ({as_user(run_as, body)}); "
-        f"status=$?; rm -f {_RECORDS}/{marker}; exit $status"
-    )
-    deadline = phone.deadline(timeout_s, "the launch")
-    transcript, stopped, started, done = Transcript(), None, time.monotonic(), False
+    """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker.
+
+    Raises Stalled if the launch was late and the lab may be why.
+    """
+    marker = _new_marker()
+    script = _script(command, marker, folder, {"TMPDIR": scratch, **env}, cores, run_as, scratch, counters, rusage)
+    transcript, stopped, done = Transcript(), None, False
 
     def check() -> None:
-        nonlocal deadline, done
-        deadline.check()
+        nonlocal done
+        timer.check()
         watch(marker)
         if not done and is_done(transcript):
             done = True
             phone.ask(as_user(run_as, f"{_SWEEP}signal {marker} TERM; true"), "ending a launch", _KILL_TIMEOUT_S)
-            deadline = phone.deadline(_LAST_WORDS_S, "ending a launch")
+            timer.allow_only(_LAST_WORDS_S)
 
-    try:
-        phone.shell(script, check, into=transcript)
-    except (Overdue, OutputFlood) as error:
-        # If this fails too, it was the phone that hung and not the program: a lab fault.
-        _kill(phone, marker, run_as)
-        stopped = None if done else "timeout" if isinstance(error, Overdue) else "output_flood"
-    except (Cancelled, LabError):
-        with suppress(LabError):
+    with stalls_to(phone) as meter:
+        timer = _Timer(phone, marker, timeout_s, meter)
+        try:
+            phone.shell(script, check, into=transcript)
+        except (Overdue, OutputFlood) as error:
+            # If this fails too, it was the phone that hung and not the program: a lab fault.
             _kill(phone, marker, run_as)
-        raise
+            stopped = None if done else "timeout" if isinstance(error, Overdue) else "output_flood"
+        except (Cancelled, LabError):
+            with suppress(LabError):
+                _kill(phone, marker, run_as)
+            raise
+        duration_s, stalled_s = time.monotonic() - timer.began, meter.stalled_s
+    if times := _TIMES.search(bytes(transcript.stderr[-100:])):
+        del transcript.stderr[-len(times[0]) :]
+        if times[1] and times[2] and (stalled_s or duration_s > timeout_s):
+            duration_s = float(times[2]) - float(times[1])
+    was_late = stopped == "timeout" or (not stopped and duration_s > timeout_s and (stalled_s > 0 or not done))
+    if was_late and not timer.overran and (stopped or stalled_s):
+        raise Stalled(f"the worker, its adb server or the link to {phone.adb_serial} stood still during a launch")
     stdout, stderr, counted = decode(bytes(transcript.stdout)), decode(bytes(transcript.stderr)), ""
     if counters and _COUNTERS_FOLLOW in stderr:
         stderr, _, counted = stderr.rpartition(_COUNTERS_FOLLOW)
+    stderr, largest_mb = split_rusage(stderr) if rusage else (stderr, None)
     exit_code = None if done else transcript.exit_code
-    return Ended(stdout, stderr, exit_code, stopped, time.monotonic() - started, marker, counted)
+    stopped = "timeout" if was_late else stopped
+    return Ended(stdout, stderr, exit_code, stopped, duration_s, marker, counted, largest_mb, timer.began)
+
+
+def _script(
+    command: str,
+    marker: str,
+    folder: str,
+    env: Mapping[str, str],
+    cores: str | None,
+    run_as: str | None,
+    scratch: str,
+    counters: Counters | None,
+    rusage: bool,
+) -> str:
+    """The launch's record exists for as long as it runs."""
+    assignments = " ".join(f"{name}={quote(value)}" for name, value in env.items())
+    # The command stays in $1, so that it is quoted once however many shells it passes through.
+    inner = (
+        f"({{ ulimit -S -x {marker} || ulimit -S -w {marker}; }} 2>/dev/null;"  # shells differ on the letter
+        f' export {assignments} PHONERACK_LAUNCH={marker}; exec {f"taskset {cores} " if cores else ""}sh -c "$1")'
+    )
+    inner = with_rusage(inner) if rusage else inner
+    body = (
+        f"{_SWEEP}ulimit -c 0; {_emptying(scratch)}; mkdir -p {scratch}; cd {quote(folder)} || exit; "
+        f"{counters.around(inner, scratch) if counters else f'{inner}; status=$?'}; sweep {marker}; exit $status"
+    )
+    return (
+        f"set -- {quote(command)}; mkdir -p {_RECORDS}; echo $$ {run_as or ''} >{_RECORDS}/{marker}; "
+        # adbd's children are nearly the last to be killed when memory runs out. This is a foreground app's score.
+        "echo 0 2>/dev/null >/proc/self/oom_score_adj; "
+        f"log -t phonerack {marker} 2>/dev/null; read -r began _ 2>/dev/null </proc/uptime; ({as_user(run_as, body)}); "
+        f"status=$?; read -r ended _ 2>/dev/null </proc/uptime; rm -f {_RECORDS}/{marker}; "
+        'echo "\n--- uptime $began $ended" >&2; exit $status'
+    )
 
 
 def _kill(phone: Phone, marker: str, run_as: str | None) -> None:
@@ -144,10 +239,10 @@ STOP_LEFTOVERS = (
     f'{_SWEEP}for record in {_RECORDS}/*; do [ -f "$record" ] || continue; read -r _ app <"$record"; '
     f'set -- "${{record##*/}}"; sweep "$1"; [ -z "$app" ] || {as_user("$app", _SWEEP + "sweep $1")}; '
     + removing('"$record"')
-    + "; done"
+    + f"; done; status=$?; {_emptying(SCRATCH)}; {UNDO_INSTALLS}; [ $status = 0 ]"
 )
 
 
 def stop_leftovers(phone: Phone) -> None:
-    """End launches whose worker or link died."""
-    phone.ask(STOP_LEFTOVERS, "stopping earlier launches")
+    """Ends the launches of a job whose worker or link died, and removes its temporary files and apps."""
+    phone.ask(STOP_LEFTOVERS, "stopping earlier launches", 300)

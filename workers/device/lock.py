@@ -4,7 +4,8 @@ lock/<n>        a symlink to a holder's file. The highest is the lock; making th
 lock/by-<id>    a line for each renewal: expiry, process, boot and holder. It is also the holder's fence.
 
 A shell on the phone keeps the lock while the holder's stream lives and renews it. Whoever takes over an expired lock
-removes the fence, so a holder that was frozen can start nothing when it wakes.
+removes the fence, so a holder that was frozen can start nothing when it wakes. However the holder ends, that shell
+cleans up after it before the lock is free.
 """
 
 import re
@@ -40,7 +41,7 @@ ln -s {file} $mine && newest && [ $top = $mine ] || {{ rm -f {file}; [ ! -L $min
 for n in [0-9]*; do [ $n = $mine ] || rm -f "$(readlink $n)" $n; done
 echo "held $boot"
 while read -r word && [ "$word" = renew ]; do renew; done
-[ "$word" = release ] || [ ! -e {file} ] || {{ {stop_leftovers}; }}
+[ ! -e {file} ] || {{ {stop_leftovers}; }}
 echo released >&9
 """
 
@@ -104,14 +105,13 @@ def _keeping(phone: Phone, keeper: Dialogue, fence: str, period_s: float) -> Ite
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
-    phone.fence, clean = fence, False
+    phone.fence = fence
     try:
         yield
-        clean = True
     finally:
         phone.fence = None
         over.set()
         renewer.join()
         with suppress(LabError):
-            keeper.say("release" if clean else "sweep")
+            keeper.say("release")
             keeper.hear()  # its end, so that the next job finds the lock free

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ class Logcat:
 
 def read_logcat(phone: Phone, ended: Ended, package: str | None = None) -> Logcat:
     """Call it once the launch's processes have ended. `package` is the app that it ran as, or started."""
-    since = f"$(($(date +%s) - {math.ceil(ended.duration_s) + 5})).000"
+    since = f"$(($(date +%s) - {math.ceil(time.monotonic() - ended.began) + 5})).000"
     dump = f"logcat -d -v threadtime -v uid -T {since} | tail -c {_MOST_BYTES}"
     commands = {
         "log": f"log -t phonerack end-{ended.marker}; {dump}",

@@ -24,6 +24,8 @@ COMMAND_LIMIT = 60_000  # adb states a request's length in four hex digits
 OUTPUT_LIMIT = 32 << 20
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
+# The shell keeps a here-document in a temporary file while it reads it.
+_SHELL = f"shell,v2,raw:export TMPDIR={ROOT}; "
 _STDIN_FRAME = 4000  # older adbd reads frames of at most 4 KiB
 _SYNC_FRAME = 64 << 10
 _FRAMES_PER_WRITE = 16
@@ -171,7 +173,7 @@ class Phone:
         if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
             raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
         transcript = into or Transcript()
-        with self._open(f"shell,v2,raw:{self._fenced(command)}", check, "running a command") as stream:
+        with self._open(f"{_SHELL}{self._fenced(command)}", check, "running a command") as stream:
             frames = [_stdin_frame(stdin[at : at + _STDIN_FRAME]) for at in range(0, len(stdin), _STDIN_FRAME)]
             stream.write(b"".join(frames) + struct.pack("<BI", _CLOSE_STDIN, 0))
             while transcript.exit_code is None:
@@ -222,7 +224,7 @@ class Phone:
     def dialogue(self, command: str, what: str, seconds: float = 30) -> Iterator[Dialogue]:
         """The command reads the end of its input when this block ends, or sooner if the link or this process dies."""
         deadline = self.deadline(seconds, what)
-        with self._lasting(f"shell,v2,raw:trap '' HUP PIPE; {command}", deadline.check, what) as connection:
+        with self._lasting(f"{_SHELL}trap '' HUP PIPE; {command}", deadline.check, what) as connection:
             yield Dialogue(_Stream(connection, deadline.check), deadline, lambda: self._blaming_the_link(what))
 
     @contextmanager
@@ -239,6 +241,17 @@ class Phone:
         with self._lasting(f"tcp:{port}", self.deadline(15, what).check, what) as connection:
             connection.settimeout(None)
             yield connection
+
+    @contextmanager
+    def pinging(self, check: Callable[[], None]) -> Iterator[Callable[[], None]]:
+        """Yields a function that makes one round trip to adbd, which starts no process for it."""
+        with self._open("sync:", check, "being pinged") as stream:
+
+            def ping() -> None:
+                stream.write(b"STAT" + struct.pack("<I", 1) + b"/")
+                stream.read(16)
+
+            yield ping
 
     def reboot(self) -> None:
         """Asks adbd, which works in recovery too. A phone that obeys drops the link, though perhaps not soon."""

@@ -1,5 +1,6 @@
 """What is attached to an adb server, and why a phone cannot be used."""
 
+import logging
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +8,9 @@ from workers.device.facts import BOOT_ID, StillBooting, read_facts
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import AdbServer
-from workers.errors import LabError
+from workers.errors import LabError, PhonerackError
 from workers.protocol import HELD_PREFIX, READY, Sighting, is_wireless
+from workers.text import last_lines
 
 _ANSWER_S = 10
 _CHANGING = {"boot": BOOT_ID, "files": f"ls -S {ROOT}/files | head -n 50"}
@@ -19,6 +21,8 @@ _ADVICE = {
     "connecting": "wait for adb to finish connecting",
     "no permissions": "give this user access to the USB device, with a udev rule",
 }
+
+log = logging.getLogger(__name__)
 
 
 def survey(server: AdbServer) -> list[Sighting]:
@@ -67,3 +71,7 @@ def sight(server: AdbServer, serial: str, state: str, before: Sighting | None = 
     except LabError as error:
         state = "booting" if isinstance(error, StillBooting) else "unresponsive"
         return Sighting(adb_serial=serial, state=state, problem=str(error), boot_id=boot_id)
+    except Exception as error:  # what one phone prints must not hide the others
+        log.warning("%s cannot be read", serial, exc_info=not isinstance(error, PhonerackError))
+        problem = f"{serial} cannot be read: {last_lines(str(error), 1) or type(error).__name__}"
+        return Sighting(adb_serial=serial, state="unresponsive", problem=problem, boot_id=boot_id)

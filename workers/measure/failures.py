@@ -1,11 +1,13 @@
 """Why a launch failed: how it ended, refined by what its console and logcat say."""
 
+import traceback
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from workers.artifacts.instructions import USUALLY_GUARDED
 from workers.device.launching import Ended
 from workers.device.phone import OutputFlood
-from workers.errors import CodeError
+from workers.errors import CodeError, CutShort
 from workers.logs.diagnosis import VAGUE
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
@@ -39,8 +41,18 @@ class Failure(CodeError):
         self.could_be_the_phone = kind in _SOFT
 
 
+class NoVerdict(CutShort):
+    """A cell cannot be finished, and skipping it could hide a fault of the head."""
+
+
 def cannot_start(why: CodeError | str) -> Failure:
     return Failure("cannot_start", f"cannot start: {why}")
+
+
+def raised(error: Exception) -> str:
+    """An unexpected exception and where it came from, in one line for a plugin's author."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {last_lines(str(error), 1)} ({Path(place.filename).name}, line {place.lineno})"
 
 
 def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:

@@ -1,7 +1,8 @@
-"""Launches a cell's arms on a phone, and keeps what each launch showed. Nothing is ever retried here."""
+"""Launches a cell's arms on a phone, and keeps what each launch showed. A launch that failed is never retried."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,12 +13,14 @@ from workers.device.launching import Ended
 from workers.device.lock import StorageFull
 from workers.device.logcat import Logcat, read_logcat
 from workers.device.phone import OUTPUT_LIMIT, OutputFlood
-from workers.errors import CodeError
+from workers.device.stalls import Stalled
+from workers.errors import CodeError, PhonerackError, Unfit
 from workers.expectations import Expect
 from workers.logs.reader import Log
 from workers.measure.bench import Arm, Bench
-from workers.measure.failures import Failure, cannot_start, diagnosed, how_it_died
+from workers.measure.failures import Failure, NoVerdict, cannot_start, diagnosed, how_it_died, raised
 from workers.measure.log_checks import check_log
+from workers.measure.memory import PeakMemory
 from workers.measure.output_checks import check_patterns
 from workers.measure.stage import Stage
 from workers.measure.telemetry import Recorder
@@ -29,6 +32,7 @@ from workers.runtimes.registry import load_runtime
 from workers.text import bounded, plural, strip_colours, without
 
 _TEXT_LIMIT = 250_000
+_MOST_STALLS = 3
 _NO_SPACE = "No space left on device"
 
 
@@ -46,6 +50,7 @@ class Observation:
     too_warm: str | None = None
     began_throttling: bool = False
     checks: Sequence[Check] = ()
+    too_busy: str | None = None
 
 
 class Launcher:
@@ -56,6 +61,8 @@ class Launcher:
         self._stages = stages
         self._runtime = load_runtime(bench.order.runtime)
         self._pulled: set[str] = set()
+        self._memory = PeakMemory(stages["head"].arm.cell)
+        self._installable: set[Role] = set()
         self.handover = handover
         self.observations: list[Observation] = []
 
@@ -65,7 +72,7 @@ class Launcher:
     def run(self, arm: Arm, phase: Phase, *, gated: bool = True) -> Observation:
         stage, uninstallable, fresh = self._stages[arm.role], None, False
         try:
-            fresh = stage.install()
+            fresh = self._install(stage)
         except Failure as failure:
             uninstallable = failure
         # An app's first launch compiles and fills caches, so it is no sample. Its failure still counts.
@@ -73,7 +80,42 @@ class Launcher:
         self.observations.append(self._observe(stage, phase, gated, None) if fresh and not seen.failure else seen)
         return self.observations[-1]
 
+    def _install(self, stage: Stage) -> bool:
+        """Android's refusal of an APK is a side's failure only if the phone takes the other side's."""
+        role = stage.arm.role
+        try:
+            fresh = stage.install()
+        except (Failure, Unfit) as refusal:
+            others = [other for other in self._stages.values() if other.arm.role not in (role, "reference")]
+            takes_another = any(map(self._can_install, others))
+            if takes_another and isinstance(refusal, Failure):
+                raise
+            why = str(refusal.__cause__ if isinstance(refusal, Failure) else refusal)
+            if takes_another or self.observations:
+                raise NoVerdict(
+                    f"{stage.arm.title} was not installed, though an APK of this run was: {why};"
+                    " mend that and `phonerack rerun`, or leave this phone out of the suite's `phones`"
+                ) from refusal
+            hint = "; a run with --base would tell whether the head is at fault"
+            raise Unfit(why + (hint if isinstance(refusal, Failure) and not others else "")) from refusal
+        self._installable.add(role)
+        return fresh
+
+    def _can_install(self, stage: Stage) -> bool:
+        if stage.arm.role not in self._installable:
+            with suppress(Failure, Unfit):
+                stage.install()
+                self._installable.add(stage.arm.role)
+        return stage.arm.role in self._installable
+
     def _observe(self, stage: Stage, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
+        """A launch that the lab held up shows nothing, so it is made again."""
+        for _ in range(_MOST_STALLS):
+            with suppress(Stalled):
+                return self._observe_once(stage, phase, gated, failure)
+        return self._observe_once(stage, phase, gated, failure)
+
+    def _observe_once(self, stage: Stage, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
         bench, arm, app = self._bench, stage.arm, stage.package or stage.options.run_as
         before = bench.gatekeeper.wait(bench.budget.left_s) if gated else bench.gatekeeper.current()
         bench.progress(
@@ -82,7 +124,10 @@ class Launcher:
         wanted = [file.path for file in arm.cell.expect.files or ()]
         if wanted:  # or a launch that wrote nothing would be credited with the last one's work
             bench.phone.ask(stage.shell_in_folder(f"rm -f -- {' '.join(map(quote, wanted))}"), "removing old output")
-        recorder, started_at = Recorder(bench.phone, before), datetime.now(UTC)
+        number = len(self.of(arm.role, phase)) + 1
+        warmup = phase != "sustained" and number <= bench.order.measure.warmup
+        sample_memory = not stage.package and (warmup or self._memory.needs_samples)
+        recorder, started_at = Recorder(bench.phone, before, sample_memory), datetime.now(UTC)
         command, ended, logcat = "", Ended("", "", None, None, 0), None
         reading, files, checks = None, {}, []
         try:
@@ -93,7 +138,8 @@ class Launcher:
             if (self._runtime.reads_logcat or arm.cell.expect.log) and not stage.follows_logcat:
                 logcat = read_logcat(bench.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
-            reading = self._read(stage, ended, own, unanswered, None if stage.package else recorder.peak_memory_mb)
+            memory_mb = self._memory.of(ended.largest_process_mb, recorder.peak_memory_mb, ended.duration_s)
+            reading = self._read(stage, ended, own, unanswered, None if stage.package else memory_mb)
             if arm.role == "head":
                 followed = Logcat(exact=stage.follows_logcat, whole=stage.follows_logcat)
                 checks = list(_check_printed(arm.cell.expect, ended, logcat or followed, reading))
@@ -109,25 +155,25 @@ class Launcher:
                 failure = diagnosed(failed, ended, logcat.text, bench.order.phone.features, used)
         # A base that fails shows nothing about the phone.
         bench.outlived[arm.role] += arm.role == "head" or not failure
-        number = len(self.of(arm.role, phase)) + 1
-        throttled = bench.throttling.why(recorder.trace)
+        throttled = bench.throttling.why(recorder.trace, stage.pinning.clusters)
+        too_busy = bench.gatekeeper.too_busy(before.load_percent)
         made = Launch(
             side=arm.role,
             phase=phase,
             pair=number,
-            warmup=phase != "sustained" and number <= bench.order.measure.warmup,
+            warmup=warmup,
             command=command,
             started_at=started_at,
             duration_s=ended.duration_s,
             exit_code=ended.exit_code,
             failure=failure.kind if failure else None,
-            throttled=throttled,
+            throttled=throttled or too_busy,
             trace=recorder.trace,
             log=bench.blobs.publish([_log_text(command, ended, logcat).encode()]),
         )
         too_warm = bench.gatekeeper.too_warm(before) if gated else None
-        began = bool(throttled and not bench.throttling.why([before]))
-        return Observation(made, reading, failure, files, too_warm, began, checks)
+        began = bool(throttled and not bench.throttling.why([before], stage.pinning.clusters))
+        return Observation(made, reading, failure, files, too_warm, began, checks, too_busy)
 
     def _start(self, stage: Stage, phase: Phase, recorder: Recorder) -> tuple[str, Ended, Exception | None]:
         role = stage.arm.role
@@ -144,22 +190,28 @@ class Launcher:
     ) -> Reading:
         if failure := how_it_died(ended, self._bench.order.measure.timeout_s):
             raise failure
-        if unanswered:
-            raise Failure("no_answer", str(unanswered)) if isinstance(unanswered, CodeError) else unanswered
+        if isinstance(unanswered, CodeError):
+            raise Failure("no_answer", str(unanswered))
+        if isinstance(unanswered, PhonerackError):
+            raise unanswered
+        watched = {} if memory_mb is None else {MEMORY: memory_mb}
+        if ended.counters:
+            watched |= Log.of(ended.counters).metrics
         try:
+            if unanswered:
+                raise unanswered
             reading = self._runtime.read(stage.options, Output(ended.stdout, ended.stderr, logcat))
+            metrics = {
+                case: {name: value for name, value in values.items() if math.isfinite(value)}
+                | {name: value for name, value in watched.items() if name not in values}
+                for case, values in reading.metrics.items()
+            }
         except ToolError as error:
             raise Failure(error.kind, str(error)) from error
         except (CodeError, ValueError) as error:
             raise Failure("unreadable_output", f"printed what cannot be read: {error}") from error
-        watched = {} if memory_mb is None else {MEMORY: memory_mb}
-        if ended.counters:
-            watched |= Log.of(ended.counters).metrics
-        metrics = {
-            case: {name: value for name, value in values.items() if math.isfinite(value)}
-            | {name: value for name, value in watched.items() if name not in values}
-            for case, values in reading.metrics.items()
-        }
+        except Exception as error:  # a plugin's parser, such as `re.search(...)[1]` with no match
+            raise Failure("unreadable_output", f"printed what cannot be read: {raised(error)}") from error
         for case in stage.arm.cell.cases:
             if missing := [name for name in case.metrics if name not in metrics.get(case.name, {})]:
                 how = "exited 0 but reported" if ended.exit_code == 0 else "reported"

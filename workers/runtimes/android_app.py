@@ -27,6 +27,7 @@ class AppOptions(OwnMetrics):
     instrumentation: Text | None = None
     extras: dict[Text, bool | int | float | str] = Field(default_factory=dict)
     until: Pattern | None = None
+    replace_installed: bool = False
 
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:
