@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
+from workers.protocol import PhoneFacts
+
 _SHOWN, _SURELY_ONE = 4, 8
 
 
@@ -27,6 +29,12 @@ def serial_hider(phones: Iterable[tuple[str | None, Iterable[str | None]]]) -> C
     )
     pattern = re.compile("|".join(forms) or "(?!)")
     return cache(lambda text: pattern.sub(lambda match: names[match[0]], text))
+
+
+def serials_of(facts: PhoneFacts | None, adb_serial: str | None) -> list[str | None]:
+    """A bare HOST:PORT holds none, and tells where to look."""
+    is_address = re.fullmatch(r".+:\d+", adb_serial or "")
+    return [*((facts.id, facts.serial) if facts else ()), None if is_address else adb_serial]
 
 
 def _could_identify(serial: str) -> bool:
