@@ -13,6 +13,7 @@ from orchestrator.planning.plan import Candidate
 from orchestrator.results import UNFINISHED
 from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
 from orchestrator.store.views import NotFound
+from workers.device.serials import serial_hider, serials_of
 from workers.errors import UsageError
 from workers.protocol import READY, PhoneFacts, Sighting, is_wireless
 from workers.text import suggest
@@ -125,6 +126,11 @@ def _when(moment: datetime) -> str:
     return f"{moment:%F %H:%M} UTC"
 
 
+def by_alias(phone: Phone, text: str) -> str:
+    """A worker names a phone by its serial, which no report may show."""
+    return serial_hider([(phone.alias, serials_of(as_candidate(phone).facts, phone.adb_serial))])(text)
+
+
 def why_unavailable(phone: Phone) -> str | None:
     if phone.unavailable_since is None:
         return None
@@ -135,7 +141,7 @@ def why_unavailable(phone: Phone) -> str | None:
     if phone.health == "recovering":
         return f"{phone.alias} is being checked: {phone.health_reason}"
     since = f"{phone.alias} has been away since {_when(phone.unavailable_since)}"
-    return f"{since}: {phone.problem}" if phone.problem else since
+    return f"{since}: {by_alias(phone, phone.problem)}" if phone.problem else since
 
 
 def as_candidate(phone: Phone) -> Candidate:
