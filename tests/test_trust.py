@@ -9,8 +9,9 @@ import pytest
 from orchestrator.scheduling.runs import Origin, create_run, plan_submission
 from tests.support.desk import TIMING, measured, phone
 from tests.support.projects import CONFIG
+from tests.test_api import calling, new_token
 from workers.agent.client import Client, Refused
-from workers.protocol import Bid, Outcome, Tree
+from workers.protocol import Bid, File, Outcome, Tree
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -127,3 +128,45 @@ def test_an_untrusted_token_can_neither_forge_a_blob_nor_spoil_an_upload(desk):
         assert json.loads(desk.client.call("GET", f"/blobs/{sha256}/upload")) == {"stored": False, "received": 0}
         writer.write(b"model")
     assert desk.client.call("GET", f"/blobs/{sha256}") == b"the real model"
+
+
+def can_reach(desk, token, sha256):
+    """By any of the routes that tell whether a blob is stored."""
+    with calling(desk.url, token) as http:
+        path = f"/api/v1/blobs/{sha256}"
+        return {
+            "fetch": http.get(path).is_success or http.head(path).is_success,
+            "probe": http.get(f"{path}/upload").json()["stored"]
+            or not http.post("/api/v1/blobs/missing", json={"hashes": [sha256]}).json()["hashes"],
+        }
+
+
+def test_an_untrusted_token_reaches_only_the_blobs_of_its_live_work(desk):
+    private, nothing = desk.coordinator.blobs.add([b"a private model"]), {"fetch": False, "probe": False}
+    other = new_token(desk, "untrusted", "other")
+    join(desk, SPARE)
+    submit_fork(desk, CONFIG)
+    desk.turn()
+    [build] = join(desk, SPARE)
+    with as_sandbox(desk):
+        [pack] = desk.claim(build, worker="sandbox").recipe.packs
+        assert can_reach(desk, desk.sandbox_token, pack.sha256)["fetch"]
+        assert can_reach(desk, desk.sandbox_token, private) == can_reach(desk, other, pack.sha256) == nothing
+        with pytest.raises(Refused, match="not uploaded by this worker"):
+            desk.finish(build, tree=Tree(files=[File(path="loot", sha256=private, size=15)]))
+        made = hashlib.sha256(b"a program").hexdigest()
+        desk.client.call("PUT", f"/blobs/{made}", b"a program")
+        desk.finish(build, tree=Tree(files=[File(path=private, sha256=made, size=9)]))
+    desk.turn()
+    [job] = join(desk, SPARE)
+    with Client(desk.url, other) as rival, pytest.raises(Refused, match="not yours"):
+        rival.call("POST", f"/attempts/{job}/claim", Bid(worker="sandbox", owner="b"))
+    with as_sandbox(desk):
+        order = desk.claim(job, worker="sandbox")
+        assert [can_reach(desk, desk.sandbox_token, one)["fetch"] for one in (made, private, pack.sha256)] == [
+            True,
+            False,
+            False,
+        ]
+        desk.complete(job, order)
+    assert not can_reach(desk, desk.sandbox_token, made)["fetch"]

@@ -15,6 +15,8 @@ from workers.errors import UsageError
 OTHERS = stat.S_IRWXG | stat.S_IRWXO
 # A home may be a folder that has other things too, and those are left as they are.
 _OURS = ("blobs", "cache", "logs", "reports", "phonerack.db*", "coordinator*", "*.key", "workers")
+# Where adb and git add to folders that are closed already.
+_GROWING = ("logs/**/*", "cache/*", "cache/*/*")
 # What lies inside these are the files of builds and phones, whose modes have a meaning.
 _SEALED_ONLY = ("demo", "scratch", "virtual")
 
@@ -43,8 +45,8 @@ def open_home(home: Path) -> None:
 
 
 def _close_contents(home: Path) -> None:
-    """Only a folder that is open is searched, so a home that is closed costs one listing."""
-    for pattern in (*_OURS, *_SEALED_ONLY):
+    """Only a folder that is open is searched, so a home that is closed costs a few listings."""
+    for pattern in (*_OURS, *_SEALED_ONLY, *_GROWING):
         for path in home.glob(pattern):
             _close(path)
 
