@@ -35,7 +35,9 @@ benchmark: .venv/.dev .venv/peers/.installed
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.reports
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.faults
 
 # After a change to the config's keys.

@@ -6,7 +6,7 @@ budget. Its text is charged before it is parsed, and each model, list and dict a
 
 import sys
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -16,6 +16,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator, core_schema, from_json
 from starlette.types import Message
 
+from orchestrator.planning.submission import SuiteRequest
+from workers.protocol import CasePlan
+
 MOST_JSON_BYTES = 64 << 20
 _BUDGET_BYTES, _BUDGET_PER_BYTE = 30_000_000, 18
 # What CPython needs for each, in bytes.
@@ -23,6 +26,10 @@ _OBJECT, _LIST, _VALUE, _STRING, _INSTANCE = 130, 90, 40, 100, 64
 _DEFAULT, _DEFAULT_MODEL, _UNKNOWN_KEY = 100, 700, 3000
 # Text is copied on its way to the database. One wide character widens a whole string, and DEL is stored as an escape.
 _SHORT_TEXT, _TEXT_COPIES, _WIDE_TEXT_COPIES, _DEL = 32, 7, 13, 40
+# JSON of the sender's own design, as in `params`, is copied for each row that holds it.
+_FREE_FORM_COPIES = 6
+# What planning makes of each.
+_PLANNED: dict[type[BaseModel], int] = {SuiteRequest: 8000, CasePlan: 1000}
 _SLICE = 256 << 10
 _QUICK_BYTES = 16 << 10  # parsed in less time than a change of threads takes
 _NOT_SCHEMAS = ("metadata", "serialization", "default")
@@ -56,14 +63,14 @@ def _charge_text(body: bytes, budget: _Budget) -> None:
         budget.charge(copies * sum(size for size in map(len, strings) if size > _SHORT_TEXT))
 
 
-def _charge_container(value: object) -> object:
-    _budget.get().charge(sys.getsizeof(value))
+def _charge_container(copies: int, value: object) -> object:
+    _budget.get().charge(copies * sys.getsizeof(value))
     return value
 
 
 def _model_charger(model: type[BaseModel]) -> core_schema.NoInfoValidatorFunction:
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
-    own = _INSTANCE + sys.getsizeof(dict.fromkeys(list(fields))) + sys.getsizeof(set(fields))
+    own = _INSTANCE + sys.getsizeof(dict.fromkeys(list(fields))) + sys.getsizeof(set(fields)) + _PLANNED.get(model, 0)
     defaults = {
         name: _DEFAULT_MODEL if isinstance(field.default, BaseModel) else _DEFAULT for name, field in fields.items()
     }
@@ -80,18 +87,22 @@ def _model_charger(model: type[BaseModel]) -> core_schema.NoInfoValidatorFunctio
     return charge
 
 
-def _charging(schema: Any) -> Any:
+def _charging(schema: Any, copies: int = 1) -> Any:
     """A copy of a pydantic schema that charges the budget, and that stops at a container's first wrong item."""
     if isinstance(schema, list | tuple):
-        return type(schema)(map(_charging, schema))
+        return type(schema)(_charging(part, copies) for part in schema)
     if not isinstance(schema, dict):
         return schema
     # A mapping of fields may have one that is called `type`.
     kind = schema.get("type") if isinstance(schema.get("type"), str) else None
-    copy: Any = {key: part if kind and key in _NOT_SCHEMAS else _charging(part) for key, part in schema.items()}
+    if kind == "tagged-union" and {"list", "dict"} <= schema["choices"].keys():  # pydantic's JsonValue
+        copies = _FREE_FORM_COPIES
+    copy: Any = {key: part if kind and key in _NOT_SCHEMAS else _charging(part, copies) for key, part in schema.items()}
     if kind in ("list", "dict", "set", "frozenset", "tuple"):
         ref = copy.pop("ref", None)
-        return core_schema.no_info_before_validator_function(_charge_container, copy | {"fail_fast": True}, ref=ref)
+        return core_schema.no_info_before_validator_function(
+            partial(_charge_container, copies), copy | {"fail_fast": True}, ref=ref
+        )
     if kind == "model":
         ref = copy.pop("ref", None)
         return core_schema.no_info_before_validator_function(_model_charger(copy["cls"]), copy, ref=ref)
