@@ -1,12 +1,13 @@
 """Submission x phones -> builds and jobs."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
+from workers.device.serials import serial_hider, serials_of
 from workers.errors import UsageError
 from workers.protocol import Cell, PhoneFacts, Sighting
 from workers.protocol.phones import soc_names
@@ -82,7 +83,19 @@ def plan_run(
             )
             comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
     needed = dict.fromkeys((build, job.phones[0].facts.target) for job in jobs for build in job.builds)
+    if absences:  # reports show these
+        absences = list(map(_serial_hider(submission, known, unusable), absences))
     return Plan(jobs, list(needed), max(1, comparisons), list(dict.fromkeys(absences)), sorted(away))
+
+
+def _serial_hider(
+    submission: Submission, known: Sequence[Candidate], unusable: Sequence[Sighting]
+) -> Callable[[str], str]:
+    """A phone that was never identified has no alias, and keeps the end of its serial."""
+    named = {phone.alias: serials_of(phone.facts, phone.adb_serial) for phone in known}
+    others = {name for suite in submission.suites.values() for name in suite.phones.serial or ()} - named.keys()
+    unnamed = {*others, *(serial for seen in unusable for serial in serials_of(None, seen.adb_serial))}
+    return serial_hider([*named.items(), (None, unnamed.difference(*named.values()))])
 
 
 def _missed(suite: SuiteRequest, matching: Sequence[Candidate]) -> dict[str, str]:
