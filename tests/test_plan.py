@@ -85,6 +85,7 @@ def test_a_new_home_gets_no_database(project):
 def test_a_farm_knows_its_builds_its_phones_files_and_earlier_times(project, exchange):
     config = CONFIG.replace("[made, newer]", "made").split("  big:")[0]
     exchange.beat(phones=[phone()])
+    project.commit({"phonerack.yml": config})
     exchange.submit(config)
     exchange.finish(exchange.take()[0], tree=Tree(files=[]))
     attempt, order = exchange.take()

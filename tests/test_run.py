@@ -113,7 +113,7 @@ def test_matrix_selectors_and_needs_decide_what_runs_where(project):
     ]
 
 
-def test_the_work_tree_is_left_alone_and_counts_only_with_dirty(project):
+def test_the_work_tree_is_left_alone_and_counts_unless_a_revision_is_named(project):
     project.write({"tool.sh": "echo GOPS=$(cat new)", "new": "7"})
     project.write({"phonerack.yml": CONFIG.replace("cp tool.sh", "touch junk; cp *")})
     before = (
@@ -122,10 +122,10 @@ def test_the_work_tree_is_left_alone_and_counts_only_with_dirty(project):
         (project.path / ".git/index").read_bytes(),
     )
 
-    clean = project.run("--virtual", 1)
+    clean = project.run("HEAD", "--virtual", 1)
     assert only_case(clean)["metrics"]["gops"]["value"] == 100
     assert "uncommitted changes" in clean["warnings"][0]
-    dirty = project.run("--virtual", 1, "--dirty")
+    dirty = project.run("--virtual", 1)
     assert (only_case(dirty)["metrics"]["gops"]["value"], dirty["warnings"]) == (7, [])
     index = (project.path / ".git/index").read_bytes()
     assert before == (project.git("status", "--porcelain"), project.git("for-each-ref"), index)

@@ -103,7 +103,7 @@ def test_tracked_files_are_read_at_each_revision_and_ignored_ones_from_the_disk(
     project.commit({".gitignore": "ignored", "m.bin": "old ", "bin/tool": "one ", "bin/ignored": "local "})
     project.commit({"m.bin": "new ", "bin/tool": "two ", "bin/z": "added"})
     project.write({"m.bin": "uncommitted"})
-    case = the_case(project.run("--base", "HEAD~1", "--virtual", 1))
+    case = the_case(project.run("HEAD", "--base", "HEAD~1", "--virtual", 1))
     assert (case["base_output"], case["output"]) == ("m.bin\nold local one ", "m.bin\nnew local two added")
 
 

@@ -16,7 +16,7 @@ from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.history import AlertView, Bisection, Suspect
 from orchestrator.results import Revision, RunView
-from orchestrator.submit.prepare import Request
+from orchestrator.submit.prepare import Preparer, Request
 from orchestrator.submit.probes import cells_to_probe, cells_wanted, line_of_commits, probe_request
 from orchestrator.submit.revisions import find_source
 from workers.errors import LabError, UsageError
@@ -59,10 +59,13 @@ class Search:
         cells = cells_wanted(self._project, suite, wanted)
         phones = [self._phone] if self._phone else []
         request = Request(commits[-1], commits[0], list(cells), phones, cells=cells, bisecting=True)
+        preparer = Preparer(self._project, request, self._settings, self._source)
+        if preparer.leaves_out_changes:
+            tell("warning: only commits are searched; `phonerack run --base HEAD` measures your uncommitted changes")
         with open_session(self._settings, self._virtual) as session:
             tell(f"{plural(len(commits) - 1, 'commit')} to search; comparing {bad} with {good}")
             started = time.monotonic()
-            run = session.run(self._project, request)
+            run = session.run_prepared(preparer)
             if run.status == "cancelled" or not (suspect := gravest_suspect(run, wanted)):
                 return self._result(_without_a_suspect(run, wanted), commits, None)
             hunt = Hunt(suspect=suspect, commits=commits, merges=merges, budget_s=self._budget_s)

@@ -1,11 +1,9 @@
 """`plan`."""
 
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
-from orchestrator.cli.running import ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.running import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
 
 if TYPE_CHECKING:
     from orchestrator.config.project import Project
@@ -16,8 +14,8 @@ _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
 
 
 def plan(
-    rev: Rev = "HEAD",
-    base: Annotated[str | None, typer.Option(metavar="REV", help="Compare with this revision.")] = None,
+    rev: Rev = None,
+    base: Base = None,
     suite: Suites = None,
     phone: Phones = None,
     virtual: Virtual = None,

@@ -19,14 +19,17 @@ class Priority(StrEnum):
     low = "low"
 
 
-Rev = Annotated[str, typer.Argument(metavar="REV", help="The revision to test.")]
+Rev = Annotated[str | None, typer.Argument(metavar="REV", help="The revision to test. Default: the work tree.")]
+Base = Annotated[
+    str | None, typer.Option(metavar="REV", help="Compare with this revision; for a branch, with the merge base.")
+]
 Suites = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this suite. Repeatable.")]
 Phones = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Use only this phone: its alias, serial or id. Repeatable.")
 ]
 Virtual = Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")]
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")]
-Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes.")]
+Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes, though REV is named.")]
 
 
 def _run_project(
@@ -44,8 +47,8 @@ def _run_project(
 
 
 def run(
-    rev: Rev = "HEAD",
-    base: Annotated[str | None, typer.Option(metavar="REV", help="Compare with this revision.")] = None,
+    rev: Rev = None,
+    base: Base = None,
     baseline: Annotated[
         bool | None, typer.Option(help="Compare with the pinned baseline. Default: if there is one, and no --base.")
     ] = None,
@@ -64,7 +67,7 @@ def run(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Build a revision, measure it on phones, and report.
+    """Build the work tree or a revision, measure it on phones, and report.
 
     Exit status: 0 passed, 1 failed, 2 wrong usage or config, 3 inconclusive or cancelled.
     """
@@ -77,7 +80,7 @@ def run(
 
 
 def noise(
-    rev: Rev = "HEAD",
+    rev: Rev = None,
     pairs: Annotated[int, typer.Option(min=8, max=1000, metavar="N", help="Pairs of launches for each cell.")] = 20,
     suite: Suites = None,
     phone: Phones = None,

@@ -32,6 +32,8 @@ class SuiteRequest(Message):
     cells: Annotated[list[Cell], Field(min_length=1)]
     reference_name: str = ""
     known_failures: list[KnownFailure] = []
+    # False if none of its files comes from the commit.
+    follows_revision: bool = True
 
 
 class RerunRequest(Message):

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 import httpx
@@ -11,9 +10,8 @@ import httpx
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.results import Revision
-from orchestrator.submit.files import local_reader
 from orchestrator.submit.prepare import Preparer, Request
-from orchestrator.submit.revisions import DIRTY, Source, find_source
+from orchestrator.submit.revisions import Source, find_source, writing_to
 from orchestrator.submit.uploads import Uploader
 from workers.agent.client import Client, Refused
 from workers.blobs import BlobStore, hash_json
@@ -53,6 +51,8 @@ class DryUploader(Uploader):
 class _Unfetched(Source):
     """A repository at a URL, which is asked only for its branches and tags."""
 
+    has_history = False
+
     def revision(self, name: str) -> Revision | None:
         listing = self.repository.git("ls-remote", "--", self.location, name, f"{name}^{{}}")
         commits = {ref: commit for commit, _, ref in (line.partition("\t") for line in listing.splitlines())}
@@ -61,6 +61,9 @@ class _Unfetched(Source):
                 return Revision(name=name, commit=commits[ref])
         # Only a fetch could tell which commit these mean, so their builds count as new.
         return Revision(name=name, commit=name) if re.fullmatch(r"[0-9a-f]{4,64}|.+[~^].*", name) else None
+
+    def has_branch(self, name: str) -> bool:
+        return bool(self.repository.git("ls-remote", "--", self.location, f"refs/heads/{name}"))
 
     def depth(self, commit: str) -> None:
         return None
@@ -72,23 +75,12 @@ def _source(project: Project, settings: Settings, scratch: Path) -> Source | Non
     if not (source := find_source(project, settings.mirrors)):
         return None
     # The commit of uncommitted changes goes to a store of its own.
-    folder = source.repository.path
-    objects = str(folder / source.repository.git("rev-parse", "--git-path", "objects"))
-    (scratch / "objects/info").mkdir(parents=True)
-    (scratch / "objects/info/alternates").write_text(objects, errors="surrogateescape")
-    return dataclasses.replace(
-        source, repository=Repository(folder, env={"GIT_OBJECT_DIRECTORY": str(scratch / "objects")})
-    )
+    return dataclasses.replace(source, repository=writing_to(scratch, source.repository.path), objects=scratch)
 
 
 def dry_preparer(project: Project, request: Request, settings: Settings, scratch: Path) -> Preparer:
     source = _source(project, settings, scratch)
-
-    def read(written: str, revision: Revision, kind: str) -> AbstractContextManager[Path]:
-        is_the_disk = request.dirty and revision.name.endswith(DIRTY)
-        return local_reader(project, None if is_the_disk else source, scratch)(written, revision, kind)
-
     try:
-        return Preparer(project, dataclasses.replace(request, history=False), settings, source, read)
+        return Preparer(project, dataclasses.replace(request, history=False), settings, source)
     except GitError as error:
         raise project.document.error(("repo",), f"cannot read it: {error}") from error

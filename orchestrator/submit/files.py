@@ -1,17 +1,20 @@
 """Local paths as of one revision: what git tracks comes from that revision, the rest from the disk."""
 
+import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.project import Project
+from orchestrator.config.document import Document, read_document
+from orchestrator.config.project import NAMES, Project
 from orchestrator.results import Revision
 from orchestrator.submit.revisions import Source
 from workers.build.git import Repository
+from workers.build.tree import MOST_FILES
 from workers.errors import UsageError
 from workers.placeholders import placeholders
 
@@ -23,6 +26,20 @@ _MOST_LINKS = 40
 Reader = Callable[[str, Revision, str], AbstractContextManager[Path]]
 
 
+@dataclass(frozen=True)
+class Commits:
+    """What a run takes from its commits. `config` gives a revision's own config, if it has one.
+
+    Files from git follow the revision if they `vary`. The head of a pull request is not `merged`, and a fork's is not
+    `trusted` either.
+    """
+
+    config: Callable[[Revision], Document | None]
+    vary: bool = True
+    merged: bool = True
+    trusted: bool = True
+
+
 def require_kind(found: Path, kind: str, written: str, shown: str) -> None:
     if not (found.is_dir() if kind == "folder" else found.is_file()):
         unset = "".join(f"; nothing sets {{{name}}}" for name in sorted(placeholders(written)))
@@ -31,11 +48,20 @@ def require_kind(found: Path, kind: str, written: str, shown: str) -> None:
         raise UsageError(f"there is no {kind} {shown}{unset}{unnamed}")
 
 
-def local_reader(project: Project, source: Source | None, scratch: Path) -> Reader:
+def local_reader(
+    project: Project, source: Source | None, scratch: Path, withheld: Callable[[Path], bool], new: Collection[Path] = ()
+) -> Reader:
+    """No folder brings its `withheld` untracked files along. The `new` ones are only in the work tree's own commit."""
+
     @contextmanager
     def read(written: str, revision: Revision, kind: str) -> Iterator[Path]:
         path = project.resolve(written)
-        with _at_revision(path, source, revision, scratch) as found:
+        with tempfile.TemporaryDirectory(dir=scratch, prefix="export-") as folder:
+            if source and source.work_tree and revision.commit:
+                top = _Commit(Repository(source.work_tree), revision.commit)
+                found = _Snapshot(top, Path(folder), withheld, new).view(path)
+            else:
+                found = _from_the_disk(path.resolve(), Path(folder), withheld)
             when = "" if found == path.resolve() else f" at revision {revision.short}"
             require_kind(found, kind, written, f"{path}{when}")
             yield found
@@ -43,14 +69,19 @@ def local_reader(project: Project, source: Source | None, scratch: Path) -> Read
     return read
 
 
-@contextmanager
-def _at_revision(path: Path, source: Source | None, revision: Revision, scratch: Path) -> Iterator[Path]:
-    """Yields where to read `path`, which may not exist."""
-    if not (source and source.work_tree and revision.commit):
-        yield path.resolve()
-        return
+def config_at(project: Project, revision: Revision, scratch: Path) -> Document | None:
+    """None if the config's own repository lacks that commit, or the commit has no such file."""
+    top, name = Repository(project.folder).try_git("rev-parse", "--show-toplevel"), project.document.path.name
+    if not (top and revision.commit and Repository(Path(top)).commit_of(revision.commit)):
+        return None
     with tempfile.TemporaryDirectory(dir=scratch, prefix="export-") as folder:
-        yield _Snapshot(_Commit(Repository(source.work_tree), revision.commit), Path(folder)).view(path)
+        snapshot = _Snapshot(
+            _Commit(Repository(Path(top).resolve()), revision.commit), Path(folder), lambda _: False, ()
+        )
+        for one in dict.fromkeys([name, *(NAMES if name in NAMES else ())]):
+            if (found := snapshot.view(project.folder / one)).is_relative_to(folder) and found.is_file():
+                return read_document(found, Path(f"{one} of commit {revision.commit[:7]}"))
+    return None
 
 
 @dataclass(frozen=True)
@@ -67,25 +98,27 @@ class _Commit:
 
 
 class _Snapshot:
-    def __init__(self, top: _Commit, scratch: Path) -> None:
+    def __init__(self, top: _Commit, scratch: Path, withheld: Callable[[Path], bool], new: Collection[Path]) -> None:
         self._top = top
         self._scratch = scratch
+        self._withheld = withheld
+        self._new = new
 
     def view(self, path: Path, depth: int = 0) -> Path:
         path, commit = self._resolve(path)
         if depth > _MOST_LINKS:
             raise UsageError(f"{path} leads round in a circle of symlinks")
         if commit is None:
-            return path
+            return _from_the_disk(path, self._scratch, self._withheld)
         then, now = commit.entries(path, "-r"), _Commit(commit.repository, "HEAD").entries(path, "-r")
         if not then and not now:
-            return path
+            return _from_the_disk(path, self._scratch, self._withheld)
         export = Path(tempfile.mkdtemp(dir=self._scratch))
         inside = path.relative_to(commit.repository.path)
         if then:
             commit.repository.export(commit.name, inside.as_posix(), export)
         if path.is_dir() and not path.is_symlink():
-            _add_untracked(path, {*then, *now}, export / inside)
+            _add_untracked(path, {*then, *now, *self._new}, export / inside, self._withheld)
         for entry, (mode, _) in then.items():
             copy = export / entry.relative_to(commit.repository.path)
             leaves = mode == _LINK and not copy.resolve().is_relative_to(export / inside)
@@ -120,13 +153,22 @@ class _Snapshot:
         return here, governing(here)
 
 
-def _add_untracked(folder: Path, tracked: set[Path], export: Path) -> None:
+def _from_the_disk(path: Path, scratch: Path, withheld: Callable[[Path], bool]) -> Path:
+    held = (Path(parent, name) for parent, folders, files in os.walk(path) for name in (*folders, *files))
+    if not any(map(withheld, itertools.islice(held, MOST_FILES))):
+        return path
+    _add_untracked(path, set(), export := Path(tempfile.mkdtemp(dir=scratch)), withheld)
+    return export
+
+
+def _add_untracked(folder: Path, tracked: set[Path], export: Path, withheld: Callable[[Path], bool]) -> None:
     """A folder may mix both kinds, such as a tracked script beside ignored binaries."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != ".git" and Path(parent, name) not in tracked]
+        folders[:] = [name for name in folders if not withheld(Path(parent, name))]
         for original in (Path(parent, name) for name in [*folders, *files]):
             target = export / original.relative_to(folder)
-            if original in tracked or original.name == ".git" or os.path.lexists(target):
+            if original in tracked or original.name == ".git" or os.path.lexists(target) or withheld(original):
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
             if original.is_symlink() and original.resolve().is_relative_to(folder):

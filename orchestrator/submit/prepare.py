@@ -1,33 +1,43 @@
 """Project + the user's choices -> a submission."""
 
+import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import Candidate
-from orchestrator.planning.submission import Priority, Submission, SuiteRequest
+from orchestrator.planning.submission import BuildRequest, Priority, Submission, SuiteRequest
 from orchestrator.results import Revision
 from orchestrator.submit.builds import build_request
-from orchestrator.submit.files import Reader, local_reader
+from orchestrator.submit.choosing import Revisions
+from orchestrator.submit.dependence import Dependence
+from orchestrator.submit.files import Commits, Reader, config_at, local_reader
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.models import Models
+from orchestrator.submit.proposals import limit_build
 from orchestrator.submit.revisions import Source, find_source
+from orchestrator.submit.sides import SideConfig
+from orchestrator.submit.untracked import is_ours, is_secret
 from orchestrator.submit.uploads import Uploader
+from orchestrator.submit.worktree import DIRTY
 from workers.blobs import hash_file
 from workers.build.packs import pack
 from workers.errors import UsageError
-from workers.placeholders import placeholders
 from workers.protocol import Cell, Pack, Side
 from workers.runtimes.registry import load_runtime
 from workers.text import printable, spell, suggest
 
+_OWN_CONFIG = "each side takes its builds and models from its own commit's config, so choose a commit where it is valid"
+
 
 @dataclass(frozen=True)
 class Request:
-    head: str | Revision = "HEAD"
+    head: str | Revision | None = "HEAD"  # None is the work tree
     base: str | Revision | None = None
     suites: Sequence[str] = ()
     phones: Sequence[str] = ()
@@ -38,6 +48,7 @@ class Request:
     priority: Priority = "normal"
     history: bool | None = None  # by default, if the head is on the main line
     bisecting: bool = False
+    narrowing: bool = False  # a bisection has shown its ends to differ, so commits between may well be alike
     cells: Mapping[str, Sequence[int]] | None = None  # by suite, the indices of the only ones to run
 
 
@@ -51,10 +62,20 @@ def _narrowed(cells: Sequence[Cell], indices: Sequence[int]) -> list[Cell]:
     ]
 
 
+def _build(inputs: Inputs, name: str, by_side: Mapping[Side, Project]) -> BuildRequest:
+    head, *others = (
+        build_request(replace(inputs, project=project, revisions={side: inputs.revisions[side]}), name)
+        for side, project in by_side.items()
+    )
+    for other in others:
+        head = head.model_copy(update={"sides": head.sides | other.sides, "cached": head.cached + other.cached})
+    return head
+
+
 class Preparer:
     """Making one checks the request and resolves its revisions, which needs no coordinator.
 
-    Without a `source` and a way to `read` files, they are those of the config's own place on this machine.
+    Without a `source`, a way to `read` files and `commits`, they are those of the config's own place here.
     """
 
     def __init__(
@@ -64,6 +85,7 @@ class Preparer:
         settings: Settings,
         source: Source | None = None,
         read: Reader | None = None,
+        commits: Commits | None = None,
     ) -> None:
         self._project = project
         self._config = project.config
@@ -77,42 +99,43 @@ class Preparer:
             self._cells[name] = _narrowed(self._cells[name], indices)
         self._builds = {cell.build: self._config.builds[cell.build] for cells in self._cells.values() for cell in cells}
         self._source = source or find_source(project, settings.mirrors)
-        self._read = read or local_reader(project, self._source, settings.scratch)
-        self.warnings: list[str] = []
-        self._revisions: dict[Side, Revision] = {"head": self._head()}
-        if request.noise_pairs:
-            self._revisions["base"] = self._revisions["head"]
-        elif request.base is not None:
-            self._revisions["base"] = self._revision(request.base)
+        self._chosen = chosen = Revisions(project, self._source, settings, self._cells)
+        chosen.choose(request.head, None if request.noise_pairs else request.base, request.dirty)
+        self._revisions: dict[Side, Revision] = {"head": chosen.head}
+        if base := chosen.head if request.noise_pairs else chosen.base:
+            self._revisions["base"] = base
+        self.warnings, self.leaves_out_changes = list(chosen.warnings), chosen.leaves_out_changes
+        settings.scratch.mkdir(exist_ok=True)
+        self._read = read or self._read_here
+        self._commits = commits or Commits(lambda revision: config_at(project, revision, settings.scratch))
+        self._configs = {side: self._side_config(revision) for side, revision in self._revisions.items()}
 
-    def _revision(self, name: str | Revision) -> Revision:
-        if isinstance(name, Revision):
-            return name
-        if found := self._source and self._source.revision(name):
-            return found
-        folders = [build.dir for build in self._builds.values() if build.dir]
-        # Prebuilt files need no commit: either their folder is named after the release, or there is one version.
-        if len(folders) == len(self._builds) and (name == "HEAD" or any("rev" in placeholders(d) for d in folders)):
-            return Revision(name=printable(name))
-        if self._source is None:
-            raise UsageError(
-                f"cannot find revision '{name}': {self._project.folder} is not in a git repository, and the config"
-                " names no 'repo'"
-            )
-        if name == "HEAD" and self._source.work_tree:
-            raise UsageError(f"{self._source.location} has no commit yet; builds are made from commits, so make one")
-        raise UsageError(f"unknown revision '{name}' in {self._source.location}")
+    def _read_here(self, written: str, revision: Revision, kind: str) -> AbstractContextManager[Path]:
+        def withheld(path: Path) -> bool:
+            if not is_secret(path):
+                return is_ours(path, self._settings)
+            name = printable(os.path.relpath(path, self._project.folder))
+            self.warnings.append(f"{name} looks secret, so no phone gets it; a build's `add` includes it")
+            return True
 
-    def _head(self) -> Revision:
-        head, source = self._revision(self._request.head), self._source
-        checked_out = source and source.work_tree and head.commit and head.commit == source.repository.commit_of("HEAD")
-        if self._request.dirty:
-            if not (source and checked_out):
-                raise UsageError("--dirty needs a local repository, and the revision that is checked out there")
-            return source.snapshot(head)
-        if source and checked_out and source.is_dirty():
-            self.warnings.append("uncommitted changes are not part of this run; --dirty includes them")
-        return head
+        # A plan's commit of the work tree is in a store that a clone cannot see.
+        is_the_disk = (
+            self._source
+            and self._source.objects
+            and self._chosen.is_dirty
+            and revision.commit == self._chosen.head.commit
+        )
+        source = None if is_the_disk else self._source
+        read = local_reader(self._project, source, self._settings.scratch, withheld, self._chosen.new_files)
+        return read(written, revision, kind)
+
+    def _side_config(self, revision: Revision) -> SideConfig:
+        if self._chosen.is_the_work_tree and revision is self._chosen.head:
+            return SideConfig(self._project, None)
+        try:
+            return SideConfig(self._project, self._commits.config(revision))
+        except UsageError as error:
+            raise UsageError(f"{error}; {_OWN_CONFIG}") from error
 
     def submission(
         self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[Candidate]]
@@ -126,14 +149,24 @@ class Preparer:
                 return []
             return list(pack(source.repository, commit, lambda path: uploader.store(path, hash_file(path))))
 
-        self._settings.scratch.mkdir(exist_ok=True)
-        inputs = Inputs(self._project, self._source, self._revisions, self._settings, uploader, packs, self._read)
-        models = Models(inputs, phones)
+        # What {rev} stands for is the name that the user gave.
+        named = {
+            side: one.model_copy(update={"name": one.name.removesuffix(DIRTY)}) for side, one in self._revisions.items()
+        }
+        inputs = Inputs(self._project, self._source, named, self._settings, uploader, packs, self._read)
+        models = Models(inputs, self._configs, phones, self._commits.trusted)
+        recipes = {name: self._recipes(inputs, name) for name in self._builds}
         try:
             suites = {name: self._suite(name, models) for name in self._cells}
-            builds = {name: build_request(inputs, name) for name in self._builds}
+            dependence = Dependence(inputs, recipes, models, self._commits.vary)
+            for name, cells in self._cells.items():
+                if not self._request.noise_pairs and not self._request.narrowing:
+                    fixed = dependence.why_fixed(name, {cell.build for cell in cells})
+                    suites[name] = self._with_dependence(name, suites[name], fixed)
+            builds = {name: _build(inputs, name, by_side) for name, by_side in recipes.items()}
         finally:
             uploader.save()
+        history = not self._request.bisecting and self._enters_history(suites, models)
         return Submission(
             project=printable(self._project.name),
             config=self._project.document.text,
@@ -146,18 +179,44 @@ class Preparer:
             strict=self._request.strict,
             baseline=self._request.baseline,
             noise_pairs=self._request.noise_pairs,
-            history=not self._request.bisecting and self._enters_history(),
+            history=history,
             bisecting=self._request.bisecting,
             depth=self._source.depth(head) if self._source and (head := self._revisions["head"].commit) else None,
-            warnings=self.warnings,
+            warnings=list(dict.fromkeys(self.warnings)),
             owner=owner,
             priority=self._request.priority,
             key=uuid.uuid4().hex,
         )
 
-    def _enters_history(self) -> bool:
+    def _recipes(self, inputs: Inputs, name: str) -> dict[Side, Project]:
+        suites = [suite for suite, cells in self._cells.items() if any(cell.build == name for cell in cells)]
+        found = {side: config.build(name, suites) for side, config in self._configs.items()}
+        if not self._commits.merged:
+            allowed = [project.config.builds[name] for project in (self._project, found.get("base", self._project))]
+            found["head"] = limit_build(replace(inputs, project=found["head"]), name, allowed, self._commits.trusted)
+        return found
+
+    def _with_dependence(self, name: str, suite: SuiteRequest, fixed: str | None) -> SuiteRequest:
+        if fixed and (base := self._revisions.get("base")):
+            raise UsageError(
+                f"suite {name} cannot tell {self._revisions['head'].short} from {base.short}: {fixed}."
+                " Let Phonerack build each side with `run` or `recipe`, or keep a folder for each with {rev} in `dir`;"
+                " or leave the suite out, or compare it with a pinned baseline instead"
+            )
+        return suite.model_copy(update={"follows_revision": not fixed})
+
+    def _enters_history(self, suites: Mapping[str, SuiteRequest], models: Models) -> bool:
+        if self._chosen.is_dirty:
+            if self._request.history:
+                self.warnings.append("uncommitted work enters no trend; commit it, or name HEAD")
+            return False
         if self._request.history is not None:
             return self._request.history
+        # Either way the figures would be filed under what they were not measured with.
+        if models.mislabelled or not (
+            self._chosen.is_checked_out or any(one.follows_revision for one in suites.values())
+        ):
+            return False
         commit, nightly = self._revisions["head"].commit, self._config.nightly
         return not (self._source and commit) or self._source.is_on_main_line(commit, nightly.ref if nightly else None)
 
@@ -168,7 +227,7 @@ class Preparer:
             phones=suite.phones,
             measure=self._config.measure_of(suite),
             cells=[
-                models.with_files(cell, load_runtime(suite.runtime).file_options, suite.phones)
+                models.with_files(name, cell, load_runtime(suite.runtime).file_options, suite.phones)
                 for cell in self._cells[name]
             ],
             reference_name=" ".join(f"{key}={spell(value)}" for key, value in suite.compare.items()),

@@ -61,6 +61,7 @@ def probe_request(project: Project, hunt: Hunt, step: Step, priority: Priority) 
         baseline=False,
         priority=priority,
         bisecting=True,
+        narrowing=step.purpose != "confirm",
     )
 
 

@@ -1,30 +1,43 @@
 """Finds the project's repository, and the commits that the user means."""
 
 import os
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from orchestrator.config.project import Project
 from orchestrator.results import Revision
-from workers.build.git import GitError, Repository, fixed_identity, is_url, open_repository
+from workers.build.git import GitError, Repository, is_url, open_repository
 from workers.errors import UsageError
 from workers.text import printable, shorten
 
-DIRTY = "+dirty"
-# Fixed, so that the same changes make the same commit and hit the build cache.
-_SNAPSHOT_AUTHOR = fixed_identity("Phonerack", "phonerack@localhost", "2000-01-01T00:00:00Z")
+
+def writing_to(objects: Path | None, folder: Path) -> Repository:
+    """The repository in `folder`. With `objects`, what git writes goes under that folder instead."""
+    if objects is None:
+        return Repository(folder)
+    store = Path(tempfile.mkdtemp(dir=objects))
+    (store / "info").mkdir()
+    (store / "info/alternates").write_bytes(
+        os.fsencode(folder / Repository(folder).git("rev-parse", "--git-path", "objects"))
+    )
+    return Repository(folder, env={"GIT_OBJECT_DIRECTORY": str(store)})
 
 
 @dataclass(frozen=True)
 class Source:
-    """`location` is what a worker clones, if it is `reachable` from there. Only a local repository has a work tree."""
+    """`location` is what a worker clones, if it is `reachable` from there. Only a local repository has a work tree.
+
+    `objects` is for `writing_to`.
+    """
 
     location: str
     repository: Repository
     work_tree: Path | None
     reachable: bool = False
+    objects: Path | None = None
+    has_history: ClassVar[bool] = True
 
     def revision(self, name: str) -> Revision | None:
         commit = self.repository.commit_of(name)
@@ -50,25 +63,13 @@ class Source:
             tips = ["HEAD"]
         return any(self.repository.try_git("merge-base", "--is-ancestor", commit, tip) is not None for tip in set(tips))
 
-    def is_dirty(self) -> bool:
-        return bool(self.work_tree and self.repository.git("status", "--porcelain", "--untracked-files=no"))
+    def has_branch(self, name: str) -> bool:
+        return bool(self.repository.commit_of(f"refs/heads/{name}"))
 
-    def snapshot(self, head: Revision) -> Revision:
-        """A commit of the work tree, new files included, that no branch points to."""
-        git = self.repository.git
-        with tempfile.TemporaryDirectory(prefix="phonerack-") as folder:
-            env = _SNAPSHOT_AUTHOR | {"GIT_INDEX_FILE": f"{folder}/index"}
-            # Starting from the user's index spares hashing every file, and keeps files added with -f.
-            index = self.repository.path / git("rev-parse", "--git-path", "index")
-            if index.exists():
-                shutil.copy2(index, env["GIT_INDEX_FILE"])
-            git("add", "--all", env=env)
-            tree = git("write-tree", env=env)
-            if tree == git("rev-parse", f"{head.commit}^{{tree}}"):
-                return head
-            subject = "Uncommitted changes"
-            commit = git("commit-tree", "--no-gpg-sign", "-p", str(head.commit), "-m", subject, tree, env=env)
-        return Revision(name=head.name + DIRTY, commit=commit, subject=subject)
+    def changed_files(self, base: Revision, head: Revision) -> list[str]:
+        """A file that was moved counts under both of its names."""
+        flags = ("-r", "-z", "--name-only", "--no-renames")
+        return self.repository.git("diff-tree", *flags, str(base.commit), str(head.commit)).split("\0")[:-1]
 
 
 def find_source(project: Project, mirrors: Path) -> Source | None:

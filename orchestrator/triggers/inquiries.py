@@ -128,7 +128,9 @@ class Inquiries:
         with tempfile.TemporaryDirectory(dir=self._lab.settings.scratch, prefix="config-") as folder:
             (file := Path(folder, "phonerack.yml")).write_text(docket.config, encoding="utf-8")
             first = load_project(file, Path(file.name))
-        return Governing(first, dataclasses.replace(config.place, commit=docket.config_commit))
+        return dataclasses.replace(
+            config, project=first, place=dataclasses.replace(config.place, commit=docket.config_commit)
+        )
 
     def _store(self, seen: Alert, docket: Docket, news: Planned | Bisection | str | None) -> None:
         """A run is made in the transaction that notes it, so that none is started twice."""

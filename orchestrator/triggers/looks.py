@@ -15,7 +15,7 @@ from orchestrator.triggers.clock import next_try
 from orchestrator.triggers.commands import Commands, read_commands
 from orchestrator.triggers.forge import Absent, Change, Forge
 from orchestrator.triggers.lab import Lab, Registered, cause_of
-from orchestrator.triggers.repositories import NoConfig, changed_files, head_and_merge_base
+from orchestrator.triggers.repositories import NoConfig, head_and_merge_base
 from orchestrator.triggers.rules import choose_suites
 from workers.errors import Cancelled, LabError, UsageError
 
@@ -101,7 +101,7 @@ class Look:
                 return None
             return Answer.plain(change.head, "success", "Not tested", "its target has no config")
         head, base = head_and_merge_base(code, change.head, change.target)
-        files = cache(lambda: changed_files(code, base, head))
+        files = cache(lambda: code.changed_files(base, head))
         suites = choose_suites(config.project.config, change, files)
         has_same_rules = has_same_target or (run and run.submission["config"] == config.project.document.text)
         if run and run.base and run.base["commit"] == base.commit and has_same_rules:

@@ -3,17 +3,21 @@
 import base64
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from orchestrator.config.document import Document, read_document
 from orchestrator.config.project import Project, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.registration import Registration
-from orchestrator.results import Revision
+from orchestrator.results import PULL_REQUEST, Revision
+from orchestrator.scheduling.runs import Origin
 from orchestrator.submit.confined import Place, confine, listed
+from orchestrator.submit.files import Commits
 from orchestrator.submit.revisions import Source
 from workers.build.git import GitError, Repository, open_repository
 from workers.errors import UsageError
@@ -29,10 +33,14 @@ class NoConfig(UsageError):
 
 @dataclass(frozen=True)
 class Governing:
-    """The config that governs a run, and where its relative paths start."""
+    """The config that governs a run, and where its relative paths start.
+
+    It `lives_with_the_code` if each commit's own copy says which builds and models are that commit's.
+    """
 
     project: Project
     place: Place
+    lives_with_the_code: bool = False
 
 
 def _login_environment(repo: str, login: tuple[str, str]) -> dict[str, str]:
@@ -74,9 +82,33 @@ class Repositories:
             commit = _tip(repository, registered.config_branch)
             return Governing(self._load(repository, commit), Place(path.parent, repository, commit))
         commit = _tip(code.repository, registered.config_branch or branch)
-        return Governing(self._load(code.repository, commit), Place(path.parent, code.repository))
+        # One that is kept on a branch of its own stands for every commit.
+        default = (code.repository.try_git("symbolic-ref", "HEAD") or "").removeprefix("refs/heads/")
+        is_shared = registered.config_branch in (None, branch or default)
+        return Governing(self._load(code.repository, commit), Place(path.parent, code.repository), is_shared)
+
+    def commits(self, code: Source, config: Governing, origin: Origin) -> Commits:
+        return Commits(
+            lambda revision: self._config_at(code, revision) if config.lives_with_the_code else None,
+            vary=config.place.repository is code.repository,
+            merged=origin.trigger != PULL_REQUEST,
+            trusted=origin.trusted,
+        )
+
+    def _config_at(self, code: Source, revision: Revision) -> Document | None:
+        path, commit = self._registered.config, str(revision.commit)
+        try:
+            with self._file(code.repository, commit) as file:
+                return read_document(file, Path(f"{path} of commit {commit[:7]}"))
+        except NoConfig:
+            return None
 
     def _load(self, repository: Repository, commit: str) -> Project:
+        with self._file(repository, commit) as file:
+            return load_project(file, Path(self._registered.config))
+
+    @contextmanager
+    def _file(self, repository: Repository, commit: str) -> Iterator[Path]:
         path = self._registered.config
         if not repository.git("ls-tree", commit, "--", path).startswith("100"):
             raise NoConfig(f"commit {commit[:7]} has no file {path}; name the config with --config")
@@ -85,7 +117,7 @@ class Repositories:
             (files := Path(folder, "files")).mkdir()
             env = {"GIT_INDEX_FILE": f"{folder}/index", "GIT_WORK_TREE": str(files)}
             repository.git("checkout", "--quiet", commit, "--", path, env=env)
-            return load_project(confine(files / path, [files], f"{path} leaves its repository"), Path(path))
+            yield confine(files / path, [files], f"{path} leaves its repository")
 
 
 def _tip(repository: Repository, branch: str | None) -> str:
@@ -127,9 +159,3 @@ def head_and_merge_base(code: Source, commit: str, target: str) -> tuple[Revisio
     if not (base := shared and code.revision(shared)):
         raise UsageError(f"commit {commit[:7]} shares no history with {target}")
     return head, base
-
-
-def changed_files(code: Source, base: Revision, head: Revision) -> list[str]:
-    """A file that was moved counts under both of its names."""
-    flags = ("-r", "-z", "--name-only", "--no-renames")
-    return code.repository.git("diff-tree", *flags, str(base.commit), str(head.commit)).split("\0")[:-1]
