@@ -28,6 +28,8 @@ def unfit_phone(observations: Sequence[Observation]) -> str | None:
 def _unfit_before(seen: Observation) -> str | None:
     if seen.launch.trace[0].battery_saver:
         return "the phone was in battery saver"
+    if seen.too_busy:
+        return f"the phone was busy ({seen.too_busy})"
     if seen.launch.throttled and not seen.began_throttling:
         return f"the phone was already throttling ({seen.launch.throttled})"
     return seen.too_warm and f"the phone was already hot ({seen.too_warm})"
@@ -45,6 +47,12 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
         message = (
             f"the phone did not cool in time: {len(warm)} of {len(observations)} launches started warm ({warm[0]})"
         )
+        yield Check(name="conditions", status="notice", message=message)
+    if busy := [seen.too_busy for seen in observations if seen.too_busy]:
+        message = f"the phone was busy with other work before {len(busy)} of {len(observations)} launches ({busy[0]})"
+        yield Check(name="conditions", status="notice", message=message)
+    if any(probe.battery_saver for seen in observations for probe in seen.launch.trace):
+        message = "battery saver was on, which slows the phone; turn it off in Settings"
         yield Check(name="conditions", status="notice", message=message)
 
 

@@ -135,7 +135,8 @@ class Stage:
         counters = (
             Counters(options.counters, self.package) if options.counters and self.refused_counters is None else None
         )
-        settings = {"cores": self.mask, "counters": counters, "watch": watch}
+        rusage = self._bench.has_rusage and not self.package
+        settings = {"cores": self.mask, "counters": counters, "watch": watch, "rusage": rusage}
         if isinstance(runtime, ServerRuntime):
             with Conversation(self._bench.phone, runtime, options) as talk:
                 ended = self._launcher(command, timeout_s, **{PORT_VARIABLE: str(talk.port)})(
