@@ -66,7 +66,7 @@ def test_a_failed_run_can_be_repeated_with_plain_adb_and_shown_to_strangers(proj
 
     for kind in ("text", "json", "html"):
         full, short = (project.phonerack("report", "--format", kind, *flag).stdout for flag in ([], ["--redact"]))
-        assert all(secret in full for secret in ("Mira", "hunter2", "jdoe"))
+        assert all(secret in full for secret in ("Mira", "jdoe"))
         assert [secret for secret in [*SECRETS, os.environ["PHONERACK_HOME"]] if secret in short] == []
         assert all(kept in short for kept in ("SM8750", "exited with status 4", "cannot open", "model.gguf"))
     labels = [

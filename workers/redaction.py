@@ -5,12 +5,13 @@ import json
 import re
 import shlex
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 HIDDEN = "[redacted]"
+_MASK = r"\[redacted[ \w-]*\]"
 _SHORTEST, _SHORTEST_PASSED, _SHORTEST_OF_ANY_NAME, _LONGEST_NUMBER = 4, 6, 12, 7
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|passw(?:or)?d|passphrase|credentials?|cookie|signature|authorization"
@@ -18,7 +19,7 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _PLAIN = re.compile(rf"true|false|none|null|auto|[\d.,-]{{1,{_LONGEST_NUMBER}}}", re.I)
-_PATHS = re.compile(r"(?:[/~.$][\w./+${}-]*[:;]?)+")
+_PATHS = re.compile(r"[/~.$][\w./+${}:;~-]*")
 _WORD = re.compile(rf"[\w+=/-]{{{_SHORTEST_OF_ANY_NAME}}}")
 
 # In a text a password may hold any symbol but a slash, so the last @ before the path ends it.
@@ -32,13 +33,14 @@ _SHAPES = [
         _LOGIN,
         rf"[?&](?i:[\w.-]{{0,30}}(?:sig|signature|token|key|secret|password|credential|auth|jwt)|code)=({_VALUE}+)",
         r"\b((?:hf_|gh[pousr]_|npm_|[sr]k_live_)[A-Za-z0-9]{16,}|(?:AKIA|ASIA)[A-Z0-9]{12,}"
-        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|pypi-AgE|AIza|ya29\.)[\w-]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|pypi-AgE|AIza|ya29\.)[\w-]{20,}"
+        r"|(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
         r"hooks\.slack\.com/services/([\w/]+)",
         r"PRIVATE KEY-----(?:\s|\\n)+((?:[A-Za-z0-9+/=]{8,}(?:\s|\\n)+)+)",
         rf"(?i:authorization)[\"']?: ?[\"']?(?:[A-Za-z]{{1,10}} )?({_VALUE}{{8,}})",
         r"Bearer ([\w.~+/=-]{16,})",
         rf"(?:_TOKEN|_KEY|SECRET|PASSWORD|PASSWD)=[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
-        rf"(?i:{_KEYWORD})(?:=|\": ?(?=\")|: (?=\S*\d))[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
+        rf"(?i:{_KEYWORD})(?:=|\": ?(?=\")|: (?=\S{{0,99}}\d))[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
         rf"--(?:token|[\w-]{{0,20}}{_KEYWORD})[ =][\"']?(?![$/~-]|[\d.]+\b)({_VALUE}{{6,}})",
     )
 ]
@@ -68,8 +70,30 @@ def _spellings(value: str) -> set[str]:
     return {value, value.strip(), *lines, *quoted, *encoded} - {""}
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:4]
+def _distinct_mask(secret: str) -> str:
+    return f"[redacted {hashlib.sha256(secret.encode(errors='surrogatepass')).hexdigest()[:4]}]"
+
+
+def _named_mask(name: str, value: str, distinct: bool) -> str:
+    return f"[redacted {name} {slow_digest(name, value)[:6]}]" if distinct else f"[redacted {name}]"
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from texts_in(item)
+
+
+def _is_secret_param(name: str, value: Any) -> bool:
+    """A matrix may well have a `key`, so a short value is no secret."""
+    return isinstance(value, str) and has_secret_name(name) and bool(_WORD.search(value)) and " " not in value
+
+
+def _variables(params: Mapping[str, Any]) -> list[tuple[str, str]]:
+    env = params["env"] if isinstance(params.get("env"), dict) else {}
+    own = [(name, value) for name, value in params.items() if _is_secret_param(name, value)]
+    return [*own, *((name, str(value)) for name, value in env.items())]
 
 
 class Redactor:
@@ -85,15 +109,15 @@ class Redactor:
             for name, value in passed
             if is_secret(name, value) or (len(value) >= _SHORTEST_PASSED and not _PLAIN.fullmatch(value))
         ]
-        self._masks = {form: f"[redacted {name}]" for name, value in secrets for form in _spellings(value)}
-        longest_first = sorted(self._masks, key=len, reverse=True)
+        self._secrets = {form: (name, value) for name, value in secrets for form in _spellings(value)}
+        longest_first = sorted(self._secrets, key=len, reverse=True)
         # A mask is matched too, so that masking twice changes nothing.
-        self._known = re.compile("|".join([r"\[redacted[ \w]*\]", *map(re.escape, longest_first)]))
+        self._known = re.compile("|".join([_MASK, *map(re.escape, longest_first)]))
 
     @classmethod
-    def of_options(cls, options: Iterable[Mapping[str, Any]]) -> "Redactor":
-        """For cells with these options."""
-        return cls({(name, str(value)) for own in options for name, value in (own.get("env") or {}).items()})
+    def of_params(cls, cells: Iterable[Mapping[str, Any]]) -> "Redactor":
+        """For cells with these parameters."""
+        return cls({variable for params in cells for variable in _variables(params)})
 
     def text(self, text: str) -> str:
         return self._mask(text, distinct=False)
@@ -102,15 +126,26 @@ class Redactor:
         """For text that will be compared: what differed still differs."""
         return self._mask(text, distinct=True)
 
+    def restored(self, masked: str, params: Mapping[str, Any]) -> str:
+        """Undoes `output`, for a text that was made from these parameters."""
+        texts = list(texts_in(params))
+        texts += [match[1] for text in texts for shape in _SHAPES for match in shape.finditer(text)]
+        secrets = {_distinct_mask(text): text for text in texts}
+        secrets |= {_named_mask(name, value, distinct=True): value for name, value in _variables(params)}
+        return re.sub(_MASK, lambda match: secrets.get(match[0], match[0]), masked)
+
     def _mask(self, text: str, distinct: bool) -> str:
         def hide(match: re.Match[str]) -> str:
             if match[1].startswith("[redacted"):
                 return match[0]
-            mask = f"[redacted {_digest(match[1])}]" if distinct else HIDDEN
+            mask = _distinct_mask(match[1]) if distinct else HIDDEN
             return text[match.start() : match.start(1)] + mask + text[match.end(1) : match.end()]
 
-        if self._masks:
-            text = self._known.sub(lambda match: self._masks.get(match[0], match[0]), text)
+        def hide_known(match: re.Match[str]) -> str:
+            return _named_mask(*self._secrets[match[0]], distinct) if match[0] in self._secrets else match[0]
+
+        if self._secrets:
+            text = self._known.sub(hide_known, text)
             *cut, last = text.split("…")
             text = "…".join([*map(self._without_a_start, cut), last])
         for shape in _SHAPES:
@@ -119,10 +154,10 @@ class Redactor:
 
     def _without_a_start(self, text: str) -> str:
         """A message that shortens what it quotes can end in the start of a secret."""
-        for form, mask in self._masks.items():
+        for form, secret in self._secrets.items():
             at = text.find(form[: _SHORTEST + 2], max(0, len(text) - len(form)))
             if at >= 0 and form.startswith(text[at:]):
-                return text[:at] + mask
+                return text[:at] + _named_mask(*secret, distinct=False)
         return text
 
 
@@ -138,24 +173,41 @@ def slow_digest(name: str, value: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _shown_text(text: str) -> str:
-    return _BY_SHAPE.output(text)
+def _shown_text(text: str, flag: str) -> str:
+    """`flag` is the argument before it, if it is one of a list."""
+    return _BY_SHAPE.output(flag + text).removeprefix(flag)
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: Any, before: Any = None) -> Any:
     if isinstance(value, dict):
         return {key: _shown(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_shown, value))
-    return _shown_text(value) if isinstance(value, str) else value
+        return list(map(_shown, value, [None, *value]))
+    flag = f"{before} " if isinstance(before, str) and re.fullmatch(r"--[\w-]+", before) else ""
+    return _shown_text(value, flag) if isinstance(value, str) else value
 
 
-def shown_params(params: dict[str, Any]) -> dict[str, Any]:
-    """A case's parameters without secrets. Each value of `env` becomes a short hash, so that cases stay apart."""
+def _hashed(name: str, value: str) -> str:
+    return value if re.fullmatch(r"#[0-9a-f]{6}", value) else f"#{slow_digest(name, value)[:6]}"
 
-    def hashed(name: str, value: str) -> str:
-        return value if re.fullmatch(r"#[0-9a-f]{6}", value) else f"#{slow_digest(name, value)[:6]}"
 
-    if isinstance(env := params.get("env"), dict):
-        params = params | {"env": {name: hashed(name, str(value)) for name, value in env.items()}}
-    return {key: _shown(value) for key, value in params.items()}
+def without_env_values(text: str, hashes: Mapping[str, Collection[str]]) -> str:
+    """Masks even the words that were not taken for secrets. `hashes` are those of shown parameters, by name."""
+
+    def hide(match: re.Match[str]) -> str:
+        word = match[0]
+        found = any(not is_secret(name, word) and _hashed(name, word) in own for name, own in hashes.items())
+        return HIDDEN if found else word
+
+    return re.sub(rf"[\w/+-]{{{_SHORTEST},}}(?:\.[\w/+-]+)*", hide, text) if hashes else text
+
+
+def shown_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters without secrets. Each value of `env` becomes a short hash, so that cases stay apart."""
+
+    def shown(key: str, value: Any) -> Any:
+        if key == "env" and isinstance(value, dict):
+            return {name: _hashed(name, str(one)) for name, one in value.items()}
+        return _hashed(key, value) if _is_secret_param(key, value) else _shown(value)
+
+    return {key: shown(key, value) for key, value in params.items()}

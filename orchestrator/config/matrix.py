@@ -17,6 +17,7 @@ from workers.errors import UsageError
 from workers.expectations import Expect
 from workers.placeholders import fill, fill_shell, placeholders
 from workers.protocol import CasePlan, Cell, Params
+from workers.redaction import shown_params
 from workers.runtimes.metrics import BOUNDABLE, counter_metrics
 from workers.runtimes.registry import load_runtime
 from workers.text import spell, suggest
@@ -157,7 +158,7 @@ class _SuiteExpander:
         cases = [
             CasePlan(
                 name=case.name,
-                params={key: value for key, value in {**params, **case.params}.items() if value is not None},
+                params=shown_params({key: one for key, one in {**params, **case.params}.items() if one is not None}),
                 metrics=dict(case.metrics),
                 deterministic=list(case.deterministic),
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from orchestrator.doctor.checking import installing, misread, said_by, starting
 from workers.checkup.findings import Finding, failure, ok
 from workers.errors import LabError
+from workers.redaction import without_login
 
 START_REDIS = starting("Redis", "redis-server", "redis", "PHONERACK_BROKER_URL")
 
@@ -32,7 +33,7 @@ def check_broker(url: str | None) -> Iterator[Finding]:
         return
     from orchestrator.local.broker import declare_queue  # Celery is slow to load
 
-    where = "Redis at " + url.partition("://")[2].rpartition("@")[2].partition("?")[0]
+    where = "Redis at " + without_login(url).partition("://")[2].partition("?")[0]
     try:
         declare_queue(url, "doctor")
         yield ok("broker", where)

@@ -1,6 +1,5 @@
 """Runs checks side by side, so that one that breaks or hangs stops no other."""
 
-import re
 import tempfile
 import threading
 import time
@@ -10,11 +9,11 @@ from workers.checkup.findings import Finding, failure
 from workers.deadline import Deadline
 from workers.errors import LabError, PhonerackError
 from workers.process import Child, environment_without_secrets
+from workers.redaction import mask, without_login
 from workers.text import decode, last_lines, printable
 
 PATIENCE_S = 15.0
 _PROGRAM_S = 10.0
-_SECRET_IN_URL = re.compile(r"(?<=://)\S*@|(?<=password=)[^\s&]+|(?<=token=)[^\s&]+")
 
 
 class Pending:
@@ -40,7 +39,7 @@ class Pending:
         self._thread.join(max(0, self._end - time.monotonic()))
         late = [failure(self._name, f"no answer within {PATIENCE_S:g} s", self._advice)] * self._thread.is_alive()
         return [
-            finding.model_copy(update={"detail": printable(_SECRET_IN_URL.sub("", finding.detail))})
+            finding.model_copy(update={"detail": printable(mask(without_login(finding.detail)))})
             for finding in [*self._findings, *late]
         ]
 

@@ -1,25 +1,26 @@
 """A run that can be shown to strangers: without keys, personal paths, serial numbers, prompts or generated text."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from orchestrator.results import CaseView, RunView
 from workers.protocol import FROM_STDOUT, Check
+from workers.redaction import HIDDEN, mask, texts_in, without_env_values
 from workers.text import shorten, spell
 
-HIDDEN = "[redacted]"
 # Free text is hidden whatever its key, and these whatever their value.
 _PRIVATE_KEY = re.compile(
     r"prompt|question|message|secret|passw|credential|auth|key|token(?!s)|^(env|args|extras|run)$", re.I
 )
 _PLAIN_VALUE = re.compile(r"[\w.,+:/-]{0,64}", re.ASCII)
 _FRAGMENT, _SHORTEST = 12, 4
+# Beyond what is masked everywhere: short keys, e-mail addresses, and any value with a name like a secret's.
 _KEYS = re.compile(
-    r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AKIA|AIza|eyJ)[\w.-]{12,}"
-    r"|(?<=Bearer )\S+|(?<=://)[^/\s@]{1,200}(?=@)|\b[\w.+-]{1,64}@[\w-]{1,63}\.[a-z]{2,}[\w.-]*"
+    r"\b(?:hf_|sk-|gh[pousr]_|eyJ)[\w.-]{12,}|(?<=Bearer )\S+|\b[\w.+-]{1,64}@[\w-]{1,63}\.[a-z]{2,}[\w.-]*"
 )
+_QUERY = re.compile(r"(?<=\?)[\w.%-]{1,60}=[^\s'\"]*")
 _SECRET = r"(?:key|token|secret|password|passwd|credential|signature|authorization)(?!s\b|iz)[\w-]{0,20}"
 _ASSIGNED = re.compile(
     rf"({_SECRET}[\"']?(?:=|: )\s?(?:Basic |Bearer )?|(?<![\w-])--[\w-]{{0,30}}{_SECRET} +)([\"']?)[^\s\"'&;,]+", re.I
@@ -40,7 +41,7 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
     cases = [case for job in run.jobs for case in job.cases]
     private = {key for case in cases for key, value in case.params.items() if _is_private(key, value)}
     prompts = [
-        text for case in cases for key in private & case.params.keys() - {"run"} for text in _texts(case.params[key])
+        text for case in cases for key in private & case.params.keys() - {"run"} for text in texts_in(case.params[key])
     ]
     # What was filled into a prompt is part of it.
     words = {(key, value) for case in cases for key, value in case.params.items() if isinstance(value, str)}
@@ -49,7 +50,7 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
         for key, value in words
         if key not in _NEVER_PRIVATE and len(value) > 2 and any(value in text for text in prompts)
     }
-    values = [text for case in cases for key in private & case.params.keys() for text in _texts(case.params[key])]
+    values = [text for case in cases for key in private & case.params.keys() for text in texts_in(case.params[key])]
     whole = [spell(case.params[key]) for case in cases for key in private & case.params.keys()]
     texts = [*values, *(one.text for case in cases for one in case.produced.values() if one.text)]
     swaps = {
@@ -59,7 +60,11 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
     swaps |= {
         c.message: _QUOTING.sub(HIDDEN, c.message) for case in cases for c in case.checks if c.name in ("output", "log")
     }
-    scrub = _Scrubber(swaps, texts, folders)
+    env: dict[str, set[str]] = {}
+    for own in (case.params.get("env") for case in cases):
+        for name, value in own.items() if isinstance(own, dict) else ():
+            env.setdefault(name, set()).add(str(value))
+    scrub = _Scrubber(swaps, texts, folders, env)
     data: dict[str, Any] = run.model_dump(mode="json") | {"report": None}
     for job, job_data in zip(run.jobs, data["jobs"], strict=True):
         job_data["device"] |= {"id": HIDDEN, "serial": None}
@@ -72,14 +77,7 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
 def _is_private(key: str, value: Any) -> bool:
     if isinstance(value, bool | int | float):
         return False
-    return bool(_PRIVATE_KEY.search(key)) or not all(_PLAIN_VALUE.fullmatch(text) for text in _texts(value))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts(item)
+    return bool(_PRIVATE_KEY.search(key)) or not all(_PLAIN_VALUE.fullmatch(text) for text in texts_in(value))
 
 
 def _forms(text: str) -> set[str]:
@@ -130,7 +128,10 @@ class _Scrubber:
         ]
     )
 
-    def __init__(self, swaps: dict[str, str], texts: Iterable[str], folders: Iterable[Path]) -> None:
+    def __init__(
+        self, swaps: dict[str, str], texts: Iterable[str], folders: Iterable[Path], env: dict[str, set[str]]
+    ) -> None:
+        self._env = env
         self._swaps = swaps
         # A short value is replaced only where it is plainly one.
         forms = [re.escape(old) if len(old) >= _SHORTEST else rf"(?<==){re.escape(old)}(?!\w)" for old in swaps if old]
@@ -152,7 +153,12 @@ class _Scrubber:
 
     def text(self, text: str) -> str:
         known = self._known.sub(lambda match: self._swaps[match[0]], text)
-        return self._paths.sub("…", _ASSIGNED.sub(rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, known)))
+        return self._paths.sub(
+            "…",
+            _ASSIGNED.sub(
+                rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, _QUERY.sub(HIDDEN, without_env_values(mask(known), self._env)))
+            ),
+        )
 
     def everywhere(self, node: Any, free: bool = False) -> Any:
         if isinstance(node, dict):

@@ -13,6 +13,7 @@ from workers.device.phone import ROOT
 from workers.device.run_as import INSIDE
 from workers.measure.stage import library_paths
 from workers.protocol import Cell, File, Launch, Tree
+from workers.redaction import Redactor
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 from workers.text import printable
@@ -24,7 +25,10 @@ _PORT = 28080
 
 @dataclass(frozen=True)
 class Repro:
-    """`apks` are paths in the tree, and `mask` the cores that the launch was pinned to."""
+    """`apks` are paths in the tree, and `mask` the cores that the launch was pinned to.
+
+    Only a script `with_secrets` has those of the config.
+    """
 
     title: str
     runtime: str
@@ -36,6 +40,7 @@ class Repro:
     apks: Sequence[str]
     package: str | None
     counted: bool
+    with_secrets: bool
 
 
 def script(repro: Repro, blobs: BlobStore) -> str:
@@ -47,7 +52,10 @@ def script(repro: Repro, blobs: BlobStore) -> str:
         *_pushes(repro, blobs),
         *_launch(repro),
     ]
-    return "".join(f"{line}\n" for line in lines)
+    text = "".join(f"{line}\n" for line in lines)
+    if repro.with_secrets or "[redacted" not in (masked := Redactor.of_params([repro.cell.params]).text(text)):
+        return text
+    return f"{masked}# Secrets are left out, since this token may only read. Fill them in, or use a `submit` token.\n"
 
 
 def _shell(command: str) -> str:
@@ -80,7 +88,9 @@ def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
 
 def _relocated(repro: Repro, scratch: str) -> str:
     """The stored command, with our own folders replaced by this script's."""
-    command, side = repro.launch.command, repro.launch.side
+    command, side, params = repro.launch.command, repro.launch.side, repro.cell.params
+    if repro.with_secrets:
+        command = Redactor.of_params([params]).restored(command, params)
     for option, file in repro.files.items():
         folder = posixpath.dirname(model_path(model_folder(side, option), file))
         command = re.sub(rf"{re.escape(folder)}(?![\w-])", f"{_PLACE}/{option}", command)

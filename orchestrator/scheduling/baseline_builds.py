@@ -10,6 +10,11 @@ def _is_counterpart(old: Build, name: str, target: str) -> bool:
     return (old.name, old.target, old.side, old.status) == (name, target, "head", "built")
 
 
+def _has_unknown_inputs(old: Build) -> bool:
+    """Version 0.1.0 gave a build all of its host's variables, and recorded none."""
+    return "env" not in (old.recipe or {})
+
+
 def baseline_builds(head: Build) -> list[Build]:
     """Those that have a recipe and that this one will be compared with, the oldest first."""
     runs = {
@@ -24,8 +29,7 @@ def baseline_builds(head: Build) -> list[Build]:
 def recipe_today(old: Build, head: Build) -> Recipe:
     """A local repository may have moved, and the variables that the host passes are today's."""
     then, today = Recipe.model_validate(old.recipe), Recipe.model_validate(head.recipe)
-    # One that has no `env` was built with all of its host's variables.
-    env = {name: value for name, value in today.env.items() if value is None or "env" not in (old.recipe or {})}
+    env = {name: value for name, value in today.env.items() if value is None or _has_unknown_inputs(old)}
     return then.model_copy(update={"repo": then.repo if is_url(then.repo) else today.repo, "env": env | then.env})
 
 
@@ -46,4 +50,11 @@ def baseline_tree(job: Job, name: str) -> Json | None:
     if not (olds and heads and _is_stale(olds[0], heads[0])):
         return olds[0].tree if olds else None
     wanted = name, job.target, "baseline", recipe_today(olds[0], heads[0]).model_dump()
-    return next((one.tree for one in job.run.builds if (one.name, one.target, one.side, one.recipe) == wanted), None)
+    again = next(one for one in job.run.builds if (one.name, one.target, one.side, one.recipe) == wanted)
+    return olds[0].tree if again.status == "skipped" else again.tree
+
+
+def stored_files_will_do(again: Build, head: Build) -> bool:
+    """For a baseline that cannot be built again: whether nothing is known to differ from when it was built."""
+    olds = [old for old in baseline_builds(head) if old.revision == again.revision]
+    return not head.inputs and all(map(_has_unknown_inputs, olds))

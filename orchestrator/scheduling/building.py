@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling.baseline_builds import baseline_builds, recipe_today, stale_baselines
+from orchestrator.scheduling.baseline_builds import baseline_builds, recipe_today, stale_baselines, stored_files_will_do
 from orchestrator.scheduling.containment import on_behalf_of
 from orchestrator.scheduling.readiness import takes_work
 from orchestrator.scheduling.runs import give_up, lacking_tools, no_builder, release_jobs
@@ -223,4 +223,6 @@ def conclude_build(session: Session, attempt: Attempt, build: Build, outcome: Ou
         build.status = "queued" if _able(_hosts(session, timing), [build]) else "error"
     if build.status == "built":
         _match_other_sides(build, timing)
+    elif build.side == "baseline" and build.status != "queued" and stored_files_will_do(build, _sides(build)[0]):
+        build.status, build.reason = "skipped", "it cannot be built again, so its stored files are launched"
     release_jobs(session, build.run)

@@ -19,10 +19,17 @@ from workers.text import shorten, suggest
 
 
 def view_repro(
-    run: Run, words: str | None, suite: str | None, phone: str | None, side: Side, blobs: BlobStore, folder: Path
+    run: Run,
+    words: str | None,
+    suite: str | None,
+    phone: str | None,
+    side: Side,
+    blobs: BlobStore,
+    folder: Path,
+    with_secrets: bool = True,
 ) -> ReproView:
     launched = _choose(run, words, suite, phone, side)
-    found = _gather(*launched[0], side, blobs)
+    found = _gather(*launched[0], side, blobs, with_secrets)
     return ReproView(
         title=found.title,
         script=script(found, BlobStore(folder)),
@@ -55,8 +62,7 @@ def _choose(
     return sorted(launched, key=lambda one: ("failed", "inconclusive", "skipped", "passed").index(one[2].status))
 
 
-def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore) -> Repro:
-
+def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, with_secrets: bool) -> Repro:
     suite = SuiteRequest.model_validate(job.run.submission["suites"][job.suite])
     cell, runtime = suite.cells[index], load_runtime(suite.runtime)
     tree = next(Tree.model_validate(one.tree) for one in builds_of(job) if (one.name, one.side) == (case.build, side))
@@ -79,5 +85,6 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore) 
         mask=next((held.split()[-1] for held in case.conditions if held.startswith("pinned to")), None),
         apks=app.apk or () if app else (),
         package=app.package if app else None,
+        with_secrets=with_secrets,
         counted=not any("simpleperf" in check.message for check in case.checks if check.name == "conditions"),
     )

@@ -9,8 +9,7 @@ from workers.redaction import Redactor, has_secret_name
 
 # A variable that the work was not given is masked only if it cannot be an ordinary word or a path.
 _SHORTEST_OF_THE_HOST = 10
-# These identify a case, or were masked when they were read.
-_KEPT = ("name", "params", "produced", "samples", "comparisons", "sustained", "better")
+_PROSE, _FIXED_WORDS = ("reason", "checks", "conditions", "differences"), ("name", "status", "failure")
 
 
 def redactor_for(order: Order, token: str) -> Redactor:
@@ -28,11 +27,14 @@ def redactor_for(order: Order, token: str) -> Redactor:
 
 
 def masked_case(case: CaseResult, redactor: Redactor) -> CaseResult:
+    """Its output was masked when it was read, and its parameters when they were planned."""
+
     def masked(node: Any) -> Any:
         if isinstance(node, dict):
-            return {key: value if key in _KEPT else masked(value) for key, value in node.items()}
+            return {key: value if key in _FIXED_WORDS else masked(value) for key, value in node.items()}
         if isinstance(node, list):
             return list(map(masked, node))
         return redactor.text(node) if isinstance(node, str) else node
 
-    return CaseResult.model_validate(masked(case.model_dump()))
+    data = case.model_dump()
+    return CaseResult.model_validate(data | {key: masked(data[key]) for key in _PROSE})

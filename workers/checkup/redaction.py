@@ -16,9 +16,9 @@ from typing import Any
 from workers.checkup.contract import SHELL_APP
 from workers.device.facts import parse_props
 from workers.process import user_name
+from workers.redaction import HIDDEN
 from workers.text import printable, shorten
 
-HIDDEN = "[redacted]"
 _MOST_LINES, _MOST_MASKED, _MOST_OF_THE_LOG, _LONGEST_LINE = 400, 20, 3, 2000
 
 _PROPS = (

@@ -130,8 +130,8 @@ class JobOrder(Message):
 
     @cached_property
     def redactor(self) -> Redactor:
-        """Knows the secrets in the `env` of its cells."""
-        return Redactor.of_options(cell.options for cell in (*self.cells, *self.references.values()))
+        """Knows the secrets in its cells' parameters."""
+        return Redactor.of_params(cell.params for cell in (*self.cells, *self.references.values()))
 
 
 class RepairOrder(Message):
