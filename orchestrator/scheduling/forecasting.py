@@ -92,7 +92,7 @@ class Forecaster:
             build = BuildForecast(
                 name=name, side=side, revision=revision.commit or revision.name, target=target, status="prebuilt"
             )
-            if side in cached or (side == "base" and side in recipes and source == recipes["head"]):
+            if side in cached or (side == "base" and side in recipes and source == recipes.get("head")):
                 build.status = "cached"
             elif isinstance(source, Recipe):
                 lacking = sorted((missing_tools(source, target, host.tools) for host in hosts), key=len)
