@@ -29,8 +29,10 @@ def baseline_builds(head: Build) -> list[Build]:
 def recipe_today(old: Build, head: Build) -> Recipe:
     """A local repository may have moved, and the variables that the host passes are today's."""
     then, today = Recipe.model_validate(old.recipe), Recipe.model_validate(head.recipe)
-    env = {name: value for name, value in today.env.items() if value is None or _has_unknown_inputs(old)}
-    return then.model_copy(update={"repo": then.repo if is_url(then.repo) else today.repo, "env": env | then.env})
+    moved: Json = {"repo": then.repo if is_url(then.repo) else today.repo}
+    return then.model_copy(update=moved | ({"env": today.env} if _has_unknown_inputs(old) else {})).with_variables_of(
+        today
+    )
 
 
 def _is_stale(old: Build, head: Build) -> bool:

@@ -42,7 +42,7 @@ def _sides(build: Build) -> list[Build]:
 
 def _control(head: Build) -> Recipe | None:
     """The base, or else the commit of a baseline."""
-    if base := next((side for side in _sides(head) if side.side == "base"), None):
+    if base := next((side for side in _sides(head) if side.side == "base" and side.recipe), None):
         return Recipe.model_validate(base.recipe)
     if not (olds := baseline_builds(head)):
         return None

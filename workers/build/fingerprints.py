@@ -42,9 +42,9 @@ def _content(path: Path) -> str:
         return ABSENT
 
 
-def of_command(words: Sequence[str], search: str | None = None) -> str:
+def of_command(words: Sequence[str]) -> str:
     """By its arguments and the version that it states. A script can do more than that says, so its text counts too."""
-    if not (program := shutil.which(words[0], path=search)):
+    if not (program := shutil.which(words[0])):
         return ABSENT
     try:
         asked = [program, *words[1:], "--version"]
@@ -57,11 +57,10 @@ def of_command(words: Sequence[str], search: str | None = None) -> str:
     return hash_json([words[1:], version, (is_script or not version) and _content(Path(program))])
 
 
-def of_tool(name: str, search: str | None = None) -> str:
-    """`search` is a PATH."""
+def of_tool(name: str) -> str:
     if name in _VERSIONED:
-        return of_command([name], search)
-    return _content(Path(found)) if (found := shutil.which(name, path=search)) else ABSENT
+        return of_command([name])
+    return _content(Path(found)) if (found := shutil.which(name)) else ABSENT
 
 
 def replaced_utilities() -> dict[str, str]:

@@ -26,9 +26,9 @@ Inputs = dict[str, str]
 # What a build downloads cannot be checked without building it.
 DOWNLOADS = "downloads"
 _OF_BACKENDS = {
-    "vulkan": ("tool glslc", "path $VULKAN_SDK/include", *(f"path {path}" for path in SYSTEM_COPIES)),
-    "opencl": ("files OPENCL_SDK_ROOT",),
-    "hexagon": ("files HEXAGON_SDK_ROOT", "files HEXAGON_TOOLS_ROOT"),
+    "vulkan": ("$VULKAN_SDK/include", *SYSTEM_COPIES),
+    "opencl": ("$OPENCL_SDK_ROOT",),
+    "hexagon": ("$HEXAGON_SDK_ROOT", "$HEXAGON_TOOLS_ROOT"),
 }
 _VARIABLE = re.compile(r"\$(?:ENV)?[{(]?(\w+)[})]?")
 _NO_INPUTS = {*OWN, "PATH", "TMPDIR", "CCACHE_DIR", "CMAKE_BUILD_PARALLEL_LEVEL"}
@@ -48,6 +48,7 @@ class HostInputs:
     def __init__(self, order: BuildOrder) -> None:
         self._order = order
         self._env = build_environment(order)
+        self._written = {name: value for name, value in order.recipe.env.items() if value is not None}
         self._before: Inputs = {}
         self.text = ""
 
@@ -75,24 +76,30 @@ class HostInputs:
         recipe, programs = self._order.recipe, f"{scripts.shell}\n{scripts.make}"
         passed = [name for name, value in recipe.env.items() if value is None]
         used = [name for name in variables_in(re.sub(r"\$\{?\w+\}?\"?/", "", programs)) if name in self._env]
-        for name in {*passed, *used} - _NO_INPUTS - {name for name, value in recipe.env.items() if value is not None}:
+        for name in {*passed, *used} - _NO_INPUTS - self._written.keys():
             yield from (f"variable {name}", f"files {name}")
         yield from (f"files {name}" for name in FLAGS if "/" in self._env.get(name, "") and name not in recipe.env)
         yield from (f"unnamed {name}" for name in needed_settings(self._order))
-        settings = [value for value in recipe.env.values() if value]
+        settings = list(self._written.values())
         if recipe.cmake:
             settings += [recipe.cmake.cflags, *recipe.cmake.defines.values()]
-            yield from (name for backend in recipe.cmake.backends for name in _OF_BACKENDS.get(backend, ()))
+            yield from ["tool glslc"] if "vulkan" in recipe.cmake.backends else []
+            yield from self._paths(path for backend in recipe.cmake.backends for path in _OF_BACKENDS.get(backend, ()))
         yield from self._paths([*paths_in("\n".join([programs, scripts.cmake, *settings])), *settings, *scripts.links])
         words = set(re.findall(r"(?<![\w./$+-])[A-Za-z][\w.+-]+", "\n".join([programs, *settings])))
         tools = {word for word in words if shutil.which(word, path=self._env.get("PATH"))}
         tools |= {*re.findall(r"\b(?:command -v|which) ([\w.+-]+)", programs), *(["cmake"] if recipe.cmake else [])}
-        yield from (f"tool {name}" for name in tools - UTILITIES)
+        if search := self._written.get("PATH"):
+            yield from self._paths(shutil.which(name, path=search) or "" for name in tools)
+        else:
+            yield from (f"tool {name}" for name in tools - UTILITIES)
         if {"curl", "wget"} & set(commands_in(scripts.shell)) or re.search(r"\bgit (clone|pull)\b", scripts.shell):
             yield DOWNLOADS
 
     def _paths(self, written: Iterable[str]) -> list[str]:
-        return [f"path {path}" for path in written if self._pattern(path)]
+        """The config's own values are filled in, since the two sides' configs may differ."""
+        filled = (_VARIABLE.sub(lambda match: self._written.get(match[1], match[0]), path) for path in written)
+        return [f"path {path}" for path in filled if self._pattern(path)]
 
     def _pattern(self, written: str) -> str | None:
         """A glob for the path, unless it is none of the host's. A variable that only the script knows is any text."""
@@ -114,7 +121,7 @@ class HostInputs:
         if kind == "unnamed":
             return "set" if name in os.environ else ABSENT
         if kind == "tool":
-            return of_tool(name, self._env.get("PATH"))
+            return of_tool(name)
         value = self._env.get(name, "")
         written = {"path": [name], "files": list(dict.fromkeys([value, *paths_in(value)]))}.get(kind, [])
         patterns = filter(None, map(self._pattern, written))

@@ -50,6 +50,13 @@ class Recipe(Message):
     env: dict[str, str | None] = {}
     timeout_s: float
 
+    def with_variables_of(self, head: "Recipe") -> "Recipe":
+        """For an older commit, whose config may not yet name the variables that its build reads."""
+        needed = {
+            name: value for name, value in head.env.items() if value is None or f"${name}" in self.run.replace("{", "")
+        }
+        return self.model_copy(update={"env": needed | self.env})
+
 
 class BuildOrder(Message):
     """If a head fails, its `control` is built too. `known` has the inputs of each stored build of this recipe."""
