@@ -69,8 +69,8 @@ def main() -> None:
     def report(what: str, ours: list[bool], blocks: list[bool] | None, least: float = 0, most: float = 1) -> None:
         share = statistics.fmean(ours)
         beside = "" if blocks is None else f" [{statistics.fmean(blocks):.1%}]"
-        target = f"at least {least:.0%}" if least else f"at most {most:.0%}"
-        results.append((f"{what}: {share:.1%}{beside} (target {target})", least <= share <= most))
+        target = f" (target at least {least:.0%})" if least else f" (target at most {most:.0%})" if most < 1 else ""
+        results.append((f"{what}: {share:.1%}{beside}{target}", least <= share <= most))
 
     with ProcessPoolExecutor() as pool:
 
@@ -98,19 +98,23 @@ def main() -> None:
             )
         launches = statistics.fmean(one.launches for one in unchanged["typical"])
         results.append((f"launches with no change, typical: {launches:.1f} [10] (target at most 28)", launches <= 28))
-        report(
-            "inconclusive with no change, typical",
-            [one.verdict == "inconclusive" for one in unchanged["typical"]],
-            None,
-            most=0.1,
-        )
-        for name, noise in PHONES.items():
+        for name, noise in noises.items():
             slower = many(name, noise, 0.05)
-            missed = [one.verdict == "same" for one in slower], [not one.block_alarm for one in slower]
-            report(f"'same' for a 5% slowdown, {name}", *missed, most=0.03)
+            passed = [one.verdict in ("same", "better") for one in slower], [not one.block_alarm for one in slower]
+            report(f"a 5% slowdown passes, {name}", *passed, most=0.03)
+            report(f"a 5% slowdown is found, {name}", *alarms(slower))
+            report(
+                f"no verdict with no change, {name}",
+                [one.verdict == "inconclusive" for one in unchanged[name]],
+                None,
+                most=0.1 if name in ("calm", "typical") else 1,
+            )
         for name, noise in noises.items():
             outcomes = many(name, noise, 0, FAMILY, FAMILY * options.runs)
             report(f"a run of {FAMILY} is red with no change, {name}", *alarms(outcomes, FAMILY), most=0.05)
+            runs = [{one.verdict for one in outcomes[at : at + FAMILY]} for at in range(0, len(outcomes), FAMILY)]
+            undecided = ["inconclusive" in run and "worse" not in run for run in runs]
+            report(f"a run of {FAMILY} has no verdict with no change, {name}", undecided, None)
         for slowdown, least in ((0.03, 0.7), (0.05, 0.97)):
             outcomes = many("typical", PHONES["typical"], slowdown, FAMILY)
             report(f"{slowdown:.0%} slowdown found among {FAMILY}, typical", *alarms(outcomes), least)

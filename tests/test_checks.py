@@ -5,7 +5,8 @@ import pytest
 from tests.support.bench import ANSWER, GOPS, said
 from workers.expectations import OutputExpectation
 from workers.measure.log_checks import worst_of
-from workers.measure.output_checks import Witness, check_output
+from workers.measure.output_changes import OutputRules, Text, Witness
+from workers.measure.output_checks import check_output
 from workers.protocol import Check, Produced
 
 

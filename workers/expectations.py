@@ -37,6 +37,7 @@ CheckName = Literal[
 ]
 Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
 
+MOST_MAX_PAIRS = 100
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
@@ -129,13 +130,13 @@ class OutputExpectation(Written):
     contains: Text | None = None
     matches: Patterns | None = None
     forbids: Patterns | None = None
-    exact: bool = False
+    exact: bool | None = None
     similarity: ShareBound | None = None
     sensible: bool | None = None
 
     @property
     def needs_other(self) -> bool:
-        return self.exact or self.similarity is not None
+        return bool(self.exact) or self.similarity is not None
 
 
 class FileExpectation(Written):
@@ -198,7 +199,7 @@ class Gate(Written):
 
     temperature_c: float | None = Field(None, gt=0, lt=90)
     margin_c: float = Field(3, ge=0)
-    cpu_c: float | None = Field(None, gt=0, lt=120)
+    cpu_c: float | None = Field(70, gt=0, lt=120)
     thermal_status: int = Field(0, ge=0, le=6)
     load_percent: int = Field(30, ge=1, le=100)
     idle_wait_s: float = Field(10, ge=0, le=86_400)
@@ -208,8 +209,9 @@ class Gate(Written):
 
 class Measure(Written):
     tolerance: Percentage = "1.5%"
+    max_slowdown: Percentage | None = None
     informing: OneOrMore[Text] | None = None
-    max_pairs: int = Field(20, ge=8, le=100)
+    max_pairs: int = Field(20, ge=8, le=MOST_MAX_PAIRS)
     launches: int = Field(5, ge=1, le=1000)
     warmup: int = Field(1, ge=0, le=100)
     timeout_s: float = Field(600, gt=0, le=86_400)

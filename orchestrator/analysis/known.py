@@ -15,9 +15,9 @@ def _applies(known: KnownFailure, build: str, case: CaseResult) -> bool:
 
 def _excuses(known: KnownFailure, check: Check) -> bool:
     # A crash that the base shares is unknown rather than failed, and is just as known.
-    failing = check.status == "failed" or (
-        check.status == "unknown" and check.name in ("preflight", "launch", "output")
-    )
+    # Other missing evidence is excused only by name.
+    excusable = check.name in ("preflight", "launch", "output", *(known.checks or ()))
+    failing = check.status == "failed" or (check.status == "unknown" and excusable)
     return failing and (known.checks is None or check.name in known.checks)
 
 
@@ -26,7 +26,7 @@ def _only_the_base_crashed(case: CaseResult) -> bool:
     return case.failure is None and (refused or any(one.metric == ERROR_RATE and one.value for one in case.samples))
 
 
-def _with_checks(case: CaseResult, checks: list[Check]) -> CaseResult:
+def with_checks(case: CaseResult, checks: list[Check]) -> CaseResult:
     status, reason = conclude(checks)
     return case.model_copy(update={"checks": checks, "status": status, "reason": reason})
 
@@ -46,7 +46,7 @@ def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: Case
         if (known.checks is None or "launch" in known.checks) and _only_the_base_crashed(case):
             # This is the change that mends it, so a base that does not work is expected.
             checks = [c.model_copy(update={"status": "notice"}) if c.name == "base" else c for c in case.checks]
-            case = _with_checks(case, checks)
+            case = with_checks(case, checks)
         if any(_excuses(known, check) for check in case.checks):
             checks = [
                 check.model_copy(update={"status": "known", "message": f"{check.message} (known: {known.reason})"})
@@ -54,7 +54,7 @@ def apply_known_failures(entries: Sequence[KnownFailure], build: str, case: Case
                 else check
                 for check in case.checks
             ]
-            case = _with_checks(case, checks).model_copy(update={"known_failure": known.reason})
+            case = with_checks(case, checks).model_copy(update={"known_failure": known.reason})
         elif case.status == "passed" and checked and _was_tried(known, case):
             message = f"a known failure now passes, so remove it from the config: {known.reason}"
             case = case.model_copy(

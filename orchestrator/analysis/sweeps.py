@@ -1,32 +1,26 @@
 """Names the best cell of a sweep, and says when that has moved."""
 
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from orchestrator.analysis.rejections import Rejections
 from orchestrator.results import CaseView, JobView, Sweep
 from workers.runtimes.metrics import only_informs
 
 Scores = Mapping[str, Sequence[float]]  # by cell; higher is better
 
 
-def find_sweeps(job: JobView, earlier: Sequence[Sweep], tolerance: float) -> list[Sweep]:
+def find_sweeps(job: JobView, earlier: Sequence[Sweep], tolerance: float, rejections: Rejections) -> list[Sweep]:
     """`earlier` is from the last run of this suite on this phone. A base in the same run takes its place."""
     groups: dict[tuple[str, str], dict[str, CaseView]] = {}
-    for case in job.cases:
+    cells, is_out = Counter(case.name for case in job.cases if case.launches), rejections.among(job)
+    # A cell that is fast but wrong is not the best.
+    for case in (case for case in job.cases if cells[case.name] > 1 and not is_out(case)):
         for metric, measured in case.metrics.items():
-            # A cell that is fast but wrong is not the best.
-            if measured.better and not only_informs(metric) and not _is_wrong(case):
+            if measured.better and not only_informs(metric):
                 groups.setdefault((case.name, metric), {})[case.label.removeprefix(case.name).strip()] = case
-    return [
-        _sweep(name, metric, cells, earlier, tolerance) for (name, metric), cells in groups.items() if len(cells) > 1
-    ]
-
-
-def _is_wrong(case: CaseView) -> bool:
-    return any(
-        check.name in ("output", "file", "launch", "offload", "log") and check.status in ("failed", "known")
-        for check in case.checks
-    )
+    return [_sweep(name, metric, own, earlier, tolerance) for (name, metric), own in groups.items()]
 
 
 def _sweep(name: str, metric: str, cells: Mapping[str, CaseView], earlier: Sequence[Sweep], tolerance: float) -> Sweep:

@@ -1,14 +1,30 @@
 """Whether a run passed, why, and what it left untested."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.results import CaseView, JobStatus, JobView, RunStatus, RunView
+from orchestrator.analysis.coverage import is_cut_short, unmeasured
+from orchestrator.results import Gap, JobStatus, JobView, RunStatus, RunView
 from workers.protocol import CaseStatus, Check
 from workers.text import plural, some
 
 _ORDER = ("failed", "unknown", "notice", "known")
 _MOST_NAMES = 4
+TO_SETTLE = "To settle it:"
+# Workers do not know a run's number, so their advice has a placeholder. A baseline is another run.
+_RUN = re.compile(r"(`phonerack (?:accept|logs|rerun)) RUN")
+_SEE_THE_LOGS = "read the logs with `phonerack logs RUN`, remove the cause, and run `phonerack rerun RUN`"
+_MEND_THE_BUILD = "`phonerack doctor` checks the host's tools, and `phonerack logs RUN` has the build's log"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A run's verdict. `gaps` are what it was found to lack, beyond those that it had."""
+
+    status: RunStatus
+    reason: str
+    gaps: Sequence[Gap] = ()
 
 
 @dataclass
@@ -23,6 +39,7 @@ class Finding:
     advice: str | None = None
     cases: list[str] = field(default_factory=list)
     phones: list[str] = field(default_factory=list)
+    severity: float = 0
 
     @property
     def where(self) -> str:
@@ -51,20 +68,28 @@ class _Collector:
     def add(self, job: JobView, label: str, check: str, status: str, message: str, of: Check | None = None) -> None:
         new = Finding(check, status, message, of.detail if of else None, job.suite, of.advice if of else None)
         finding = self.found.setdefault((job.suite, check, status, message), new)
+        finding.severity = max(finding.severity, of.severity if of else 0)
         finding.cases.append(label)
         finding.phones.append(job.phone_label)
 
 
+def _of_gap(gap: Gap) -> Finding:
+    return Finding("run", "unknown", gap.message, advice=gap.advice)
+
+
 def findings(run: RunView) -> list[Finding]:
-    """Everything but passed checks, the gravest first."""
-    of_builds = [Finding("base", "unknown", gap.message, advice=gap.advice) for gap in run.gaps]
+    """Everything but passed checks, the most severe first. Each that lacks evidence says what settles it."""
+    of_builds = list(map(_of_gap, run.gaps))
     for build in run.builds:
         if build.status in ("failed", "error"):
             cause, _, log_tail = (build.reason or "").partition("\n")
             blamed = build.status == "failed" and build.side == "head"
             verb = "does not build" if build.status == "failed" else "could not be built"
             message = f"the {build.side} {verb} ({build.name}, for {build.target}): {cause}"
-            of_builds.append(Finding("build", "failed" if blamed else "unknown", message, log_tail or None))
+            advice = None if blamed else _MEND_THE_BUILD
+            of_builds.append(
+                Finding("build", "failed" if blamed else "unknown", message, log_tail or None, None, advice)
+            )
     collector = _Collector()
     for job in run.jobs:
         for case in job.cases:
@@ -78,8 +103,11 @@ def findings(run: RunView) -> list[Finding]:
                 message = f"the best cell for {sweep.metric} moved from {sweep.moved_from} to {sweep.best}"
                 collector.add(job, "", "sweep", "notice", message)
     found = [*of_builds, *collector.found.values()]
-    checks = [finding.check for finding in found]
-    return sorted(found, key=lambda finding: (_ORDER.index(finding.status), checks.index(finding.check)))
+    for finding in found:
+        advice = finding.advice or (_SEE_THE_LOGS if finding.status == "unknown" else None)
+        finding.advice = advice and _RUN.sub(rf"\1 {run.id}", advice)
+    places = {check: place for place, check in enumerate(dict.fromkeys(finding.check for finding in found))}
+    return sorted(found, key=lambda one: (_ORDER.index(one.status), places[one.check], -one.severity))
 
 
 def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
@@ -89,7 +117,7 @@ def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
         for case in job.cases:
             if case.status == "skipped" and not case.known_failure:
                 collector.add(job, job.short_label(case), "", "", case.reason or "skipped")
-        if _cut_short(job):
+        if is_cut_short(job):
             collector.add(job, "", "", "", job.reason or job.status)
     return [*absences, *(f"{found.where}: {found.message}" for found in collector.found.values())]
 
@@ -100,54 +128,42 @@ def missing_phones(run: RunView, away: Sequence[str]) -> list[str]:
     return sorted({*away, *(job.phone for job in run.jobs if job.status == "inconclusive")} - worked)
 
 
-def _cut_short(job: JobView) -> bool:
-    # A job that ran to its end leaves reasons to its cases.
-    return job.reason is not None and job.status != "skipped"
+def judge(run: RunView, absences: Sequence[str], away: Collection[str]) -> Judgement:
+    """A run passes only if everything that it was asked to compare or check was shown to hold.
 
-
-def judge(run: RunView, absences: Sequence[str]) -> tuple[RunStatus, str]:
-    found = findings(run)
-    statuses: tuple[tuple[str, RunStatus], ...] = (("failed", "failed"), ("unknown", "inconclusive"))
-    for wanted, status in statuses:
-        if grave := [finding for finding in found if finding.status == wanted]:
-            return status, _headline(grave)
-    ran = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed" or case.known_failure]
-    if not ran:
-        return "inconclusive", f"nothing ran: {next(iter(run.not_tested), 'there was no case')}"
-    finished = {job.suite for job in run.jobs if job.status == "passed"}
-    if unfinished := [suite for suite in run.suites if suite not in finished]:
-        why = next((f": {job.reason}" for job in run.jobs if job.suite == unfinished[0] and job.reason), "")
-        return "inconclusive", f"suite {_some(unfinished)} finished on no phone{why}"
-    if run.strict and (doubts := _doubts(run, found, absences)):
-        return "inconclusive", f"with --strict, {doubts[0]}"
-    return "passed", _how_it_passed(run, ran, found)
+    `absences` tell of what was missing when it was planned, and `away` names the phones among that.
+    """
+    found, gaps = findings(run), []
+    if failed := [finding for finding in found if finding.status == "failed"]:
+        return Judgement("failed", _headline(failed))
+    # A build that is missing explains whatever did not run.
+    if not any(finding.check == "build" for finding in found):
+        gaps = unmeasured(run, away)
+    if run.strict and not gaps and not any(finding.status == "unknown" for finding in found):
+        advice = "remove that cause, or run without --strict"
+        gaps = [Gap(message=f"with --strict, {doubt}", advice=advice) for doubt in _doubts(run, found, absences)[:1]]
+    if unknown := [finding for finding in found if finding.status == "unknown"] + list(map(_of_gap, gaps)):
+        return Judgement("inconclusive", f"{_headline(unknown)}. {TO_SETTLE} {unknown[0].advice}", gaps)
+    return Judgement("passed", _how_it_passed(run, found, absences))
 
 
 def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> list[str]:
     """What a run may pass with, unless it is strict."""
-    cases = [(job.suite, case) for job in run.jobs for case in job.cases]
-    measured = {(suite, case.label) for suite, case in cases if case.launches}
     return [
         *absences,
-        *(f"{job.phone_label}: {job.reason}" for job in run.jobs if _cut_short(job)),
-        *(f"{suite} {case.label} ran on no phone" for suite, case in cases if (suite, case.label) not in measured),
-        *(
-            one.message
-            for one in found
-            if one.status == "notice" and one.check in ("speed", "conditions", "base", "offload")
-        ),
+        *(f"{job.phone_label}: {job.reason}" for job in run.jobs if is_cut_short(job)),
+        *(one.message for one in found if one.status == "notice" and one.check in ("conditions", "base", "offload")),
     ]
 
 
-def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found: Sequence[Finding]) -> str:
+def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> str:
+    ran = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed" or case.known_failure]
     parts = [f"{plural(len(ran), 'case')} on {plural(len({job.phone for job, _ in ran}), 'phone')}"]
     if run.base and not any(launch.side == "base" for _, case in ran for launch in case.launches):
         parts.append("nothing differed from the base")
     verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
     if better := verdicts.count("better"):
         parts.append(f"{plural(better, 'metric')} better")
-    if noisy := verdicts.count("inconclusive"):
-        parts.append(f"{plural(noisy, 'metric')} too noisy to judge")
     if known := sum(bool(case.known_failure) for _, case in ran):
         parts.append(plural(known, "known failure"))
     news = {
@@ -161,7 +177,7 @@ def _how_it_passed(run: RunView, ran: Sequence[tuple[JobView, CaseView]], found:
     }
     noticed = {one.check for one in found if one.status == "notice"}
     parts += [words for check, words in news.items() if check in noticed]
-    if run.not_tested:
+    if not_tested(run, absences):  # suites that were not selected are not missed
         parts.append("some were not tested")
     return "; ".join(parts)
 

@@ -11,7 +11,7 @@ from orchestrator.alerting.recording import Entry, enters_history, entries_of, r
 from orchestrator.analysis.verdict import judge
 from orchestrator.results import NIGHTLY, UNFINISHED
 from orchestrator.scheduling.containment import our_fault
-from orchestrator.scheduling.summaries import summarise_job
+from orchestrator.scheduling.summaries import summarise_jobs
 from orchestrator.store.database import Database
 from orchestrator.store.tables import Build, Job, Run, now
 from orchestrator.store.views import WHOLE_RUN, view_run
@@ -73,10 +73,10 @@ def _remember(session: Session, run: Run, entries: list[Entry]) -> None:
 
 def _judge(session: Session, run: Run) -> None:
     try:
-        for job in run.jobs:
-            summarise_job(session, job)
-        run.status, reason = judge(view_run(run), run.absences)
-        run.reason = reason.replace("\0", r"\x00")  # a check can quote one, and PostgreSQL cannot store it
+        summarise_jobs(session, run)
+        judged = judge(view_run(run), run.absences, run.away_phones)
+        run.status, run.gaps = judged.status, [*run.gaps, *(gap.model_dump() for gap in judged.gaps)]
+        run.reason = judged.reason.replace("\0", r"\x00")  # a check can quote one, and PostgreSQL cannot store it
     except SQLAlchemyError:
         raise
     except Exception as error:  # one run must not hold up all the others

@@ -143,3 +143,13 @@ def expire_jobs(session: Session, timing: Timing) -> None:
     for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(hopeless) | overdue)).all():
         lead = "no phone could take it" if job.pool in hopeless else f"it waited for {duration(timing.longest_wait)}"
         conclude_job(job, "; ".join(filter(None, [job.reason, f"{lead}: {why_waiting(session, job.pool)}"])))
+        if job.pool in hopeless and _was_away_from_the_start(session, job):
+            job.run.away_phones = sorted({*job.run.away_phones, job.phone.alias})
+
+
+def _was_away_from_the_start(session: Session, job: Job) -> bool:
+    """A farm waits a while for a phone that has only just gone, and so gives it a job."""
+    started = job.run.started_at
+    gone = or_(Phone.unavailable_since <= started, Worker.seen_at <= started)
+    pool = select(gone).select_from(Phone).join(PoolMember).outerjoin(Worker).where(PoolMember.pool == job.pool)
+    return all(session.scalars(pool))

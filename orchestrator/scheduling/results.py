@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.known import apply_known_failures
+from orchestrator.analysis.known import apply_known_failures, with_checks
 from orchestrator.config.schema import KnownFailure
 from orchestrator.planning.plan import matches
 from orchestrator.store.cases import record_cell
 from orchestrator.store.phones import as_candidate
-from orchestrator.store.tables import Job
-from workers.protocol import CaseResult, Cell, Launch
+from orchestrator.store.tables import Attempt, Job
+from workers.protocol import CaseResult, Cell, Check, Launch, Loss
+from workers.text import plural
 
 
 def record_cases(
@@ -19,8 +21,24 @@ def record_cases(
     entries = map(KnownFailure.model_validate, job.run.submission["suites"][job.suite]["known_failures"])
     known = [entry for entry in entries if matches(entry.phones, as_candidate(job.phone))]
     checked = job.run.trigger != "noise"
+    if launches and (reboot := _reboot_under_the_head(session, job, cell)):
+        cases = [with_checks(case, [*case.checks, reboot]) for case in cases]
     record_cell(
         session, job, cell, launches, [apply_known_failures(known, cell.build, case, checked=checked) for case in cases]
     )
     # Its cells are set beside each other, so the rest must come from this phone too.
     job.pool = job.phone_id
+
+
+def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | None:
+    """A retry that succeeds does not undo a crash of the whole phone, unless the phone does that under the base too."""
+    if not job.lab_faults:
+        return None
+    stored = session.scalars(select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)))
+    reboots = [loss for loss in map(Loss.model_validate, stored) if loss.rebooted]
+    ours = sum(loss.under_head and loss.cell == cell.index for loss in reboots)
+    if ours <= sum(not loss.under_head for loss in reboots):
+        return None
+    message = f"the phone rebooted or hung in {plural(ours, 'launch')} of the head, though it outlived the last try"
+    advice = "run `phonerack rerun RUN`; if it recurs, `adb bugreport` has the phone's last kernel log"
+    return Check(name="launch", status="unknown", message=message, advice=advice)

@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from orchestrator.alerting.recording import supplied_libraries
 from orchestrator.analysis.noise import estimate_noise
+from orchestrator.analysis.rejections import Rejections
 from orchestrator.analysis.sweeps import find_sweeps
-from orchestrator.results import Sweep
+from orchestrator.results import JobView, Sweep
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from workers.expectations import Measure, fraction
@@ -25,17 +26,25 @@ _PREVIOUS = (
 )
 
 
-def summarise_job(session: Session, job: Job) -> None:
+def summarise_jobs(session: Session, run: Run) -> None:
+    has_sweeps = any(len(job.cases) > 1 for job in run.jobs)
+    views = [view_job(job) for job in run.jobs] if has_sweeps or run.trigger == "noise" else []
+    rejections = Rejections(views)
+    for index, job in enumerate(run.jobs):
+        _summarise(session, job, views[index] if views else None, rejections)
+
+
+def _summarise(session: Session, job: Job, view: JobView | None, rejections: Rejections) -> None:
     measure = Measure.model_validate(job.run.submission["suites"][job.suite]["measure"])
     tolerance = fraction(measure.tolerance)
     if job.run.trigger != "noise":
         earlier = _previous(session, job)
         old_sweeps = [Sweep.model_validate(sweep) for sweep in (earlier.sweeps if earlier else [])]
-        if len(job.cases) > 1:
-            job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view_job(job), old_sweeps, tolerance)]
+        if view and len(job.cases) > 1:
+            job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view, old_sweeps, tolerance, rejections)]
         job.changes = list(_changes(job, earlier)) if earlier else []
         return
-    for row, case in zip(job.cases, view_job(job).cases, strict=True):
+    for row, case in zip(job.cases, view.cases if view else (), strict=True):
         row.noise = [
             estimate_noise(
                 one.metric, one.points, better, tolerance, measure.max_pairs, job.run.family_size

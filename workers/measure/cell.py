@@ -65,8 +65,10 @@ def _measure(
         trouble = error_checks.failures(evidence.observations) or any(case.status == "failed" for case in cases)
         if not trouble or not bench.flasher.discard_damaged(trees, files):
             return [seen.launch for seen in evidence.observations], cases
-    reason = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
-    return [], cell.unmeasured("inconclusive", reason)
+    message = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
+    advice = "make the program write to new files, or test the storage with `phonerack doctor --phone`"
+    checks = [Check(name="launch", status="unknown", message=message, advice=advice)]
+    return [], [case.model_copy(update={"checks": checks}) for case in cell.unmeasured("inconclusive", message)]
 
 
 def _run_control(bench: Bench, lineup: Lineup, stages: dict[Role, Stage]) -> None:
@@ -84,21 +86,25 @@ def _gather(bench: Bench, policy: Policy, lineup: Lineup, stages: dict[Role, Sta
     # Distances from two different sides would not be one metric, so only the last gets to hand over.
     hands_over = others and runtime.hands_over(stages["head"].options)
     launcher = Launcher(bench, stages, others[-1].role if hands_over else None)
-    mask, gaps = stages["head"].mask, list(lineup.gaps)
+    pinning = stages["head"].pinning
+    gaps = [*lineup.gaps, *pinning.notices]
     if (refusal := stages["head"].refused_counters) is not None:
         gaps.append(Check(name="conditions", status="notice", message=f"simpleperf cannot count here: {refusal}"))
-    conditions = [*bench.conditions.held, *([f"pinned to cores {mask}"] if mask else [])]
+    conditions = [*bench.conditions.held, *pinning.conditions]
     evidence = Evidence(head, launcher.observations, [], gaps, conditions, lineup.identical)
 
     sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
     sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []
     for_pairs = Budget(bench.budget.left_s - cells_left * sustain_s * len(sustaining))
     share = Budget(for_pairs.left_s / cells_left)
+    # A reference comes last, so one that only informs gets the time that the deciding comparisons leave.
+    deciding = sum(other.role != "reference" or bool(head.cell.expect.limit) for other in others)
     for index, other in enumerate(others):
-        pairing, seconds = Pairing(bench, launcher, policy, head, other), share.left_s / (len(others) - index)
+        pairing, seconds = Pairing(bench, launcher, policy, head, other), share.left_s / max(1, deciding - index)
         if order.noise_pairs is None:
             # A suspicion matters more than even shares, so confirming it may take half of the later cells' time.
-            evidence.rounds.append(pairing.until_known(seconds, max(0, for_pairs.left_s - seconds) / 2))
+            reserve_s = max(0, for_pairs.left_s - seconds) / 2 if index < deciding else 0
+            evidence.rounds.append(pairing.until_known(seconds, reserve_s))
         else:
             evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
         if error_checks.hopeless(evidence.launches("head")):

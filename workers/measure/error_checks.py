@@ -3,6 +3,7 @@
 `family` is the number of comparisons in the run, which share its chance of a false alarm.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from workers.expectations import CheckName
@@ -10,13 +11,19 @@ from workers.measure import ranks
 from workers.measure.bench import Arm
 from workers.measure.failures import Failure
 from workers.measure.launcher import Observation
-from workers.protocol import Check, CheckStatus
+from workers.protocol import Check, CheckStatus, Role
 
 _HOPELESS_AFTER = 3
 _GIVE_UP_AFTER = 8
 _FAMILY_ALPHA = 0.04
 # Low because it is looked at after every pair.
 _LOOSEST_ALPHA = 0.01
+# A rate of failures is near the base's if, with 95% confidence, it is at most this much higher, or at most doubled.
+_NEAR_RATE, _Z = 0.1, 1.645
+_FEWEST_FOR_A_RATE = 48
+# Tools lose their last lines while they exit 0, and another process can hold a port. Neither is a crash.
+_HARMLESS_ONCE = ("missing_metric", "port_taken")
+_LIST_IT = "fix it, or list it under the suite's known_failures with `checks: launch`"
 
 Launches = Sequence[Observation]
 
@@ -53,11 +60,47 @@ def unsettled(head: Launches, other: Launches, family: int) -> bool:
     """Whether more pairs are needed to tell if the head fails more often."""
     if doomed(head, other, family) or _fails_more(head, other, family):
         return False
-    return len(failures(head)) > len(failures(other)) or never_works(head) or never_works(other)
+    explained = not failures(head) or _is_harmless(failures(head)) or _as_often_as(head, other)
+    return never_works(head) or never_works(other) or not explained
 
 
-def failure_check(name: CheckName, status: CheckStatus, message: str, failure: Failure) -> Check:
-    return Check(name=name, status=status, message=message, detail=failure.detail, advice=failure.advice)
+def _wilson(count: int, total: int) -> tuple[float, float]:
+    """The ends of the interval for a rate."""
+    centre = (count + _Z**2 / 2) / (total + _Z**2)
+    half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    return centre - half, centre + half
+
+
+def _as_often_as(head: Launches, other: Launches) -> bool:
+    """Whether the head's failures are shown to be the other side's: of the same kinds, and about as rare."""
+    ours, theirs = failures(head), failures(other)
+    if min(len(head), len(other)) < _FEWEST_FOR_A_RATE:
+        return False
+    if not {one.kind for one in ours} <= {one.kind for one in theirs}:
+        return False
+    new, old = len(ours) / len(head), len(theirs) / len(other)
+    # Newcombe's upper limit for the difference of two rates.
+    most = new - old + math.hypot(_wilson(len(ours), len(head))[1] - new, old - _wilson(len(theirs), len(other))[0])
+    return most <= max(_NEAR_RATE, old)
+
+
+def _is_harmless(found: Sequence[Failure]) -> bool:
+    return len(found) == 1 and found[0].kind in _HARMLESS_ONCE
+
+
+def failure_check(
+    name: CheckName, status: CheckStatus, message: str, failure: Failure, settle: str = _LIST_IT
+) -> Check:
+    """`settle` is what to do if the check lacks evidence."""
+    advice = ". ".join(filter(None, [settle if status == "unknown" else None, failure.advice])) or None
+    return Check(name=name, status=status, message=message, detail=failure.detail, advice=advice)
+
+
+def another_side(role: Role) -> str:
+    """What to do about a side that cannot be compared with."""
+    if role == "baseline":
+        return "pin a newer run with `phonerack baseline RUN --reason TEXT`, accept a newer night, or use --no-baseline"
+    return "give `--base` a revision that works, or list the failure under the suite's known_failures"
 
 
 def _rate(observations: Launches) -> str:
@@ -73,15 +116,16 @@ def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool)
     if not (found := failures(head)):
         return
     status: CheckStatus = "failed"
-    if _could_be_the_phone(found) or (failures(earlier) and not never_works(earlier)):
-        status = "unknown" if never_works(head) else "notice"
-    elif same_as_base or failures(earlier) or found[0].kind == "wrong_architecture":
+    if _is_harmless(found) and not never_works(head):
+        status = "notice"
+    elif _could_be_the_phone(found) or same_as_base or failures(earlier) or found[0].kind == "wrong_architecture":
         status = "unknown"
     elif earlier and len(found) < _HOPELESS_AFTER:
         status = "unknown"  # the base may fail as rarely, and just not have done so yet
     shared = "; the base fails too" if same_as_base or failures(earlier) else ""
     message = f"the program {found[0]}, in {_rate(head)} launches{shared}"
-    yield failure_check("launch", status, message, found[0])
+    settle = f"run it again, in case the phone was at fault; if it recurs, {_LIST_IT}"
+    yield failure_check("launch", status, message, found[0], settle if _could_be_the_phone(found) else _LIST_IT)
 
 
 def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iterator[Check]:
@@ -94,19 +138,17 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
         message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
         yield failure_check("launch", "unknown", message, ours[0])
     elif never_works(other):
-        advice = "; pin or accept a newer run, or use --no-baseline" if arm.role == "baseline" else ""
-        message = f"{arm.title} is unusable: it {theirs[0]}{advice}"
-        yield failure_check("base", "unknown", message, theirs[0])
+        message = f"{arm.title} is unusable: it {theirs[0]}"
+        yield failure_check("base", "unknown", message, theirs[0], another_side(arm.role))
     elif ours:
-        status: CheckStatus = "notice"
+        status: CheckStatus = "unknown"  # too rare to blame on the head, and not shown to be the other side's
         if _fails_more(head, other, family):
             status = "failed"
-        elif never_works(head) or not (theirs or _could_be_the_phone(ours)):
-            status = "unknown"  # too rare to blame on the head, but a crash is never a pass
-        elif len(ours) >= 3 * len(theirs) + _HOPELESS_AFTER:
-            status = "unknown"  # far more often, though the pairs ran out before that was sure
+        elif _as_often_as(head, other) or (_is_harmless(ours) and not never_works(head)):
+            status = "notice"
         message = f"the program {ours[0]}, in {_rate(head)} launches; {arm.title} failed in {_rate(other)}"
-        yield failure_check("launch", status, message, ours[0])
+        settle = f"raise measure.max_pairs to compare the rates more closely; or {_LIST_IT}"
+        yield failure_check("launch", status, message, ours[0], settle)
     elif theirs:
         message = f"{arm.title} {theirs[0]}, in {_rate(other)} launches; the head in none"
         yield failure_check("launch", "notice", message, theirs[0])

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from workers.device.flashing import Source
 from workers.errors import CodeError
 from workers.expectations import FileExpectation
-from workers.measure.output_checks import NOTHING_TO_COMPARE, Witness
+from workers.measure.output_changes import Witness
+from workers.measure.output_checks import GIVE_A_BASE, NOTHING_TO_COMPARE
 from workers.protocol import Check, CheckStatus, Produced, Tree
 
 
@@ -25,14 +26,14 @@ def check_file(
 ) -> Iterator[Check]:
     from workers.measure import arrays  # numpy is too large to load for workers that never need it
 
-    def check(status: CheckStatus, message: str) -> Check:
-        return Check(name="file", status=status, message=f"{expect.path} {message}")
+    def check(status: CheckStatus, message: str, advice: str | None = None) -> Check:
+        return Check(name="file", status=status, message=f"{expect.path} {message}", advice=advice)
 
     def against(title: str, ours: Sequence[str], theirs: str) -> Check:
         try:
             reference = arrays.load(blobs.fetch(theirs), expect.dtype)
         except CodeError as error:
-            return check("unknown", f"of {title} {error}")
+            return check("unknown", f"of {title} {error}", "correct `dtype` or `reference` under expect.files")
         for sha256 in ours:
             try:
                 agrees, how = arrays.difference(expect, arrays.load(blobs.fetch(sha256), expect.dtype), reference)
@@ -48,7 +49,11 @@ def check_file(
         yield (
             against(expect.reference, ours, stored[0])
             if stored
-            else check("unknown", f"lacks its reference {expect.reference} in the build")
+            else check(
+                "unknown",
+                f"lacks its reference {expect.reference} in the build",
+                "put it there, with `add` on the build",
+            )
         )
         return
     compared = [(other, hashes) for other in others if (hashes := _hashes(other.produced, expect.path))]
@@ -62,8 +67,16 @@ def check_file(
             yield check("notice", "differs from the accepted one")
     for other, hashes in compared:
         if against(other.title, hashes, hashes[0]).status == "failed":
-            yield check("unknown", f"of {other.title} has NaN or varies past the tolerance, so it is no yardstick")
+            yield check(
+                "unknown",
+                f"of {other.title} has NaN or varies past the tolerance, so it cannot be compared with",
+                "raise `atol` or `rtol` under expect.files, or give it a `reference`",
+            )
         else:
             yield against(other.title, ours, hashes[0])
     if not compared and not (accepted and expect.path in accepted.files):
-        yield against("its own first launch", ours, ours[0]) if is_yardstick else check("unknown", NOTHING_TO_COMPARE)
+        yield (
+            against("its own first launch", ours, ours[0])
+            if is_yardstick
+            else check("unknown", NOTHING_TO_COMPARE, GIVE_A_BASE)
+        )

@@ -2,7 +2,8 @@
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from workers.measure import acceleration, circumstances, error_checks, sustained
 from workers.measure.bench import Arm, Bench
@@ -11,16 +12,17 @@ from workers.measure.launcher import Observation
 from workers.measure.log_checks import worst_of
 from workers.measure.offload_changes import check_change
 from workers.measure.offload_checks import CPU_BACKENDS, check_offload, least_offloaded
-from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, Witness, check_output
+from workers.measure.output_changes import OutputRules, Witness
+from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, check_output
 from workers.measure.policy import Policy
-from workers.measure.rounds import Round
+from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
-from workers.measure.trial import FIRST_LOOK
-from workers.measure.value_checks import check_bounds, check_comparison, check_temperature
+from workers.measure.trial import FIRST_LOOK, Comparison
+from workers.measure.value_checks import Compared, check_bounds, check_comparison, check_positive, check_temperature
 from workers.offload import Acceleration, Offload
 from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
 from workers.runtimes import Reading
-from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
+from workers.runtimes.metrics import MEMORY, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
 from workers.text import bounded, number, plural
 
 NOTHING_DIFFERED = "nothing differed: both sides have the same files"
@@ -70,7 +72,7 @@ class Judge:
 
     def cases(self) -> list[CaseResult]:
         evidence, plans = self._evidence, {plan.name: plan for plan in self._cell.cases}
-        for reading in evidence.readings("head") + evidence.readings("base"):
+        for reading in evidence.readings("head") + evidence.readings("base") + evidence.readings("baseline"):
             for name in reading.metrics:  # rows that only the output could tell of
                 plans.setdefault(name, CasePlan(name=name, params=self._cell.cases[0].params, metrics={}))
         shared = [*evidence.gaps, *self._launch_checks()]
@@ -96,17 +98,21 @@ class Judge:
     def _result_checks(self) -> Iterator[Check]:
         evidence, expect = self._evidence, self._cell.expect
         head, produced = evidence.readings("head"), evidence.produced("head")
+        rules = OutputRules.of(self._cell, self._bench.order.runtime, head)
         others = [
-            Witness(r.other.role, r.other.name, r.other.title, evidence.produced(r.other.role)) for r in evidence.rounds
+            Witness(
+                arm.role, arm.name, arm.title, evidence.produced(arm.role), rules.texts(evidence.readings(arm.role))
+            )
+            for arm in (round_.other for round_ in evidence.rounds)
         ]
         yield from check_output(
-            expect.output,
-            [reading.text for reading in head if reading.text is not None],
+            rules,
+            rules.texts(head),
             others,
             self._cell.accepted,
-            generated=any(reading.generated for reading in head),
+            is_language=any(reading.generated for reading in head),
             is_yardstick=evidence.is_yardstick,
-            measured=[value for reading in head for row in reading.metrics.values() for value in row.values()],
+            same_as_base="base" in evidence.identical,
         )
         for file in expect.files or ():
             yield from check_file(
@@ -124,7 +130,25 @@ class Judge:
             if before := least_offloaded(evidence.readings(other.role)):
                 yield from check_change(worst, before, other.title)
         yield from worst_of([seen.checks for seen in evidence.launches("head") if seen.reading])
-        yield from check_temperature(expect.temperature_c, [seen.launch.hottest for seen in evidence.launches("head")])
+        yield from check_temperature(expect.temperature_c, evidence.observations)
+
+    @cached_property
+    def _head_rows(self) -> set[str]:
+        return {name for reading in self._evidence.readings("head") for name in reading.metrics}
+
+    @cached_property
+    def _head_metrics(self) -> set[str]:
+        rows = (row for reading in self._evidence.readings("head") for row in reading.metrics.values())
+        return {name for row in rows for name in row}
+
+    @cached_property
+    def _compared(self) -> dict[str, list[tuple[Round, str, Comparison]]]:
+        """Each case's comparisons, with their rounds and metrics."""
+        by_case: dict[str, list[tuple[Round, str, Comparison]]] = {}
+        for round_ in self._evidence.rounds:
+            for (case, metric), found in round_.comparisons.items():
+                by_case.setdefault(case, []).append((round_, metric, found))
+        return by_case
 
     def _case(self, plan: CasePlan, shared: list[Check]) -> CaseResult:
         evidence, policy = self._evidence, self._policy
@@ -139,10 +163,15 @@ class Judge:
         checks += shared
         if evidence.readings("head") and not self._noise:
             checks += self._metric_checks(plan, levels, comparisons)
+            values: dict[str, list[float]] = {}
+            for sample in samples:
+                if evidence.observations[sample.launch].launch.side == "head":
+                    values.setdefault(sample.metric, []).append(sample.value)
+            checks += check_positive(policy, values)
         elif self._noise:
             checks += self._noise_checks(comparisons)
         status, reason = conclude(checks)
-        has_rows = any(set(reading.metrics) - {plan.name} for reading in evidence.readings("head"))
+        has_rows = not self._head_rows <= {plan.name}
         if not checks and not has_rows and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
             checks = [Check(name="metric", status="notice", message="only the exit status was checked")]
         kinds = [failure.kind for failure in error_checks.failures(evidence.launches("head"))]
@@ -204,79 +233,82 @@ class Judge:
     ) -> tuple[list[MetricComparison], list[Check]]:
         comparisons: list[MetricComparison] = []
         checks: list[Check] = []
-        for round_ in self._evidence.rounds:
-            other = round_.other
-            for (case, metric), found in round_.comparisons.items():
-                if case != plan.name:
-                    continue
-                decides = not self._noise and self._policy.decides(metric, other.role)
-                if not found.pairs or metric not in levels[other.role]:
-                    # Each side reported it, but never in the same pair. A side that never did is told of elsewhere.
-                    if decides and metric in levels["head"] and metric in levels[other.role]:
-                        message = f"{metric} has no pair in which both the head and {other.title} reported it"
-                        checks.append(Check(name="speed", status="unknown", message=message))
-                    continue
-                comparison = MetricComparison(
-                    role=other.role,
-                    against=other.name,
-                    metric=metric,
-                    base=levels[other.role][metric],
-                    decides=decides,
-                    **vars(found),
-                )
-                comparisons.append(comparison)
-                checks += check_comparison(
-                    comparison,
-                    other.title,
-                    limit=self._cell.expect.limit.get(metric),
-                    deterministic=self._policy.is_deterministic(metric),
-                    higher_is_better=self._policy.direction(case, metric) == "higher",
-                    out_of_time=round_.out_of_time,
-                )
+        policy, head = self._policy, levels["head"]
+        for round_, metric, found in self._compared.get(plan.name, ()):
+            other, theirs = round_.other, levels[round_.other.role]
+            decides = not self._noise and policy.decides(metric, other.role)
+            if metric not in head or metric not in theirs:
+                continue  # a metric that the head lost is told of elsewhere
+            rule = policy.rule(plan.name, metric, other.role)
+            if found.verdict == "inconclusive" and policy.is_optional(metric):
+                found = replace(found, verdict="same") if is_within(rule, [theirs[metric]], [head[metric]]) else found
+            if not found.pairs:
+                if decides and found.verdict == "inconclusive":
+                    message = f"{metric} has no pair in which both the head and {other.title} reported it"
+                    checks.append(Check(name="speed", status="unknown", message=message))
+                continue
+            comparison = MetricComparison(
+                role=other.role, against=other.name, metric=metric, base=theirs[metric], decides=decides, **vars(found)
+            )
+            comparisons.append(comparison)
+            checks += check_comparison(
+                Compared(comparison, other.title, rule, head[metric], round_.out_of_time), policy
+            )
         return comparisons, checks
 
     def _noise_checks(self, comparisons: Sequence[MetricComparison]) -> Iterator[Check]:
         timed = [one for one in comparisons if self._policy.is_timed(one.metric)]
         if timed and (pairs := min(one.pairs for one in timed)) < FIRST_LOOK:
             message = f"{plural(pairs, 'pair')} cannot tell the noise: launches failed, or budget_s ran out"
-            yield Check(name="speed", status="unknown", message=message)
+            yield Check(name="speed", status="unknown", message=message, advice="raise measure.budget_s or --pairs")
 
     def _reported(self, role: Role, case: str, metric: str) -> float:
         readings = self._evidence.readings(role)
         return statistics.fmean(metric in reading.metrics.get(case, {}) for reading in readings) if readings else 0
 
+    def _is_a_time(self, plan: CasePlan, metric: str) -> bool:
+        """Whether a slow phone would move it."""
+        compared = self._policy.direction(plan.name, metric) and not self._policy.is_deterministic(metric)
+        return metric == SUSTAINED_RATIO or bool(compared and metric != MEMORY)
+
+    def _lost_metrics(self, plan: CasePlan, other: Arm, levels: Mapping[Role, Mapping[str, float]]) -> Iterator[Check]:
+        policy = self._policy
+        for metric in levels.get(other.role, {}):
+            if (
+                policy.direction(plan.name, metric)
+                and policy.decides(metric, other.role)
+                and not policy.is_optional(metric)
+            ):
+                ours, theirs = (self._reported(role, plan.name, metric) for role in ("head", other.role))
+                if ours < theirs / 2 or metric not in levels["head"]:
+                    message = f"{other.title} reports {metric} and the head {'seldom does' if ours else 'does not'}"
+                    advice = "if that is meant, list it under the suite's known_failures with `checks: metric`"
+                    yield Check(name="metric", status="unknown", message=message, advice=advice)
+
     def _metric_checks(
         self, plan: CasePlan, levels: Mapping[Role, Mapping[str, float]], comparisons: Sequence[MetricComparison]
     ) -> Iterator[Check]:
         evidence, expect, head = self._evidence, self._cell.expect, levels["head"]
-        anywhere = {name for reading in evidence.readings("head") for row in reading.metrics.values() for name in row}
+        anywhere = self._head_metrics
 
         def applies(metric: str) -> bool:
             # A bound on decoding is for the cases that decode. If none does, it lacks evidence in all of them.
             return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.is_yardstick))
 
         measured = [seen for seen in evidence.launches("head") if seen.reading and seen.launch.phase != "sustained"]
-        came_throttled = all(seen.launch.throttled and not seen.began_throttling for seen in measured)
+        unfit = circumstances.unfit_phone(measured)
+        excuses = {name: (unfit, circumstances.UNFIT_ADVICE) for name in head if unfit and self._is_a_time(plan, name)}
         yield from check_bounds(
-            {name: bound for name, bound in expect.metric_bounds.items() if applies(name)},
-            head,
-            excused=[
-                name
-                for name in head
-                if came_throttled and self._policy.direction(plan.name, name) and self._policy.is_timed(name)
-            ],
+            {name: bound for name, bound in expect.metric_bounds.items() if applies(name)}, head, excuses
         )
         compared = {comparison.metric for comparison in comparisons}
         for metric in expect.limit:
             if applies(metric) and metric not in compared and not evidence.is_yardstick:
-                why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE.partition(",")[0]
-                yield Check(name="metric", status="unknown", message=f"{metric} has a limit but {why}")
-        for metric in levels.get("base", {}):
-            if self._policy.direction(plan.name, metric) and self._policy.decides(metric, "base"):
-                ours, theirs = (self._reported(role, plan.name, metric) for role in ("head", "base"))
-                if ours < theirs / 2 or metric not in head:
-                    message = f"the base reports {metric} and the head {'seldom does' if ours else 'does not'}"
-                    yield Check(name="metric", status="unknown", message=message)
+                why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE
+                advice = "remove it from expect.limit" if evidence.rounds else "give `--base REV`, or pin a baseline"
+                yield Check(name="metric", status="unknown", message=f"{metric} has a limit but {why}", advice=advice)
+        for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
+            yield from self._lost_metrics(plan, other, levels)
         for metric, pinned in self._cell.pinned.get(plan.name, {}).items():
             now = levels.get("baseline", {}).get(metric)
             if now and pinned and metric in plan.metrics and abs(now / pinned - 1) > _DRIFT_WORTH_TELLING:

@@ -36,11 +36,17 @@ def line_up(order: JobOrder, cell: Cell) -> Lineup:
         reference = order.references.get(cell.reference)
         wanted["reference"] = arm("reference", order.reference_name, reference, "head") if reference else None
     gaps: dict[Role, Check] = {
-        "base": Check(name="base", status="unknown", message="the base is unusable: it was not built"),
+        "base": Check(
+            name="base",
+            status="unknown",
+            message="the base is unusable: it was not built",
+            advice=error_checks.another_side("base"),
+        ),
         "baseline": Check(
             name="base",
             status="unknown" if order.baseline_required else "notice",
             message="the baseline lacks this build or model, so nothing was compared with it",
+            advice=error_checks.another_side("baseline") if order.baseline_required else None,
         ),
         "reference": Check(name="base", status="notice", message=f"{order.reference_name} cannot run on this phone"),
     }
@@ -72,7 +78,10 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
         raise unfit
     if unfit:  # dropping a phone may be meant, but other phones' passes must not hide it
         return Check(
-            name="preflight", status="unknown", message=f"the base fits this phone and the head does not: {unfit}"
+            name="preflight",
+            status="unknown",
+            message=f"the base fits this phone and the head does not: {unfit}",
+            advice="if that is meant, leave the phone out with the suite's `phones`",
         )
     if failure := doomed.get("head"):
         shared = "base" in lineup.identical or any(role in doomed for role in ("base", "baseline"))
@@ -83,7 +92,11 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
         lineup.others.remove(arm)
         message = f"{arm.title} is {'no reference' if arm.role == 'reference' else 'unusable'}: it {doomed[arm.role]}"
         check = error_checks.failure_check(
-            "base", "notice" if arm.role == "reference" else "unknown", message, doomed[arm.role]
+            "base",
+            "notice" if arm.role == "reference" else "unknown",
+            message,
+            doomed[arm.role],
+            error_checks.another_side(arm.role),
         )
         lineup.gaps.append(check.model_copy(update={"failure": doomed[arm.role].kind}))
     bench.apps.refuse_conflicts([apk for stage in stages.values() for apk in stage.apks.values()])

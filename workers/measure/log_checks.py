@@ -10,7 +10,7 @@ from workers.patterns import find_all
 from workers.protocol import Check, CheckStatus
 from workers.text import printable, shorten
 
-_PARTIAL = "but logcat overflowed, dropped lines or could not be read (`adb logcat -G 16M` enlarges it)"
+_PARTIAL = "but logcat overflowed, dropped lines or could not be read"
 # How logd, some makers' quotas and logcat itself say that lines are gone. chatty's "identical" ones are no loss.
 _DROPPED = re.compile(
     r"chatty *: uid=[^\n]{0,300} expire \d+ line|LOGS OVER PROC QUOTA|(?:logcat|read): [Uu]nexpected EOF!"
@@ -22,7 +22,8 @@ def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[C
     is_whole = is_whole and not _DROPPED.search(log)
 
     def check(status: CheckStatus, message: str) -> Check:
-        return Check(name="log", status=status, message=f"the log {message}")
+        advice = "run `adb logcat -G 16M` on the phone, or simplify expect.log" if status == "unknown" else None
+        return Check(name="log", status=status, message=f"the log {message}", advice=advice)
 
     def required(found: bool, what: str) -> Check:
         if found or is_whole:

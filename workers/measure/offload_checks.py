@@ -12,6 +12,12 @@ from workers.text import plural
 
 CPU_BACKENDS = ("cpu", "xnnpack")
 FALLBACK = "cpu_fallback"
+_SHOW_OFFLOAD = (
+    "turn on the tool's verbose log, which `phonerack logs RUN` shows;"
+    " or do without this evidence, with `checks: offload` under the suite's known_failures"
+)
+# A log can show that an accelerator worked without saying which kind.
+_KINDS = {"opencl": ("gpu",), "vulkan": ("gpu",), "hexagon": ("npu",), "qnn": ("npu", "external")}
 
 
 def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
@@ -53,12 +59,13 @@ def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Ite
         if expect.backend or bounds:
             yield offload_check("unknown", "the log does not show where the work ran")
         elif wanted:
-            yield offload_check("notice", f"the log does not show whether the work ran on {_named(wanted)}")
+            yield offload_check("unknown", f"the log does not show whether the work ran on {_named(wanted)}")
         return
     if wanted:
         check = _check_backend(wanted, now, "expected" if expect.backend else "asked for")
-        # Only an expectation needs evidence, and a request is met by any accelerator of its kind.
-        yield check if expect.backend or check.status != "unknown" else offload_check("notice", check.message)
+        # A request is met by any accelerator of its kind, and an expectation only by the one that it names.
+        of_its_kind = not expect.backend and any(_is_of_the_kind(wanted, entry) for entry in now.offload)
+        yield offload_check("notice", check.message) if of_its_kind and check.status == "unknown" else check
     entries = _chosen(expect, now.offload)
     if wanted not in CPU_BACKENDS and (wanted or bounds) and not expect.offload.bytes:
         for entry in filter(is_hollow, entries):
@@ -70,6 +77,7 @@ def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Ite
 
 
 def offload_check(status: CheckStatus, message: str, failure: str | None = None, advice: str | None = None) -> Check:
+    advice = advice or (_SHOW_OFFLOAD if status == "unknown" else None)
     return Check(name="offload", status=status, message=message, failure=failure, advice=advice)
 
 
@@ -95,15 +103,17 @@ def _is_on(backend: str, entry: Offload) -> bool:
     )
 
 
+def _is_of_the_kind(backend: str, entry: Offload) -> bool:
+    return entry.accelerates and entry.backend in _KINDS.get(backend, ())
+
+
 def _check_backend(backend: str, reading: Reading, verb: str) -> Check:
     others = [entry for entry in reading.offload if entry.accelerates]
     met = not others if backend == "cpu" else any(entry.worked and _is_on(backend, entry) for entry in reading.offload)
     if met:
         return offload_check("passed", f"work ran on {_named(backend)}")
-    # A log can show that an accelerator worked without saying which kind.
-    kinds = {"opencl": ("gpu",), "vulkan": ("gpu",), "hexagon": ("npu",), "qnn": ("npu", "external")}
     for entry in others:
-        if entry.backend in kinds.get(backend, ()) or (backend in ("gpu", "npu") and entry.processor is None):
+        if _is_of_the_kind(backend, entry) or (backend in ("gpu", "npu") and entry.processor is None):
             return offload_check(
                 "unknown", f"work ran on the {entry.backend}, but the log does not say that it was {backend}"
             )

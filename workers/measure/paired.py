@@ -6,11 +6,19 @@ import time
 from collections.abc import Callable, Collection, Mapping
 
 from workers.expectations import Direction
-from workers.measure.trial import CONFIRM_FACTOR, FIRST_LOOK, Comparison, Trial
+from workers.measure.trial import (
+    DEFAULT_BOUND,
+    DEFAULT_TOLERANCE,
+    FIRST_LOOK,
+    MOST_PAIRS_FACTOR,
+    Comparison,
+    Rule,
+    Trial,
+)
 from workers.protocol import Side
-from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, INFORMING
+from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, SECONDARY
 
-DEFAULT_TOLERANCE = 0.015
+Measurer = Callable[[Side], Mapping[str, float]]
 
 
 def tossed_order(toss: random.Random) -> tuple[Side, Side]:
@@ -18,15 +26,16 @@ def tossed_order(toss: random.Random) -> tuple[Side, Side]:
 
 
 def compare(
-    measure: Callable[[Side], Mapping[str, float]],
+    measure: Measurer,
     *,
     family_size: int = 1,
     seed: int | None = None,
     direction: Mapping[str, Direction] | None = None,
     tolerance: float | Mapping[str, float] = DEFAULT_TOLERANCE,
+    max_slowdown: float | None = None,
     max_pairs: int = 20,
     warmup: int = 1,
-    informing: Collection[str] = INFORMING,
+    informing: Collection[str] = SECONDARY,
     deterministic: Collection[str] = DETERMINISTIC,
     budget_s: float = math.inf,
     reserve_s: float = 0,
@@ -38,37 +47,58 @@ def compare(
     """
     if family_size < 1 or max_pairs < FIRST_LOOK:
         raise ValueError(f"need family_size >= 1 and max_pairs >= {FIRST_LOOK}")
-    toss, started = random.Random(seed), time.monotonic()
-    trials: dict[str, Trial] = {}
 
     def new_trial(metric: str) -> Trial:
         better = (direction or {}).get(metric) or DIRECTIONS.get(metric)
         if better not in ("higher", "lower"):
             raise ValueError(f"say whether higher or lower is better for '{metric}', with direction=")
         allowed = tolerance.get(metric, DEFAULT_TOLERANCE) if isinstance(tolerance, Mapping) else tolerance
-        if not 0 < allowed < 0.5:
-            raise ValueError(f"a tolerance is a fraction above 0 and below 0.5, not {allowed}")
-        return Trial(better == "higher", allowed, max_pairs, family_size, metric in deterministic)
+        bound = max(DEFAULT_BOUND, allowed) if max_slowdown is None else max_slowdown
+        for name, value in (("a tolerance", allowed), ("max_slowdown", bound)):
+            if not 0 < value < 0.5:
+                raise ValueError(f"{name} is a fraction above 0 and below 0.5, not {value}")
+        rule = Rule(better == "higher", min(allowed, bound), bound, deterministic=metric in deterministic)
+        return Trial(rule, max_pairs, family_size)
 
-    for done in range(1, warmup + (1 + CONFIRM_FACTOR) * max_pairs + 1):
+    def is_awaited(metric: str, _: int) -> bool:
+        # With only informing metrics, they are what was asked for.
+        return metric not in informing or all(name in informing for name in trials)
+
+    trials: dict[str, Trial] = {}
+    pairs = MOST_PAIRS_FACTOR * max_pairs
+    run_trials(measure, trials, new_trial, is_awaited, random.Random(seed), warmup, pairs, budget_s, reserve_s)
+    return {metric: trial.result() for metric, trial in trials.items()}
+
+
+def run_trials(
+    measure: Measurer,
+    trials: dict[str, Trial],
+    new_trial: Callable[[str], Trial],
+    is_awaited: Callable[[str, int], bool],
+    toss: random.Random,
+    warmup: int,
+    most_pairs: int,
+    budget_s: float,
+    reserve_s: float,
+) -> None:
+    """Launches pairs and fills `trials`, until each metric that `is_awaited` after so many pairs has its verdict."""
+    started = time.monotonic()
+    for done in range(1, warmup + most_pairs + 1):
         values = {side: dict(measure(side)) for side in tossed_order(toss)}
         for metric in {**values["head"], **values["base"]}:
             trial = trials[metric] = trials.get(metric) or new_trial(metric)
             base, head = values["base"].get(metric, math.nan), values["head"].get(metric, math.nan)
-            if math.isfinite(base) and math.isfinite(head) and (done > warmup or trial.deterministic):
+            if math.isfinite(base) and math.isfinite(head) and (done > warmup or trial.rule.deterministic):
                 trial.add(base, head)
-        # With only informing metrics, they are what was asked for.
-        deciding = [trial for metric, trial in trials.items() if metric not in informing] or list(trials.values())
-        waiting = [trial for trial in deciding if trial.verdict is None]
+        waiting = [trial for metric, trial in trials.items() if trial.verdict is None and is_awaited(metric, done)]
         next_pair_ends_s = (time.monotonic() - started) * (done + 1) / done
         if not waiting:
             break
         if done > warmup and next_pair_ends_s > budget_s:
             for trial in waiting:
-                if not trial.suspect:  # its last look may yet raise a suspicion
+                if not trial.confirming:  # its last look may yet raise a suspicion
                     trial.close()
-            if next_pair_ends_s > budget_s + reserve_s or all(trial.verdict or not trial.suspect for trial in waiting):
+            if next_pair_ends_s > budget_s + reserve_s or not any(trial.confirming for trial in waiting):
                 break
     for trial in trials.values():
         trial.close()
-    return {metric: trial.result() for metric, trial in trials.items()}

@@ -2,21 +2,25 @@
 
 import math
 import random
+import statistics
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from workers.expectations import Direction
 from workers.measure import error_checks
 from workers.measure.bench import Arm, Bench, Budget
 from workers.measure.launcher import Launcher, Observation
-from workers.measure.output_checks import ENOUGH_ODD_LAUNCHES
-from workers.measure.paired import compare, tossed_order
+from workers.measure.output_changes import OutputRules, is_in_doubt
+from workers.measure.paired import run_trials, tossed_order
 from workers.measure.policy import Policy
-from workers.measure.trial import CONFIRM_FACTOR, Comparison, Trial
-from workers.protocol import Phase, Side
+from workers.measure.trial import MOST_PAIRS_FACTOR, Comparison, Rule, Trial
+from workers.protocol import Phase, Role, Side
+from workers.runtimes.metrics import MEMORY
 
 _SEPARATOR = "\0"
+# Load time and memory are not in a run's count of comparisons, so each gets a small part of one's false alarms.
+_INCIDENTAL_FAMILY_FACTOR = 20
 
 
 class _Hopeless(Exception):
@@ -42,13 +46,10 @@ class Pairing:
         self._policy = policy
         self._arms: dict[Side, Arm] = {"head": head, "base": other}
         self._phase: Phase = other.role
+        self._role: Role = other.role
         self._taken: dict[Side, int] = {"head": 0, "base": 0}
         self._toss = random.Random()
-        # Which rows exist is known only once a launch has printed them, so these fill as the round goes.
-        self._direction: dict[str, Direction] = {}
-        self._tolerance: dict[str, float] = {}
-        self._informing: set[str] = set()
-        self._deterministic: set[str] = set()
+        self._family = 1
 
     def _launches(self, side: Side) -> list[Observation]:
         return self._launcher.of(self._arms[side].role, self._phase)
@@ -77,79 +78,89 @@ class Pairing:
         # A launch that failed still names the metrics that it owed, so that they are waited for.
         owed = {plan.name: dict.fromkeys(plan.metrics, math.nan) for plan in policy.cell.cases}
         rows = seen.reading.metrics if seen.reading else owed
-        found = [(case, metric) for case in rows for metric in rows[case] if policy.direction(case, metric)]
-        repeated = any(policy.is_timed(name) for _, name in found)
-        values = {}
-        for case, metric in found:
-            if repeated or policy.is_deterministic(metric):
-                key = f"{case}{_SEPARATOR}{metric}"
-                values[key], self._tolerance[key] = rows[case][metric], policy.tolerance(metric)
-                self._direction[key] = policy.direction(case, metric) or "higher"
-                if policy.is_deterministic(metric):
-                    self._deterministic.add(key)
-                elif not policy.is_worth_launches(metric):
-                    self._informing.add(key)
-        return values
+        return {
+            f"{case}{_SEPARATOR}{metric}": value
+            for case, row in rows.items()
+            for metric, value in row.items()
+            if policy.direction(case, metric)
+        }
+
+    def _new_trial(self, key: str) -> Trial:
+        case, _, metric = key.partition(_SEPARATOR)
+        family = self._family * (_INCIDENTAL_FAMILY_FACTOR if self._policy.is_incidental(metric) else 1)
+        return Trial(self._policy.rule(case, metric, self._role), self._bench.order.measure.max_pairs, family)
+
+    def _is_awaited(self, key: str, pairs: int) -> bool:
+        policy, (case, _, metric) = self._policy, key.partition(_SEPARATOR)
+        if not policy.is_incidental(metric):
+            return True
+        if not policy.decides(metric, self._role):
+            return False
+        head, other = (
+            [value for seen in self._launches(side) if (value := _figure(seen, case, metric)) is not None]
+            for side in self._arms
+        )
+        if 2 * min(len(head), len(other)) <= pairs:
+            return False
+        # Memory hardly varies, so a first pair that is within its limit is enough.
+        return metric != MEMORY or not is_within(policy.rule(case, metric, self._role), other, head)
 
     def _pair(self) -> dict[Side, dict[str, float]]:
         return {side: self._measure(side) for side in tossed_order(self._toss)}
 
-    def _round(self, found: dict[str, Comparison], out_of_time: bool) -> Round:
-        comparisons = {key.partition(_SEPARATOR)[::2]: comparison for key, comparison in found.items()}
+    def _round(self, trials: dict[str, Trial], out_of_time: bool) -> Round:
+        comparisons = {key.partition(_SEPARATOR)[::2]: trial.result() for key, trial in trials.items()}
         return Round(self._arms["base"], self._launches("head"), self._launches("base"), comparisons, out_of_time)
 
     def _family_size(self) -> int:
         """The plan counted only the metrics that were declared, so the first launch is made early to count the rest."""
         first: Side = "base" if self._launcher.handover == self._phase else tossed_order(self._toss)[0]
-        found = (
-            self._values(self._launcher.run(self._arms[first], self._phase)).keys()
-            - self._informing
-            - self._deterministic
-        )
+        keys = self._values(self._launcher.run(self._arms[first], self._phase))
+        found = sum(self._policy.is_timed(key.partition(_SEPARATOR)[2]) for key in keys)
         declared = sum(max(1, len(plan.metrics)) for plan in self._policy.cell.cases)
-        return math.ceil(self._bench.order.family_size * max(1, len(found) / declared))
+        return math.ceil(self._bench.order.family_size * max(1, found / declared))
 
     def until_known(self, share_s: float, reserve_s: float) -> Round:
         """`reserve_s` is further time that only the confirmation of a suspicion may use."""
-        settings, share, found = self._bench.order.measure, Budget(share_s), {}
+        settings, share = self._bench.order.measure, Budget(share_s)
+        trials: dict[str, Trial] = {}
         with suppress(_Hopeless):
-            family_size = self._family_size()
+            self._family = self._family_size()
             for _ in range(2):  # again only if a failure hid that there are metrics
-                found = compare(
+                run_trials(
                     self._measure,
-                    family_size=family_size,
-                    direction=self._direction,
-                    tolerance=self._tolerance,
-                    max_pairs=settings.max_pairs,
-                    warmup=settings.warmup,
-                    informing=self._informing,
-                    deterministic=self._deterministic,
-                    budget_s=share.left_s,
-                    reserve_s=reserve_s,
+                    trials,
+                    self._new_trial,
+                    self._is_awaited,
+                    self._toss,
+                    settings.warmup,
+                    MOST_PAIRS_FACTOR * settings.max_pairs,
+                    share.left_s,
+                    reserve_s,
                 )
-                if found or not error_checks.failures(self._launches("head") + self._launches("base")):
+                if trials or not error_checks.failures(self._launches("head") + self._launches("base")):
                     break
             time_is_up = share.left_s <= (share_s - share.left_s) / self._taken["head"]  # no room for another pair
             extended = Budget(share.left_s + reserve_s)
             while self._needs_another_pair(extended):
                 self._pair()
-            return self._round(found, time_is_up)
-        return self._round(found, False)
+            return self._round(trials, time_is_up)
+        return self._round({}, False)
 
     def _needs_another_pair(self, time_allowed: Budget) -> bool:
         head, other = self._launches("head"), self._launches("base")
         unsettled = self._phase != "reference" and error_checks.unsettled(head, other, self._bench.order.family_size)
-        if unsettled or self._text_is_sometimes_odd():
-            return len(head) < CONFIRM_FACTOR * self._bench.order.measure.max_pairs and time_allowed.left_s > 0
-        # One pair cannot tell a changed output from one that changes by itself.
         ours, theirs = ((seen.reading and seen.reading.text, seen.files) for seen in (head[0], other[0]))
-        return len(head) == 1 and ours != theirs
+        # One pair cannot tell a changed output from one that changes by itself.
+        if len(head) == 1 and ours != theirs:
+            return True
+        most = MOST_PAIRS_FACTOR * self._bench.order.measure.max_pairs
+        return (unsettled or self._text_is_in_doubt()) and len(head) < most and time_allowed.left_s > 0
 
-    def _text_is_sometimes_odd(self) -> bool:
-        ours, theirs = ([seen.reading.text for seen in self._launches(side) if seen.reading] for side in self._arms)
-        odd = sum(text not in theirs for text in ours)
-        undecided = 0 < odd < min(len(ours), ENOUGH_ODD_LAUNCHES)
-        return self._policy.cell.expect.output.exact and len(set(theirs)) == 1 and undecided
+    def _text_is_in_doubt(self) -> bool:
+        ours, theirs = ([seen.reading for seen in self._launches(side) if seen.reading] for side in self._arms)
+        rules = OutputRules.of(self._policy.cell, self._bench.order.runtime, ours)
+        return is_in_doubt(rules, self._role, rules.texts(ours), rules.texts(theirs))
 
     def fixed(self, pairs: int, share_s: float) -> Round:
         """A set number of pairs, to measure noise: stopping early would understate it."""
@@ -161,11 +172,22 @@ class Pairing:
                     break
                 values = self._pair()
                 for key, head in values["head"].items() if done >= settings.warmup else ():
-                    higher, exact = self._direction[key] == "higher", key in self._deterministic
-                    trial = trials.setdefault(key, Trial(higher, self._tolerance[key], settings.max_pairs, 1, exact))
+                    trial = trials[key] = trials.get(key) or self._new_trial(key)
                     if math.isfinite(base := values["base"].get(key, math.nan)) and math.isfinite(head):
                         trial.add(base, head)
-        return self._round({key: trial.result() for key, trial in trials.items()}, False)
+        for trial in trials.values():
+            trial.close()
+        return self._round(trials, False)
+
+
+def _figure(seen: Observation, case: str, metric: str) -> float | None:
+    return seen.reading.metrics.get(case, {}).get(metric) if seen.reading else None
+
+
+def is_within(rule: Rule, base: Sequence[float], head: Sequence[float]) -> bool:
+    """Whether the head's usual figure is over the base's by no more than the rule tolerates."""
+    usual = statistics.median(base)
+    return statistics.median(head) - usual <= max(rule.slack, rule.tolerance * usual)
 
 
 def run_alone(bench: Bench, launcher: Launcher, policy: Policy, head: Arm, share_s: float) -> None:

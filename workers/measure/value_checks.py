@@ -1,68 +1,158 @@
 """Checks numbers: comparisons, bounds on metrics, and temperature."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from workers.expectations import CheckName, holds
-from workers.measure.trial import FIRST_LOOK
-from workers.protocol import Check, MetricComparison, Sensors
+from workers.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
+from workers.measure.launcher import Observation
+from workers.measure.policy import Policy
+from workers.measure.trial import FIRST_LOOK, MOST_PAIRS_FACTOR, Rule, drops_to_zero
+from workers.protocol import Check, CheckStatus, MetricComparison
+from workers.runtimes.metrics import POSITIVE
 from workers.text import number, plural
 
+LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
+_REPORT_IT = "make the program report it, or remove it from the suite's `expect`"
+_WIDEST_BOUND = 0.49
 
-def check_comparison(
-    found: MetricComparison,
-    title: str,
-    *,
-    limit: str | None,
-    deterministic: bool,
-    higher_is_better: bool,
-    out_of_time: bool,
-) -> Iterator[Check]:
-    name: CheckName = "metric" if deterministic else "speed"
+
+@dataclass(frozen=True)
+class Compared:
+    """One metric's comparison, with the head's figure and whether the budget cut it short."""
+
+    found: MetricComparison
+    title: str
+    rule: Rule
+    head: float
+    out_of_time: bool
+
+    def worse_by(self, change: float) -> float:
+        return -change if self.rule.higher_is_better else change
+
+
+def check_comparison(compared: Compared, policy: Policy) -> Iterator[Check]:
+    found, rule = compared.found, compared.rule
+    name: CheckName = "metric" if rule.deterministic else "speed"
     size = "" if found.change is None else f" {abs(found.change):.1%}"
-    changed = f"{found.metric} is{size} {found.verdict} than {title}" + (f" (limit {limit})" if limit else "")
+    changed = f"{found.metric} is{size} {found.verdict} than {compared.title}"
+    if limit := policy.cell.expect.limit.get(found.metric):
+        changed += f" (limit {limit})"
+    elif found.decides and found.verdict == "worse" and policy.has_default_limit(found.metric):
+        changed += f" (default limit {rule.tolerance:.0%})"
     if not found.decides:
-        if deterministic and found.verdict == "worse":
+        if rule.deterministic and found.verdict == "worse":
             yield Check(name=name, status="notice", message=changed)
     elif found.verdict == "inconclusive":
-        why = "was too noisy to judge"
-        if out_of_time or found.pairs < FIRST_LOOK:
-            why = f"{'ran out of time after' if out_of_time else 'had only'} {plural(found.pairs, 'pair')}"
-        low, high = found.interval or (0, 0)
-        suspected = out_of_time and (high < 0 if higher_is_better else low > 0)
-        # Noise alone does not stop a pass. Too few pairs to see anything, or a slowdown left unconfirmed, does.
-        lacking = limit is not None or suspected or found.pairs < FIRST_LOOK
-        yield Check(
-            name=name, status="unknown" if lacking else "notice", message=f"{found.metric} against {title} {why}"
-        )
+        yield _undecided(name, compared, policy)
     elif found.verdict == "same":
-        yield Check(name=name, status="passed", message=f"{found.metric} is no worse than {title}")
+        yield Check(name=name, status="passed", message=f"{found.metric} is no worse than {compared.title}")
+    elif found.verdict == "better":
+        yield Check(name=name, status="passed", message=changed)
     else:
-        yield Check(name=name, status="failed" if found.verdict == "worse" else "passed", message=changed)
+        advice = None
+        if policy.has_default_limit(found.metric):
+            advice = f"if that is meant, set expect.limit.{found.metric}, or list it under measure.informing"
+        yield Check(name=name, status="failed", message=changed, advice=advice, severity=_times_worse(compared))
 
 
-def check_bounds(bounds: Mapping[str, str], levels: Mapping[str, float], excused: Collection[str]) -> Iterator[Check]:
-    """`excused` metrics were measured on a phone that was throttling before each launch began."""
+def _times_worse(compared: Compared) -> float:
+    """Half the speed and twice the time are both 1."""
+    change = compared.found.change
+    if change is None:  # it rose from zero
+        return 1
+    return 1 / max(1 + change, 1e-9) - 1 if compared.rule.higher_is_better else change
+
+
+def _undecided(name: CheckName, compared: Compared, policy: Policy) -> Check:
+    found, bound, title = compared.found, compared.rule.bound, compared.title
+    metric, pairs = found.metric, plural(found.pairs, "pair")
+    if not compared.rule.higher_is_better and drops_to_zero(found.base, compared.head):
+        message = (
+            f"{metric} fell from {number(found.base)} on {title} to {number(compared.head)}, as if no work was done"
+        )
+        advice = (
+            f'if zero is right, add `{metric}: "== 0"` to the suite\'s `expect`, or list it under measure.informing'
+        )
+        return Check(name=name, status="unknown", message=message, advice=advice)
+    if found.interval is None or found.change is None or found.pairs < FIRST_LOOK:
+        why = f"ran out of time after {pairs}" if compared.out_of_time else f"had only {pairs}"
+        more = _more_time(policy.settings, (1 + 2 * FIRST_LOOK) / (1 + found.pairs)) if compared.out_of_time else None
+        return Check(name=name, status="unknown", message=f"{metric} against {title} {why}", advice=more)
+    usual, worst = compared.worse_by(found.change), max(map(compared.worse_by, found.interval))
+    why = f"ran out of time after {pairs}" if compared.out_of_time else f"was too noisy to judge in {pairs}"
+    message = f"{metric} against {title} {why}: it may be {worst:.1%} worse, and a pass must rule out {100 * bound:g}%"
+    # An interval narrows with the root of the pairs. It must clear the bound, from one side or the other.
+    factor = max(1.5, ((worst - usual) / max(abs(bound - usual), bound / 2)) ** 2)
+    ways = []
+    if compared.out_of_time:
+        ways.append(_more_time(policy.settings, factor))
+    elif (wanted := math.ceil(found.pairs * factor / MOST_PAIRS_FACTOR)) <= MOST_MAX_PAIRS:
+        ways.append(f"raise measure.max_pairs to {max(wanted, policy.settings.max_pairs + 1)}")
+    else:
+        ways.append("make each launch longer or the phone quieter (`phonerack noise` measures that)")
+    if worst < _WIDEST_BOUND:
+        has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
+        key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
+        ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
+    return Check(name=name, status="unknown", message=message, advice=", or ".join(ways), severity=worst)
+
+
+def _more_time(settings: Measure, factor: float) -> str:
+    return f"raise measure.budget_s to {math.ceil(settings.budget_s * max(2, factor))}"
+
+
+def check_positive(policy: Policy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
+    """A time or a rate of zero measures nothing, even if the base's is zero too. `values` are the head's samples."""
+    for metric in sorted(POSITIVE & values.keys()):
+        if (zeros := sum(value <= 0 for value in values[metric])) and policy.decides(metric, "base"):
+            if policy.zero_is_real(metric):
+                continue
+            message = f"{metric} was {number(min(values[metric]))} in {zeros} of {len(values[metric])} samples"
+            advice = "give the program enough work to time, or list the metric under measure.informing"
+            yield Check(name="metric", status="unknown", message=f"{message}, which no real work gives", advice=advice)
+
+
+def check_bounds(
+    bounds: Mapping[str, str], levels: Mapping[str, float], excuses: Mapping[str, tuple[str, str]]
+) -> Iterator[Check]:
+    """`excuses` says, for a metric that was measured on an unfit phone, what was wrong and what to do."""
     for metric, bound in bounds.items():
-        if metric in levels:
-            message = f"{metric} is {number(levels[metric])}; expected {bound}"
-            if holds(bound, levels[metric]):
-                yield Check(name="metric", status="passed", message=message)
-            elif metric in excused:
-                yield Check(name="metric", status="unknown", message=f"{message}, but the phone was already throttling")
-            else:
-                yield Check(name="metric", status="failed", message=message)
+        if metric not in levels:
+            message = f"{metric} was not reported; expected {bound}"
+            yield Check(name="metric", status="unknown", message=message, advice=_REPORT_IT)
+            continue
+        message = f"{metric} is {number(levels[metric])}; expected {bound}"
+        if holds(bound, levels[metric]):
+            yield Check(name="metric", status="passed", message=message)
+        elif metric in excuses:
+            why, advice = excuses[metric]
+            yield Check(name="metric", status="unknown", message=f"{message}, but {why}", advice=advice)
         else:
-            yield Check(name="metric", status="unknown", message=f"{metric} was not reported; expected {bound}")
+            yield Check(name="metric", status="failed", message=message)
 
 
-def check_temperature(bound: str | None, readings: Sequence[Sensors]) -> Iterator[Check]:
+def check_temperature(bound: str | None, observations: Sequence[Observation]) -> Iterator[Check]:
+    """`observations` are the launches of all sides, in order. Only heat that follows a cool start is the code's."""
     if bound is None:
         return
-    known = [(seen.temperature_c, seen.temperature_source) for seen in readings if seen.temperature_c is not None]
-    if not known:
+    peaks, was_cool = [], False
+    for seen in observations:
+        start, hottest = seen.launch.trace[0], seen.launch.hottest
+        within = start.temperature_c is None or holds(bound, start.temperature_c)
+        was_cool = was_cool or (within and not seen.too_warm)
+        if seen.launch.side == "head" and hottest.temperature_c is not None:
+            peaks.append((was_cool and not holds(bound, hottest.temperature_c), hottest.temperature_c, hottest))
+    if not peaks:
         message = f"the phone has no usable temperature sensor; expected {bound}"
-        yield Check(name="temperature", status="unknown", message=message)
+        advice = "leave this phone out with the suite's `phones`, or remove expect.temperature_c"
+        yield Check(name="temperature", status="unknown", message=message, advice=advice)
         return
-    peak, source = max(known, key=lambda reading: reading[0])
-    message = f"temperature peaked at {peak:.1f} °C ({source}); expected {bound}"
-    yield Check(name="temperature", status="passed" if holds(bound, peak) else "failed", message=message)
+    is_the_codes, peak, reading = max(peaks, key=lambda row: row[:2])
+    message = f"temperature peaked at {peak:.1f} °C ({reading.temperature_source}); expected {bound}"
+    if is_the_codes or holds(bound, peak):
+        status: CheckStatus = "failed" if is_the_codes else "passed"
+        yield Check(name="temperature", status=status, message=message)
+    else:
+        message += ", but the phone was already hot"
+        yield Check(name="temperature", status="unknown", message=message, advice=LET_IT_COOL)

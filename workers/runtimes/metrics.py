@@ -17,8 +17,12 @@ DIRECTIONS: dict[str, Direction] = {
     MEMORY: "lower",
     TESTS_PASSED: "higher",
 }
-# Compared and shown, but they fail nothing unless a case declares them.
-INFORMING = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
+# These are not speeds, so no sweep is ranked by them.
+SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
+# A fraction, and a change in the metric's own unit that is too small to matter whatever its share.
+DEFAULT_LIMITS = {"perplexity": (0.02, 0), "load_ms": (0.25, 50), MEMORY: (0.10, 32)}
+# Real work cannot give zero for these.
+POSITIVE = frozenset({"prefill_tps", "decode_tps", "ttft_ms", "latency_ms", "perplexity"})
 DETERMINISTIC = frozenset({"perplexity", TESTS_PASSED})
 
 # These are not compared, but `expect` can bound them.
@@ -40,7 +44,7 @@ def direction_of(metric: str) -> Direction | None:
 
 
 def only_informs(metric: str) -> bool:
-    return metric in INFORMING or metric.startswith(COUNTER)
+    return metric in SECONDARY or metric.startswith(COUNTER)
 
 
 def mostly_throttled(flags: Sequence[bool]) -> bool:

@@ -1,0 +1,205 @@
+"""Decides what it means when the head's text differs from another side's."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from workers.expectations import OutputExpectation, holds
+from workers.measure import sanity
+from workers.protocol import Cell, Check, CheckStatus, Produced
+from workers.runtimes import Reading
+from workers.runtimes.command import OwnMetrics
+from workers.runtimes.registry import load_runtime
+
+ACCEPT = "if the new output is right, run `phonerack accept RUN --reason TEXT`"
+_ENOUGH_ODD_LAUNCHES = 6
+# Fewer launches could repeat a random output by chance.
+_ENOUGH_TO_BE_STEADY = 4
+_SIMILAR_PERCENT = 70
+_CONTEXT = 40
+_NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Text:
+    """One launch's text. `measured` are that launch's metrics, which a program may print among it; None if unknown."""
+
+    value: str
+    measured: frozenset[float] | None = frozenset()
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """Words and numbers in turn."""
+        return _NUMBER.split(self.value)
+
+    def is_a_metric(self, index: int) -> bool:
+        return index % 2 == 1 and (self.measured is None or float(self.parts[index]) in self.measured)
+
+    def agrees_at(self, index: int, other: "Text") -> bool:
+        return self.parts[index] == other.parts[index] or (self.is_a_metric(index) and other.is_a_metric(index))
+
+    def agrees(self, other: "Text") -> bool:
+        """Whether the two differ at most in their own measurements."""
+        if self.value == other.value:
+            return True
+        return len(self.parts) == len(other.parts) and all(self.agrees_at(at, other) for at in range(len(self.parts)))
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What another side produced: its text in each launch, and each distinct result. `name` is as the JSON has it."""
+
+    role: str
+    name: str
+    title: str
+    produced: Sequence[Produced]
+    texts: Sequence[Text] = ()
+
+
+@dataclass(frozen=True)
+class OutputRules:
+    """What a cell's text is held to.
+
+    A `log` is all that a command printed, `chosen` text is its result, and `generated` text is a model's words.
+    """
+
+    expect: OutputExpectation
+    kind: Literal["log", "chosen", "generated"]
+
+    @classmethod
+    def of(cls, cell: Cell, runtime: str, readings: Sequence[Reading]) -> "OutputRules":
+        expect = cell.expect.output
+        if not issubclass(load_runtime(runtime).options, OwnMetrics):
+            is_generated = any(reading.generated for reading in readings)
+        elif not cell.options.get("output"):
+            return cls(expect, "log")
+        else:
+            is_generated = False
+        return cls(expect, "generated" if is_generated or expect.exact is False else "chosen")
+
+    def must_match(self, role: str) -> bool:
+        """Whether any difference from that side fails."""
+        by_default = self.kind == "chosen" and self.expect.similarity is None and self.expect.equals is None
+        return bool(self.expect.exact) or (by_default and role != "reference")
+
+    def texts(self, readings: Sequence[Reading]) -> list[Text]:
+        def measured(reading: Reading) -> frozenset[float]:
+            counts = self.kind != "generated" and not self.expect.exact
+            return frozenset(abs(value) for row in reading.metrics.values() for value in row.values() if counts)
+
+        return [Text(reading.text, measured(reading)) for reading in readings if reading.text is not None]
+
+
+def output_check(status: CheckStatus, message: str, detail: str | None = None, advice: str | None = None) -> Check:
+    return Check(name="output", status=status, message=f"output {message}", detail=detail, advice=advice)
+
+
+def first_difference(names: tuple[str, str], texts: tuple[str, str]) -> tuple[int, str]:
+    """The position, counted from 1, and both texts around it."""
+    at = len(os.path.commonprefix(texts))  # noqa: RUF071
+    start, width = max(0, at - _CONTEXT), max(map(len, names))
+    rows = (
+        f"{name:>{width}}: {'…' * (start > 0)}{text[start : at + _CONTEXT]!r}{'…' * (len(text) > at + _CONTEXT)}"
+        for name, text in zip(names, texts, strict=True)
+    )
+    return at + 1, "\n".join(rows)
+
+
+def is_steady(texts: Sequence[Text]) -> bool:
+    return all(text.agrees(texts[0]) for text in texts)
+
+
+def _changed(ours: Sequence[Text], theirs: Sequence[Text]) -> list[Text]:
+    known = {text.value for text in theirs}
+    return [text for text in ours if text.value not in known and not text.agrees(theirs[0])]
+
+
+def is_in_doubt(rules: OutputRules, role: str, ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
+    """Whether more launches are needed to tell a changed output from one that varies by itself."""
+    if not theirs or not rules.must_match(role) or not (odd := len(_changed(ours, theirs))):
+        return False
+    if len(theirs) < _ENOUGH_TO_BE_STEADY and not rules.expect.exact:
+        return True
+    return odd < min(len(ours), _ENOUGH_ODD_LAUNCHES) and is_steady(theirs)
+
+
+def _similarity(ours: Sequence[Text], theirs: Sequence[Text]) -> float:
+    old = list(dict.fromkeys(text.value for text in theirs))[:3]
+    return 100 * min(max(sanity.similarity(new, one) for one in old) for new in {text.value for text in ours})
+
+
+def _a_steady_part_differs(ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
+    """For texts that vary, as they do with a time in them: whether a word or number that does not vary changed."""
+    if len({len(text.parts) for text in (*ours, *theirs)}) > 1 or min(len(ours), len(theirs)) < _ENOUGH_TO_BE_STEADY:
+        return False
+    return any(
+        not ours[0].agrees_at(at, theirs[0])
+        and all(len({text.parts[at] for text in side}) == 1 for side in (ours, theirs))
+        for at in range(len(ours[0].parts))
+    )
+
+
+def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, varies: bool = False) -> Iterator[Check]:
+    """`varies` says that the other side's text varies, although its `texts` do not show it."""
+    expect, theirs = rules.expect, other.texts
+    if expect.needs_other and not any(text.value.strip() for text in (*ours, *theirs)):
+        advice = "make the program print its result, or correct the `output` regex"
+        yield output_check("unknown", f"is empty, as in {other.title}, so there is nothing to compare", None, advice)
+        return
+    changed, names = _changed(ours, theirs), (other.name, "head")
+    at, detail = first_difference(names, (theirs[0].value, (changed or ours)[0].value))
+    if expect.similarity:
+        share = _similarity(ours, theirs)
+        message = f"is {share:.0f}% similar to {other.title}; expected {expect.similarity}"
+        met = holds(expect.similarity, share)
+        yield output_check("passed", message) if met else output_check("failed", message, detail)
+        if not expect.exact:
+            return
+    steady = is_steady(theirs) and not varies
+    differs = f"differs from {other.title} at character {at}"
+    if expect.exact and not is_steady(theirs):
+        advice = "fix the program's seed, or use `similarity` in place of `exact`"
+        yield output_check(
+            "unknown", f"of {other.title} varies between launches, so it cannot be matched", None, advice
+        )
+    elif not changed:
+        if theirs[0].value and len({text.value for text in (*ours, *theirs)}) == 1:
+            yield output_check("passed", f"is identical to {other.title}")
+    elif rules.must_match(other.role) and (expect.exact or steady):
+        yield _mismatch(differs, detail, len(changed), len(ours))
+    elif rules.must_match(other.role) and _a_steady_part_differs(ours, theirs):
+        yield output_check(
+            "failed", f"differs from {other.title} in a part that is the same in every launch", detail, ACCEPT
+        )
+    elif (
+        other.role != "reference"
+        and _lacks_evidence(rules)
+        and (share := _similarity(changed, theirs)) < _SIMILAR_PERCENT
+    ):
+        message = f"is only {share:.0f}% similar to {other.title}, and nothing else shows that it is still sensible"
+        advice = f"{ACCEPT}; or say what it must be, with `contains` or `matches` under expect.output"
+        yield output_check("unknown", message, detail, advice)
+    elif steady:
+        yield output_check("notice", differs + _how_often(len(changed), len(ours)), detail)
+
+
+def _lacks_evidence(rules: OutputRules) -> bool:
+    """Whether only its likeness to the other side can show that a changed text is still sensible."""
+    expect = rules.expect
+    described = expect.equals is not None or expect.contains or expect.matches
+    return rules.kind != "log" and not described and expect.sensible is not False
+
+
+def _how_often(odd: int, launches: int) -> str:
+    return f", in {odd} of {launches} launches" if odd < launches else ""
+
+
+def _mismatch(message: str, detail: str, odd: int, launches: int) -> Check:
+    message += _how_often(odd, launches)
+    if odd < min(launches, _ENOUGH_ODD_LAUNCHES):  # the other side may vary as rarely, and not have done so yet
+        advice = "raise measure.max_pairs to see if it recurs, or use `similarity` under expect.output"
+        return output_check("unknown", message, detail, advice)
+    return output_check("failed", message, detail, ACCEPT)
