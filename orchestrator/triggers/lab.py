@@ -110,7 +110,9 @@ class Lab:
 
         uploader = Uploader(self.coordinator.blobs, self.settings.hash_cache, log.info)
         with confined_reader(config.place, project.settings.folders, self.settings.scratch) as read:
-            submission = Preparer(config.project, request, self.settings, code, read).submission(uploader, None, phones)
+            commits = project.repositories.commits(code, config, origin)
+            preparer = Preparer(config.project, request, self.settings, code, read, commits)
+            submission = preparer.submission(uploader, None, phones)
         submission = submission.model_copy(update={"project": project.name})
         with self.database.reading() as session:
             return plan_submission(session, submission, origin, self.coordinator.timing)
