@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, FiniteFloat
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, FiniteFloat
 
 from workers.expectations import Direction
 from workers.protocol import Params
+from workers.redaction import shown_params
 
 MOST_NAME, MOST_SAMPLES, MOST_RECORDS = 500, 100_000, 5000
 EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
@@ -28,7 +29,7 @@ class Subject(BaseModel):
     suite: Name
     build: Name
     case: Name
-    params: Params
+    params: Annotated[Params, AfterValidator(shown_params)]
     metric: Name
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from orchestrator.config.sources import Build, ModelSource
 from orchestrator.config.triggers import Bisect, Nightly, PullRequestRule
 from workers.expectations import CheckName, Measure, OneOrMore, Text, Written
+from workers.redaction import shown_params
 
 
 def _name(text: str) -> str:
@@ -36,11 +37,16 @@ class SuitePhones(Selector):
     one_per: Literal["model"] | None = None
 
 
+def _as_shown(when: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
+    """As a case's own parameters are."""
+    return {key: [shown_params({key: value})[key] for value in values] for key, values in when.items()}
+
+
 class KnownFailure(Written):
     """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
 
     reason: Text
-    when: dict[str, OneOrMore[JsonValue]] = {}
+    when: Annotated[dict[str, OneOrMore[JsonValue]], AfterValidator(_as_shown)] = {}
     phones: Selector = Selector()
     checks: OneOrMore[CheckName] | None = None
 

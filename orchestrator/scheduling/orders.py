@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from orchestrator.planning.submission import SuiteRequest
+from orchestrator.scheduling.baseline_builds import baseline_tree
 from orchestrator.scheduling.reboots import control_launches
 from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.tables import Job, Run
@@ -17,15 +18,15 @@ def job_order(session: Session, job: Job) -> JobOrder:
     suite = SuiteRequest.model_validate(run.submission["suites"][job.suite])
     trees: dict[str, dict[str, object]] = {}
     for build in builds_of(job):
-        if build.status == "built":
+        if build.status == "built" and build.side != "baseline":
             trees.setdefault(build.name, {})[build.side] = build.tree
     cells = [suite.cells[index].on(soc) for index in cells_left(job)]
     accepted = accepted_outputs(session, job, cells)
     cells = [cell.model_copy(update={"accepted": accepted.get(cell.index)}) for cell in cells]
     if job.baseline:
-        for build in job.baseline.builds:
-            if build.name in trees and (build.side, build.target, build.status) == ("head", job.target, "built"):
-                trees[build.name]["baseline"] = build.tree
+        for name, own in trees.items():
+            if tree := baseline_tree(job, name):
+                own["baseline"] = tree
         cells = with_baseline(cells, job, job.baseline)
     wanted = [suite.cells[cell.reference] for cell in cells if cell.reference is not None]
     references = {cell.index: cell.on(soc) for cell in wanted if cell.serves(soc)}

@@ -11,6 +11,7 @@ from workers.artifacts.detect import MODEL_FORMATS, format_of, read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.gguf import Gguf
 from workers.errors import UsageError
+from workers.runtimes.interface import without_platform
 from workers.runtimes.registry import load_runtime
 
 _FORMAT_OF = {"llama-bench": "gguf", "benchmark_model": "tflite", "litert-lm": "litertlm"}
@@ -66,7 +67,8 @@ def _target(elf: Elf) -> str | None:
 
 def prebuilt_proposals(folder: Folder) -> Iterator[Proposal]:
     runtime_of = {program: name for name in _FORMAT_OF for program in load_runtime(name).programs}
-    files = [file for file in folder.files if not file.suffix]
+    files = [file for file in folder.files if not file.suffix or without_platform(file.name) in runtime_of]
+    runtime_of |= {file.name: runtime_of[name] for file in files if (name := without_platform(file.name)) in runtime_of}
     for file in sorted(files, key=lambda file: (file.name not in runtime_of, rank_of(file, None)))[: 10 * _MOST_READ]:
         elf, runtime = _program(folder, file), runtime_of.get(file.name)
         if not (elf or runtime):

@@ -29,6 +29,7 @@ from workers.blobs import hash_file
 from workers.build.packs import pack
 from workers.errors import UsageError
 from workers.protocol import Cell, Pack, Side
+from workers.redaction import shown_params
 from workers.runtimes.registry import load_runtime
 from workers.text import printable, spell, suggest
 
@@ -230,6 +231,6 @@ class Preparer:
                 models.with_files(name, cell, load_runtime(suite.runtime).file_options, suite.phones)
                 for cell in self._cells[name]
             ],
-            reference_name=" ".join(f"{key}={spell(value)}" for key, value in suite.compare.items()),
+            reference_name=" ".join(f"{key}={spell(value)}" for key, value in shown_params(suite.compare).items()),
             known_failures=suite.known_failures or [],
         )

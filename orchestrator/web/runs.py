@@ -53,6 +53,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @reading.get("/runs/{run}/repro")
     def get_repro(
         run: RunName,
+        who: Who,
         case: str | None = None,
         suite: str | None = None,
         phone: str | None = None,
@@ -61,7 +62,9 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     ) -> ReproView:
         with database.reading() as session:
             found = find_run(session, run, whole=True)
-            return view_repro(found, case, suite, phone, side, coordinator.blobs, pathlib.Path(folder))
+            return view_repro(
+                found, case, suite, phone, side, coordinator.blobs, pathlib.Path(folder), who.role in SUBMIT
+            )
 
     @reading.get("/baselines")
     def list_baselines(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[PinView]:

@@ -9,6 +9,7 @@ from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
 from workers.protocol import DRIVER, Check, LibraryChange, Tree
+from workers.redaction import shown_params
 from workers.text import shorten, some, spell
 
 _ALPHA = 0.02
@@ -98,8 +99,9 @@ def differences(head: Arm, round_: Round) -> list[str]:
     for option, file in head.files.items():
         if (old := other.files.get(option)) and old.sha256 != file.sha256:
             found.append(f"{option}: {file.path} ({file.sha256[:8]}) against {old.path} ({old.sha256[:8]})")
-    for key, value in head.cell.params.items():
-        if (before := other.cell.params.get(key)) != value:
+    their_params = shown_params(other.cell.params)
+    for key, value in shown_params(head.cell.params).items():
+        if (before := their_params.get(key)) != value:
             found.append(f"{key}: {shorten(spell(value), 40)} against {shorten(spell(before), 40)}")
     sides = (round_.head_launches, round_.other_launches)
     now, before_drivers = map(_drivers, sides)

@@ -129,7 +129,7 @@ class Launcher:
         sample_memory = not stage.package and (warmup or self._memory.needs_samples)
         recorder, started_at = Recorder(bench.phone, before, sample_memory), datetime.now(UTC)
         command, ended, logcat = "", Ended("", "", None, None, 0), None
-        reading, files, checks = None, {}, []
+        reading, files, checks, redactor = None, {}, [], bench.order.redactor
         try:
             if failure:
                 raise failure
@@ -143,7 +143,7 @@ class Launcher:
             if arm.role == "head":
                 followed = Logcat(exact=stage.follows_logcat, whole=stage.follows_logcat)
                 checks = list(_check_printed(arm.cell.expect, ended, logcat or followed, reading))
-            reading = replace(reading, text=reading.text and bounded(reading.text, _TEXT_LIMIT))
+            reading = replace(reading, text=reading.text and bounded(redactor.output(reading.text), _TEXT_LIMIT))
             files = {path: self._pull(stage, path) for path in wanted}
         except Failure as failed:
             reading, failure = None, failed
@@ -162,14 +162,14 @@ class Launcher:
             phase=phase,
             pair=number,
             warmup=warmup,
-            command=command,
+            command=redactor.output(command),
             started_at=started_at,
             duration_s=ended.duration_s,
             exit_code=ended.exit_code,
             failure=failure.kind if failure else None,
             throttled=throttled or too_busy,
             trace=recorder.trace,
-            log=bench.blobs.publish([_log_text(command, ended, logcat).encode()]),
+            log=bench.blobs.publish([redactor.text(_log_text(command, ended, logcat)).encode()]),
         )
         too_warm = bench.gatekeeper.too_warm(before) if gated else None
         began = bool(throttled and not bench.throttling.why([before], stage.pinning.clusters))
