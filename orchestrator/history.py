@@ -72,7 +72,7 @@ class Imported(BaseModel):
 
 @dataclass(slots=True)  # a page may hold 100,000, and models take three times as long to make
 class PointView:
-    """An imported one has no `run`. It is `throttled` if all of its samples were."""
+    """An imported one has no `run`. It is `throttled` if over two thirds of its samples were."""
 
     time: datetime
     commit: str | None

@@ -16,7 +16,7 @@ from orchestrator.store.history_tables import Context, Point, Trend
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import Filter, matching_trends
 from workers.errors import UsageError
-from workers.runtimes.metrics import level
+from workers.runtimes.metrics import level, mostly_throttled
 
 # Of a point in its series: the time unless it is not known, and the commit.
 Identity = tuple[str | None, str | None]
@@ -113,7 +113,7 @@ def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> 
         return 0
     point = session.get_one(Point, point_id)
     samples, hot = _merged(had, point.hot, record)
-    point.samples, point.hot, point.throttled = samples, hot if any(hot) else None, all(hot)
+    point.samples, point.hot, point.throttled = samples, hot if any(hot) else None, mostly_throttled(hot)
     point.value, point.depth = _level(metric, samples, hot), record.depth if depth is None else depth
     return len(samples) - len(had)
 
@@ -130,7 +130,7 @@ def _row(
         commit,
         record.depth,
         _level(metric, samples, hot),
-        1 if hot and all(hot) else 0,
+        1 if hot and mostly_throttled(hot) else 0,
         repr(samples),  # finite numbers are spelled as in JSON
         json.dumps(hot) if hot else None,
         record.temperature_c,

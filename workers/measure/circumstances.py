@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from workers.expectations import holds
-from workers.measure import ranks
+from workers.measure import ranks, sustained
 from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
@@ -51,6 +51,10 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
         yield Check(name="conditions", status="notice", message=message)
     if busy := [seen.too_busy for seen in observations if seen.too_busy]:
         message = f"the phone was busy with other work before {len(busy)} of {len(observations)} launches ({busy[0]})"
+        yield Check(name="conditions", status="notice", message=message)
+    curve = [seen for seen in observations if (seen.launch.side, seen.launch.phase) == ("head", "sustained")]
+    if curve and sustained.began_hot(curve):
+        message = "the sustained run began on a hot phone, so it has no ratio; cool it, or raise measure.gate.wait_s"
         yield Check(name="conditions", status="notice", message=message)
     if any(probe.battery_saver for seen in observations for probe in seen.launch.trace):
         message = "battery saver was on, which slows the phone; turn it off in Settings"

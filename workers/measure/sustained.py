@@ -3,12 +3,20 @@
 import statistics
 from collections.abc import Sequence
 
+from workers.device.sensors import HOT_C
 from workers.measure.launcher import Observation
 from workers.measure.policy import Policy
 from workers.protocol import Sustained
 
 _WINDOW = 3
 _FALLEN_BELOW = 0.9
+
+
+def began_hot(launches: Sequence[Observation]) -> bool:
+    """Whether heat had slowed the phone before a sustained run. Its curve is then flat, however far it had fallen."""
+    first = launches[0]
+    was_hot = first.too_warm or (first.launch.trace[0].temperature_c or 0) >= HOT_C
+    return bool(was_hot and first.launch.throttled and not first.began_throttling)
 
 
 def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sustained | None:
@@ -26,7 +34,7 @@ def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sus
     speeds = [value if higher else 1 / value for _, value, _ in curve]
     onsets = [seconds for seconds, _, throttled in curve if throttled]
     ratio = None
-    if len(speeds) >= 2 * _WINDOW:
+    if len(speeds) >= 2 * _WINDOW and not began_hot(launches):
         # Medians of neighbours, so that neither one lucky launch nor one disturbed launch counts.
         smooth = [statistics.median(speeds[at : at + _WINDOW]) for at in range(len(speeds) - _WINDOW + 1)]
         peak = max(smooth)
