@@ -6,8 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from orchestrator.alerting import analysis
 from orchestrator.alerting.triage import decide
@@ -27,12 +26,13 @@ from orchestrator.store import alerts, points, trends
 from orchestrator.store.history_tables import Trend
 from orchestrator.triggers.docket import conclude
 from orchestrator.web.access import READ, SUBMIT, Access, Who
+from orchestrator.web.bodies import parse_body
 from orchestrator.web.paging import USUAL_LIMIT, Limit, first_page
 from workers.errors import UsageError
 
 Wanted = Annotated[trends.Filter, Depends()]
 Number = Annotated[int | None, Query(ge=0, lt=2**31)]
-_RECORDS = TypeAdapter[list[SeriesRecord]](Annotated[list[SeriesRecord], Field(max_length=MOST_RECORDS)])
+_RECORDS = Annotated[list[SeriesRecord], Field(max_length=MOST_RECORDS)]
 # A page of trends ends early past either of these.
 _WORK_S, _MOST_POINTS = 3.0, 50_000
 
@@ -44,10 +44,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     database = coordinator.database
 
     def store_points(body: bytes) -> Imported:
-        try:
-            records = _RECORDS.validate_json(body)
-        except ValidationError as invalid:
-            raise RequestValidationError(invalid.errors()) from None
+        records = parse_body(body, _RECORDS)
         if sum(len(record.points) for record in records) > MOST_RECORDS:
             raise UsageError(f"send at most {MOST_RECORDS:,} points at a time")
         with database.writing() as session:
