@@ -40,7 +40,7 @@ def parse(words, command=PHONERACK):
 
 def typed_in(block):
     lines = block.replace("\\\n", " ").splitlines()
-    start = r"(?:^|[|(] ?|&& |/bin/|exec (?:-T )?\w+ |^(?:\w+=\S+ )+)phonerack ([^|>)]*)"
+    start = r"(?:^|[|(] ?|&& |/bin/|exec (?:-T )?\w+ |^(?:\w+=\S+ )+)phonerack ([^|>)&]*)"
     return [shlex.split(found, comments=True) for line in lines for found in re.findall(start, line.split("  #")[0])]
 
 
@@ -78,8 +78,25 @@ def test_commands_in_prose_and_tables_have_the_flags_that_they_are_given():
     assert checked > 40
 
 
-def test_every_command_flag_and_variable_is_in_the_docs():
-    text, listed = "\n".join([PROSE, *SHELL]), (ROOT / "docs/commands.md").read_text()
+def passages(page):
+    """Each section, with the page's opening. The table of all commands counts a row at a time."""
+    opening, *sections = re.split(r"(?m)^## ", page.read_text())
+    if page.name == "commands.md":
+        return [*opening.splitlines(), *sections]
+    return [opening, *(f"{section}\n{opening}" for section in sections)]
+
+
+def about(path):
+    """The passages that name the command."""
+    names = [rf"(?:phonerack |`|^){path[0]}\b", rf"\b{path[-1]}\b"] if path else []
+    return "\n".join(text for text in PASSAGES if all(re.search(name, text) for name in names))
+
+
+PASSAGES = [text for page in PAGES for text in passages(page)]
+
+
+def test_every_command_is_in_the_docs_and_each_flag_is_beside_its_command():
+    listed = (ROOT / "docs/commands.md").read_text()
     missing = [
         " ".join(path)
         for path in COMMANDS
@@ -87,6 +104,7 @@ def test_every_command_flag_and_variable_is_in_the_docs():
     ]
     for path, command in COMMANDS.items():
         wanted = [one.opts[0] for one in command.params if one.opts[0].startswith("--") and not one.hidden]
+        wanted, text = [flag for flag in wanted if flag != "--json"], about(path)  # one sentence covers that flag
         spelled = {flag: rf"--(no-)?{flag[2:]}(?![\w-])" for flag in wanted}
         missing += [f"{' '.join(path)} {flag}" for flag, pattern in spelled.items() if not re.search(pattern, text)]
     assert missing == []
