@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +41,13 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
     """`folders` are this machine's own, wherever they are."""
     cases = [case for job in run.jobs for case in job.cases]
     private = {key for case in cases for key, value in case.params.items() if _is_private(key, value)}
-    prompts = [
-        text for case in cases for key in private & case.params.keys() - {"run"} for text in texts_in(case.params[key])
-    ]
     # What was filled into a prompt is part of it.
-    words = {(key, value) for case in cases for key, value in case.params.items() if isinstance(value, str)}
     private |= {
         key
-        for key, value in words
-        if key not in _NEVER_PRIVATE and len(value) > 2 and any(value in text for text in prompts)
+        for case in cases
+        for prompt in texts_in([case.params[name] for name in private & case.params.keys() - {"run"}])
+        for key, value in case.params.items()
+        if isinstance(value, str) and key not in _NEVER_PRIVATE and len(value) > 2 and value in prompt
     }
     values = [text for case in cases for key in private & case.params.keys() for text in texts_in(case.params[key])]
     whole = [spell(case.params[key]) for case in cases for key in private & case.params.keys()]
@@ -133,10 +132,13 @@ class _Scrubber:
     ) -> None:
         self._env = env
         self._swaps = swaps
-        # A short value is replaced only where it is plainly one.
-        forms = [re.escape(old) if len(old) >= _SHORTEST else rf"(?<==){re.escape(old)}(?!\w)" for old in swaps if old]
-        self._known = re.compile("|".join(sorted(forms, key=len, reverse=True)) or r"(?!)")
-        self._fragments = {text[at : at + _FRAGMENT] for text in texts for at in range(len(text) - _FRAGMENT + 1)}
+        # Not one pattern of them all, which would try each at every place in every text.
+        lengths: dict[str, set[int]] = {}
+        for old in swaps:
+            lengths.setdefault(old[:_SHORTEST], set()).add(len(old))
+        self._lengths = {start: sorted(own, reverse=True) for start, own in lengths.items()}
+        self.text = cache(self._text)
+        self._fragments = {text[at : at + _FRAGMENT] for text in set(texts) for at in range(len(text) - _FRAGMENT + 1)}
         own = sorted((re.escape(str(folder)) for folder in folders if len(folder.parts) > 1), key=len, reverse=True)
         self._paths = re.compile(
             rf"(?<![\w./])(?:{'|'.join([*own, _FOLDERS])})(?![\w.-])(?:[/\\][^/\\\s:'\"]+(?=[/\\]))*"
@@ -151,14 +153,28 @@ class _Scrubber:
 
         return "\n".join(HIDDEN if is_private(line) else line for line in self.text(text).split("\n"))
 
-    def text(self, text: str) -> str:
-        known = self._known.sub(lambda match: self._swaps[match[0]], text)
-        return self._paths.sub(
-            "…",
-            _ASSIGNED.sub(
-                rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, _QUERY.sub(HIDDEN, without_env_values(mask(known), self._env)))
-            ),
-        )
+    def _known_at(self, text: str, at: int) -> str | None:
+        """The longest text to swap that starts here. A short value counts only where it is plainly one."""
+        for length in self._lengths.get(text[at : at + _SHORTEST], ()):
+            if length >= _SHORTEST and (old := text[at : at + length]) in self._swaps and len(old) == length:
+                return old
+        if at and text[at - 1] == "=":
+            for end in range(min(len(text), at + _SHORTEST - 1), at, -1):
+                if text[at:end] in self._swaps and not re.match(r"\w", text[end : end + 1]):
+                    return text[at:end]
+        return None
+
+    def _swapped(self, text: str) -> str:
+        pieces, at = [], 0
+        while at < len(text):
+            old = self._known_at(text, at)
+            pieces.append(self._swaps[old] if old else text[at])
+            at += len(old) if old else 1
+        return "".join(pieces)
+
+    def _text(self, text: str) -> str:
+        known = _QUERY.sub(HIDDEN, without_env_values(mask(self._swapped(text)), self._env))
+        return self._paths.sub("…", _ASSIGNED.sub(rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, known)))
 
     def everywhere(self, node: Any, free: bool = False) -> Any:
         if isinstance(node, dict):

@@ -17,6 +17,7 @@ from orchestrator.scheduling.orders import job_order
 from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
+from orchestrator.store.phones import by_alias
 from orchestrator.store.tables import Attempt, Build, Job, Phone, Run, Worker, now
 from workers.errors import LabError, UsageError
 from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
@@ -137,6 +138,8 @@ def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) 
     if attempt.ended_at:
         return
     work, phone = attempt.work, attempt.phone
+    if phone and outcome.reason:
+        outcome = outcome.model_copy(update={"reason": by_alias(phone, outcome.reason)})
     if isinstance(work, Job) and phone:
         if outcome.last:
             _record(session, work, outcome.last)

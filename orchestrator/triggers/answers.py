@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.reports import headline
 from orchestrator.reports.markdown import literal, render_markdown
+from orchestrator.reports.serials import without_serials
 from orchestrator.results import RunView
 from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.tables import Run
@@ -68,7 +69,7 @@ class Answer:
         state = _STATES.get(run.status, "error")
         text = render_markdown(run, link=link, most_bytes=most_bytes - _ROOM_TO_SPARE)
         text = f"{text.rstrip()}\n\n{_RERUN}" if state == "error" else text
-        description = f"{headline.verdict(run)}: {headline.cause(run)}"
+        description = f"{headline.verdict(run)}: {headline.cause(without_serials(run))}"
         return cls(str(run.head.commit), state, description, text, news=True, link=link)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from orchestrator.planning.submission import SuiteRequest
 from orchestrator.reports.repro import Repro, script
+from orchestrator.reports.rows import gravity
 from orchestrator.results import CaseView, ReproView
 from orchestrator.scheduling.runs import builds_of
 from orchestrator.store.phones import as_candidate
@@ -50,7 +51,8 @@ def _choose(
         raise UsageError(
             f"no phone of that run is called '{phone}'; {suggest(phone, {j.phone.alias for j in run.jobs})}"
         )
-    cases = [(job, row.cell, view) for job in jobs for row, view in zip(job.cases, view_job(job).cases, strict=True)]
+    views = {job.id: view_job(job) for job in jobs}
+    cases = [(job, row.cell, view) for job in jobs for row, view in zip(job.cases, views[job.id].cases, strict=True)]
     named = [one for one in cases if set((words or "").split()) <= {one[0].suite, *one[2].label.split()}]
     if not named and words:
         labels = {f"{job.suite} {view.label}" for job, _, view in cases}
@@ -59,7 +61,7 @@ def _choose(
     if not launched:
         why = next((f": {view.reason}" for _, _, view in named if view.reason), "")
         raise UsageError(f"the {side} was not launched there, so there is nothing to repeat{why}")
-    return sorted(launched, key=lambda one: ("failed", "inconclusive", "skipped", "passed").index(one[2].status))
+    return sorted(launched, key=lambda one: gravity(views[one[0].id], one[2]))
 
 
 def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, with_secrets: bool) -> Repro:
