@@ -26,7 +26,9 @@ keep_warm()
 def isolated(monkeypatch, tmp_path):
     """No test sees the user's settings or phones."""
     for name in list(os.environ):
-        if name.startswith(("PHONERACK_", "ANDROID_", "GIT_DIR", "GIT_INDEX", "NDK_", "PYTHONDONTWRITEBYTECODE")):
+        if name.startswith(
+            ("PHONERACK_", "ANDROID_", "ADB_", "GIT_DIR", "GIT_INDEX", "NDK_", "PYTHONDONTWRITEBYTECODE")
+        ):
             monkeypatch.delenv(name)
     settings = NO_DISCOVERY | {
         "PHONERACK_HOME": str(tmp_path / "phonerack home"),

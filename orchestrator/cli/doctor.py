@@ -74,6 +74,12 @@ def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> "St
     except UsageError as error:
         findings.append(failure("settings", str(error), "Correct it, or unset it."))
         del os.environ["ANDROID_ADB_SERVER_PORT"]  # or adbutils could not be imported
+    from orchestrator.service.host import configured_adb
+
+    try:
+        configured_adb()
+    except UsageError as error:
+        findings.append(failure("settings", str(error), "Correct it, or unset it."))
     from orchestrator.doctor.setup import check_setup
 
     findings += check_setup(config, _profiles(virtual), with_adb=not findings)

@@ -1,7 +1,9 @@
 """`devices` and `virtual`."""
 
 import json
+import shlex
 import signal
+import sys
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
@@ -135,15 +137,21 @@ def virtual(
         list[str] | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILES)}. Repeatable.")
     ] = None,
 ) -> None:
-    """Attach virtual phones to the adb server, until Ctrl-C."""
-    from orchestrator.service.host import own_adb
+    """Keep virtual phones attached for other commands, until Ctrl-C."""
+    from orchestrator.service.host import adb_for_virtual_phones
     from workers.virtual.rack import choose_profiles, virtual_phones
 
     profiles = choose_profiles((len(profile or []) or 1) if count is None else count, profile or ())
     folder = Settings.from_environment().virtual
-    with suppress(Interrupted), own_adb() as server, virtual_phones(server, folder, profiles) as phones:
+    with suppress(Interrupted), adb_for_virtual_phones() as server, virtual_phones(server, folder, profiles) as phones:
         for phone in phones:
             print(f"{phone.system.serial} at {phone.adb_serial}", flush=True)
-        tell(f"Attached to the adb server on port {server.port}. Ctrl-C stops them.")
+        if server.port:
+            tell(f"Attached to the adb server on {server}. Ctrl-C stops them.")
+            tell("Whoever reaches that server can run commands as you. Name none, and a private one is used.")
+        else:
+            tell("Attached to the adb server that this home's commands now use. Ctrl-C stops them.")
+            tell("For adb itself, a repro script or a worker:")
+            print(f"export ADB_SERVER_SOCKET={shlex.quote(str(server.address))}", file=sys.stderr, flush=True)
         while True:
             signal.pause()

@@ -15,7 +15,7 @@ import typer
 from orchestrator.cli import interrupts
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import tell
-from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings, configured_adb_port
+from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings
 from workers.errors import UsageError
 from workers.journal import log_to
 
@@ -139,13 +139,12 @@ def worker(
         _check(name, folder)
         return
     from orchestrator.service.home import home_marker
-    from orchestrator.service.host import sole_worker, virtual_rack
+    from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
     from workers.agent.settings import WorkerSettings
     from workers.agent.worker import Worker, exit_at_once
     from workers.blobs import make_private_folder
     from workers.device.recovery import Remedies
-    from workers.device.server import AdbServer, is_address
-    from workers.process import free_port
+    from workers.device.server import is_address, private_server
     from workers.virtual.rack import choose_profiles
 
     if not (settings.url and settings.token):
@@ -161,8 +160,7 @@ def worker(
         token=settings.token,
         broker_url=None if untrusted else settings.require_broker("worker"),
         trusted=not untrusted,
-        adb_port=free_port() if profiles else configured_adb_port(),
-        private_adb=bool(profiles),
+        adb_port=configured_adb().address,
         folder=folder,
         blobs=folder / "blobs",
         mirrors=settings.mirrors,
@@ -181,7 +179,8 @@ def worker(
     with ExitStack() as stack:
         stack.enter_context(sole_worker(folder))
         if profiles:
-            adb = stack.enter_context(AdbServer(own.adb_port).running(folder / "adb.log", private=True))
+            adb = stack.enter_context(private_server(folder / "adb.log"))
+            own = own.model_copy(update={"adb_port": adb.address, "private_adb": True})
             stack.enter_context(virtual_rack(adb, folder / "virtual", profiles, folder / "virtual.log"))
         Worker(own).run()
     exit_at_once()

@@ -163,6 +163,7 @@ DESCRIPTIONS: dict[str, dict[str, str]] = {
         "instrumentation": "A runner's class, to start instead of an activity.",
         "extras": "Intent extras, or the instrumentation's arguments.",
         "until": "A regular expression for the log line that ends a launch.",
+        "replace_installed": "Let the APK stand in for the phone's own copy of the app, and run on its data.",
     },
     "LlamaOptions": {
         "threads": _THREADS,

@@ -7,20 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from orchestrator.config.settings import Settings, configured_adb_port
+from orchestrator.config.settings import Settings
 from orchestrator.doctor.checking import Pending, installing, said_by
-from orchestrator.service.host import own_adb
+from orchestrator.service.host import local_adb, own_adb
 from workers.checkup.findings import Finding, failure, ok, warning
 from workers.device.conditions import ALLOW_SETTINGS, refuses_settings
 from workers.device.flashing import free_and_reserve, is_full
 from workers.device.load import read_load
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import HOT_C
-from workers.device.server import AdbServer, adb_program
-from workers.device.survey import one_per_phone, sight
+from workers.device.server import AdbServer, adb_program, private_server
+from workers.device.survey import one_per_phone, sight, told_apart
 from workers.errors import LabError
 from workers.expectations import Gate
-from workers.process import free_port
 from workers.protocol import PhoneFacts, Sensors, Sighting, is_wireless
 from workers.virtual.rack import virtual_phones
 
@@ -81,7 +80,7 @@ def adb_server(settings: Settings, virtual: Sequence[str]) -> Iterator[AdbServer
             yield server
         return
     with (
-        AdbServer(free_port()).running(settings.logs / "doctor-adb.log", private=True) as server,
+        private_server(settings.logs / "doctor-adb.log") as server,
         virtual_phones(server, settings.virtual, virtual),
     ):
         yield server
@@ -104,7 +103,7 @@ class Rack:
 
     def check(self) -> list[Finding]:
         findings = Pending("adb", self._program, _INSTALL).findings()
-        was_running = not self._virtual and AdbServer(configured_adb_port()).is_listening()
+        was_running = not self._virtual and local_adb().is_listening()
         if self._protocol is None and not was_running:
             return findings
         with ExitStack() as stack:
@@ -127,7 +126,7 @@ class Rack:
         try:
             protocol = int(server.ask("host:version"), 16)
         except (LabError, ValueError) as error:
-            raise LabError(f"what listens on port {server.port} does not answer as adb does") from error
+            raise LabError(f"what listens on {server} does not answer as adb does") from error
         self._links = server.devices()
         if self._protocol not in (None, protocol):
             yield warning(
@@ -136,9 +135,9 @@ class Rack:
                 _for_this_adb("Run `{adb} kill-server`, and keep to one adb: Android Studio has its own."),
             )
         elif was_running:
-            yield ok("adb server", f"running on port {server.port}")
+            yield ok("adb server", f"running on {server}")
         else:
-            yield ok("adb server", "a private one" if self._virtual else f"starts on port {server.port} when needed")
+            yield ok("adb server", "a private one" if self._virtual else f"starts on {server} when needed")
 
     def _phones(self, server: AdbServer, links: dict[str, str]) -> list[Finding]:
         if not links:
@@ -150,7 +149,7 @@ class Rack:
         }
         found = {serial: check.findings() for serial, check in checks.items()}
         seen = dict(self._sightings)
-        doubles = seen.keys() - {one.adb_serial for one in one_per_phone(seen.values())}
+        doubles = seen.keys() - {one.adb_serial for one in one_per_phone(told_apart(server, list(seen.values())))}
         return [finding for serial in found if serial not in doubles for finding in found[serial]]
 
     def _phone(self, server: AdbServer, serial: str, state: str) -> Iterator[Finding]:

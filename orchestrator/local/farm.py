@@ -12,13 +12,13 @@ from pathlib import Path
 
 from sqlalchemy.exc import OperationalError
 
-from orchestrator.config.settings import Settings, configured_adb_port
+from orchestrator.config.settings import Settings
 from orchestrator.local.broker import declare_queue, local_broker
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.hints import Hints
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.home import sole_coordinator
-from orchestrator.service.host import module, virtual_rack
+from orchestrator.service.host import local_adb, module, virtual_rack
 from orchestrator.store.database import Database, DatabaseBusy
 from orchestrator.store.tables import Worker, now
 from orchestrator.store.tokens import new_secret
@@ -28,10 +28,10 @@ from orchestrator.web.server import listen, serving, url_of
 from workers.agent.client import Client
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings
 from workers.blobs import BlobStore, make_private_folder, privately
-from workers.device.server import AdbServer
+from workers.device.server import private_server
 from workers.errors import LabError
 from workers.journal import log_to
-from workers.process import Service, environment_without_secrets, free_port, user_name
+from workers.process import Service, environment_without_secrets, user_name
 
 _MOST_TROUBLE_S = 60
 
@@ -108,8 +108,8 @@ def local_farm(
         )
         listener = stack.enter_context(listen())
         url = url_of(listener)
-        adb = AdbServer(free_port() if virtual else configured_adb_port())
-        stack.enter_context(adb.running(settings.logs / "adb.log", private=bool(virtual)))
+        adb_log = settings.logs / "adb.log"
+        adb = stack.enter_context(private_server(adb_log) if virtual else local_adb().running(adb_log))
         rack = virtual_rack(adb, settings.virtual, virtual, settings.logs / "virtual.log")
         services = [stack.enter_context(rack)] if virtual else []
         worker = WorkerSettings(
@@ -117,7 +117,8 @@ def local_farm(
             url=url,
             token=token,
             broker_url=broker_url,
-            adb_port=adb.port,
+            adb_port=adb.address,
+            private_adb=bool(virtual),
             # The worker's cache is the coordinator's store, so that a model is on this disk once.
             blobs=settings.blobs,
             mirrors=settings.mirrors,

@@ -22,9 +22,9 @@ from orchestrator.store.database import Database
 from orchestrator.store.tables import Phone, Worker, now
 from workers.blobs import BlobStore
 from workers.build.tools import installed_tools, toolchain_identities
-from workers.device.server import AdbServer
+from workers.device.server import private_server
 from workers.device.survey import survey
-from workers.process import free_port, user_name
+from workers.process import user_name
 from workers.protocol import Heartbeat, Sighting
 from workers.virtual.rack import virtual_phones
 
@@ -65,7 +65,7 @@ def _sightings(settings: Settings, virtual: Sequence[str], scratch: Path) -> lis
     with ExitStack() as stack:
         if not virtual:
             return survey(stack.enter_context(own_adb()))
-        adb = stack.enter_context(AdbServer(free_port()).running(scratch / "adb.log", private=True))
+        adb = stack.enter_context(private_server(scratch / "adb.log"))
         storage = settings.virtual if settings.virtual.exists() else scratch / "virtual"
         stack.enter_context(virtual_phones(adb, storage, virtual))
         return survey(adb)

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.scheduling.leases import WANTED, NotYours, release
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.phones import record_sightings
+from orchestrator.store.phones import duplicates_of, record_sightings
 from orchestrator.store.tables import Attempt, Worker, now
 from workers.protocol import VERSION, Heartbeat, Renewal
 
@@ -46,6 +46,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
         attempts=renewed,
         waiting=waiting,
         wants_phones=was_gone and beat.phones is None,
+        duplicates=duplicates_of(worker),
         lease_s=timing.lease.total_seconds(),
         interval_s=timing.heartbeat.total_seconds(),
     )

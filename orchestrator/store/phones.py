@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
@@ -20,6 +20,8 @@ from workers.text import suggest
 
 ABSENT, FORGOTTEN = "absent", "forgotten"
 MOST_STRIKES = 3
+_DUPLICATE = "duplicate"
+_IN_TOUCH = timedelta(seconds=10)
 _ROOM_WARMS_C_PER_HOUR = 2
 
 
@@ -59,6 +61,11 @@ def record_sightings(
         for phone in concerned
         if phone.id in ready and phone.trusted != worker.trusted
     ]
+    duplicates = [
+        _duplicate(phone, ready.pop(phone.id)[0])
+        for phone in concerned
+        if phone.id in ready and _runs_elsewhere(session, phone, worker, ready[phone.id][0])
+    ]
     for phone in concerned:
         if phone.id not in ready and phone.worker == worker.name:
             phone.adb_serial = None if phone.adb_serial in taken else phone.adb_serial
@@ -67,11 +74,34 @@ def record_sightings(
             if own or phone.state != FORGOTTEN:
                 phone.state, phone.problem = (own.state, own.problem) if own else (ABSENT, why_absent)
             update_availability(phone)
-    worker.unusable = [seen.model_dump(mode="json") for seen in (*unready.values(), *misplaced)]
+    worker.unusable = [seen.model_dump(mode="json") for seen in (*unready.values(), *misplaced, *duplicates)]
     for seen, facts in ready.values():
         phone = remember(session, facts, worker.trusted)
         if phone.worker == worker.name or _is_better_link(session, phone, seen):
             _record_ready(phone, worker, seen)
+
+
+def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: Sighting) -> bool:
+    """Whether another host has a phone with this id in another boot: a clone, or this one before it moved."""
+    if (
+        phone.state != READY
+        or phone.worker == worker.name
+        or not phone.boot_id
+        or seen.boot_id in (None, phone.boot_id)
+    ):
+        return False
+    other = session.get(Worker, phone.worker)
+    return other is not None and now() - other.seen_at < _IN_TOUCH
+
+
+def _duplicate(phone: Phone, seen: Sighting) -> Sighting:
+    """Its `boot_id` is the other phone's, by which its worker tells a clone and gives it a new id."""
+    problem = f"it has the id of {phone.alias}, which {phone.worker} has; if it is a clone, it gets an id of its own"
+    return Sighting(adb_serial=seen.adb_serial, state=_DUPLICATE, problem=problem, boot_id=phone.boot_id)
+
+
+def duplicates_of(worker: Worker) -> dict[str, str]:
+    return {seen["adb_serial"]: seen["boot_id"] for seen in worker.unusable or () if seen["state"] == _DUPLICATE}
 
 
 def _misplaced(phone: Phone, worker: Worker, seen: Sighting) -> Sighting:
@@ -108,7 +138,7 @@ def _record_ready(phone: Phone, worker: Worker, seen: Sighting) -> None:
         phone.quarantined_until = now()  # what it was quarantined for seems over, so it is checked at once
     _update_idle_temperature(phone, seen.sensors.temperature_c)
     phone.state, phone.problem, phone.seen_at = READY, None, now()
-    phone.worker, phone.adb_serial = worker.name, seen.adb_serial
+    phone.worker, phone.adb_serial, phone.boot_id = worker.name, seen.adb_serial, seen.boot_id
     phone.sensors, phone.holds = seen.sensors.model_dump(mode="json"), seen.holds
     update_availability(phone)
 

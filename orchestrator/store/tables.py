@@ -92,6 +92,7 @@ class Phone(Base):
     problem: Mapped[str | None]
     worker: Mapped[str | None] = mapped_column(ForeignKey("workers.name"), index=True)
     adb_serial: Mapped[str | None]
+    boot_id: Mapped[str | None]  # tells it from a clone on another host
     seen_at: Mapped[datetime] = mapped_column(default=now)
     idle_c: Mapped[float | None]
     holds: Mapped[list[str]] = mapped_column(default=list, server_default="[]")

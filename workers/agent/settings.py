@@ -17,7 +17,7 @@ SILENT_S = 60
 class WorkerSettings(BaseModel):
     """`folder` is this worker's alone. The defaults are those of a local run.
 
-    An `unattended` worker keeps its adb server running and its wireless phones connected. One with no broker gets
+    An `unattended` worker starts adb and connects its wireless phones by itself. One with no broker gets
     its work with heartbeats.
     """
 
@@ -26,7 +26,7 @@ class WorkerSettings(BaseModel):
     token: str
     broker_url: str | None
     trusted: bool = True
-    adb_port: int
+    adb_port: int | str  # or a socket, as in ADB_SERVER_SOCKET
     private_adb: bool = False
     folder: Path
     blobs: Path

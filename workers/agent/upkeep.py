@@ -58,11 +58,17 @@ class Upkeep:
         """Returns once `describe` is true."""
         if self._settings.unattended:
             self._keep_links()
-            repeat(self._keep_links, _CONNECT_S)
         self._find_tools()
         self.watcher.poll(patient=True)
+        self._note_addresses()
+
+        def look() -> None:
+            self.watcher.poll(in_use())
+            self._note_addresses()
+
+        repeat(look, _LOOK_S)
+        repeat(self._keep_links, _CONNECT_S)
         repeat(self._find_tools, _TOOLS_S, self.tools_changed)
-        repeat(lambda: self.watcher.poll(in_use()), _LOOK_S)
         if most := self._settings.cache_bytes:
             repeat(lambda: trim_cache(BlobStore(self._settings.blobs), most, self._outbox.blobs()), _TRIM_S)
 
@@ -71,14 +77,15 @@ class Upkeep:
             found = {"tools": installed_tools(), "toolchains": toolchain_identities()}
             self._about = self._about.model_copy(update=found)
 
+    def _note_addresses(self) -> None:
+        """adb gives up on a wireless phone after about a minute, and a new server knows none."""
+        wireless = {seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)}
+        self._addresses = self._addresses | wireless
+
     def _keep_links(self) -> None:
         if not self._adb.is_listening():
             self._own_adb.close()
             log_file = self._settings.folder / "adb.log"
             self._own_adb.enter_context(self._adb.running(log_file, private=self._settings.private_adb))
-        # adb itself gives up on a wireless phone after about a minute.
-        self._addresses |= {
-            seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)
-        }
         for address in self._addresses - self._adb.devices().keys():
             self._adb.connect(address)

@@ -97,6 +97,8 @@ class Worker:
         with suppress(OSError):
             if self._leases.state != "stopped":
                 pulse_file(self._settings.folder).touch()
+        for adb_serial, boot_id in renewal.duplicates.items():
+            self._upkeep.watcher.note_duplicate(adb_serial, boot_id)
         for attempt in renewal.waiting:
             self._take(attempt, "heartbeat")
 

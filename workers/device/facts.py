@@ -1,23 +1,20 @@
 """A phone's identity and hardware, read from the phone itself."""
 
-import hashlib
 import re
-import uuid
 from collections.abc import Mapping
 
-from workers.device.phone import ROOT, Phone
-from workers.device.vulkan import parse_vkjson
+from workers.device.identity import read_id as read_id
+from workers.device.phone import Phone
+from workers.device.vulkan import VKJSON, parse_vkjson
 from workers.errors import LabError
 from workers.protocol import Cluster, PhoneFacts
 
 _CPUS = "/sys/devices/system/cpu"
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _COMMANDS = {
     "props": "getprop",
     "cpuinfo": "cat /proc/cpuinfo",
     "meminfo": "cat /proc/meminfo",
     "policies": f'for p in {_CPUS}/cpufreq/policy*; do echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
-    "vulkan": "cmd gpu vkjson",
     "machine": "uname -m",
 }
 # By Android's names for ABIs, and by `uname -m`.
@@ -41,24 +38,8 @@ def read_facts(phone: Phone) -> PhoneFacts:
     # adb says "device" long before Android is up.
     if props.get("sys.boot_completed") != "1":
         raise StillBooting(f"{phone.adb_serial} has not finished booting")
-    return parse_facts(read_id(phone), sections)
-
-
-def read_id(phone: Phone) -> str:
-    """The serial plus a mark kept on the phone, since cheap phones share serials.
-
-    The mark starts as the Android ID where there is one, so it survives the removal of our folder.
-    """
-    mark = (
-        f"[ -s {ROOT}/id ] || {{ mkdir -p {ROOT}; seed=$(settings get secure android_id);"
-        f' case "$seed" in ""|*[!0-9a-f]*) seed={uuid.uuid4().hex};; esac; echo "$seed" >{ROOT}/id; }};'
-        f" cat {ROOT}/id"
-    )
-    found = phone.sections({"serial": "getprop ro.serialno", "mark": mark}, "identifying the phone")
-    if not found.get("mark", "").strip():
-        raise LabError(f"cannot write to {ROOT} on {phone.adb_serial}: its storage is full or read-only")
-    serial = re.sub(r"[^\w.-]", "", found["serial"], flags=re.ASCII)[:64] or "phone"
-    return f"{serial}-{hashlib.sha256(found['mark'].strip().encode()).hexdigest()[:8]}"
+    phone_id = read_id(phone)
+    return parse_facts(phone_id, sections | phone.sections({"vulkan": VKJSON}, "reading the phone's GPU"))
 
 
 def parse_props(listing: str) -> dict[str, str]:

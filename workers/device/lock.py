@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from workers.device.facts import BOOT_ID
+from workers.device.identity import BOOT_ID
 from workers.device.launching import STOP_LEFTOVERS
 from workers.device.phone import ROOT, Dialogue, LockLost, Phone
 from workers.errors import LabError, NotThePhone

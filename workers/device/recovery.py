@@ -138,7 +138,7 @@ class Recovery:
             "PHONE_SERIAL": self._order.serial or "",
             "PHONE_STATE": trouble.state,
             "ANDROID_SERIAL": self._phone.adb_serial,
-            "ANDROID_ADB_SERVER_PORT": str(self._phone.server.port),
+            **self._phone.server.environment,
         }
         with (
             tempfile.TemporaryFile() as said,

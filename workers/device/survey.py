@@ -1,10 +1,11 @@
 """What is attached to an adb server, and why a phone cannot be used."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from workers.device.facts import BOOT_ID, StillBooting, read_facts
+from workers.device.facts import StillBooting, read_facts
+from workers.device.identity import BOOT_ID, NOTE_BOOT, read_id, separate_clones
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import read_sensors
 from workers.device.server import AdbServer
@@ -13,7 +14,7 @@ from workers.protocol import HELD_PREFIX, READY, Sighting, is_wireless
 from workers.text import last_lines
 
 _ANSWER_S = 10
-_CHANGING = {"boot": BOOT_ID, "files": f"ls -S {ROOT}/files | head -n 50"}
+_CHANGING = {"boot": f"{BOOT_ID}; {NOTE_BOOT}", "files": f"ls -S {ROOT}/files | head -n 50"}
 _ADVICE = {
     "unauthorized": "unlock it and accept the USB debugging prompt",
     "authorizing": "unlock it and accept the USB debugging prompt",
@@ -27,15 +28,42 @@ log = logging.getLogger(__name__)
 
 def survey(server: AdbServer) -> list[Sighting]:
     with ThreadPoolExecutor(16) as pool:
-        return one_per_phone(pool.map(lambda row: sight(server, *row), server.devices().items()))
+        links = list(pool.map(lambda row: sight(server, *row), server.devices().items()))
+    return one_per_phone(told_apart(server, links))
+
+
+def _preferred_first(links: Iterable[Sighting], in_use: Collection[str]) -> list[Sighting]:
+    return sorted(links, key=lambda one: (one.adb_serial not in in_use, is_wireless(one.adb_serial), one.adb_serial))
+
+
+def sharing_an_id(links: Iterable[Sighting], in_use: Collection[str] = ()) -> list[list[Sighting]]:
+    by_id: dict[str, list[Sighting]] = {}
+    for seen in _preferred_first(links, in_use):
+        if seen.facts:
+            by_id.setdefault(seen.facts.id, []).append(seen)
+    return [group for group in by_id.values() if len(group) > 1]
+
+
+def told_apart(server: AdbServer, links: Sequence[Sighting], in_use: Collection[str] = ()) -> list[Sighting]:
+    """The same links, once each clone among them has an id of its own."""
+    found = {seen.adb_serial: seen for seen in links}
+    for group in sharing_an_id(links, in_use):
+        phones = [Phone(server, seen.adb_serial) for seen in group]
+        try:
+            renamed = separate_clones(phones, first_keeps_id=group[0].adb_serial in in_use)
+        except (PhonerackError, LookupError, ValueError) as error:
+            for seen in group[1:]:
+                problem = f"{seen.adb_serial} cannot be told from {group[0].adb_serial}, whose id it has: {error}"
+                found[seen.adb_serial] = Sighting(adb_serial=seen.adb_serial, state="unresponsive", problem=problem)
+        else:
+            found |= {serial: sight(server, serial, "device") for serial in renamed}
+    return list(found.values())
 
 
 def one_per_phone(links: Iterable[Sighting], in_use: Collection[str] = ()) -> list[Sighting]:
     """A phone can be listed for USB and twice for Wi-Fi. Keep the link in use, else prefer USB."""
     unique: dict[str, Sighting] = {}
-    for seen in sorted(
-        links, key=lambda one: (one.adb_serial not in in_use, is_wireless(one.adb_serial), one.adb_serial)
-    ):
+    for seen in _preferred_first(links, in_use):
         unique.setdefault(seen.facts.id if seen.facts else seen.adb_serial, seen)
     return list(unique.values())
 
@@ -60,6 +88,8 @@ def sight(server: AdbServer, serial: str, state: str, before: Sighting | None = 
         found = phone.sections(_CHANGING, "looking at the phone", _ANSWER_S)
         boot_id = found["boot"].strip() or None
         known = before.facts if before and boot_id and before.boot_id == boot_id else None
+        if known and known.id != read_id(phone):  # it was found to be a clone
+            known = None
         return Sighting(
             adb_serial=serial,
             state=READY,

@@ -5,7 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from workers.device.identity import BOOT_ID
+from workers.device.phone import ROOT
 from workers.text import printable
+
+# The question restarts some phones. So its answer is kept until the OS or the driver changes, and each try is noted
+# first. A try with no answer is repeated only in the same boot, and only a few times.
+VKJSON = (
+    "key=$({ getprop ro.build.fingerprint; getprop ro.vendor.build.fingerprint; ls -lL /vendor/lib*/hw/vulkan.*; }"
+    f" | sha256sum); mkdir -p {ROOT}/gpu && cd {ROOT}/gpu || exit; key=${{key%% *}}; boot=$({BOOT_ID});"
+    ' if [ ! -s $key ] && ! grep -qsv "$boot" $key.tries && [ $(cat $key.tries | wc -l) -lt 3 ]; then'
+    ' echo "$boot" >>$key.tries || exit; fsync $key.tries .;'
+    " cmd gpu vkjson >$key.$$ && mv $key.$$ $key; rm -f $key.$$; fi; cat $key"
+)
 
 
 @dataclass(frozen=True)

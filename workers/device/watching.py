@@ -5,8 +5,10 @@ from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
+from workers.device.identity import separate_from
+from workers.device.phone import Phone
 from workers.device.server import AdbServer
-from workers.device.survey import one_per_phone, sight
+from workers.device.survey import one_per_phone, sharing_an_id, sight, told_apart
 from workers.errors import LabError
 from workers.protocol import READY, Sighting
 
@@ -23,6 +25,7 @@ class _Link:
     seen: Sighting | None = None
     due: float = 0.0
     look: Future[Sighting] | None = None
+    rival_boot_id: str | None = None  # of a phone on another host that has this one's id
     unfinished_boots: dict[str, float] = field(default_factory=dict)
 
     def note(self, seen: Sighting | None, now: float) -> None:
@@ -41,6 +44,10 @@ class _Link:
         return bool(stuck) or sum(now - at < _LOOP_WINDOW_S for at in self.unfinished_boots.values()) >= _LOOP_BOOTS
 
 
+def _id_of(seen: Sighting | None) -> str | None:
+    return seen.facts.id if seen and seen.facts else None
+
+
 class Watcher:
     """Each phone is read on a thread, so that one that hangs holds up no other."""
 
@@ -48,6 +55,7 @@ class Watcher:
         self._server = server
         self._links: dict[str, _Link] = {}
         self._pool = ThreadPoolExecutor(32)
+        self._comparisons: dict[frozenset[object], Future[list[Sighting]]] = {}
         self.sightings: list[Sighting] = []
 
     def poll(self, in_use: Collection[str] = (), *, patient: bool = False) -> None:
@@ -78,7 +86,43 @@ class Watcher:
                 found.append(link.seen)
             elif not link.state and all(now - at > _LOOP_WINDOW_S for at in link.unfinished_boots.values()):
                 del self._links[serial]
-        self.sightings = one_per_phone(found, in_use)
+        self.sightings = one_per_phone(self._told_apart(found, in_use, patient), in_use)
+
+    def _told_apart(self, links: list[Sighting], in_use: Collection[str], patient: bool) -> list[Sighting]:
+        """Links that share an id are compared once. Until that is done, a new one among them is not reported."""
+        found, reported = {seen.adb_serial: seen for seen in links}, {seen.adb_serial for seen in self.sightings}
+        earlier, self._comparisons = self._comparisons, {}
+        for group in sharing_an_id(links, in_use):
+            key = frozenset((seen.adb_serial, seen.boot_id) for seen in group)
+            comparison = earlier.get(key) or self._pool.submit(told_apart, self._server, group, in_use)
+            if not wait([comparison], None if patient else 0).done:
+                self._comparisons[key] = comparison
+                for serial in {seen.adb_serial for seen in group} - reported:
+                    del found[serial]
+            elif changed := [seen for seen in comparison.result() if _id_of(seen) != _id_of(group[0])]:
+                for seen in changed:
+                    link = self._links[seen.adb_serial]
+                    link.seen, link.look, link.due = seen, None, time.monotonic() + _UNREADY_AGAIN_S
+                    found[seen.adb_serial] = seen
+            else:
+                self._comparisons[key] = comparison
+        return list(found.values())
+
+    def note_duplicate(self, adb_serial: str, rival_boot_id: str) -> Future[None] | None:
+        """Another host has a phone with this one's id, in another boot. Unless it is this phone, this gets a new id."""
+        link = self._links.get(adb_serial)
+        if not link or not (phone_id := _id_of(link.seen)) or link.rival_boot_id == rival_boot_id:
+            return None
+        link.rival_boot_id = rival_boot_id
+
+        def separate() -> None:
+            try:
+                if separate_from(Phone(self._server, adb_serial), phone_id, rival_boot_id):
+                    link.due = 0.0
+            except LabError:
+                link.rival_boot_id = None  # the next heartbeat brings it up again
+
+        return self._pool.submit(separate)
 
     def _follow(self, serial: str, link: _Link, state: str | None, busy: Collection[str]) -> None:
         if state != link.state:

@@ -1,11 +1,13 @@
 """One cell from start to end: preflight, flash, launch, judge, and rule out damaged files before blaming the code."""
 
+import logging
 import random
 from contextlib import ExitStack
 
-from workers.errors import NotThePhone, Unfit
+from workers.errors import NotThePhone, PhonerackError, Unfit
 from workers.measure import acceleration, error_checks
 from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.failures import NoVerdict, raised
 from workers.measure.judging import Evidence, Judge
 from workers.measure.launcher import Launcher
 from workers.measure.lineup import Lineup, line_up, stage_arms
@@ -14,6 +16,8 @@ from workers.measure.rounds import Pairing, run_alone, run_sustained
 from workers.measure.stage import Stage
 from workers.protocol import CaseResult, Cell, Check, Launch, Role, conclude
 from workers.runtimes.registry import load_runtime
+
+log = logging.getLogger(__name__)
 
 
 def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[Launch], list[CaseResult]]:
@@ -27,6 +31,14 @@ def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[La
         return _measure(bench, lineup, stages, cells_left)
     except Unfit as error:
         return [], cell.unmeasured("skipped", str(error))
+    except NoVerdict as error:
+        return [], cell.unmeasured("inconclusive", str(error))
+    except (PhonerackError, OSError):
+        raise
+    except Exception as error:  # a plugin's `command`, say: the other cells may not meet it
+        log.exception("cell crashed", extra={"cell": cell.index})
+        reason = f"a fault in Phonerack or the runtime '{bench.order.runtime}': {raised(error)}"
+        return [], cell.unmeasured("inconclusive", f"{reason}; have it mended, then `phonerack rerun`")
 
 
 def _rule_out_a_damaged_copy(bench: Bench, head: Arm) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from workers.device.apps import Apps
 from workers.device.conditions import Conditions, restore_leftovers, steady
-from workers.device.facts import read_id
 from workers.device.flashing import Flasher
+from workers.device.identity import read_id
 from workers.device.launching import stop_leftovers
 from workers.device.lock import Lock, StorageFull, locked
 from workers.device.phone import Phone
 from workers.device.rusage import has_rusage
+from workers.device.stalls import blaming_the_host
 from workers.errors import CutShort, LabError, NotThePhone
 from workers.measure.bench import Bench, Blobs, Budget
 from workers.measure.cell import measure_cell
@@ -42,6 +43,14 @@ class Job:
 
     def run(self, report: Report, go_on: Callable[[], bool] = lambda: True, lease_s: float = 90) -> bool:
         """`go_on` is asked between cells. Returns whether they were all done."""
+        try:
+            with blaming_the_host(self._phone.server):
+                return self._run(report, go_on, lease_s)
+        except NotThePhone:
+            self.loss = None
+            raise
+
+    def _run(self, report: Report, go_on: Callable[[], bool], lease_s: float) -> bool:
         order, phone, settings = self._order, self._phone, self._order.measure
         # An address can pass to another phone between the survey and now.
         if read_id(phone) != order.phone.id:

@@ -8,6 +8,7 @@ from workers.measure.bench import Arm, Bench
 from workers.measure.failures import Failure
 from workers.measure.stage import Stage
 from workers.protocol import Cell, Check, JobOrder, Role
+from workers.runtimes.android_app import AppOptions
 
 
 @dataclass
@@ -99,5 +100,7 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
             error_checks.another_side(arm.role),
         )
         lineup.gaps.append(check.model_copy(update={"failure": doomed[arm.role].kind}))
-    bench.apps.refuse_conflicts([apk for stage in stages.values() for apk in stage.apks.values()])
+    options = stages["head"].options
+    replace = isinstance(options, AppOptions) and options.replace_installed
+    bench.apps.refuse_conflicts([apk for stage in stages.values() for apk in stage.apks.values()], replace=replace)
     return stages

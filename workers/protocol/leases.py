@@ -57,6 +57,7 @@ class Renewal(Message):
     attempts: list[int]
     waiting: list[int] = []
     wants_phones: bool = False
+    duplicates: dict[str, str] = {}  # by adb serial, the boot id of another host's phone that has the same id
     lease_s: float
     interval_s: float
     home_marker: str | None = None

@@ -81,7 +81,7 @@ class Sighting(Message):
 
 
 def is_wireless(adb_serial: str) -> bool:
-    return ":" in adb_serial or "._tcp" in adb_serial
+    return (":" in adb_serial and not adb_serial.startswith("usb:")) or "._tcp" in adb_serial
 
 
 def soc_names(soc: str | None) -> list[str]:

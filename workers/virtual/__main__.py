@@ -1,4 +1,4 @@
-"""Runs virtual phones until SIGTERM. Arguments: adb server port, storage folder, profiles."""
+"""Runs virtual phones until SIGTERM. Arguments: the adb server's address, storage folder, profiles."""
 
 import signal
 import sys
@@ -15,10 +15,10 @@ def _stop(*_: object) -> None:
 
 
 if __name__ == "__main__":
-    port, folder, *profiles = sys.argv[1:]
+    address, folder, *profiles = sys.argv[1:]
     signal.signal(signal.SIGTERM, _stop)
     try:
-        with virtual_phones(AdbServer(int(port)), Path(folder), profiles):
+        with virtual_phones(AdbServer(int(address) if address.isdecimal() else address), Path(folder), profiles):
             while True:
                 signal.pause()
     except PhonerackError as error:

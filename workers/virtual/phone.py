@@ -11,6 +11,7 @@ from typing import Self
 from workers.deadline import Deadline
 from workers.device.server import AdbServer
 from workers.errors import LabError
+from workers.virtual.keys import Keys
 from workers.virtual.profiles import Profile
 from workers.virtual.shell import Shell
 from workers.virtual.sockets import tcp_service
@@ -24,6 +25,7 @@ class VirtualPhone:
         self.system = System(folder, profile, serial)
         self.faults = faults or Faults()
         self._shell = Shell(self.system)
+        self._keys = Keys()
         self._links: set[Link] = set()
         self._server: AdbServer | None = None
         self._unplugged = False
@@ -45,12 +47,18 @@ class VirtualPhone:
 
     def plug_in(self, server: AdbServer) -> None:
         self._server, self._unplugged = server, False
-        # A failure to connect comes back as ordinary text, so only the device list can tell.
-        answer = server.ask(f"host:connect:{self.adb_serial}")
-        deadline = Deadline(15, f"connecting a virtual phone ({answer})")
-        while server.devices().get(self.adb_serial) != self.faults.state:
-            deadline.check()
-            time.sleep(0.02)
+        self._keys.homes |= {Path.home(), server.home or Path.home()}
+        # A server on a port may be another user's, with a key that cannot be read. Anyone can use such a server anyway.
+        self._keys.is_pairing = server.home is None
+        try:
+            # A failure to connect comes back as ordinary text, so only the device list can tell.
+            answer = server.ask(f"host:connect:{self.adb_serial}")
+            deadline = Deadline(15, f"connecting a virtual phone ({answer})")
+            while server.devices().get(self.adb_serial) != self.faults.state:
+                deadline.check()
+                time.sleep(0.02)
+        finally:
+            self._keys.is_pairing = False
 
     def unplug(self) -> None:
         """Leave the adb server's list until plugged in again. What runs on the phone keeps running."""
@@ -76,7 +84,7 @@ class VirtualPhone:
                 if self._unplugged:
                     connection.close()
                     continue
-                link = Link(connection, self.system.model, self.faults, self._find_service)
+                link = Link(connection, self.system.model, self.faults, self._keys, self._find_service)
                 threading.Thread(target=self._serve, args=(link,), daemon=True).start()
 
     def _serve(self, link: Link) -> None:

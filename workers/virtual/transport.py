@@ -9,9 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from workers.virtual.keys import Keys
+
 _HEADER = struct.Struct("<4sIIIII")
 _VERSION = 0x01000001
 _MAX_PAYLOAD = 1 << 20
+_TOKEN, _SIGNATURE, _PUBLIC_KEY = 1, 2, 3
 
 
 @dataclass
@@ -85,12 +88,15 @@ Service = Callable[[Stream], None]
 
 class Link:
     def __init__(
-        self, connection: socket.socket, model: str, faults: Faults, find: Callable[[bytes], Service | None]
+        self, connection: socket.socket, model: str, faults: Faults, keys: Keys, find: Callable[[bytes], Service | None]
     ) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = connection
         self._model = model
         self._faults = faults
+        self._keys = keys
+        self._token = os.urandom(20)
+        self._is_authorized = False
         self._find = find
         self._sending = threading.Lock()
         self._streams: dict[int, Stream] = {}
@@ -126,9 +132,9 @@ class Link:
 
     def _handle(self, command: bytes, first: int, second: int, payload: bytes) -> None:
         stream = self._streams.get(second)
-        if command == b"CNXN" or (command == b"AUTH" and first == 2):  # 2: a signature
-            self._greet()
-        elif command == b"OPEN":
+        if command in (b"CNXN", b"AUTH"):
+            self._shake_hands(first if command == b"AUTH" else None, payload)
+        elif command == b"OPEN" and self._is_authorized:
             self._open(first, payload.partition(b"\0")[0])
         elif stream and command == b"WRTE":
             stream.receive(payload)
@@ -137,11 +143,19 @@ class Link:
         elif stream and command == b"CLSE":
             stream.hang_up()
 
-    def _greet(self) -> None:
+    def _shake_hands(self, kind: int | None, payload: bytes) -> None:
+        """A server signs a token with each of its keys in turn, and then offers its public key."""
         faults = self._faults
-        if faults.state == "unauthorized":
-            self.send(b"AUTH", 1, 0, os.urandom(20))
-        elif faults.state != "offline":
+        if faults.state == "offline":
+            return
+        self._is_authorized = faults.state != "unauthorized" and (
+            (kind == _SIGNATURE and self._keys.verify(self._token, payload))
+            or (kind == _PUBLIC_KEY and self._keys.pair(payload))
+        )
+        if not self._is_authorized and kind != _PUBLIC_KEY:
+            self._token = os.urandom(20)
+            self.send(b"AUTH", _TOKEN, 0, self._token)
+        elif self._is_authorized:
             features = "shell_v2,cmd" if faults.shell_v2 else "cmd"
             banner = f"{faults.state}::ro.product.name=virtual;ro.product.model={self._model};features={features}"
             self.send(b"CNXN", _VERSION, _MAX_PAYLOAD, banner.encode())
