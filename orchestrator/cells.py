@@ -14,13 +14,14 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 MANGLED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
+    """One spelling for names that look the same."""
     return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 def _needs_mark(text: str) -> bool:
     bare = text.lstrip(_MARK)
-    return bare.lstrip('" ').startswith(_SIGNS) or _tidy(bare) != bare or bool(MANGLED.fullmatch(bare))
+    return bare.lstrip('" ').startswith(_SIGNS) or tidy(bare) != bare or bool(MANGLED.fullmatch(bare))
 
 
 def is_literal(cell: str) -> bool:
@@ -34,7 +35,7 @@ def escape(text: str) -> str:
 
 def unescape(cell: str) -> str:
     """A cell that was not escaped loses its padding."""
-    text = cell[1:] if is_literal(cell) else _tidy(cell)
+    text = cell[1:] if is_literal(cell) else tidy(cell)
     return _MARKED.sub("", text) if _MARK in text else text
 
 

@@ -13,11 +13,14 @@ from workers.redaction import shown_params
 
 MOST_NAME, MOST_SAMPLES, MOST_RECORDS = 500, 100_000, 5000
 EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
-MOST_COMMITS = 10_000
+MOST_COMMITS, MOST_COLUMNS, MOST_REASON = 10_000, 1000, 2000
+HASH = "[0-9a-fA-F]{7,64}"
+Hash = Annotated[str, Field(pattern=f"^{HASH}$")]
 Name = Annotated[str, Field(min_length=1, max_length=MOST_NAME, pattern=r"^[^\x00]*$")]
 # What a point was measured with. The keys are "os", "driver", "library PATH", and options such as "model".
 Context = dict[str, str]
 AlertStatus = Literal["open", "accepted", "dismissed", "recovered"]
+ImportStatus = Literal["unfinished", "finished", "undone"]
 Inquiry = Literal["suspected", "confirming", "confirmed", "bisecting", "bisected", "unconfirmed"]
 BisectionStatus = Literal["found", "range", "confirmed", "absent", "unclear"]
 
@@ -38,6 +41,7 @@ class SeriesName(Subject):
     phone_id: Name | None = None
     virtual: bool = False
     better: Direction | None = None
+    unit: Name | None = None
 
 
 class PointRecord(BaseModel):
@@ -68,6 +72,58 @@ class Imported(BaseModel):
 
     imported: int = 0
     duplicates: int = 0
+
+
+class OfferedSeries(SeriesRecord):
+    """A series on its way in. `left_out` has the cells of its file's columns that are no part of its name."""
+
+    left_out: Annotated[dict[Name, Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(max_length=MOST_COLUMNS)] = {}
+
+
+class ImportStart(BaseModel):
+    """`source` says what is imported, such as the names of files."""
+
+    source: Name
+
+
+class ImportView(BaseModel):
+    """One import. `samples` counts those that it added and that are still stored."""
+
+    id: int
+    status: ImportStatus
+    source: str
+    by: str | None
+    at: datetime | None
+    samples: int
+
+
+class Undone(BaseModel):
+    """What one call removed. If there is `more`, the call has to be repeated."""
+
+    samples: int = 0
+    trends: int = 0
+    phones: int = 0
+    alerts: int = 0
+    more: bool = False
+
+
+class KnownCommit(BaseModel):
+    """A commit that has points. It was seen on the main line `line`, or else `dropped` from it, at `since`."""
+
+    commit: str
+    line: str | None = None
+    since: datetime | None = None
+    dropped: bool = False
+
+
+class LineReport(BaseModel):
+    """What a repository shows of a project's main line. The commits in `tagged` were measured as releases."""
+
+    project: Name
+    line: Name
+    present: Annotated[list[Hash], Field(max_length=MOST_COMMITS)] = []
+    dropped: Annotated[list[Hash], Field(max_length=MOST_COMMITS)] = []
+    tagged: Annotated[list[Hash], Field(max_length=MOST_COMMITS)] = []
 
 
 @dataclass(slots=True)  # a page may hold 100,000, and models take three times as long to make
@@ -105,7 +161,19 @@ class ChartSummary(Subject):
     better: Direction | None
 
 
-class TrendView(ChartSummary):
+class TrendState(BaseModel):
+    """What is known of a whole series, whichever of its points are shown.
+
+    The `index` of `last_change` is -1 if its point is not among them. Until a series is `analysed`, its newest points
+    have not been searched for changes.
+    """
+
+    last_change: ChangeView | None = None
+    open_alerts: list[int] = []
+    analysed: bool = True
+
+
+class TrendView(TrendState, ChartSummary):
     """One series, with its points in the order of commit history. `baseline` is its level in the pinned run."""
 
     phone: str
@@ -138,8 +206,18 @@ class Bisection(BaseModel):
 
 
 class Decision(BaseModel):
+    """With `seen`, the number of the alert's decisions that its author knew of, it is refused if there are more."""
+
     status: Literal["accepted", "dismissed", "open"]
-    reason: Annotated[str, Field(max_length=2000)] | None = None
+    reason: Annotated[str, Field(max_length=MOST_REASON)] | None = None
+    seen: int | None = None
+
+
+class DecisionView(BaseModel):
+    status: Literal["accepted", "dismissed", "open"]
+    reason: str | None
+    by: str
+    at: datetime | None
 
 
 class SymptomView(BaseModel):
@@ -170,7 +248,7 @@ class AlertView(BaseModel):
 
     `inquiry` says how far confirming and bisecting have come, and `finding` what they found. `culprits` has one commit,
     or the range that holds it. `symptoms` are the gravest of `symptom_count`. `suspect` is the one to search
-    for, and `change` its size.
+    for, and `change` its size. `decisions` has all that were made, the oldest first.
     """
 
     id: int
@@ -191,6 +269,7 @@ class AlertView(BaseModel):
     reason: str | None
     decided_by: str | None
     decided_at: datetime | None
+    decisions: list[DecisionView] = []
     phones: list[str]
     symptom_count: int
     symptoms: list[SymptomView]

@@ -6,20 +6,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import and_, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.alerting.assessment import Assessment
 from orchestrator.alerting.survey import survey
+from orchestrator.analysis.changes import SHORTEST
 from orchestrator.store.database import Database
-from orchestrator.store.history_tables import Chart, Trend
-from orchestrator.store.tables import now
+from orchestrator.store.history_tables import Chart, Point, Step, Symptom, Trend
+from orchestrator.store.tables import Baseline, now
 from orchestrator.store.trouble import log_trouble
 
 _LOOK_S = 2.0
 # An import that is under way has only half told its story.
 _QUIET = timedelta(seconds=3)
 _TOUCHED = Trend.touched_at.is_not(None)
+_ENOUGH_POINTS = select(Point.id).where(Point.series_id == Trend.series_id).offset(2 * SHORTEST - 1).limit(1)
+_NOTHING_TO_FIND = and_(
+    _ENOUGH_POINTS.scalar_subquery().is_(None),
+    ~exists().where(Step.series_id == Trend.series_id),
+    ~exists().where(Symptom.series_id == Trend.series_id),
+    ~exists().where(Chart.id == Trend.chart_id, Baseline.project == Chart.project, Baseline.suite == Chart.suite),
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +38,8 @@ def count_behind(session: Session) -> int:
 
 def analyse(database: Database, series_id: int) -> None:
     with database.reading() as session:
-        trend = session.get_one(Trend, series_id)
-        if trend.touched_at is None:
+        trend = session.get(Trend, series_id)  # its import may have been undone
+        if trend is None or trend.touched_at is None:
             return
         try:
             found = survey(session, trend)
@@ -39,15 +47,26 @@ def analyse(database: Database, series_id: int) -> None:
             log.exception("a trend could not be analysed", extra={"series": series_id})
             found = None
     with database.writing() as session:
-        latest = session.get_one(Trend, series_id)
-        if latest.touched_at == trend.touched_at:
+        latest = session.get(Trend, series_id)
+        if latest and latest.touched_at == trend.touched_at:
             latest.touched_at = None
             if found:
                 Assessment(session, latest, found).store()
 
 
+def pass_over_short(database: Database) -> None:
+    """Those with too few points for a change, in one statement: a first run can start thousands of trends."""
+    with database.reading() as session:
+        if session.scalar(select(Trend.series_id).where(_TOUCHED, _NOTHING_TO_FIND).limit(1)) is None:
+            return
+    with database.writing() as session:
+        settle = update(Trend).where(_TOUCHED, _NOTHING_TO_FIND).values(touched_at=None, baseline=None)
+        session.execute(settle.execution_options(synchronize_session=False))
+
+
 def catch_up(database: Database, project: str | None = None, enough: Callable[[], bool] = lambda: False) -> None:
     """Once through those that are behind, or until there has been `enough`."""
+    pass_over_short(database)
     behind = select(Trend.series_id).where(_TOUCHED)
     if project:
         behind = behind.join(Chart).where(Chart.project == project)

@@ -12,6 +12,7 @@ from orchestrator.alerting.survey import Survey, is_step_of
 from orchestrator.analysis import Change, creep
 from orchestrator.analysis.order import Position, Span
 from orchestrator.history import Suspect
+from orchestrator.store.commits import dropped_commits
 from orchestrator.store.history_tables import Alert, Step, Symptom, Trend
 from orchestrator.store.trends import verdict_of
 
@@ -29,6 +30,8 @@ class Assessment:
         self._session, self._trend, self._chart, self._found = session, trend, trend.chart, found
         own = select(Symptom).filter_by(series_id=trend.series_id).options(joinedload(Symptom.alert))
         self._symptoms = list(session.scalars(own.order_by(Symptom.id)))
+        if self._symptoms and (dropped := dropped_commits(session, trend.chart.project)):
+            self._symptoms = [one for one in self._symptoms if not grouping.rests_on(one, dropped)]
 
     def store(self) -> None:
         session, found = self._session, self._found
@@ -49,6 +52,13 @@ class Assessment:
         if found.pinned is not None:
             self._trend.baseline = creep.level_at(found.values, found.pinned, found.changes)
             self._look_for_creep(found.pinned, self._trend.baseline)
+
+    def revive_proven(self) -> None:
+        """After points were removed, which may be all that had ended what a night's pairs found."""
+        for change in filter(self._still_stands, self._found.changes):
+            for symptom in self._symptoms:
+                if symptom.nightly and symptom.recovered and is_step_of(symptom, self._found.points, change):
+                    grouping.revive(symptom)
 
     def _new(self, kind: str) -> Symptom:
         chart = self._chart
@@ -108,7 +118,7 @@ class Assessment:
 
     def _has_recovered(self, symptom: Symptom) -> bool:
         before, after, bad, found = symptom.before, symptom.after, span_of(symptom).bad, self._found
-        if before is None or after is None:
+        if before is None or after is None or not found.points:
             return False
         if symptom.kind == "creep":
             return _is_back(before, after, statistics.median(found.values[-creep.RECENT :]))

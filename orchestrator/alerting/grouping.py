@@ -1,6 +1,6 @@
 """Puts each symptom under an alert, so that one change is one alert."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
@@ -18,6 +18,11 @@ _VOTERS, _MOST_CANDIDATES = 15, 100
 
 def span_of(symptom: Symptom) -> Span:
     return Span.model_validate({"good": symptom.good, "bad": symptom.bad})
+
+
+def rests_on(symptom: Symptom, commits: Container[str]) -> bool:
+    """Whether it begins or ends at one of them."""
+    return any(end and end["commit"] in commits for end in (symptom.good, symptom.bad))
 
 
 def describe(symptom: Symptom, span: Span, run: int | None, before: float | None, after: float | None) -> None:
@@ -161,6 +166,6 @@ def review(session: Session, alert: Alert) -> None:
         return
     [lead] = gravest(session, alert, 1)
     if lead.recovered:
-        alert.status, alert.decided_at = "recovered", now()
+        alert.status, alert.reason, alert.decided_by, alert.decided_at = "recovered", None, None, now()
     elif alert.hunt is None and alert.finding is None:
         _follow(alert, lead, [one for one in _voters(session, alert) if not one.recovered])

@@ -9,6 +9,7 @@ from orchestrator.analysis.causes import NO_NEW_COMMIT, find_cause
 from orchestrator.analysis.order import Span
 from orchestrator.history import Suspect
 from orchestrator.results import NIGHTLY
+from orchestrator.store.commits import dropped_commits
 from orchestrator.store.history_tables import Alert, Symptom, Trend
 from orchestrator.store.tables import Case, Comparison, Job, Run
 from orchestrator.store.views import labels_of
@@ -19,6 +20,9 @@ _OF_THE_PHONE = ("os", "driver")
 
 
 def examine_night(session: Session, run: Run, trends: dict[tuple[int, str], Trend]) -> None:
+    dropped = dropped_commits(session, run.project)
+    if run.head["commit"] in dropped:  # while it ran
+        return
     for job in run.jobs:
         standing = select(Symptom).join(Alert).where(Alert.project == run.project, Alert.status != "accepted")
         standing = standing.where(Symptom.phone_id == job.phone_id, Symptom.suite == job.suite, ~Symptom.recovered)
@@ -36,11 +40,12 @@ def examine_night(session: Session, run: Run, trends: dict[tuple[int, str], Tren
             if suspect.model_dump(mode="json") not in known
         ]
         earlier = _earlier_nights(session, job) if failures else []
+        earlier = [night for night in earlier if night.run.head["commit"] not in dropped]
         for case, label, suspect, evidence in failures:
             trend = trends.get((case.id, suspect.metric or ""))
             kind = "slowdown" if suspect.metric else "failure"
             symptom = new_symptom(kind, suspect, label, trend.series_id if trend else None, nightly=True)
-            _file(session, job, symptom, evidence, earlier)
+            _file(session, job, symptom, evidence, earlier, dropped)
 
 
 def _build_failure(job: Job, case: Case) -> str | None:
@@ -117,7 +122,9 @@ def _earlier_nights(session: Session, job: Job) -> list[Job]:
     return sorted({*found, *references}, key=lambda one: one.id)
 
 
-def _file(session: Session, job: Job, symptom: Symptom, evidence: Comparison | str, earlier: list[Job]) -> None:
+def _file(
+    session: Session, job: Job, symptom: Symptom, evidence: Comparison | str, earlier: list[Job], dropped: set[str]
+) -> None:
     suspect = Suspect.model_validate(symptom.suspect)
     nights = [(night, case) for night in (*earlier, job) if (case := _case_of(night, suspect))]
     well = [
@@ -126,7 +133,9 @@ def _file(session: Session, job: Job, symptom: Symptom, evidence: Comparison | s
         if night.run_id == job.baseline_run_id or _holds(night, suspect)
     ]
     good = nights[well[-1]][0].run if well else job.baseline
-    span = Span(good=position_of(good) if good else None, bad=position_of(job.run))
+    span = Span(
+        good=position_of(good) if good and good.head["commit"] not in dropped else None, bad=position_of(job.run)
+    )
     # Both sides of a pair ran on tonight's phone.
     unshared = _OF_THE_PHONE if suspect.metric or suspect.check == "build" else ()
     contexts = [{key: value for key, value in context_of(*one).items() if key not in unshared} for one in nights]

@@ -11,7 +11,7 @@ from orchestrator.planning.submission import SuiteRequest
 from orchestrator.results import NIGHTLY, CaseView
 from orchestrator.store.charts import Shelves
 from orchestrator.store.history_tables import Trend
-from orchestrator.store.points import add_points
+from orchestrator.store.points import add_run_points
 from orchestrator.store.tables import Case, Job, Run
 from orchestrator.store.views import view_job
 from workers.measure.policy import Policy
@@ -111,5 +111,5 @@ def record_run(session: Session, run: Run, entries: Sequence[Entry]) -> dict[tup
         # The latest config says what matters.
         trend.chart.better, trend.chart.tolerance = entry.record.better, entry.tolerance
     shelves.close()
-    add_points(session, records, run.id)
+    add_run_points(session, records, run.id)
     return trends

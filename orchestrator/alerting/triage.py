@@ -3,20 +3,37 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.alerting.grouping import review
 from orchestrator.store import yardsticks
 from orchestrator.store.alerts import find_alert
-from orchestrator.store.history_tables import Alert, Symptom
+from orchestrator.store.history_tables import Alert, AlertDecision, Symptom
 from orchestrator.store.tables import Baseline, Job, Run, now
 from workers.blobs import BlobStore
 from workers.errors import UsageError
 from workers.text import printable
 
 
-def decide(session: Session, blobs: BlobStore, alert_id: int, status: str, reason: str | None, who: str) -> Alert:
+def decide(
+    session: Session,
+    blobs: BlobStore,
+    alert_id: int,
+    status: str,
+    reason: str | None,
+    who: str,
+    seen: int | None = None,
+) -> Alert:
+    """`seen` is the number of the alert's decisions that `who` knew of."""
     alert, reason = find_alert(session, alert_id), printable(reason or "").strip() or None
     if status not in ("accepted", "dismissed", "open"):
         raise UsageError(f"an alert can be accepted, dismissed or open, and not '{status}'")
+    last = alert.decisions[-1] if alert.decisions else None
+    if last and alert.status == status and (last.status, last.reason, last.by) == (status, reason, who):
+        return alert  # a request that was sent twice
+    if last and seen is not None and seen != len(alert.decisions):
+        raise UsageError(f"{last.by} decided on alert {alert.id} meanwhile, so yours was not saved; read that first")
     if alert.status == status:
+        if reason or status != "open":
+            alert.decisions.append(AlertDecision(status=status, reason=reason, by=who, at=now()))
         return alert
     if alert.status == "recovered":
         raise UsageError(f"alert {alert.id} has recovered, so there is nothing to decide")
@@ -28,12 +45,15 @@ def decide(session: Session, blobs: BlobStore, alert_id: int, status: str, reaso
         if not reason:
             raise UsageError("give a reason: it is stored, and shown to whoever meets this later")
         _move_yardsticks(session, blobs, alert, reason)
-    _close(alert, status, reason, who)
+    _set_status(alert, status, reason, who)
+    if status == "open":  # its symptoms may have ended while it was closed
+        review(session, alert)
     return alert
 
 
-def _close(alert: Alert, status: str, reason: str | None, who: str) -> None:
+def _set_status(alert: Alert, status: str, reason: str | None, who: str) -> None:
     alert.status, alert.reason, alert.decided_by, alert.decided_at = status, reason, who, now()
+    alert.decisions.append(AlertDecision(status=status, reason=reason, by=who, at=alert.decided_at))
 
 
 def _move_yardsticks(session: Session, blobs: BlobStore, alert: Alert, reason: str) -> None:
@@ -61,4 +81,4 @@ def follow_acceptance(session: Session, run: Run, reason: str, who: str) -> None
     for alert in session.scalars(select(Alert).filter_by(project=run.project, status="open")).all() if accepted else ():
         failing = session.scalars(select(Symptom).filter_by(alert_id=alert.id, nightly=True, recovered=False)).all()
         if failing and all((one.suite, one.phone_id) in accepted and (one.run_id or 0) <= run.id for one in failing):
-            _close(alert, "accepted", reason, who)
+            _set_status(alert, "accepted", reason, who)

@@ -64,7 +64,7 @@ def _ask(method: str, path: str, body: dict[str, str | None] | None, as_json: bo
 
 @alerts.command("show")
 def show_alert(alert: Number, as_json: JsonFlag = False) -> None:
-    """Show an alert's symptoms, and what is known of its cause."""
+    """Show an alert's symptoms, what is known of its cause, and what was decided."""
     _ask("GET", f"/alerts/{alert}", None, as_json)
 
 
@@ -83,6 +83,6 @@ def dismiss(alert: Number, reason: Reason = None, as_json: JsonFlag = False) -> 
 
 
 @alerts.command()
-def reopen(alert: Number, as_json: JsonFlag = False) -> None:
+def reopen(alert: Number, reason: Reason = None, as_json: JsonFlag = False) -> None:
     """Open a dismissed alert again."""
-    _ask("POST", f"/alerts/{alert}/decide", {"status": "open"}, as_json)
+    _ask("POST", f"/alerts/{alert}/decide", {"status": "open", "reason": reason}, as_json)

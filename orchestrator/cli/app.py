@@ -12,6 +12,7 @@ from orchestrator.cli import (
     demo,
     doctor,
     exchange,
+    imports,
     phones,
     planning,
     projects,
@@ -85,6 +86,7 @@ for command in (
 app.command("import")(exchange.import_)
 app.command(cls=doctor.Command)(doctor.doctor)
 app.add_typer(alerts.alerts, name="alerts")
+app.add_typer(imports.imports, name="imports")
 app.add_typer(phones.devices, name="devices")
 app.add_typer(projects.project, name="project")
 app.add_typer(admin.token, name="token")

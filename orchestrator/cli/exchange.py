@@ -36,6 +36,10 @@ def _name(help: str) -> Any:
     return typer.Option(metavar="NAME", help=help)
 
 
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{help} Repeatable.")
+
+
 def import_(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is stdin.")],
     project: Annotated[str | None, _name("Default: the file's, else phonerack.yml's.")] = None,
@@ -46,6 +50,9 @@ def import_(
     date: Annotated[str | None, typer.Option("--date", metavar="DATE", help="For rows that have none.")] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/26.")] = None,
     decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, for a value such as 1,234.")] = None,
+    encoding: Annotated[str | None, _name("Such as gbk or cp1252. Default: UTF-8, or UTF-16 with a BOM.")] = None,
+    param: Annotated[list[str] | None, _column("Make this unknown column a param.")] = None,
+    ignore: Annotated[list[str] | None, _column("Rows that differ only in this unknown column are alike.")] = None,
     repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Orders the commits. Default: this one.")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")] = None,
     as_json: JsonFlag = False,
@@ -53,24 +60,27 @@ def import_(
     """Add history from files.
 
     It reads tables, exports, and the output of llama-bench and Google Benchmark.
-    Importing twice adds nothing, and neither does a bad file.
+    Importing twice adds nothing, and neither does a bad file. `phonerack imports undo` takes an import back.
     """
     from orchestrator.cli.connection import connect
     from orchestrator.exchange.importing import read_files, send
     from orchestrator.exchange.samples import Notes, Options
 
     settings, notes = Settings.from_environment(), Notes()
-    options = Options(project, suite, build, phone, commit, date, date_order, decimal, repo, config)
+    columns = tuple(param or ()), tuple(ignore or ())
+    options = Options(project, suite, build, phone, commit, date, date_order, decimal, repo, config, encoding, *columns)
     with read_files(files, options, notes) as spool:
         for note in notes():
             tell(note)
         with connect(settings) as client:
-            counts = send(spool, client)
+            counts = send(spool, client, ", ".join("stdin" if str(file) == "-" else file.name for file in files))
     if as_json:
         print_json(counts)
     else:
         known = f"; {counts.duplicates:,} {'was' if counts.duplicates == 1 else 'were'} there already"
         write(f"Imported {counts.imported:,} sample{'s' * (counts.imported != 1)}{known * bool(counts.duplicates)}.\n")
+    if counts.id:
+        tell(f"This is import {counts.id}; `phonerack imports undo {counts.id}` takes it back.")
 
 
 def export(

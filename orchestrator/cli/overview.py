@@ -8,7 +8,7 @@ _TOPICS = {
     "First steps": "demo init doctor plan run",
     "After a run": "report runs dashboard logs repro rerun cancel accept baseline",
     "Phones": "devices virtual noise",
-    "History": "trends alerts bisect import export",
+    "History": "trends alerts bisect import imports export",
     "Files": "explain inspect schema",
     "A farm": "serve worker project token db",
 }

@@ -53,6 +53,8 @@ class Session:
         interrupts.resume()
         uploader, local = Uploader(self.client, self.settings.hash_cache, tell), self.local
         submission = preparer.submission(uploader, local.worker if local else None, self.phones)
+        if submission.history and (line := preparer.main_line()):
+            line.tell(self.client, submission.project)
         return self._start("/runs", submission, quiet)
 
     def rerun(self, name: str) -> RunView:

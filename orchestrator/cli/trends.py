@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.history import TrendView
     from workers.agent.client import Client
 
-_TERMINAL_DAYS = 90
+_TERMINAL_DAYS, _PAGE = 90, 500
 _NO_HISTORY = "There is no history yet. Nightly runs, runs of the main line and `phonerack import` make it."
 
 
@@ -71,7 +71,7 @@ def _read(client: "Client", **query: str | int | None) -> Iterator["TrendView"]:
 
     after = None
     while True:
-        answer = client.call("GET", "/trends", query={**query, "after": after})
+        answer = client.call("GET", "/trends", query={**query, "limit": _PAGE, "after": after})
         page = Page[TrendView].model_validate_json(answer)
         yield from page.items
         if (after := page.next) is None:

@@ -1,4 +1,4 @@
-"""Dates as spreadsheets spell them. Whether the day or the month comes first is decided from the whole column."""
+"""Dates as spreadsheets spell them. The order of day, month and year is decided from the whole column."""
 
 import re
 import unicodedata
@@ -37,6 +37,8 @@ _WORDS = [
     for parts in ((_DAY, _NAME, _YEAR), (_NAME, _DAY + r"(?!\d)", _YEAR), (r"(?P<year>\d{4})", _NAME, _DAY))
 ]
 _SERIAL, _SERIAL_ZERO = re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30, tzinfo=UTC)
+_SERIALS = range(32_874, 73_051)  # from 1990 to 2099: another number in a column called `time` is no date
+_RECENT_YEARS = 10
 _EPOCH = re.compile(r"(\d{10})(?:[.,](\d+)|(\d{3}))?")
 
 
@@ -56,6 +58,8 @@ def _split(cell: str) -> tuple[str, re.Match[str] | None]:
 def _day(year: str, month: int | str, day: str) -> datetime:
     if len(year) not in (2, 4):
         raise ValueError(year)
+    if len(year) == 2 and int(year) >= 69:
+        raise Flaw(f"the year '{year}' is ambiguous; write all four digits, or pass the right --date-order")
     return datetime(int(year) + (2000 if len(year) == 2 else 0), int(month), int(day), tzinfo=UTC)
 
 
@@ -70,6 +74,16 @@ def _at(day: datetime, clock: re.Match[str]) -> datetime:
         microsecond=int(fraction.ljust(6, "0")[:6]),
         tzinfo=timezone(int(f"{sign}1") * timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))),
     )
+
+
+def _may_start_with_year(digits: re.Match[str]) -> bool:
+    """With dashes, as in ISO 8601, any year up to this one. Otherwise only a recent one, so 14/03/26 is in 2026."""
+    try:
+        day = _day(digits[1], digits[3], digits[4])
+    except ValueError:
+        return False
+    today = datetime.now(UTC)
+    return day.year <= today.year and (digits[2] == "-" or day.year > today.year - _RECENT_YEARS)
 
 
 class Dates:
@@ -100,7 +114,7 @@ class Dates:
         if epoch := _EPOCH.fullmatch(text):
             fraction = timedelta(microseconds=int((epoch[2] or epoch[3] or "").ljust(6, "0")[:6]))
             return datetime.fromtimestamp(int(epoch[1]), UTC) + fraction
-        if _SERIAL.fullmatch(text):
+        if _SERIAL.fullmatch(text) and int(text[:5]) in _SERIALS:
             return _SERIAL_ZERO + timedelta(seconds=round(86_400 * float(text.replace(",", "."))))
         day, clock = _split(text)
         return _at(self._midnight(day), clock) if clock else self._midnight(day)
@@ -108,11 +122,17 @@ class Dates:
     def _read_day(self, text: str) -> datetime:
         for pattern in _WORDS:
             if (words := pattern.fullmatch(text)) and (name := words["month"]):
-                return _day(words["year"], _MONTHS.get(name[:4]) or _MONTHS.get(name[:3], 0), words["day"])
+                year, day = words["year"], words["day"]
+                if self._order == "ymd" and len(year) == 2 and text[0].isdecimal():
+                    year, day = day, year
+                return _day(year, _MONTHS.get(name[:4]) or _MONTHS.get(name[:3], 0), day)
         if not (digits := _DIGITS.fullmatch(text)):
             raise ValueError(text)
         first, mark, second, third = digits.groups()
-        order = "ymd" if len(first) == 4 else self._order or self._decide(text, mark, int(first), int(second))
+        order = "ymd" if len(first) == 4 or mark == "年" else self._order
+        if not order and len(third) == 2 and first != third and _may_start_with_year(digits) and self._years_first:
+            raise Flaw(f"the date '{text}' is ambiguous: is the year first or last? Pass --date-order ymd, dmy or mdy")
+        order = order or self._decide(text, mark, int(first), int(second))
         parts = dict(zip(order, (first, second, third), strict=True))
         return _day(parts["y"], parts["m"], parts["d"])
 
@@ -125,6 +145,12 @@ class Dates:
         if mark == "." or first == second or max(first, second) > 12:  # nobody puts the month first with dots
             return "mdy" if second > 12 else "dmy"
         raise Flaw(f"the date '{text}' is ambiguous: is the day or the month first? Pass --date-order dmy or mdy")
+
+    @cached_property
+    def _years_first(self) -> bool:
+        """Whether every date of the column with a short year could start with it."""
+        found = (_DIGITS.search(cell) for cell, _ in groupby(cell.lstrip()[:40] for cell in self._column()))
+        return all(_may_start_with_year(one) for one in found if one and len(one[1]) < 3 and len(one[4]) < 3)
 
     @cached_property
     def _shown(self) -> dict[str, str]:

@@ -22,6 +22,8 @@ def read_points(client: Client, filters: Mapping[str, str | None]) -> Iterator[P
         page = json.loads(call_points(client, "GET", query={**filters, "limit": _PAGE, "after": after}))
         for series in page["items"]:
             points = series.pop("points")
+            if not series["unit"]:
+                del series["unit"]
             yield from (series | point for point in points)
         if (after := page["next"]) is None:
             return
@@ -39,7 +41,7 @@ def as_json(points: Iterable[Point]) -> Iterator[str]:
 def as_csv(points: Iterable[Point]) -> Iterator[str]:
     """A sample on each row."""
     cell = lru_cache(4096, typed=True)(cell_of)
-    yield csv_line((*MAIN, *MORE, *ABOUT_POINTS, "throttled"))
+    yield csv_line((*MAIN, *MORE, *ABOUT_POINTS, "throttled", "unit"))
     for point in points:
         context = dict(point["context"])
         own = {key: context.pop(key) if _fits_a_cell(context.get(key)) else None for key in _OWN_COLUMNS}
@@ -47,7 +49,7 @@ def as_csv(points: Iterable[Point]) -> Iterator[str]:
         before = ",".join(cell(row[name]) for name in MAIN[:-1])
         after = ",".join(cell(row[name]) for name in (*MORE, *ABOUT_POINTS))
         for value, throttled in zip_longest(point["samples"], point["throttled"]):
-            yield f"{before},{value!r},{after},{cell(throttled)}\n"
+            yield f"{before},{value!r},{after},{cell(throttled)},{cell(point.get('unit'))}\n"
 
 
 def _fits_a_cell(text: str | None) -> bool:

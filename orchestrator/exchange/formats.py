@@ -1,9 +1,11 @@
 """Tells a file's format by its content."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from orchestrator.exchange import llama_bench
+from orchestrator.exchange.columns import OtherColumns
 from orchestrator.exchange.google_benchmark import read_google_benchmark
 from orchestrator.exchange.json_stream import open_json
 from orchestrator.exchange.plain import MAIN, read_plain
@@ -19,38 +21,46 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.I)
 _KNOWN = f"a table with the columns {', '.join(MAIN)}, an export, or the output of llama-bench or Google Benchmark"
 
 
-def read_samples(source: Source) -> Iterator[Sample]:
+def find_reader(source: Source) -> Callable[[], Iterator[Sample]]:
     """Whatever comes before the header, such as a title or a tool's log, is passed over."""
-    separators, is_empty = SEPARATORS, True
+    separators, is_empty, limit = SEPARATORS, True, ""
     nearest: tuple[int, Table] | None = None
     with source.open() as file:
-        for number in range(1, _MOST_PREAMBLE):
+        for number in range(1, _MOST_PREAMBLE + 2):
             line = file.readline(_LONGEST_HEADER)
             is_empty = is_empty and not line.strip()
             if _JSON.match(line):
-                return (
-                    read_google_benchmark(source, number)
-                    if _has_benchmarks(source, number)
-                    else _read_json(source, number)
+                return partial(_read_any_json, source, number)
+            if len(line) == _LONGEST_HEADER:
+                limit = (
+                    f"line {number} is too long for a header or a title: the limit is {_LONGEST_HEADER:,} characters"
                 )
-            if not line or len(line) == _LONGEST_HEADER:
+            if not line or limit:
                 break
             if llama_bench.markdown_header(line):
-                return llama_bench.read_markdown(source)
+                return partial(llama_bench.read_markdown, source)
             if told := _SEPARATOR_LINE.fullmatch(line):
                 separators = told[1].replace('"', "") + SEPARATORS
                 continue
             for separator in (separator for separator in separators if separator in line):
                 names, table = set(header_in(line, separator)), Table(source, separator, number)
-                if "avg_ts" in names:
-                    return llama_bench.read_csv(table)
+                if "avg_ts" in names and not line.startswith("INSERT INTO"):
+                    return partial(llama_bench.read_csv, table)
                 if {"metric", "value"} < names:
-                    return read_plain(table)
+                    return partial(read_plain, table)
                 if (found := len(names.intersection(MAIN))) > (nearest[0] if nearest else 1):
                     nearest = (found, table)
+        else:
+            limit = f"at most {_MOST_PREAMBLE:,} lines may come before the header"
     if nearest:
-        return read_plain(nearest[1])  # which says what it lacks
-    raise UsageError(f"{source.name} is empty") if is_empty else source.error(1, f"this is not {_KNOWN}")
+        return partial(read_plain, nearest[1])  # which says what it lacks
+    if is_empty and not limit:
+        raise UsageError(f"{source.name} is empty")
+    raise source.error(1, f"this is not {_KNOWN}" + (f"; {limit}" if limit else ""))
+
+
+def _read_any_json(source: Source, line: int) -> Iterator[Sample]:
+    return read_google_benchmark(source, line) if _has_benchmarks(source, line) else _read_json(source, line)
 
 
 def _has_benchmarks(source: Source, first_line: int) -> bool:
@@ -65,7 +75,7 @@ def _has_benchmarks(source: Source, first_line: int) -> bool:
 
 
 def _read_json(source: Source, first_line: int) -> Iterator[Sample]:
-    rows = llama_bench.Rows(source)
+    rows, others = llama_bench.Rows(source), OtherColumns(source)
     with open_json(source, first_line) as cursor:
         for _ in cursor.documents():
             line, record = cursor.record()
@@ -73,7 +83,7 @@ def _read_json(source: Source, first_line: int) -> Iterator[Sample]:
                 if "avg_ts" in record or "n_prompt" in record:
                     yield from rows.read(line, record)
                 elif "samples" in record or "suite" in record:
-                    yield from read_point(line, record)
+                    yield from read_point(line, record, others)
                 else:
                     raise Flaw(f"this is not {_KNOWN}")
             except Flaw as flaw:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import PureWindowsPath
 from typing import Any
 
+from orchestrator.cells import tidy
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.json_stream import Cursor, open_json
 from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Flaw, Sample, Series, quoted, to_json
@@ -49,8 +50,8 @@ def read_google_benchmark(source: Source, first_line: int) -> Iterator[Sample]:
                 time = dates.read(str(context.get("date") or ""))
             except Flaw as flaw:
                 raise source.error(line, flaw) from None
-            commit = next((str(context[key]) for key in _COMMIT_KEYS if context.get(key)), "")
-            program, host = str(context.get("executable") or ""), str(context.get("host_name") or "")
+            commit = next((tidy(str(context[key])) for key in _COMMIT_KEYS if context.get(key)), "")
+            program, host = str(context.get("executable") or ""), tidy(str(context.get("host_name") or ""))
             for key in cursor.keys():  # noqa: SIM118 - no dictionary
                 if key != "benchmarks":
                     cursor.value()
@@ -61,7 +62,7 @@ def read_google_benchmark(source: Source, first_line: int) -> Iterator[Sample]:
 
 def _series(name: str, program: str, host: str) -> Series:
     params = {"program": printable(PureWindowsPath(program).name)} if program else {}
-    case = bounded(" ".join(printable(name).split()), 200)
+    case = bounded(" ".join(printable(tidy(name)).split()), 200)
     return Series("google-benchmark", case, "latency_ms", "", to_json(params), host="" if host == "localhost" else host)
 
 
@@ -100,6 +101,8 @@ def _kind(row: Mapping[str, Any]) -> tuple[str, str | None]:
 
 def _milliseconds(row: Mapping[str, Any]) -> float:
     unit, time = str(row.get("time_unit")), row.get("real_time")
+    if "time_unit" not in row and time is None:
+        raise Flaw("the benchmark has no real_time, so this is not Google Benchmark's output")
     if unit not in _TO_MS:
         raise Flaw(f"time_unit is {quoted(unit)}, but must be one of {', '.join(_TO_MS)}")
     try:

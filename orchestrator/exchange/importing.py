@@ -1,22 +1,23 @@
 """Reads and checks every file first, and only then sends anything."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 from orchestrator.exchange.calls import call_points
 from orchestrator.exchange.dates import Dates
-from orchestrator.exchange.formats import read_samples
+from orchestrator.exchange.formats import find_reader
 from orchestrator.exchange.lineage import Lineage
 from orchestrator.exchange.naming import Naming
-from orchestrator.exchange.samples import Flaw, Notes, Options
+from orchestrator.exchange.samples import Flaw, Notes, Options, quoted
 from orchestrator.exchange.source import open_source
 from orchestrator.exchange.spool import Points, Spool, open_spool
-from orchestrator.history import MOST_RECORDS, Imported
-from workers.agent.client import Client, Unavailable
+from orchestrator.exchange.table import column_name
+from orchestrator.history import MOST_NAME, MOST_RECORDS, Imported, ImportStart, ImportView, Undone
+from workers.agent.client import Client, Query, Refused, Unavailable
 from workers.errors import LabError, UsageError
+from workers.text import printable, shorten, suggest
 
 _BATCH_CHARACTERS = 4 << 20
 
@@ -30,11 +31,16 @@ def read_files(paths: Sequence[Path], options: Options, notes: Notes) -> Iterato
     lineage = Lineage(options.repo, notes)
     with open_spool(Naming(options, notes).whole) as spool:
         for path in paths:
-            with open_source(path, options, notes) as source:
+            with open_source(path, options, notes, find_reader) as source:
                 before = spool.count
-                spool.add(source, read_samples(source), lineage, date)
+                spool.add(source, find_reader(source)(), lineage, date)
                 if spool.count == before:
                     notes.add(f"{source.name} has no samples.")
+        for flag, names in (("--param", options.params), ("--ignore", options.ignored)):
+            for name in (name for name in map(column_name, names) if name not in notes.columns):
+                raise UsageError(f"{flag}: no unknown column is called {quoted(name)}; {suggest(name, notes.columns)}")
+        if left_out := sorted(notes.columns.difference(map(column_name, options.params))):
+            notes.add(f"Columns left out: {shorten(', '.join(left_out), 200)}.")
         spool.check_sizes()
         if spool.undated:
             notes.add(f"Samples without a date: {spool.undated:,}; --date gives them one.")
@@ -64,13 +70,35 @@ def _as_json(batch: Mapping[str, list[str]]) -> bytes:
     return f"[{','.join(series)}]".encode()
 
 
-def send(spool: Spool, client: Client) -> Imported:
-    """Only the coordinator can tell that a name fits several phones, so the first batch has a sample of each."""
-    imported = 0
-    for batch in chain(batches(spool.one_for_each_phone()), batches(spool.points())):
+class Outcome(Imported):
+    """`id` is the import's, unless it added no sample."""
+
+    id: int | None
+
+
+def send(spool: Spool, client: Client, source: str) -> Outcome:
+    """Only the coordinator can tell that a row does not fit the history that it has. Then the rest is taken back."""
+    start = ImportStart(source=shorten(printable(source), MOST_NAME))
+    number = ImportView.model_validate_json(client.call("POST", "/imports", start)).id
+    half_done = f"import {number} is unfinished: import again to add the rest, or `phonerack imports undo {number}`"
+    try:
         try:
-            imported += Imported.model_validate_json(call_points(client, "POST", batch)).imported
-        except Unavailable as error:
-            advice = f"; {imported:,} samples were added, and importing again adds the rest" if imported else ""
-            raise LabError(f"{error}{advice}") from error
-    return Imported(imported=imported, duplicates=spool.count - imported)
+            for batch in batches(spool.points()):
+                call_points(client, "POST", batch, {"import": number})
+        except Refused:
+            undo_import(client, number, {})
+            raise
+        added = ImportView.model_validate_json(client.call("POST", f"/imports/{number}/finish")).samples
+    except Unavailable as error:
+        raise LabError(f"{error}; {half_done}") from error
+    return Outcome(imported=added, duplicates=spool.count - added, id=number if added else None)
+
+
+def undo_import(client: Client, number: int, filters: Query) -> dict[str, int]:
+    """Returns the numbers of samples, trends, phones and alerts that were removed."""
+    counts: Counter[str] = Counter()
+    while True:
+        undone = Undone.model_validate_json(client.call("POST", f"/imports/{number}/undo", query=filters))
+        counts.update(undone.model_dump(exclude={"more"}))
+        if not undone.more:
+            return dict(counts)

@@ -1,13 +1,15 @@
 """What `llama-bench` prints: Markdown, CSV, JSON and JSONL. A row's mean is one sample, as in a run."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
+from orchestrator.exchange.columns import OtherColumns
 from orchestrator.exchange.commits import Commits
 from orchestrator.exchange.dates import Dates
-from orchestrator.exchange.llama_settings import params_of_row, setting_columns
+from orchestrator.exchange.llama_settings import other_columns, params_of_row, setting_columns
 from orchestrator.exchange.numbers import Numbers
 from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Flaw, Sample, Series, quoted, to_json
 from orchestrator.exchange.source import Source
@@ -31,10 +33,12 @@ class Rows:
         self.date = Dates(source.options.date_order).read
         self.commit: Callable[[str], str] = str.strip
         self._naming = lru_cache(64)(lambda columns: (*_ABOUT, *setting_columns(columns)))
+        self._unknown = lru_cache(64)(lambda columns: other_columns(columns, self._naming(columns)))
+        self._others = OtherColumns(source)
         self._series = lru_cache(REMEMBERED // 8)(_series)
 
     def read(self, line: int, row: Mapping[str, Any]) -> Iterator[Sample]:
-        names = self._naming(tuple(row))
+        names = self._naming(columns := tuple(row))
         try:
             series = self._series(names, tuple(map(row.get, names)))
         except TypeError:
@@ -42,6 +46,9 @@ class Rows:
         if series is None:
             self._notes.left_out["because pp+tg is neither prefill nor decode"] += 1
             return
+        if unknown := self._unknown(columns):
+            params, left_out = self._others.sort((name, row[name]) for name in unknown)
+            series = series._replace(params=to_json(json.loads(series.params) | params), left_out=to_json(left_out))
         if (speed := row.get("avg_ts")) is None:
             raise Flaw("avg_ts is missing")
         if not (type(speed) is float and 0 < speed < 1e300) and (speed := self.number(str(speed))) <= 0:
@@ -136,6 +143,8 @@ def read_markdown(source: Source) -> Iterator[Sample]:
     try:
         for number, line in enumerate(_lines(source), 1):
             if names := markdown_header(line):
+                if "modelsize" in names:
+                    raise Flaw("this is a table of MNN's llm_bench, and not of llama-bench; write it as a plain table")
                 header, commit = names, next(commits, "")
             elif header and line.startswith("|") and not _RULE.fullmatch(line):
                 cells = [cell.strip() for cell in line.strip("|").split("|")]

@@ -1,12 +1,12 @@
 """llama-bench's settings as params: named as the runtime names them, and left out where they have their default."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import pairwise
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from orchestrator.exchange.plain import whole_or_text
+from orchestrator.exchange.columns import whole_or_text
 from workers.protocol import Params
 
 
@@ -52,6 +52,11 @@ _BY_PARAM = {setting.param: setting for setting in _SETTINGS}
 _OLD_BACKENDS = ("cuda", "opencl", "vulkan", "kompute", "metal", "sycl", "rpc", "gpu_blas", "blas")
 _MODEL = ("model_filename", "model_type", "model", "model_size", "size")
 _NO_SETTINGS = ("model_n_params", "params", "phone", "date", "commit", "build_commit", "build_number")
+_RESULTS = (
+    "test_time",
+    "t/s",
+    *(f"{figure}_{unit}" for figure in ("avg", "stddev", "samples") for unit in ("ns", "ts")),
+)
 _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 
 
@@ -64,6 +69,11 @@ def setting_columns(columns: tuple[str, ...]) -> list[str]:
     is_in_place = last >= len(columns) or columns[last + 1 : last + 2] in (("n_gen",), ("t/s",))
     unknown = set(columns[first:last] if is_in_place else ()) - {*_NO_SETTINGS, ""}
     return [name for name in columns if name in known or name in unknown]
+
+
+def other_columns(columns: tuple[str, ...], used: Container[str]) -> list[str]:
+    """Those that llama-bench is not known to print."""
+    return [name for name in columns if name and name not in used and name not in (*_NO_SETTINGS, *_RESULTS)]
 
 
 def _plain(value: object) -> str:

@@ -4,8 +4,9 @@ import json
 from functools import cached_property
 from typing import Any
 
+from orchestrator.analysis.units import contradicts_name, unit_in_name
 from orchestrator.config.project import Project, find_config, load_project
-from orchestrator.exchange.records import checked
+from orchestrator.exchange.records import checked, tidied
 from orchestrator.exchange.samples import EPOCH, Flaw, Notes, Options, Series, quoted, to_json
 from orchestrator.exchange.suites import fitting_cases
 from workers.errors import UsageError
@@ -32,7 +33,7 @@ class Naming:
 
     def _named(self, key: str, own: str) -> str:
         """A flag replaces one name. If it replaced several, unlike things would share a series."""
-        if not (flag := getattr(self._options, key)):
+        if not (flag := tidied(getattr(self._options, key))):
             return own
         if own and (first := self._replaced.setdefault(key, own)) != own:
             raise Flaw(f"--{key} would merge {quoted(first)} and {quoted(own)}; leave it out, or import each by itself")
@@ -44,6 +45,14 @@ class Naming:
 
     def whole(self, series: Series) -> dict[str, Any]:
         """The fields that all points of the series share."""
+        if series.origin in ("llama-bench", "google-benchmark"):
+            spelt = to_json(tidied(json.loads(series.params)))
+            series = series._replace(phone=tidied(series.phone), host=tidied(series.host), params=spelt)
+        if series.unit and contradicts_name(series.metric, series.unit):
+            problem = (
+                f"the unit is {quoted(series.unit)}, but {quoted(series.metric)} is in {unit_in_name(series.metric)}"
+            )
+            raise Flaw(f"{problem}; convert the values, or give the metric another name")
         project = self._named("project", series.project)
         project = project or self._assumed("project", self._project.name if self._project else _DEFAULT)
         suite = self._named("suite", series.suite)
@@ -63,7 +72,7 @@ class Naming:
         fields |= {"metric": series.metric, "phone": phone, "better": better}
         is_renamed = phone.casefold() != series.phone.casefold()
         fields |= {"phone_id": None if is_renamed else series.phone_id or None, "virtual": series.virtual}
-        checked(fields | {"time": EPOCH, "samples": [0]})
+        checked(fields | {"time": EPOCH, "samples": [0], "unit": series.unit or None})
         return fields
 
     def _continuing(

@@ -2,16 +2,19 @@
 
 import difflib
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
+from orchestrator.analysis.units import usual_spelling
 from orchestrator.cells import unescape
+from orchestrator.exchange.columns import OtherColumns, whole_or_text
 from orchestrator.exchange.commits import Commits
 from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Details, Flaw, Origin, Sample, Series, quoted, to_json
-from orchestrator.exchange.table import Table
-from workers.text import shorten
+from orchestrator.exchange.table import Table, bracketed
 
 MAIN = ("date", "commit", "phone", "case", "metric", "value")
 MORE = ("project", "suite", "build", "params", "better", "phone_id", "virtual")
@@ -24,40 +27,72 @@ _OTHER_NAMES = {
     "commit": ("sha", "hash", "revision", "rev"),
     "phone": ("device", "serial"),
     "case": ("test", "benchmark"),
+    "unit": ("units",),
 }
+_STATISTIC = re.compile(r"\b(?:mean|median|average|avg)\b", re.I)
+_ZONE = re.compile(r"(?!GMT$)[A-Z]{2,3}T|(?:UTC|GMT) ?[-+].*|[A-Z][a-z]{3,}/[A-Z][a-z_]{3,}\w*")
 _BOOLEANS = dict.fromkeys(("true", "yes", "1", "wahr", "vrai", "verdadero"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "0", "falsch", "faux", "falso"), False)
 
 
-def _places(table: Table) -> dict[str, int]:
-    """Where each column is. One that is missing is at the empty cell that ends each row."""
+def _names(table: Table) -> list[str]:
+    """Each column's usual name. Unknown ones get one that no other has."""
     source, header = table.source, list(table.header)
     for name, others in _OTHER_NAMES.items():
         if name not in header and (other := next((other for other in others if other in header), None)):
             header[header.index(other)] = name
-    unknown = [name for name in header if name and name not in _KNOWN]
     for name in _KNOWN:
         if header.count(name) > 1:
             raise source.error(table.header_line, f"there are two columns called '{name}'")
+    unknown = [name for name in header if name and name not in _KNOWN]
     for name in (name for name in MAIN if name not in header and not getattr(source.options, name, None)):
         close = difflib.get_close_matches(name, unknown, n=1)
         if close or name in ("case", "metric", "value"):
             advice = f"if that is {quoted(close[0])}, rename it" if close else f"the columns are {', '.join(MAIN)}"
             raise source.error(table.header_line, f"there is no column called '{name}'; {advice}")
-    if unknown:
-        source.notes.add(f"Columns left out: {shorten(', '.join(unknown), 200)}.")
-    return {name: header.index(name) if name in header else -1 for name in _KNOWN}
+    counts = Counter(header)
+    return [name if name and counts[name] == 1 else f"{name or 'column'}_{at}" for at, name in enumerate(header, 1)]
+
+
+def _unit_of_values(table: Table, at: Mapping[str, int]) -> str:
+    """From the header's brackets. Those of other columns must not say what their cells are not read as."""
+    said = {name: bracketed(table.titles[place]) for name, place in at.items() if place >= 0}
+    if usual_spelling(said.get("temperature_c") or "°c") != "°c":
+        raise table.source.error(
+            table.header_line, f"temperature_c is in °C, and not in {quoted(said['temperature_c'])}"
+        )
+    if _ZONE.fullmatch(about := said.get("date", "")):
+        problem = (
+            f"dates without a zone are read as UTC, and not as {quoted(about)}; write them like 2026-01-31T14:05+08:00"
+        )
+        raise table.source.error(table.header_line, problem)
+    return _STATISTIC.sub("", said["value"]).strip(" ,;")
 
 
 def read_plain(table: Table) -> Iterator[Sample]:
-    at, options = _places(table), table.source.options
+    names, options, others = _names(table), table.source.options, OtherColumns(table.source)
+    # A column that is missing is at the empty cell that ends each row.
+    at = {name: names.index(name) if name in names else -1 for name in _KNOWN}
+    try:
+        unknown = {
+            name: place for place, name in enumerate(names) if name not in at and not others.can_be_skipped(name)
+        }
+    except Flaw as flaw:
+        raise table.source.error(table.header_line, flaw) from None
     keys = (at["case"], at["metric"])
     is_export = at["phone_id"] >= 0 and at["dated"] >= 0
     number, degrees = (table.numbers(name, at[name], keys) for name in ("value", "temperature_c"))
     date = table.dates(at["date"], keys).read
     commit_of = Commits(tuple if is_export else partial(table.column, at["commit"], keys)).read
     naming = itemgetter(*(at[name] for name in ("case", "metric", "phone", *MORE, "unit", *_SETTINGS)))
-    series = lru_cache(REMEMBERED)(partial(_series, "export" if is_export else "table"))
+    named = lru_cache(REMEMBERED)(partial(_series, "export" if is_export else "table", _unit_of_values(table, at)))
+
+    @lru_cache(REMEMBERED)
+    def with_others(one: Series, cells: tuple[str, ...]) -> Series:
+        params, left_out = others.sort(zip(unknown, cells, strict=True))
+        own = to_json(params | json.loads(one.params or "{}")) if params else one.params
+        return one._replace(params=own, left_out=to_json(left_out))
+
     about = itemgetter(*(at[name] for name in ABOUT_POINTS))
     context = lru_cache(256)(_context)
 
@@ -73,7 +108,9 @@ def read_plain(table: Table) -> Iterator[Sample]:
     line = table.header_line
     try:
         for line, cells in table.rows(*keys):
-            time, commit, one = date(cells[date_at]), commit_of(cells[commit_at]), series(naming(cells))
+            time, commit, one = date(cells[date_at]), commit_of(cells[commit_at]), named(naming(cells))
+            if unknown:
+                one = with_others(one, tuple(cells[place] for place in unknown.values()))
             if needs_phone and not one.phone:
                 raise Flaw("the phone is empty; fill it in, or pass --phone")
             if needs_moment and time is None and not commit:
@@ -85,21 +122,18 @@ def read_plain(table: Table) -> Iterator[Sample]:
         raise table.source.error(line, flaw) from None
 
 
-def _series(origin: Origin, cells: Sequence[str]) -> Series:
+def _series(origin: Origin, header_unit: str, cells: Sequence[str]) -> Series:
     case, metric, phone, project, suite, build, text, better, phone_id, virtual, unit, *settings = map(unescape, cells)
     if better.lower() not in ("", "higher", "lower"):
         raise Flaw(f"better is {quoted(better)}, but must be higher or lower")
+    if unit and header_unit and usual_spelling(unit) != usual_spelling(header_unit):
+        raise Flaw(f"the unit is {quoted(unit)}, but the header says {quoted(header_unit)}")
     given = zip(_SETTINGS, settings, strict=True)
     params = {name: whole_or_text(value) for name, value in given if value} | _object("params", text)
     return Series(
         *(origin, case, metric, phone, to_json(params) if params or text else "", project, suite, build),
-        *(better.lower(), phone_id, bool(_boolean("virtual", virtual)), unit),
+        *(better.lower(), phone_id, bool(_boolean("virtual", virtual)), unit or header_unit),
     )
-
-
-def whole_or_text(text: str) -> int | str:
-    whole = text.removesuffix(".0").removesuffix(",0")
-    return int(whole) if len(whole) < 20 and whole.removeprefix("-").isdecimal() else text
 
 
 def _object(name: str, text: str) -> dict[str, Any]:

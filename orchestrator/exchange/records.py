@@ -6,12 +6,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from orchestrator.cells import tidy
+from orchestrator.exchange.columns import OtherColumns
 from orchestrator.exchange.samples import Details, Flaw, Sample, Series, microseconds, to_json
 from orchestrator.history import PointRecord, SeriesName
 
 
 class NamedPoint(PointRecord, SeriesName):
     pass
+
+
+_KEYS = frozenset(NamedPoint.model_fields)
 
 
 def checked(fields: Mapping[str, Any]) -> NamedPoint:
@@ -30,13 +35,23 @@ def checked(fields: Mapping[str, Any]) -> NamedPoint:
         raise Flaw(f"the {name} {problem}" if problem else f"{name}: {first['msg']}") from None
 
 
-def read_point(line: int, fields: Mapping[str, Any]) -> Iterator[Sample]:
-    point = checked(fields)
+def tidied(value: Any) -> Any:
+    """With the text in it, and in the params in it, spelt as a table's would be."""
+    if isinstance(value, dict):
+        return {tidy(key): tidy(part) if isinstance(part, str) else part for key, part in value.items()}
+    return tidy(value) if isinstance(value, str) else value
+
+
+def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> Iterator[Sample]:
+    # An export, which has the phone's id, holds the names exactly as runs gave them.
+    point = checked(fields if fields.get("phone_id") else {key: tidied(value) for key, value in fields.items()})
+    params, left_out = others.sort((key, value) for key, value in fields.items() if key not in _KEYS)
     if len(point.throttled) not in (0, len(point.samples)):
         raise Flaw("throttled must be empty, or have a flag for each sample")
     series = Series(
-        *("export", point.case, point.metric, point.phone, to_json(point.params), point.project, point.suite),
-        *(point.build, point.better or "", point.phone_id or "", point.virtual),
+        *("export", point.case, point.metric, point.phone, to_json(params | point.params), point.project, point.suite),
+        *(point.build, point.better or "", point.phone_id or "", point.virtual, point.unit or ""),
+        left_out=to_json(left_out) if left_out else "",
     )
     details = Details(point.dated, point.depth, point.temperature_c, to_json(point.context) if point.context else "")
     time = microseconds(point.time)

@@ -39,6 +39,9 @@ class Options:
     decimal: str | None = None
     repo: Path | None = None
     config: Path | None = None
+    encoding: str | None = None
+    params: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Notes:
 
     remarks: dict[str, None] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
+    columns: set[str] = field(default_factory=set)  # the unknown ones that were met
 
     def add(self, remark: str) -> None:
         if len(self.remarks) < 30:
@@ -57,7 +61,10 @@ class Notes:
 
 
 class Series(NamedTuple):
-    """As far as the file names it, and empty elsewhere. `params` is JSON. `host` stands in for a phone with no name."""
+    """As far as the file names it, and empty elsewhere. `host` stands in for a phone with no name.
+
+    `params` is JSON, and so is `left_out`: the cells of unknown columns, which must be the same throughout a series.
+    """
 
     origin: Origin
     case: str
@@ -72,6 +79,7 @@ class Series(NamedTuple):
     virtual: bool = False
     unit: str = ""
     host: str = ""
+    left_out: str = ""
 
 
 class Details(NamedTuple):

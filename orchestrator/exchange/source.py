@@ -1,21 +1,24 @@
 """A file to import, as text that can be read more than once."""
 
 import codecs
-import shutil
+import io
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
-from orchestrator.exchange.samples import Notes, Options
-from workers.errors import UsageError
+from orchestrator.exchange.samples import Notes, Options, quoted
+from workers.errors import LabError, UsageError
 from workers.text import saved_encoding
 
-LONGEST_LINE = 4 << 20
-_BLOCK = 1 << 20
+LONGEST_LINE, MOST_PIPED = 4 << 20, 1 << 30
+_START, _BLOCK, _CHECK_AFTER = 4096, 1 << 20, 16 << 20
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_EXAMPLES = "such as gbk, shift_jis, cp1252 or utf-16-le"
 _SAVE_AS = "save the sheet as CSV, and import that"
 _NOT_TEXT = {
     b"PK\x03\x04": f"a workbook (.xlsx or .ods) or a zip archive; {_SAVE_AS}",
@@ -55,45 +58,91 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, options: Options, notes: Notes) -> Iterator[Source]:
-    """`-` is stdin. That, like any pipe, is first copied to a temporary file."""
+def open_source(
+    path: Path, options: Options, notes: Notes, check_start: Callable[[Source], object]
+) -> Iterator[Source]:
+    """`-` is stdin. That, like any pipe or device, is checked while it is copied to a temporary file.
+
+    `check_start` may refuse a long one by what has come so far.
+    """
     name = "stdin" if str(path) == "-" else str(path)
     with ExitStack() as stack:
-        try:
-            if str(path) == "-" or not path.is_file():
-                stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-                copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="phonerack-"))
-                shutil.copyfileobj(stream, copy)
-                copy.flush()
-                path = Path(copy.name)
-            encoding = _encoding(path, name, notes)
-        except OSError as error:
-            raise UsageError(f"cannot read {name}: {error.strerror}") from error
-        yield Source(name, path, encoding, options, notes)
+        with _reading(name):
+            stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            start = stream.read(_START)
+        source = Source(name, path, _encoding(start, name, options.encoding), options, notes)
+        blocks = _decodable(source, start, stream)
+        if str(path) != "-" and path.is_file():
+            deque(blocks, 0)
+        else:
+            with _copying(name):
+                copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="phonerack-", buffering=0))
+            _copy(blocks, copy, source := replace(source, path=Path(copy.name)), check_start)
+        yield source
 
 
-def _encoding(path: Path, name: str, notes: Notes) -> str:
-    with path.open("rb") as file:
-        start = file.read(4096)
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from error
+
+
+@contextmanager
+def _copying(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = f"cannot write a temporary copy of {name}: {error.strerror}"
+        raise LabError(f"{problem}; TMPDIR names another folder") from error
+
+
+def _copy(blocks: Iterable[bytes], copy: IO[bytes], source: Source, check_start: Callable[[Source], object]) -> None:
+    size = 0
+    for block in blocks:
+        if (size := size + len(block)) > MOST_PIPED:
+            raise UsageError(
+                f"{source.name} is longer than {MOST_PIPED >> 20:,} MiB, the limit for a pipe; name a file"
+            )
+        if size - len(block) < _CHECK_AFTER <= size:
+            with suppress(UnicodeError):  # the copy may end within a character
+                check_start(source)
+        with _copying(source.name):
+            while block:
+                block = block[copy.write(block) :]
+
+
+def _encoding(start: bytes, name: str, given: str | None) -> str:
     for magic, kind in _NOT_TEXT.items():
         if start.startswith(magic):
             raise UsageError(f"{name} is {kind}")
-    encoding = saved_encoding(start)
-    if (line := _undecodable_line(path, encoding)) is None:
-        return encoding
-    if encoding != "utf-16" and not start.startswith(codecs.BOM_UTF8) and _undecodable_line(path, "cp1252") is None:
-        notes.add(f"{name} is not UTF-8, and was read as Windows-1252.")
-        return "cp1252"
-    raise UsageError(f"{name}, line {line}: this is not text in a known encoding; save the file as UTF-8")
+    if given is None:
+        return saved_encoding(start)
+    try:
+        io.TextIOWrapper(io.BytesIO(), given)
+    except LookupError:
+        raise UsageError(f"--encoding: {quoted(given)} is unknown; give a name {_EXAMPLES}") from None
+    # The flag is for all files, and a byte order mark is surer.
+    return saved_encoding(start) if start.startswith(_MARKS) and not start.startswith(codecs.BOM_UTF32_LE) else given
 
 
-def _undecodable_line(path: Path, encoding: str) -> int | None:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    with path.open("rb") as file:
+def _decodable(source: Source, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    """The stream's blocks, each once it has proved to be text."""
+    decoder, line, is_first = codecs.getincrementaldecoder(source.encoding)(), 1, True
+    problem = f"this is not text in {source.encoding.removesuffix('-sig').upper()}"
+    problem += f"; save it as UTF-8, or pass --encoding with a name {_EXAMPLES}"
+    while True:
         try:
-            while block := file.read(_BLOCK):
-                line += decoder.decode(block).count("\n")
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            return line + error.object[: error.start].count(b"\n")
-    return None
+            text = decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise source.error(line + before.count(b"\n"), problem) from None
+        if is_first and "\0" in text.lstrip().partition("\n")[0]:
+            raise source.error(line, problem)
+        if not block:
+            return
+        yield block
+        line, is_first = line + text.count("\n"), False
+        with _reading(source.name):
+            block = stream.read(_BLOCK)

@@ -11,6 +11,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from orchestrator.analysis.units import usual_spelling
 from orchestrator.exchange.lineage import Lineage
 from orchestrator.exchange.records import checked
 from orchestrator.exchange.samples import EPOCH, MICROSECOND, REMEMBERED, Flaw, Sample, Series, quoted
@@ -22,7 +23,7 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -16000;
-CREATE TABLE series (id INTEGER PRIMARY KEY, fields TEXT UNIQUE, better TEXT, unit TEXT);
+CREATE TABLE series (id INTEGER PRIMARY KEY, fields TEXT UNIQUE, about TEXT);
 CREATE TABLE samples (series, time, revision, file, line, value, throttled, shown_time, depth, temperature, context);
 """
 # `time` is -1 for a sample without a date, whose point is shown at `shown_time`. `revision` is JSON. What is not known
@@ -43,30 +44,23 @@ class Spool:
         self._database, self._name = database, name
         self._number_of = lru_cache(REMEMBERED)(self._enter)
         self._sources: list[Source] = []
-        self._first_rows: dict[tuple[str, str | None], int] = {}  # by phone
+        self._phones: set[tuple[str, str | None]] = set()
         self._tallies = [0] * _TALLIES  # each is at least the size of any point of its series
         self._now = time.time_ns() // 1000
         self.count = self.undated = self.without_commit = self.unplaced = 0
 
     def _enter(self, series: Series) -> int:
         fields = self._name(series)
-        better, unit = fields.pop("better"), series.unit or None
-        self._first_rows.setdefault((fields["phone"], fields["phone_id"]), self.count + 1)
-        if len(self._first_rows) > _MOST_PHONES:
+        about = {"better": fields.pop("better"), "unit": series.unit, "left_out": json.loads(series.left_out or "{}")}
+        about = {key: value for key, value in about.items() if value}
+        self._phones.add((fields["phone"], fields["phone_id"]))
+        if len(self._phones) > _MOST_PHONES:
             raise Flaw(f"there are more than {_MOST_PHONES:,} phones")
-        text = json.dumps(fields, sort_keys=True)
-        known = self._database.execute("SELECT id, better, unit FROM series WHERE fields = ?", (text,)).fetchone()
-        if not known:
-            return (
-                self._database.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", (text, better, unit)).lastrowid or 0
-            )
-        for key, before, now in (("better", known[1], better), ("unit", known[2], unit)):
-            if before and now and before != now:
-                raise Flaw(f"{key} is {quoted(now)}, but {quoted(before)} in an earlier row of the same series")
-        if (known[1] or better, known[2] or unit) != known[1:]:
-            self._database.execute(
-                "UPDATE series SET better = ?, unit = ? WHERE id = ?", (known[1] or better, known[2] or unit, known[0])
-            )
+        text, run = json.dumps(fields, sort_keys=True), self._database.execute
+        if not (known := run("SELECT id, about FROM series WHERE fields = ?", (text,)).fetchone()):
+            return run("INSERT INTO series VALUES (NULL, ?, ?)", (text, json.dumps(about))).lastrowid or 0
+        if (joined := _joined(before := json.loads(known[1]), about)) != before:
+            run("UPDATE series SET about = ? WHERE id = ?", (json.dumps(joined), known[0]))
         return int(known[0])
 
     def add(self, source: Source, samples: Iterable[Sample], lineage: Lineage, date: int | None) -> None:
@@ -115,15 +109,11 @@ class Spool:
         """A point that several files have comes once for each, since equal values in them are the same samples."""
         return self._points(self._database.execute(_SORTED))
 
-    def one_for_each_phone(self) -> Points:
-        rows = ", ".join(map(str, self._first_rows.values()))
-        return self._points(self._database.execute(f"SELECT * FROM samples WHERE rowid IN ({rows})"))
-
     def _points(self, samples: Iterable[Any]) -> Points:
         """Put together as text, because that is several times faster."""
         for number, points in groupby(samples, itemgetter(0)):
-            [(fields, better)] = self._database.execute("SELECT fields, better FROM series WHERE id = ?", (number,))
-            name = fields[1:-1] + (f',"better":"{better}"' if better else "")
+            [(fields, about)] = self._database.execute("SELECT fields, about FROM series WHERE id = ?", (number,))
+            name = fields[1:-1] + ("" if about == "{}" else f",{about[1:-1]}")
             for _, group in groupby(points, itemgetter(1, 2, 3)):
                 rows = list(group)
                 _, identity, commit, _, _, value, hot, when, depth, temperature, context = rows[0]
@@ -145,6 +135,20 @@ class Spool:
                         f'"samples":[{values}],"throttled":[{flags}],"context":{context or "{}"}}}'
                     ),
                 )
+
+
+def _joined(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """What two rows say of their series. Raises if they disagree."""
+    earlier = "in an earlier row of the same series"
+    for key in ("better", "unit"):
+        if key in before and key in now and usual_spelling(before[key]) != usual_spelling(now[key]):
+            raise Flaw(f"{key} is {quoted(now[key])}, but {quoted(before[key])} {earlier}")
+    left_out = now.get("left_out", {}) | before.get("left_out", {})
+    for column, cell in now.get("left_out", {}).items():
+        if cell != left_out[column]:
+            advice = f"`--param {column}` keeps them apart, and `--ignore {column}` joins them"
+            raise Flaw(f"{column} is {quoted(cell)}, but {quoted(left_out[column])} {earlier}; {advice}")
+    return now | before | ({"left_out": left_out} if left_out else {})
 
 
 def _first(rows: list[Any], at: int) -> Any:

@@ -17,7 +17,22 @@ from orchestrator.exchange.source import LONGEST_LINE, Source
 _END = "\udfff"  # which no file can hold
 SEPARATORS = ",;\t|"
 _TOTALS = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt", "合计", "总计"}
-_NAMES = ("case", "test", "benchmark", "metric", "phone", "device", "project", "suite", "build")  # which could be "sum"
+# No cell of these can be "sum" or "mean" in a row of data.
+_MOMENTS = (
+    "date",
+    "datetime",
+    "date_time",
+    "timestamp",
+    "time",
+    "commit",
+    "build_commit",
+    "sha",
+    "hash",
+    "revision",
+    "rev",
+)
+_FIGURE = re.compile(r"[-+]?[\d\s.,']+(?:[eE][-+]?\d+)?")
+_BRACKETS = re.compile(r"[(\[]([^)\]]*)")
 _DECORATION = re.compile(r"[\s:=-]*|\s*```\w*\s*")
 
 
@@ -25,6 +40,15 @@ def column_name(cell: str) -> str:
     """Without a unit in brackets."""
     text = unicodedata.normalize("NFKC", cell).replace("\ufeff", "").casefold().strip('#"* \t\r\n')
     return "_".join(re.split(r"[(\[]", text, maxsplit=1)[0].replace("-", " ").split())
+
+
+def bracketed(cell: str) -> str:
+    """What `column_name` leaves out."""
+    return found[1].strip() if (found := _BRACKETS.search(unicodedata.normalize("NFKC", cell))) else ""
+
+
+def is_total(cell: str) -> bool:
+    return cell.strip().rstrip(":").lower() in _TOTALS
 
 
 def header_in(line: str, separator: str) -> list[str]:
@@ -46,20 +70,23 @@ class Table:
             yield csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
     @cached_property
-    def header(self) -> tuple[str, ...]:
+    def titles(self) -> list[str]:
+        """The header's cells as they were typed."""
         self.source.check_line_lengths()
         with self.source.open() as file:
             line = next(islice(file, self.header_line - 1, None))
-        names = [
-            column_name(cell) for cell in next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-        ]
+        return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+
+    @cached_property
+    def header(self) -> tuple[str, ...]:
+        names = list(map(column_name, self.titles))
         return tuple(names[: max((at + 1 for at, name in enumerate(names) if name), default=0)])
 
     def rows(self, *keys: int) -> Iterator[tuple[int, list[str]]]:
         """Each with its line, and an empty cell after its last. `keys` are two columns that a row of data fills."""
         header, (one, other) = self.header, keys
         width, title, next_line = len(header), header[other], self.header_line
-        starts_with_no_name = header[0] not in _NAMES
+        starts_with_a_moment, left_out = header[0] in _MOMENTS, self.source.notes.left_out
         with self._reader() as reader:
             try:
                 for cells in reader:
@@ -69,21 +96,27 @@ class Table:
                         return
                     line, next_line = next_line, self.header_line + reader.line_num
                     if len(cells) != width:
-                        self._fit(line, cells)
+                        self._fit(line, cells, keys)
                     cells.append("")
                     is_whole = cells[one].strip(" :-") and cells[other].strip(" :-")
-                    if line == self.header_line or (not is_whole and _is_no_data(cells)):
+                    if line == self.header_line or (not is_whole and _is_blank_or_comment(cells)):
                         continue
                     if title in cells[other].lower() and tuple(map(column_name, cells[:-1])) == header:
+                        if any(bracketed(a) != bracketed(b) for a, b in zip(cells, self.titles, strict=False)):
+                            raise self.source.error(
+                                line, "this header has other units than the first; import each alone"
+                            )
                         continue  # files were joined
-                    if not (starts_with_no_name and cells[0].lower() in _TOTALS):
+                    if (starts_with_a_moment and is_total(cells[0])) or (not is_whole and _is_only_a_total(cells)):
+                        left_out["because they are totals"] += 1
+                    else:
                         yield line, cells
             except csv.Error:
                 raise self.source.error(next_line, "a quote is opened and never closed") from None
 
-    def _fit(self, line: int, cells: list[str]) -> None:
+    def _fit(self, line: int, cells: list[str], keys: Sequence[int]) -> None:
         width = len(self.header)
-        if any(cell.strip() for cell in cells[width:]) and not cells[0].startswith("#"):
+        if any(cell.strip() for cell in cells[width:]) and (cells[0][:1] != "#" or all(cells[at] for at in keys)):
             advice = f"a cell that holds {self.separator!r} needs quotes"
             raise self.source.error(line, f"there are {len(cells)} cells, but {width} columns; {advice}")
         cells[width:] = [""] * (width - len(cells))
@@ -109,7 +142,15 @@ class Table:
         return Dates(self.source.options.date_order, partial(self.column, at, keys))
 
 
-def _is_no_data(cells: Sequence[str]) -> bool:
-    """A blank row, a rule, a comment or a total."""
-    filled = [cell.strip() for cell in cells if not _DECORATION.fullmatch(cell)]
-    return not filled or filled[0].startswith("#") or any(cell.rstrip(":").lower() in _TOTALS for cell in filled)
+def _filled(cells: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in cells if not _DECORATION.fullmatch(cell)]
+
+
+def _is_blank_or_comment(cells: Sequence[str]) -> bool:
+    return not (filled := _filled(cells)) or filled[0].startswith("#")
+
+
+def _is_only_a_total(cells: Sequence[str]) -> bool:
+    """The word, and then nothing but figures."""
+    label, *rest = _filled(cells)
+    return is_total(label) and all(map(_FIGURE.fullmatch, rest))

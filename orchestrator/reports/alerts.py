@@ -6,7 +6,7 @@ from rich.console import Console
 
 from orchestrator.history import AlertView, SymptomView
 from orchestrator.reports.terminal import plain, table
-from orchestrator.reports.wording import percent, short_commit
+from orchestrator.reports.wording import DECISIONS, percent, short_commit, stamp
 from orchestrator.results import phone_label
 from workers.text import number, plural
 
@@ -58,9 +58,9 @@ def print_alert(console: Console, alert: AlertView) -> None:
     console.print(plain(f"{alert.project}, since {alert.began_at:%F}; {blame(alert)}"))
     if alert.runs:
         console.print(plain(f"Evidence: {'runs' if alert.runs[1:] else 'run'} {', '.join(map(str, alert.runs))}"))
-    if alert.decided_by and alert.status != "open":
-        why = f": {alert.reason}" if alert.reason else ""
-        console.print(plain(f"{alert.status.capitalize()} by {alert.decided_by}{why}"))
+    for one in alert.decisions:
+        when, why = f", {stamp(one.at)}" if one.at else "", f": {one.reason}" if one.reason else ""
+        console.print(plain(f"{DECISIONS[one.status]} by {one.by}{when}{why}"))
     headers = ("phone", "case", "what", "before", "after", "change", "run", "")
     console.print()
     console.print(table(headers, map(_row, alert.symptoms), right=headers[3:7]))

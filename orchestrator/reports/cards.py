@@ -1,8 +1,9 @@
 """One chart in brief, for a list of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.history import ChangeView, ChartSummary
+from orchestrator.history import ChangeView, ChartSummary, TrendState
 from orchestrator.reports.sparks import Spark, draw_spark
 from orchestrator.reports.timeline import Timeline
 
@@ -11,7 +12,10 @@ MOST_DRAWN = 3
 
 @dataclass(frozen=True)
 class Card:
-    """`low` and `high` bound the phones' latest values, if all `phone_count` are drawn. `change` is the latest."""
+    """`low` and `high` bound the phones' latest values, if all `phone_count` are drawn.
+
+    `change`, `open_alerts` and `analysed` speak for all of its phones and all of its history, and not only what is drawn.
+    """
 
     chart: ChartSummary
     spark: Spark
@@ -22,9 +26,17 @@ class Card:
     low: float | None
     high: float | None
     change: ChangeView | None
+    open_alerts: list[int]
+    analysed: bool
 
 
-def card_of(chart: ChartSummary, timeline: Timeline, phone_count: int) -> Card:
+def _weight(change: ChangeView) -> tuple[bool, float]:
+    """One phone's gain must not hide another's loss."""
+    return change.verdict == "worse", abs(change.change or 0)
+
+
+def card_of(chart: ChartSummary, timeline: Timeline, states: Sequence[TrendState]) -> Card:
+    phone_count = len(states)
     latest = [line.trend.points[-1].value for line in timeline.lines if len(timeline.lines) == phone_count]
     return Card(
         ChartSummary(**{name: getattr(chart, name) for name in ChartSummary.model_fields}),  # a trend's points can go
@@ -35,5 +47,7 @@ def card_of(chart: ChartSummary, timeline: Timeline, phone_count: int) -> Card:
         len(timeline.columns),
         min(latest, default=None),
         max(latest, default=None),
-        next((change for _, change in timeline.changes()), None),
+        max((one.last_change for one in states if one.last_change), key=_weight, default=None),
+        sorted({alert for one in states for alert in one.open_alerts}),
+        all(one.analysed for one in states),
     )

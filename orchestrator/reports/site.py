@@ -28,7 +28,7 @@ def _claim(folder: Path) -> None:
 
 
 def _last_changed(trend: TrendView) -> list[datetime]:
-    return [change.time for change in trend.changes[-1:]]
+    return [trend.last_change.time] if trend.last_change else []
 
 
 def write_site(folder: Path, charts: Iterable[Sequence[TrendView]], farm_url: str | None) -> int:
@@ -39,14 +39,14 @@ def write_site(folder: Path, charts: Iterable[Sequence[TrendView]], farm_url: st
         (folder / "static" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "static" / name).write_bytes(content)
     cards, written = [], set()
-    for trends in charts:
+    for trends in (trends for trends in charts if any(trend.points for trend in trends)):
         timeline, path = lay_out(trends), folder / "trends" / f"{trends[0].chart}.html"
         points = list(itertools.islice(timeline.latest(), _TABLE_ROWS + 1))
         table = {"points": points[:_TABLE_ROWS], "has_more": len(points) > _TABLE_ROWS}
         about = {"subject": trends[0], "timeline": timeline, "data": chart_data(timeline), "phones": []}
         path.write_text(render("pages/trend.html", root="../", **frame, **about, **table), encoding="utf-8")
         drawn = sorted(trends, key=_last_changed, reverse=True)[:MOST_DRAWN]
-        cards.append(card_of(trends[0], lay_out(drawn), len(trends)))
+        cards.append(card_of(trends[0], lay_out(drawn), trends))
         written.add(path)
     (folder / "index.html").write_text(render("pages/site.html", root="", cards=cards, **frame), encoding="utf-8")
     for stale in set(folder.glob("trends/*.html")) - written:

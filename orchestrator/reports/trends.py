@@ -23,6 +23,7 @@ class _Row:
     spark: str
     value: float
     changes: list[ChangeView]
+    open_alerts: list[int]
 
 
 def _title(trend: TrendView) -> Text:
@@ -61,6 +62,9 @@ def _changes(rows: list[_Row]) -> Iterator[Text]:
         yield Text.assemble(plain(verdict, status_style(verdict)), plain(text, "dim"))
     if earlier := len(latest[_MOST_CHANGES:]):
         yield plain(f"and {plural(earlier, 'earlier change')}", "dim")
+    told = {alert for (*_, alert), _ in latest[:_MOST_CHANGES]}
+    for alert in sorted({alert for row in rows for alert in row.open_alerts if alert not in told}):
+        yield plain(f"alert {alert} is open", status_style("worse"))
 
 
 def print_trends(console: Console, trends: Iterable[TrendView], blocks: str) -> None:
@@ -71,7 +75,9 @@ def print_trends(console: Console, trends: Iterable[TrendView], blocks: str) -> 
         phone = plain(" ".join(phone_label(trend.phone, trend.virtual).split()))
         key = trend.project, trend.suite, trend.label, trend.metric, trend.chart
         _, rows = charts.setdefault(key, (_title(trend), []))
-        rows.append(_Row(phone, text_spark(trend.points, width, blocks), trend.points[-1].value, trend.changes))
+        found = trend.changes or ([trend.last_change] if trend.last_change else [])  # which may be before these days
+        spark = text_spark(trend.points, width, blocks)
+        rows.append(_Row(phone, spark, trend.points[-1].value, found, trend.open_alerts))
     for index, key in enumerate(sorted(charts)):
         title, rows = charts[key]
         changes = [Text("  ") + part for line in _changes(rows) for part in line.wrap(console, console.width - 2)]

@@ -14,6 +14,7 @@ INQUIRIES = {
     "bisected": "bisected",
     "unconfirmed": "did not repeat in pairs",
 }
+DECISIONS = {"accepted": "Accepted", "dismissed": "Dismissed", "open": "Reopened"}
 
 
 def percent(change: float | None) -> str:

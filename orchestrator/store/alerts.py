@@ -6,7 +6,7 @@ from typing import get_args
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.history import AlertStatus, AlertView, SymptomView
+from orchestrator.history import AlertStatus, AlertView, DecisionView, SymptomView
 from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import fraction_changed
@@ -60,6 +60,7 @@ def view_alert(session: Session, alert: Alert, most_symptoms: int = 200) -> Aler
     own = {"title": _title(alert.kind, symptoms[0], len(counts), total), "phones": sorted(counts)}
     changes = (view.change for row, view in zip(rows, symptoms, strict=True) if row.suspect == alert.suspect)
     stored |= {"change": next(changes, None), "finding": alert.finding or _why_untried(session, alert)}
+    stored["decisions"] = [DecisionView.model_validate(one, from_attributes=True) for one in alert.decisions]
     return AlertView.model_validate(stored | own | {"symptom_count": total, "symptoms": symptoms})
 
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from orchestrator.cells import tidy
 from orchestrator.history import Context as Circumstances
 from orchestrator.history import SeriesName, Subject
 from orchestrator.store.history_tables import Chart, Context, Trend
@@ -44,6 +45,7 @@ class Shelves:
         self._known: Sequence[Phone] = []
         self._trends: dict[str, Trend] = {}
         self._contexts: dict[tuple[tuple[str, str], ...], int] = {}
+        self.given_direction: set[int] = set()  # the charts that had none
         self._grown: set[tuple[str, str, str]] = set()
 
     def trends_of(self, records: Sequence[SeriesName]) -> list[Trend]:
@@ -65,6 +67,7 @@ class Shelves:
         for record, trend in zip(records, trends, strict=True):
             if record.better and not trend.chart.better:
                 trend.chart.better = record.better
+                self.given_direction.add(trend.chart_id)
                 touch_suite(self._session, record.project, record.suite)
         return trends
 
@@ -104,7 +107,7 @@ class Shelves:
         known = self._known = self._known or session.scalars(select(Phone)).all()
         if not record.phone_id:
             named = [one for one in known if one.alias == name] or [
-                one for one in known if name.casefold() in _names(one)
+                one for one in known if tidy(name).casefold() in _names(one)
             ]
             if len(named) > 1:
                 raise UsageError(f"several phones are called '{name}': {', '.join(one.alias for one in named)}")
@@ -136,10 +139,14 @@ class Shelves:
     def close(self) -> None:
         """A new chart can be what its neighbours must be told from."""
         for project, suite, case in self._grown:
-            charts = self._session.scalars(select(Chart).filter_by(project=project, suite=suite, case_name=case)).all()
-            for chart, label in zip(charts, labels_of([(case, one.build, one.params) for one in charts]), strict=True):
-                chart.label = label
+            label_charts(self._session, project, suite, case)
+
+
+def label_charts(session: Session, project: str, suite: str, case: str) -> None:
+    charts = session.scalars(select(Chart).filter_by(project=project, suite=suite, case_name=case)).all()
+    for chart, label in zip(charts, labels_of([(case, one.build, one.params) for one in charts]), strict=True):
+        chart.label = label
 
 
 def _names(phone: Phone) -> set[str]:
-    return {name.casefold() for name in (phone.alias, phone.id, phone.facts.get("serial")) if name}
+    return {tidy(name).casefold() for name in (phone.alias, phone.id, phone.facts.get("serial")) if name}

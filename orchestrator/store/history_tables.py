@@ -1,8 +1,8 @@
-"""The tables of trends, of the changes in them, and of alerts."""
+"""The tables of trends, of the imports and commits behind them, of the changes in them, and of alerts."""
 
 from datetime import datetime
 
-from sqlalchemy import JSON, ForeignKey, Index
+from sqlalchemy import JSON, ForeignKey, Index, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from orchestrator.store.tables import LONG, Base, Json, Phone, Series
@@ -36,6 +36,7 @@ class Trend(Base):
     chart_id: Mapped[int] = mapped_column(ForeignKey("charts.id"), index=True)
     touched_at: Mapped[datetime | None] = mapped_column(index=True)
     baseline: Mapped[float | None]
+    unit: Mapped[str | None]
 
     series: Mapped[Series] = relationship(lazy="joined", innerjoin=True)
     chart: Mapped[Chart] = relationship(lazy="joined", innerjoin=True)
@@ -50,7 +51,7 @@ class Context(Base):
 
 
 class Point(Base):
-    """`hot` has a flag for each sample, if any was throttled."""
+    """`hot` has a flag for each sample, if any was throttled. It was made by a run or by an import."""
 
     __tablename__ = "points"
     __table_args__ = (Index(None, "series_id", "time"),)
@@ -68,6 +69,64 @@ class Point(Base):
     temperature_c: Mapped[float | None]
     context_id: Mapped[int | None] = mapped_column(ForeignKey("contexts.id"))
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
+    import_id: Mapped[int | None]  # no foreign key, whose check would slow every import
+
+
+class Import(Base):
+    """One `phonerack import`, or one request that added points. Its row stays, so no id is used twice."""
+
+    __tablename__ = "imports"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    status: Mapped[str]
+    source: Mapped[str]
+    by: Mapped[str | None]
+    at: Mapped[datetime | None]
+
+
+class ImportedTrend(Base):
+    """A trend that an import changed: the number of samples that it added, and what it said of the series."""
+
+    __tablename__ = "imported_trends"
+
+    import_id: Mapped[int] = mapped_column(ForeignKey("imports.id"), primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("trends.series_id"), primary_key=True, index=True)
+    samples: Mapped[int]
+    better: Mapped[str | None]
+    unit: Mapped[str | None]
+    left_out: Mapped[Json | None]
+
+
+class Addition(Base):
+    """What an import added to a point that was there. Its samples follow the point's own, in the order of `id`.
+
+    The other columns are what it said of the point. `gave_depth` tells that the point had none before.
+    """
+
+    __tablename__ = "additions"
+
+    id: Mapped[int] = mapped_column(LONG, primary_key=True)
+    point_id: Mapped[int] = mapped_column(LONG, ForeignKey("points.id"), index=True)
+    import_id: Mapped[int] = mapped_column(ForeignKey("imports.id"))
+    samples: Mapped[int]
+    gave_depth: Mapped[bool]
+    depth: Mapped[int | None]
+    temperature_c: Mapped[float | None]
+    context_id: Mapped[int | None] = mapped_column(ForeignKey("contexts.id"))
+
+
+class Commit(Base):
+    """A hash that points name, as they spell it. A `tagged` one was measured as a release, and is never dropped."""
+
+    __tablename__ = "commits"
+    __table_args__ = (Index(None, "project", "dropped"),)
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    commit: Mapped[str] = mapped_column(primary_key=True)
+    line: Mapped[str | None]
+    since: Mapped[datetime | None]
+    dropped: Mapped[bool] = mapped_column(default=False, server_default=false())
+    tagged: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Step(Base):
@@ -76,7 +135,7 @@ class Step(Base):
     __tablename__ = "steps"
 
     series_id: Mapped[int] = mapped_column(ForeignKey("trends.series_id"), primary_key=True)
-    point_id: Mapped[int] = mapped_column(LONG, ForeignKey("points.id"), primary_key=True)
+    point_id: Mapped[int] = mapped_column(LONG, ForeignKey("points.id"), primary_key=True, index=True)
     before: Mapped[float]
     after: Mapped[float]
     cause: Mapped[str | None]
@@ -106,6 +165,21 @@ class Alert(Base):
     reason: Mapped[str | None]
     decided_by: Mapped[str | None]
     decided_at: Mapped[datetime | None]
+
+    decisions: Mapped[list["AlertDecision"]] = relationship(order_by="AlertDecision.id", cascade="all, delete-orphan")
+
+
+class AlertDecision(Base):
+    """Rows are only added. The alert's own columns repeat the one that gave it its status."""
+
+    __tablename__ = "alert_decisions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    alert_id: Mapped[int] = mapped_column(ForeignKey("alerts.id"), index=True)
+    status: Mapped[str]
+    reason: Mapped[str | None]
+    by: Mapped[str]
+    at: Mapped[datetime | None]
 
 
 class Symptom(Base):

@@ -1,7 +1,7 @@
 """Adds points to trends, and reads them back in the form in which they were added."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -10,9 +10,11 @@ from typing import Any
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from orchestrator.history import EARLIEST, Imported, PointRecord, SeriesRecord
+from orchestrator.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
 from orchestrator.store.charts import Shelves
-from orchestrator.store.history_tables import Context, Point, Trend
+from orchestrator.store.commits import note_commits
+from orchestrator.store.history_tables import Addition, Context, Point, Trend
+from orchestrator.store.imports import Ledger
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import Filter, matching_trends
 from workers.errors import UsageError
@@ -24,49 +26,80 @@ Stored = tuple[int, list[float], int | None]  # its id, samples and depth
 Cursor = tuple[int, int]
 _SERIES_AT_ONCE = 50
 _PLAIN_EARLIEST = EARLIEST.replace(tzinfo=None)
-_COLUMNS = "series_id time dated commit depth value throttled samples hot temperature_c context_id run_id".split()  # noqa: SIM905
+_COLUMNS = [column.name for column in Point.__table__.columns if not column.primary_key]
 
 
-def add_points(session: Session, records: Sequence[SeriesRecord], run_id: int | None = None) -> Imported:
-    """Of the samples of a point that is stored already, only those that it lacks are added."""
+def add_run_points(session: Session, records: Sequence[SeriesRecord], run_id: int) -> None:
     shelves = Shelves(session)
-    trends: dict[int, Trend] = {}
-    incoming: dict[int, dict[Identity, PointRecord]] = {}
-    offered = imported = 0
-    for given, trend in zip(records, shelves.trends_of(records), strict=True):
-        trends[trend.series_id] = trend
-        offered += _gather(given, incoming.setdefault(trend.series_id, {}))
-    stored, rows = _stored(session, incoming), []
-    for series, points in incoming.items():
-        known, imported_before, is_reordered = stored.get(series, {}), imported, False
-        metric = trends[series].chart.metric
-        for identity, record in points.items():
-            if known and (old := known.get(identity)):
-                imported += _extend(session, metric, old, record)
-                is_reordered |= old[2] is None and record.depth is not None
-            else:
-                imported += len(record.samples)
-                rows.append(_row(series, metric, identity, record, shelves.context_of(record.context), run_id))
-        if is_reordered or imported > imported_before:
-            shelves.touch(trends[series])
-    shelves.close()
-    session.flush()
-    _insert(session, rows)
+    _add(session, shelves, records, shelves.trends_of(records), run_id, None)
+
+
+def import_points(session: Session, records: Sequence[OfferedSeries], import_id: int) -> Imported:
+    shelves = Shelves(session)
+    trends = shelves.trends_of(records)
+    ledger = Ledger(session, import_id, trends)
+    for record, trend in zip(records, trends, strict=True):
+        ledger.admit(trend, record)
+    added = _add(session, shelves, records, trends, None, import_id)
+    imported = sum(added.values())
+    for record, trend in zip(records, trends, strict=True):
+        if trend.series_id in added or trend.chart_id in shelves.given_direction:
+            ledger.entry(trend, record).samples += added.pop(trend.series_id, 0)
+    offered = sum(len(point.samples) for record in records for point in record.points)
     return Imported(imported=imported, duplicates=offered - imported)
 
 
-def _gather(series: SeriesRecord, points: dict[Identity, PointRecord]) -> int:
-    """Returns the count of its samples."""
-    count = 0
+def _add(
+    session: Session,
+    shelves: Shelves,
+    records: Sequence[SeriesRecord],
+    trends: Sequence[Trend],
+    run_id: int | None,
+    import_id: int | None,
+) -> dict[int, int]:
+    """Of the samples of a point that is stored already, only those that it lacks are added.
+
+    Returns the number of new samples for each series that changed.
+    """
+    by_id = {trend.series_id: trend for trend in trends}
+    incoming: dict[int, dict[Identity, PointRecord]] = {}
+    for given, trend in zip(records, trends, strict=True):
+        _gather(given, incoming.setdefault(trend.series_id, {}))
+    stored, rows = _stored(session, incoming), []
+    added: defaultdict[int, int] = defaultdict(int)
+    commits: defaultdict[str, set[str]] = defaultdict(set)
+    for series, points in incoming.items():
+        known, metric = stored.get(series, {}), by_id[series].chart.metric
+        commits[by_id[series].chart.project].update(commit for _, commit in points if commit)
+        for identity, record in points.items():
+            if not (known and (old := known.get(identity))):
+                added[series] += len(record.samples)
+                rows.append(
+                    _row(series, metric, identity, record, shelves.context_of(record.context), run_id, import_id)
+                )
+            elif addition := _extend(session, metric, old, record):
+                added[series] += addition.samples
+                if import_id:
+                    addition.import_id, addition.context_id = import_id, shelves.context_of(record.context)
+                    session.add(addition)
+        if series in added:
+            shelves.touch(by_id[series])
+    for project, names in commits.items():
+        note_commits(session, project, names)
+    shelves.close()
+    session.flush()
+    _insert(session, rows)
+    return dict(added)
+
+
+def _gather(series: SeriesRecord, points: dict[Identity, PointRecord]) -> None:
     for record in series.points:
         if record.throttled and len(record.throttled) != len(record.samples):
             raise UsageError(f"a point of {series.case} needs as many 'throttled' flags as samples, or none")
-        count += len(record.samples)
         identity = _stamp(record.time) if record.dated else None, record.commit
         if (first := points.setdefault(identity, record)) is not record:
             samples, hot = _merged(first.samples, first.throttled, record)
             points[identity] = first.model_copy(update={"samples": samples, "throttled": hot})
-    return count
 
 
 @lru_cache(4096)
@@ -107,19 +140,25 @@ def _stored(session: Session, wanted: dict[int, dict[Identity, PointRecord]]) ->
     return found
 
 
-def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> int:
-    point_id, had, depth = old
-    if (had == record.samples or Counter(had) >= Counter(record.samples)) and (depth is not None or not record.depth):
-        return 0
-    point = session.get_one(Point, point_id)
-    samples, hot = _merged(had, point.hot, record)
+def set_samples(point: Point, metric: str, samples: list[float], hot: list[bool]) -> None:
     point.samples, point.hot, point.throttled = samples, hot if any(hot) else None, mostly_throttled(hot)
-    point.value, point.depth = _level(metric, samples, hot), record.depth if depth is None else depth
-    return len(samples) - len(had)
+    point.value = _level(metric, samples, hot)
+
+
+def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> Addition | None:
+    point_id, had, depth = old
+    gives_depth = depth is None and record.depth is not None
+    if (had == record.samples or Counter(had) >= Counter(record.samples)) and not gives_depth:
+        return None
+    point = session.get_one(Point, point_id)
+    set_samples(point, metric, *_merged(had, point.hot, record))
+    point.depth = record.depth if gives_depth else depth
+    about = {"gave_depth": gives_depth, "depth": record.depth, "temperature_c": record.temperature_c}
+    return Addition(point_id=point_id, samples=len(point.samples) - len(had), **about)
 
 
 def _row(
-    series: int, metric: str, identity: Identity, record: PointRecord, context: int | None, run_id: int | None
+    series: int, metric: str, identity: Identity, record: PointRecord, context: int | None, *made_by: int | None
 ) -> tuple[Any, ...]:
     """Flags are numbers, which both drivers take faster."""
     (stamp, commit), samples, hot = identity, record.samples, record.throttled if True in record.throttled else ()
@@ -135,7 +174,7 @@ def _row(
         json.dumps(hot) if hot else None,
         record.temperature_c,
         context,
-        run_id,
+        *made_by,
     )
 
 
@@ -189,4 +228,4 @@ def _series_record(session: Session, trend: Trend, rows: Sequence[Any]) -> Serie
         )
         for row in rows
     ]
-    return SeriesRecord.model_construct(**names, points=points)
+    return SeriesRecord.model_construct(**names, unit=trend.unit, points=points)

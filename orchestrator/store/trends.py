@@ -1,17 +1,17 @@
 """Reads trends as users see them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from itertools import starmap
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, func, or_, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true
+from sqlalchemy.orm import Session, aliased
 
 from orchestrator.analysis.order import in_history_order
-from orchestrator.history import ChangeView, ChartSummary, PointView, TrendView
-from orchestrator.store.history_tables import Chart, Point, Step, Trend
+from orchestrator.history import ChangeView, ChartSummary, PointView, TrendState, TrendView
+from orchestrator.store.history_tables import Alert, Chart, Commit, Point, Step, Symptom, Trend
 from orchestrator.store.tables import Phone, Series
 from orchestrator.store.views import NotFound
 
@@ -36,9 +36,12 @@ class PointRow(PointView):
 
 
 _COLUMNS = [Point.run_id if field.name == "run" else getattr(Point, field.name) for field in fields(PointRow)]
+_PROJECT = select(Series.project).where(Series.id == bindparam("series")).scalar_subquery()
+_DROPPED = select(Commit.commit).where(Commit.project == _PROJECT, Commit.dropped == true())
 _LATEST = (
     select(*_COLUMNS)
     .where(Point.series_id == bindparam("series"), Point.time.between(bindparam("since"), bindparam("until")))
+    .where(Point.commit.is_(None) | Point.commit.not_in(_DROPPED))
     .order_by(Point.time.desc(), Point.id.desc())
     .limit(bindparam("most"))
 )
@@ -97,11 +100,13 @@ def list_charts(session: Session, wanted: Filter, limit: int, offset: int = 0) -
     ]
 
 
-def matching_trends(session: Session, wanted: Filter, limit: int, after: int | None = None) -> Sequence[Trend]:
+def select_trends(wanted: Filter) -> Select[Trend]:
     query = select(Trend).where(Trend.chart_id.in_(select(Chart.id).where(*_on_charts(wanted))))
-    if wanted.phone:
-        query = query.where(_on_phones([wanted.phone]))
-    return session.scalars(query.where(Trend.series_id > (after or 0)).order_by(Trend.series_id).limit(limit)).all()
+    return (query.where(_on_phones([wanted.phone])) if wanted.phone else query).order_by(Trend.series_id)
+
+
+def matching_trends(session: Session, wanted: Filter, limit: int, after: int | None = None) -> Sequence[Trend]:
+    return session.scalars(select_trends(wanted).where(Trend.series_id > (after or 0)).limit(limit)).all()
 
 
 def points_of(
@@ -111,19 +116,16 @@ def points_of(
     until: datetime | None = None,
     most: int | None = None,
 ) -> list[PointRow]:
-    """If there are more than `most`, those that were measured last."""
+    """Less those of commits that a force-push dropped. If there are more than `most`, those measured last."""
     limits = {"series": series_id, "since": since or _DAWN, "until": until or _DUSK, "most": most or 2**31 - 1}
     return in_history_order(starmap(PointRow, reversed(session.connection().execute(_LATEST, limits).all())))
 
 
 def start_of(session: Session, trends: Sequence[Trend], days: int | None) -> datetime | None:
     """That many days before their newest point, so that history which has ended is still shown."""
-    if not days or not trends:
+    times = [point.time for trend in trends if days for point in points_of(session, trend.series_id, most=1)]
+    if not (days and times):
         return None
-    newest = select(func.max(Point.time)).where(Point.series_id == Trend.series_id).scalar_subquery()
-    times = session.scalars(
-        select(newest).select_from(Trend).where(Trend.series_id.in_(one.series_id for one in trends))
-    )
     try:
         return max(times) - timedelta(days=days)
     except OverflowError:
@@ -138,43 +140,95 @@ def verdict_of(better: str | None, before: float, after: float) -> Literal["bett
     return "changed" if not better else "better" if (after > before) == (better == "higher") else "worse"
 
 
-def _view(trend: Trend, phone: Phone, points: list[PointRow], steps: Mapping[int, Step]) -> TrendView:
-    changes = [
-        ChangeView(
-            index=index,
-            time=point.time,
-            commit=point.commit,
-            before=step.before,
-            after=step.after,
-            change=fraction_changed(step.before, step.after),
-            verdict=verdict_of(trend.chart.better, step.before, step.after),
-            cause=step.cause,
-            alert=step.alert_id,
+class _PlacedStep(NamedTuple):
+    """A step, with the place of its point."""
+
+    series_id: int
+    point_id: int
+    before: float
+    after: float
+    cause: str | None
+    alert_id: int | None
+    time: datetime
+    commit: str | None
+    depth: int | None
+
+
+_STEPS = select(*(getattr(Step if hasattr(Step, name) else Point, name) for name in _PlacedStep._fields))
+
+
+def _steps_of(session: Session, trends: Sequence[Trend]) -> dict[int, list[_PlacedStep]]:
+    """By series, in the order of history."""
+    found: dict[int, list[_PlacedStep]] = {trend.series_id: [] for trend in trends}
+    for row in session.execute(
+        _STEPS.join_from(Step, Point, Step.point_id == Point.id).where(Step.series_id.in_(found))
+    ):
+        found[row.series_id].append(_PlacedStep(*row))
+    return {series: in_history_order(steps) for series, steps in found.items()}
+
+
+def _change(trend: Trend, step: _PlacedStep, index: int) -> ChangeView:
+    return ChangeView(
+        index=index,
+        time=step.time,
+        commit=step.commit,
+        before=step.before,
+        after=step.after,
+        change=fraction_changed(step.before, step.after),
+        verdict=verdict_of(trend.chart.better, step.before, step.after),
+        cause=step.cause,
+        alert=step.alert_id,
+    )
+
+
+def _states(session: Session, trends: Sequence[Trend], steps: Mapping[int, list[_PlacedStep]]) -> list[TrendState]:
+    alerts: dict[int | None, set[int]] = {series: set() for series in steps}
+    showing = select(Symptom.series_id, Alert.id).join(Alert).where(Alert.status == "open", ~Symptom.recovered)
+    for series, alert in session.execute(showing.where(Symptom.series_id.in_(steps))):
+        alerts[series].add(alert)
+    return [
+        TrendState(
+            last_change=next((_change(trend, step, -1) for step in steps[trend.series_id][-1:]), None),
+            open_alerts=sorted(alerts[trend.series_id]),
+            analysed=trend.touched_at is None,
         )
-        for index, point in enumerate(points)
-        if (step := steps.get(point.id))
+        for trend in trends
     ]
-    own = {"phone": phone.alias, "virtual": phone.facts["virtual"], "baseline": trend.baseline, "changes": changes}
-    return TrendView.model_validate(_summary(trend.chart) | own | {"points": points})
+
+
+def states_of_chart(session: Session, chart_id: int, phones: Sequence[str] = ()) -> list[TrendState]:
+    trends = session.scalars(_of_chart(chart_id, phones)).all()
+    return _states(session, trends, _steps_of(session, trends))
+
+
+def each_view(
+    session: Session, trends: Sequence[Trend], points: Callable[[Trend], list[PointRow]]
+) -> Iterator[TrendView]:
+    """A trend's `points` are read only when its view is asked for."""
+    own = select(Phone).where(Phone.id.in_({trend.series.phone_id for trend in trends}))
+    by_id, steps = {phone.id: phone for phone in session.scalars(own)}, _steps_of(session, trends)
+    for trend, state in zip(trends, _states(session, trends, steps), strict=True):
+        phone, shown, own_steps = by_id[trend.series.phone_id], points(trend), steps[trend.series_id]
+        by_point = {step.point_id: step for step in own_steps}
+        changes = {one.id: _change(trend, by_point[one.id], at) for at, one in enumerate(shown) if one.id in by_point}
+        if own_steps:
+            state.last_change = changes.get(own_steps[-1].point_id, state.last_change)
+        about = {"phone": phone.alias, "virtual": phone.facts["virtual"], "baseline": trend.baseline, **dict(state)}
+        yield TrendView.model_validate(
+            _summary(trend.chart) | about | {"points": shown, "changes": [*changes.values()]}
+        )
 
 
 def _views(
     session: Session, trends: Sequence[Trend], since: datetime | None, until: datetime | None, most: int | None
 ) -> list[TrendView]:
     """`most` is for each."""
-    own = select(Phone).where(Phone.id.in_({trend.series.phone_id for trend in trends}))
-    by_id = {phone.id: phone for phone in session.scalars(own)}
-    found = session.scalars(select(Step).where(Step.series_id.in_([trend.series_id for trend in trends])))
-    steps = {step.point_id: step for step in found}
-    views = (
-        _view(one, by_id[one.series.phone_id], points_of(session, one.series_id, since, until, most), steps)
-        for one in trends
-    )
+    views = each_view(session, trends, lambda trend: points_of(session, trend.series_id, since, until, most))
     return sorted(views, key=lambda view: view.phone)
 
 
-def view_trend(session: Session, trend: Trend, since: datetime | None = None) -> TrendView:
-    return _views(session, [trend], since, None, None)[0]
+def last_days_of(session: Session, trend: Trend, days: int | None) -> list[PointRow]:
+    return points_of(session, trend.series_id, start_of(session, [trend], days))
 
 
 def view_trends(session: Session, trends: Sequence[Trend], days: int | None, most: int | None) -> list[TrendView]:
@@ -188,11 +242,10 @@ def _of_chart(chart_id: int, phones: Sequence[str]) -> Select[Trend]:
     return query.where(_on_phones(phones)) if phones else query
 
 
-def latest_to_change(session: Session, chart_id: int, phones: Sequence[str], most: int) -> tuple[list[Trend], int]:
-    """Those of a chart's trends that changed last, and the number of them all."""
-    query = _of_chart(chart_id, phones).add_columns(func.count().over())
-    rows = session.execute(query.order_by(_LAST_CHANGE.desc().nulls_last(), Trend.series_id).limit(most)).all()
-    return [trend for trend, _ in rows], rows[0][1] if rows else 0
+def latest_to_change(session: Session, chart_id: int, phones: Sequence[str], most: int) -> Sequence[Trend]:
+    """Those of a chart's trends that changed last."""
+    query = _of_chart(chart_id, phones).order_by(_LAST_CHANGE.desc().nulls_last(), Trend.series_id)
+    return session.scalars(query.limit(most)).all()
 
 
 def view_chart(
@@ -210,3 +263,29 @@ def view_around(
     span = timedelta(days=days)
     since, until = max(moment, _DAWN + span) - span, min(moment, _DUSK - span) + span
     return _views(session, session.scalars(_of_chart(chart_id, phones)).all(), since, until, most)
+
+
+def drops_without_alert(session: Session, most: int) -> tuple[list[tuple[ChartSummary, int]], int]:
+    """Charts that got worse by their tolerance too long ago for an alert, and stayed so; and the number of them all.
+
+    Each comes with the number of its phones that did.
+    """
+    later, its_point, size = aliased(Step), aliased(Point), Step.after - Step.before
+    came_back = exists().where(
+        later.series_id == Step.series_id,
+        its_point.id == later.point_id,
+        its_point.time > Point.time,
+        (later.after - Step.before) / func.nullif(size, 0) <= 1 / 3,  # by two thirds of the way
+    )
+    is_worse = ((Chart.better == "higher") & (size < 0)) | ((Chart.better == "lower") & (size > 0))
+    query = (
+        select(Trend.chart_id, func.count(Step.series_id.distinct()), func.count().over())
+        .join_from(Step, Trend, Trend.series_id == Step.series_id)
+        .join(Chart)
+        .join(Point, Point.id == Step.point_id)
+        .where(Step.alert_id.is_(None), is_worse, func.abs(size) >= Chart.tolerance * func.abs(Step.before), ~came_back)
+        .group_by(Trend.chart_id)
+    )
+    rows = session.execute(query.order_by(func.max(Point.time).desc(), Trend.chart_id).limit(most)).all()
+    charts = [(ChartSummary(**_summary(session.get_one(Chart, chart))), phones) for chart, phones, _ in rows]
+    return charts, rows[0][2] if rows else 0

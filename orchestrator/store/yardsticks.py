@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from orchestrator.inventory import PinView
 from orchestrator.results import NIGHTLY, Revision
 from orchestrator.store.charts import touch_suite
+from orchestrator.store.commits import head_was_dropped
 from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Run, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
@@ -127,6 +128,7 @@ def nightly_references() -> Subquery:
         select(Run.project, Job.suite, Job.phone_id, func.max(Run.id).label("run_id"))
         .join(Job.run)
         .where(Run.trigger == NIGHTLY, ((Job.status == "passed") & ~lacked_a_build) | Job.accepted.is_not(None))
+        .where(~head_was_dropped())
         .group_by(Run.project, Job.suite, Job.phone_id)
         .subquery()
     )

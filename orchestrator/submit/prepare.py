@@ -18,6 +18,7 @@ from orchestrator.submit.choosing import Revisions
 from orchestrator.submit.dependence import Dependence
 from orchestrator.submit.files import Commits, Reader, config_at, local_reader
 from orchestrator.submit.inputs import Inputs
+from orchestrator.submit.main_line import MainLine, find_main_line
 from orchestrator.submit.models import Models
 from orchestrator.submit.proposals import limit_build
 from orchestrator.submit.revisions import Source, find_source
@@ -188,6 +189,9 @@ class Preparer:
             priority=self._request.priority,
             key=uuid.uuid4().hex,
         )
+
+    def main_line(self) -> MainLine | None:
+        return find_main_line(self._source, self._config.nightly, self._revisions["head"])
 
     def _recipes(self, inputs: Inputs, name: str) -> dict[Side, Project]:
         suites = [suite for suite, cells in self._cells.items() if any(cell.build == name for cell in cells)]

@@ -20,6 +20,7 @@ from orchestrator.store.yardsticks import files_of, nightly_references
 from orchestrator.submit.prepare import Request
 from orchestrator.submit.revisions import Source
 from orchestrator.triggers.clock import is_due, next_try
+from orchestrator.triggers.force_pushes import follow_main_line
 from orchestrator.triggers.lab import Lab, Registered, cause_of, find_project
 from orchestrator.triggers.outbox import queue_digest
 from orchestrator.triggers.repositories import Governing, branch_or_tag, newest_tag
@@ -149,6 +150,7 @@ class Nights:
         nightly = config.project.config.nightly
         if night.slot and not nightly:
             return None
+        follow_main_line(self._lab, project.name, code, nightly)
         origin = Origin(NIGHTLY, NIGHTLY, references=self._references(project.name))
         return self._lab.plan(project, code, config, revision_to_test(code, nightly), origin)
 

@@ -7,32 +7,41 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
+from sqlalchemy import select
 
 from orchestrator.alerting import analysis
 from orchestrator.alerting.triage import decide
 from orchestrator.history import (
+    MOST_NAME,
     MOST_RECORDS,
     AlertStatus,
     AlertView,
     Bisection,
     Decision,
     Imported,
+    KnownCommit,
+    LineReport,
+    OfferedSeries,
     SeriesRecord,
     TrendView,
 )
 from orchestrator.inventory import Page
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.store import alerts, points, trends
+from orchestrator.store import alerts, commits, points, trends
 from orchestrator.store.history_tables import Trend
+from orchestrator.store.imports import start_import, unfinished_import
 from orchestrator.triggers.docket import conclude
+from orchestrator.triggers.force_pushes import apply_report
 from orchestrator.web.access import READ, SUBMIT, Access, Who
 from orchestrator.web.bodies import parse_body
+from orchestrator.web.imports import import_routes
 from orchestrator.web.paging import USUAL_LIMIT, Limit, first_page
 from workers.errors import UsageError
 
 Wanted = Annotated[trends.Filter, Depends()]
 Number = Annotated[int | None, Query(ge=0, lt=2**31)]
-_RECORDS = Annotated[list[SeriesRecord], Field(max_length=MOST_RECORDS)]
+Word = Annotated[str, Query(max_length=MOST_NAME, pattern=r"^[^\x00]*$")]
+_RECORDS = Annotated[list[OfferedSeries], Field(max_length=MOST_RECORDS)]
 # A page of trends ends early past either of these.
 _WORK_S, _MOST_POINTS = 3.0, 50_000
 
@@ -43,18 +52,22 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     reading, submitting = access.router(READ, "history"), access.router(SUBMIT, "history")
     database = coordinator.database
 
-    def store_points(body: bytes) -> Imported:
+    def store_points(body: bytes, number: int | None, who: str) -> Imported:
         records = parse_body(body, _RECORDS)
         if sum(len(record.points) for record in records) > MOST_RECORDS:
             raise UsageError(f"send at most {MOST_RECORDS:,} points at a time")
         with database.writing() as session:
-            return points.add_points(session, records)
+            if number is None:
+                return points.import_points(session, records, start_import(session, "POST /points", who, "finished").id)
+            return points.import_points(session, records, unfinished_import(session, number).id)
 
     @submitting.post("/points")
-    async def add_points(request: Request) -> Imported:
+    async def add_points(
+        request: Request, who: Who, number: Annotated[int | None, Query(alias="import")] = None
+    ) -> Imported:
         """A list of series as `GET /points` gives them. All or none; samples that are stored count as duplicates."""
         # FastAPI would parse it more slowly, and on the thread that answers everyone.
-        return await run_in_threadpool(store_points, await request.body())
+        return await run_in_threadpool(store_points, await request.body(), number, who.name)
 
     @reading.get("/points")
     def list_points(
@@ -73,18 +86,26 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         wanted: Wanted, days: Number = None, limit: Limit = USUAL_LIMIT, after: Number = None
     ) -> Page[TrendView]:
         """`days` counts back from each series' newest point."""
+        analysis.pass_over_short(database)
         with database.reading() as session:
-            found = [one.series_id for one in trends.matching_trends(session, wanted, limit + 1, after)]
+            found = trends.matching_trends(session, wanted, limit + 1, after)
+        ready, until = [], time.monotonic() + _WORK_S
+        for trend in found[:limit]:
+            ready.append(trend.series_id)
+            if trend.touched_at:
+                analysis.analyse(database, trend.series_id)
+                if time.monotonic() >= until:
+                    break
         views: list[TrendView] = []
-        until, count = time.monotonic() + _WORK_S, 0
-        for series_id in found[:limit]:
-            analysis.analyse(database, series_id)
-            with database.reading() as session:
-                trend = session.get_one(Trend, series_id)
-                views.append(trends.view_trend(session, trend, trends.start_of(session, [trend], days)))
-            if (count := count + len(views[-1].points)) >= _MOST_POINTS or time.monotonic() >= until:
-                break
-        return Page(items=views, next=str(found[len(views) - 1]) if len(views) < len(found) else None)
+        count = 0
+        with database.reading() as session:
+            rows = session.scalars(select(Trend).where(Trend.series_id.in_(ready)).order_by(Trend.series_id)).all()
+            for view in trends.each_view(session, rows, lambda trend: trends.last_days_of(session, trend, days)):
+                views.append(view)
+                if (count := count + len(view.points)) >= _MOST_POINTS:
+                    ready = [row.series_id for row in rows[: len(views)]]
+                    break
+        return Page(items=views, next=str(ready[-1]) if ready and ready[-1] != found[-1].series_id else None)
 
     @reading.get("/trends/behind")
     def count_trends_behind() -> dict[str, int]:
@@ -93,6 +114,17 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         analysis.catch_up(database, enough=lambda: time.monotonic() >= until)
         with database.reading() as session:
             return {"behind": analysis.count_behind(session)}
+
+    @reading.get("/commits")
+    def list_commits(project: Word, limit: Limit = USUAL_LIMIT, after: Word = "") -> Page[KnownCommit]:
+        """Those that have points, and whether a force-push dropped each."""
+        with database.reading() as session:
+            return first_page(commits.list_commits(session, project, limit + 1, after), lambda one: one.commit, limit)
+
+    @submitting.post("/commits", status_code=204)
+    def report_main_line(report: LineReport) -> None:
+        with coordinator.changing() as session:
+            apply_report(session, report)
 
     @reading.get("/alerts")
     def list_alerts(
@@ -113,7 +145,8 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def decide_alert(alert: int, decision: Decision, who: Who) -> AlertView:
         with database.writing() as session:
             view = alerts.view_alert(
-                session, decide(session, coordinator.blobs, alert, decision.status, decision.reason, who.name)
+                session,
+                decide(session, coordinator.blobs, alert, decision.status, decision.reason, who.name, decision.seen),
             )
         log.info("alert decided", extra={"alert": alert, "status": view.status, "by": who.name})
         return view
@@ -125,4 +158,4 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             conclude(session, found := alerts.find_alert(session, alert), result)
             return alerts.view_alert(session, found)
 
-    return [reading, submitting]
+    return [reading, submitting, *import_routes(coordinator, access)]

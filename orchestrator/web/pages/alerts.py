@@ -1,22 +1,26 @@
 """Alerts, and the forms that decide them."""
 
 import logging
+from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy.orm import Session
 
+from orchestrator.alerting.analysis import count_behind
 from orchestrator.alerting.triage import decide
-from orchestrator.history import AlertStatus, AlertView
+from orchestrator.history import MOST_REASON, AlertStatus, AlertView
 from orchestrator.reports.timeline import Timeline, chart_data, lay_out
 from orchestrator.store import alerts, browsing, trends
 from orchestrator.store.database import Database
+from orchestrator.store.views import NotFound
 from orchestrator.web.access import PAGES, READ, SUBMIT, Access, Who
 from orchestrator.web.pages.frame import MOST_FORM_BYTES, Before, Form, Number, Word, go_to, show
+from orchestrator.web.pages.unsaved import show_unsaved
 from workers.blobs import BlobStore
 from workers.errors import UsageError
 
-_ALERTS, _SYMPTOMS, _MOST_REASON = 20, 50, 2000
+_ALERTS, _SYMPTOMS = 20, 50
 _DAYS_AROUND, _POINTS_PER_PHONE = 60, 2000
 
 log = logging.getLogger(__name__)
@@ -53,6 +57,7 @@ def alert_pages(database: Database, blobs: BlobStore, access: Access) -> list[AP
                 alerts=found[:_ALERTS],
                 counts=alerts.count_alerts(session, project),
                 projects=sorted({*trends.projects(session), *browsing.run_projects(session)}),
+                behind=count_behind(session),
                 status=status,
                 project=project,
                 before=before,
@@ -65,12 +70,18 @@ def alert_pages(database: Database, blobs: BlobStore, access: Access) -> list[AP
 
     @deciding.post("/alerts/{number}")
     def decide_alert(request: Request, number: Number, form: Form, who: Who) -> Response:
-        status, reason = form.get("status", ""), form.get("reason", "").replace("\r\n", "\n")
+        status, reason, seen = (
+            form.get("status", ""),
+            form.get("reason", "").replace("\r\n", "\n"),
+            form.get("seen", ""),
+        )
         try:
-            if len(reason) > _MOST_REASON:
-                raise UsageError(f"a reason has at most {_MOST_REASON:,} characters")
+            if len(reason) > MOST_REASON:
+                raise UsageError(f"a reason has at most {MOST_REASON:,} characters")
             with database.writing() as session:
-                decide(session, blobs, number, status, reason, who.name)
+                decide(session, blobs, number, status, reason, who.name, int(seen[:9]) if seen.isdecimal() else None)
+        except NotFound as error:
+            return show_unsaved(request, HTTPStatus.NOT_FOUND, str(error), form)
         except UsageError as error:
             return show_alert(request, number, str(error), reason)
         log.info("alert decided", extra={"alert": number, "status": status, "by": who.name})

@@ -11,9 +11,14 @@ from fastapi.responses import PlainTextResponse
 
 from orchestrator.web.access import PAGES, Access
 from orchestrator.web.pages.frame import go_to, place_of, show
+from orchestrator.web.pages.unsaved import refused_note, show_unsaved
 from workers.protocol import API
 
 Handler = Callable[[Request, Any], Awaitable[Response]]
+_NOT_ADMITTED = {
+    HTTPStatus.UNAUTHORIZED: "your sign-in has ended",
+    HTTPStatus.FORBIDDEN: "the token that you are signed in with may not decide",
+}
 
 
 def _wants_a_page(request: Request) -> bool:
@@ -36,6 +41,8 @@ def show_errors_as_pages(app: FastAPI, access: Access) -> None:
             response: Response = await as_json(request, error)
             if not _wants_a_page(request):
                 return response
+            if (status := response.status_code) in _NOT_ADMITTED and (form := await refused_note(request)):
+                return show_unsaved(request, status, _NOT_ADMITTED[HTTPStatus(status)], form)
             if response.status_code == HTTPStatus.UNAUTHORIZED and "authorization" not in request.headers:
                 return go_to(request, f"sign-in?{urlencode({'next': place_of(request)})}")
             if response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR and (visitor := await access.visitor(request)):

@@ -5,6 +5,7 @@ from collections import Counter
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
+from orchestrator.alerting.analysis import count_behind
 from orchestrator.reports.sparks import draw_spark
 from orchestrator.store import alerts, browsing, trends
 from orchestrator.store.attention import view_rack
@@ -33,6 +34,7 @@ def overview_page(lab: Lab, access: Access) -> APIRouter:
             found += concerns.of_rack(rack)
             open_alerts = alerts.count_alerts(session)["open"]
             latest = alerts.list_alerts(session, "open", None, _ALERTS)
+            drops, drop_count = trends.drops_without_alert(session, _ALERTS)
             nights = sorted((one for one in projects if one.next_night), key=lambda one: one.next_night or now)
             return show(
                 request,
@@ -40,6 +42,9 @@ def overview_page(lab: Lab, access: Access) -> APIRouter:
                 count=open_alerts + len(found),
                 open_alerts=open_alerts,
                 alerts=[(alert, draw_spark(evidence_of(session, alert, most_phones=2))) for alert in latest],
+                behind=count_behind(session),
+                drops=drops,
+                drop_count=drop_count,
                 concerns=found[:_CONCERNS],
                 runs=browsing.latest_runs(session, _RUNS),
                 unfinished=browsing.view_queue(session, 0)[1],

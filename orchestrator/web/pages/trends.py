@@ -24,9 +24,10 @@ Days = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,4})$")]
 
 
 def card(session: Session, chart: ChartSummary, phone: str = "") -> Card:
-    found, count = trends.latest_to_change(session, chart.chart, [phone] if phone else [], MOST_DRAWN)
+    phones = [phone] if phone else []
+    found = trends.latest_to_change(session, chart.chart, phones, MOST_DRAWN)
     drawn = trends.view_trends(session, found, _USUAL_DAYS, _CARD_POINTS)
-    return card_of(chart, lay_out(drawn), count)
+    return card_of(chart, lay_out(drawn), trends.states_of_chart(session, chart.chart, phones))
 
 
 def _zoomed(timeline: Timeline, *keys: str) -> range:
@@ -82,7 +83,7 @@ def trend_pages(database: Database, access: Access) -> APIRouter:
         if days != "all" and any(key and timeline.find(key) is None for key in (first, last)):
             return go_to(request, place_of(request, days="all"))
         if not timeline.lines:
-            raise NotFound(f"chart {chart} has no points")
+            raise NotFound(f"chart {chart} has no points on the main line; `phonerack export` has them all")
         phones = [line.trend.phone for line in timeline.lines if line.trend.phone in phones]
         span, start = _zoomed(timeline, first, last), (page - 1) * _TABLE_ROWS
         points = list(itertools.islice(timeline.latest(phones, span), start, start + _TABLE_ROWS + 1))

@@ -1,0 +1,63 @@
+"""`imports`: listing them, and undoing one."""
+
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
+from orchestrator.config.settings import Settings
+from workers.text import plural
+
+imports = typer.Typer(help="List what was imported, and undo it.", rich_markup_mode=None)
+
+
+def _only(what: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"Only what it added to this {what}.")
+
+
+@imports.callback(invoke_without_command=True)
+def _list(context: typer.Context, as_json: JsonFlag = False) -> None:
+    if context.invoked_subcommand:
+        return
+    from orchestrator.cli.connection import connect
+    from orchestrator.history import ImportView
+    from orchestrator.reports.terminal import table
+    from orchestrator.reports.wording import day
+
+    with connect(Settings.from_environment()) as client:
+        found = [ImportView.model_validate(one) for one in client.pages("/imports")]
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(one.id, one.status, one.at and day(one.at), one.by, f"{one.samples:,}", one.source) for one in found]
+        headers = ("import", "status", "when", "by", "samples", "from")
+        show(lambda console: console.print(table(headers, rows, right=("import", "samples"))))
+    else:
+        tell("Nothing has been imported.")
+
+
+@imports.command()
+def undo(
+    number: Annotated[int, typer.Argument(metavar="IMPORT", help="An import's number.")],
+    project: Annotated[str | None, _only("project")] = None,
+    suite: Annotated[str | None, _only("suite")] = None,
+    phone: Annotated[str | None, _only("phone")] = None,
+    case: Annotated[str | None, _only("case")] = None,
+    metric: Annotated[str | None, _only("metric")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove the samples that an import added, and the trends, phones and alerts that had no others."""
+    from orchestrator.cli.connection import connect
+    from orchestrator.exchange.importing import undo_import
+
+    filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
+    if empty := next((name for name, value in filters.items() if value == ""), None):
+        raise typer.BadParameter("it is empty, and would choose everything", param_hint=f"--{empty}")
+    with connect(Settings.from_environment()) as client:
+        counts = undo_import(client, number, filters)
+    if as_json:
+        print_json(counts)
+    else:
+        others = [plural(counts[name], name[:-1]) for name in ("trends", "phones", "alerts") if counts[name]]
+        samples = f"{counts['samples']:,} sample{'s' * (counts['samples'] != 1)}"
+        write(f"Removed {', '.join([samples, *others])}.\n")

@@ -1,0 +1,55 @@
+"""The commits that a project's points name, and which of them a force-push dropped."""
+
+import re
+from collections.abc import Collection
+
+from sqlalchemy import Exists, exists, insert, select, true, update
+from sqlalchemy.orm import Session
+
+from orchestrator.history import HASH, KnownCommit, LineReport
+from orchestrator.store.history_tables import Chart, Commit, Point, Trend
+from orchestrator.store.tables import Run, now
+
+_HASH = re.compile(HASH)
+
+
+def note_commits(session: Session, project: str, names: Collection[str]) -> None:
+    """Only hashes: a tag or a version's name is never dropped."""
+    if hashes := set(filter(_HASH.fullmatch, names)):
+        known = session.scalars(select(Commit.commit).where(Commit.project == project, Commit.commit.in_(hashes)))
+        if new := sorted(hashes.difference(known)):
+            session.execute(insert(Commit), [{"project": project, "commit": commit} for commit in new])
+
+
+def list_commits(session: Session, project: str, limit: int | None = None, after: str = "") -> list[KnownCommit]:
+    """Those that can be dropped."""
+    columns = Commit.commit, Commit.line, Commit.since, Commit.dropped
+    query = select(*columns).where(Commit.project == project, Commit.commit > after, ~Commit.tagged)
+    return [KnownCommit(**row) for row in session.execute(query.order_by(Commit.commit).limit(limit)).mappings()]
+
+
+def dropped_commits(session: Session, project: str) -> set[str]:
+    return set(session.scalars(select(Commit.commit).where(Commit.project == project, Commit.dropped == true())))
+
+
+def head_was_dropped() -> Exists:
+    """A condition on runs."""
+    return exists().where(
+        Commit.project == Run.project, Commit.commit == Run.head["commit"].as_string(), Commit.dropped
+    )
+
+
+def store_report(session: Session, report: LineReport) -> set[str]:
+    """Returns the commits that left the line. Trends that lose or regain a point are analysed again."""
+    note_commits(session, report.project, {*report.present, *report.tagged})
+    before, own = dropped_commits(session, report.project), update(Commit).filter_by(project=report.project)
+    session.execute(own.where(Commit.commit.in_(report.tagged)).values(tagged=True, dropped=False))
+    for commits, dropped in ((report.dropped, True), (report.present, False)):
+        named = own.where(Commit.commit.in_(commits), ~Commit.tagged)
+        session.execute(named.values(line=report.line, since=now(), dropped=dropped))
+    after = dropped_commits(session, report.project)
+    if changed := before ^ after:
+        charts = select(Chart.id).filter_by(project=report.project)
+        has_one = exists().where(Point.series_id == Trend.series_id, Point.commit.in_(changed))
+        session.execute(update(Trend).where(Trend.chart_id.in_(charts), has_one).values(touched_at=now()))
+    return after - before

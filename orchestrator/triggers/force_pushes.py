@@ -1,0 +1,43 @@
+"""Takes the commits that a force-push dropped out of trends, alerts and their inquiries."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.alerting.grouping import rests_on, review
+from orchestrator.config.triggers import Nightly
+from orchestrator.history import LineReport
+from orchestrator.results import Revision
+from orchestrator.store.commits import list_commits, store_report
+from orchestrator.store.history_tables import Alert, Symptom
+from orchestrator.submit.main_line import find_main_line
+from orchestrator.submit.revisions import Source
+from orchestrator.triggers.docket import abandon
+from orchestrator.triggers.lab import Lab
+
+
+def apply_report(session: Session, report: LineReport) -> None:
+    if not (dropped := store_report(session, report)):
+        return
+    standing = select(Alert).where(Alert.project == report.project, Alert.status != "recovered")
+    for alert in session.scalars(standing).all():
+        for symptom in session.scalars(select(Symptom).filter_by(alert_id=alert.id, recovered=False)).all():
+            symptom.recovered = rests_on(symptom, dropped)
+        if alert.status == "open" and dropped.intersection((alert.good, alert.bad)):
+            abandon(session, alert, f"a force-push dropped the commits of alert {alert.id}")
+            # If other symptoms keep it open, the search starts again from their commits.
+            alert.finding, alert.culprits = None, []
+            review(session, alert)
+            if alert.status != "open":
+                alert.finding = "A force-push dropped the commits that showed it."
+        review(session, alert)
+
+
+def follow_main_line(lab: Lab, project: str, code: Source, nightly: Nightly | None) -> None:
+    """For a registered project, whose repository has just been fetched."""
+    tip = code.revision(nightly.ref if nightly and nightly.ref else "HEAD") or Revision(name="HEAD")
+    if line := find_main_line(code, nightly, tip):
+        with lab.database.reading() as session:
+            known = list_commits(session, project)
+        for report in line.reports(project, known):
+            with lab.coordinator.changing() as session:
+                apply_report(session, report)
