@@ -11,8 +11,8 @@ from workers.blobs import hash_json
 from workers.redaction import Redactor, shown_params
 from workers.text import shorten
 
-revision = "0009"
-down_revision = "0008"
+revision = "0008"
+down_revision = "0007"
 
 _SPELT_ENV = re.compile(r"(env=|env: |(?<=[…}]) against )\{'[^}…]*[}…]")
 _BY_SHAPE, _FIXED_WORDS = Redactor(), ("name", "status", "failure")
