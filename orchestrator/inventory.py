@@ -90,6 +90,12 @@ class YardstickRequest(BaseModel):
     suites: list[Words] = []
 
 
+class CarryRequest(YardstickRequest):
+    """`to` is a run that has the new names: its number, or `last`."""
+
+    to: Annotated[str, Field(max_length=100)]
+
+
 class PruneRequest(BaseModel):
     keep_s: float = Field(ge=0, le=100 * 365 * 86_400)
     dry_run: bool = False

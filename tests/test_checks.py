@@ -52,7 +52,8 @@ def test_offload(measure, head, base, expect, status, reason):
     assert reason in case.reason if reason else case.reason is None
 
 
-EXACT = "output: {exact: true}"
+EXACT, INEXACT = "output: {exact: true}", "output: {exact: false}"
+PARIS, WORD_SALAD = "echo A:The capital of France is Paris.", "echo A:Seven blue the running of of table."
 FOX, DOG = (f"echo A:the quick brown fox jumps over the lazy {word} today" for word in ("fox", "dog"))
 LOOP = "echo A:" + "again " * 12
 
@@ -62,9 +63,22 @@ LOOP = "echo A:" + "again " * 12
     [
         ("echo A:same; echo $$", "echo A:same", ANSWER, EXACT, "passed", "identical"),
         ("echo A:word", "echo A:work", ANSWER, EXACT, "failed", "differs from the base at character 4"),
-        ("echo A:word", "echo A:work", ANSWER, "", "passed", "notice output: output differs"),
+        ("echo A:word", "echo A:work", ANSWER, "", "failed", "differs from the base at character 4"),
+        ("echo word", "echo work", "", "", "passed", "notice output: output differs"),
+        ("echo A:42 at $$", "echo A:0 at $$", ANSWER, "", "failed", "a part that is the same in every launch"),
+        ("echo A:42 at $$", "echo A:42 at $$", ANSWER, "output: {contains: '42'}", "passed", "contains"),
+        (FOX, DOG, ANSWER, INEXACT, "passed", "notice output: output differs"),
+        (WORD_SALAD, PARIS, ANSWER, INEXACT, "inconclusive", "nothing else shows that it is still sensible"),
+        (
+            "echo A:It is Paris, of course",
+            PARIS,
+            ANSWER,
+            "output: {exact: false, contains: Paris}",
+            "passed",
+            "contains",
+        ),
         ("echo A:ok; [ $((n % 2)) = 0 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "failed", "in 6 of 11 launches"),
-        ("echo A:ok; [ $n != 1 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "inconclusive", "in 1 of 40 launches"),
+        ("echo A:ok; [ $n != 1 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "inconclusive", "in 1 of 24 launches"),
         (r"printf '\376'", r"printf '\377'", "", EXACT, "failed", "differs"),
         ("echo A:x$n", "echo A:y$n", ANSWER, EXACT, "inconclusive", "varies"),
         ("true", "echo", "", EXACT, "inconclusive", "nothing to compare"),
@@ -82,10 +96,10 @@ LOOP = "echo A:" + "again " * 12
         ("echo 1 NaN", None, "", "output: {forbids: '(?i)nan'}", "failed", "has 'NaN'"),
         ("true", None, "", "", "passed", "only the exit status was checked"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_output(measure, head, base, options, expect, status, words):
-    case = measure(head, base, options, expect)
+    case = measure(head, base, options, expect, "max_pairs: 8")
     assert (case.status, words in said(case)) == (status, True), said(case)
 
 
@@ -103,10 +117,13 @@ def test_output(measure, head, base, options, expect, status, words):
     ],
 )
 def test_a_programs_own_timings_are_no_change_of_output(texts, role, exact, found):
+    def printed(text, gops):
+        return Text(text, frozenset() if exact else frozenset([gops]))
+
     old = Produced(text="GOPS=8.25 sum=3")
-    sides = ([Witness(role, role, role, [old])], None) if role == "base" else ([], old)
-    expect = OutputExpectation(exact=exact)
-    checks = check_output(expect, texts, *sides, generated=False, is_yardstick=False, measured=[7.5])
+    sides = ([Witness(role, role, role, [old], [printed(old.text, 8.25)])], None) if role == "base" else ([], old)
+    rules, ours = OutputRules(OutputExpectation(exact=exact or None), "log"), [printed(text, 7.5) for text in texts]
+    checks = check_output(rules, ours, *sides, is_language=False, is_yardstick=False)
     assert [check.status for check in checks] == found
 
 
@@ -119,23 +136,21 @@ def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(me
     assert case.status == status
 
 
+CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
+
+
 @pytest.mark.parametrize(
     ("head", "base", "status", "failure", "words"),
     [
         ("kill -s SEGV $$", "echo GOPS=1", "failed", "crash", "SIGSEGV, in 3 of 3 launches; the base failed in 0 of 3"),
         ("[ $((n % 3)) != 0 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "in 7 of 21 launches"),
-        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 40 launches"),
-        (
-            "[ $n != 4 ] || kill $$; echo GOPS=1",
-            "echo GOPS=1",
-            "passed",
-            None,
-            "notice launch: the program died of SIGTERM",
-        ),
+        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 60 launches"),
+        ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 60 launches"),
+        (CRASHES_EVERY_EIGHTH, "[ $n != 6 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 7 of 60"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
         ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "the head in none"),
         ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),
-        ("[ $n != 2 ] || sleep 60; echo GOPS=1", None, "passed", None, "notice launch: the program did not finish"),
+        ("[ $n != 2 ] || sleep 60; echo GOPS=1", None, "inconclusive", "timeout", "did not finish"),
         ("kill -s ILL $$", None, "failed", "illegal_instruction", "SIGILL"),
         ("echo GOPS=nan", None, "failed", "missing_metric", "exited 0 but reported no gops"),
         (r"printf '\177ELF\0' >../x; chmod +x ../x; ../x", None, "inconclusive", "wrong_architecture", "processor"),
@@ -145,7 +160,7 @@ def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(me
         ("exit 1", "exit 2", "inconclusive", "exit_status", "both sides fail"),
         ("echo GOPS=1", "exit 1", "inconclusive", None, "the base is unusable"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_failures_are_counted_against_the_base_and_never_retried_away(measure, head, base, status, failure, words):
     case = measure(head, base, GOPS, settings=f"timeout_s: {1 if 'sleep' in head else 60}")
@@ -186,7 +201,7 @@ def test_bounds_apply_to_the_median_after_the_warm_up(measure, expect, status):
     ("profile", "expect", "status"),
     [
         ("hot", "", "passed"),
-        ("hot", "temperature_c: '< 42'", "failed"),
+        ("hot", "temperature_c: '< 42'", "inconclusive"),
         ("sensorless", "temperature_c: '< 42'", "inconclusive"),
     ],
 )

@@ -38,7 +38,7 @@ def join(desk, *phones):
 def submit_fork(desk, *config):
     submission, origin = desk.submission(*config), Origin("pull_request", "a fork", trusted=False)
     with desk.coordinator.changing() as session:
-        return create_run(session, plan_submission(session, submission, origin, TIMING)).id
+        return create_run(session, plan_submission(session, desk.coordinator.blobs, submission, origin, TIMING)).id
 
 
 SPARE = phone("p2", "Spare")

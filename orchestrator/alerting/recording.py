@@ -98,7 +98,9 @@ def entries_of(run: Run) -> list[Entry]:
         for row, case in zip(job.cases, view_job(job).cases, strict=True):
             policy = Policy(suite.cells[row.cell], suite.measure)
             for record in [] if case.failure else _records(job, row, case):
-                decides = record.better and policy.decides(record.metric, "baseline")
+                # From night to night, the file cache alone moves load time and memory.
+                is_steady = not policy.is_incidental(record.metric)
+                decides = record.better and is_steady and policy.decides(record.metric, "baseline")
                 entries.append(Entry(row.id, record, policy.tolerance(record.metric) if decides else None))
     return entries
 

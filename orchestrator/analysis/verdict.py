@@ -12,8 +12,8 @@ from workers.text import plural, some
 _ORDER = ("failed", "unknown", "notice", "known")
 _MOST_NAMES = 4
 TO_SETTLE = "To settle it:"
-# Workers do not know a run's number, so their advice has a placeholder. A baseline is another run.
-_RUN = re.compile(r"(`phonerack (?:accept|logs|rerun)) RUN")
+# Workers do not know a run's number, or its baseline's, so their advice has placeholders.
+_RUN = re.compile(r"(`phonerack (?:accept|logs|rerun)|--carry-to) RUN")
 _SEE_THE_LOGS = "read the logs with `phonerack logs RUN`, remove the cause, and run `phonerack rerun RUN`"
 _MEND_THE_BUILD = "`phonerack doctor` checks the host's tools, and `phonerack logs RUN` has the build's log"
 
@@ -66,7 +66,8 @@ class _Collector:
         self.found: dict[tuple[str | None, ...], Finding] = {}
 
     def add(self, job: JobView, label: str, check: str, status: str, message: str, of: Check | None = None) -> None:
-        new = Finding(check, status, message, of.detail if of else None, job.suite, of.advice if of else None)
+        advice = of.advice.replace("baseline BASELINE", f"baseline {job.baseline_run}") if of and of.advice else None
+        new = Finding(check, status, message, of.detail if of else None, job.suite, advice)
         finding = self.found.setdefault((job.suite, check, status, message), new)
         finding.severity = max(finding.severity, of.severity if of else 0)
         finding.cases.append(label)

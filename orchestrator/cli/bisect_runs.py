@@ -10,6 +10,7 @@ from orchestrator.analysis.bisecting.hunts import Hunt, Ledger, Probe, Step
 from orchestrator.analysis.bisecting.readings import BUILD, read_run, unusable
 from orchestrator.analysis.bisecting.suspects import Wanted, gravest_suspect
 from orchestrator.cli import interrupts
+from orchestrator.cli.connection import project_name
 from orchestrator.cli.output import print_json, tell, write
 from orchestrator.cli.session import Session, open_session
 from orchestrator.config.project import Project
@@ -75,8 +76,8 @@ class Search:
     def for_alert(self, number: int) -> Result:
         with open_session(self._settings, self._virtual) as session:
             alert = AlertView.model_validate_json(session.client.call("GET", f"/alerts/{number}"))
-            if alert.project != self._project.name:
-                raise UsageError(f"alert {number} is of project '{alert.project}', and this is '{self._project.name}'")
+            if alert.project != (name := project_name(session.client, self._project)):
+                raise UsageError(f"alert {number} is of project '{alert.project}', and this is '{name}'")
             if not (alert.good and alert.bad) or alert.good == alert.bad:
                 why = alert.cause or "it has no good commit and bad one"
                 raise UsageError(f"alert {number} has no commits to search: {why}")

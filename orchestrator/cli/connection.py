@@ -1,15 +1,19 @@
 """Which coordinator a command talks to: the one at PHONERACK_URL, one that serves this home, or its own."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
 
 import httpx
 
+from orchestrator.config.checkouts import NameRequest, checkout_of
+from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.service.home import find_farm
 from workers.agent.client import Client, Refused
 from workers.errors import UsageError
+from workers.text import printable
 
 
 @contextmanager
@@ -32,6 +36,14 @@ def connect(settings: Settings) -> Iterator[Client]:
 
     with blaming_the_user(), own_api(settings) as client:
         yield client
+
+
+def project_name(client: Client, project: Project) -> str:
+    """The name that the coordinator keeps its results under."""
+    if project.config.project:
+        return project.name
+    request = NameRequest(name=printable(project.name), checkout=checkout_of(project))
+    return str(json.loads(client.call("POST", "/checkouts/name", request))["project"])
 
 
 def segment(name: str) -> str:

@@ -62,13 +62,19 @@ def import_(
     It reads tables, exports, and the output of llama-bench and Google Benchmark.
     Importing twice adds nothing, and neither does a bad file. `phonerack imports undo` takes an import back.
     """
-    from orchestrator.cli.connection import connect
+    from orchestrator.cli.connection import connect, project_name
+    from orchestrator.config.project import Project
     from orchestrator.exchange.importing import read_files, send
     from orchestrator.exchange.samples import Notes, Options
 
     settings, notes = Settings.from_environment(), Notes()
-    columns = tuple(param or ()), tuple(ignore or ())
-    options = Options(project, suite, build, phone, commit, date, date_order, decimal, repo, config, encoding, *columns)
+
+    def name_of(found: Project) -> str:
+        with connect(settings) as client:
+            return project_name(client, found)
+
+    reading = date_order, decimal, repo, config, encoding, tuple(param or ()), tuple(ignore or ())
+    options = Options(project, suite, build, phone, commit, date, *reading, name_of)
     with read_files(files, options, notes) as spool:
         for note in notes():
             tell(note)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.cli import interrupts
-from orchestrator.cli.connection import blaming_the_user, segment
+from orchestrator.cli.connection import blaming_the_user, project_name, segment
 from orchestrator.cli.files import write_reports
 from orchestrator.cli.output import print_json, show, tell
 from orchestrator.cli.progress import showing_progress
@@ -54,7 +54,7 @@ class Session:
         uploader, local = Uploader(self.client, self.settings.hash_cache, tell), self.local
         submission = preparer.submission(uploader, local.worker if local else None, self.phones)
         if submission.history and (line := preparer.main_line()):
-            line.tell(self.client, submission.project)
+            line.tell(self.client, project_name(self.client, preparer.project))
         return self._start("/runs", submission, quiet)
 
     def rerun(self, name: str) -> RunView:

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help="Only this suite. Repeatable.")]
 
 
-def _send(client: "Client", run: str, action: str, reason: str | None, suites: list[str] | None) -> bytes:
+def _send(client: "Client", run: str, action: str, reason: str | None, suites: list[str] | None, **more: str) -> bytes:
     from orchestrator.cli.connection import segment
 
-    body = json.dumps({"reason": reason or None, "suites": suites or []})
+    body = json.dumps({"reason": reason or None, "suites": suites or [], **more})
     return client.call("POST", f"/runs/{segment(run)}/{action}", body.encode())
 
 
@@ -44,16 +44,23 @@ def baseline(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why this run. Required to pin.")] = None,
     suites: Suites = None,
     unpin: Annotated[bool, typer.Option("--unpin", help="Stop comparing with this run.")] = False,
+    carry_to: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Keep it after a rename, under the names that this run has.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Pin a run for later runs to be compared with."""
     from orchestrator.cli.connection import connect
     from orchestrator.reports.terminal import table
 
-    if run is None and (reason or suites or unpin):
+    if run is None and (reason or suites or unpin or carry_to):
         raise UsageError("name the run: its number, or 'last'")
+    if unpin and carry_to:
+        raise UsageError("give --unpin or --carry-to, and not both")
     with connect(Settings.from_environment()) as client:
-        if run:
+        if run and carry_to:
+            _send(client, run, "carry", reason, suites, to=carry_to)
+        elif run:
             _send(client, run, "unpin" if unpin else "pin", reason, suites)
         pins = client.pages("/baselines")
     if as_json:

@@ -14,7 +14,7 @@ _TEXT_CHECKS = {
 
 DESCRIPTIONS: dict[str, dict[str, str]] = {
     "Config": {
-        "project": "The name that results are kept under. Default: the folder's.",
+        "project": "The name that results are kept under. Default: that of the folder of its first run.",
         "repo": "A path or a git URL. Default: the repository that holds this file.",
         "models": "Models and other input files, by name.",
         "builds": "The files to put on a phone, or how to make them, by name.",

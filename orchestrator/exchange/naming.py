@@ -31,6 +31,10 @@ class Naming:
             return None
         return load_project(path)
 
+    @cached_property
+    def _project_name(self) -> str:
+        return self._options.name_of(self._project) if self._project else _DEFAULT
+
     def _named(self, key: str, own: str) -> str:
         """A flag replaces one name. If it replaced several, unlike things would share a series."""
         if not (flag := tidied(getattr(self._options, key))):
@@ -54,7 +58,7 @@ class Naming:
             )
             raise Flaw(f"{problem}; convert the values, or give the metric another name")
         project = self._named("project", series.project)
-        project = project or self._assumed("project", self._project.name if self._project else _DEFAULT)
+        project = project or self._assumed("project", self._project_name)
         suite = self._named("suite", series.suite)
         # An export has its runs' own names already.
         config = self._project if suite and series.origin != "export" else None

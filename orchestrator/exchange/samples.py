@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from orchestrator.config.project import Project
 from orchestrator.history import EARLIEST, LATEST
 from workers.text import printable, shorten
 
@@ -42,6 +44,7 @@ class Options:
     encoding: str | None = None
     params: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    name_of: Callable[[Project], str] = attrgetter("name")
 
 
 @dataclass

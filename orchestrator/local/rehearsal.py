@@ -57,7 +57,7 @@ class Rehearsal:
 
     def forecast(self, submission: Submission) -> Forecast:
         with self._as_in_a_run() as session:
-            planned = plan_submission(session, submission, Origin("cli", user_name()), Timing())
+            planned = plan_submission(session, self.blobs, submission, Origin("cli", user_name()), Timing())
             return Forecaster(session, self.blobs, planned).forecast()
 
 

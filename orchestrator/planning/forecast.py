@@ -60,7 +60,7 @@ class Forecast(BaseModel):
 
 
 def count_launches(cell: Cell, measure: Measure, rounds: int) -> tuple[int, int]:
-    """The fewest and the most, if nothing fails and no suspicion needs confirming."""
+    """The fewest and the most, if nothing fails or differs, and no metric needs further pairs."""
     policy, declared = Policy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
     if declared and all(map(policy.is_deterministic, declared)):
         return max(1, 2 * rounds), max(1, 4 * rounds)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from orchestrator.config.checkouts import Checkout
 from orchestrator.config.schema import KnownFailure, SuitePhones
 from orchestrator.results import Revision
 from workers.expectations import Measure
@@ -44,6 +45,8 @@ class RerunRequest(Message):
 class Submission(Message):
     project: Annotated[str, Field(min_length=1, max_length=500)]
     config: str
+    config_name: str | None = None
+    checkout: Checkout | None = None
     head: Revision
     base: Revision | None
     builds: dict[str, BuildRequest]

@@ -14,7 +14,7 @@ MOST_DRAWN = 3
 class Card:
     """`low` and `high` bound the phones' latest values, if all `phone_count` are drawn.
 
-    `change`, `open_alerts` and `analysed` speak for all of its phones and all of its history, and not only what is drawn.
+    `change`, `open_alerts` and `analysed` speak for all of its phones and history, and not only what is drawn.
     """
 
     chart: ChartSummary

@@ -1,9 +1,19 @@
 """A baseline's builds: the stored ones, or new ones from its commit if the host's tools or inputs have changed."""
 
+from orchestrator.planning.renames import OldNames
 from orchestrator.store.tables import Build, Job, Json
 from workers.build.git import is_url
 from workers.build.inputs import DOWNLOADS, differing
 from workers.protocol import Recipe
+
+
+def old_names(job: Job) -> OldNames:
+    return OldNames.model_validate(job.baseline_names or {"suite": job.suite})
+
+
+def _old_builds(job: Job, name: str) -> list[Build]:
+    then = old_names(job).builds.get(name, name)
+    return [old for old in (job.baseline.builds if job.baseline else []) if _is_counterpart(old, then, job.target)]
 
 
 def _is_counterpart(old: Build, name: str, target: str) -> bool:
@@ -17,12 +27,8 @@ def _has_unknown_inputs(old: Build) -> bool:
 
 def baseline_builds(head: Build) -> list[Build]:
     """Those that have a recipe and that this one will be compared with, the oldest first."""
-    runs = {
-        job.baseline
-        for job in head.run.jobs
-        if job.baseline and head.name in job.build_names and job.target == head.target
-    }
-    found = [old for run in runs for old in run.builds if _is_counterpart(old, head.name, head.target) and old.recipe]
+    jobs = [job for job in head.run.jobs if head.name in job.build_names and job.target == head.target]
+    found = {old for job in jobs for old in _old_builds(job, head.name) if old.recipe}
     return sorted(found, key=lambda old: old.id)
 
 
@@ -47,7 +53,7 @@ def stale_baselines(head: Build) -> list[Recipe]:
 
 def baseline_tree(job: Job, name: str) -> Json | None:
     """The files to launch as the baseline of one of the job's builds."""
-    olds = [old for old in (job.baseline.builds if job.baseline else []) if _is_counterpart(old, name, job.target)]
+    olds = _old_builds(job, name)
     heads = [head for head in job.run.builds if _is_counterpart(head, name, job.target)]
     if not (olds and heads and _is_stale(olds[0], heads[0])):
         return olds[0].tree if olds else None

@@ -8,6 +8,8 @@ from sqlalchemy.orm import Session
 
 from orchestrator.planning.forecast import BuildForecast, CaseForecast, Forecast, JobForecast, count_launches
 from orchestrator.planning.plan import PlannedJob
+from orchestrator.scheduling.baseline_builds import old_names
+from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.orders import with_baseline
 from orchestrator.scheduling.runs import Planned
 from orchestrator.store.durations import LaunchTimes, Seconds, build_time
@@ -23,7 +25,7 @@ _LAUNCH_S, _BUILD_S, _JOB_START_S, _PUSH_MB_PER_S = (1, 30), (2, 600), (1, 10), 
 _NEW_CASE = "A launch that was never timed on its phone takes {} to {} s.".format(*_LAUNCH_S)
 _NEW_BUILD = f"A build that was never made takes {_BUILD_S[0]} s to {_BUILD_S[1] // 60} min."
 _PUSH = "Files are pushed at {1} to {0} MB/s.".format(*_PUSH_MB_PER_S)
-_CONFIRMING = "No slowdown needs confirming, which can take three times the launches."
+_CONFIRMING = "No metric needs confirming or is too noisy, which can take three times the launches."
 _SAME_INPUTS = "The variables, tools and outside files of cached builds have not changed."
 _ALWAYS = "The phones are free."
 
@@ -76,7 +78,7 @@ class Forecaster:
             minutes=(round(low, 2), round(high, 2)),
             assumptions=sorted(self._assumptions) if high else [],
             not_tested=plan.absences,
-            warnings=submission.warnings,
+            warnings=[*submission.warnings, *(f"no verdict: {gap.message}" for gap in self._planned.baselines.gaps)],
         )
 
     def _builds(self, name: str, target: str) -> list[BuildForecast]:
@@ -122,9 +124,9 @@ class Forecaster:
         facts, measure = phone.facts, suite.measure
         cells = [cell.on(facts.soc) for cell in suite.cells if cell.index not in planned.unfit]
         against: list[Role] = ["base"] if self._submission.base else []
-        if pinned := self._planned.baselines.get(planned.suite):
+        if pinned := self._planned.baselines.pinned.get(planned.suite):
             against.append("baseline")
-            cells = self._with_baseline(cells, planned, self._session.get_one(Run, pinned))
+            cells = self._with_baseline(cells, planned, pinned)
         referring = {cell.index for cell in cells if cell.reference not in (None, cell.index, *planned.unfit)}
         job = JobForecast(
             suite=planned.suite,
@@ -153,12 +155,16 @@ class Forecaster:
         job.minutes = _minutes(_total([(low, high), (fast, slow), _JOB_START_S]))
         return job
 
-    def _with_baseline(self, cells: list[Cell], planned: PlannedJob, baseline: Run) -> list[Cell]:
-        facts = planned.phones[0].facts
+    def _with_baseline(self, cells: list[Cell], planned: PlannedJob, pinned: Reference) -> list[Cell]:
+        facts, baseline = planned.phones[0].facts, self._session.get_one(Run, pinned.run_id)
+        unsaved = Job(
+            suite=planned.suite, phone_id=facts.id, phone_facts={"soc": facts.soc}, baseline_names=pinned.names
+        )
+        new_names = {old: new for new, old in old_names(unsaved).builds.items()}
         for build in baseline.builds:
             if (build.side, build.status) == ("head", "built"):
-                self._contents[build.name, build.target, "baseline"] = Tree.model_validate(build.tree)
-        unsaved = Job(suite=planned.suite, phone_id=facts.id, phone_facts={"soc": facts.soc})
+                name = new_names.get(build.name, build.name)
+                self._contents[name, build.target, "baseline"] = Tree.model_validate(build.tree)
         return with_baseline(cells, unsaved, baseline)
 
     def _arms(self, cell: Cell, target: str, against: Sequence[Role]) -> list[_Arm]:

@@ -2,8 +2,10 @@
 
 from sqlalchemy.orm import Session
 
+from orchestrator.planning.renames import OldNames, builds_in, models_in
 from orchestrator.planning.submission import SuiteRequest
-from orchestrator.scheduling.baseline_builds import baseline_tree
+from orchestrator.results import NIGHTLY
+from orchestrator.scheduling.baseline_builds import baseline_tree, old_names
 from orchestrator.scheduling.reboots import control_launches
 from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.tables import Job, Run
@@ -41,7 +43,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
         reference_name=suite.reference_name,
         trees=trees,
         against=[*(["base"] if run.base else []), *(["baseline"] if job.baseline else [])],
-        baseline_required=bool(run.submission["baseline"]),
+        baseline_required=_needs_the_baseline(job, suite),
         family_size=run.family_size,
         noise_pairs=run.submission["noise_pairs"],
         spent_s=job.spent_s,
@@ -49,11 +51,22 @@ def job_order(session: Session, job: Job) -> JobOrder:
     )
 
 
+def _needs_the_baseline(job: Job, suite: SuiteRequest) -> bool:
+    """Whether a cell that the baseline lacks has no verdict. A night may add a build or a model, if none vanished."""
+    if not job.baseline or job.run.trigger != NIGHTLY:
+        return True
+    names = old_names(job)
+    old = SuiteRequest.model_validate(job.baseline.submission["suites"][names.suite])
+    builds, models = builds_in(suite) | {*names.builds.values()}, models_in(suite) | {*names.models.values()}
+    return not (builds_in(old) <= builds and models_in(old) <= models)
+
+
 def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
     """Adds the files that each cell had in the pinned run, and the levels that it reached on this phone."""
-    soc, old_suite = job.phone_facts["soc"], SuiteRequest.model_validate(baseline.submission["suites"][job.suite])
+    soc, names = job.phone_facts["soc"], old_names(job)
+    old_suite = SuiteRequest.model_validate(baseline.submission["suites"][names.suite])
     old_cells = [cell.on(soc) for cell in old_suite.cells if cell.serves(soc)]
-    old_jobs = [old for old in baseline.jobs if (old.suite, old.phone_id) == (job.suite, job.phone_id)]
+    old_jobs = [old for old in baseline.jobs if (old.suite, old.phone_id) == (names.suite, job.phone_id)]
     old_cases = [case for old in old_jobs for case in view_job(old).cases]
 
     def completed(cell: Cell) -> Cell:
@@ -63,19 +76,20 @@ def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
                 name: metric.value for name, metric in case.metrics.items() if not mostly_throttled(metric.throttled)
             }
             for case in old_cases
-            if case.build == cell.build and case.params in own
+            if case.build == names.builds.get(cell.build, cell.build) and case.params in own
         }
-        found = {option: _old_file(cell, option, old_cells) for option in cell.files.get("head", {})}
+        found = {option: _old_file(cell, option, old_cells, names) for option in cell.files.get("head", {})}
         files = cell.files | {"baseline": {option: file for option, file in found.items() if file}}
         return cell.model_copy(update={"files": files, "pinned": pinned})
 
     return [completed(cell) for cell in cells]
 
 
-def _old_file(cell: Cell, option: str, old_cells: list[Cell]) -> File | None:
+def _old_file(cell: Cell, option: str, old_cells: list[Cell], names: OldNames) -> File | None:
     """What the same entry of `models` was then: in the same cell, or else under the same file name."""
-    named = [old for old in old_cells if old.options.get(option) == cell.options[option]]
-    twins = [old for old in named if old.params == cell.params]
+    then = names.models.get(str(cell.options[option]), cell.options[option])
+    named = [old for old in old_cells if old.options.get(option) == then]
+    twins = [old for old in named if old.params | {option: then} == cell.params | {option: then}]
     namesakes = [old for old in named if old.files["head"][option].path == cell.files["head"][option].path]
     files = {old.files["head"][option] for old in twins or namesakes}
     return files.pop() if len(files) == 1 else None

@@ -12,13 +12,15 @@ from orchestrator.inventory import UNTRUSTED
 from orchestrator.planning.plan import Candidate, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, Submission
 from orchestrator.results import UNFINISHED
+from orchestrator.scheduling.baselines import THIS_RUN, Baselines, Reference, find_baselines
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
+from orchestrator.store.checkouts import project_name, remember_checkout
 from orchestrator.store.phones import ABSENT, FORGOTTEN, why_unavailable
-from orchestrator.store.tables import Baseline, Build, Job, Phone, PoolMember, Run, Worker, now
-from workers.blobs import hash_json
+from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker, now
+from workers.blobs import BlobStore, hash_json
 from workers.build.tools import missing_tools
-from workers.errors import LabError, UsageError
+from workers.errors import LabError
 from workers.protocol import Cell, PhoneFacts, Recipe, Sighting, Tree
 
 MOST_UNFINISHED_JOBS = 100_000
@@ -37,7 +39,7 @@ class Origin:
     trigger: str
     submitter: str
     trusted: bool = True
-    references: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    references: Mapping[tuple[str, str], Reference] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,21 @@ class Planned:
     submission: Submission
     origin: Origin
     plan: Plan
-    baselines: dict[str, int]
+    baselines: Baselines
     workers: Sequence[Worker]
 
 
-def plan_submission(session: Session, submission: Submission, origin: Origin, timing: Timing) -> Planned:
+def plan_submission(
+    session: Session, blobs: BlobStore, submission: Submission, origin: Origin, timing: Timing
+) -> Planned:
     """This only reads, so it holds up no writer."""
     lately = Worker.seen_at >= now() - max(timing.lease, timing.absence)
     workers = session.scalars(select(Worker).where(lately, Worker.trusted == origin.trusted)).all()
     unusable = [Sighting.model_validate(seen) for worker in workers for seen in worker.unusable]
-    baselines = _baselines(session, submission)
-    compared = {*baselines, *(suite for suite, _ in origin.references)}
+    name = project_name(session, submission.project, submission.checkout)
+    submission = submission.model_copy(update={"project": name})
+    baselines = find_baselines(session, blobs, submission, origin.trigger, origin.references)
+    compared = {*baselines.pinned, *(suite for suite, _ in origin.references)}
     plan = plan_run(submission, candidates(session, timing, origin.trusted), unusable, compared, origin.trusted)
     return Planned(submission, origin, plan, baselines, workers)
 
@@ -83,7 +89,7 @@ def create_run(session: Session, planned: Planned) -> Run:
         absences=plan.absences,
         away_phones=plan.away_phones,
         builds=[build for name, target in plan.builds for build in _builds(submission, name, target)],
-        jobs=[_job(session, job, submission, _baseline_of(job, planned)) for job in plan.jobs],
+        jobs=[_job(session, job, planned) for job in plan.jobs],
     )
     session.add(run)
     for job, its_plan in zip(run.jobs, plan.jobs, strict=True):
@@ -91,13 +97,18 @@ def create_run(session: Session, planned: Planned) -> Run:
             record_unmeasured(session, job, cell_of(job, index), "skipped", why)
     _stop_if_a_tool_is_missing(run, planned.workers)
     release_jobs(session, run)
+    remember_checkout(session, run.project, submission.checkout)
     session.flush()
+    run.gaps = [
+        {"message": gap.message, "advice": gap.advice.replace(THIS_RUN, f"--carry-to {run.id}")}
+        for gap in planned.baselines.gaps
+    ]
     return run
 
 
-def _baseline_of(job: PlannedJob, planned: Planned) -> int | None:
-    own = [planned.origin.references.get((job.suite, phone.facts.id), 0) for phone in job.phones]
-    return max(own) or planned.baselines.get(job.suite)
+def _baseline_of(job: PlannedJob, planned: Planned) -> Reference | None:
+    own = filter(None, (planned.origin.references.get((job.suite, phone.facts.id)) for phone in job.phones))
+    return max(own, key=lambda one: one.run_id, default=planned.baselines.pinned.get(job.suite))
 
 
 def candidates(session: Session, timing: Timing, trusted: bool) -> list[Candidate]:
@@ -130,7 +141,8 @@ def _builds(submission: Submission, name: str, target: str) -> list[Build]:
     return builds
 
 
-def _job(session: Session, planned: PlannedJob, submission: Submission, baseline: int | None) -> Job:
+def _job(session: Session, planned: PlannedJob, run: Planned) -> Job:
+    submission, baseline = run.submission, _baseline_of(planned, run)
     facts, members = planned.phones[0].facts, sorted(phone.facts.id for phone in planned.phones)
     pool = facts.id if len(members) == 1 else hash_json(members)[:32]
     if len(members) > 1 and not session.get(PoolMember, (facts.id, pool)):
@@ -143,11 +155,13 @@ def _job(session: Session, planned: PlannedJob, submission: Submission, baseline
         phone_facts=facts.model_dump(mode="json"),
         target=facts.target,
         build_names=planned.builds,
-        baseline_run_id=baseline,
+        baseline_run_id=baseline and baseline.run_id,
+        baseline_names=baseline and baseline.names,
         status="waiting",
         cases=[],
         cells_done=[],
-        standing="skipped",
+        # So that a night that lacked its reference does not become the next one.
+        standing="inconclusive" if planned.suite in run.baselines.lacking else "skipped",
     )
 
 
@@ -173,17 +187,6 @@ def _stop_if_a_tool_is_missing(run: Run, workers: Sequence[Worker]) -> None:
         for work in [*queued, *run.jobs]:
             if work.status in UNFINISHED:
                 work.status, work.reason = "skipped", "a tool is missing, so nothing was started"
-
-
-def _baselines(session: Session, submission: Submission) -> dict[str, int]:
-    """The pinned run that each suite is to be compared with."""
-    if not (submission.base is None if submission.baseline is None else submission.baseline):
-        return {}
-    pinned = session.scalars(select(Baseline).filter_by(project=submission.project))
-    found = {baseline.suite: baseline.run_id for baseline in pinned if baseline.suite in submission.suites}
-    if submission.baseline and not found:
-        raise UsageError("no baseline is pinned for these suites; pin one with `phonerack baseline RUN`")
-    return found
 
 
 def builds_of(job: Job) -> list[Build]:

@@ -215,6 +215,7 @@ class Job(Work):
     build_names: Mapped[list[str]]
     pushed_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     baseline_run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
+    baseline_names: Mapped[Json | None]  # as they were in that run, if they differ
     sweeps: Mapped[list[Json]] = mapped_column(default=list)
     changes: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
     accepted: Mapped[str | None]  # why, if a user declared it right
@@ -365,8 +366,24 @@ class Baseline(Base):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     reason: Mapped[str]
     pinned_at: Mapped[datetime]
+    names: Mapped[Json | None]  # as they were in its run, if it was carried over
 
     run: Mapped[Run] = relationship()
+
+    @property
+    def old_suite(self) -> str:
+        return str(self.names["suite"]) if self.names else self.suite
+
+
+class KnownCheckout(Base):
+    """A folder whose config names no project, and the project that it was taken for."""
+
+    __tablename__ = "checkouts"
+
+    folder: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str]
+    checkout: Mapped[Json]
+    seen_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class Accepted(Base):

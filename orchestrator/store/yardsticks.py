@@ -6,6 +6,8 @@ from sqlalchemy import Subquery, bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.inventory import PinView
+from orchestrator.planning.renames import OldNames, match_names
+from orchestrator.planning.submission import Submission
 from orchestrator.results import NIGHTLY, Revision
 from orchestrator.store.charts import touch_suite
 from orchestrator.store.commits import head_was_dropped
@@ -49,8 +51,46 @@ def pin(session: Session, run: Run, suites: list[str], reason: str) -> None:
     if not measured:
         raise UsageError(f"run {run.id} measured nothing that could be a baseline")
     for suite in dict.fromkeys(measured):
-        session.merge(Baseline(project=run.project, suite=suite, run_id=run.id, reason=reason, pinned_at=now()))
-        touch_suite(session, run.project, suite)
+        _set_pin(session, run.project, suite, run, reason, None)
+
+
+def _set_pin(session: Session, project: str, suite: str, run: Run, reason: str, names: OldNames | None) -> None:
+    stored = names and names.model_dump()
+    session.merge(Baseline(project=project, suite=suite, run_id=run.id, reason=reason, pinned_at=now(), names=stored))
+    touch_suite(session, project, suite)
+
+
+def carry(session: Session, run: Run, target: Run, suites: list[str], reason: str | None) -> None:
+    """Makes `run` the baseline of what its project, suites, builds and models are called in `target`."""
+    if not target.trusted:
+        raise UsageError(f"run {target.id} is a fork's, so its names count for nothing")
+    pins = session.scalars(select(Baseline).filter_by(run_id=run.id)).all()
+    measured = list(dict.fromkeys(job.suite for job in _jobs(run, []) if _has_measured(job)))
+    old, new = Submission.model_validate(run.submission), Submission.model_validate(target.submission)
+    others = select(Baseline.suite).where(Baseline.project == target.project, Baseline.run_id != run.id)
+    taken = set(session.scalars(others))
+    carried = [name for name in measured if not pins or any(pin.old_suite == name for pin in pins)]
+    matched = {
+        name: names for name, names in match_names(old, new, carried, taken, suites).items() if name not in taken
+    }
+    if not pins and run.project == target.project:  # a night's reference: its other suites need no pin
+        matched = {
+            name: names for name, names in matched.items() if names.suite != name or names.builds or names.models
+        }
+    if not matched:
+        raise UsageError(f"no suite of run {target.id} can take over a baseline from run {run.id}; pin a new run")
+    for name, names in matched.items():
+        earlier = [pin for pin in pins if pin.old_suite == names.suite]
+        why = reason or next((pin.reason for pin in earlier), f"carried over to run {target.id}")
+        for pin in (pin for pin in earlier if pin.project == target.project and pin.suite != name):
+            session.delete(pin)
+            touch_suite(session, pin.project, pin.suite)
+        _set_pin(session, target.project, name, run, why, names)
+
+
+def was_carried(session: Session, job: Job) -> bool:
+    pin = session.get(Baseline, (job.run.project, job.suite))
+    return bool(pin and pin.run_id == job.baseline_run_id and pin.names != job.baseline_names)
 
 
 def unpin(session: Session, run: Run, suites: list[str]) -> None:

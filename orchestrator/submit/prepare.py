@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from orchestrator.config.checkouts import checkout_of
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import Candidate
@@ -89,7 +90,7 @@ class Preparer:
         read: Reader | None = None,
         commits: Commits | None = None,
     ) -> None:
-        self._project = project
+        self.project = project
         self._config = project.config
         self._request = request
         self._settings = settings
@@ -116,7 +117,7 @@ class Preparer:
         def withheld(path: Path) -> bool:
             if not is_secret(path):
                 return is_ours(path, self._settings)
-            name = printable(os.path.relpath(path, self._project.folder))
+            name = printable(os.path.relpath(path, self.project.folder))
             self.warnings.append(f"{name} looks secret, so no phone gets it; a build's `add` includes it")
             return True
 
@@ -128,14 +129,14 @@ class Preparer:
             and revision.commit == self._chosen.head.commit
         )
         source = None if is_the_disk else self._source
-        read = local_reader(self._project, source, self._settings.scratch, withheld, self._chosen.new_files)
+        read = local_reader(self.project, source, self._settings.scratch, withheld, self._chosen.new_files)
         return read(written, revision, kind)
 
     def _side_config(self, revision: Revision) -> SideConfig:
         if self._chosen.is_the_work_tree and revision is self._chosen.head:
-            return SideConfig(self._project, None)
+            return SideConfig(self.project, None)
         try:
-            return SideConfig(self._project, self._commits.config(revision))
+            return SideConfig(self.project, self._commits.config(revision))
         except UsageError as error:
             raise UsageError(f"{error}; {_OWN_CONFIG}") from error
 
@@ -155,7 +156,7 @@ class Preparer:
         named = {
             side: one.model_copy(update={"name": one.name.removesuffix(DIRTY)}) for side, one in self._revisions.items()
         }
-        inputs = Inputs(self._project, self._source, named, self._settings, uploader, packs, self._read)
+        inputs = Inputs(self.project, self._source, named, self._settings, uploader, packs, self._read)
         models = Models(inputs, self._configs, phones, self._commits.trusted)
         recipes = {name: self._recipes(inputs, name) for name in self._builds}
         try:
@@ -170,13 +171,15 @@ class Preparer:
             uploader.save()
         history = not self._request.bisecting and self._enters_history(suites, models)
         return Submission(
-            project=printable(self._project.name),
-            config=self._project.document.text,
+            project=printable(self.project.name),
+            config=self.project.document.text,
+            config_name=printable(self.project.document.path.name.replace(".yaml", ".yml")),
+            checkout=checkout_of(self.project),
             head=self._revisions["head"],
             base=self._revisions.get("base"),
             builds=builds,
             suites=suites,
-            unselected_suites=[name for name in self._project.cells if name not in suites],
+            unselected_suites=[name for name in self.project.cells if name not in suites],
             phones=[printable(name) for name in self._request.phones],
             strict=self._request.strict,
             baseline=self._request.baseline,
@@ -197,7 +200,7 @@ class Preparer:
         suites = [suite for suite, cells in self._cells.items() if any(cell.build == name for cell in cells)]
         found = {side: config.build(name, suites) for side, config in self._configs.items()}
         if not self._commits.merged:
-            allowed = [project.config.builds[name] for project in (self._project, found.get("base", self._project))]
+            allowed = [project.config.builds[name] for project in (self.project, found.get("base", self.project))]
             found["head"] = limit_build(replace(inputs, project=found["head"]), name, allowed, self._commits.trusted)
         return found
 

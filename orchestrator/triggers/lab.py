@@ -113,6 +113,6 @@ class Lab:
             commits = project.repositories.commits(code, config, origin)
             preparer = Preparer(config.project, request, self.settings, code, read, commits)
             submission = preparer.submission(uploader, None, phones)
-        submission = submission.model_copy(update={"project": project.name})
+        submission = submission.model_copy(update={"project": project.name, "checkout": None})
         with self.database.reading() as session:
-            return plan_submission(session, submission, origin, self.coordinator.timing)
+            return plan_submission(session, self.coordinator.blobs, submission, origin, self.coordinator.timing)

@@ -11,6 +11,7 @@ from orchestrator.alerting.analysis import catch_up
 from orchestrator.config.triggers import Nightly
 from orchestrator.reports.digest import digest_of
 from orchestrator.results import NIGHTLY
+from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.runs import Origin, Planned, create_run
 from orchestrator.store.alerts import list_alerts
 from orchestrator.store.tables import Run
@@ -154,14 +155,14 @@ class Nights:
         origin = Origin(NIGHTLY, NIGHTLY, references=self._references(project.name))
         return self._lab.plan(project, code, config, revision_to_test(code, nightly), origin)
 
-    def _references(self, project: str) -> dict[tuple[str, str], int]:
+    def _references(self, project: str) -> dict[tuple[str, str], Reference]:
         """Less those whose files are gone, which could never be launched again."""
         newest, blobs = nightly_references(), self._lab.coordinator.blobs
         with self._lab.database.reading() as session:
             rows = session.execute(select(newest).where(newest.c.project == project)).all()
             runs = session.scalars(select(Run).where(Run.id.in_({row.run_id for row in rows}))).all()
             whole = {run.id for run in runs if all(map(blobs.renew, files_of(run)))}
-        return {(row.suite, row.phone_id): row.run_id for row in rows if row.run_id in whole}
+        return {(row.suite, row.phone_id): Reference(row.run_id) for row in rows if row.run_id in whole}
 
     def _close(self, project: Registered, night: Night) -> None:
         catch_up(self._lab.database, project.name, self._lab.stopping.is_set)

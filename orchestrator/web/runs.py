@@ -8,15 +8,18 @@ from fastapi import APIRouter, HTTPException, Path, Query
 
 from orchestrator.alerting.recording import enters_history
 from orchestrator.alerting.triage import follow_acceptance
-from orchestrator.inventory import Page, PinView, YardstickRequest
+from orchestrator.config.checkouts import NameRequest
+from orchestrator.inventory import CarryRequest, Page, PinView, YardstickRequest
 from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.results import BISECT, PULL_REQUEST, Progress, ReproView, RunSummary, RunView
+from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.forecasting import Forecaster
 from orchestrator.scheduling.progress import view_progress
 from orchestrator.scheduling.runs import Origin, cancel_run, create_run, plan_submission
 from orchestrator.store import yardsticks
+from orchestrator.store.checkouts import project_name
 from orchestrator.store.views import find_run, recent_runs, view_run
 from orchestrator.web.access import READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, first_page, page_of
@@ -87,16 +90,21 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
                 raise UsageError(f"run {old.id} answers a pull request; comment `/phonerack rerun` on that")
             anew = {"history": enters_history(old), "priority": "normal", **dict(request)}
             submission = Submission.model_validate(old.submission | anew)
-            references = {(job.suite, job.phone_id): job.baseline_run_id for job in old.jobs if job.baseline_run_id}
+            references = {
+                (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)
+                for job in old.jobs
+                # A pin may have been carried over since, to settle this very run.
+                if job.baseline_run_id and not yardsticks.was_carried(session, job)
+            }
         if not all(map(coordinator.blobs.renew, submission.blobs)):
             raise UsageError(f"the files of run {old.id} are no longer stored; run that revision again")
         return start(submission, who, references)
 
-    def start(submission: Submission, who: Caller, references: dict[tuple[str, str], int]) -> dict[str, int]:
+    def start(submission: Submission, who: Caller, references: dict[tuple[str, str], Reference]) -> dict[str, int]:
         trigger = "noise" if submission.noise_pairs else BISECT if submission.bisecting else "cli"
         origin = Origin(trigger, who.name, references=references)
         with database.reading() as session:
-            planned = plan_submission(session, submission, origin, coordinator.timing)
+            planned = plan_submission(session, coordinator.blobs, submission, origin, coordinator.timing)
         with database.writing() as session:
             run = create_run(session, planned)
             has_builds = any(build.status == "queued" for build in run.builds)
@@ -108,7 +116,9 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def forecast_run(submission: Submission, who: Who) -> Forecast:
         """What this submission would do. Its files need not be stored, and nothing changes."""
         with database.reading() as session:
-            planned = plan_submission(session, submission, Origin("cli", who.name), coordinator.timing)
+            planned = plan_submission(
+                session, coordinator.blobs, submission, Origin("cli", who.name), coordinator.timing
+            )
             return Forecaster(session, coordinator.blobs, planned).forecast()
 
     @submitting.post("/runs/{run}/cancel")
@@ -136,6 +146,21 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             yardsticks.pin(session, found, request.suites, _reason(request))
             if not all(map(coordinator.blobs.renew, yardsticks.files_of(found))):
                 raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
+
+    @submitting.post("/runs/{run}/carry", status_code=204)
+    def carry_baseline(run: RunName, request: CarryRequest) -> None:
+        """Keeps this run as the baseline after a project, suite, build or model was renamed."""
+        with database.writing() as session:
+            found = find_run(session, run)
+            yardsticks.carry(session, found, find_run(session, request.to), request.suites, request.reason)
+            if not all(map(coordinator.blobs.renew, yardsticks.files_of(found))):
+                raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
+
+    @submitting.post("/checkouts/name")
+    def name_checkout(request: NameRequest) -> dict[str, str]:
+        """The project that a config with no `project` key belongs to. Nothing changes."""
+        with database.reading() as session:
+            return {"project": project_name(session, request.name, request.checkout)}
 
     @submitting.post("/runs/{run}/unpin", status_code=204)
     def unpin_baseline(run: RunName, request: YardstickRequest) -> None:

@@ -35,7 +35,7 @@ def _give_new_id(phone: Phone) -> None:
 
 
 def _seniority(phone: Phone) -> tuple[bool, int]:
-    """Sorts first the phone that has the id's history: one that has run jobs, and then the one that was marked first."""
+    """Sorts first the phone that has the id's history: one that has run jobs, else the one marked first."""
     found = phone.sections({"used": f"ls {ROOT}/lock", "marked": f"stat -c %Y {_MARK}"}, "comparing clones", 10)
     return not found["used"].strip(), int(found["marked"].strip() or 0)
 

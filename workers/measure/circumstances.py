@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from workers.expectations import holds
 from workers.measure import ranks, sustained
 from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
@@ -34,12 +33,6 @@ def _unfit_before(seen: Observation) -> str | None:
     if seen.launch.throttled and not seen.began_throttling:
         return f"the phone was already throttling ({seen.launch.throttled})"
     return seen.too_warm and f"the phone was already hot ({seen.too_warm})"
-
-
-def started_over(bound: str, observations: Sequence[Observation]) -> bool:
-    """Whether the phone's temperature broke the bound before the first of these launches."""
-    first_c = observations[0].launch.trace[0].temperature_c if observations else None
-    return first_c is not None and not holds(bound, first_c)
 
 
 def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:

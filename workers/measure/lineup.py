@@ -10,6 +10,8 @@ from workers.measure.stage import Stage
 from workers.protocol import Cell, Check, JobOrder, Role
 from workers.runtimes.android_app import AppOptions
 
+_CARRY = "after a rename, run `phonerack baseline BASELINE --carry-to RUN`"
+
 
 @dataclass
 class Lineup:
@@ -47,7 +49,7 @@ def line_up(order: JobOrder, cell: Cell) -> Lineup:
             name="base",
             status="unknown" if order.baseline_required else "notice",
             message="the baseline lacks this build or model, so nothing was compared with it",
-            advice=error_checks.another_side("baseline") if order.baseline_required else None,
+            advice=f"{_CARRY}; or {error_checks.another_side('baseline')}" if order.baseline_required else None,
         ),
         "reference": Check(name="base", status="notice", message=f"{order.reference_name} cannot run on this phone"),
     }

@@ -1,0 +1,59 @@
+"""Tells that two folders hold one project, so that a clone under another name keeps its history and baselines."""
+
+import re
+import socket
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from orchestrator.config.project import Project
+from workers.blobs import hash_json
+from workers.build.git import Repository
+from workers.text import printable
+
+_Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+_REMOTE = re.compile(r"(?:(?!file:)[\w+]+://(?:[^/]*@)?([^/:]+)(?::\d+)?/|[^/@]+@([^/:]+):)/?(.+?)(?:\.git)?/?")
+
+
+class Checkout(BaseModel):
+    """Where a config lies. `folder` and `remote` are hashes, since paths and addresses may be private.
+
+    `root` is the repository's first commit, which a shallow clone lacks, and `prefix` the config's folder within it.
+    A config that `is_named` has a `project` key.
+    """
+
+    folder: _Text
+    root: _Text | None = None
+    remote: _Text | None = None
+    prefix: _Text = ""
+    is_named: bool = False
+
+    def is_same_project(self, other: "Checkout") -> bool:
+        """Forks share a first commit, so two remotes outrank it."""
+        ours, theirs = (self.remote, other.remote) if self.remote and other.remote else (self.root, other.root)
+        return self.folder == other.folder or bool(ours and ours == theirs and self.prefix == other.prefix)
+
+    def is_other_repository(self, other: "Checkout") -> bool:
+        """Whether that is certain."""
+        ours, theirs = (self.root, other.root) if self.root and other.root else (self.remote, other.remote)
+        return bool(ours and theirs and ours != theirs) and not self.is_same_project(other)
+
+
+class NameRequest(BaseModel):
+    """`name` is the folder's."""
+
+    name: Annotated[_Text, Field(min_length=1)]
+    checkout: Checkout
+
+
+def checkout_of(project: Project) -> Checkout:
+    folder = hash_json([socket.gethostname(), printable(str(project.folder))])
+    found, repository = Checkout(folder=folder, is_named=bool(project.config.project)), Repository(project.folder)
+    if (prefix := repository.try_git("rev-parse", "--show-prefix")) is None:
+        return found
+    if not repository.is_shallow():
+        found.root = repository.try_git("rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")
+    if remote := _REMOTE.fullmatch(repository.try_git("config", "remote.origin.url") or ""):
+        found.remote = hash_json([(remote[1] or remote[2]).lower(), printable(remote[3]).lower()])
+    found.prefix = printable(prefix)
+    return found

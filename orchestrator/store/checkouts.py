@@ -1,0 +1,37 @@
+"""Names the project of a config that has no `project` key."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.config.checkouts import Checkout
+from orchestrator.store.tables import KnownCheckout, Run
+from workers.blobs import hash_json
+
+
+def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
+    """The name under which it was first run. `name` is the config's, or else its folder's."""
+    if checkout is None or checkout.is_named:
+        return name
+    if row := session.get(KnownCheckout, checkout.folder):
+        return row.project
+    rows = session.scalars(select(KnownCheckout).order_by(KnownCheckout.seen_at))
+    known = [(row.project, Checkout.model_validate(row.checkout)) for row in rows]
+    namesakes = [other for project, other in known if project == name]
+    # Its runs may be from before checkouts were recorded.
+    if not namesakes and session.scalar(select(Run.id).filter_by(project=name).limit(1)):
+        return name
+    if same := [project for project, other in known if checkout.is_same_project(other)]:
+        return name if name in same else same[0]
+    if any(checkout.is_other_repository(other) or _is_sibling(checkout, other) for other in namesakes):
+        return f"{name}-{hash_json([checkout.root or checkout.remote, checkout.prefix])[:6]}"
+    return name
+
+
+def _is_sibling(checkout: Checkout, other: Checkout) -> bool:
+    """As `a/bench` and `b/bench` are in one repository."""
+    return checkout.prefix != other.prefix and bool(checkout.root) and checkout.root == other.root
+
+
+def remember_checkout(session: Session, project: str, checkout: Checkout | None) -> None:
+    if checkout and not checkout.is_named:
+        session.merge(KnownCheckout(folder=checkout.folder, project=project, checkout=checkout.model_dump()))
