@@ -104,7 +104,7 @@ def compare_page(run: RunView) -> str:
 
 
 REPORTS: dict[str, Callable[[RunView], object]] = {
-    "verdict": lambda run: judge(run, []),
+    "verdict": lambda run: judge(run, [], ()),
     **RENDERERS,
     "run page": lambda run: render("pages/run.html", **_FRAME, **report_context(run)),
     "terminal": lambda run: print_run(Console(file=io.StringIO(), width=80), run),

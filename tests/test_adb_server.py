@@ -84,7 +84,7 @@ def test_a_local_run_starts_adb_again_and_blames_no_phone(adb, plug, project, tm
     monkeypatch.setenv("HOME", str(adb.home))  # a user's servers all have one key
     began = plug().system.host_path("/data/local/tmp/began")
     project.commit({"tool.sh": '[ -e "$HOME/began" ] || { touch "$HOME/began"; sleep 30; }; echo GOPS=100'})
-    with subprocess.Popen([*COMMAND, "run"], cwd=project.folder, stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen([*COMMAND, "run"], cwd=project.path, stdout=subprocess.DEVNULL) as run:
         wait_for(began.exists)
         with suppress(OSError), AdbServer(adb.port).request("host:kill"):
             pass

@@ -39,7 +39,8 @@ MAY_CALL = {
         "POST /alerts/{alert}/decide",
         "POST /alerts/{alert}/bisection",
         "POST /projects/{project}/nightly",
-        *(f"POST /runs/{{run}}/{action}" for action in ("cancel", "rerun", "accept", "pin", "unpin")),
+        *(f"POST /runs/{{run}}/{action}" for action in ("cancel", "rerun", "accept", "pin", "unpin", "carry")),
+        "POST /checkouts/name",
         *(f"POST /devices/{{phone}}/{action}" for action in ("hold", "release")),
     ],
     "submit worker untrusted": [

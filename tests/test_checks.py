@@ -87,7 +87,7 @@ LOOP = "echo A:" + "again " * 12
         (FOX, DOG, ANSWER, "output: {similarity: '>= 95%'}", "failed", "90% similar"),
         ("true", "echo A:text $n", ANSWER, "", "failed", "output is empty"),
         (LOOP, None, ANSWER, "", "failed", "looping: 'again' 12 times"),
-        (LOOP, LOOP + "again", ANSWER, "", "inconclusive", "the base's is broken too"),
+        (LOOP, LOOP + "again", ANSWER, INEXACT, "inconclusive", "the base's is broken too"),
         (LOOP, None, ANSWER, "output: {sensible: false, contains: again}", "passed", "contains"),
         ("echo A:" + "0.5 " * 30, None, ANSWER, "output: {contains: '0.5'}", "passed", "contains"),
         ("echo 41", None, "", "output: {equals: 42}", "failed", "expected text at character 2"),
@@ -110,7 +110,7 @@ def test_output(measure, head, base, options, expect, status, words):
         (["GOPS=7.5 sum=3"], "base", True, ["failed"]),
         (["GOPS=7.5 sum=4"], "base", False, ["notice"]),
         (["GOPS=7.5 sum=3 NaN"], "base", False, ["notice"]),
-        (["GOPS=7.5 sum=3"], "accepted", False, []),
+        (["GOPS=7.5 sum=3"], "accepted", False, ["passed"]),
         (["GOPS=7.5 sum=4"], "accepted", False, ["notice"]),
         (["GOPS=7.5 at 12:00", "GOPS=7.5 at 12:01"], "accepted", False, []),
         (["GOPS=7.5 at 12:00", "GOPS=7.5 at 12:01"], "accepted", True, ["failed"]),
@@ -144,9 +144,9 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
     [
         ("kill -s SEGV $$", "echo GOPS=1", "failed", "crash", "SIGSEGV, in 3 of 3 launches; the base failed in 0 of 3"),
         ("[ $((n % 3)) != 0 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "in 7 of 21 launches"),
-        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 60 launches"),
-        ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 60 launches"),
-        (CRASHES_EVERY_EIGHTH, "[ $n != 6 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 7 of 60"),
+        ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 24 launches"),
+        ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 24 launches"),
+        (CRASHES_EVERY_EIGHTH, "[ $n != 6 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 24"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
         ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "the head in none"),
         ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),
@@ -163,7 +163,8 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
     ids=range(17),
 )
 def test_failures_are_counted_against_the_base_and_never_retried_away(measure, head, base, status, failure, words):
-    case = measure(head, base, GOPS, settings=f"timeout_s: {1 if 'sleep' in head else 60}")
+    pairs = 16 if "failed in 1 of" in words else 8  # it takes 48 to bound a rate
+    case = measure(head, base, GOPS, settings=f"timeout_s: {1 if 'sleep' in head else 60}, max_pairs: {pairs}")
     assert (case.status, case.failure, words in said(case)) == (status, failure, True), said(case)
     rate = [sample.value for sample in case.samples if sample.metric == "error_rate"]
     assert rate == [float(bool(launch.failure)) for launch in measure.launches]
@@ -171,7 +172,13 @@ def test_failures_are_counted_against_the_base_and_never_retried_away(measure, h
 
 def test_a_flake_that_the_base_shares_is_not_blamed_on_the_head_in_other_rounds(measure):
     flaky = "[ $((n % 5)) != 0 ] || exit 3; echo GOPS=1"
-    measure(flaky, flaky, GOPS + ", env: {V: '{v}'}", more="matrix: {v: [1, 2]}\n    compare: {v: 1}")
+    measure(
+        flaky,
+        flaky,
+        GOPS + ", env: {V: '{v}'}",
+        settings="max_pairs: 8",
+        more="matrix: {v: [1, 2]}\n    compare: {v: 1}",
+    )
     assert any(launch.failure and launch.phase == "reference" and launch.side == "head" for launch in measure.launches)
     assert "failed" not in [case.status for case in measure.cases]
 

@@ -41,10 +41,16 @@ def test_a_limit_with_nothing_to_compare_is_not_a_pass(measure):
     assert (case.status, "nothing to be compared with" in said(case)) == ("inconclusive", True)
 
 
-def test_a_limit_that_noise_hides_is_not_a_pass(measure):
-    noisy = "echo GOPS=$((60 + n % 2 * 90))"
-    for expect, status in (("", "passed"), ("limit: {gops: 5%}", "inconclusive")):
-        assert measure(noisy, "echo GOPS=100", GOPS, expect, "max_pairs: 8").status == status
+def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doubt(measure):
+    noisy = "echo GOPS=$((70 + n % 2 * 50))"
+    [doubt] = [one for one in measure(noisy, "echo GOPS=100", GOPS, settings="max_pairs: 8").checks if one.advice]
+    assert (doubt.status, "in 24 pairs" in doubt.message, "must rule out 5%" in doubt.message) == (
+        "unknown",
+        True,
+        True,
+    )
+    assert "measure.max_slowdown" in doubt.advice
+    assert measure(noisy, "echo GOPS=100", GOPS, settings="max_pairs: 8, max_slowdown: 40%").status == "passed"
 
 
 def test_sustained_runs_that_would_crowd_out_the_pairs_are_refused(project):

@@ -34,7 +34,7 @@ def raw(*values):
         (npy([1000.5, 0.1]), npy([1000, 0.1]), "rtol: 0.001", "passed", "agrees"),
         (npy([0], "uint8"), npy([255], "uint8"), "atol: 2", "failed", "it has 0, not 255"),
         (npy([1, np.nan]), npy([1, 2]), "atol: 1000", "failed", "1 of its 2 values are NaN"),
-        (npy([np.nan]), npy([np.nan]), "atol: 1", "inconclusive", "no yardstick"),
+        (npy([np.nan]), npy([np.nan]), "atol: 1", "inconclusive", "cannot be compared with"),
         (npy([1, 2, 3]), npy([1, 2]), "", "failed", "its shape is (3,), not (2,)"),
         (npy([1, 2])[:-3], npy([1, 2]), "", "failed", "cannot be read"),
         (npy([1, 2]).replace(b"}", b"("), npy([1, 2]), "", "failed", "cannot be read"),

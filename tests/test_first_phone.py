@@ -46,10 +46,10 @@ def append(virtual, path, text):
 
 
 def state_of(virtual):
-    """Every file of the phone, but for its log, its id and its lock."""
+    """Every file of the phone, but for its log, its lock and what any look at it notes."""
     folder = virtual.system.folder
     files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_symlink() or path.is_file()}
-    ours = ("state/logcat", f"{ROOT[1:]}/id", f"{ROOT[1:]}/lock/")
+    ours = ("state/logcat", *(f"{ROOT[1:]}/{name}" for name in ("id", "boots", "gpu/", "lock/")))
     return {name: path.lstat().st_mtime_ns for name, path in files.items() if not name.startswith(ours)}
 
 
@@ -123,7 +123,9 @@ def test_real_adbd_passes_all_but_what_needs_android(tmp_path):
     require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
     with adbd.real_adbd(tmp_path / "adbd") as server:
         found = examine(server, adbd.SERIAL)
-        left = Phone(server, adbd.SERIAL).ask(f"cd {ROOT}; find . ! -type d ! -path './lock/*'", "listing")
+        left = Phone(server, adbd.SERIAL).ask(
+            f"cd {ROOT}; find . ! -type d ! -path './lock/*' ! -path './gpu/*'", "listing"
+        )
     troubles = not_ok(found.checks)
     assert troubles.pop("pinning", "warning") == "warning"  # its big cores are the host's 6 and 7, if there are any
     assert troubles == {"facts": "warning", "sensors": "warning", "logcat": "failure", "packages": "failure"}

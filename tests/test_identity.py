@@ -53,7 +53,7 @@ def test_a_clone_that_is_plugged_in_later_is_never_reported_under_the_others_id(
 def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(adb, plug, desk, is_clone):
     first = clone(plug)
     [seen] = survey(adb)
-    desk.beat("one", phones=[seen])
+    desk.beat(worker="one", phones=[seen])
     first.unplug()
     if is_clone:
         clone(plug)
@@ -62,11 +62,11 @@ def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(a
         first.plug_in(adb)
     watcher = Watcher(adb)
     watcher.poll(patient=True)
-    [duplicate] = desk.beat("two", phones=watcher.sightings).duplicates.items()
+    [duplicate] = desk.beat(worker="two", phones=watcher.sightings).duplicates.items()
     watcher.note_duplicate(*duplicate).result()
     watcher.poll(patient=True)
-    desk.beat("one", phones=[seen] if is_clone else [])
-    assert not desk.beat("two", phones=watcher.sightings).duplicates
+    desk.beat(worker="one", phones=[seen] if is_clone else [])
+    assert not desk.beat(worker="two", phones=watcher.sightings).duplicates
     hosts = {device["id"]: device["worker"] for device in desk.get("/devices")["items"] if "TEST0001" in device["id"]}
     assert (hosts[SHARED_ID], len(hosts)) == (("one", 2) if is_clone else ("two", 1))
 

@@ -64,7 +64,6 @@ SAVED = {
     "tabs in UTF-16": table(separator="\t").encode("utf-16"),
     "BOM and CRLF": table(quoting=csv.QUOTE_ALL).replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": table().replace("\n", "\r"),
-    "Windows-1252": table().encode("cp1252"),
     "a phone in capitals": table(phone=["Téléphone", "TÉLÉPHONE", "téléphone", "Téléphone"]),
     "decomposed accents": table().replace("é", "e\u0301", 3),
     "sep line": "sep=^\n" + table(separator="^"),
@@ -72,7 +71,7 @@ SAVED = {
     "blank and total rows": table([*ROWS[:2], [], [""] * 6, ["# a note"], *ROWS[2:], ["Total", *[""] * 4, "1260.9"]]),
     "padded": table([[f" {cell}\xa0 " for cell in row] for row in ROWS]),
     "order and case": table(
-        [["Value (t/s)", "METRIC", "Case", "Device", "Commit", "Date"], *(r[::-1] for r in ROWS[1:])]
+        [["Value (mean)", "METRIC", "Case", "Device", "Commit", "Date"], *(r[::-1] for r in ROWS[1:])]
     ),
     "more columns": table([["", *row, "notes" if row is ROWS[0] else "two\nlines", ""] for row in ROWS]),
     "joined files": table(ROWS[:2]) + "\ufeff" + table([ROWS[0], *ROWS[2:]]),
@@ -122,14 +121,18 @@ def row(**cells):
         (HEADER[:-1] + ",params\n" + row(params='"{""a"": NaN}"'), "line 2: .* a NaN"),
         (HEADER[:-1] + ",depth\n" + row(depth="-1"), "line 2: depth is '-1'"),
         (HEADER[:-1] + ",better\n" + row(better="higher") + row(better="lower"), "line 3: better is 'lower', but"),
-        (HEADER[:-1] + ",unit\n" + row(unit="ms") + row(unit="s"), "line 3: unit is 's', but 'ms'"),
+        (HEADER[:-1] + ",unit\n" + row(metric="m", unit="ms") + row(metric="m", unit="s"), "line 3: unit is 's', but"),
+        (HEADER.replace("value", "value (s)") + row(metric="latency_ms"), "the unit is 's', but 'latency_ms' is in ms"),
+        (HEADER + row(date="26-03-02") + row(date="26-03-03"), "line 2: the date '26-03-02' is ambiguous"),
+        (HEADER[:-1] + ",batch\n" + row(batch="1") + row(batch="32"), "line 3: batch is '32', but '1'.*--param batch"),
+        ("title\n" * 10_001 + HEADER + row(), "at most 10,000 lines may come before the header"),
         (HEADER[:-1] + ",Value\n", "line 1: there are two columns called 'value'"),
         (HEADER.replace("commit", "comit") + row(), "line 1: there is no column called 'commit'; if that is 'comit'"),
         (HEADER.replace("value", "result") + row(), "line 1: there is no column called 'value'"),
         ("Dear diary\n", "line 1: this is not a table with the columns"),
         (" \n", "history.txt is empty"),
         (b"PK\x03\x04\x14\0", r"is a workbook \(.xlsx or .ods\).*save the sheet as CSV"),
-        (HEADER.encode() + b"\x81\x8d\n", "line 2: this is not text in a known encoding"),
+        (HEADER.encode() + b"\x81\x8d\n", "line 2: this is not text in UTF-8"),
     ],
     ids=lambda value: str(value)[-30:],
 )
@@ -147,6 +150,25 @@ def test_what_could_be_read_two_ways_names_the_flag_that_settles_it():
         with pytest.raises(UsageError, match=r"line 2: the value .* is ambiguous: 1.234 or 1234\? Pass --decimal"):
             read(values)
         assert sorted(read(values, decimal=mark)[0].samples for mark in ("point", "comma")) == [[1.234], [1234]]
+
+
+@pytest.mark.parametrize(("encoding", "phone"), [("gbk", "小米14"), ("cp1252", "Téléphone"), ("shift_jis", "ピクセル")])
+def test_a_file_in_a_legacy_encoding_is_refused_until_that_is_named(encoding, phone):
+    content = (HEADER + row(phone=phone)).encode(encoding)
+    with pytest.raises(UsageError, match="line 2: this is not text in UTF-8.*--encoding"):
+        read(content)
+    assert read(content, encoding=encoding)[0].phone == phone
+
+
+def test_an_unknown_column_is_a_param_or_is_ignored_as_the_user_says():
+    content = "op," + HEADER + "".join(f"{op},{row()}" for op in ("add", "mean", "sum"))
+    assert [point.params for point in read(content, params=("op",))] == [{"op": op} for op in ("add", "mean", "sum")]
+    assert [point.samples for point in read(content, ignored=("op",))] == [[12.5] * 3]
+
+
+def test_a_case_may_be_called_like_a_total():
+    rows = "".join(f"{case},m,1,2026-03-02\n" for case in ("add", "mean", "sum", "total"))
+    assert len(read("case,metric,value,date\n" + rows)) == 4
 
 
 def test_rows_with_other_settings_stay_apart():
@@ -204,6 +226,6 @@ def test_a_column_of_dates_is_read_rightly_or_called_ambiguous(times, day, clock
     try:
         found = list(map(Dates(None, lambda: cells).read, cells))
     except Flaw as flaw:
-        assert "ambiguous" in str(flaw) and day[2] in "/-" and all(time.day <= 12 for time in times)
+        assert "ambiguous" in str(flaw) and day[2] in "/-." and ("%y" in day or all(time.day <= 12 for time in times))
     else:
         assert found == [microseconds(time.replace(microsecond=0, tzinfo=UTC)) for time in times]

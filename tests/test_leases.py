@@ -89,9 +89,9 @@ def test_lab_faults_are_retried_up_to_a_cap_and_never_fail_the_run(desk):
         desk.report(attempt, 0)
         desk.finish(attempt, "error", reason="no network", retry=True)
     run = desk.run()
-    assert (run["status"], run["reason"]) == (
+    assert (run["status"], run["reason"].partition(". To settle it: ")[0]) == (
         "inconclusive",
-        "suite main finished on no phone: no network (tried 3 times)",
+        "suite main did not finish on pixel: no network (tried 3 times)",
     )
     assert run["not_tested"] == ["main on pixel: no network (tried 3 times)"]
 

@@ -38,7 +38,7 @@ def outcome(checks):
     [
         (load(None, CPU=9), "accelerator", {}, "failed", "a silent CPU fallback"),
         (load(None, CPU=9), "cpu", {}, "passed", ""),
-        ("", "vulkan", {}, "passed", "does not show whether"),
+        ("", "vulkan", {}, "inconclusive", "does not show whether"),
         ("", "vulkan", {"backend": "vulkan"}, "inconclusive", "does not show where"),
         (WHOLE, "hexagon", {}, "failed", "ran on vulkan"),
         (WHOLE, None, {"backend": "gpu", "offload": {"bytes": ">= 65%", "splits": 2}}, "passed", "75% of the weights"),

@@ -149,7 +149,9 @@ def test_the_overview_follows_nights_projects_and_workers(desk):
         assert all(part in overview() for part in ("3 things", "Failure", "kernels failed", "kernels missed 2 nights"))
         post(desk, *(records(SLOWER if n == 4 else [100] * 40, project="other", phone=f"p{n}") for n in range(5)))
         alerts(desk)
-        assert re.search(r"5 phones 3 of 5 drawn -[\d.]+% worse", text_of(http.get("/trends")))  # those that changed
+        assert re.search(
+            r"5 phones 3 of 5 drawn 1 open alert -[\d.]+% worse", text_of(http.get("/trends"))
+        )  # those that changed
         for path in ("/alerts", "/alerts/1", "/alerts/2", "/trends?phone=p2", "/trends/1", "/runs/1/logs", "/phones"):
             http.get(path).raise_for_status()
         for number in (1, 2):

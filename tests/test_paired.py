@@ -44,6 +44,20 @@ def test_noise_that_could_hide_a_slowdown_is_inconclusive():
     assert verdicts(100, noise=0.3)["inconclusive"] >= 85
 
 
+@pytest.mark.parametrize("noise", [0.02, 0.05, 0.15])
+def test_a_slowdown_at_the_bound_seldom_passes_however_noisy_the_phone(noise):
+    found = verdicts(change=-0.05, noise=noise)
+    assert found["same"] + found["better"] <= 6
+
+
+def test_every_second_launch_being_slow_hides_no_slowdown():
+    def run(seed):
+        slow = itertools.cycle((1, 0.7))
+        return compare(lambda side: {"decode_tps": next(slow) * (0.9 if side == "head" else 1)}, seed=seed)
+
+    assert {run(seed)["decode_tps"].verdict for seed in range(30)} <= {"worse", "inconclusive"}
+
+
 def test_a_change_within_the_tolerance_is_the_same_however_certain():
     found = compare(lambda side: {"decode_tps": 99 if side == "head" else 100})["decode_tps"]
     assert (found.verdict, found.pairs, found.change) == ("same", 8, pytest.approx(-0.01))
@@ -68,7 +82,7 @@ def test_launches_come_in_pairs_of_random_order_after_a_discarded_warm_up():
 
 
 @pytest.mark.parametrize(
-    ("base", "head", "verdict", "change"), [(0, 0, "same", None), (0, 3, "worse", None), (4, 0, "better", -1)]
+    ("base", "head", "verdict", "change"), [(0, 0, "same", None), (0, 3, "worse", None), (4, 0, "inconclusive", -1)]
 )
 def test_metrics_that_reach_zero(base, head, verdict, change):
     found = compare(lambda side: {"errors": {"base": base, "head": head}[side]}, direction={"errors": "lower"})

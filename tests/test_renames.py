@@ -32,10 +32,12 @@ def follow_advice(project, run, flag):
 
 def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
     pin_and_slow_down(project, config := NAMED)
-    for old, new in (("main", "decode"), ("kernels", "ops"), (r"tool(?!\.)", "bench"), ("weights", "w2")):
-        project.commit({"phonerack.yml": (config := re.sub(old, new, config))})
+    for renames in ({"main": "decode"}, {"kernels": "ops"}, {r"tool(?!\.)": "bench", "weights": "w2"}):
+        for old, new in renames.items():
+            config = re.sub(old, new, config)
+        project.commit({"phonerack.yml": config})
         follow_advice(project, project.run(*VIRTUAL, expect=3), "--carry-to")
-        assert "gops is 50.0% worse than the baseline" in project.run(*VIRTUAL, expect=1)["reason"], new
+        assert "gops is 50.0% worse than the baseline" in project.run(*VIRTUAL, expect=1)["reason"], renames
 
 
 def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(project, tmp_path):

@@ -111,7 +111,7 @@ def test_a_server_that_does_not_answer(measure, prompt, failure):
 @pytest.mark.parametrize(
     ("prompt", "fault", "failures", "status"),
     [
-        ("drop", "drop: 1", ["connection_lost", None], "passed"),
+        ("drop", "drop: 1", ["connection_lost", None], "inconclusive"),
         ("drop in a line", "drop: 2", ["connection_lost"] * 2, "failed"),
         ("hello", "unbound: 1", ["port_taken", None], "passed"),
     ],
@@ -163,8 +163,8 @@ def test_real_google_benchmark(measure):
 def test_rows_that_only_the_output_names_count_towards_the_family(measure, monkeypatch):
     from workers.measure import rounds
 
-    sizes, compare = [], rounds.compare
-    monkeypatch.setattr(rounds, "compare", lambda *a, **k: sizes.append(k["family_size"]) or compare(*a, **k))
+    sizes, trial = [], rounds.Trial
+    monkeypatch.setattr(rounds, "Trial", lambda rule, most, family: sizes.append(family) or trial(rule, most, family))
     rows = 'for n in 1 2 3 4 5; do echo "| pp$n | 9.0 ± 0.1 |"; done'
     measure(rows, f"{rows} # base")
-    assert sizes == [5]
+    assert sizes.count(5) == 5

@@ -46,8 +46,6 @@ def build_request(inputs: Inputs, name: str) -> BuildRequest:
                 raise UsageError(f"the folder {written} has no files")
         if uploader.uploads == before:
             cached.append(side)
-    if isinstance(head := sides["head"], Recipe) and isinstance(base := sides.get("base"), Recipe):
-        sides["base"] = base.with_variables_of(head)
     return BuildRequest(target=build.target, needs=build.needs or [], sides=sides, cached=cached)
 
 

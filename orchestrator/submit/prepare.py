@@ -30,7 +30,7 @@ from orchestrator.submit.worktree import DIRTY
 from workers.blobs import hash_file
 from workers.build.packs import pack
 from workers.errors import UsageError
-from workers.protocol import Cell, Pack, Side
+from workers.protocol import Cell, Pack, Recipe, Side
 from workers.redaction import shown_params
 from workers.runtimes.registry import load_runtime
 from workers.text import printable, spell, suggest
@@ -72,6 +72,8 @@ def _build(inputs: Inputs, name: str, by_side: Mapping[Side, Project]) -> BuildR
     )
     for other in others:
         head = head.model_copy(update={"sides": head.sides | other.sides, "cached": head.cached + other.cached})
+    if isinstance(ours := head.sides["head"], Recipe) and isinstance(base := head.sides.get("base"), Recipe):
+        head.sides["base"] = base.with_variables_of(ours)
     return head
 
 

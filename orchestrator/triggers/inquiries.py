@@ -89,7 +89,8 @@ class Inquiries:
     def _begin(self, project: Registered, alert: Alert, docket: Docket) -> Hunt:
         suspect = Suspect.model_validate(alert.suspect)
         with self._lab.database.reading() as session:
-            phone, expected = session.get_one(Phone, suspect.phone_id), view_alert(session, alert).change
+            phone = session.get_one(Phone, suspect.phone_id)
+            expected = view_alert(session, session.get_one(Alert, alert.id)).change
         if is_unknown(phone):
             raise UsageError(f"{phone.alias} is not one of this farm's trusted phones")
         config = project.repositories.config(code := project.repositories.fetch())

@@ -4,8 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 from orchestrator.analysis.verdict import job_status, judge, not_tested
 from orchestrator.results import BuildView, CaseView, JobView, RunView
-from workers.measure.value_checks import check_comparison
-from workers.protocol import Launch, MetricComparison, conclude
+from workers.expectations import Expect, Measure
+from workers.measure.policy import Policy
+from workers.measure.trial import Rule
+from workers.measure.value_checks import Compared, check_comparison
+from workers.protocol import Cell, Launch, MetricComparison, conclude
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 LAUNCH = Launch(
@@ -22,6 +25,7 @@ LAUNCH = Launch(
     trace=[],
     log="0" * 64,
 )
+_POLICY = Policy(Cell(index=0, build="tool", params={}, options={}, cases=[], expect=Expect()), Measure())
 _EMPTY = {
     **dict.fromkeys(["failure", "known_failure", "output", "base_output", "acceleration"]),
     **{key: [] for key in ("offload", "base_offload", "noise", "conditions", "libraries")},
@@ -45,8 +49,7 @@ def case(name="tg64", verdict="same", change=0.0, *, checks=(), against="base", 
             verdict=verdict,
             decides=role != "reference",
         )
-        options = {"limit": None, "deterministic": False, "higher_is_better": True, "out_of_time": False}
-        checks[:0] = check_comparison(found, f"the {against}", **options)
+        checks[:0] = check_comparison(Compared(found, f"the {against}", Rule(True), head, False), _POLICY)
         points = [{"base": 20, "head": head, "base_throttled": False, "head_throttled": n < hot} for n in range(16)]
         comparisons = [dict(found) | {"points": points}]
     status, reason = conclude(checks)
@@ -108,5 +111,6 @@ def run(*jobs, absent=(), **more):
     view = RunView(**fields | more)
     view.not_tested = not_tested(view, absent)
     if "status" not in more:
-        view.status, view.reason = judge(view, absent)
+        judged = judge(view, absent, ())
+        view.status, view.reason, view.gaps = judged.status, judged.reason, [*view.gaps, *judged.gaps]
     return view
