@@ -123,9 +123,6 @@ def _engine(url: URL, interrupted: Callable[[], bool]) -> Engine:
         return _postgresql(url)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise UsageError("PHONERACK_DATABASE_URL must name a SQLite file or a PostgreSQL database")
-    with suppress(OSError):  # SQLite would make it open to all. Its other files take this one's mode.
-        if not (path := Path(str(url.database))).exists():
-            path.touch(0o600, exist_ok=False)
     engine = create_engine(url, max_overflow=50, connect_args={"timeout": _TURN_TIMEOUT_S, "isolation_level": None})
 
     @event.listens_for(engine, "connect")
@@ -166,6 +163,9 @@ class Database:
         self._coordinating: Connection | None = None
 
     def __enter__(self) -> Self:
+        if self.engine.name == "sqlite":
+            with suppress(OSError):  # SQLite would make it open to all. Its other files take this one's mode.
+                Path(str(self.engine.url.database)).touch(0o600, exist_ok=False)
         try:
             self._migrate()
         except BaseException as error:
