@@ -51,18 +51,18 @@ def test_each_fault_alone_trips_only_its_own_check(tmp_path, fault):
     assert worse == (["decode_tps"] if fault == "speed" else [])
 
 
-def test_a_hot_phone_fails_the_temperature_check_and_a_cool_one_beside_it_passes(tmp_path, plug):
+def test_a_phone_that_was_already_hot_gives_no_verdict_and_a_cool_one_beside_it_passes(tmp_path, plug):
     plug("hot", "HOT")
     plug("legacy", "COOL")
     project = demo_with(tmp_path, ("/* Prefill", "/* Here, prefill"))
     project.commit({"phonerack.yml": (project.path / "phonerack.yml").read_text() + "measure: {gate: {wait_s: 1}}"})
-    result = project.run("--base", BASE, expect=1)
-    assert failed_checks(result) == {"temperature"}
+    result = project.run("--base", BASE, expect=3)
+    assert failed_checks(result) == set()
     assert {job["phone"]: job["status"] for job in result["jobs"]} == {
-        "virtual-hot": "failed",
+        "virtual-hot": "inconclusive",
         "virtual-legacy": "passed",
     }
-    assert "peaked at 46.5 °C (skin:SKIN)" in result["reason"]
+    assert "peaked at 46.5 °C (skin:SKIN)" in result["reason"] and "already hot" in result["reason"]
 
 
 def test_a_commit_that_changes_only_a_comment_passes(tmp_path):

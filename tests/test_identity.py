@@ -67,7 +67,7 @@ def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(a
     watcher.poll(patient=True)
     desk.beat(worker="one", phones=[seen] if is_clone else [])
     assert not desk.beat(worker="two", phones=watcher.sightings).duplicates
-    hosts = {device["id"]: device["worker"] for device in desk.get("/devices")["items"] if "TEST0001" in device["id"]}
+    hosts = {device["id"]: device["worker"] for device in desk.client.pages("/devices") if "TEST0001" in device["id"]}
     assert (hosts[SHARED_ID], len(hosts)) == (("one", 2) if is_clone else ("two", 1))
 
 

@@ -155,7 +155,7 @@ def test_what_could_be_read_two_ways_names_the_flag_that_settles_it():
 @pytest.mark.parametrize(("encoding", "phone"), [("gbk", "小米14"), ("cp1252", "Téléphone"), ("shift_jis", "ピクセル")])
 def test_a_file_in_a_legacy_encoding_is_refused_until_that_is_named(encoding, phone):
     content = (HEADER + row(phone=phone)).encode(encoding)
-    with pytest.raises(UsageError, match="line 2: this is not text in UTF-8.*--encoding"):
+    with pytest.raises(UsageError, match=r"line 2: this is not text in UTF-8.*--encoding"):
         read(content)
     assert read(content, encoding=encoding)[0].phone == phone
 

@@ -49,8 +49,9 @@ RUNS = {
     "strict": (run(job(case("a", "inconclusive")), strict=True), "inconclusive"),
     "cancelled": (run(job(case()), status="cancelled"), "cancelled"),
     "running": (run(job(status="queued"), status="running", finished_at=None), "running"),
-    "noisy": (run(job(case("a", "inconclusive"))), "passed"),
-    "a phone was lost": (run(job(case()), LOST), "passed"),
+    "noisy": (run(job(case("a", "inconclusive"))), "inconclusive"),
+    "a phone was lost": (run(job(case()), LOST), "inconclusive"),
+    "a phone was away": (run(job(case()), absent=["s23 is offline"]), "passed"),
 }
 
 

@@ -167,7 +167,8 @@ KINDS = {
         "Fails: output is empty in gpu (b) on s25.",
         "worse (known)",
     ),
-    "skipped": (run(job(case(), skipped("b", "lacks i8mm"))), "Passes", "1 of 1 phone;"),
+    "on no phone": (run(job(case(), skipped("b", "lacks i8mm"))), "No verdict: 1 case of build tool", "1 of 1 phone;"),
+    "skipped": (run(job(case(), skipped("b", "lacks i8mm")), job(case("b"), phone="s24")), "Passes", "2 of 2 phones;"),
 }
 
 

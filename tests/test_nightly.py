@@ -182,7 +182,8 @@ def test_the_digest_names_missing_phones_and_keeps_text_as_text(desk, chat):
         desk.settle(minutes=minutes)
         assert chat.calls == calls
     [text] = [message["text"] for message in chat.messages]
-    assert text.count("Inconclusive: suite main did not finish on leaves") == 1 and "): &lt;!channel" in text
+    assert text.startswith("Inconclusive: ") and text.count("suite main did not finish on leaves") == 1
+    assert "): &lt;!channel" in text
     assert "1 of 3 phones.\nMissing: gone, leaves." in text and "gone has been away since" in text
     assert [markup for markup in ("<", "@here", "://", "](", "\x1b") if markup in text] == []
 

@@ -46,8 +46,8 @@ def test_noise_that_could_hide_a_slowdown_is_inconclusive():
 
 @pytest.mark.parametrize("noise", [0.02, 0.05, 0.15])
 def test_a_slowdown_at_the_bound_seldom_passes_however_noisy_the_phone(noise):
-    found = verdicts(change=-0.05, noise=noise)
-    assert found["same"] + found["better"] <= 6
+    found = verdicts(600, change=-0.05, noise=noise)
+    assert found["same"] + found["better"] <= 0.03 * 600
 
 
 def test_every_second_launch_being_slow_hides_no_slowdown():

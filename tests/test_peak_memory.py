@@ -1,12 +1,14 @@
 """Peak memory: short programs, late peaks, swap and trees of processes."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.bench import GOPS
 from workers.device.memory import parse_memory
 from workers.device.rusage import split_rusage
+from workers.virtual import commands
 
 
 def holding(megabytes, seconds=0):
@@ -32,7 +34,9 @@ def test_swap_and_every_process_count(rows, megabytes):
     assert parse_memory(rows) == megabytes
 
 
-def test_a_peak_at_the_very_end_of_a_short_launch_is_measured(measure):
+@pytest.mark.parametrize("gnu_time", [commands.GNU_TIME, Path("/nonexistent")])
+def test_a_peak_at_the_very_end_of_a_short_launch_is_measured(measure, monkeypatch, gnu_time):
+    monkeypatch.setattr(commands, "GNU_TIME", gnu_time)
     case = measure(f"echo GOPS=1; {holding(60)}", options=GOPS)
     assert peaks(case) == pytest.approx([68] * 3, abs=8)
 

@@ -271,7 +271,8 @@ def test_lab_trouble_is_an_error_and_a_maintainer_can_ask_again(scene):
     scene.desk.let_pass(minutes=11)
     scene.desk.work_off()
     assert scene.status()[0] == "error"
-    assert scene.comments()[0].startswith("**No verdict: nothing ran") and "0 of 1 phone" in scene.comments()[0]
+    assert scene.comments()[0].startswith("**No verdict: suite main did not finish on pixel")
+    assert "0 of 1 phone" in scene.comments()[0] and "None" not in scene.comments()[0]
     scene.github.comment(1, "outsider", "/phonerack rerun")
     scene.settle()
     assert len(scene.desk.runs()) == 1

@@ -27,7 +27,8 @@ def unmeasured(run: RunView, away: Collection[str]) -> list[Gap]:
     why = next(iter(run.not_tested), "there was no case")
     advice = f"attach a phone that can run it, or choose other suites with --suite; {_CHECK_PHONES}"
     if not tried:
-        return [Gap(message=f"nothing ran: {why}", advice=advice)]
+        connect = f"connect a phone with USB debugging on, or use `--virtual 1`; {_CHECK_PHONES}"
+        return [Gap(message=f"nothing ran: {why}", advice=advice if run.jobs or run.missing_phones else connect)]
     if untried := [suite for suite in run.suites if suite not in tried]:
         reasons = (f": {job.reason}" for job in run.jobs if job.suite == untried[0] and job.reason)
         return [

@@ -136,7 +136,7 @@ def _choose_phones(
     if not ready and not trusted:
         return [], ["the farm has no untrusted phone, and a fork's code runs on no other", *problems]
     if not ready:
-        return [], problems or ["no phone is attached: connect one with USB debugging on, or use --virtual 1"]
+        return [], problems or ["no phone is attached"]
     if not names:
         return ready, problems
     absences = []

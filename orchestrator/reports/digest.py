@@ -5,7 +5,6 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from orchestrator.analysis.verdict import findings
 from orchestrator.history import AlertView
 from orchestrator.reports import headline, rows
 from orchestrator.reports.alerts import blame
@@ -97,7 +96,9 @@ def _sections(run: RunView) -> dict[str, list[str]]:
             if row.changed and not row.informs
         ],
         "Findings": [
-            f"{one.status}: {one}" for one in findings(run) if one.check != "speed" or one.status == "unknown"
+            f"{one.status}: {one}"
+            for one in headline.findings_below(run, headline.cause(run))
+            if one.check != "speed" or one.status == "unknown"
         ],
         "Not tested": run.not_tested,
         "Also changed": rows.change_lines(run),

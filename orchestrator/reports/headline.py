@@ -34,6 +34,8 @@ def findings_below(run: RunView, said: str) -> list[Finding]:
     """The findings as they follow a headline that has `said` this. Each piece of advice is given once."""
     found, given = [], set[str | None]()
     for one in findings(run):
+        if one.check == "run" and one.message.rstrip(".") in said and str(one.advice).rstrip(".") in said:
+            continue  # it has no place or detail to add
         is_new = one.advice and one.status != "known" and one.advice not in given
         found.append(one if is_new and str(one.advice).rstrip(".") not in said else replace(one, advice=None))
         given.add(one.advice if is_new else None)

@@ -192,7 +192,10 @@ class Desk:
                 order = self.claim(attempt)
                 for cell in order.cells if order.kind == "job" else ():
                     self.report(attempt, cell.index, status=by_worker.get(self._given_to[attempt], "passed"))
-                self.finish(attempt, "done" if order.kind == "job" else "error")  # a phone that is gone stays so
+                if order.kind == "job":
+                    self.finish(attempt)
+                else:  # a phone that is gone stays so
+                    self.finish(attempt, "error", reason="it did not come back")
         self.settle()
 
     def runs(self):

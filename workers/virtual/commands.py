@@ -50,6 +50,9 @@ _QUICK_HASH = """[ $# = 0 ] && [ -f /dev/stdin ] && [ "$(stat -c %s -)" -gt 8000
 PATH=/usr/local/bin:/usr/bin:/bin; exec sha256sum "$@\""""
 _TOYBOX = """[ "$1 $2" = "time -v" ] && shift 2 && exec {rusage} "$@"
 exec "$@\""""
+# Starting Python would double the cost of a short launch.
+GNU_TIME = Path("/usr/bin/time")
+_GNU_RUSAGE = f"{GNU_TIME} -q -f 'Max RSS (KiB): %M'"
 # The faults of toybox, by the versions of Android that have them.
 _GREP_TO_FIRST_NUL = """case "$1" in -*F*) case "$*" in */environ) exit 1;; esac;; esac
 PATH=/usr/local/bin:/usr/bin:/bin; exec grep "$@\""""
@@ -70,7 +73,7 @@ def scripts(profile: Profile) -> dict[str, str]:
     applets, rusage = (
         shlex.join([sys.executable, "-IS", str(Path(__file__).with_name(name))]) for name in ("applets.py", "rusage.py")
     )
-    commands["toybox"] = _TOYBOX.format(rusage=rusage)
+    commands["toybox"] = _TOYBOX.format(rusage=_GNU_RUSAGE if sys.platform == "linux" and GNU_TIME.exists() else rusage)
     if sys.platform != "linux":
         commands |= {name: f'exec {applets} {name} "$@"' for name in ("stat", "sha256sum")}
     else:
