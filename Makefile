@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo demo-llama test test-llama lint benchmark schema pins
+.PHONY: demo demo-llama test test-slow test-llama lint benchmark schema pins
 
 demo: .venv/.product
 	$(BIN)/phonerack demo
@@ -13,7 +13,10 @@ demo-llama: .venv/.llama-example
 	$(BIN)/phonerack run $$release --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/test_llama_example.py $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/test_llama_example.py -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
 # Real llama.cpp and real weights, which `make demo-llama` fetches.
 test-llama: .venv/.dev

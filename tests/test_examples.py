@@ -20,6 +20,8 @@ from tests.support.output import (
 )
 from tests.support.projects import Project
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # As far as the recipe can tell, this is llama.cpp. Its program runs a script that has the build's settings.
 CMAKE = """

@@ -9,6 +9,8 @@ from tests.support import servers
 from tests.support.chaos import OF_HOSTS, OF_PHONES, run_chaos
 from tests.support.helpers import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def programs():

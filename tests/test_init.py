@@ -98,7 +98,7 @@ def test_it_says_how_to_get_a_commit(folder):
     folder.git("init", "--quiet")
     assert init(folder, force=True)[0].next == commit
     folder.git("commit", "--allow-empty", "-m", "Empty")
-    assert init(folder, [cores(8)], force=True)[0].next == ["phonerack run --dirty"]
+    assert init(folder, [cores(8)], force=True)[0].next == ["phonerack run"]
 
 
 def test_cmake_programs_come_with_the_options_that_they_need(folder):

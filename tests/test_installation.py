@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.projects import Project, failed_checks, phonerack
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

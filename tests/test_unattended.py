@@ -20,6 +20,8 @@ from tests.support.projects import COMMAND, CONFIG, phonerack
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "@everyone <img src=x> [link](https://a.invalid) #1 | `"
 
 

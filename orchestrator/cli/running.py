@@ -57,7 +57,7 @@ def run(
     virtual: Virtual = None,
     config: ConfigFile = None,
     dirty: Dirty = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Noisy metrics and missing phones do not pass.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Missing phones and unmet gates do not pass.")] = False,
     priority: Annotated[Priority, typer.Option(help="Its place in a farm's queue.")] = Priority.normal,
     history: Annotated[
         bool | None, typer.Option(help="Enter the figures in the trends. Default: if REV is on the main line.")

@@ -28,15 +28,14 @@ def is_vendored(place: Place) -> bool:
 
 @dataclass(frozen=True)
 class Folder:
-    """`prefix` leads here from the repository's top, where builds run. `committed` is None with no commit."""
+    """`prefix` leads here from the repository's top, where builds run."""
 
     path: Path
     files: list[Place]
     is_repository: bool
     prefix: Place
-    committed: set[Place] | None
+    has_commit: bool
     ignored: set[Place]
-    changed: bool
 
     def text(self, place: Place) -> str:
         try:
@@ -61,10 +60,6 @@ class Folder:
         registered = set(map(Place, re.findall(r"path\s*=\s*(.*\S)", self.text(Place(".gitmodules")))))
         folders = {parent for file in self.files for parent in file.parents[:-1]} - registered
         return sorted(place for place in folders if os.path.lexists(self.path / place / ".git"))
-
-    def is_committed(self, place: Place) -> bool:
-        """A submodule is one entry, which stands for all of its files."""
-        return not (self.committed or set()).isdisjoint([place, *place.parents])
 
     def sources(self, *suffixes: str) -> list[Place]:
         """The project's own files that a checkout would have."""
@@ -106,7 +101,7 @@ def read_folder(path: Path) -> Folder:
     git, files = Repository(path), list(_walk(path.resolve()))
     prefix = git.try_git("rev-parse", "--show-prefix") if shutil.which("git") else None
     if prefix is None:
-        return Folder(path, files, False, Place(), None, set(), False)
+        return Folder(path, files, False, Place(), False, set())
 
     def listed(*arguments: str) -> set[Place]:
         return set(map(Place, (git.try_git(*arguments) or "").split("\0")[:-1]))
@@ -116,7 +111,6 @@ def read_folder(path: Path) -> Folder:
         files,
         is_repository=True,
         prefix=Place(prefix),
-        committed=listed("ls-tree", "-rz", "--name-only", "HEAD") if git.commit_of("HEAD") else None,
+        has_commit=bool(git.commit_of("HEAD")),
         ignored=listed("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"),
-        changed=bool(git.try_git("status", "--porcelain", "--untracked-files=no", ".")),
     )

@@ -73,15 +73,12 @@ def _missing_tools(choice: Choice, targets: Sequence[str]) -> list[str]:
 
 
 def _commands(folder: Folder, choice: Choice) -> Iterator[str]:
-    """A build is made from a commit, so there must be one."""
+    """A build needs a repository, and a later comparison a commit."""
     sources = [source for one in choice.proposals for source in one.sources]
-    if sources and folder.committed is None:
+    if sources and not folder.has_commit:
         if not folder.is_repository:
             yield "git init"
         suffixes = sorted({file.suffix for file in folder.files} & {".gguf", ".tflite", ".litertlm"})
         yield " ".join(["git add .", *(word(f":!*{suffix}") for suffix in suffixes)])
         yield 'git commit -m "First commit"'
-    is_dirty = (
-        sources and folder.committed is not None and (folder.changed or not all(map(folder.is_committed, sources)))
-    )
-    yield "phonerack run --dirty" if is_dirty else "phonerack run"
+    yield "phonerack run"

@@ -108,6 +108,16 @@ class MainLine:
             return True
         return any(known.commit in branch.lost and branch.moved_s >= int(seen_s or 0) for branch in self._branches)
 
+    def _dropped(self, known: Sequence[KnownCommit]) -> list[str]:
+        """The newly dropped. A commit that was never seen on the line goes with a dropped one that descends from it."""
+        own = [one for one in known if one.line in (None, self._name)]
+        found = {one.commit for one in own if not one.dropped and self._was_dropped(one)}
+        if ends := [*found, *(one.commit for one in own if one.dropped)][:_MOST_LOG_ENTRIES]:
+            tips = (f"^{branch.tip}" for branch in self._branches)
+            behind = _Commits(self._source.repository.try_git("rev-list", "--ignore-missing", *ends, *tips, "--") or "")
+            found |= {one.commit for one in own if not one.dropped and not one.since and one.commit in behind}
+        return sorted(found)
+
     def reports(self, project: str, known: Sequence[KnownCommit]) -> Iterator[LineReport]:
         """Only what the coordinator does not know yet."""
         head, tagged = self._head, []
@@ -116,7 +126,7 @@ class MainLine:
         elif head.commit and all(one.commit != head.commit for one in known):
             known = [*known, KnownCommit(commit=head.commit)]
         present = [one.commit for one in known if (one.dropped or one.line != self._name) and self._is_present(one)]
-        dropped = [one.commit for one in known if not one.dropped and self._was_dropped(one)]
+        dropped = self._dropped(known)
         for start in range(0, max(map(len, (present, dropped, tagged))), MOST_COMMITS):
             part = slice(start, start + MOST_COMMITS)
             yield LineReport(
