@@ -29,6 +29,7 @@ from tests.support.desk import OWNER, TWO_CELLS, open_desk
 from tests.support.projects import Project
 
 _SECRET = "a-secret-for-the-webhook"
+_LARGEST = (5, 1000)
 _JSON = {"Content-Type": "application/json"}
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.support.desk"])
@@ -41,6 +42,8 @@ def _serve(folder: str, config: str, pipe) -> None:
     with open_desk(project) as desk:
         desk.submit()
         desk.take()
+        for suites in _LARGEST:  # the build of these submissions holds their config
+            desk.coordinator.blobs.add([largest_config(suites).encode()])
         with desk.database.writing() as session:
             secrets = desk.database.vault.encrypt({"forge_token": "t", "webhook_secret": _SECRET, "digest_url": None})
             settings = {"repo": "http://127.0.0.1/acme/tool", "forge": "github"}  # which is never called
@@ -111,7 +114,7 @@ def requests(size: int) -> Iterator[tuple[str, str, bytes, dict]]:
 
 def real_requests() -> Iterator[tuple[str, str, bytes, dict]]:
     """None of these may be refused."""
-    for suites in (5, 1000):
+    for suites in _LARGEST:
         with new_server(largest_config(suites)) as server:
             body = json.dumps(server.submission, separators=(",", ":")).encode()
         for route in ("/runs", "/plans"):

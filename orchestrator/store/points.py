@@ -25,6 +25,7 @@ Identity = tuple[str | None, str | None]
 Stored = tuple[int, list[float], int | None]  # its id, samples and depth
 Cursor = tuple[int, int]
 _SERIES_AT_ONCE = 50
+_SERIES_IN_MEMORY = 1000  # a new one's rows take a hundred times its JSON
 _PLAIN_EARLIEST = EARLIEST.replace(tzinfo=None)
 _COLUMNS = [column.name for column in Point.__table__.columns if not column.primary_key]
 
@@ -35,6 +36,15 @@ def add_run_points(session: Session, records: Sequence[SeriesRecord], run_id: in
 
 
 def import_points(session: Session, records: Sequence[OfferedSeries], import_id: int) -> Imported:
+    imported = 0
+    for start in range(0, len(records), _SERIES_IN_MEMORY):
+        imported += _import(session, records[start : start + _SERIES_IN_MEMORY], import_id)
+        session.flush()
+    offered = sum(len(point.samples) for record in records for point in record.points)
+    return Imported(imported=imported, duplicates=offered - imported)
+
+
+def _import(session: Session, records: Sequence[OfferedSeries], import_id: int) -> int:
     shelves = Shelves(session)
     trends = shelves.trends_of(records)
     ledger = Ledger(session, import_id, trends)
@@ -45,8 +55,7 @@ def import_points(session: Session, records: Sequence[OfferedSeries], import_id:
     for record, trend in zip(records, trends, strict=True):
         if trend.series_id in added or trend.chart_id in shelves.given_direction:
             ledger.entry(trend, record).samples += added.pop(trend.series_id, 0)
-    offered = sum(len(point.samples) for record in records for point in record.points)
-    return Imported(imported=imported, duplicates=offered - imported)
+    return imported
 
 
 def _add(
