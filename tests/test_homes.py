@@ -4,11 +4,13 @@ import os
 import resource
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from orchestrator.config.settings import Settings
+from orchestrator.local.records import own_pages
 from orchestrator.service.home import mark_home
 from orchestrator.service.serve import check_address
 from orchestrator.store.database import Database, DatabaseBusy
@@ -126,3 +128,13 @@ def test_an_interrupt_ends_the_wait_for_another_programs_lock():
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(DatabaseBusy, match=r"phonerack\.db: database is locked"), database.writing() as session:
             session.connection()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.getuid() != 0, reason="only root can be another user")
+def test_the_dashboard_refuses_another_user_who_has_its_token():
+    with own_pages(Settings.from_environment(), 0) as (url, token):
+        ask = f"GET /runs HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\r\n"
+        script = 'exec 3<>"/dev/tcp/127.0.0.1/$1"; printf %s "$2" >&3; head -n 1 <&3'
+        command = ["bash", "-c", script, "bash", url.rpartition(":")[2], ask]
+        answers = [subprocess.check_output(command, user=user, cwd="/", timeout=30) for user in (0, 65534)]
+    assert [answer.split()[1] for answer in answers] == [b"200", b"403"]

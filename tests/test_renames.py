@@ -131,3 +131,13 @@ def test_a_shallow_clone_is_known_by_its_remote(project, tmp_path, remote, same)
     Project(tmp_path / "ci").git("remote", "set-url", "origin", remote)
     ours, theirs = (checkout_of(load_project(folder / "phonerack.yml")) for folder in (project.path, tmp_path / "ci"))
     assert (ours.is_same_project(theirs), "secret" in ours.model_dump_json()) == (same, False)
+
+
+def test_accepted_output_outlasts_a_rename_of_its_suite_and_build(project):
+    config = CONFIG.replace("      metrics:", "      output: {regex: 'sum=(.*)'}\n      metrics:")
+    project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=1; echo sum=42"})
+    project.run(*VIRTUAL)
+    assert project.phonerack("accept", "--reason", "checked").returncode == 0
+    renamed = re.sub(r"tool(?!\.)", "bench", config.replace("main", "decode"))
+    project.commit({"phonerack.yml": renamed, "tool.sh": "echo GOPS=1; echo sum=0"})
+    assert "differs from the accepted one" in project.run(*VIRTUAL, expect=1)["reason"]

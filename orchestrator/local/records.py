@@ -10,6 +10,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from orchestrator.alerting.analysis import analysing
 from orchestrator.config.settings import Settings
 from orchestrator.inventory import DeviceView
+from orchestrator.local.other_users import refuse_other_users
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.host import own_adb
@@ -67,6 +68,7 @@ def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         # Any site can point a name of its own at loopback, and then read what answers to it.
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+        app.middleware("http")(refuse_other_users)
         answer_errors(app)
         add_pages(app, lab, Access(database, {token: user_name()}, cookies=Cookies.of_home(settings)))
         with serving(app, listener) as url:

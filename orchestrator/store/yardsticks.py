@@ -119,11 +119,11 @@ def view_pins(session: Session) -> list[PinView]:
     ]
 
 
-def _key(job: Job, build: str, name: str, params: Params) -> str:
+def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None = None) -> str:
     """Output is kept by phone, because phones round differently; or by model, where any phone of it will do."""
     by_model = job.run.submission["suites"][job.suite]["phones"].get("one_per") and job.phone_facts["model"]
     phone = [job.phone_facts["model"], job.phone_facts["soc"]] if by_model else job.phone_id
-    return hash_json([job.run.project, job.suite, phone, build, name, params])
+    return hash_json([(named_as or job).run.project, (named_as or job).suite, phone, build, name, params])
 
 
 def accept(
@@ -174,9 +174,25 @@ def nightly_references() -> Subquery:
     )
 
 
+def _with_accepted_output(session: Session, job: Job) -> list[Job]:
+    """The latest such job for each set of names that this job's may have replaced."""
+    submission, projects = job.run.submission, {job.run.project, (job.baseline or job.run).project}
+    others = {*submission["suites"], *submission.get("unselected_suites", ())} - {job.suite}
+    accepted = select(Case.job_id).join(Accepted, Accepted.case_id == Case.id)
+    query = select(Job).join(Job.run).where(Job.id.in_(accepted), Run.project.in_(projects), Job.suite.not_in(others))
+    by_names = {(one.run.project, one.suite, *one.build_names): one for one in session.scalars(query.order_by(Job.id))}
+    by_names.pop((job.run.project, job.suite, *job.build_names), None)
+    return sorted(by_names.values(), key=lambda one: -one.id)
+
+
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
-    """The latest for each cell, by its index."""
-    keys = {cell.index: _key(job, cell.build, cell.cases[0].name, cell.cases[0].params) for cell in cells}
-    rows = {row.key: row for row in session.scalars(_ACCEPTED, {"keys": list(keys.values())})}
-    found = {index: rows[key] for index, key in keys.items() if key in rows}
+    """The latest for each cell, by its index. It outlasts a rename of the cell's suite or build."""
+    found: dict[int, Accepted] = {}
+    for earlier in [job, *_with_accepted_output(session, job)]:
+        gone = [build for build in earlier.build_names if build not in job.build_names]
+        keys = {}
+        for cell in (cell for cell in cells if cell.index not in found):
+            build = gone[0] if len(gone) == 1 and cell.build not in earlier.build_names else cell.build
+            keys[_key(job, build, cell.cases[0].name, cell.cases[0].params, earlier)] = cell.index
+        found |= {keys[row.key]: row for row in session.scalars(_ACCEPTED, {"keys": list(keys)})}
     return {index: Produced.model_validate(row.produced | {"reason": row.reason}) for index, row in found.items()}

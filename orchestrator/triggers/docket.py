@@ -47,7 +47,7 @@ class Docket(BaseModel):
     def blind_spot(self) -> str | None:
         """Why pairs might miss a change that is real."""
         if self.config_changed:
-            return "the config differs between them, and pairs give both sides the same one"
+            return "the config differs between them, and pairs give both sides the same suites"
         if self.prebuilt and self.hunt and any(one.note == SAME_FILES for one in self.hunt.confirming):
             return "they are prebuilt, and may have been replaced outside git"
         return None
