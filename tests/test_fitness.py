@@ -107,21 +107,17 @@ def test_a_flat_battery_tells_the_time_that_was_really_waited(measure):
 
 
 @pytest.mark.parametrize(
-    ("before", "during", "at_s", "temperature_c", "used", "expected"),
+    ("before", "during", "temperature_c", "used", "expected"),
     [
-        ([2000, 3000], [1600, 3000], 3.5, 31, None, None),
-        ([2000, 3000], [1600, 3000], 60, 31, None, "clocks capped at 80%"),
-        ([2000, 3000], [1600, 3000], 3.5, 37, None, "clocks capped at 80%"),
-        ([2000, 3000], [1600, 3000], 3.5, None, None, "clocks capped at 80%"),
-        ([2000, 3000], [1000, 3000], 3.5, 31, None, "clocks capped at 50%"),
-        ([2000, 3000], [1000, 3000], 3.5, 37, {1}, None),
-        ([2000, 1200], [2000, 1200], 3.5, 40, None, "clocks capped at 40%"),
-        ([2000, 1200], [2000, 1200], 3.5, 31, None, None),
+        ([2000, 3000], [1600, 3000], 31, None, "clocks capped at 80%"),
+        ([2000, 3000], [1000, 3000], 37, {1}, None),
+        ([2000, 1200], [2000, 1200], 40, None, "clocks capped at 40%"),
+        ([2000, 1200], [2000, 1200], 31, None, None),
     ],
-    ids=["trimmed at once", "late", "warm", "unknown heat", "deep", "unused cluster", "held down", "always so"],
+    ids=["trimmed at once", "unused cluster", "held down", "always so"],
 )
-def test_which_caps_are_throttling(before, during, at_s, temperature_c, used, expected):
-    trace = [Probe(at_s=at, caps_mhz=caps, temperature_c=temperature_c) for at, caps in ((0, before), (at_s, during))]
+def test_which_caps_are_throttling(before, during, temperature_c, used, expected):
+    trace = [Probe(at_s=at, caps_mhz=caps, temperature_c=temperature_c) for at, caps in ((0, before), (3.5, during))]
     assert ThrottleDetector(CLUSTERS).why(trace, used) == expected
 
 
@@ -129,6 +125,13 @@ def test_a_cap_on_cores_that_the_launch_is_kept_from_marks_nothing(measure):
     cap = '"$SYSTEM/sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq"'
     measure(f"echo 1000000 >{cap}", options="cores: big")
     assert {launch.throttled for launch in measure.launches} == {None}
+
+
+def test_a_cool_phone_that_trims_its_clocks_at_once_has_no_time_to_throttle(measure):
+    cap = '"$SYSTEM/sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq"'
+    case = measure(f"echo 1000000 >{cap}; echo GOPS=5", options=GOPS, settings="sustained_minutes: 0.02")
+    curve = case.sustained["head"]
+    assert (all(throttled for *_, throttled in curve.curve), curve.time_to_throttle_s) == (True, None)
 
 
 def test_one_unmarked_launch_among_many_is_not_the_whole_value():

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from workers.device.sensors import HOT_C
 from workers.measure.launcher import Observation
 from workers.measure.policy import Policy
-from workers.protocol import Sustained
+from workers.protocol import Launch, Sustained
 
 _WINDOW = 3
 _FALLEN_BELOW = 0.9
+_COOL_C = 35
 
 
 def began_hot(launches: Sequence[Observation]) -> bool:
@@ -17,6 +18,10 @@ def began_hot(launches: Sequence[Observation]) -> bool:
     first = launches[0]
     was_hot = first.too_warm or (first.launch.trace[0].temperature_c or 0) >= HOT_C
     return bool(was_hot and first.launch.throttled and not first.began_throttling)
+
+
+def _stayed_cool(launch: Launch) -> bool:
+    return all((one.temperature_c or _COOL_C) < _COOL_C and not one.thermal_status for one in launch.trace)
 
 
 def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sustained | None:
@@ -32,7 +37,14 @@ def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sus
     ]
     higher = policy.direction(case, metric) == "higher"
     speeds = [value if higher else 1 / value for _, value, _ in curve]
-    onsets = [seconds for seconds, _, throttled in curve if throttled]
+    measured = [made for made, row in rows if row.get(metric, 0) > 0]
+    # Some phones trim their clocks as soon as any heavy work starts. That is their ordinary speed, until they warm.
+    is_trimmed = bool(measured and measured[0].throttled)
+    onsets = [
+        seconds
+        for (seconds, _, throttled), made in zip(curve, measured, strict=True)
+        if throttled and not (is_trimmed and _stayed_cool(made))
+    ]
     ratio = None
     if len(speeds) >= 2 * _WINDOW and not began_hot(launches):
         # Medians of neighbours, so that neither one lucky launch nor one disturbed launch counts.

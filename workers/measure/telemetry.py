@@ -18,8 +18,6 @@ _FIRST_S, _EVERY_S = 0.5, 3.0
 _MEMORY_SOONEST_S, _MEMORY_LATEST_S = 0.1, 1.0
 
 _CAPPED_BELOW = 0.95
-# Some phones trim their clocks as soon as any heavy work starts. That is their ordinary speed.
-_COOL_C, _TRIMMED_WITHIN_S, _TRIMMED_TO = 35, 10, 0.7
 # On a warm phone, a cap this far under the hardware's limit is throttling even if the job has seen no higher.
 _WARM_C, _HELD_DOWN_TO = 38, 0.7
 
@@ -79,17 +77,12 @@ class ThrottleDetector:
     def __init__(self, clusters: Sequence[Cluster] = ()) -> None:
         self._limits = {index: cluster.max_mhz or 0 for index, cluster in enumerate(clusters)}
         self._best_caps: dict[int, int] = {}
-        self._trimmed_caps: dict[int, int] = {}
 
     def why(self, readings: Sequence[Sensors], clusters: Collection[int] | None = None) -> str | None:
         """`readings` start just before a launch. `clusters` has the indexes of those that it could use."""
         caps = [(sensors, index, cap) for sensors in readings for index, cap in enumerate(sensors.caps_mhz) if cap]
         for _, index, cap in caps:
             self._best_caps[index] = max(cap, self._best_caps.get(index, 0))
-        for sensors, index, cap in caps:
-            is_early = isinstance(sensors, Probe) and 0 < sensors.at_s <= _TRIMMED_WITHIN_S
-            if is_early and _is_cool(sensors) and cap >= _TRIMMED_TO * self._best_caps[index]:
-                self._trimmed_caps[index] = min(cap, self._trimmed_caps.get(index, cap))
         if status := max((sensors.thermal_status or 0 for sensors in readings), default=0):
             return f"thermal status {status}"
         shares = [self._share(*cap) for cap in caps if clusters is None or cap[1] in clusters]
@@ -105,10 +98,4 @@ class ThrottleDetector:
         limit = self._limits.get(index, 0)
         if (sensors.temperature_c or 0) >= _WARM_C and cap <= _HELD_DOWN_TO * limit:
             return cap / limit
-        if _is_cool(sensors) and cap >= _CAPPED_BELOW * self._trimmed_caps.get(index, math.inf):
-            return 1
         return cap / self._best_caps[index]
-
-
-def _is_cool(sensors: Sensors) -> bool:
-    return sensors.temperature_c is not None and sensors.temperature_c < _COOL_C and not sensors.thermal_status
