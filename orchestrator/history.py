@@ -48,7 +48,7 @@ class PointRecord(BaseModel):
     """The samples of one series, taken at one time from one commit.
 
     `depth` is the commit's number along first parents. A record is not `dated` if its file did not give the time.
-    `throttled` is empty, or has a flag for each sample.
+    `throttled` is empty, or has a flag for each sample. A force-push took a `dropped` commit off the main line.
     """
 
     time: Annotated[AwareDatetime, Field(ge=EARLIEST, lt=LATEST)]
@@ -59,6 +59,7 @@ class PointRecord(BaseModel):
     throttled: list[bool] = []
     temperature_c: FiniteFloat | None = None
     context: Context = {}
+    dropped: bool = False
 
 
 class SeriesRecord(SeriesName):
@@ -98,9 +99,10 @@ class ImportView(BaseModel):
 
 
 class Undone(BaseModel):
-    """What one call removed. If there is `more`, the call has to be repeated."""
+    """What one call removed, and the samples that it `kept` for later imports. Repeat it while there is `more`."""
 
     samples: int = 0
+    kept: int = 0
     trends: int = 0
     phones: int = 0
     alerts: int = 0

@@ -126,10 +126,16 @@ def test_a_fixed_program_may_serve_what_does_follow_the_revision(project, tracke
 
 
 def test_folders_named_after_revisions_are_taken_as_they_are(project, fork_point):
-    project.commit({"phonerack.yml": PREBUILT.replace("dir: out", "dir: 'out/{rev}'")})
+    project.write({"releases.yml": PREBUILT.replace("dir: out", "dir: 'out/{rev}'")})
     project.write({"out/HEAD/tool": "new", "out/main/tool": "old", "tool.sh": "uncommitted"})
-    project.git("rm", "--quiet", "--cached", "phonerack.yml")
-    (project.path / "phonerack.yml").rename(project.path / "releases.yml")
     submission = prepare(project, base="main", config="releases.yml")
     assert [files_of(submission, side)["tool"] for side in ("base", "head")] == ["old", "new"]
     assert not submission.base.merge_base
+
+
+@pytest.mark.parametrize("run", ["cp /ci/out/tool.sh $OUT", 'mkdir -p $OUT/bin && cp -r "$HOME"/out/* ${OUT}/bin'])
+def test_a_build_that_only_copies_from_outside_its_checkout_cannot_be_compared(project, run):
+    project.commit({"phonerack.yml": CONFIG.replace("{run: cp tool.sh $OUT}", f"\n    run: {run}")})
+    project.commit({"tool.sh": "echo GOPS=10"})
+    with pytest.raises(UsageError, match="do not come from the commit"):
+        prepare(project, base="HEAD~1")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import venv
 
 import pytest
 from pydantic import ValidationError
@@ -86,6 +87,9 @@ def test_the_ways_to_write_env():
         ("cd sub && sh ./outer.sh", {}),
         ("make -s", {}),
         ("cat link", {}),
+        (". {far}/../sdk/env.sh", {}),
+        (". {far}/../sdk/beside.sh", {}),
+        ("$CC -E -P outside.c", {}),
         ("generate", {}),
         ("cat {far}/later || true", {}),
     ],
@@ -95,6 +99,10 @@ def test_a_change_outside_the_checkout_is_noticed(project, tmp_path, monkeypatch
     far.write({"data": "1", "with space": "1"})
     program(tmp_path / "bin/generate", "echo 1")
     scripts = {"sub/outer.sh": '. "$(dirname "$0")/inner.sh"', "sub/inner.sh": f"cat {far.path}/data"}
+    sdk = {"env.sh": f". {tmp_path}/sdk/more.sh", "more.sh": f"cat {far.path}/data"}
+    Project(tmp_path / "sdk").write(sdk | {"beside.sh": 'true || . "$(dirname "$0")/more.sh"'})
+    if "$CC" in run:
+        scripts["outside.c"] = f'#include "{far.path}/data"'
     if "link" in run:
         (project.path / "link").symlink_to(far.path / "data")
     project.commit(scripts | {"Makefile": f"all:\n\t@cat {far.path}/data\n"})
@@ -111,6 +119,18 @@ def test_a_change_outside_the_checkout_is_noticed(project, tmp_path, monkeypatch
     assert HostInputs(builder.order).first_unchanged([inputs]) == inputs
     far.write({"data": "2", "with space": "2", "later": "2"})
     program(tmp_path / "bin/generate", "echo 2")
+    assert HostInputs(builder.order).first_unchanged([inputs]) is None
+
+
+def test_a_python_package_is_an_input(project, tmp_path, monkeypatch):
+    venv.create(tmp_path / "venv")
+    module = next(tmp_path.glob("venv/lib/*/site-packages")) / "speed.py"
+    module.write_text("print(100)")
+    monkeypatch.setenv("PATH", f"{tmp_path}/venv/bin:{os.environ['PATH']}")
+    builder = builder_for(recipe_of(project, "python3 -m speed >$OUT/a"), tmp_path)
+    _, inputs = builder.build()
+    assert HostInputs(builder.order).first_unchanged([inputs]) == inputs
+    module.write_text("print(50)")
     assert HostInputs(builder.order).first_unchanged([inputs]) is None
 
 

@@ -120,7 +120,7 @@ def test_a_programs_own_timings_are_no_change_of_output(texts, role, exact, foun
     def printed(text, gops):
         return Text(text, frozenset() if exact else frozenset([gops]))
 
-    old = Produced(text="GOPS=8.25 sum=3")
+    old = Produced(text="GOPS=8.25 sum=3", measured=[8.25])
     sides = ([Witness(role, role, role, [old], [printed(old.text, 8.25)])], None) if role == "base" else ([], old)
     rules, ours = OutputRules(OutputExpectation(exact=exact or None), "log"), [printed(text, 7.5) for text in texts]
     checks = check_output(rules, ours, *sides, is_language=False, is_yardstick=False)

@@ -7,12 +7,12 @@ import pytest
 from orchestrator.analysis.rejections import Rejections
 from orchestrator.analysis.sweeps import find_sweeps
 from tests.support import views
-from tests.support.bench import GOPS, said
+from tests.support.bench import ANSWER, GOPS, said
 from tests.support.desk import TWO_CELLS, phone
 from tests.support.output import script
 from tests.support.projects import CONFIG
 from workers.measure import paired
-from workers.protocol import Check
+from workers.protocol import Check, Produced
 from workers.runtimes.command import Command
 
 PERPLEXITY = "echo 'Final estimate: PPL = {} +/- 0.1' >&2"
@@ -155,3 +155,52 @@ def test_a_cell_that_another_suite_rejects_is_never_named_best(status, best):
     quality = views.job(cell("Q4", 0, checks=[bound]), cell("Q8", 0), suite="quality")
     [sweep] = find_sweeps(speed, [], 0.015, Rejections([speed, quality]))
     assert sweep.best == best
+
+
+TIMED = "echo A:rows 1000 cols 1000 {} status ok at 0x$(od -An -N4 -tx4 /dev/urandom | tr -d ' ') in $$ ns"
+
+
+@pytest.mark.parametrize("side", ["base", "accepted"])
+@pytest.mark.parametrize(
+    ("head", "status"), [("sum 42", "passed"), ("sum 0", "failed"), ("sum nan", "failed"), ("sum 42 but 7", "failed")]
+)
+def test_output_with_a_time_in_it_is_held_to_the_words_that_do_not_vary(measure, side, head, status):
+    accepted = Produced(text="rows 1000 cols 1000 sum 42 status ok at 0x1f3a in 7 ns", reason="r")
+    other = {"base": TIMED.format("sum 42") + " #"} if side == "base" else {"accepted": accepted}
+    case = measure(TIMED.format(head), options=ANSWER, **other)
+    assert case.status == status, said(case)
+
+
+def test_a_wrong_output_is_not_excused_by_a_metric_of_the_same_value(project):
+    config = CONFIG.replace("      metrics:", "      output: {regex: 'sum=(.*)'}\n      metrics:")
+    project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=100; echo sum=42 at 100"})
+    project.run("--virtual", 1)
+    project.phonerack("accept", "--reason", "checked")
+    project.commit({"tool.sh": "echo GOPS=101; echo sum=42 at 101"})
+    project.run("--virtual", 1)
+    project.commit({"tool.sh": "echo GOPS=101; echo sum=101 at 101"})
+    assert "differs from the accepted one" in project.run("--virtual", 1, expect=1)["reason"]
+
+
+@pytest.mark.parametrize("expect", ["", "output: {sensible: false}"])
+def test_an_output_regex_that_matches_nothing_compares_nothing(measure, expect):
+    case = measure("echo A:0 >&2", "echo A:42 >&2", ANSWER, expect)
+    [check] = [one for one in case.checks if one.status != "passed"]
+    assert (case.status, "correct the `output` regex" in check.advice) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("gops", "settings", "status"),
+    [(10, "informing: ms", "failed"), (100, "", "inconclusive"), (100, "informing: ms", "passed")],
+)
+def test_a_metric_that_the_base_lacks_leaves_the_others_compared(measure, gops, settings, status):
+    options = GOPS[:-1] + ", ms: {regex: 'ms=(.*)', better: lower}}"
+    case = measure(f"echo GOPS={gops} ms=5", "echo GOPS=100", options, settings=settings)
+    assert (case.status, len(measure.launches) < 40) == (status, True), said(case)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_crash_counts_though_a_later_command_hides_its_status(measure, shell):
+    head = f"{shell} -c \"sh -c 'echo GOPS=1; kill -s SEGV \\$\\$'; true\" | cat"
+    case = measure(head, "echo GOPS=1; echo Aborted transfers: 0 >&2", GOPS)
+    assert (case.status, case.failure) == ("failed", "crash"), said(case)

@@ -13,7 +13,9 @@ def line_of(desk):
     return [[point["commit"] for point in trend["points"]] for trend in desk.client.pages("/trends")]
 
 
-def test_a_run_on_the_rewritten_branch_drops_them_and_a_clone_that_is_behind_drops_nothing(project, tmp_path):
+def test_a_run_on_the_rewritten_branch_drops_them_and_a_clone_that_is_behind_drops_nothing(
+    project, tmp_path, monkeypatch
+):
     def trend():
         [found] = json.loads(project.phonerack("trends", "--metric", "gops", "--json").stdout)
         return [point["value"] for point in found["points"]]
@@ -28,7 +30,12 @@ def test_a_run_on_the_rewritten_branch_drops_them_and_a_clone_that_is_behind_dro
     project.commit({"tool.sh": "echo GOPS=101"})
     project.run("--virtual", 1)
     assert trend() == [100, 101]
-    assert ",gops,70.0," in project.phonerack("export").stdout
+    for name in ("all.csv", "all.json"):
+        project.phonerack("export", "--metric", "gops", "--output", tmp_path / name)
+        assert "70.0" in (tmp_path / name).read_text()
+        monkeypatch.setenv("PHONERACK_HOME", str(tmp_path / f"home of {name}"))
+        project.phonerack("import", tmp_path / name)
+        assert trend() == [100, 101]
 
 
 def test_a_night_drops_them_with_their_alert_and_no_longer_takes_one_as_its_reference(either_database, desk):

@@ -1,6 +1,7 @@
 """An import is right or refused, also beside earlier ones, and can be undone."""
 
 import json
+import random
 import subprocess
 from pathlib import Path
 
@@ -30,24 +31,46 @@ def test_undoing_removes_what_an_import_added_and_nothing_else(either_database, 
     imported(saved(HEADER + rows(5, 60, 70) + rows(1, phone="typo"), "second.csv"))
     listed = json.loads(command("imports", "--json").stdout)
     assert [(one["id"], one["source"], one["samples"]) for one in listed] == [(2, "second.csv", 3), (1, "first.csv", 2)]
-    assert undo(2, "--phone", "typo") | {"more": False} == {
-        "samples": 1,
-        "trends": 1,
-        "phones": 1,
-        "alerts": 0,
-        "more": False,
-    }
+    assert undo(2, "--phone", "typo") == {"samples": 1, "kept": 0, "trends": 1, "phones": 1, "alerts": 0}
     assert (undo(2)["samples"], exported()) == (2, before)
     assert undo(2)["samples"] == 0
     assert [one["status"] for one in json.loads(command("imports", "--json").stdout)] == ["undone", "finished"]
     assert imported("second.csv") == (3, 1)
 
 
-def test_a_sample_that_two_imports_held_stays_with_the_later_one(exchange):
-    imported(saved(HEADER + rows(5, 6), "first.csv"))
-    imported(saved(HEADER + rows(5, 60), "second.csv"))
-    undo(1)
-    assert [point["samples"] for point in exported()] == [[60]]
+@pytest.mark.parametrize("seed", range(6))
+def test_undoing_a_file_after_its_correction_leaves_the_correction(either_database, exchange, seed):
+    def table(days):
+        return HEADER + "".join(rows(value, first=day) for day, values in days.items() for value in values)
+
+    draw = random.Random(seed)
+    wrong, right = ({day: draw.choices((1, 2, 3), k=draw.randrange(4)) for day in range(1, 25)} for _ in range(2))
+    imported(saved(table(wrong), "wrong.csv"))
+    imported(saved(table(right), "right.csv"))
+    counts = undo(1)
+    assert [sorted(point["samples"]) for point in exported()] == [sorted(one) for one in right.values() if one]
+    assert counts["samples"] + counts["kept"] == sum(map(len, wrong.values()))
+    assert (undo(2)["samples"], exported()) == (sum(map(len, right.values())), [])
+
+
+def test_a_decision_outlasts_the_import_behind_its_alert(either_database, exchange):
+    post(exchange, records(levels((100, 30), (50, 12))))
+    command("alerts", "dismiss", 1, "--reason", "a warm room")
+    command("alerts", "reopen", 1)
+    assert (undo(1)["alerts"], exported()) == (0, [])
+    [alert] = alerts(exchange)
+    assert (alert["status"], alert["decisions"][0]["reason"]) == ("recovered", "a warm room")
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"), [("depth", (0, 4096)), ("driver", ("turnip", "adreno")), ("os", (14, 15))]
+)
+def test_rows_of_one_point_that_were_measured_differently_are_not_merged(monkeypatch, tmp_path, column, cells):
+    monkeypatch.chdir(tmp_path)
+    content = f"{HEADER[:-1]},{column}\n" + "".join(rows(10, end=f",{cell}") for cell in cells)
+    with pytest.raises(UsageError, match=r"line 3: .*--param"):
+        read(content)
+    assert [point.params for point in read(content, params=(column,))] == [{column: cell} for cell in cells]
 
 
 def test_undoing_takes_back_the_alert_that_an_import_raised(exchange):
@@ -65,7 +88,8 @@ def test_an_unknown_import_is_named(exchange):
 
 
 @pytest.mark.parametrize(
-    ("column", "first", "later", "message"), [("unit", "ms", "s", "in ms|'ms'"), ("batch", "1", "32", "batch")]
+    ("column", "first", "later", "message"),
+    [("unit", "ms", "s", "'ms'"), ("unit", "MB/s", "Mb/s", "'MB/s'"), ("batch", "1", "32", "batch")],
 )
 def test_a_later_import_cannot_continue_a_series_with_something_else(exchange, column, first, later, message):
     header = f"{HEADER[:-1]},{column}\n"

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,9 @@ AWS_ID, HUB, FORGE = "AKIA" + "Q7" * 8, "hf_" + "aB3" * 11, "ghp_" + "x9Y" * 12
         ("+ aws s3 cp --profile {} x", AWS_ID),
         ("+ AWS_SECRET_ACCESS_KEY={} aws", "made/Up+0123456789"),
         ("+ curl -H 'Authorization: Basic {}'", "bWU6cGFzcw=="),
+        ("+ curl -u me:{} https://a.invalid", "made-up"),
+        ("+ curl -H 'X-Api-Key: {}'", "madeupwords"),
+        ('+ cc -DAPI_TOKEN=\\"{}\\"', "madeup123"),
         ("token {}.", HUB),
         ("'{}'", FORGE),
         ('{{"api_key": "{}"}}', "madeup"),
@@ -52,6 +56,21 @@ def test_a_known_secret_is_masked_however_it_is_spelt_or_cut():
     redactor = Redactor([("DB_PASSWORD", "it's a/secret")])
     for text in ("it's a/secret", "it'\\''s a/secret", "it%27s%20a%2Fsecret", "it's a/s…"):
         assert redactor.text(f"<{text}>").replace("…", "") == "<[redacted DB_PASSWORD]>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("PIN_PASSWORD", "918273"), ("PW", "ab1de"), ("STOREPASS", "store"), ("UNLOCK", "Tr0ub&3!x")]
+)
+def test_a_short_or_odd_password_is_masked(name, value):
+    assert Redactor([(name, value)]).text(f"with {value}.") == f"with [redacted {name}]."
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_passed_secret_is_masked_inside_base64_and_apart_from_its_url(user):
+    redactor = Redactor(passed=[("HF_TOKEN", "made-up-value-123"), ("DB", "postgres://me:open-sesame@db/x")])
+    header = b64encode(f"{user}:made-up-value-123".encode()).decode()
+    assert len(redactor.text(header).replace("[redacted HF_TOKEN]", "")) <= 12
+    assert redactor.text("me:open-sesame@db") == "me:[redacted DB]@db"
 
 
 def test_outputs_and_parameters_that_differed_still_differ():

@@ -6,9 +6,9 @@ import zipfile
 
 import psycopg
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
-from orchestrator.store.tables import Job, now
+from orchestrator.store.tables import Job, Run, now
 from tests.support.desk import open_desk, phone
 from tests.support.projects import failed_checks, home
 from tests.support.release import CONFIG, RELEASES, answers, tool
@@ -59,6 +59,11 @@ def test_it_opens_whole(name, project, request, monkeypatch):
             for blob, sha256 in blobs.items():
                 assert blob == sha256 and reader.call("HEAD", f"/blobs/{blob}") == b""
         assert desk.call("POST", "/points", json.dumps(then["/points"]).encode())["imported"] == 0
+        with desk.database.reading() as session:
+            suites = [suite for run in session.scalars(select(Run)) for suite in run.submission["suites"].values()]
+            assert False not in {cell["expect"]["output"]["exact"] for suite in suites for cell in suite["cells"]}
+        listed = desk.client.pages("/imports")
+        assert [one["source"].startswith("all earlier imports") and one["samples"] > 0 for one in listed] == [True]
         assert then["/runs"][0]["status"] == "running"
         desk.beat(phones=[phone()])
         with desk.database.writing() as session:  # as if the upgrade had taken minutes, and not until today

@@ -69,6 +69,7 @@ def test_a_failed_run_can_be_repeated_with_plain_adb_and_shown_to_strangers(proj
         assert all(secret in full for secret in ("Mira", "jdoe"))
         assert [secret for secret in [*SECRETS, os.environ["PHONERACK_HOME"]] if secret in short] == []
         assert all(kept in short for kept in ("SM8750", "exited with status 4", "cannot open", "model.gguf"))
+    assert "model.gguf with [redacted]" in project.phonerack("report", "--format", "md", "--redact").stdout
     labels = [
         case["label"]
         for case in json.loads(project.phonerack("report", "--json", "--redact").stdout)["jobs"][0]["cases"]

@@ -140,3 +140,18 @@ def test_models_named_after_releases_need_no_commit(project):
     config = CONFIG.replace("v1.bin", "'{rev}.bin'").replace("run: cp tool.sh $OUT", "dir: ../bin")
     project.write({"phonerack.yml": config, "../bin/tool": ""})
     assert models_of(prepare(project, "v2", "v1")) == ["100", "77"]
+
+
+@pytest.mark.parametrize("how", ["committed", "not yet added"])
+def test_a_config_that_was_renamed_is_followed(project, how):
+    project.commit({"phonerack.yml": CONFIG})
+    (project.path / "phonerack.yml").unlink()
+    (project.commit if how == "committed" else project.write)({"ci.yml": V2})
+    base = "HEAD~1" if how == "committed" else "HEAD"
+    assert models_of(prepare(project, base=base, config="ci.yml")) == ["100", "77"]
+
+
+def test_options_that_the_commits_set_differently_are_pointed_out(project):
+    assert between(project, CONFIG, V2).warnings == []
+    [warning] = between(project, CONFIG, CONFIG.replace("tool.sh {model}", "tool.sh {model} --slow")).warnings
+    assert "set run of suite main differently" in warning

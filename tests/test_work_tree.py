@@ -119,3 +119,12 @@ def test_a_folder_outside_git_leaves_its_secrets_and_the_home_behind(tmp_path, m
     project.write({"phonerack.yml": PREBUILT, "bin/tool.sh": "", "bin/.env": "TOKEN=1", "bin/home/settings": ""})
     submission = prepare(project)
     assert (list(files_of(submission)), submission.warnings[0][:21]) == (["tool.sh"], "bin/.env looks secret")
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_was_told_to_overlook_counts(project, flag):
+    project.git("update-index", flag, "tool.sh")
+    assert prepare(project).head.name == "HEAD"
+    project.write({"tool.sh": "echo GOPS=10"})
+    assert project.git("show", f"{prepare(project).head.commit}:tool.sh") == "echo GOPS=10"
+    assert project.git("status", "--porcelain") == ""

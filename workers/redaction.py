@@ -12,12 +12,16 @@ from urllib.parse import quote
 
 HIDDEN = "[redacted]"
 _MASK = r"\[redacted[ \w-]*\]"
-_SHORTEST, _SHORTEST_PASSED, _SHORTEST_OF_ANY_NAME, _LONGEST_NUMBER = 4, 6, 12, 7
+_SHORTEST, _SHORTEST_PASSED, _SHORTEST_OF_ANY_NAME, _SHORTEST_BASE64, _LONGEST_NUMBER = 4, 6, 12, 8, 7
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|passw(?:or)?d|passphrase|credentials?|cookie|signature|authorization"
-    r"|(?<![a-z])(?:secrets|pass|pat|auth|creds?|dsn|licen[cs]e|webhook)|_pwd)(?![a-z])",
+    r"|(?<![a-z])(?:secrets|(?:store|key)?pass|pw|pat|auth|creds?|dsn|licen[cs]e|webhook)|_pwd)(?![a-z])",
     re.I,
 )
+# A number under one of these names is no count of tokens or keys.
+_PASSWORD_NAME = re.compile(r"secret|passw|passphrase|(?<![a-z])(?:(?:store|key)?pass|pw|pin)(?![a-z])|_pwd", re.I)
+# Letters with digits or symbols, in one word that is no list and no setting.
+_LIKE_A_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#%&*?@^])[^\s,=]{8,}")
 _PLAIN = re.compile(rf"true|false|none|null|auto|[\d.,-]{{1,{_LONGEST_NUMBER}}}", re.I)
 _PATHS = re.compile(r"[/~.$][\w./+${}:;~-]*")
 _WORD = re.compile(rf"[\w+=/-]{{{_SHORTEST_OF_ANY_NAME}}}")
@@ -38,8 +42,10 @@ _SHAPES = [
         r"hooks\.slack\.com/services/([\w/]+)",
         r"PRIVATE KEY-----(?:\s|\\n)+((?:[A-Za-z0-9+/=]{8,}(?:\s|\\n)+)+)",
         rf"(?i:authorization)[\"']?: ?[\"']?(?:[A-Za-z]{{1,10}} )?({_VALUE}{{8,}})",
+        rf"(?i:x-[\w-]{{0,20}}(?:key|token)|private-token): ?({_VALUE}{{8,}})",
+        r" (?:-u|--user)[ =][\"']?[^\s:]{1,100}:(?![$\d/])([^\s\"']{4,})",
         r"Bearer ([\w.~+/=-]{16,})",
-        rf"(?:_TOKEN|_KEY|SECRET|PASSWORD|PASSWD)=[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
+        rf"(?:_TOKEN|_KEY|SECRET|PASSWORD|PASSWD)=\\?[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
         rf"(?i:{_KEYWORD})(?:=|\": ?(?=\")|: (?=\S{{0,99}}\d))[\"']?(?![$/~]|[\d.]+\b)({_VALUE}{{6,}})",
         rf"--(?:token|[\w-]{{0,20}}{_KEYWORD})[ =][\"']?(?![$/~-]|[\d.]+\b)({_VALUE}{{6,}})",
     )
@@ -53,8 +59,9 @@ def has_secret_name(name: str) -> bool:
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable's value is to be masked wherever it shows. `1`, `HTP0` or a path could be anything's."""
     if len(value) < _SHORTEST or _PLAIN.fullmatch(value):
-        return False
-    return has_secret_name(name) or bool(_WORD.search(value) and not _PATHS.fullmatch(value))
+        return len(value) >= _SHORTEST and value.isdecimal() and bool(_PASSWORD_NAME.search(name))
+    could_be_one = _WORD.search(value) or _LIKE_A_PASSWORD.fullmatch(value)
+    return has_secret_name(name) or bool(could_be_one and not _PATHS.fullmatch(value))
 
 
 def without_login(url: str) -> str:
@@ -67,7 +74,11 @@ def _spellings(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
     quoted = [shlex.quote(value)[1:-1], value.replace("'", r"'\''")] if "'" in value else []
     encoded = [quote(raw, safe=""), json.dumps(value)[1:-1], repr(value)[1:-1], b64encode(raw).decode().rstrip("=")]
-    return {value, value.strip(), *lines, *quoted, *encoded} - {""}
+    # Within a longer text, as in HTTP's `user:password`, its base64 starts at any of three bytes.
+    inner = [b64encode(raw[at:][: (len(raw) - at) // 3 * 3]).decode() for at in range(3)]
+    passwords = re.findall(rf"://[^:/@]*:([^/]{{{_SHORTEST_PASSED},}})@", value)
+    parts = [*(one for one in inner if len(one) >= _SHORTEST_BASE64), *passwords]
+    return {value, value.strip(), *lines, *quoted, *encoded, *parts} - {""}
 
 
 def _distinct_mask(secret: str) -> str:

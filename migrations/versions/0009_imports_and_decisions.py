@@ -14,6 +14,7 @@ _LONG = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     op.add_column("trends", sa.Column("unit", sa.Text(), nullable=True))
     op.add_column("points", sa.Column("import_id", sa.Integer(), nullable=True))
+    op.add_column("points", sa.Column("repeated_by", sa.Integer(), nullable=True))
     op.create_index("ix_steps_point_id", "steps", ["point_id"])
     _add_imports()
     _add_commits()
@@ -49,6 +50,7 @@ def _add_imports() -> None:
         sa.Column("point_id", _LONG, nullable=False),
         sa.Column("import_id", sa.Integer(), nullable=False),
         sa.Column("samples", sa.Integer(), nullable=False),
+        sa.Column("repeated", sa.JSON(), nullable=False),
         sa.Column("gave_depth", sa.Boolean(), nullable=False),
         sa.Column("depth", sa.Integer(), nullable=True),
         sa.Column("temperature_c", sa.Double(), nullable=True),

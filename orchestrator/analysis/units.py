@@ -22,11 +22,12 @@ _SPELLINGS = {
 _USUAL = {spelling: unit for unit, others in _SPELLINGS.items() for spelling in (unit, *others.split())}
 # A name can end in these and mean something else, as `variant_b` and `ops_per_second` do.
 _NO_ENDINGS = ("b", "c", "second")
+_BITS = re.compile(r"(?<=[KMGT])b(?=/)")  # as in Mb/s, which is not MB/s
 _EACH = ("iter", "iteration", "op", "run", "call", "inference")
 
 
 def usual_spelling(unit: str) -> str:
-    text = unicodedata.normalize("NFKC", unit).casefold()
+    text = _BITS.sub("bit", unicodedata.normalize("NFKC", unit)).casefold()
     parts = [_USUAL.get(part, part) for part in map(str.strip, re.split(r"/| per ", text))]
     whole = "/".join(parts[:-1] if parts[1:] and parts[-1] in _EACH else parts)
     return _USUAL.get(whole, whole)

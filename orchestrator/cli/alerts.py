@@ -58,6 +58,7 @@ def _ask(method: str, path: str, body: dict[str, str | None] | None, as_json: bo
     from orchestrator.reports.alerts import print_alert
 
     with connect(Settings.from_environment()) as client:
+        _wait_for_analysis(client)
         alert = AlertView.model_validate_json(client.call(method, path, json.dumps(body).encode() if body else None))
     print_json(alert) if as_json else show(lambda console: print_alert(console, alert))
 

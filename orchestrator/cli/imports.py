@@ -60,4 +60,5 @@ def undo(
     else:
         others = [plural(counts[name], name[:-1]) for name in ("trends", "phones", "alerts") if counts[name]]
         samples = f"{counts['samples']:,} sample{'s' * (counts['samples'] != 1)}"
-        write(f"Removed {', '.join([samples, *others])}.\n")
+        kept = f" Samples that stay, since a later import had them too: {counts['kept']:,}." * bool(counts["kept"])
+        write(f"Removed {', '.join([samples, *others])}.{kept}\n")

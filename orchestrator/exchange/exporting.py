@@ -24,7 +24,10 @@ def read_points(client: Client, filters: Mapping[str, str | None]) -> Iterator[P
             points = series.pop("points")
             if not series["unit"]:
                 del series["unit"]
-            yield from (series | point for point in points)
+            for point in points:
+                if not point["dropped"]:
+                    del point["dropped"]
+                yield series | point
         if (after := page["next"]) is None:
             return
 
@@ -41,15 +44,16 @@ def as_json(points: Iterable[Point]) -> Iterator[str]:
 def as_csv(points: Iterable[Point]) -> Iterator[str]:
     """A sample on each row."""
     cell = lru_cache(4096, typed=True)(cell_of)
-    yield csv_line((*MAIN, *MORE, *ABOUT_POINTS, "throttled", "unit"))
+    yield csv_line((*MAIN, *MORE, *ABOUT_POINTS, "throttled", "unit", "dropped"))
     for point in points:
         context = dict(point["context"])
         own = {key: context.pop(key) if _fits_a_cell(context.get(key)) else None for key in _OWN_COLUMNS}
         row = point | own | {"date": point["time"], "params": _json(point["params"]), "context": _json(context)}
         before = ",".join(cell(row[name]) for name in MAIN[:-1])
         after = ",".join(cell(row[name]) for name in (*MORE, *ABOUT_POINTS))
+        end = f"{cell(point.get('unit'))},{cell(point.get('dropped'))}"
         for value, throttled in zip_longest(point["samples"], point["throttled"]):
-            yield f"{before},{value!r},{after},{cell(throttled)},{cell(point.get('unit'))}\n"
+            yield f"{before},{value!r},{after},{cell(throttled)},{end}\n"
 
 
 def _fits_a_cell(text: str | None) -> bool:

@@ -41,7 +41,7 @@ def read_files(paths: Sequence[Path], options: Options, notes: Notes) -> Iterato
                 raise UsageError(f"{flag}: no unknown column is called {quoted(name)}; {suggest(name, notes.columns)}")
         if left_out := sorted(notes.columns.difference(map(column_name, options.params))):
             notes.add(f"Columns left out: {shorten(', '.join(left_out), 200)}.")
-        spool.check_sizes()
+        spool.check_points()
         if spool.undated:
             notes.add(f"Samples without a date: {spool.undated:,}; --date gives them one.")
         if spool.without_commit:

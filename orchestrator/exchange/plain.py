@@ -14,14 +14,14 @@ from orchestrator.cells import unescape
 from orchestrator.exchange.columns import OtherColumns, whole_or_text
 from orchestrator.exchange.commits import Commits
 from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Details, Flaw, Origin, Sample, Series, quoted, to_json
-from orchestrator.exchange.table import Table, bracketed
+from orchestrator.exchange.table import Table, bracketed, column_name
 
 MAIN = ("date", "commit", "phone", "case", "metric", "value")
 MORE = ("project", "suite", "build", "params", "better", "phone_id", "virtual")
 ABOUT_POINTS = ("dated", "depth", "temperature_c", "os", "driver", "context")
 # Rows that differ in one of these are unlike, so they become params.
 _SETTINGS = ("model", "quant", "threads", "backend", "device", "delegate", "gpu_layers")
-_KNOWN = (*MAIN, *MORE, *ABOUT_POINTS, *_SETTINGS, "throttled", "unit")
+_KNOWN = (*MAIN, *MORE, *ABOUT_POINTS, *_SETTINGS, "throttled", "unit", "dropped")
 _OTHER_NAMES = {
     "date": ("datetime", "date_time", "timestamp", "time"),
     "commit": ("sha", "hash", "revision", "rev"),
@@ -73,9 +73,12 @@ def read_plain(table: Table) -> Iterator[Sample]:
     names, options, others = _names(table), table.source.options, OtherColumns(table.source)
     # A column that is missing is at the empty cell that ends each row.
     at = {name: names.index(name) if name in names else -1 for name in _KNOWN}
+    # These names may mean a setting, as llama-bench's `depth` does. With no commits, a depth can be nothing else.
+    settings = {*map(column_name, (*options.params, *options.ignored)), *["depth"] * (at["commit"] < 0)}
+    at |= dict.fromkeys(settings.intersection(("depth", "os", "driver")), -1)
     try:
         unknown = {
-            name: place for place, name in enumerate(names) if name not in at and not others.can_be_skipped(name)
+            name: place for place, name in enumerate(names) if at.get(name) != place and not others.can_be_skipped(name)
         }
     except Flaw as flaw:
         raise table.source.error(table.header_line, flaw) from None
@@ -93,16 +96,17 @@ def read_plain(table: Table) -> Iterator[Sample]:
         own = to_json(params | json.loads(one.params or "{}")) if params else one.params
         return one._replace(params=own, left_out=to_json(left_out))
 
-    about = itemgetter(*(at[name] for name in ABOUT_POINTS))
+    about = itemgetter(*(at[name] for name in ("dropped", *ABOUT_POINTS)))
     context = lru_cache(256)(_context)
 
-    def details(dated: str, depth: str, temperature: str, *circumstances: str) -> Details:
+    def details(dropped: str, dated: str, depth: str, temperature: str, *circumstances: str) -> Details:
         warmth = degrees(temperature) if temperature.strip() else None
-        return Details(_boolean("dated", dated) is not False, _depth(depth), warmth, context(*circumstances))
+        is_dated, is_dropped = _boolean("dated", dated) is not False, bool(_boolean("dropped", dropped))
+        return Details(is_dated, _depth(depth), warmth, context(*circumstances), is_dropped)
 
     date_at, commit_at, phone_at, _, _, value_at = (at[name] for name in MAIN)
     throttled_at = at["throttled"]
-    has_details = any(at[name] >= 0 for name in ABOUT_POINTS)
+    has_details = any(at[name] >= 0 for name in ("dropped", *ABOUT_POINTS))
     needs_phone = phone_at >= 0 and not options.phone
     needs_moment = max(date_at, commit_at) >= 0 and not (options.date or options.commit)
     line = table.header_line

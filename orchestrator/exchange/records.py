@@ -53,7 +53,8 @@ def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> It
         *(point.build, point.better or "", point.phone_id or "", point.virtual, point.unit or ""),
         left_out=to_json(left_out) if left_out else "",
     )
-    details = Details(point.dated, point.depth, point.temperature_c, to_json(point.context) if point.context else "")
+    context = to_json(point.context) if point.context else ""
+    details = Details(point.dated, point.depth, point.temperature_c, context, point.dropped)
     time = microseconds(point.time)
     for value, throttled in zip_longest(point.samples, point.throttled):
         yield line, series, time, point.commit or "", value, throttled, details

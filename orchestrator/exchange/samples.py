@@ -92,6 +92,7 @@ class Details(NamedTuple):
     depth: int | None = None
     temperature_c: float | None = None
     context: str = ""
+    dropped: bool = False
 
 
 NO_DETAILS = Details()

@@ -30,6 +30,8 @@ CREATE TABLE samples (series, time, revision, file, line, value, throttled, show
 # is '', because NULL takes several times as long to bind.
 _POINT = "series, time, revision"
 _LARGEST = f"SELECT file, max(line) FROM samples GROUP BY {_POINT}, file HAVING count(*) > ?"
+_DEPTHS, _CONTEXTS = (f"min(nullif({name}, '')) < max(nullif({name}, ''))" for name in ("depth", "context"))
+_UNLIKE = f"SELECT file, max(line), {_DEPTHS} FROM samples GROUP BY {_POINT}, file HAVING {_DEPTHS} OR {_CONTEXTS}"
 _SORTED = f"SELECT * FROM samples ORDER BY {_POINT}, rowid"
 _VALUE, _THROTTLED = itemgetter(5), itemgetter(6)
 _MOST_PHONES, _TALLIES, _DAY = 1000, 4096, 86_400 * 10**6
@@ -45,6 +47,8 @@ class Spool:
         self._number_of = lru_cache(REMEMBERED)(self._enter)
         self._sources: list[Source] = []
         self._phones: set[tuple[str, str | None]] = set()
+        self._dropped: set[str] = set()  # commits, as JSON
+        self._has_details = False
         self._tallies = [0] * _TALLIES  # each is at least the size of any point of its series
         self._now = time.time_ns() // 1000
         self.count = self.undated = self.without_commit = self.unplaced = 0
@@ -76,7 +80,7 @@ class Spool:
             return (text, place.depth, min(max(place.time_s * 10**6, 0), self._now)) if place else (text, "", None)
 
         def rows() -> Iterator[tuple[Any, ...]]:
-            for line, series, when, commit, value, hot, (dated, own_depth, temperature, context) in samples:
+            for line, series, when, commit, value, hot, (dated, own_depth, temperature, context, dropped) in samples:
                 try:
                     number, commit = number_of(series), commit or otherwise
                     revision, depth, committed = place_of(commit)
@@ -88,8 +92,10 @@ class Spool:
                     # The order of the rows is all that is known, if git does not know better.
                     when, dated = committed or self._now + self.count, False
                     self.undated += 1
-                if own_depth is not None:
-                    depth = own_depth
+                if own_depth is not None or context:
+                    depth, self._has_details = depth if own_depth is None else own_depth, True
+                if dropped:
+                    self._dropped.add(revision)
                 if not commit:
                     self.without_commit += 1
                 elif depth == "":
@@ -99,7 +105,11 @@ class Spool:
 
         self._database.executemany(f"INSERT INTO samples VALUES ({', '.join('?' * 11)})", rows())
 
-    def check_sizes(self) -> None:
+    def check_points(self) -> None:
+        for file, line, by_depth in self._database.execute(_UNLIKE) if self._has_details else ():
+            what, flag = ("depths", "depth") if by_depth else ("values of os, driver or context", "COLUMN")
+            problem = f"rows of one series, date and commit have different {what}; `--param {flag}` keeps them apart"
+            raise self._sources[file].error(line, problem)
         if max(self._tallies) > MOST_SAMPLES:
             for file, line in self._database.execute(_LARGEST, (MOST_SAMPLES,)):
                 problem = f"more than {MOST_SAMPLES:,} samples of one series have the same date and commit"
@@ -126,6 +136,8 @@ class Spool:
                 more = "" if depth == "" else f',"depth":{depth}'
                 if identity < 0:
                     more += ',"dated":false'
+                if commit in self._dropped:
+                    more += ',"dropped":true'
                 if temperature != "":
                     more += f',"temperature_c":{temperature!r}'
                 yield (

@@ -13,12 +13,13 @@ from orchestrator.store.tables import Run, now
 _HASH = re.compile(HASH)
 
 
-def note_commits(session: Session, project: str, names: Collection[str]) -> None:
-    """Only hashes: a tag or a version's name is never dropped."""
+def note_commits(session: Session, project: str, names: Collection[str], dropped: Collection[str] = ()) -> None:
+    """Only hashes: a tag or a version's name is never dropped. `dropped` counts for those that are new here."""
     if hashes := set(filter(_HASH.fullmatch, names)):
         known = session.scalars(select(Commit.commit).where(Commit.project == project, Commit.commit.in_(hashes)))
         if new := sorted(hashes.difference(known)):
-            session.execute(insert(Commit), [{"project": project, "commit": commit} for commit in new])
+            rows = [{"project": project, "commit": commit, "dropped": commit in dropped} for commit in new]
+            session.execute(insert(Commit), rows)
 
 
 def list_commits(session: Session, project: str, limit: int | None = None, after: str = "") -> list[KnownCommit]:

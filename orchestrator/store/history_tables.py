@@ -70,6 +70,7 @@ class Point(Base):
     context_id: Mapped[int | None] = mapped_column(ForeignKey("contexts.id"))
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
     import_id: Mapped[int | None]  # no foreign key, whose check would slow every import
+    repeated_by: Mapped[int | None]  # the latest import that had all of its samples too
 
 
 class Import(Base):
@@ -100,7 +101,8 @@ class ImportedTrend(Base):
 class Addition(Base):
     """What an import added to a point that was there. Its samples follow the point's own, in the order of `id`.
 
-    The other columns are what it said of the point. `gave_depth` tells that the point had none before.
+    `repeated` are its samples that the point had already. The other columns are what it said of the point.
+    `gave_depth` tells that the point had none before.
     """
 
     __tablename__ = "additions"
@@ -109,6 +111,7 @@ class Addition(Base):
     point_id: Mapped[int] = mapped_column(LONG, ForeignKey("points.id"), index=True)
     import_id: Mapped[int] = mapped_column(ForeignKey("imports.id"))
     samples: Mapped[int]
+    repeated: Mapped[list[float]] = mapped_column(JSON)
     gave_depth: Mapped[bool]
     depth: Mapped[int | None]
     temperature_c: Mapped[float | None]

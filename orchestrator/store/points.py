@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import select, tuple_, update
 from sqlalchemy.orm import Session
 
 from orchestrator.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
 from orchestrator.store.charts import Shelves
-from orchestrator.store.commits import note_commits
+from orchestrator.store.commits import dropped_commits, note_commits
 from orchestrator.store.history_tables import Addition, Context, Point, Trend
 from orchestrator.store.imports import Ledger
 from orchestrator.store.tables import Phone
@@ -74,19 +74,24 @@ def _add(
     incoming: dict[int, dict[Identity, PointRecord]] = {}
     for given, trend in zip(records, trends, strict=True):
         _gather(given, incoming.setdefault(trend.series_id, {}))
-    stored, rows = _stored(session, incoming), []
+    stored, rows, repeated = _stored(session, incoming), [], []
     added: defaultdict[int, int] = defaultdict(int)
     commits: defaultdict[str, set[str]] = defaultdict(set)
+    dropped: defaultdict[str, set[str]] = defaultdict(set)
     for series, points in incoming.items():
         known, metric = stored.get(series, {}), by_id[series].chart.metric
         commits[by_id[series].chart.project].update(commit for _, commit in points if commit)
+        dropped[by_id[series].chart.project].update(one.commit for one in points.values() if one.dropped and one.commit)
         for identity, record in points.items():
             if not (known and (old := known.get(identity))):
                 added[series] += len(record.samples)
                 rows.append(
                     _row(series, metric, identity, record, shelves.context_of(record.context), run_id, import_id)
                 )
-            elif addition := _extend(session, metric, old, record):
+                continue
+            if import_id and (old[1] == record.samples or Counter(old[1]) <= Counter(record.samples)):
+                repeated.append(old[0])
+            if addition := _extend(session, metric, old, record):
                 added[series] += addition.samples
                 if import_id:
                     addition.import_id, addition.context_id = import_id, shelves.context_of(record.context)
@@ -94,10 +99,13 @@ def _add(
         if series in added:
             shelves.touch(by_id[series])
     for project, names in commits.items():
-        note_commits(session, project, names)
+        note_commits(session, project, names, dropped[project])
     shelves.close()
     session.flush()
     _insert(session, rows)
+    if repeated:
+        marking = update(Point).where(Point.id.in_(repeated)).values(repeated_by=import_id)
+        session.execute(marking.execution_options(synchronize_session=False))
     return dict(added)
 
 
@@ -157,13 +165,14 @@ def set_samples(point: Point, metric: str, samples: list[float], hot: list[bool]
 def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> Addition | None:
     point_id, had, depth = old
     gives_depth = depth is None and record.depth is not None
-    if (had == record.samples or Counter(had) >= Counter(record.samples)) and not gives_depth:
+    if (had == record.samples or Counter(had) == Counter(record.samples)) and not gives_depth:
         return None
     point = session.get_one(Point, point_id)
     set_samples(point, metric, *_merged(had, point.hot, record))
     point.depth = record.depth if gives_depth else depth
     about = {"gave_depth": gives_depth, "depth": record.depth, "temperature_c": record.temperature_c}
-    return Addition(point_id=point_id, samples=len(point.samples) - len(had), **about)
+    repeated = list((Counter(had) & Counter(record.samples)).elements())
+    return Addition(point_id=point_id, samples=len(point.samples) - len(had), repeated=repeated, **about)
 
 
 def _row(
@@ -184,6 +193,7 @@ def _row(
         record.temperature_c,
         context,
         *made_by,
+        None,
     )
 
 
@@ -229,11 +239,13 @@ def _series_record(session: Session, trend: Trend, rows: Sequence[Any]) -> Serie
     phone, chart = session.get_one(Phone, trend.series.phone_id), trend.chart
     names = {name: getattr(chart, name) for name in ("project", "suite", "build", "params", "metric", "better")}
     names |= {"case": chart.case_name, "phone": phone.alias, "phone_id": phone.id, "virtual": phone.facts["virtual"]}
+    dropped = dropped_commits(session, chart.project)
     points = [
         PointRecord.model_construct(
             **{name: getattr(row, name) for name in ("time", "dated", "commit", "depth", "samples", "temperature_c")},
             throttled=row.hot or [],
             context=row.content or {},
+            dropped=row.commit in dropped,
         )
         for row in rows
     ]

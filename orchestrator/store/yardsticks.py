@@ -11,9 +11,10 @@ from orchestrator.planning.submission import Submission
 from orchestrator.results import NIGHTLY, Revision
 from orchestrator.store.charts import touch_suite
 from orchestrator.store.commits import head_was_dropped
-from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Run, now
+from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Run, Sample, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
+from workers.measure.output_changes import NUMBER
 from workers.protocol import Cell, Params, Produced
 from workers.text import suggest
 
@@ -195,4 +196,14 @@ def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[
             build = gone[0] if len(gone) == 1 and cell.build not in earlier.build_names else cell.build
             keys[_key(job, build, cell.cases[0].name, cell.cases[0].params, earlier)] = cell.index
         found |= {keys[row.key]: row for row in session.scalars(_ACCEPTED, {"keys": list(keys)})}
-    return {index: Produced.model_validate(row.produced | {"reason": row.reason}) for index, row in found.items()}
+    return {
+        index: Produced.model_validate(row.produced | {"reason": row.reason, "measured": _measured(session, row)})
+        for index, row in found.items()
+    }
+
+
+def _measured(session: Session, accepted: Accepted) -> list[float]:
+    case = session.get_one(Case, accepted.case_id)
+    of_cell = select(Sample.value).join(Case).where(Case.job_id == case.job_id, Case.cell == case.cell)
+    printed = set(map(float, NUMBER.findall(accepted.produced.get("text") or "")))
+    return sorted(printed.intersection(map(abs, session.scalars(of_cell.distinct()))))

@@ -23,6 +23,7 @@ _DOCUMENTATION = re.compile(
     re.I,
 )
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|S|rs|go|zig|java|kt|cmake|mk)$|(^|/)(Makefile|CMakeLists\.txt)$")
+_COPYING = ("cp", "install", "ln", "rsync", "mkdir", "chmod")
 _PROGRAM_SUFFIXES = ("", ".sh", ".apk", ".dex", ".jar")
 
 
@@ -95,10 +96,16 @@ class Dependence:
             head, *others = (project.config.builds[name] for project in self._recipes[name].values())
             added = head.add or []
             locations = " ".join([head.dir or "", *(one.location for one in added)])
-            if not head.dir or "rev" in placeholders(locations) or any(_differ(head, other) for other in others):
+            copied = _copied_from_outside(head.run or "")
+            if (
+                not (head.dir or copied)
+                or "rev" in placeholders(locations)
+                or any(_differ(head, one) for one in others)
+            ):
                 return None
             with replace(self._inputs, project=self._recipes[name]["head"]).blaming(("builds", name)):
-                own += [self._of(head.dir, "folder"), *(self._of(one.path, "file") for one in added if one.path)]
+                own += [self._of(head.dir, "folder")] if head.dir else [_Provenance(one, False, []) for one in copied]
+                own += [self._of(one.path, "file") for one in added if one.path]
         models = [self._of(path, "file") for path in self._models.paths.get(suite, ())]
         if not any(one.tracked for one in (*own, *models)):
             names = list(dict.fromkeys(one.written for one in (*own, *models)))
@@ -151,4 +158,12 @@ class Dependence:
 
 
 def _differ(head: Build, other: Build) -> bool:
-    return (head.dir, head.add) != (other.dir, other.add)
+    return (head.dir, head.run, head.env, head.add) != (other.dir, other.run, other.env, other.add)
+
+
+def _copied_from_outside(run: str) -> list[str]:
+    """The sources, if a build's command does nothing but copy files that are not in its checkout."""
+    commands = [words for line in re.split(r"&&|[;\n]", re.sub(r"[\"']", "", run)) if (words := line.split())]
+    paths = [word for words in commands for word in words[1:] if not re.fullmatch(r"[-+].*|\d+|\$\{?OUT\b.*", word)]
+    is_outside = all(re.match(r"[/~]|\$\{?(?!PWD\b)\w", path) for path in paths)
+    return paths if is_outside and all(words[0] in _COPYING for words in commands) else []

@@ -2,11 +2,13 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from orchestrator.config.document import Document, read_document
@@ -78,10 +80,21 @@ def config_at(project: Project, revision: Revision, scratch: Path) -> Document |
         snapshot = _Snapshot(
             _Commit(Repository(Path(top).resolve()), revision.commit), Path(folder), lambda _: False, ()
         )
-        for one in dict.fromkeys([name, *(NAMES if name in NAMES else ())]):
-            if (found := snapshot.view(project.folder / one)).is_relative_to(folder) and found.is_file():
-                return read_document(found, Path(f"{one} of commit {revision.commit[:7]}"))
+        same_place = (project.folder / one for one in dict.fromkeys([name, *(NAMES if name in NAMES else ())]))
+        for path in chain(same_place, _former_paths(project, Path(top).resolve(), revision.commit)):
+            if (found := snapshot.view(path)).is_relative_to(folder) and found.is_file():
+                return read_document(found, Path(f"{path.name} of commit {revision.commit[:7]}"))
     return None
+
+
+def _former_paths(project: Project, top: Path, commit: str) -> Iterator[Path]:
+    """Where the config was in that commit, if it has been renamed within its folder."""
+    flags = "--name-status", "-z", "--find-renames=30%", "--diff-filter=DR"
+    listing = Repository(top).try_git("diff", *flags, commit, "--", str(project.folder.resolve())) or ""
+    for deleted, old, new in re.findall(r"D\0([^\0]+)\0|R\d+\0([^\0]+)\0([^\0]+)\0", listing):
+        is_ours = top / new == project.document.path.resolve() or Path(deleted).name in NAMES
+        if is_ours and (path := top / (old or deleted)).parent == project.folder.resolve():
+            yield project.folder / path.name
 
 
 @dataclass(frozen=True)

@@ -171,6 +171,7 @@ class Preparer:
             builds = {name: _build(inputs, name, by_side) for name, by_side in recipes.items()}
         finally:
             uploader.save()
+        self._warn_of_other_options()
         history = not self._request.bisecting and self._enters_history(suites, models)
         return Submission(
             project=printable(self.project.name),
@@ -197,6 +198,14 @@ class Preparer:
 
     def main_line(self) -> MainLine | None:
         return find_main_line(self._source, self._config.nightly, self._revisions["head"])
+
+    def _warn_of_other_options(self) -> None:
+        for name in self._cells if "base" in self._configs and not self._request.noise_pairs else ():
+            if keys := sorted({key for config in self._configs.values() for key in config.other_options(name)}):
+                self.warnings.append(
+                    f"the two commits set {', '.join(keys)} of suite {name} differently, but both sides run with one"
+                    " config's; to compare the values, put both under `matrix`, and the old one under `compare`"
+                )
 
     def _recipes(self, inputs: Inputs, name: str) -> dict[Side, Project]:
         suites = [suite for suite, cells in self._cells.items() if any(cell.build == name for cell in cells)]

@@ -94,6 +94,13 @@ class SideConfig:
         )
         return next(alike, None)
 
+    def other_options(self, suite: str) -> list[str]:
+        """The options of the suite's runtime that this side's own config sets otherwise. They have no effect."""
+        ours, theirs = self._governing.config.suites[suite], self._suite(suite)
+        runtime = load_runtime(ours.runtime)
+        keys = runtime.options.model_fields.keys() - runtime.file_options - {"metrics", "output"}
+        return sorted(key for key in keys if theirs and _axes(ours).get(key) != _axes(theirs).get(key))
+
     def build(self, name: str, suites: Sequence[str]) -> Project:
         """The governing project, with this side's recipe under `name`. `suites` are those that run it."""
         config = self._governing.config

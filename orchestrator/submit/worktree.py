@@ -78,6 +78,16 @@ def _listed(repository: Repository, *arguments: str) -> list[str]:
     return repository.git(*arguments).split("\0")[:-1]
 
 
+def _hidden_edits(repository: Repository) -> list[str]:
+    """Changed files that git was told not to look at, with --assume-unchanged or --skip-worktree."""
+    rows = (row.partition("\t") for row in _listed(repository, "ls-files", "-z", "-v", "--stage"))
+    flagged = {name: about.split()[2] for about, _, name in rows if about[0] in "hsS" and about[2:5] == "100"}
+    present = [name for name in flagged if (repository.path / name).is_file()]
+    batches = (present[at : at + _PATHS_AT_ONCE] for at in range(0, len(present), _PATHS_AT_ONCE))
+    hashes = [one for batch in batches for one in repository.git("hash-object", "--", *batch).split()]
+    return [name for name, now in zip(present, hashes, strict=True) if now != flagged[name]]
+
+
 def _choice(project: Project, source: Source, settings: Settings) -> _Choice:
     config, top = project.config, source.repository.path.resolve()
 
@@ -127,6 +137,7 @@ class WorkTree:
     def _read(self, repository: Repository) -> _Changes:
         flags = "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty"
         edited = [row[3:] for row in _listed(repository, "status", *flags)]
+        edited += _hidden_edits(repository)
         others = _listed(repository, "ls-files", "-z", "--others", "--exclude-standard")
         inner = {}
         for row in (
@@ -179,6 +190,9 @@ class WorkTree:
             index = repository.path / repository.git("rev-parse", "--git-path", "index")
             if index.exists():
                 shutil.copy2(index, env["GIT_INDEX_FILE"])
+            for name in _hidden_edits(repository):
+                for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                    git("update-index", flag, "--", name)
             git("add", "--update")
             for start in range(0, len(changes.new), _PATHS_AT_ONCE):
                 git("update-index", "--add", "--replace", "--", *changes.new[start : start + _PATHS_AT_ONCE])

@@ -50,13 +50,18 @@ def _undo_trend(session: Session, trend: Trend, import_id: int, undone: Undone) 
     own = select(Symptom).filter_by(series_id=trend.series_id, nightly=False)
     stepped = set(session.scalars(select(Step.alert_id).filter_by(series_id=trend.series_id)))
     session.execute(delete(Step).filter_by(series_id=trend.series_id))
-    undone.samples += removal.remove_samples(session, trend, import_id)
+    removed, kept = removal.remove_samples(session, trend, import_id)
+    undone.samples, undone.kept = undone.samples + removed, undone.kept + kept
     is_empty, found = not removal.has_points(session, trend), _survey(session, trend)
     for symptom in session.scalars(own).all():
         if symptom.alert.inquiry in _PROVEN and symptom.alert.runs:  # pairs have shown it too
             symptom.series_id = None if is_empty else symptom.series_id
         elif is_empty or (found and _was_only_imported(session, symptom, found, symptom.alert_id in stepped)):
-            undone.alerts += _remove_symptom(session, symptom)
+            if symptom.alert.decisions:  # which are never lost
+                symptom.recovered, symptom.series_id = True, None
+                review(session, symptom.alert)
+            else:
+                undone.alerts += _remove_symptom(session, symptom)
     if is_empty:
         session.flush()
         undone.trends += 1

@@ -1,6 +1,7 @@
 """Hashes of a host's programs and folders, which are equal on hosts that have the same ones."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ UTILITIES = frozenset(
 SYSTEM_FOLDERS = ("/bin", "/usr/bin")
 # It is safe to ask these for a version, and they are often stand-ins that choose one.
 _VERSIONED = frozenset(
-    "bazel cargo cc c++ clang clang++ cmake g++ gcc glslc java make meson ninja node python python3 rustc".split()  # noqa: SIM905
+    "bazel cargo cc c++ clang clang++ cmake g++ gcc glslc java make meson ninja node rustc".split()  # noqa: SIM905
 )
 _MOST_BYTES_READ = 64 << 20
 
@@ -57,7 +58,18 @@ def of_command(words: Sequence[str]) -> str:
     return hash_json([words[1:], version, (is_script or not version) and _content(Path(program))])
 
 
+def _packages_of(python: str) -> list[str]:
+    try:
+        asked = [python, "-c", "import sys; print(*sys.path, sep='\\n')"]
+        said = subprocess.run(asked, input=b"", capture_output=True, env=fixed_environment(), timeout=30, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [of_path(Path(folder)) for folder in decode(said.stdout).splitlines() if folder.endswith("-packages")]
+
+
 def of_tool(name: str) -> str:
+    if re.fullmatch(r"python[\d.]*", name):
+        return hash_json([of_command([name]), _packages_of(name)])
     if name in _VERSIONED:
         return of_command([name])
     return _content(Path(found)) if (found := shutil.which(name)) else ABSENT

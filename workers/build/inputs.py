@@ -59,7 +59,7 @@ class HostInputs:
 
     def note(self, checkout: Path) -> None:
         """Call before the build."""
-        scripts = read_scripts(self._order.recipe, checkout)
+        scripts = read_scripts(self._order.recipe, checkout, self._env)
         self.text = "\n".join([scripts.shell, scripts.make, scripts.cmake])
         self._before = {name: self._hash(name) for name in sorted(set(self._names(scripts))) if printable(name) == name}
 

@@ -4,15 +4,19 @@ import os
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
+from workers.build.git import Repository
 from workers.protocol import Recipe
 from workers.text import decode
 
 _MOST_BYTES = 1 << 20
 _COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")
-_RUNNER = r"(?:\b(?:sh|bash|zsh|source|python3?|perl|ruby|node|exec|env|include|if|then|else|do)|(?<!\S)(?:\.|-f|-P))"
+_RUNNING = "sh|bash|zsh|source|python3?|perl|ruby|node|exec|env|include|if|then|else|do"
+_RUNNER = rf"(?:\b(?:{_RUNNING})|(?<![^\s;&|(])(?:\.|-f|-P))"
 _COMMAND = re.compile(
     rf"(?m)(?:^|[;&|(`]|{_RUNNER}(?=[ \t]))(?=[ \t@]*(?:(?:-\w+|\w+=\S*)[ \t]+)*"
     r"[\"']?(?:\$\([^)\n]*\)\"?)?([\w./${}+-]+))"
@@ -22,12 +26,13 @@ _PATH = re.compile(
     rf"\"({_START}[^\"\n]+)\"|'({_START}[^'\n]+)'"
     rf"|(?:(?<![^\s=:,;(<>\"'`@])|(?<=-[ILB]))({_START}(?!/)[\w./+*?@%${{}}-]+)"
 )
+_INCLUDE = r'^[[:space:]]*#[[:space:]]*include[[:space:]]*["<]/[^">]+'
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 
 
 @dataclass(frozen=True)
 class Scripts:
-    """The text that a recipe runs, without comments. `links` are where symlinks lead out of the checkout."""
+    """The text that a recipe runs, without comments. `links` are the outside files that its checkout leads to."""
 
     shell: str
     make: str
@@ -49,7 +54,20 @@ def paths_in(text: str) -> list[str]:
     return [path for path in dict.fromkeys([*quoted, *bare]) if path]
 
 
-def read_scripts(recipe: Recipe, checkout: Path) -> Scripts:
+def _outside_scripts(text: str, env: Mapping[str, str], known: Sequence[Path]) -> list[Path]:
+    """Those elsewhere on the host that the text runs, but for the system's. One may lie beside a `known` one."""
+    named = [Path(re.sub(r"^~(?=/)", "$HOME", word)) for word in _COMMAND.findall(text)]
+    paths = [Template(str(path)).safe_substitute(env) for path in named]
+    paths += [str(one.with_name(path.name)) for one in known for path in named if path.name not in ("", "..")]
+    return [
+        Path(path)
+        for path in dict.fromkeys(paths)
+        if re.match(r"/(?!usr/|bin/)", path) and Path(path) not in known
+        if os.access(path, os.R_OK) and Path(path).is_file()
+    ]
+
+
+def read_scripts(recipe: Recipe, checkout: Path, env: Mapping[str, str]) -> Scripts:
     """Files go by their names alone, since a script can change its folder."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     links = []
@@ -65,8 +83,17 @@ def read_scripts(recipe: Recipe, checkout: Path) -> Scripts:
         contents = [path.read_bytes() for path in by_name.pop(name, []) if path.stat().st_size <= _MOST_BYTES]
         return "".join(f"{_COMMENT.sub('', decode(content))}\n" for content in contents if b"\0" not in content)
 
+    included = Repository(checkout).try_git("grep", "-Iho", "--recurse-submodules", "-E", _INCLUDE) or ""
+    outside: list[Path] = []
+
+    def note_outside(text: str) -> None:
+        for path in _outside_scripts(text, env, outside):
+            outside.append(path)
+            by_name[path.name].append(path)
+
     shell, make, cmake = [_COMMENT.sub("", recipe.run)], list[str](), list[str]()
     waiting = ["cmake"] if recipe.cmake else commands_in(shell[0])
+    note_outside(shell[0])
     while waiting:
         name = waiting.pop()
         if name == "cmake":
@@ -75,5 +102,7 @@ def read_scripts(recipe: Recipe, checkout: Path) -> Scripts:
             waiting += _MAKEFILES
         elif text := read(name):
             (make if name in _MAKEFILES or name.endswith(".mk") else shell).append(text)
+            note_outside(text)
             waiting += commands_in(text)
+    links += [*re.findall(r'["<](.+)', included), *map(str, outside)]
     return Scripts("\n".join(shell), "".join(make), "".join(cmake), links)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from workers.protocol import PhoneFacts
+from workers.redaction import HIDDEN
 
 _SHOWN, _SURELY_ONE = 4, 8
 
@@ -39,4 +40,5 @@ def serials_of(facts: PhoneFacts | None, adb_serial: str | None) -> list[str | N
 
 def _could_identify(serial: str) -> bool:
     """Some phones give a word such as "unknown", which messages use too."""
-    return len(serial) > _SHOWN and not (len(serial) < _SURELY_ONE and serial.isalpha() and serial.islower())
+    is_a_word = len(serial) < _SURELY_ONE and serial.isalpha() and serial.islower()
+    return len(serial) > _SHOWN and not is_a_word and serial != HIDDEN

@@ -6,11 +6,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from workers.expectations import CheckName
+from workers.expectations import MOST_MAX_PAIRS, CheckName
 from workers.measure import ranks
 from workers.measure.bench import Arm
 from workers.measure.failures import Failure
 from workers.measure.launcher import Observation
+from workers.measure.trial import MOST_PAIRS_FACTOR
 from workers.protocol import Check, CheckStatus, Role
 
 _HOPELESS_AFTER = 3
@@ -147,7 +148,10 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
         elif _as_often_as(head, other) or (_is_harmless(ours) and not never_works(head)):
             status = "notice"
         message = f"the program {ours[0]}, in {_rate(head)} launches; {arm.title} failed in {_rate(other)}"
-        settle = f"raise measure.max_pairs to compare the rates more closely; or {_LIST_IT}"
+        way = "run it again, in case the phone was at fault; if it recurs,"
+        if theirs and len(head) < MOST_PAIRS_FACTOR * MOST_MAX_PAIRS:
+            way = "raise measure.max_pairs to compare the rates more closely; or"
+        settle = f"{way} {_LIST_IT}"
         yield failure_check("launch", status, message, ours[0], settle)
     elif theirs:
         message = f"{arm.title} {theirs[0]}, in {_rate(other)} launches; the head in none"

@@ -1,5 +1,6 @@
 """Why a launch failed: how it ended, refined by what its console and logcat say."""
 
+import re
 import traceback
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ from workers.text import last_lines
 # Android's numbers, which are not every host's.
 _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE"}
 _SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
+# In a pipeline or a script, the status is a later command's, and only the shell's own line tells of a crash.
+_CRASHES = {"Segmentation fault": "SIGSEGV", "Illegal instruction": "SIGILL", "Bus error": "SIGBUS"}
+_CRASHES |= {"Aborted": "SIGABRT", "Floating point exception": "SIGFPE"}
+_TOLD_BY_A_SHELL = re.compile(rf"(?m)(?:^|: line \d+: +\d+ )({'|'.join(_CRASHES)})(?: ?\(core dumped\))?(?: *$| {{2}})")
 _SENT_BY_OTHERS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 # A busy phone can cause one of these by itself.
 _SOFT = ("timeout", "killed", "missing_metric", "connection_lost", "port_taken")
@@ -60,9 +65,10 @@ def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
         return Failure("timeout", f"did not finish within {timeout_s:g} s")
     if ended.stopped:
         return Failure(ended.stopped, _WORDING.get(ended.stopped, str(OutputFlood())))
-    if not ended.exit_code:
+    told = None if ended.exit_code else _TOLD_BY_A_SHELL.search(ended.stderr)
+    if not ended.exit_code and not told:
         return None
-    if name := _SIGNALS.get(ended.exit_code - 128):
+    if name := _CRASHES[told[1]] if told else _SIGNALS.get((ended.exit_code or 0) - 128):
         kind = "illegal_instruction" if name == "SIGILL" else "killed" if name in _SENT_BY_OTHERS else "crash"
         return Failure(kind, f"died of {name}")
     return Failure("exit_status", f"exited with status {ended.exit_code}")

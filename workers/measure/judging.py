@@ -236,7 +236,12 @@ class Judge:
         policy, head = self._policy, levels["head"]
         for round_, metric, found in self._compared.get(plan.name, ()):
             other, theirs = round_.other, levels[round_.other.role]
+            has_worked = bool(self._evidence.readings(other.role))
             decides = not self._noise and policy.decides(metric, other.role)
+            if decides and metric in plan.metrics and metric in head and has_worked and metric not in theirs:
+                message = f"the head reports {metric} and {other.title} does not, so it was not compared"
+                advice = f"if the metric is new, list it under measure.informing until {other.title} has it"
+                checks.append(Check(name="metric", status="unknown", message=message, advice=advice))
             if metric not in head or metric not in theirs:
                 continue  # a metric that the head lost is told of elsewhere
             rule = policy.rule(plan.name, metric, other.role)

@@ -213,10 +213,17 @@ class Launcher:
         except Exception as error:  # a plugin's parser, such as `re.search(...)[1]` with no match
             raise Failure("unreadable_output", f"printed what cannot be read: {raised(error)}") from error
         for case in stage.arm.cell.cases:
-            if missing := [name for name in case.metrics if name not in metrics.get(case.name, {})]:
+            missing = [name for name in case.metrics if name not in metrics.get(case.name, {})]
+            if missing and not (len(missing) < len(case.metrics) and self._may_predate(stage.arm, case.name, missing)):
                 how = "exited 0 but reported" if ended.exit_code == 0 else "reported"
                 raise Failure("missing_metric", f"{how} no {', '.join(missing)}")
         return replace(reading, metrics=metrics)
+
+    def _may_predate(self, arm: Arm, case: str, metrics: Sequence[str]) -> bool:
+        """Whether the side may be older than these metrics. Its others can still be compared."""
+        earlier = (seen.reading for seen in self.observations if seen.launch.side == arm.role and seen.reading)
+        has_one = any(metric in reading.metrics.get(case, {}) for reading in earlier for metric in metrics)
+        return arm.role in ("base", "baseline") and not has_one
 
     def _pull(self, stage: Stage, path: str) -> str:
         """Fetches a file that the launch wrote, unless an earlier one wrote the same bytes."""

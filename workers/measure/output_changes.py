@@ -20,23 +20,29 @@ _ENOUGH_ODD_LAUNCHES = 6
 _ENOUGH_TO_BE_STEADY = 4
 _SIMILAR_PERCENT = 70
 _CONTEXT = 40
-_NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)", re.ASCII)
+_WORD = re.compile(r"-?\w+(?:\.\w+)*")
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Text:
-    """One launch's text. `measured` are that launch's metrics, which a program may print among it; None if unknown."""
+    """One launch's text. `measured` are that launch's metrics, which a program may print among it."""
 
     value: str
-    measured: frozenset[float] | None = frozenset()
+    measured: frozenset[float] = frozenset()
 
     @cached_property
     def parts(self) -> list[str]:
         """Words and numbers in turn."""
-        return _NUMBER.split(self.value)
+        return NUMBER.split(self.value)
 
     def is_a_metric(self, index: int) -> bool:
-        return index % 2 == 1 and (self.measured is None or float(self.parts[index]) in self.measured)
+        return index % 2 == 1 and float(self.parts[index]) in self.measured
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Without its measurements."""
+        return set(_WORD.findall("".join(" " if self.is_a_metric(at) else part for at, part in enumerate(self.parts))))
 
     def agrees_at(self, index: int, other: "Text") -> bool:
         return self.parts[index] == other.parts[index] or (self.is_a_metric(index) and other.is_a_metric(index))
@@ -131,22 +137,34 @@ def _similarity(ours: Sequence[Text], theirs: Sequence[Text]) -> float:
     return 100 * min(max(sanity.similarity(new, one) for one in old) for new in {text.value for text in ours})
 
 
+def _always_and_never(these: Sequence[Text], those: Sequence[Text]) -> bool:
+    """Whether a word is in all of these, and in none of those."""
+    return bool(set.intersection(*(text.words for text in these)).difference(*(text.words for text in those)))
+
+
 def _a_steady_part_differs(ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
     """For texts that vary, as they do with a time in them: whether a word or number that does not vary changed."""
-    if len({len(text.parts) for text in (*ours, *theirs)}) > 1 or min(len(ours), len(theirs)) < _ENOUGH_TO_BE_STEADY:
-        return False
-    return any(
+    # A single text, as an accepted one is, does not show which of its words vary.
+    if _always_and_never(ours, theirs) or (theirs[1:] and _always_and_never(theirs, ours)):
+        return True
+    return len({len(text.parts) for text in (*ours, *theirs)}) == 1 and any(
         not ours[0].agrees_at(at, theirs[0])
         and all(len({text.parts[at] for text in side}) == 1 for side in (ours, theirs))
         for at in range(len(ours[0].parts))
     )
 
 
+def is_blank(rules: OutputRules, texts: Sequence[Text]) -> bool:
+    """Whether texts that are to be compared are all empty, as when a regex matches nothing."""
+    is_compared = rules.expect.needs_other or (rules.kind == "chosen" and rules.expect.equals is None)
+    return is_compared and not any(text.value.strip() for text in texts)
+
+
 def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, varies: bool = False) -> Iterator[Check]:
     """`varies` says that the other side's text varies, although its `texts` do not show it."""
     expect, theirs = rules.expect, other.texts
-    if expect.needs_other and not any(text.value.strip() for text in (*ours, *theirs)):
-        advice = "make the program print its result, or correct the `output` regex"
+    if is_blank(rules, [*ours, *theirs]):
+        advice = "make the program print its result to stdout, or correct the `output` regex"
         yield output_check("unknown", f"is empty, as in {other.title}, so there is nothing to compare", None, advice)
         return
     changed, names = _changed(ours, theirs), (other.name, "head")
@@ -171,9 +189,12 @@ def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, v
     elif rules.must_match(other.role) and (expect.exact or steady):
         yield _mismatch(differs, detail, len(changed), len(ours))
     elif rules.must_match(other.role) and _a_steady_part_differs(ours, theirs):
-        yield output_check(
-            "failed", f"differs from {other.title} in a part that is the same in every launch", detail, ACCEPT
-        )
+        message = f"differs from {other.title} in a part that is the same in every launch"
+        if len(ours) >= _ENOUGH_TO_BE_STEADY:
+            yield output_check("failed", message, detail, ACCEPT)
+        else:
+            advice = f"{ACCEPT}; or raise measure.launches and measure.budget_s, to see whether that part varies"
+            yield output_check("unknown", f"{message}, of only {len(ours)}", detail, advice)
     elif (
         other.role != "reference"
         and _lacks_evidence(rules)

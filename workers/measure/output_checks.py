@@ -11,6 +11,7 @@ from workers.measure.output_changes import (
     Witness,
     check_against,
     first_difference,
+    is_blank,
     is_steady,
     output_check,
 )
@@ -50,8 +51,7 @@ def check_output(
         return
     has_accepted = bool(accepted and accepted.text is not None)
     if accepted and accepted.text is not None:
-        # Its launch's metrics were not kept, so any number in it may be one.
-        blessed = Text(accepted.text, None if any(text.measured for text in texts) else frozenset())
+        blessed = Text(accepted.text, frozenset(accepted.measured))
         stored = [Text(bounded(text.value, STORED_TEXT), text.measured) for text in texts]
         if all(text.agrees(blessed) for text in stored):
             yield output_check("passed", f"is the accepted one ({accepted.reason})")
@@ -69,7 +69,10 @@ def check_output(
         yield from check_against(
             OutputRules(_NOTHING, "log") if only_informs else rules, stored, witness, varies=varies
         )
-    if expect.sensible or (expect.sensible is None and is_language and expect.equals is None):
+    needs_sense = expect.sensible or (expect.sensible is None and is_language and expect.equals is None)
+    if needs_sense and not (
+        compared and is_blank(rules, [*texts, *(one for other in compared for one in other.texts)])
+    ):
         yield _check_sense(list(dict.fromkeys(text.value for text in texts)), others)
     for other in compared:
         yield from check_against(rules, texts, other)

@@ -19,6 +19,7 @@ from workers.protocol import Phase, Role, Side
 from workers.runtimes.metrics import MEMORY
 
 _SEPARATOR = "\0"
+_ENOUGH_TO_LACK = 4  # launches without a metric, after which a side is taken not to have it
 # Load time and memory are not in a run's count of comparisons, so each gets a small part of one's false alarms.
 _INCIDENTAL_FAMILY_FACTOR = 20
 
@@ -93,7 +94,8 @@ class Pairing:
     def _is_awaited(self, key: str, pairs: int) -> bool:
         policy, (case, _, metric) = self._policy, key.partition(_SEPARATOR)
         if not policy.is_incidental(metric):
-            return True
+            worked = [seen for seen in self._launches("base") if seen.reading]
+            return len(worked) < _ENOUGH_TO_LACK or any(_figure(seen, case, metric) is not None for seen in worked)
         if not policy.decides(metric, self._role):
             return False
         head, other = (

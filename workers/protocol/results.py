@@ -15,6 +15,7 @@ class Produced(Message):
     text: str | None = None
     files: dict[str, Sha256] = {}
     reason: str | None = None  # why it was accepted, if it was
+    measured: list[float] = []  # if it was accepted, its run's own figures that the text holds
 
 
 class ModelFacts(Message):
