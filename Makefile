@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+BENCHMARKS := verdicts bisection overhead flashing reading history formats reports scale memory faults
 
 .PHONY: demo demo-llama test test-slow test-llama lint benchmark schema pins
 
@@ -30,18 +31,9 @@ lint: .venv/.dev
 
 benchmark: .venv/.dev .venv/peers/.installed
 	tests/support/get-adbd.sh
-	$(BIN)/python -m benchmarks.verdicts
-	.venv/peers/bin/python -m benchmarks.changes
-	$(BIN)/python -m benchmarks.bisection
-	$(BIN)/python -m benchmarks.overhead
-	$(BIN)/python -m benchmarks.flashing
-	$(BIN)/python -m benchmarks.reading
-	$(BIN)/python -m benchmarks.history
-	$(BIN)/python -m benchmarks.formats
-	$(BIN)/python -m benchmarks.reports
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.faults
+	missed=; .venv/peers/bin/python -m benchmarks.changes || missed=changes; \
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; done; \
+	[ -z "$$missed" ] || { echo "Missed a target: $$missed"; exit 1; }
 
 # After a change to the config's keys.
 schema: .venv/.product

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.alerting.nightly import examine_night
 from orchestrator.alerting.recording import Entry, enters_history, entries_of, record_run
-from orchestrator.analysis.verdict import judge
+from orchestrator.analysis.verdict import TO_SETTLE, judge
 from orchestrator.results import NIGHTLY, UNFINISHED
 from orchestrator.scheduling.containment import our_fault
 from orchestrator.scheduling.summaries import summarise_jobs
@@ -81,5 +81,6 @@ def _judge(session: Session, run: Run) -> None:
         raise
     except Exception as error:  # one run must not hold up all the others
         log.exception("judging failed", extra={"run": run.id})
-        run.status, run.reason = "inconclusive", our_fault(error)
+        advice = f"report it, and try `phonerack rerun {run.id}`"
+        run.status, run.reason = "inconclusive", f"{our_fault(error)}. {TO_SETTLE} {advice}"
     run.finished_at = now()

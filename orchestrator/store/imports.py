@@ -86,7 +86,7 @@ class Ledger:
             raise UsageError(f"{name} is in '{record.unit}', but its name says {unit_in_name(record.metric)}")
         stored = self._units.get(trend.chart_id)
         if record.unit and stored and usual_spelling(record.unit) != usual_spelling(stored):
-            advice = "convert the values, or undo the earlier import (`phonerack imports`)"
+            advice = "convert the values, or undo the earlier import, which `phonerack imports` lists"
             raise UsageError(f"{name} is in '{record.unit}', but its history is in '{stored}'; {advice}")
         if bool(record.unit) != bool(trend.unit):
             self._check_scale(name, trend, record)

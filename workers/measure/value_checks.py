@@ -90,7 +90,7 @@ def _undecided(name: CheckName, compared: Compared, policy: Policy) -> Check:
     elif (wanted := math.ceil(found.pairs * factor / MOST_PAIRS_FACTOR)) <= MOST_MAX_PAIRS:
         ways.append(f"raise measure.max_pairs to {max(wanted, policy.settings.max_pairs + 1)}")
     else:
-        ways.append("make each launch longer or the phone quieter (`phonerack noise` measures that)")
+        ways.append("make each launch longer or the phone quieter, which `phonerack noise` measures")
     if worst < _WIDEST_BOUND:
         has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
         key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
