@@ -33,10 +33,16 @@ def frozen_once(adb, flag, seconds):
 
 
 def test_a_program_that_ended_in_time_is_not_late_because_the_worker_was(adb, plug):
-    naps = iter([1.5])
-    phone = Phone(adb, plug().adb_serial)
-    ended = launch(phone, "echo done", folder="/data", env={}, timeout_s=1, watch=lambda _: time.sleep(next(naps, 0)))
-    assert (ended.stopped, ended.exit_code, ended.stdout, ended.stderr) == (None, 0, "done\n", "")
+    virtual, naps = plug(), [3]
+    began = virtual.system.host_path("/data/began")
+
+    def nap(_):
+        if began.exists() and naps:
+            time.sleep(naps.pop())
+
+    command = "touch began; sleep 0.5; echo done"
+    ended = launch(Phone(adb, virtual.adb_serial), command, folder="/data", env={}, timeout_s=2, watch=nap)
+    assert (ended.stopped, ended.exit_code, ended.stdout, ended.stderr, naps) == (None, 0, "done\n", "", [])
 
 
 def test_a_program_that_a_frozen_server_held_up_is_launched_again(adb, measure):

@@ -19,6 +19,6 @@ def _unset_exact() -> None:
     connection, runs = op.get_bind(), sa.table("runs", sa.column("id"), sa.column("submission", sa.JSON()))
     for number in connection.scalars(sa.select(runs.c.id)).all():
         submission = connection.scalars(sa.select(runs.c.submission).where(runs.c.id == number)).one()
-        for cell in (cell for suite in submission["suites"].values() for cell in suite["cells"]):
+        for cell in (cell for suite in submission.get("suites", {}).values() for cell in suite["cells"]):
             cell["expect"]["output"]["exact"] = cell["expect"]["output"]["exact"] or None
         connection.execute(runs.update().where(runs.c.id == number).values(submission=submission))
