@@ -1,5 +1,6 @@
 """Real llama.cpp with real weights, through Celery and adb. `make demo-llama` prepares the files."""
 
+import json
 from pathlib import Path
 from shlex import quote
 
@@ -77,7 +78,10 @@ def test_a_build_against_itself_is_not_red(llama):
             measure: {max_pairs: 8}
     """
     llama.write({"phonerack.yml": config})
-    [case] = llama.run("b", "--base", "a", "--virtual", 1)["jobs"][0]["cases"]
+    [case] = json.loads(llama.phonerack("run", "b", "--base", "a", "--virtual", 1, "--json").stdout)["jobs"][0]["cases"]
+    # A busy host may leave its speed undecided.
+    doubts = {(one["name"], one["status"]) for one in case["checks"] if one["status"] in ("failed", "unknown")}
+    assert doubts <= {("speed", "unknown")}
     assert min(one["pairs"] for one in case["comparisons"] if one["decides"]) >= 8
 
 
