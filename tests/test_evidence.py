@@ -78,15 +78,16 @@ def test_a_reference_that_only_informs_takes_no_time_from_the_base(measure, monk
             return float(self.launches)
 
         def count(self, progress):
-            self.launches += progress.startswith("measuring")
+            self.launches += "measuring" in progress
 
     clock = Clock()
     monkeypatch.setattr(paired, "time", clock)
     monkeypatch.setattr("workers.measure.bench.time", clock)
     more = "matrix: {v: [1, 2]}\n    compare: {v: 1}"
     options = GOPS + ", env: {V: '{v}'}"
-    measure("echo GOPS=5", "echo GOPS=5 #", options, settings="budget_s: 44", more=more, watch=clock.count)
+    measure("echo GOPS=5", "echo GOPS=5 #", options, settings="budget_s: 42", more=more, watch=clock.count)
     assert [case.status for case in measure.cases] == ["passed", "passed"], said(measure.cases[1])
+    assert clock.launches == len(measure.launches)
 
 
 def test_a_parser_that_raises_costs_one_launch_and_keeps_its_log(measure, monkeypatch):
@@ -201,6 +202,6 @@ def test_a_metric_that_the_base_lacks_leaves_the_others_compared(measure, gops, 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_crash_counts_though_a_later_command_hides_its_status(measure, shell):
-    head = f"{shell} -c \"sh -c 'echo GOPS=1; kill -s SEGV \\$\\$'; true\" | cat"
+    head = f"echo GOPS=1; {shell} -c \"sh -c 'kill -s SEGV \\$\\$'; true\" | cat"
     case = measure(head, "echo GOPS=1; echo Aborted transfers: 0 >&2", GOPS)
     assert (case.status, case.failure) == ("failed", "crash"), said(case)
