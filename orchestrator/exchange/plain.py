@@ -19,9 +19,10 @@ from orchestrator.exchange.table import Table, bracketed, column_name
 MAIN = ("date", "commit", "phone", "case", "metric", "value")
 MORE = ("project", "suite", "build", "params", "better", "phone_id", "virtual")
 ABOUT_POINTS = ("dated", "depth", "temperature_c", "os", "driver", "context")
+_DETAILS = ("dropped", *ABOUT_POINTS)
 # Rows that differ in one of these are unlike, so they become params.
 _SETTINGS = ("model", "quant", "threads", "backend", "device", "delegate", "gpu_layers")
-_KNOWN = (*MAIN, *MORE, *ABOUT_POINTS, *_SETTINGS, "throttled", "unit", "dropped")
+_KNOWN = (*MAIN, *MORE, *_DETAILS, *_SETTINGS, "throttled", "unit")
 _OTHER_NAMES = {
     "date": ("datetime", "date_time", "timestamp", "time"),
     "commit": ("sha", "hash", "revision", "rev"),
@@ -74,7 +75,9 @@ def read_plain(table: Table) -> Iterator[Sample]:
     # A column that is missing is at the empty cell that ends each row.
     at = {name: names.index(name) if name in names else -1 for name in _KNOWN}
     # These names may mean a setting, as llama-bench's `depth` does. With no commits, a depth can be nothing else.
-    settings = {*map(column_name, (*options.params, *options.ignored)), *["depth"] * (at["commit"] < 0)}
+    settings = set(map(column_name, (*options.params, *options.ignored)))
+    if at["commit"] < 0:
+        settings.add("depth")
     at |= dict.fromkeys(settings.intersection(("depth", "os", "driver")), -1)
     try:
         unknown = {
@@ -96,7 +99,7 @@ def read_plain(table: Table) -> Iterator[Sample]:
         own = to_json(params | json.loads(one.params or "{}")) if params else one.params
         return one._replace(params=own, left_out=to_json(left_out))
 
-    about = itemgetter(*(at[name] for name in ("dropped", *ABOUT_POINTS)))
+    about = itemgetter(*(at[name] for name in _DETAILS))
     context = lru_cache(256)(_context)
 
     def details(dropped: str, dated: str, depth: str, temperature: str, *circumstances: str) -> Details:
@@ -106,7 +109,7 @@ def read_plain(table: Table) -> Iterator[Sample]:
 
     date_at, commit_at, phone_at, _, _, value_at = (at[name] for name in MAIN)
     throttled_at = at["throttled"]
-    has_details = any(at[name] >= 0 for name in ("dropped", *ABOUT_POINTS))
+    has_details = any(at[name] >= 0 for name in _DETAILS)
     needs_phone = phone_at >= 0 and not options.phone
     needs_moment = max(date_at, commit_at) >= 0 and not (options.date or options.commit)
     line = table.header_line

@@ -92,8 +92,10 @@ class Spool:
                     # The order of the rows is all that is known, if git does not know better.
                     when, dated = committed or self._now + self.count, False
                     self.undated += 1
+                if own_depth is not None:
+                    depth = own_depth
                 if own_depth is not None or context:
-                    depth, self._has_details = depth if own_depth is None else own_depth, True
+                    self._has_details = True
                 if dropped:
                     self._dropped.add(revision)
                 if not commit:

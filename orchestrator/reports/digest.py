@@ -60,6 +60,7 @@ def digest_of(
     if isinstance(run, str):
         return Digest(title=_line(f"Did not run: {name}"), intro=[_line(run), "No phone was tested.", *late])
     run = without_serials(run)
+    cause = headline.cause(run)
     intro = [
         run.head.short + (f": {run.head.subject}" if run.head.subject else ""),
         f"Run {run.id}; {headline.phones(run)}.",
@@ -71,20 +72,20 @@ def digest_of(
     if any(case.status == "failed" and not case.failure for job in run.jobs for case in job.cases):
         intro.append(f"If this is meant: phonerack accept {run.id} --reason TEXT")
     standing = {"Open alerts": [f"{alert.id}: {alert.title}; {blame(alert)}" for alert in alerts]}
-    sections = {heading: own for heading, own in (standing | _sections(run)).items() if own}
+    sections = {heading: own for heading, own in (standing | _sections(run, cause)).items() if own}
     return Digest(
         title=_line(
             f"{run.status.capitalize()}: {name}"
             + (f", without {plural(len(run.missing_phones), 'phone')}" if run.missing_phones else "")
         ),
-        intro=[_line(rows.full_stop(headline.cause(run)), _MOST_CAUSE), *map(_line, intro)],
+        intro=[_line(rows.full_stop(cause), _MOST_CAUSE), *map(_line, intro)],
         sections={heading: list(map(_line, own[:_MOST_LINES])) for heading, own in sections.items()},
         more={heading: len(own[_MOST_LINES:]) for heading, own in sections.items()},
         link=link,
     )
 
 
-def _sections(run: RunView) -> dict[str, list[str]]:
+def _sections(run: RunView, cause: str) -> dict[str, list[str]]:
     by_phone: dict[str, list[JobView]] = {}
     for job in run.jobs:
         by_phone.setdefault(job.phone_label, []).append(job)
@@ -97,7 +98,7 @@ def _sections(run: RunView) -> dict[str, list[str]]:
         ],
         "Findings": [
             f"{one.status}: {one}"
-            for one in headline.findings_below(run, headline.cause(run))
+            for one in headline.findings_below(run, cause)
             if one.check != "speed" or one.status == "unknown"
         ],
         "Not tested": run.not_tested,

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from sqlalchemy import select, tuple_, update
@@ -223,23 +223,23 @@ def read_points(
 ) -> tuple[list[SeriesRecord], Cursor | None]:
     """At most `limit` points, by series and time, with the place to go on from."""
     records: list[SeriesRecord] = []
+    dropped_from = cache(partial(dropped_commits, session))
     for trend in matching_trends(session, wanted, limit + 1, after[0] - 1 if after else None):
         query = select(Point.__table__, Context.content).outerjoin(Context).where(Point.series_id == trend.series_id)
         if after and after[0] == trend.series_id and (last := session.get(Point, after[1])):
             query = query.where(Point.time >= last.time, tuple_(Point.time, Point.id) > (last.time, last.id))
         if rows := session.execute(query.order_by(Point.time, Point.id).limit(limit)).all():
-            records.append(_series_record(session, trend, rows))
+            records.append(_series_record(session, trend, rows, dropped_from(trend.chart.project)))
             if not (limit := limit - len(rows)):
                 return records, (trend.series_id, rows[-1].id)
     return records, None
 
 
-def _series_record(session: Session, trend: Trend, rows: Sequence[Any]) -> SeriesRecord:
+def _series_record(session: Session, trend: Trend, rows: Sequence[Any], dropped: set[str]) -> SeriesRecord:
     """Unchecked, since a run's names and samples have limits of their own."""
     phone, chart = session.get_one(Phone, trend.series.phone_id), trend.chart
     names = {name: getattr(chart, name) for name in ("project", "suite", "build", "params", "metric", "better")}
     names |= {"case": chart.case_name, "phone": phone.alias, "phone_id": phone.id, "virtual": phone.facts["virtual"]}
-    dropped = dropped_commits(session, chart.project)
     points = [
         PointRecord.model_construct(
             **{name: getattr(row, name) for name in ("time", "dated", "commit", "depth", "samples", "temperature_c")},

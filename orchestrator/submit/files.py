@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from orchestrator.config.document import Document, read_document
@@ -81,7 +80,7 @@ def config_at(project: Project, revision: Revision, scratch: Path) -> Document |
             _Commit(Repository(Path(top).resolve()), revision.commit), Path(folder), lambda _: False, ()
         )
         same_place = (project.folder / one for one in dict.fromkeys([name, *(NAMES if name in NAMES else ())]))
-        for path in chain(same_place, _former_paths(project, Path(top).resolve(), revision.commit)):
+        for path in itertools.chain(same_place, _former_paths(project, Path(top).resolve(), revision.commit)):
             if (found := snapshot.view(path)).is_relative_to(folder) and found.is_file():
                 return read_document(found, Path(f"{path.name} of commit {revision.commit[:7]}"))
     return None

@@ -33,6 +33,7 @@ class _Changes:
     repository: Repository
     commit: str | None
     edited: list[str]
+    hidden: list[str]  # those of `edited` that git was told not to look at
     new: list[str]
     inner: dict[str, "_Changes"]
 
@@ -137,7 +138,7 @@ class WorkTree:
     def _read(self, repository: Repository) -> _Changes:
         flags = "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty"
         edited = [row[3:] for row in _listed(repository, "status", *flags)]
-        edited += _hidden_edits(repository)
+        hidden = _hidden_edits(repository)
         others = _listed(repository, "ls-files", "-z", "--others", "--exclude-standard")
         inner = {}
         for row in (
@@ -148,7 +149,7 @@ class WorkTree:
                 inner[name] = self._read(writing_to(self._source.objects, repository.path / name))
         new = self._choice.among(repository.path.resolve(), others)
         changed = {name: changes for name, changes in inner.items() if changes.names}
-        return _Changes(repository, repository.commit_of("HEAD"), edited, new, changed)
+        return _Changes(repository, repository.commit_of("HEAD"), edited + hidden, hidden, new, changed)
 
     def revision(self) -> Revision:
         """The commit that is checked out, if nothing has changed."""
@@ -190,7 +191,7 @@ class WorkTree:
             index = repository.path / repository.git("rev-parse", "--git-path", "index")
             if index.exists():
                 shutil.copy2(index, env["GIT_INDEX_FILE"])
-            for name in _hidden_edits(repository):
+            for name in changes.hidden:
                 for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
                     git("update-index", flag, "--", name)
             git("add", "--update")

@@ -43,28 +43,31 @@ def _content(path: Path) -> str:
         return ABSENT
 
 
+def _answer(words: Sequence[str]) -> list[str]:
+    said = subprocess.run(words, input=b"", capture_output=True, env=fixed_environment(), timeout=30, check=False)
+    return decode(said.stdout).splitlines()
+
+
 def of_command(words: Sequence[str]) -> str:
     """By its arguments and the version that it states. A script can do more than that says, so its text counts too."""
     if not (program := shutil.which(words[0])):
         return ABSENT
     try:
-        asked = [program, *words[1:], "--version"]
-        said = subprocess.run(asked, input=b"", capture_output=True, env=fixed_environment(), timeout=30, check=False)
+        said = _answer([program, *words[1:], "--version"])
         with Path(program).open("rb") as file:
             is_script = file.read(2) == b"#!"
     except (OSError, subprocess.TimeoutExpired):
         return _content(Path(program))
-    version = [line for line in decode(said.stdout).splitlines() if not line.startswith("InstalledDir:")]
+    version = [line for line in said if not line.startswith("InstalledDir:")]
     return hash_json([words[1:], version, (is_script or not version) and _content(Path(program))])
 
 
 def _packages_of(python: str) -> list[str]:
     try:
-        asked = [python, "-c", "import sys; print(*sys.path, sep='\\n')"]
-        said = subprocess.run(asked, input=b"", capture_output=True, env=fixed_environment(), timeout=30, check=False)
+        folders = _answer([python, "-c", "import sys; print(*sys.path, sep='\\n')"])
     except (OSError, subprocess.TimeoutExpired):
         return []
-    return [of_path(Path(folder)) for folder in decode(said.stdout).splitlines() if folder.endswith("-packages")]
+    return [of_path(Path(folder)) for folder in folders if folder.endswith("-packages")]
 
 
 def of_tool(name: str) -> str:

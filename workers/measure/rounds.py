@@ -51,6 +51,8 @@ class Pairing:
         self._taken: dict[Side, int] = {"head": 0, "base": 0}
         self._toss = random.Random()
         self._family = 1
+        # Kept as launches come, since every metric of every case asks after each pair.
+        self._base_worked, self._base_reported = 0, set[str]()
 
     def _launches(self, side: Side) -> list[Observation]:
         return self._launcher.of(self._arms[side].role, self._phase)
@@ -66,7 +68,11 @@ class Pairing:
         if len(self._launches(side)) == taken[side]:
             self._launcher.run(self._arms[side], self._phase)
         taken[side] += 1
-        return self._values(self._launches(side)[-1])
+        values = self._values(seen := self._launches(side)[-1])
+        if side == "base" and seen.reading:
+            self._base_worked += 1
+            self._base_reported.update(values)
+        return values
 
     def _doomed(self) -> bool:
         head, other = self._launches("head"), self._launches("base")
@@ -94,8 +100,7 @@ class Pairing:
     def _is_awaited(self, key: str, pairs: int) -> bool:
         policy, (case, _, metric) = self._policy, key.partition(_SEPARATOR)
         if not policy.is_incidental(metric):
-            worked = [seen for seen in self._launches("base") if seen.reading]
-            return len(worked) < _ENOUGH_TO_LACK or any(_figure(seen, case, metric) is not None for seen in worked)
+            return self._base_worked < _ENOUGH_TO_LACK or key in self._base_reported
         if not policy.decides(metric, self._role):
             return False
         head, other = (

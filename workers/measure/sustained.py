@@ -30,19 +30,18 @@ def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sus
     if not timed:
         return None
     metric, start = "decode_tps" if "decode_tps" in timed else timed[0], launches[0].launch.started_at
+    measured = [(made, row[metric]) for made, row in rows if row.get(metric, 0) > 0]
     curve = [
-        (round((made.started_at - start).total_seconds() + made.duration_s, 2), row[metric], bool(made.throttled))
-        for made, row in rows
-        if row.get(metric, 0) > 0
+        (round((made.started_at - start).total_seconds() + made.duration_s, 2), value, bool(made.throttled))
+        for made, value in measured
     ]
     higher = policy.direction(case, metric) == "higher"
     speeds = [value if higher else 1 / value for _, value, _ in curve]
-    measured = [made for made, row in rows if row.get(metric, 0) > 0]
     # Some phones trim their clocks as soon as any heavy work starts. That is their ordinary speed, until they warm.
-    is_trimmed = bool(measured and measured[0].throttled)
+    is_trimmed = bool(curve and curve[0][2])
     onsets = [
         seconds
-        for (seconds, _, throttled), made in zip(curve, measured, strict=True)
+        for (seconds, _, throttled), (made, _) in zip(curve, measured, strict=True)
         if throttled and not (is_trimmed and _stayed_cool(made))
     ]
     ratio = None
