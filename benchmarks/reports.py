@@ -104,6 +104,7 @@ def compare_page(run: RunView) -> str:
 
 
 REPORTS: dict[str, Callable[[RunView], object]] = {
+    "verdict": lambda run: judge(run, [], ()),
     **RENDERERS,
     "run page": lambda run: render("pages/run.html", **_FRAME, **report_context(run)),
     "terminal": lambda run: print_run(Console(file=io.StringIO(), width=80), run),
@@ -132,13 +133,11 @@ def measure(cases: int, one_cell: bool, failed: bool, repeats: int) -> dict[str,
 
             def load() -> RunView:
                 with desk.database.reading() as session:
-                    view = view_run(find_run(session, 1, whole=True))
-                judge(view, [], ())
-                return view
+                    return view_run(find_run(session, 1, whole=True))
 
             run = load()
             assert (len(run.jobs[0].cases), run.status == "failed") == (cases, failed)
-            times = {"read, judge": cpu_seconds(load, repeats)}
+            times = {"reading it": cpu_seconds(load, repeats)}
     return times | {name: cpu_seconds(lambda draw=draw: draw(run), repeats) for name, draw in REPORTS.items()}
 
 

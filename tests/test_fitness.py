@@ -110,11 +110,14 @@ def test_a_flat_battery_tells_the_time_that_was_really_waited(measure):
     ("before", "during", "temperature_c", "used", "expected"),
     [
         ([2000, 3000], [1600, 3000], 31, None, "clocks capped at 80%"),
+        ([2000, 3000], [1600, 3000], 37, None, "clocks capped at 80%"),
+        ([2000, 3000], [1600, 3000], None, None, "clocks capped at 80%"),
+        ([2000, 3000], [1000, 3000], 31, None, "clocks capped at 50%"),
         ([2000, 3000], [1000, 3000], 37, {1}, None),
         ([2000, 1200], [2000, 1200], 40, None, "clocks capped at 40%"),
         ([2000, 1200], [2000, 1200], 31, None, None),
     ],
-    ids=["trimmed at once", "unused cluster", "held down", "always so"],
+    ids=["trimmed at once", "warm", "unknown heat", "deep", "unused cluster", "held down", "always so"],
 )
 def test_which_caps_are_throttling(before, during, temperature_c, used, expected):
     trace = [Probe(at_s=at, caps_mhz=caps, temperature_c=temperature_c) for at, caps in ((0, before), (3.5, during))]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bench import GOPS
+from tests.support.helpers import require
 from workers.device.memory import parse_memory
 from workers.device.rusage import split_rusage
 from workers.virtual import commands
@@ -36,6 +37,7 @@ def test_swap_and_every_process_count(rows, megabytes):
 
 @pytest.mark.parametrize("gnu_time", [commands.GNU_TIME, Path("/nonexistent")])
 def test_a_peak_at_the_very_end_of_a_short_launch_is_measured(measure, monkeypatch, gnu_time):
+    require(commands.GNU_TIME.exists() or gnu_time != commands.GNU_TIME, "GNU time")
     monkeypatch.setattr(commands, "GNU_TIME", gnu_time)
     case = measure(f"echo GOPS=1; {holding(60)}", options=GOPS)
     assert peaks(case) == pytest.approx([68] * 3, abs=8)

@@ -1,6 +1,7 @@
 """`phonerack plan` says what a run would do, and does none of it."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -64,7 +65,9 @@ def test_locally_it_changes_neither_repository_nor_records_nor_phone(project, de
     before = files_in(project.path), rows(), files_in(home() / "blobs")
     found = plan(project, "--dirty", "--base", "HEAD")
     assert (files_in(project.path), rows(), files_in(home() / "blobs")) == before
-    assert {path.name for path in stored.glob("data/local/tmp/phonerack/*")} == {"id", "boots", "gpu"}  # its facts
+    ours = stored / "data/local/tmp/phonerack"
+    written = sorted(re.sub("[0-9a-f]{64}", "KEY", str(path.relative_to(ours))) for path in ours.rglob("*"))
+    assert written == ["boots", "gpu", "gpu/KEY.tries", "id"]  # its facts
     assert found["downloads"] == ["http://127.0.0.1:1/far.gguf", "http://127.0.0.1:1/lib.so"]
     assert [(build["side"], build["status"]) for build in found["builds"]] == [("head", "needed"), ("base", "needed")]
     main, big, npu = found["jobs"]
