@@ -15,7 +15,7 @@ from pathlib import Path
 from rich.console import Console
 
 from benchmarks.targets import conclude
-from orchestrator.analysis.verdict import judge
+from orchestrator.analysis.verdict import judge_case, judge_run
 from orchestrator.cli.files import RENDERERS
 from orchestrator.cli.output import json_text
 from orchestrator.reports.html import report_context
@@ -32,7 +32,6 @@ from tests.support import views
 from tests.support.desk import open_desk, phone
 from tests.support.projects import Project
 from workers.protocol import CaseResult, Check, Launch, MetricComparison, Produced, Sample
-from workers.protocol import conclude as conclude_case
 
 MOST_RATIO = 15
 _PAIRS = 2
@@ -63,21 +62,35 @@ def result(name: str, params: dict, number: int, failed: bool) -> CaseResult:
         pairs=_PAIRS,
         decides=True,
     )
-    checks = [Check(name="speed", status="failed" if failed else "passed", message=f"decode_tps is {head}")]
+    checks = [
+        Check(
+            name="speed",
+            code="worse",
+            metric="decode_tps",
+            side="base",
+            status="failed" if failed else "passed",
+            message=f"decode_tps is {head}",
+        )
+    ]
     if failed:  # a second kind of check, first met late in the run
-        checks.append(Check(name="output" if number % 2 else "log", status="failed", message=f"line {number} is wrong"))
-    status, reason = conclude_case(checks)
-    return CaseResult(
+        checks.append(
+            Check(
+                name="output" if number % 2 else "log",
+                code="differs",
+                status="failed",
+                message=f"line {number} is wrong",
+            )
+        )
+    result = CaseResult(
         name=name,
         params=params,
-        status=status,
-        reason=reason,
         checks=checks,
         samples=[Sample(launch=at, metric="decode_tps", value=head if at % 2 else 20) for at in range(2 * _PAIRS)],
         comparisons=[compared],
         better={"decode_tps": "higher"},
         produced={"head": Produced(text=f"an answer to question {number}, in a few words")},
     )
+    return judge_case(result)
 
 
 def store(desk, cases: int, one_cell: bool, failed: bool) -> None:
@@ -104,7 +117,7 @@ def compare_page(run: RunView) -> str:
 
 
 REPORTS: dict[str, Callable[[RunView], object]] = {
-    "verdict": lambda run: judge(run, [], ()),
+    "verdict": lambda run: judge_run(run, [], ()),
     **RENDERERS,
     "run page": lambda run: render("pages/run.html", **_FRAME, **report_context(run)),
     "terminal": lambda run: print_run(Console(file=io.StringIO(), width=80), run),

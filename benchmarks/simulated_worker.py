@@ -15,7 +15,7 @@ from workers.agent import attempts, upkeep
 from workers.agent.settings import WorkerSettings
 from workers.agent.worker import Worker, exit_at_once
 from workers.journal import log_to
-from workers.protocol import CaseResult, Launch, PhoneFacts, Probe, Sample, Sensors, Sighting
+from workers.protocol import Launch, PhoneFacts, Probe, Sample, Sensors, Sighting
 from workers.virtual.profiles import PROFILES
 
 PHONES_PER_MODEL = 10
@@ -79,7 +79,7 @@ def simulated_job(mean_s, notes):
             ]
             samples = [Sample(launch=n, metric="gops", value=random.gauss(100, 1)) for n in range(_LAUNCHES)]
             for cell in self._order.cells:
-                cases = [CaseResult(name=c.name, params=c.params, status="passed", samples=samples) for c in cell.cases]
+                cases = cell.results(samples=samples)
                 report(cell, launches, cases)
             return True
 

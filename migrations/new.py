@@ -1,4 +1,4 @@
-"""Drafts a migration from the tables' changes: python migrations/new.py 0002 "What it does"."""
+"""Drafts a migration from the tables' changes: python migrations/new.py 0007 "What it does"."""
 
 import sys
 

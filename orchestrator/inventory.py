@@ -10,6 +10,8 @@ from workers.text import printable
 
 T = TypeVar("T")
 TokenRole = Literal["read", "submit", "worker", "untrusted", "admin"]
+# A refusal for lack of a role gives the token's own in this header.
+ROLE_HEADER = "Phonerack-Role"
 # The tag of the phones that run forks' code, and nothing else.
 UNTRUSTED = "untrusted"
 Words = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(printable)]

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from workers.expectations import Direction
 from workers.offload import Acceleration, Offload
 from workers.protocol import (
-    CaseStatus,
     Check,
+    DriverChange,
     File,
     Launch,
     LibraryChange,
@@ -28,6 +28,7 @@ from workers.runtimes.metrics import steady_values
 
 RunStatus = Literal["running", "passed", "failed", "inconclusive", "cancelled"]
 BuildStatus = Literal["queued", "running", "built", "failed", "error", "skipped", "cancelled"]
+CaseStatus = Literal["passed", "failed", "skipped", "inconclusive"]
 JobStatus = Literal["waiting", "queued", "running", "passed", "failed", "skipped", "inconclusive", "cancelled"]
 NIGHTLY, PULL_REQUEST, BISECT = "nightly", "pull_request", "bisect"
 UNFINISHED = ("waiting", "queued", "running")
@@ -153,9 +154,11 @@ class CaseView(BaseModel):
     sustained: dict[Role, Sustained]
     noise: list[Noise]
     conditions: list[str]
+    cores: str | None = None
     differences: dict[str, list[str]]
     models: dict[str, ModelFacts]
     libraries: list[LibraryChange]
+    drivers: list[DriverChange] = []
     acceleration: Acceleration | None
     launches: list[Launch]
 
@@ -167,6 +170,7 @@ class JobView(BaseModel):
     status: JobStatus
     reason: str | None
     pushed_bytes: int
+    seed: int | None = None
     baseline_run: int | None
     baseline: Revision | None = None
     sweeps: list[Sweep]

@@ -10,6 +10,7 @@ from tests.support.desk import TWO_CELLS, measured, phone
 from tests.support.history import alerts, commit, levels, post, records
 from tests.support.inboxes import chat_server
 from tests.support.projects import phonerack
+from tests.support.views import checks_of
 from workers.agent.client import Refused
 from workers.protocol import Check, MetricComparison, Sample
 
@@ -150,12 +151,12 @@ class Nights:
     def _case(self, case, value, verdict, failing):
         against = {"role": "baseline", "against": "baseline", "metric": "gops", "base": 100, "interval": None}
         comparison = MetricComparison(change=value / 100 - 1, verdict=verdict, pairs=8, decides=True, **against)
-        checks = [Check(name="speed", status="failed", message="gops is 9% worse than the baseline")] * (
-            verdict == "worse"
+        checks = checks_of(comparison) * (verdict == "worse")
+        checks += (
+            [Check(name=failing, code="differs", status="failed", message=f"the {failing} is off")] if failing else []
         )
-        checks += [Check(name=failing, status="failed", message=f"the {failing} is off")] if failing else []
         own = {"samples": [Sample(launch=0, metric="gops", value=value)], "comparisons": [comparison], "checks": checks}
-        return case.model_copy(update=own | {"status": "failed" if checks else "passed"})
+        return case.model_copy(update=own)
 
 
 @pytest.fixture

@@ -105,7 +105,9 @@ def test_a_change_inside_the_tolerance_is_confirmed_if_it_is_what_the_trend_show
 
 
 def test_the_gravest_symptom_is_chosen_unless_one_is_named():
-    failed = [Check(name=name, status="failed", message=f"{name}!") for name in ("temperature", "offload")]
+    failed = [
+        Check(name=name, code="differs", status="failed", message=f"{name}!") for name in ("temperature", "offload")
+    ]
     slow = views.case("tg", "worse", -0.1), views.case("pp", "worse", -0.3), views.case("image", checks=failed)
 
     def chosen(*cases, **wanted):

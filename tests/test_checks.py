@@ -246,7 +246,7 @@ def test_the_end_of_a_long_output_is_checked_too(measure, expect, status):
 
 def test_a_launch_without_text_hides_no_check_of_another():
     def launch(**statuses):
-        return [Check(name=name, status=status, message="") for name, status in statuses.items()]
+        return [Check(name=name, code="differs", status=status, message="") for name, status in statuses.items()]
 
     worst = worst_of([launch(output="passed", log="failed"), launch(log="passed")])
     assert list(worst) == launch(output="passed", log="failed")

@@ -17,8 +17,8 @@ from tests.support.helpers import require, wait_for
 from workers.device.conditions import core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import Counters, launch, stop_leftovers
-from workers.device.lock import PhoneBusy, StorageFull, locked
-from workers.device.phone import ROOT, Phone
+from workers.device.lock import PhoneBusy, locked
+from workers.device.phone import ROOT, Phone, StorageFull
 from workers.device.run_as import lodging
 from workers.device.sensors import read_sensors
 from workers.device.server import adb_program

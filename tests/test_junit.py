@@ -7,7 +7,7 @@ from orchestrator.reports.junit import render_junit
 from tests.support.views import build, case, job, run, skipped
 from workers.protocol import Check
 
-NO_SENSOR = Check(name="temperature", status="unknown", message="no sensor")
+NO_SENSOR = Check(name="temperature", code="bound", status="unknown", message="no sensor")
 LOST = job(phone="s24", status="inconclusive", reason="the phone was lost")
 
 
@@ -22,7 +22,11 @@ def outcomes(xml):
 
 
 def test_each_outcome_says_who_must_act():
-    known = case("d", checks=[Check(name="launch", status="known", message="crashed")], known_failure="no kernel")
+    known = case(
+        "d",
+        checks=[Check(name="launch", code="launch_failed", status="known", message="crashed")],
+        known_failure="no kernel",
+    )
     cases = [case("a"), case("b", "worse", -0.3), case("c", checks=[NO_SENSOR]), known, skipped("e", "lacks i8mm")]
     builds = [build("head", "failed", "exit 1\nno such header"), build("base", "failed", "exit 1")]
     xml = read(run(job(*cases, virtual=True), LOST, builds=builds, absent=["s23 is offline"]))
@@ -69,7 +73,7 @@ def test_names_are_unique_and_do_not_depend_on_other_cases():
 
 def test_characters_that_xml_cannot_hold_are_shown_as_escapes():
     text = "a\0\x07\ufffe]]><&中"
-    check = Check(name="output", status="failed", message=text, detail=text)
+    check = Check(name="output", code="differs", status="failed", message=text, detail=text)
     _, suite = read(run(job(case(text, checks=[check]), phone=text), project=text))
     [test] = suite
     for shown in (suite.name, test.name, test.result[0].message, test.result[0].text):

@@ -95,7 +95,7 @@ def test_ordinary_words_are_left_alone():
 @example("1", "failed")
 @example("", "failed")
 def test_no_text_of_a_run_becomes_markup(text, status):
-    check = Check(name="output", status=status, message=text, detail=text, advice=text)
+    check = Check(name="output", code="differs", status=status, message=text, detail=text, advice=text)
     cases = [
         case(text, "worse" if status == "failed" else "better", 0.3, checks=[check], metric=text),
         case(f"{text}2", against=text, differences={text: [text]}),
@@ -106,8 +106,10 @@ def test_no_text_of_a_run_becomes_markup(text, status):
 
 
 def test_a_failure_reads_as_decision_table_evidence_and_gaps():
-    moved = Check(name="offload", status="failed", message="on opencl, graph splits rose from 2 to 50")
-    same_text = Check(name="output", status="passed", message="output is identical to the base")
+    moved = Check(
+        name="offload", code="offload_fell", status="failed", message="on opencl, graph splits rose from 2 to 50"
+    )
+    same_text = Check(name="output", code="matches", status="passed", message="output is identical to the base")
     view = run(
         job(case("tg64", "worse", -0.41, checks=[moved]), case("pp64", checks=[same_text])),
         job(case("pp500", "better", 0.81), case("tg64", "inconclusive", -0.04, hot=3), phone="s26"),
@@ -138,8 +140,15 @@ def test_when_all_is_well_it_is_two_lines():
 
 
 NOISE = {"metric": "decode_tps", "pairs": 20, "throttled": 0, "noise": 0.01, "detectable": 0.03}
-KNOWN = Check(name="speed", status="known", message="decode_tps is 30.0% worse than the base (known: no kernel)")
-WRONG = Check(name="output", status="failed", message="output is empty")
+KNOWN = Check(
+    name="speed",
+    code="worse",
+    metric="decode_tps",
+    side="base",
+    status="known",
+    message="decode_tps is 30.0% worse than the base (known: no kernel)",
+)
+WRONG = Check(name="output", code="differs", status="failed", message="output is empty")
 KINDS = {
     "no phone": (run(absent=["no phone is attached"]), "No verdict: nothing ran: no phone is", "; no phone; "),
     "broken base": (
@@ -184,7 +193,10 @@ def test_a_huge_run_fits_any_size_quickly_and_keeps_what_matters():
     log = "\n".join(["中`" * 50] * 200)
     cases = [
         case(
-            f"n={n}", "worse", -0.2, checks=[Check(name="log", status="failed", message=f"{n} {log[:900]}", detail=log)]
+            f"n={n}",
+            "worse",
+            -0.2,
+            checks=[Check(name="log", code="pattern", status="failed", message=f"{n} {log[:900]}", detail=log)],
         )
         for n in range(500)
     ]

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support.output import ON_THE_NPU, load, replacing
+from tests.support.views import status_of
 from workers.expectations import Expect
 from workers.logs.reader import Log
 from workers.measure.offload_changes import check_change
 from workers.measure.offload_checks import check_offload, least_offloaded
-from workers.protocol import conclude
 from workers.runtimes import Reading
 from workers.runtimes.interface import evidence_in
 
@@ -30,7 +30,7 @@ def evidence(*logs):
 
 def outcome(checks):
     checks = list(checks)
-    return conclude(checks)[0], " | ".join(check.message for check in checks)
+    return status_of(checks)[0], " | ".join(check.message for check in checks)
 
 
 @pytest.mark.parametrize(

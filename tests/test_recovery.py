@@ -8,8 +8,8 @@ import pytest
 from tests.support import artifacts
 from tests.support.helpers import wait_for, wait_until_it_answers
 from workers.device.facts import read_facts
-from workers.device.lock import PhoneBusy, StorageFull, locked
-from workers.device.phone import ROOT, Phone
+from workers.device.lock import PhoneBusy, locked
+from workers.device.phone import ROOT, Phone, StorageFull
 from workers.device.recovery import Recovery, Remedies
 from workers.device.watching import Watcher
 from workers.errors import LabError

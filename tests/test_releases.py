@@ -60,7 +60,7 @@ def test_it_opens_whole(name, project, request, monkeypatch):
                 assert blob == sha256 and reader.call("HEAD", f"/blobs/{blob}") == b""
         assert desk.call("POST", "/points", json.dumps(then["/points"]).encode())["imported"] == 0
         with desk.database.reading() as session:
-            suites = [suite for run in session.scalars(select(Run)) for suite in run.submission["suites"].values()]
+            suites = [suite for run in session.scalars(select(Run)) for suite in run.submission_json["suites"].values()]
             assert False not in {cell["expect"]["output"]["exact"] for suite in suites for cell in suite["cells"]}
         listed = desk.client.pages("/imports")
         assert [one["source"].startswith("all earlier imports") and one["samples"] > 0 for one in listed] == [True]

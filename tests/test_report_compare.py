@@ -55,13 +55,13 @@ def test_output_and_offload_that_changed_are_shown_from_both_runs():
 
 
 def test_a_bound_that_only_one_run_failed_is_shown():
-    hot = Check(name="temperature", status="failed", message="it peaked at 50 °C")
+    hot = Check(name="temperature", code="bound", status="failed", message="it peaked at 50 °C")
     [found] = side_by_side(run(job(measured())), run(job(measured(checks=[hot])))).differences
     assert (found.first, found.second) == ("none failed", "it peaked at 50 °C")
 
 
 def dead(kind):
-    check = Check(name="launch", status="failed", message="the program died")
+    check = Check(name="launch", code="launch_failed", status="failed", message="the program died")
     return measured(metrics={}, checks=[check], failure=kind, launches=[LAUNCH.model_copy(update={"failure": kind})])
 
 

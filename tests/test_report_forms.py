@@ -39,7 +39,9 @@ def words_of(form, view):
 @pytest.mark.parametrize("form", FORMS)
 def test_work_grows_no_faster_than_the_cases(form):
     def calls(count):
-        wrong = [Check(name="output", status="failed", message=f"line {n} is wrong") for n in range(count)]
+        wrong = [
+            Check(name="output", code="differs", status="failed", message=f"line {n} is wrong") for n in range(count)
+        ]
         view = run(job(*(case(f"row{n}", None, checks=[wrong[n]]) for n in range(count))))
         with cProfile.Profile() as profile:
             FORMS[form](view)
@@ -52,7 +54,7 @@ def test_work_grows_no_faster_than_the_cases(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_no_control_byte_or_colour_code_is_written(form):
     text = "\x1b[31mred\x1b[0m \x1b]0;title\x07 \x9b\x00\x08"
-    check = Check(name="output", status="failed", message=text, detail=text, advice=text)
+    check = Check(name="output", code="differs", status="failed", message=text, detail=text, advice=text)
     view = run(job(case(text, checks=[check], output=text)), warnings=[text], head={"name": text})
     written = FORMS[form](view)
     assert not re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\[31m", written)
@@ -62,7 +64,13 @@ def test_no_control_byte_or_colour_code_is_written(form):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("alias", ["s25", f"lab-{SERIAL}"])
 def test_no_serial_number_is_shown(form, alias):
-    crash = Check(name="launch", status="unknown", message=f"adb-{SERIAL}-x._tcp went away", detail=f"sn={SERIAL}")
+    crash = Check(
+        name="launch",
+        code="launch_failed",
+        status="unknown",
+        message=f"adb-{SERIAL}-x._tcp went away",
+        detail=f"sn={SERIAL}",
+    )
     launches = [LAUNCH.model_copy(update={"command": f"./tool {SERIAL}"})]
     cases = [case(checks=[crash], output=f"on {DEVICE['id']}", params={"sn": SERIAL}, launches=launches)]
     view = run(job(*cases, phone=alias, device=DEVICE, reason=f"lost {SERIAL} while pushing"))
@@ -72,7 +80,7 @@ def test_no_serial_number_is_shown(form, alias):
 
 
 def test_a_serial_that_is_a_word_or_part_of_a_number_is_not_mistaken():
-    check = Check(name="metric", status="failed", message="unknown at 9123456")
+    check = Check(name="metric", code="bound", status="failed", message="unknown at 9123456")
     phones = [job(case(checks=[check]), device={"id": "p1", "serial": serial}) for serial in ("unknown", "12345")]
     assert "unknown at 9123456" in terminal(run(*phones))
 
@@ -84,7 +92,9 @@ def test_with_no_verdict_the_first_lines_say_what_settles_it_once(form):
     view = run(
         job(
             *(
-                case(name, checks=[Check(name="metric", status="unknown", message=missing, advice=advice)])
+                case(
+                    name, checks=[Check(name="metric", code="bound", status="unknown", message=missing, advice=advice)]
+                )
                 for name in "ab"
             )
         )

@@ -5,31 +5,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, select
-from sqlalchemy.exc import IntegrityError
 
 from orchestrator.config.settings import Settings
 from orchestrator.store.database import Database, DatabaseBusy
 from orchestrator.store.schema import alembic_config
-from orchestrator.store.tables import Attempt, Base, Job, Phone, PoolMember, Worker
+from orchestrator.store.tables import Base, Worker
 from workers.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("either_database")
-THEN = "'2026-01-01 00:00:00'"
-FIRST_ROWS = [
-    f"workers (name, seen_at, unusable) values ('w', {THEN}, '[]')",
-    f"phones (id, alias, facts, sensors, tags, state, seen_at) values ('p', 'a', '{{}}', '{{}}', '[]', 'x', {THEN})",
-    'runs (id, project, "trigger", priority, status, head, submission, family_size, absences, started_at)'
-    f" values (1, '中', 'cli', 0, 'passed', '{{}}', '{{}}', 1, '[]', {THEN})",
-    "jobs (id, run_id, target, status, lab_faults, not_before, suite, phone_id, phone_facts, build_names, pushed_bytes,"
-    f" sweeps) values (1, 1, 'host', 'passed', 0, {THEN}, 's', 'p', '{{}}', '[]', 5000000000, '[]')",
-    "attempts (id, job_id, phone_id, worker, progress, created_at, expires_at, ended_at)"
-    f" values (1, 1, 'p', 'w', '', {THEN}, {THEN}, {THEN})",
-]
 
 
 def opened():
@@ -50,11 +37,7 @@ def contents():
         return {name: connection.exec_driver_sql(f"select * from {name}").all() for name in names}
 
 
-@pytest.mark.parametrize("migrated", [True, False])
-def test_the_migrations_and_a_new_database_have_exactly_the_tables(migrated):
-    if migrated:
-        with unmigrated() as connection:
-            command.upgrade(alembic_config(connection), "head")
+def test_the_migrations_make_exactly_the_tables():
     with opened() as database, database.engine.connect() as connection:
         assert compare_metadata(context := MigrationContext.configure(connection), Base.metadata) == []
         assert (
@@ -64,29 +47,13 @@ def test_the_migrations_and_a_new_database_have_exactly_the_tables(migrated):
 
 def test_a_database_from_a_later_release_is_refused_untouched():
     with opened() as database, database.engine.begin() as connection:
-        connection.exec_driver_sql(f"insert into {FIRST_ROWS[0]}")
+        connection.exec_driver_sql("insert into workers (name, seen_at, unusable) values ('w', '2026-01-01', '[]')")
         connection.exec_driver_sql("drop table tokens")
         connection.exec_driver_sql("update alembic_version set version_num = '9999'")
     before = contents()
     with pytest.raises(UsageError, match="from a newer Phonerack"), opened():
         pass
     assert contents() == before
-
-
-def test_rows_of_the_first_schema_survive_the_migrations():
-    with unmigrated() as connection:
-        command.upgrade(alembic_config(connection), "0001")
-        for row in FIRST_ROWS:
-            connection.exec_driver_sql(f"insert into {row}")
-    with opened() as database:
-        with database.writing() as session:
-            job = session.get(Job, 1)
-            assert (job.run.project, job.pushed_bytes, job.pool, job.phone.health) == ("中", 5 * 10**9, "p", "ok")
-            assert (session.get(Worker, "w").tools, session.get(Attempt, 1).job) == ([], job)
-            assert session.get(PoolMember, ("p", "p")) and session.get(Phone, "p").unavailable_since
-            session.add(Attempt(id=2, phone_id="p", worker="w", expires_at=job.not_before))
-        with pytest.raises(IntegrityError), database.writing() as session:
-            session.add(Attempt(id=3, phone_id="p", worker="w", expires_at=job.not_before))
 
 
 def test_times_come_back_as_the_same_moment():

@@ -10,6 +10,7 @@ from orchestrator.alerting import grouping
 from orchestrator.alerting.grouping import describe, review, span_of
 from orchestrator.alerting.survey import Survey, is_step_of
 from orchestrator.analysis import Change, creep
+from orchestrator.analysis.causes import Cause
 from orchestrator.analysis.order import Position, Span
 from orchestrator.history import Suspect
 from orchestrator.store.commits import dropped_commits
@@ -38,7 +39,8 @@ class Assessment:
         session.execute(delete(Step).filter_by(series_id=self._trend.series_id))
         for change, cause in zip(found.changes, found.causes, strict=True):
             alert = self._alert_of(change, cause)
-            step = Step(series_id=self._trend.series_id, point_id=found.points[change.index].id, cause=cause)
+            step = Step(series_id=self._trend.series_id, point_id=found.points[change.index].id)
+            step.cause = cause.text if cause else None
             step.before, step.after, step.alert_id = change.before, change.after, alert.id if alert else None
             session.add(step)
         for symptom in [one for one in self._symptoms if not one.recovered]:
@@ -66,7 +68,7 @@ class Assessment:
         suspect = Suspect(**where, phone_id=self._trend.series.phone_id, metric=chart.metric, better=chart.better)
         return grouping.new_symptom(kind, suspect, chart.label, self._trend.series_id)
 
-    def _alert_of(self, change: Change, cause: str | None) -> Alert | None:
+    def _alert_of(self, change: Change, cause: Cause | None) -> Alert | None:
         found, chart = self._found, self._chart
         verdict, span = verdict_of(chart.better, change.before, change.after), found.span(change)
         if verdict == "better":

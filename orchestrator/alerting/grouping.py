@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.causes import NO_NEW_COMMIT
+from orchestrator.analysis.causes import NO_NEW_COMMIT, Cause
 from orchestrator.analysis.order import Position, Span
 from orchestrator.history import Suspect
 from orchestrator.store.alerts import gravest
@@ -66,7 +66,7 @@ def covers(session: Session, alert: Alert, symptom: Symptom) -> bool:
 
 
 def _belongs(session: Session, symptom: Symptom, alert: Alert) -> bool:
-    if alert.cause and alert.cause != NO_NEW_COMMIT and alert.status == "open":
+    if alert.cause and alert.cause_key != NO_NEW_COMMIT.key and alert.status == "open":
         return True  # an update reaches each phone on a night of its own
     voters, span = _voters(session, alert), span_of(symptom)
     if not span.good and not any(one.good is None for one in voters):
@@ -87,17 +87,20 @@ def _is_misplaced(session: Session, symptom: Symptom, alert: Alert, near: Span, 
     return covers(session, alert, symptom)
 
 
-def _alike(session: Session, project: str, cause: str | None, is_creep: bool) -> Sequence[Alert]:
-    return _standing(session, project, Alert.cause.is_not_distinct_from(cause), (Alert.kind == "creep") == is_creep)
+def _alike(session: Session, project: str, cause: Cause | None, is_creep: bool) -> Sequence[Alert]:
+    same_cause = Alert.cause_key.is_not_distinct_from(cause.key if cause else None)
+    return _standing(session, project, same_cause, (Alert.kind == "creep") == is_creep)
 
 
-def file_symptom(session: Session, project: str, symptom: Symptom, cause: str | None) -> None:
+def file_symptom(session: Session, project: str, symptom: Symptom, cause: Cause | None) -> None:
     alike = _alike(session, project, cause, symptom.kind == "creep")
     alert = next((one for one in alike if _belongs(session, symptom, one)), None)
     attach(session, alert or _new_alert(session, project, symptom, cause), symptom)
 
 
-def file_step(session: Session, project: str, symptom: Symptom, cause: str | None, near: Span, is_sharp: bool) -> Alert:
+def file_step(
+    session: Session, project: str, symptom: Symptom, cause: Cause | None, near: Span, is_sharp: bool
+) -> Alert:
     """One that is only a stretch of a known creep is not stored."""
     alike = _alike(session, project, cause, is_creep=False)
     alert = next((one for one in alike if _belongs(session, symptom, one)), None)
@@ -118,8 +121,9 @@ def slowdowns_since(session: Session, project: str, pin: Position) -> Iterator[t
             yield alert, span
 
 
-def _new_alert(session: Session, project: str, first: Symptom, cause: str | None) -> Alert:
-    session.add(alert := Alert(project=project, status="open", kind=first.kind, cause=cause))
+def _new_alert(session: Session, project: str, first: Symptom, cause: Cause | None) -> Alert:
+    key, text = cause or (None, None)
+    session.add(alert := Alert(project=project, status="open", kind=first.kind, cause=text, cause_key=key))
     _follow(alert, first, [])
     return alert
 

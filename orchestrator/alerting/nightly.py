@@ -70,8 +70,7 @@ def _failures(job: Job, case: Case) -> list[tuple[Suspect, Comparison | str]]:
     failed = {
         check["name"]: check["message"]
         for check in reversed(case.checks)
-        if check["status"] == "failed"
-        and not any(check["message"].startswith(f"{name} is ") and " worse than " in check["message"] for name in worse)
+        if check["status"] == "failed" and check["code"] != "worse"
     }
     return [
         *((Suspect(**where, metric=name, better=case.better.get(name)), one) for name, one in worse.items()),

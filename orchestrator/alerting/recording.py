@@ -7,7 +7,6 @@ from sqlalchemy.orm import Session
 
 from orchestrator.analysis.order import Position
 from orchestrator.history import Context, PointRecord, SeriesRecord
-from orchestrator.planning.submission import SuiteRequest
 from orchestrator.results import NIGHTLY, CaseView
 from orchestrator.store.charts import Shelves
 from orchestrator.store.history_tables import Trend
@@ -28,13 +27,13 @@ class Entry(NamedTuple):
 
 
 def enters_history(run: Run) -> bool:
-    return run.trusted and (run.trigger == NIGHTLY or (run.trigger == "cli" and bool(run.submission.get("history"))))
+    return run.trusted and (run.trigger == NIGHTLY or (run.trigger == "cli" and run.submission.history))
 
 
 def position_of(run: Run) -> Position:
     """A release that is only a folder goes by its name."""
     name = run.head["name"] if run.head["name"] != "HEAD" else None
-    return Position(time=run.started_at, commit=run.head["commit"] or name, depth=run.submission.get("depth"))
+    return Position(time=run.started_at, commit=run.head["commit"] or name, depth=run.submission.depth)
 
 
 def supplied_libraries(job: Job) -> dict[tuple[str, str], str]:
@@ -94,7 +93,7 @@ def _records(job: Job, row: Case, case: CaseView) -> Iterator[SeriesRecord]:
 def entries_of(run: Run) -> list[Entry]:
     entries = []
     for job in run.jobs:
-        suite = SuiteRequest.model_validate(run.submission["suites"][job.suite])
+        suite = job.request
         for row, case in zip(job.cases, view_job(job).cases, strict=True):
             policy = Policy(suite.cells[row.cell], suite.measure)
             for record in [] if case.failure else _records(job, row, case):

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.alerting.grouping import span_of
 from orchestrator.analysis import Change, creep, find_changes
-from orchestrator.analysis.causes import NO_NEW_COMMIT, find_cause
+from orchestrator.analysis.causes import NO_NEW_COMMIT, Cause, find_cause
 from orchestrator.analysis.order import Position, Span
 from orchestrator.store.history_tables import Alert, Context, Symptom, Trend
 from orchestrator.store.tables import Baseline
@@ -30,9 +30,9 @@ class Survey:
 
     points: list[PointRow]
     changes: list[Change]
-    causes: list[str | None]
+    causes: list[Cause | None]
     pinned: int | None
-    since_the_pin: str | None
+    since_the_pin: Cause | None
     withdrawn: set[int]
 
     @property
@@ -98,7 +98,7 @@ def _pinned(session: Session, trend: Trend, points: list[PointRow]) -> int | Non
     return next(iter(own or alike), None)
 
 
-def _cause(points: list[PointRow], contexts: list[dict[str, str]], good: int, bad: int) -> str | None:
+def _cause(points: list[PointRow], contexts: list[dict[str, str]], good: int, bad: int) -> Cause | None:
     commits = {point.commit for point in points[good : bad + 1]}
     return find_cause(contexts, good, bad) or (NO_NEW_COMMIT if len(commits) == 1 and None not in commits else None)
 

@@ -1,7 +1,8 @@
 """Finds what a run was asked to measure and did not."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from orchestrator.analysis.findings import FindingCollector
 from orchestrator.results import CaseView, Gap, JobView, RunView
 from workers.blobs import hash_json
 from workers.text import plural, some
@@ -71,3 +72,21 @@ def _cases_on_no_phone(run: RunView) -> Iterator[Gap]:
             f" on {job.phone_label}: {first.reason or 'skipped'}",
             advice=f"attach a phone that can run it, or take it out of `build` or `matrix` in suite {suite}",
         )
+
+
+def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
+    """`absences` are the phones and suites that were missing when the run was planned."""
+    collector = FindingCollector()
+    for job in run.jobs:
+        for case in job.cases:
+            if case.status == "skipped" and not case.known_failure:
+                collector.add(job, job.short_label(case), "", "", case.reason or "skipped")
+        if is_cut_short(job):
+            collector.add(job, "", "", "", job.reason or job.status)
+    return [*absences, *(f"{found.where}: {found.message}" for found in collector.found.values())]
+
+
+def missing_phones(run: RunView, away: Sequence[str]) -> list[str]:
+    """Those that were `away` at the start, and those on which the lab then got nothing done."""
+    worked = {job.phone for job in run.jobs if any(case.status != "skipped" for case in job.cases)}
+    return sorted({*away, *(job.phone for job in run.jobs if job.status == "inconclusive")} - worked)

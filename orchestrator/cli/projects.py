@@ -10,7 +10,7 @@ import typer
 
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
-from orchestrator.config.settings import Settings, setting, token_setting
+from orchestrator.config.settings import Settings
 from workers.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ def _as_url(location: str) -> str:
     return Path(location).expanduser().resolve().as_uri()
 
 
-def _github_token(replace: bool) -> str | None:
-    token = token_setting("GITHUB_TOKEN")
+def _github_token(token: str | None, replace: bool) -> str | None:
     if token or replace or not sys.stdin.isatty():
         return token
     return str(typer.prompt("GitHub token", hide_input=True, err=True)).strip()
@@ -87,13 +86,13 @@ def add(
         "poll_s": poll.total_seconds(),
         "mail_to": [address.strip() for given in mail or () for address in given.split(",")],
     }
+    settings = Settings.from_environment()
     secrets = {
-        "forge_token": _github_token(replace) if github else None,
-        "webhook_secret": token_setting("WEBHOOK_SECRET"),
-        "digest_url": digest_url or setting("DIGEST_URL"),
+        "forge_token": _github_token(settings.github_token, replace) if github else None,
+        "webhook_secret": settings.webhook_secret,
+        "digest_url": digest_url or settings.digest_url,
     }
     body = json.dumps({"name": name, "settings": described, "secrets": secrets, "replace": replace}).encode()
-    settings = Settings.from_environment()
     with connect(settings) as client:
         tell("Fetching it and reading its config.")
         answer = client.call("POST", "/projects", body, patience_s=0, timeout=httpx.Timeout(_FIRST_FETCH_S, connect=10))

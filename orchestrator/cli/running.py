@@ -62,6 +62,12 @@ def run(
     history: Annotated[
         bool | None, typer.Option(help="Enter the figures in the trends. Default: if REV is on the main line.")
     ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=2**31 - 1, metavar="N", help="Launch in the order of an earlier job that had this seed."
+        ),
+    ] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report too.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report too.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")] = None,
@@ -74,7 +80,16 @@ def run(
     from orchestrator.submit.prepare import Request
 
     request = Request(
-        rev, base, suite or (), phone or (), dirty, strict, baseline, priority=priority.value, history=history
+        rev,
+        base,
+        suite or (),
+        phone or (),
+        dirty,
+        strict,
+        baseline,
+        priority=priority.value,
+        history=history,
+        seed=seed,
     )
     _run_project(config, request, virtual, as_json, md=markdown, junit=junit, html=html)
 

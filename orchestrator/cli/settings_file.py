@@ -4,20 +4,17 @@ import io
 import os
 import shlex
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
 
 from orchestrator.config.home import OTHERS
-from orchestrator.config.settings import home_folder
+from orchestrator.config.settings import Settings, home_folder
 from workers.errors import UsageError
 from workers.text import decode_saved, suggest
 
 NAME = "settings.env"
 _MOST_BYTES = 64 << 10
-# Those that no command has a flag for.
-_SETTINGS = """
-    URL TOKEN DATABASE_URL BROKER_URL PUBLIC_URL SMTP_URL MAIL_FROM
-    ADMIN_TOKEN WORKER_TOKEN GITHUB_TOKEN WEBHOOK_SECRET DIGEST_URL SECRETS_KEY PRIVATE_NETWORK
-"""
+_SETTINGS = [f"PHONERACK_{one.name.upper()}" for one in fields(Settings)]
 _OF_ANDROID = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_PORT", "ANDROID_NDK_HOME", "ANDROID_HOME")
 
 
@@ -43,7 +40,7 @@ def apply_settings_file(commands: Any) -> None:
         text = decode_saved(raw)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or 'not UTF-8 text'}") from None
-    known, found = {*(f"PHONERACK_{name}" for name in _SETTINGS.split()), *_OF_ANDROID, *_of_flags(commands)}, {}
+    known, found = {*_SETTINGS, *_OF_ANDROID, *_of_flags(commands)}, {}
     for entry in parse_stream(io.StringIO(text, newline=None)):
         written = entry.original.string
         # No message repeats the line, which may hold a secret.

@@ -2,12 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import fields
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 import platformdirs
+from pydantic import AfterValidator, ValidationError, ValidationInfo, field_validator
+from pydantic.dataclasses import dataclass
 
 from orchestrator.config.home import open_home, own_scratch
 from workers.addresses import is_loopback
@@ -34,28 +37,17 @@ def setting(name: str) -> str | None:
     return os.environ.get(f"PHONERACK_{name}", "").strip() or None
 
 
-def token_setting(name: str) -> str | None:
-    token = setting(name)
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise UsageError(f"PHONERACK_{name} has a space or a character that no token has")
-    return token
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("has a space or a character that no token has")
+    return text
 
 
-def secret_setting(name: str) -> str | None:
-    """One that its owner chose."""
-    secret = token_setting(name)
-    if secret and len(secret) < _SHORTEST_SECRET:
-        raise UsageError(
-            f"PHONERACK_{name} needs at least {_SHORTEST_SECRET} random characters; try `openssl rand -hex 24`"
-        )
-    return secret
-
-
-def _switch(name: str) -> bool:
-    word = (setting(name) or "0").lower()
-    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise UsageError(f"PHONERACK_{name} must be 1 or 0")
-    return word in ("1", "true", "yes", "on")
+def _secret(text: str) -> str:
+    """A token that its owner chose."""
+    if len(_token(text)) < _SHORTEST_SECRET:
+        raise ValueError(f"needs at least {_SHORTEST_SECRET} random characters; try `openssl rand -hex 24`")
+    return text
 
 
 def home_folder() -> Path:
@@ -80,64 +72,86 @@ def crosses_in_clear(url: str) -> bool:
     return parts.scheme in ("http", "redis") and not is_loopback(parts.hostname or "")
 
 
-def _coordinator_url(name: str) -> str | None:
-    url = setting(name)
-    if url and not is_web_address(url):
-        raise UsageError(f"PHONERACK_{name} must be like https://farm.example.org or http://127.0.0.1:8470")
-    return url and url.rstrip("/").removesuffix("/api/v1")
+def _farm_url(url: str) -> str:
+    if not is_web_address(url) or url.rstrip("/").endswith("/api/v1"):
+        raise ValueError("must be like https://farm.example.org or http://127.0.0.1:8470")
+    return url.rstrip("/")
 
 
-@dataclass(frozen=True)
+def _broker_url(url: str) -> str:
+    if not url.startswith(("redis://", "rediss://", "redis+socket://")):
+        raise ValueError("must start with redis://, rediss:// or redis+socket://")
+    if not url.startswith("redis+socket") and not _has_host(url):
+        raise ValueError("has no host, or a bad port; percent-encode a password's symbols")
+    return url
+
+
+def _smtp_url(url: str) -> str:
+    if not (url.startswith(("smtp://", "smtps://")) and _has_host(url)):
+        raise ValueError("must be like smtp://USER:PASSWORD@HOST:587 or smtps://HOST")
+    return url
+
+
+_FarmUrl = Annotated[str, AfterValidator(_farm_url)] | None
+_Token = Annotated[str, AfterValidator(_token)] | None
+_Secret = Annotated[str, AfterValidator(_secret)] | None
+
+
+class WrongSettings(UsageError):
+    """`problems` has a message for each wrong setting, by its field's name."""
+
+    def __init__(self, problems: dict[str, str]) -> None:
+        super().__init__(next(iter(problems.values())))
+        self.problems = problems
+
+
+@dataclass(frozen=True, repr=False)
 class Settings:
+    """This machine's settings. Each field is the variable of its name, in capitals and after `PHONERACK_`."""
+
     home: Path
-    database_url: str | None = None
-    broker_url: str | None = None
-    url: str | None = None
-    token: str | None = None
-    public_url: str | None = None
-    smtp_url: str | None = None
-    mail_from: str | None = None
-    secrets_key: str | None = field(default=None, repr=False)
     private_network: bool = False
+    database_url: str | None = None
+    broker_url: Annotated[str, AfterValidator(_broker_url)] | None = None
+    token: _Token = None
+    url: _FarmUrl = None
+    public_url: _FarmUrl = None
+    smtp_url: Annotated[str, AfterValidator(_smtp_url)] | None = None
+    mail_from: str | None = None
+    secrets_key: _Secret = None
+    admin_token: _Secret = None
+    worker_token: _Secret = None
+    github_token: _Token = None
+    webhook_secret: _Token = None
+    digest_url: str | None = None
+
+    @field_validator("url", "broker_url")
+    @classmethod
+    def _sends_no_secret_in_clear(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and crosses_in_clear(url) and not info.data.get("private_network"):
+            parts = urlsplit(url)
+            if info.field_name == "url" and info.data.get("token"):
+                raise ValueError(
+                    f"would send the token to {parts.hostname} unencrypted; use https://, {PRIVATE_NETWORK}"
+                )
+            if info.field_name == "broker_url" and (parts.password or "password=" in parts.query):
+                raise ValueError(
+                    f"would send its password to {parts.hostname} unencrypted; use rediss://, {PRIVATE_NETWORK}"
+                )
+        return url
 
     @classmethod
-    def from_environment(cls) -> Self:
-        open_home(home := home_folder())
-        database_url, broker_url, smtp_url = (setting(name) for name in ("DATABASE_URL", "BROKER_URL", "SMTP_URL"))
-        if broker_url and not broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
-            raise UsageError("PHONERACK_BROKER_URL must start with redis://, rediss:// or redis+socket://")
-        if broker_url and not broker_url.startswith("redis+socket") and not _has_host(broker_url):
-            raise UsageError("PHONERACK_BROKER_URL has no host, or a bad port; percent-encode a password's symbols")
-        if smtp_url and not (smtp_url.startswith(("smtp://", "smtps://")) and _has_host(smtp_url)):
-            raise UsageError("PHONERACK_SMTP_URL must be like smtp://USER:PASSWORD@HOST:587 or smtps://HOST")
-        settings = cls(
-            home.resolve(),
-            database_url,
-            broker_url,
-            _coordinator_url("URL"),
-            token_setting("TOKEN"),
-            _coordinator_url("PUBLIC_URL"),
-            smtp_url,
-            setting("MAIL_FROM"),
-            secret_setting("SECRETS_KEY"),
-            _switch("PRIVATE_NETWORK"),
-        )
-        if not settings.private_network:
-            settings._refuse_secrets_in_clear()
-        return settings
-
-    def _refuse_secrets_in_clear(self) -> None:
-        if self.url and self.token and crosses_in_clear(self.url):
-            raise UsageError(
-                f"PHONERACK_URL would send the token to {urlsplit(self.url).hostname} unencrypted;"
-                f" use https://, {PRIVATE_NETWORK}"
-            )
-        broker = urlsplit(self.broker_url or "")
-        if (broker.password or "password=" in broker.query) and crosses_in_clear(broker.geturl()):
-            raise UsageError(
-                f"PHONERACK_BROKER_URL would send its password to {broker.hostname} unencrypted;"
-                f" use rediss://, {PRIVATE_NETWORK}"
-            )
+    def from_environment(cls, home: Path | None = None, ignoring: Collection[str] = ()) -> Self:
+        """Reads the variables, less those whose fields are in `ignoring`, and opens the home."""
+        given: dict[str, Any] = {one.name: setting(one.name.upper()) for one in fields(cls) if one.name not in ignoring}
+        open_home(home := home or home_folder())
+        given["home"] = home.resolve()
+        try:
+            return cls(**{name: value for name, value in given.items() if value})
+        except ValidationError as invalid:
+            # The only field without a validator of its own that can be wrong is the switch.
+            wrong = {str(one["loc"][0]): one.get("ctx", {}).get("error", "must be 1 or 0") for one in invalid.errors()}
+            raise WrongSettings({name: f"PHONERACK_{name.upper()} {why}" for name, why in wrong.items()}) from None
 
     def require_broker(self, command: str) -> str:
         if not self.broker_url:

@@ -1,6 +1,5 @@
 """The broker that is configured, or else the one that a local run would start."""
 
-import re
 import shutil
 from collections.abc import Iterator
 
@@ -31,13 +30,13 @@ def check_broker(url: str | None) -> Iterator[Finding]:
     if refusal := misread("broker", "PHONERACK_BROKER_URL", url, "/?#"):
         yield refusal
         return
-    from orchestrator.local.broker import declare_queue  # Celery is slow to load
+    from orchestrator.local.broker import BrokerRefusedLogin, declare_queue  # Celery is slow to load
 
     where = "Redis at " + without_login(url).partition("://")[2].partition("?")[0]
     try:
         declare_queue(url, "doctor")
         yield ok("broker", where)
     except LabError as error:
-        refused = re.search("password|authenticat", str(error), re.I)
+        refused = isinstance(error, BrokerRefusedLogin)
         advice = "Put its password in PHONERACK_BROKER_URL, as in redis://:PASSWORD@HOST." if refused else START_REDIS
         yield failure("broker", f"{where}: {error.__cause__ or error}", advice)

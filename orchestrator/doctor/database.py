@@ -12,10 +12,10 @@ from sqlalchemy.exc import DBAPIError
 from orchestrator.config.settings import Settings
 from orchestrator.doctor.checking import misread, starting
 from orchestrator.store.database import Database
-from orchestrator.store.schema import schema_versions
+from orchestrator.store.schema import NewerSchema, schema_versions
 from orchestrator.store.tables import Phone
 from workers.checkup.findings import Finding, failure, ok
-from workers.errors import PhonerackError, UsageError
+from workers.errors import PhonerackError
 
 _START_POSTGRESQL = starting("PostgreSQL", "postgresql", "postgresql", "PHONERACK_DATABASE_URL")
 MEND_DATABASE = "Correct PHONERACK_DATABASE_URL, or unset it to use SQLite in PHONERACK_HOME."
@@ -73,11 +73,11 @@ def check_database(settings: Settings) -> Iterator[Finding]:
 def _schema(connection: Connection, where: str) -> Finding:
     try:
         current, newest = schema_versions(connection)
-    except UsageError as error:
+    except NewerSchema as error:
         advice = (
             "Install the version that wrote it, or a later one. Or give this one another PHONERACK_HOME and database."
         )
-        return failure("database", f"{where}: {str(error).partition(';')[0]}", advice)
+        return failure("database", f"{where}: {error.problem}", advice)
     if current == newest:
         return ok("database", f"{where}, schema {current}")
     may_create = "SELECT has_schema_privilege(current_schema(), 'CREATE')"

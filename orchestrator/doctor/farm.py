@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator
 
-import httpx
-
 from orchestrator.config.settings import Settings
 from orchestrator.doctor.checking import misread
+from orchestrator.inventory import ROLE_HEADER
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.settings import SILENT_S, is_in_touch
 from workers.checkup.findings import Finding, failure, ok, warning
@@ -49,10 +48,10 @@ def _access(client: Client) -> Iterator[Finding]:
         client.call("GET", "/tokens", query={"limit": 1})
         role = "admin"
     except Refused as refused:
-        if refused.status != httpx.codes.FORBIDDEN:
+        if ROLE_HEADER not in refused.headers:
             yield failure("token", refused.detail, _NEW_TOKEN)
             return
-        role = refused.detail.split()[-1]  # the refusal ends in the token's own role
+        role = refused.headers[ROLE_HEADER]
     yield warning("token", "it may only read", _NEW_TOKEN) if role == "read" else ok("token", f"its role is {role}")
     if role in ("read", "submit", "admin"):
         phones = client.pages("/devices")

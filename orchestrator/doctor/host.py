@@ -107,7 +107,7 @@ def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -
         build = project.config.builds[name]
         for target in [build.target] if build.target else sorted(targets) or [_USUAL_TARGET]:
             if lacking := missing_tools(_recipe(build), target, installed):
-                causes, remedies = zip(*(text.partition(": ")[::2] for text in lacking), strict=True)
+                causes, remedies = zip(*lacking, strict=True)
                 advice = "; ".join(remedies) + "."
                 if not build.target and not missing_tools(_recipe(build), "host", installed):
                     advice += " With `--virtual` it builds as it is."

@@ -17,7 +17,7 @@ from workers.device.load import read_load
 from workers.device.phone import ROOT, Phone
 from workers.device.sensors import HOT_C
 from workers.device.server import AdbServer, adb_program, private_server
-from workers.device.survey import one_per_phone, sight, told_apart
+from workers.device.survey import LINK_ADVICE, describe_link, one_per_phone, sight, told_apart
 from workers.errors import LabError
 from workers.expectations import Gate
 from workers.protocol import PhoneFacts, Sensors, Sighting, is_wireless
@@ -63,12 +63,9 @@ def _for_this_adb(advice: str, serial: str | None = None) -> str:
 
 
 def why_unusable(seen: Sighting) -> Finding:
-    problem = seen.problem or seen.state
-    advice = _MAKE_ROOM if "storage is full" in problem else _BY_STATE.get(seen.state, "Restart it into Android.")
+    advice = _MAKE_ROOM if seen.storage_full else _BY_STATE.get(seen.state, "Restart it into Android.")
     # A link's problem ends in short advice of its own.
-    detail = (
-        problem.partition(": ")[0] if problem.startswith(seen.adb_serial) and seen.state != "unsupported" else problem
-    )
+    detail = describe_link(seen.adb_serial, seen.state) if seen.state in LINK_ADVICE else seen.problem or seen.state
     return failure("phone", detail, _for_this_adb(advice, seen.adb_serial))
 
 

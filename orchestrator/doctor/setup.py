@@ -1,13 +1,12 @@
 """Every check of `phonerack doctor`, in the order shown."""
 
-import os
-import re
 import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from orchestrator.config.settings import Settings
+from orchestrator.config.home import open_home
+from orchestrator.config.settings import Settings, WrongSettings, home_folder
 from orchestrator.doctor import host
 from orchestrator.doctor.broker import START_REDIS, check_broker
 from orchestrator.doctor.checking import Pending
@@ -19,22 +18,23 @@ from workers.checkup.findings import Finding, failure
 from workers.errors import UsageError
 
 
-def _settings(spare_home: str) -> tuple[Settings, dict[str, Finding]]:
-    """Reading stops at the first wrong variable, which its error names. Each is set aside, to go on without it."""
-    wrong: dict[str, Finding] = {}
-    while True:
+def _settings(spare_home: Path) -> tuple[Settings, dict[str, str]]:
+    """The settings without the wrong ones, and what is wrong with each of those."""
+    wrong, home = {}, home_folder()
+    try:
+        open_home(home)
+    except UsageError as error:
+        wrong["home"], home = str(error), spare_home
+    while True:  # leaving one out can make another wrong
         try:
-            return Settings.from_environment(), wrong
-        except UsageError as error:
-            if not (named := re.match(r"PHONERACK_(\w+)", str(error))) or named[1] in wrong:
-                raise
-            wrong[named[1]] = failure("settings", str(error), f"Correct {named[0]}, or unset it.")
-            os.environ[named[0]] = spare_home if named[1] == "HOME" else ""
+            return Settings.from_environment(home, ignoring=wrong), wrong
+        except WrongSettings as error:
+            wrong |= error.problems
 
 
 def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = True) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="phonerack-") as spare_home:
-        settings, wrong = _settings(spare_home)
+        settings, wrong = _settings(Path(spare_home))
         farm = find_farm(settings)
         tools = [
             Pending("git", host.git, host.INSTALL_GIT),
@@ -43,11 +43,11 @@ def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = Tr
             Pending("cmake", host.cmake, host.INSTALL_CMAKE),
         ]
         others = []
-        if "HOME" not in wrong:
+        if "home" not in wrong:
             others.append(Pending("home", partial(host.home, settings.home), host.MAKE_ROOM))
-        if "BROKER_URL" not in wrong:
+        if "broker_url" not in wrong:
             others.append(Pending("broker", partial(check_broker, settings.broker_url), START_REDIS))
-        if settings.database_url or not (settings.url or "HOME" in wrong):
+        if settings.database_url or not (settings.url or "home" in wrong):
             others.append(Pending("database", partial(check_database, settings), MEND_DATABASE))
         if farm:
             others.append(Pending("farm", partial(check_farm, *farm), REACH_FARM))
@@ -57,4 +57,7 @@ def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = Tr
         needs = partial(host.config, config, rack.ready, builds_here=bool(virtual) or not farm)
         project = Pending("config", needs, "Correct it, and run `phonerack doctor` again.")
         later = [finding for check in (*tools, project, *others) for finding in check.findings()]
-        return [*wrong.values(), *phones, *later]
+        wrongs = [
+            failure("settings", why, f"Correct PHONERACK_{name.upper()}, or unset it.") for name, why in wrong.items()
+        ]
+        return [*wrongs, *phones, *later]

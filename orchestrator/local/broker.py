@@ -7,12 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kombu import Queue
+from redis import AuthenticationError
 
 from orchestrator.config.settings import Settings
 from workers.agent.queue import make_celery
 from workers.errors import LabError
 from workers.process import Service, environment_without_secrets
 from workers.protocol import queue_of
+
+
+class BrokerRefusedLogin(LabError):
+    """Redis answered, and wants another password."""
 
 
 @contextmanager
@@ -42,4 +47,5 @@ def declare_queue(broker_url: str, worker: str) -> None:
             connection.ensure_connection(max_retries=0)
             Queue(queue_of(worker)).bind(connection.default_channel).queue_declare()
         except Exception as error:  # each transport has errors of its own
-            raise LabError(f"cannot reach the broker: {error}") from error
+            kind = BrokerRefusedLogin if isinstance(error.__cause__, AuthenticationError) else LabError
+            raise kind(f"cannot reach the broker: {error}") from error

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from orchestrator.config.checkouts import Checkout
 from orchestrator.config.schema import KnownFailure, SuitePhones
@@ -13,7 +13,10 @@ from workers.protocol import WORKER_NAME, Cell, Message, Recipe, Side, Tree
 
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}
+SEEDS = 2**31
 Key = Annotated[str, Field(pattern=r"^[\w-]{16,64}$")]
+# The validation context for a submission that was stored, and so was checked when it arrived.
+ALREADY_CHECKED = object()
 _NUL = re.compile(r"(?<!\\)(?:\\\\)*+\\u0000")  # as JSON writes it. PostgreSQL cannot store one.
 
 
@@ -58,6 +61,8 @@ class Submission(Message):
     baseline: bool | None = None
     # Set for a run of the head against itself.
     noise_pairs: int | None = None
+    # The seed of every job, to repeat an earlier job's order of launches. By default each job draws its own.
+    seed: Annotated[int, Field(ge=0, lt=SEEDS)] | None = None
     # Whether its figures enter the trends, and its commit's number along first parents.
     history: bool = False
     depth: Annotated[int, Field(ge=0, lt=2**31)] | None = None
@@ -71,7 +76,9 @@ class Submission(Message):
     key: Key | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if info.context is ALREADY_CHECKED:
+            return self
         if _NUL.search(self.model_dump_json()):
             raise ValueError("it has a NUL character")
         for name, suite in self.suites.items():

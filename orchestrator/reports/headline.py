@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.verdict import Finding, findings
+from orchestrator.analysis.findings import Finding, findings
 from orchestrator.reports import rows
 from orchestrator.reports.rows import Row
 from orchestrator.results import RunView

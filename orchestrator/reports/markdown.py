@@ -1,10 +1,9 @@
 """A run as a pull-request comment, in GitHub's Markdown."""
 
-import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from orchestrator.analysis.verdict import Finding
+from orchestrator.analysis.findings import Finding
 from orchestrator.reports import headline, rows
 from orchestrator.reports.fitting import Section, fit, utf8_size
 from orchestrator.reports.markup import brief, code_block, fits_in_code, hyperlink, literal, table_row, with_code
@@ -18,7 +17,6 @@ __all__ = ["literal", "render_markdown"]
 _CELL_WIDTH, _LONGEST_COMMAND, _LONGEST_ADVICE = 120, 400, 2000
 _STATUS_WORDS = {"failed": "Failed", "unknown": "Unknown", "notice": "Note", "known": "Known failure"}
 _NOBODYS_FAULT = "This neither clears the change nor counts against it."
-_AS_THE_OTHER_SIDE = re.compile(r"output is (identical to|the accepted one)")
 
 
 def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 60_000, setting: bool = False) -> str:
@@ -164,7 +162,7 @@ def _outputs(run: RunView) -> Iterator[str]:
     """Output that was wrong or changed is among the findings."""
     every = ([check for check in case.checks if check.name == "output"] for job in run.jobs for case in job.cases)
     right = (checks for checks in every if all(check.status == "passed" for check in checks))
-    if count := sum(any(_AS_THE_OTHER_SIDE.match(check.message) for check in checks) for checks in right):
+    if count := sum(any(check.code in ("matches", "accepted") for check in checks) for checks in right):
         yield f"Output is identical to what it was compared with in {plural(count, 'case')}"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.results import CaseView, RunView
-from workers.protocol import FROM_STDOUT, Check
+from workers.protocol import Check
 from workers.redaction import HIDDEN, mask, texts_in, without_env_values
 from workers.text import shorten, spell
 
@@ -86,11 +86,7 @@ def _forms(text: str) -> set[str]:
 
 def _without_text(case: CaseView, private: set[str], scrub: "_Scrubber") -> dict[str, Any]:
     def check(one: Check) -> dict[str, Any]:
-        detail = (
-            None
-            if one.name == "output" or not one.detail or one.detail.startswith(FROM_STDOUT)
-            else scrub.log(one.detail)
-        )
+        detail = None if one.name == "output" or not one.detail or one.quotes_stdout else scrub.log(one.detail)
         return one.model_dump() | {"detail": detail}
 
     return {

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from orchestrator.results import PULL_REQUEST, CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
 from workers.offload import Offload
-from workers.protocol import DRIVER, LibraryChange, ModelFacts, Sustained
-from workers.runtimes.metrics import DETERMINISTIC, MEMORY, RELATIVE, TEMPERATURE
+from workers.protocol import LibraryChange, ModelFacts, Sustained
+from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
 from workers.text import byte_size, number, plural, some
 
 VIRTUAL_NOTE = (
@@ -98,10 +98,9 @@ class Row:
 
 def speed_check(case: CaseView, comparison: ComparisonView) -> str | None:
     """The status of the check that a change led to. Only a timed metric that can fail has one."""
-    if not comparison.decides or comparison.metric in DETERMINISTIC or comparison.pairs < 2:
-        return None
-    possible = {"worse": ("failed", "known"), "better": ("passed",)}.get(comparison.verdict, ())
-    return next((check.status for check in case.checks if check.name == "speed" and check.status in possible), None)
+    wanted = "speed", comparison.metric, comparison.role
+    own = (check for check in case.checks if (check.name, check.metric, check.side) == wanted)
+    return next((check.status for check in own if check.code in ("worse", "better")), None)
 
 
 def worst_slowdown(case: CaseView) -> float:
@@ -231,13 +230,7 @@ def change_lines(run: RunView, *, whole: bool = False) -> list[str]:
     """
     cases, earlier = [(job, case) for job in run.jobs for case in job.cases], ("base", "baseline")
     lines = [f"{job.phone_label}: {change}" for job in run.jobs for change in job.changes]
-    lines += [
-        f"{job.phone_label}: {line}"
-        for job, case in cases
-        for found in case.differences.values()
-        for line in found
-        if DRIVER in line
-    ]
+    lines += [f"{job.phone_label}: {change}" for job, case in cases for change in case.drivers]
     alike: dict[tuple[str, str, str], dict[tuple[str | None, ...], LibraryChange]] = {}
     for _, case in cases:
         for one in (one for one in case.libraries if one.against in earlier):

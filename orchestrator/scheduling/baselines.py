@@ -14,9 +14,7 @@ from orchestrator.store.tables import Baseline, Job, Json, Run
 from orchestrator.store.yardsticks import files_of
 from workers.blobs import BlobStore
 from workers.errors import UsageError
-
-# The run's own number, which is not known while it is planned.
-THIS_RUN = "--carry-to RUN"
+from workers.protocol import RUN
 
 
 class Reference(NamedTuple):
@@ -69,7 +67,7 @@ def _has_lost_its_suite(pin: Baseline, submission: Submission) -> bool:
     """Other configs in the same folder share the project, and their pins are none of this one's business."""
     if pin.suite in submission.suites or pin.suite in submission.unselected_suites:
         return False
-    old = Submission.model_validate(pin.run.submission)
+    old = pin.run.submission
     before = old.suites[pin.old_suite]
     return (pin.names or {}).get("config", old.config_name) in (None, submission.config_name) or any(
         look_alike(before, suite) for suite in submission.suites.values()
@@ -80,7 +78,7 @@ def _is_ours(pin: Baseline, submission: Submission) -> bool:
     """Whether another project's pin is, or may be, this project's from before a rename."""
     if not (here := submission.checkout):
         return False
-    old = Submission.model_validate(pin.run.submission)
+    old = pin.run.submission
     if old.checkout and here.is_same_project(old.checkout):
         return old.config_name == submission.config_name
     if old.checkout and (here.is_named or here.is_other_repository(old.checkout)):
@@ -89,7 +87,7 @@ def _is_ours(pin: Baseline, submission: Submission) -> bool:
 
 
 def _carry(run_id: int) -> str:
-    return f"carry it over with `phonerack baseline {run_id} {THIS_RUN}`"
+    return f"carry it over with `phonerack baseline {run_id} --carry-to {RUN}`"
 
 
 def _remove(pin: Baseline) -> str:
@@ -125,6 +123,6 @@ def _renamed_overnight(session: Session, submission: Submission, suite: str) -> 
         reference = job.run_id if job.status == "passed" or job.accepted else job.baseline_run_id
         if reference and job.suite not in (*submission.suites, *submission.unselected_suites):
             message = f"suite {suite} has no earlier night, and suite {job.suite}, which had run {reference}, is gone"
-            accept = "if it is a new suite, `phonerack accept RUN --reason TEXT` makes this night its reference"
+            accept = f"if it is a new suite, `phonerack accept {RUN} --reason TEXT` makes this night its reference"
             yield Gap(message=message, advice=f"if it was renamed, {_carry(reference)}; {accept}")
             return

@@ -99,7 +99,7 @@ class Forecaster:
             elif isinstance(source, Recipe):
                 lacking = sorted((missing_tools(source, target, host.tools) for host in hosts), key=len)
                 build.status = "needed" if hosts else "unknown"
-                build.reason = ("; ".join(lacking[0]) or None) if hosts else "no worker takes builds"
+                build.reason = ("; ".join(map(str, lacking[0])) or None) if hosts else "no worker takes builds"
                 earlier = build_time(self._session, self._submission.project, name, target)
                 build.minutes = _minutes(earlier or self._assume(_NEW_BUILD, _BUILD_S))
             builds.append(build)

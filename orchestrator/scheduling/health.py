@@ -111,19 +111,17 @@ def _quarantine(phone: Phone, reason: str | None, timing: Timing) -> None:
 
 
 def holder_of(phone: Phone) -> str | None:
-    """The name of its token, which has no bracket."""
-    is_held = phone.held_until and phone.held_until > now()
-    return (phone.held_for or "").partition(" (")[0] if is_held else None
+    return phone.held_by if phone.held_until and phone.held_until > now() else None
 
 
 def hold(phone: Phone, length: timedelta, who: str, reason: str | None = None) -> None:
     """A job that is running ends its cell first."""
-    phone.held_until, phone.held_for = now() + length, f"{who} ({reason})" if reason else who
+    phone.held_until, phone.held_by, phone.held_for = now() + length, who, reason
     update_availability(phone)
 
 
 def end_hold(phone: Phone) -> None:
-    phone.held_until = phone.held_for = phone.unavailable_since = None
+    phone.held_until = phone.held_by = phone.held_for = phone.unavailable_since = None
     update_availability(phone)
 
 

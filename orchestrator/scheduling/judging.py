@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.alerting.nightly import examine_night
 from orchestrator.alerting.recording import Entry, enters_history, entries_of, record_run
-from orchestrator.analysis.verdict import TO_SETTLE, judge
+from orchestrator.analysis.verdict import TO_SETTLE, judge_run
 from orchestrator.results import NIGHTLY, UNFINISHED
 from orchestrator.scheduling.containment import our_fault
 from orchestrator.scheduling.summaries import summarise_jobs
@@ -74,7 +74,7 @@ def _remember(session: Session, run: Run, entries: list[Entry]) -> None:
 def _judge(session: Session, run: Run) -> None:
     try:
         summarise_jobs(session, run)
-        judged = judge(view_run(run), run.absences, run.away_phones)
+        judged = judge_run(view_run(run), run.absences, run.away_phones)
         run.status, run.gaps = judged.status, [*run.gaps, *(gap.model_dump() for gap in judged.gaps)]
         run.reason = judged.reason.replace("\0", r"\x00")  # a check can quote one, and PostgreSQL cannot store it
     except SQLAlchemyError:

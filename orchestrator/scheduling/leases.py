@@ -25,7 +25,7 @@ from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
 _WITH_THEIR_JOBS = (
     select(Attempt)
     .where(Attempt.id.in_(bindparam("ids", expanding=True)))
-    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission))
+    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission_json))
 )
 # As `_is_wanted`, for many at once.
 WANTED = (

@@ -37,7 +37,7 @@ _OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)
 _JOBS = (
     select(Job)
     .where(Job.id.in_(bindparam("ids", expanding=True)))
-    .options(joinedload(Job.run).options(undefer(Run.submission), joinedload(Run.builds)))
+    .options(joinedload(Job.run).options(undefer(Run.submission_json), joinedload(Run.builds)))
 )
 _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 

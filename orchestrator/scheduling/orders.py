@@ -17,7 +17,7 @@ from workers.runtimes.metrics import mostly_throttled
 
 def job_order(session: Session, job: Job) -> JobOrder:
     run, soc = job.run, job.phone_facts["soc"]
-    suite = SuiteRequest.model_validate(run.submission["suites"][job.suite])
+    suite = job.request
     trees: dict[str, dict[str, object]] = {}
     for build in builds_of(job):
         if build.status == "built" and build.side != "baseline":
@@ -45,7 +45,8 @@ def job_order(session: Session, job: Job) -> JobOrder:
         against=[*(["base"] if run.base else []), *(["baseline"] if job.baseline else [])],
         baseline_required=_needs_the_baseline(job, suite),
         family_size=run.family_size,
-        noise_pairs=run.submission["noise_pairs"],
+        noise_pairs=run.submission.noise_pairs,
+        seed=job.seed,
         spent_s=job.spent_s,
         control=control_launches(session, job),
     )
@@ -56,7 +57,7 @@ def _needs_the_baseline(job: Job, suite: SuiteRequest) -> bool:
     if not job.baseline or job.run.trigger != NIGHTLY:
         return True
     names = old_names(job)
-    old = SuiteRequest.model_validate(job.baseline.submission["suites"][names.suite])
+    old = job.baseline.submission.suites[names.suite]
     builds, models = builds_in(suite) | {*names.builds.values()}, models_in(suite) | {*names.models.values()}
     return not (builds_in(old) <= builds and models_in(old) <= models)
 
@@ -64,7 +65,7 @@ def _needs_the_baseline(job: Job, suite: SuiteRequest) -> bool:
 def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
     """Adds the files that each cell had in the pinned run, and the levels that it reached on this phone."""
     soc, names = job.phone_facts["soc"], old_names(job)
-    old_suite = SuiteRequest.model_validate(baseline.submission["suites"][names.suite])
+    old_suite = baseline.submission.suites[names.suite]
     old_cells = [cell.on(soc) for cell in old_suite.cells if cell.serves(soc)]
     old_jobs = [old for old in baseline.jobs if (old.suite, old.phone_id) == (names.suite, job.phone_id)]
     old_cases = [case for old in old_jobs for case in view_job(old).cases]

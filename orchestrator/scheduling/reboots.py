@@ -51,7 +51,7 @@ def settle(session: Session, job: Job, most_attempts: int) -> None:
                 f"the phone was lost during a launch of the head {len(losses)} times running: the head may reboot it"
             )
             advice = "" if job.run.base or job.baseline else "; a run with --base would tell"
-            record_unmeasured(session, job, cell_of(job, losses[0].cell), "inconclusive", reason + advice)
+            record_unmeasured(session, job, cell_of(job, losses[0].cell), reason + advice, skipped=False)
         conclude_job(job, f"{job.reason} (tried {job.lab_faults} times)")
     else:
         job.not_before = now()
@@ -63,16 +63,12 @@ def _convict(session: Session, job: Job, base_launches: int) -> None:
         f"the head rebooted or hung the phone {_REPEATS} times running;"
         f" it outlived {plural(base_launches, 'launch')} of the base"
     )
-    check = Check(name="launch", status="failed", message=message, advice=_ADVICE, failure="reboot")
-    cases = [
-        case.model_copy(update={"checks": [check], "failure": "reboot"})
-        for case in guilty.unmeasured("failed", message)
-    ]
-    record_cases(session, job, guilty, [], cases)
+    check = Check(name="launch", status="failed", code="rebooted", message=message, advice=_ADVICE, failure="reboot")
+    record_cases(session, job, guilty, [], guilty.results(checks=[check], failure="reboot"))
     job.phone.strikes = 0
     if job.standing == "failed":
         for cell in others:
-            record_unmeasured(session, job, cell, "skipped", "the head reboots the phone")
+            record_unmeasured(session, job, cell, "the head reboots the phone", skipped=True)
     # A known failure excuses this cell, and says nothing of the next.
     if cells_left(job):
         job.lab_faults, job.not_before = 0, now()
@@ -93,5 +89,5 @@ def spare_the_farm(session: Session, job: Job) -> None:
         for other in run.jobs:
             if other.status in ("waiting", "queued"):
                 for index in cells_left(other)[:1]:
-                    record_unmeasured(session, other, cell_of(other, index), "inconclusive", reason)
+                    record_unmeasured(session, other, cell_of(other, index), reason, skipped=False)
                 conclude_job(other, reason)

@@ -5,29 +5,35 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.known import apply_known_failures, with_checks
-from orchestrator.config.schema import KnownFailure
+from orchestrator.analysis.verdict import judge_case
 from orchestrator.planning.plan import matches
 from orchestrator.store.cases import record_cell
 from orchestrator.store.phones import as_candidate
 from orchestrator.store.tables import Attempt, Job
-from workers.protocol import CaseResult, Cell, Check, Launch, Loss
+from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, Launch, Loss
 from workers.text import plural
 
 
 def record_cases(
     session: Session, job: Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[CaseResult]
 ) -> None:
-    entries = map(KnownFailure.model_validate, job.run.submission["suites"][job.suite]["known_failures"])
-    known = [entry for entry in entries if matches(entry.phones, as_candidate(job.phone))]
-    checked = job.run.trigger != "noise"
-    if launches and (reboot := _reboot_under_the_head(session, job, cell)):
-        cases = [with_checks(case, [*case.checks, reboot]) for case in cases]
-    record_cell(
-        session, job, cell, launches, [apply_known_failures(known, cell.build, case, checked=checked) for case in cases]
-    )
+    known = [entry for entry in job.request.known_failures if matches(entry.phones, as_candidate(job.phone))]
+    reboot = _reboot_under_the_head(session, job, cell) if launches else None
+    judged = []
+    for case in cases:
+        checks = [_with_run_numbers(check, job) for check in (*case.checks, reboot) if check]
+        case = case.model_copy(update={"checks": checks})
+        judged.append(judge_case(case, known, cell.build, checked=job.run.trigger != "noise"))
+    record_cell(session, job, cell, launches, judged)
     # Its cells are set beside each other, so the rest must come from this phone too.
     job.pool = job.phone_id
+
+
+def _with_run_numbers(check: Check, job: Job) -> Check:
+    if not check.advice:
+        return check
+    advice = check.advice.replace(RUN, str(job.run_id)).replace(BASELINE_RUN, str(job.baseline_run_id))
+    return check.model_copy(update={"advice": advice})
 
 
 def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | None:
@@ -40,5 +46,5 @@ def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | No
     if ours <= sum(not loss.under_head for loss in reboots):
         return None
     message = f"the phone rebooted or hung in {plural(ours, 'launch')} of the head, though it outlived the last try"
-    advice = "run `phonerack rerun RUN`; if it recurs, `adb bugreport` has the phone's last kernel log"
-    return Check(name="launch", status="unknown", message=message, advice=advice)
+    advice = f"run `phonerack rerun {RUN}`; if it recurs, `adb bugreport` has the phone's last kernel log"
+    return Check(name="launch", status="unknown", code="rebooted", message=message, advice=advice)

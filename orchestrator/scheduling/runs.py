@@ -1,5 +1,6 @@
 """A run's life: planned into rows, released job by job as builds end, or cancelled."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -7,12 +8,12 @@ from functools import lru_cache
 from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.verdict import job_status
+from orchestrator.analysis.verdict import judge_job
 from orchestrator.inventory import UNTRUSTED
 from orchestrator.planning.plan import Candidate, Plan, PlannedJob, plan_run
-from orchestrator.planning.submission import PRIORITIES, Submission
+from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.results import UNFINISHED
-from orchestrator.scheduling.baselines import THIS_RUN, Baselines, Reference, find_baselines
+from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.checkouts import project_name, remember_checkout
@@ -21,7 +22,7 @@ from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker
 from workers.blobs import BlobStore, hash_json
 from workers.build.tools import missing_tools
 from workers.errors import LabError
-from workers.protocol import Cell, PhoneFacts, Recipe, Sighting, Tree
+from workers.protocol import RUN, Cell, PhoneFacts, Recipe, Sighting, Tree
 
 MOST_UNFINISHED_JOBS = 100_000
 # Facts seldom change, and every submission reads those of every phone.
@@ -84,7 +85,7 @@ def create_run(session: Session, planned: Planned) -> Run:
         key=submission.key,
         head=stored["head"],
         base=stored["base"],
-        submission=stored,
+        submission_json=stored,
         family_size=plan.family_size,
         absences=plan.absences,
         away_phones=plan.away_phones,
@@ -94,14 +95,13 @@ def create_run(session: Session, planned: Planned) -> Run:
     session.add(run)
     for job, its_plan in zip(run.jobs, plan.jobs, strict=True):
         for index, why in its_plan.unfit.items():
-            record_unmeasured(session, job, cell_of(job, index), "skipped", why)
+            record_unmeasured(session, job, cell_of(job, index), why, skipped=True)
     _stop_if_a_tool_is_missing(run, planned.workers)
     release_jobs(session, run)
     remember_checkout(session, run.project, submission.checkout)
     session.flush()
     run.gaps = [
-        {"message": gap.message, "advice": gap.advice.replace(THIS_RUN, f"--carry-to {run.id}")}
-        for gap in planned.baselines.gaps
+        {"message": gap.message, "advice": gap.advice.replace(RUN, str(run.id))} for gap in planned.baselines.gaps
     ]
     return run
 
@@ -158,6 +158,7 @@ def _job(session: Session, planned: PlannedJob, run: Planned) -> Job:
         baseline_run_id=baseline and baseline.run_id,
         baseline_names=baseline and baseline.names,
         status="waiting",
+        seed=secrets.randbelow(SEEDS) if submission.seed is None else submission.seed,
         cases=[],
         cells_done=[],
         # So that a night that lacked its reference does not become the next one.
@@ -172,7 +173,7 @@ def no_builder(build: Build) -> str:
 def lacking_tools(build: Build, worker: Worker) -> list[str]:
     if build.target not in worker.toolchains or worker.trusted != build.run.trusted:
         return [no_builder(build)]
-    return missing_tools(Recipe.model_validate(build.recipe), build.target, worker.tools)
+    return list(map(str, missing_tools(Recipe.model_validate(build.recipe), build.target, worker.tools)))
 
 
 def _stop_if_a_tool_is_missing(run: Run, workers: Sequence[Worker]) -> None:
@@ -194,17 +195,17 @@ def builds_of(job: Job) -> list[Build]:
 
 
 def cell_of(job: Job, index: int) -> Cell:
-    return Cell.model_validate(job.run.submission["suites"][job.suite]["cells"][index]).on(job.phone_facts["soc"])
+    return job.request.cells[index].on(job.phone_facts["soc"])
 
 
 def cells_left(job: Job) -> list[int]:
     done = set(job.cells_done)
-    return [index for index in range(len(job.run.submission["suites"][job.suite]["cells"])) if index not in done]
+    return [index for index in range(len(job.request.cells)) if index not in done]
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
     """`cut_short` is why the lab could not finish it. What was measured until then still counts."""
-    job.status = job_status([job.standing, *(["inconclusive"] if cut_short else [])])
+    job.status = judge_job(job.standing, cut_short=bool(cut_short))
     job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
 
 
@@ -223,7 +224,7 @@ def _release(session: Session, job: Job) -> None:
     unbuilt = {build.name for build in builds_of(job) if build.side == "head" and build.status != "built"}
     for cell in [cell_of(job, index) for index in cells_left(job)] if unbuilt else ():
         if cell.build in unbuilt:
-            record_unmeasured(session, job, cell, "skipped", f"the head of {cell.build} was not built")
+            record_unmeasured(session, job, cell, f"the head of {cell.build} was not built", skipped=True)
     if cells_left(job):
         job.status, job.not_before = "queued", now()
     else:

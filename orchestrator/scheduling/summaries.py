@@ -12,7 +12,7 @@ from orchestrator.analysis.sweeps import find_sweeps
 from orchestrator.results import JobView, Sweep
 from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
-from workers.expectations import Measure, fraction
+from workers.expectations import fraction
 from workers.runtimes.metrics import only_informs
 
 _PREVIOUS = (
@@ -35,7 +35,7 @@ def summarise_jobs(session: Session, run: Run) -> None:
 
 
 def _summarise(session: Session, job: Job, view: JobView | None, rejections: Rejections) -> None:
-    measure = Measure.model_validate(job.run.submission["suites"][job.suite]["measure"])
+    measure = job.request.measure
     tolerance = fraction(measure.tolerance)
     if job.run.trigger != "noise":
         earlier = _previous(session, job)

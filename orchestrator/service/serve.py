@@ -12,7 +12,7 @@ from datetime import timedelta
 from fastapi import FastAPI
 
 from orchestrator.alerting.analysis import analysing
-from orchestrator.config.settings import PRIVATE_NETWORK, USUAL_RATE_LIMIT, Settings, secret_setting
+from orchestrator.config.settings import PRIVATE_NETWORK, USUAL_RATE_LIMIT, Settings
 from orchestrator.inventory import TokenRole
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.hints import Hints
@@ -53,9 +53,9 @@ class Serving:
     proxies: Sequence[str] = ()
 
 
-def _initial_tokens() -> dict[TokenRole, str]:
-    roles: tuple[TokenRole, ...] = ("admin", "worker")
-    given = {role: token for role in roles if (token := secret_setting(f"{role.upper()}_TOKEN"))}
+def _initial_tokens(settings: Settings) -> dict[TokenRole, str]:
+    tokens: dict[TokenRole, str | None] = {"admin": settings.admin_token, "worker": settings.worker_token}
+    given = {role: token for role, token in tokens.items() if token}
     if len(set(given.values())) < len(given):
         raise UsageError("PHONERACK_ADMIN_TOKEN and PHONERACK_WORKER_TOKEN must differ")
     return given
@@ -83,7 +83,7 @@ def coordinating(
 ) -> Iterator[Callable[[], None]]:
     """Yields a check, which raises once the farm cannot go on."""
     check_address(settings, options.host, options.proxies)
-    hints, tokens, owner = Hints(settings.require_broker("serve")), _initial_tokens(), new_secret()
+    hints, tokens, owner = Hints(settings.require_broker("serve")), _initial_tokens(settings), new_secret()
     with ExitStack() as stack:
         stack.enter_context(sole_coordinator(settings, log.warning))
         listener = stack.enter_context(listen(options.host, options.port))

@@ -69,7 +69,7 @@ def _missing_tools(choice: Choice, targets: Sequence[str]) -> list[str]:
         for kind in [build.get("recipe")]
     ]
     tools = installed_tools()
-    return sorted({advice for recipe in recipes for one in targets for advice in missing_tools(recipe, one, tools)})
+    return sorted({str(tool) for recipe in recipes for one in targets for tool in missing_tools(recipe, one, tools)})
 
 
 def _commands(folder: Folder, choice: Choice) -> Iterator[str]:

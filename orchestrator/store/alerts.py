@@ -95,7 +95,7 @@ def _view_symptom(symptom: Symptom) -> SymptomView:
 
 def _title(kind: str, lead: SymptomView, phones: int, symptoms: int) -> str:
     if lead.before is None or lead.after is None:
-        what = (lead.message or f"the {lead.check} check fails").partition("\n")[0].partition("; the base")[0]
+        what = (lead.message or f"the {lead.check} check fails").partition("\n")[0]
     elif lead.change is None:
         what = f"{lead.metric} went from 0 to {number(lead.after)}"
     else:

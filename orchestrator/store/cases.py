@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, insert, select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.verdict import job_status
+from orchestrator.analysis.verdict import JudgedCase, judge_case, judge_job
 from orchestrator.store import tables
 from workers.blobs import hash_json
-from workers.protocol import CaseResult, CaseStatus, Cell, Launch
+from workers.protocol import CaseResult, Cell, Launch
 
 _IDS = tables.Series.key, tables.Series.id
 _SERIES = select(*_IDS).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
@@ -37,7 +37,7 @@ def _add_part(session: Session, job: tables.Job, case: tables.Case, row: tables.
 
 
 def record_cell(
-    session: Session, job: tables.Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[CaseResult]
+    session: Session, job: tables.Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[JudgedCase]
 ) -> None:
     # Not through the job's lists, which would load all that it has recorded so far.
     rows = [tables.Launch(job_id=job.id, cell=cell.index, **launch.model_dump()) for launch in launches]
@@ -47,7 +47,7 @@ def record_cell(
     files = cell.model_dump(mode="json", include={"files"})["files"]
     files_bytes = len(json.dumps(files))
     for result in cases:
-        fields = result.model_dump(mode="json", exclude={"samples", "comparisons"})
+        fields = result.model_dump(mode="json", exclude={"samples", "comparisons", "not_measured", "same_files"})
         case = tables.Case(job=job, cell=cell.index, build=cell.build, files=files, **fields)
         _add(session, job, case, _ROW_BYTES + files_bytes + len(result.reason or ""))
         for sample in result.samples:
@@ -60,12 +60,11 @@ def record_cell(
             _add_part(
                 session, job, case, tables.Comparison(low=low, high=high, **comparison.model_dump(exclude={"interval"}))
             )
-    statuses = ["passed" if case.known_failure and case.status == "skipped" else case.status for case in cases]
-    job.cells_done, job.standing = [*job.cells_done, cell.index], job_status([job.standing, *statuses])
+    job.cells_done, job.standing = [*job.cells_done, cell.index], judge_job(job.standing, cases)
 
 
-def record_unmeasured(session: Session, job: tables.Job, cell: Cell, status: CaseStatus, reason: str) -> None:
-    record_cell(session, job, cell, [], cell.unmeasured(status, reason))
+def record_unmeasured(session: Session, job: tables.Job, cell: Cell, reason: str, *, skipped: bool) -> None:
+    record_cell(session, job, cell, [], [judge_case(case) for case in cell.unmeasured(reason, skipped=skipped)])
 
 
 def _series(session: Session, job: tables.Job, cell: Cell, cases: Sequence[CaseResult]) -> dict[tuple[str, str], int]:

@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.config.settings import Settings
+from orchestrator.store import history_tables, trigger_tables  # noqa: F401 - importing defines them
 from orchestrator.store.schema import bring_up_to_date
 from orchestrator.store.vault import Vault
 from workers.errors import LabError, UsageError

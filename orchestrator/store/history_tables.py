@@ -159,6 +159,7 @@ class Alert(Base):
     good: Mapped[str | None]
     bad: Mapped[str | None]
     cause: Mapped[str | None]
+    cause_key: Mapped[str | None]
     suspect: Mapped[Json]
     inquiry: Mapped[str]
     hunt: Mapped[Json | None]

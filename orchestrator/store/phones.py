@@ -165,7 +165,8 @@ def why_unavailable(phone: Phone) -> str | None:
     if phone.unavailable_since is None:
         return None
     if phone.held_until:
-        return f"{phone.alias} is held by {phone.held_for} until {_when(phone.held_until)}"
+        reason = f" ({phone.held_for})" if phone.held_for else ""
+        return f"{phone.alias} is held by {phone.held_by}{reason} until {_when(phone.held_until)}"
     if phone.quarantined_until:
         return f"{phone.alias} is quarantined until {_when(phone.quarantined_until)}: {phone.health_reason}"
     if phone.health == "recovering":

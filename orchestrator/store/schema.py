@@ -2,28 +2,26 @@
 
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select
+from sqlalchemy import Connection, inspect, text
 
 from orchestrator.resources import resource
-from orchestrator.store import history_tables, tables, trigger_tables  # noqa: F401 - importing defines them
 from orchestrator.store.vault import Vault
 from workers.errors import UsageError
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
-_VERSION = Table(
-    "alembic_version",
-    MetaData(),
-    Column("version_num", String(32), nullable=False),
-    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
-)
+
+class NewerSchema(UsageError):
+    def __init__(self, version: str) -> None:
+        self.problem = f"the database is from a newer Phonerack (schema {version})"
+        super().__init__(f"{self.problem}; upgrade Phonerack")
 
 
-def alembic_config(connection: Connection, vault: Vault | None = None) -> "Config":
+def alembic_config(connection: Connection, vault: Vault | None = None, has_data: bool = False) -> "Config":
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection, "vault": vault})
+    config = Config(attributes={"connection": connection, "vault": vault, "has_data": has_data})
     config.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
     return config
 
@@ -31,21 +29,18 @@ def alembic_config(connection: Connection, vault: Vault | None = None) -> "Confi
 def schema_versions(connection: Connection) -> tuple[str | None, str]:
     """The database's, if it has one, and our newest. Raises for one that we do not know."""
     known = sorted(path.name.partition("_")[0] for path in resource("migrations").glob("versions/[0-9]*_*.py"))
-    current = connection.scalar(select(_VERSION)) if inspect(connection).has_table(_VERSION.name) else None
+    is_made = inspect(connection).has_table("alembic_version")
+    current = connection.scalar(text("SELECT version_num FROM alembic_version")) if is_made else None
     if current is not None and current not in known:
-        raise UsageError(f"the database is from a newer Phonerack (schema {current}); upgrade Phonerack")
+        raise NewerSchema(current)
     return current, known[-1]
 
 
 def bring_up_to_date(connection: Connection, vault: Vault) -> None:
     current, newest = schema_versions(connection)
-    if current is None:
-        tables.Base.metadata.create_all(connection, checkfirst=False)
-        _VERSION.create(connection, checkfirst=True)
-        connection.execute(_VERSION.insert().values(version_num=newest))
-    elif current != newest:
+    if current != newest:
         from alembic import command
 
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-        command.upgrade(alembic_config(connection, vault), "head")
+        command.upgrade(alembic_config(connection, vault, has_data=bool(current)), "head")

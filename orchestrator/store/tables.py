@@ -1,6 +1,7 @@
 """The tables. A new database is made from these, and a test holds the migrations to them."""
 
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -22,6 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from orchestrator.inventory import UNTRUSTED
+from orchestrator.planning.submission import ALREADY_CHECKED, Submission, SuiteRequest
 
 Json = dict[str, Any]
 # SQLite numbers rows only through a column declared INTEGER, which there holds 64 bits.
@@ -104,7 +106,8 @@ class Phone(Base):
     quarantined_until: Mapped[datetime | None]
     lost_in: Mapped[int | None]  # the attempt whose fault is being looked into
     held_until: Mapped[datetime | None]
-    held_for: Mapped[str | None]
+    held_by: Mapped[str | None]  # a token's name
+    held_for: Mapped[str | None]  # the holder's reason
     unavailable_since: Mapped[datetime | None]  # set unless it is ready, healthy and not held
     fair_turn_at: Mapped[datetime | None]
 
@@ -148,7 +151,7 @@ class Run(Base):
     reason: Mapped[str | None]
     head: Mapped[Json]
     base: Mapped[Json | None]
-    submission: Mapped[Json] = mapped_column(deferred=True)  # with the config's text
+    submission_json: Mapped[Json] = mapped_column("submission", deferred=True)
     family_size: Mapped[int]
     absences: Mapped[list[str]]
     away_phones: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
@@ -158,6 +161,11 @@ class Run(Base):
 
     builds: Mapped[list["Build"]] = relationship(back_populates="run", order_by="Build.id")
     jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id", foreign_keys="Job.run_id")
+
+    @cached_property
+    def submission(self) -> Submission:
+        """What was asked for, with the config's text. It is parsed on use, so a bad one stops only its own run."""
+        return Submission.model_validate(self.submission_json, context=ALREADY_CHECKED)
 
 
 class Work(Base):
@@ -209,6 +217,7 @@ class Job(Work):
     # These two follow from its cases, and spare each of its steps loading those.
     cells_done: Mapped[list[int]] = mapped_column(JSON, default=list, server_default="[]")
     standing: Mapped[str] = mapped_column(default="skipped", server_default="skipped")
+    seed: Mapped[int | None]  # of the order of its launches; jobs that ended under 0.1.0 have none
     spent_s: Mapped[float] = mapped_column(default=0, server_default="0")
     phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), index=True)
     phone_facts: Mapped[Json]  # as they were at the time, OS build included
@@ -225,6 +234,11 @@ class Job(Work):
     phone: Mapped[Phone] = relationship()
     cases: Mapped[list["Case"]] = relationship(back_populates="job", order_by="Case.cell, Case.id")
     launches: Mapped[list["Launch"]] = relationship(order_by="Launch.id")
+
+    @property
+    def request(self) -> SuiteRequest:
+        """Its suite, as it was submitted."""
+        return self.run.submission.suites[self.suite]
 
 
 class Attempt(Base):
@@ -296,10 +310,12 @@ class Case(Base):
     sustained: Mapped[Json]
     better: Mapped[Json]
     conditions: Mapped[list[str]]
+    cores: Mapped[str | None]
     differences: Mapped[Json]
     noise: Mapped[list[Json]] = mapped_column(default=list)
     models: Mapped[Json] = mapped_column(default=dict, server_default="{}")
     libraries: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
+    drivers: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     acceleration: Mapped[Json | None]
     known_failure: Mapped[str | None]
     status: Mapped[str]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload, selectinload, undefer
 
-from orchestrator.analysis.verdict import missing_phones, not_tested
+from orchestrator.analysis.coverage import missing_phones, not_tested
 from orchestrator.results import (
     BuildView,
     CaseView,
@@ -24,7 +24,7 @@ from workers.text import shorten, spell
 
 # All that a view of a run reads, in a few queries however large it is.
 WHOLE_RUN = (
-    undefer(Run.submission),
+    undefer(Run.submission_json),
     selectinload(Run.builds),
     selectinload(Run.jobs).options(
         joinedload(Job.phone),
@@ -63,9 +63,9 @@ def recent_runs(session: Session, limit: int, before: int | None = None) -> list
 def view_run(run: Run) -> RunView:
     view = RunView(
         **dict(_summary(run)),
-        strict=run.submission["strict"],
-        suites=list(run.submission["suites"]),
-        warnings=run.submission["warnings"],
+        strict=run.submission.strict,
+        suites=list(run.submission.suites),
+        warnings=run.submission.warnings,
         not_tested=[],
         gaps=run.gaps,
         builds=[_build(build) for build in run.builds],
@@ -73,7 +73,7 @@ def view_run(run: Run) -> RunView:
     )
     view.not_tested = not_tested(view, run.absences)
     view.missing_phones = missing_phones(view, run.away_phones)
-    if unselected := run.submission["unselected_suites"]:
+    if unselected := run.submission.unselected_suites:
         view.not_tested.append(f"not selected: suite {', '.join(unselected)}")
     return view
 
@@ -94,7 +94,7 @@ def view_job(job: Job) -> JobView:
     labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
     return JobView.model_validate(
-        _columns(job, "suite", "status", "reason", "pushed_bytes", "sweeps", "changes")
+        _columns(job, "suite", "status", "reason", "pushed_bytes", "seed", "sweeps", "changes")
         | {"phone": job.phone.alias, "device": job.phone_facts, "cases": cases}
         | {"baseline_run": job.baseline_run_id, "baseline": job.baseline.head if job.baseline else None}
     )

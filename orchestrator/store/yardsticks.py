@@ -7,7 +7,6 @@ from sqlalchemy.orm import Session
 
 from orchestrator.inventory import PinView
 from orchestrator.planning.renames import OldNames, match_names
-from orchestrator.planning.submission import Submission
 from orchestrator.results import NIGHTLY, Revision
 from orchestrator.store.charts import touch_suite
 from orchestrator.store.commits import head_was_dropped
@@ -27,8 +26,8 @@ def _jobs(run: Run, suites: list[str]) -> list[Job]:
     if not run.trusted:
         raise UsageError(f"run {run.id} is a fork's, so no other run may be held to it")
     for suite in suites:
-        if suite not in run.submission["suites"]:
-            raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, run.submission['suites'])}")
+        if suite not in run.submission.suites:
+            raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, run.submission.suites)}")
     return [job for job in run.jobs if job.suite in (suites or [job.suite])]
 
 
@@ -67,7 +66,7 @@ def carry(session: Session, run: Run, target: Run, suites: list[str], reason: st
         raise UsageError(f"run {target.id} is a fork's, so its names count for nothing")
     pins = session.scalars(select(Baseline).filter_by(run_id=run.id)).all()
     measured = list(dict.fromkeys(job.suite for job in _jobs(run, []) if _has_measured(job)))
-    old, new = Submission.model_validate(run.submission), Submission.model_validate(target.submission)
+    old, new = run.submission, target.submission
     others = select(Baseline.suite).where(Baseline.project == target.project, Baseline.run_id != run.id)
     taken = set(session.scalars(others))
     carried = [name for name in measured if not pins or any(pin.old_suite == name for pin in pins)]
@@ -122,7 +121,7 @@ def view_pins(session: Session) -> list[PinView]:
 
 def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None = None) -> str:
     """Output is kept by phone, because phones round differently; or by model, where any phone of it will do."""
-    by_model = job.run.submission["suites"][job.suite]["phones"].get("one_per") and job.phone_facts["model"]
+    by_model = job.request.phones.one_per and job.phone_facts["model"]
     phone = [job.phone_facts["model"], job.phone_facts["soc"]] if by_model else job.phone_id
     return hash_json([(named_as or job).run.project, (named_as or job).suite, phone, build, name, params])
 
@@ -178,7 +177,7 @@ def nightly_references() -> Subquery:
 def _with_accepted_output(session: Session, job: Job) -> list[Job]:
     """The latest such job for each set of names that this job's may have replaced."""
     submission, projects = job.run.submission, {job.run.project, (job.baseline or job.run).project}
-    others = {*submission["suites"], *submission.get("unselected_suites", ())} - {job.suite}
+    others = {*submission.suites, *submission.unselected_suites} - {job.suite}
     accepted = select(Case.job_id).join(Accepted, Accepted.case_id == Case.id)
     query = select(Job).join(Job.run).where(Job.id.in_(accepted), Run.project.in_(projects), Job.suite.not_in(others))
     by_names = {(one.run.project, one.suite, *one.build_names): one for one in session.scalars(query.order_by(Job.id))}

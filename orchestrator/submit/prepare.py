@@ -51,6 +51,7 @@ class Request:
     priority: Priority = "normal"
     history: bool | None = None  # by default, if the head is on the main line
     bisecting: bool = False
+    seed: int | None = None
     narrowing: bool = False  # a bisection has shown its ends to differ, so commits between may well be alike
     cells: Mapping[str, Sequence[int]] | None = None  # by suite, the indices of the only ones to run
 
@@ -185,6 +186,7 @@ class Preparer:
             unselected_suites=[name for name in self.project.cells if name not in suites],
             phones=[printable(name) for name in self._request.phones],
             strict=self._request.strict,
+            seed=self._request.seed,
             baseline=self._request.baseline,
             noise_pairs=self._request.noise_pairs,
             history=history,

@@ -7,7 +7,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.bisecting.hunts import Hunt, Step
-from orchestrator.analysis.bisecting.readings import SAME_FILES
 from orchestrator.history import Bisection, Inquiry
 from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.history_tables import Alert
@@ -48,7 +47,7 @@ class Docket(BaseModel):
         """Why pairs might miss a change that is real."""
         if self.config_changed:
             return "the config differs between them, and pairs give both sides the same suites"
-        if self.prebuilt and self.hunt and any(one.note == SAME_FILES for one in self.hunt.confirming):
+        if self.prebuilt and self.hunt and any(one.same_files for one in self.hunt.confirming):
             return "they are prebuilt, and may have been replaced outside git"
         return None
 

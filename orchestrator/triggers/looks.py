@@ -103,10 +103,10 @@ class Look:
         head, base = head_and_merge_base(code, change.head, change.target)
         files = cache(lambda: code.changed_files(base, head))
         suites = choose_suites(config.project.config, change, files)
-        has_same_rules = has_same_target or (run and run.submission["config"] == config.project.document.text)
+        has_same_rules = has_same_target or (run and run.submission.config == config.project.document.text)
         if run and run.base and run.base["commit"] == base.commit and has_same_rules:
             # Taking a label off must not take a verdict back.
-            had = run.submission["suites"].keys() & config.project.config.suites.keys()
+            had = run.submission.suites.keys() & config.project.config.suites.keys()
             if suites <= had and not (commands.rerun and run.status != "running"):
                 return None
             suites |= had

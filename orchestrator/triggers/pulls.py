@@ -35,7 +35,7 @@ class PullRequests:
         try:
             for pull in waiting:
                 with self._lab.database.reading() as session:
-                    whole = joinedload(PullRequest.run).undefer(Run.submission)
+                    whole = joinedload(PullRequest.run).undefer(Run.submission_json)
                     before = session.get_one(PullRequest, pull, options=[whole])
                 self.asked.setdefault(project.name, set()).add((pull, before.hints))
                 if project.forge:

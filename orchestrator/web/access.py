@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
 from orchestrator.config.settings import USUAL_RATE_LIMIT
-from orchestrator.inventory import TokenRole
+from orchestrator.inventory import ROLE_HEADER, TokenRole
 from orchestrator.store.database import Database
 from orchestrator.store.tokens import digest, find_token
 from orchestrator.web.bodies import MOST_JSON_BYTES, LimitedRequest
@@ -47,7 +47,8 @@ class Caller:
 
     def require(self, roles: Roles) -> None:
         if self.role not in roles:
-            raise HTTPException(403, f"this needs the role {' or '.join(roles)}, and the token's is {self.role}")
+            detail = f"this needs the role {' or '.join(roles)}, and the token's is {self.role}"
+            raise HTTPException(403, detail, {ROLE_HEADER: self.role})
 
 
 ANYONE = Caller("anyone", "read")

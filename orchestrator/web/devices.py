@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from orchestrator.inventory import DeviceView, HoldRequest, Page, TagRequest, WorkerView
 from orchestrator.scheduling import health
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.store.phones import busy_phones, find_phone, retag, view_phone, view_phones
+from orchestrator.store.phones import busy_phones, find_phone, retag, view_phone, view_phones, why_unavailable
 from orchestrator.store.tables import Phone, Worker
 from orchestrator.web.access import ADMIN, READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
@@ -24,10 +24,7 @@ log = logging.getLogger(__name__)
 
 def _unless_anothers(who: Caller, phone: Phone) -> Phone:
     if who.role != "admin" and health.holder_of(phone) not in (None, who.name):
-        until = f"{phone.held_until:%F %H:%M} UTC"
-        raise HTTPException(
-            403, f"{phone.alias} is held by {phone.held_for} until {until}; only they or an admin may change that"
-        )
+        raise HTTPException(403, f"{why_unavailable(phone)}; only they or an admin may change that")
     return phone
 
 

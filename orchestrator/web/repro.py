@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from orchestrator.planning.submission import SuiteRequest
 from orchestrator.reports.repro import Repro, script
 from orchestrator.reports.rows import gravity
 from orchestrator.results import CaseView, ReproView
@@ -65,7 +64,7 @@ def _choose(
 
 
 def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, with_secrets: bool) -> Repro:
-    suite = SuiteRequest.model_validate(job.run.submission["suites"][job.suite])
+    suite = job.request
     cell, runtime = suite.cells[index], load_runtime(suite.runtime)
     tree = next(Tree.model_validate(one.tree) for one in builds_of(job) if (one.name, one.side) == (case.build, side))
     files = case.files.get(side, {})
@@ -84,9 +83,9 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
         tree=tree,
         files=files,
         launch=next((made for made in launches if made.failure), launches[-1]),
-        mask=next((held.split()[-1] for held in case.conditions if held.startswith("pinned to")), None),
+        mask=case.cores,
         apks=app.apk or () if app else (),
         package=app.package if app else None,
         with_secrets=with_secrets,
-        counted=not any("simpleperf" in check.message for check in case.checks if check.name == "conditions"),
+        counted=not any(check.code == "counters_refused" for check in case.checks),
     )

@@ -88,8 +88,8 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             old = find_run(session, run)
             if old.trigger == PULL_REQUEST or not old.trusted:
                 raise UsageError(f"run {old.id} answers a pull request; comment `/phonerack rerun` on that")
-            anew = {"history": enters_history(old), "priority": "normal", **dict(request)}
-            submission = Submission.model_validate(old.submission | anew)
+            anew = {"history": enters_history(old), "priority": "normal", "seed": None, **dict(request)}
+            submission = old.submission.model_copy(update=anew)
             references = {
                 (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)
                 for job in old.jobs

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from orchestrator.analysis.verdict import judge_case
 from orchestrator.config.project import load_project
 from workers.build.tree import scan
 from workers.device.facts import read_facts
@@ -96,6 +97,7 @@ class ScriptBench:
             against=["base"] if "base" in sides else [],
             measure=project.config.measure_of(suite),
             family_size=1,
+            seed=extras.get("seed", 0),
         )
         if before := extras.get("before"):
             Flasher(phone, self._files).flash(list(trees.values()), {})
@@ -104,7 +106,7 @@ class ScriptBench:
 
         def report(_, launches, cases):
             self.launches += launches
-            self.cases += cases
+            self.cases += map(judge_case, cases)
 
         def progress(text):
             self.progress.append(text)
@@ -121,3 +123,12 @@ class ScriptBench:
 
 def said(case):
     return " | ".join(f"{check.status} {check.name}: {check.message}" for check in case.checks)
+
+
+def codes(case, status=None):
+    """As `status name code`, or as `name code` for those with this status."""
+    return [
+        f"{check.name} {check.code}" if status else f"{check.status} {check.name} {check.code}"
+        for check in case.checks
+        if status in (None, check.status)
+    ]

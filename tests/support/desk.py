@@ -80,12 +80,10 @@ def measured(index, owner, status="passed", log="0" * 64):
         **facts,
     )
     checks, samples = (
-        [Check(name="output", status=status.replace("inconclusive", "unknown"), message="m")],
+        [Check(name="output", code="differs", status=status.replace("inconclusive", "unknown"), message="m")],
         [Sample(launch=0, metric="gops", value=5)],
     )
-    case = CaseResult(
-        name="run", params={"n": index}, status=status, checks=checks, samples=samples, better={"gops": "higher"}
-    )
+    case = CaseResult(name="run", params={"n": index}, checks=checks, samples=samples, better={"gops": "higher"})
     return CellResult(owner=owner, index=index, launches=[launch], cases=[case])
 
 

@@ -1,6 +1,7 @@
 """A desk's worker, for whom each commit is as the test says."""
 
 from tests.support.desk import measured
+from tests.support.views import checks_of
 from workers.protocol import Check, File, MetricComparison, Tree
 
 
@@ -47,15 +48,15 @@ class Prober:
         against = [role for role in order.against if tools[role] != tools["head"]]
         for cell in order.cells:
             result, failing = measured(cell.index, "a"), sides["head"].get("fails")
-            checks = [Check(name=failing, status="failed", message=f"the {failing} is off")] if failing else []
+            checks = (
+                [Check(name=failing, code="differs", status="failed", message=f"the {failing} is off")]
+                if failing
+                else []
+            )
             comparisons = [self._compare(role, sides["head"], sides[role]) for role in against]
-            checks += [
-                Check(name="speed", status="failed", message="gops is much worse than before")
-                for one in comparisons
-                if one.verdict == "worse"
-            ]
+            checks += checks_of(*(one for one in comparisons if one.verdict == "worse"))
             own = {"params": cell.cases[0].params, "checks": checks, "comparisons": comparisons}
-            case = result.cases[0].model_copy(update=own | {"status": "failed" if checks else "passed"})
+            case = result.cases[0].model_copy(update=own)
             launches = [result.launches[0].model_copy(update={"side": side}) for side in ("head", *against)]
             report = result.model_copy(update={"cases": [case], "launches": launches})
             self.desk.call("POST", f"/attempts/{attempt}/results", report)

@@ -2,13 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
-from orchestrator.analysis.verdict import job_status, judge, not_tested
+from orchestrator.analysis.coverage import not_tested
+from orchestrator.analysis.verdict import judge_case, judge_job, judge_run
 from orchestrator.results import BuildView, CaseView, JobView, RunView
 from workers.expectations import Expect, Measure
 from workers.measure.policy import Policy
 from workers.measure.trial import Rule
 from workers.measure.value_checks import Compared, check_comparison
-from workers.protocol import Cell, Launch, MetricComparison, conclude
+from workers.protocol import CaseResult, Cell, Launch, MetricComparison
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 LAUNCH = Launch(
@@ -33,6 +34,19 @@ _EMPTY = {
 }
 
 
+def checks_of(*comparisons):
+    """The checks that a worker makes of these."""
+    compared = [
+        Compared(one, f"the {one.against}", Rule(True), one.base * (1 + one.change), False) for one in comparisons
+    ]
+    return [check for one in compared for check in check_comparison(one, _POLICY)]
+
+
+def status_of(checks):
+    judged = judge_case(CaseResult(name="", params={}, checks=checks))
+    return judged.status, judged.reason
+
+
 def case(name="tg64", verdict="same", change=0.0, *, checks=(), against="base", hot=0, metric="decode_tps", **more):
     """With no `verdict`, it was compared with nothing."""
     head, comparisons, checks = 20 * (1 + change), [], list(checks)
@@ -49,10 +63,10 @@ def case(name="tg64", verdict="same", change=0.0, *, checks=(), against="base", 
             verdict=verdict,
             decides=role != "reference",
         )
-        checks[:0] = check_comparison(Compared(found, f"the {against}", Rule(True), head, False), _POLICY)
+        checks[:0] = checks_of(found)
         points = [{"base": 20, "head": head, "base_throttled": False, "head_throttled": n < hot} for n in range(16)]
         comparisons = [dict(found) | {"points": points}]
-    status, reason = conclude(checks)
+    status, reason = status_of(checks)
     fields = {
         "name": name,
         "label": name,
@@ -78,7 +92,7 @@ def job(*cases, phone="s25", suite="gpu", virtual=False, **more):
         "phone": phone,
         "device": {"id": "a-serial", "virtual": virtual},
         "cases": cases,
-        "status": job_status([one.status for one in cases]),
+        "status": judge_job("skipped", cases),
         "reason": None,
         "baseline_run": None,
     }
@@ -111,6 +125,6 @@ def run(*jobs, absent=(), **more):
     view = RunView(**fields | more)
     view.not_tested = not_tested(view, absent)
     if "status" not in more:
-        judged = judge(view, absent, ())
+        judged = judge_run(view, absent, ())
         view.status, view.reason, view.gaps = judged.status, judged.reason, [*view.gaps, *judged.gaps]
     return view

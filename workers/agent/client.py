@@ -39,7 +39,7 @@ class Refused(NotThePhone):
     """The coordinator understood and said no, so asking again will not help."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self.status, self.detail = response.status_code, _detail(response)
+        self.status, self.detail, self.headers = response.status_code, _detail(response), response.headers
         super().__init__(f"the coordinator answered {self.status}: {self.detail}")
 
 

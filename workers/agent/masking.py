@@ -9,7 +9,10 @@ from workers.redaction import Redactor, has_secret_name
 
 # A variable that the work was not given is masked only if it cannot be an ordinary word or a path.
 _SHORTEST_OF_THE_HOST = 10
-_PROSE, _FIXED_WORDS = ("reason", "checks", "conditions", "differences"), ("name", "status", "failure")
+_PROSE, _FIXED_WORDS = (
+    ("not_measured", "checks", "conditions", "differences", "drivers"),
+    ("name", "status", "code", "metric", "side", "failure"),
+)
 
 
 def redactor_for(order: Order, token: str) -> Redactor:

@@ -15,7 +15,8 @@ from workers.build.cmake import build_with_cmake
 from workers.build.environment import build_environment, naming_advice, needed_settings
 from workers.build.git import open_repository
 from workers.build.packs import unpack
-from workers.build.toolchain import CXX_LIBRARY, Toolchain, compiler_advice
+from workers.build.toolchain import CXX_LIBRARY, Toolchain
+from workers.build.tools import missing_compiler
 from workers.deadline import Deadline
 from workers.errors import CodeError, Overdue, UsageError
 from workers.process import Child
@@ -76,7 +77,7 @@ def run_recipe(
         open_repository(recipe.repo, mirrors, wanted=recipe.commit, cancel=cancel).checkout(recipe.commit, source)
     checked_out(source)
     out.mkdir()
-    advice, deadline = compiler_advice(order.target), Deadline(recipe.timeout_s, "the build", cancel)
+    advice, deadline = str(missing_compiler(order.target)), Deadline(recipe.timeout_s, "the build", cancel)
     # With paths relative to this folder, ccache knows a file again in the next build's.
     env = build_environment(order) | {"OUT": str(out), "TARGET": order.target, "CCACHE_BASEDIR": str(scratch)}
     for name, command in toolchain.compilers.items():

@@ -47,12 +47,6 @@ class Toolchain:
         return hash_json([compilers, own, sdks, [os.environ.get(name) for name in FLAGS], replaced_utilities()])
 
 
-def compiler_advice(target: str) -> str:
-    if target == "host":
-        return "the build needs this host's C or C++ compiler: install one, or set CC and CXX"
-    return f"the build needs the Android NDK for {target}: install it and set ANDROID_NDK_HOME"
-
-
 def find_toolchain(target: str) -> Toolchain:
     if target == "host":
         commands = {name: os.environ.get(name) or default for name, default in (("CC", "cc"), ("CXX", "c++"))}

@@ -4,14 +4,24 @@ import os
 import re
 import shutil
 from collections.abc import Collection
+from typing import NamedTuple
 
-from workers.build.toolchain import TARGETS, compiler_advice, find_toolchain
+from workers.build.toolchain import TARGETS, find_toolchain
 from workers.protocol import Recipe
 
-_ADVICE = {
-    "cmake": "the build needs CMake, with Ninja or make: install them",
-    "vulkan": "the Vulkan backend needs glslc: install the Vulkan SDK, and put glslc on PATH",
-    "hexagon": "the Hexagon backend needs Qualcomm's Hexagon SDK: install it and set HEXAGON_SDK_ROOT",
+
+class MissingTool(NamedTuple):
+    problem: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}: {self.advice}"
+
+
+_TOOLS = {
+    "cmake": MissingTool("the build needs CMake, with Ninja or make", "install them"),
+    "vulkan": MissingTool("the Vulkan backend needs glslc", "install the Vulkan SDK, and put glslc on PATH"),
+    "hexagon": MissingTool("the Hexagon backend needs Qualcomm's Hexagon SDK", "install it and set HEXAGON_SDK_ROOT"),
 }
 
 
@@ -30,14 +40,20 @@ def toolchain_identities() -> dict[str, str]:
     return {target: find_toolchain(target).identity for target in TARGETS}
 
 
-def missing_tools(recipe: Recipe, target: str, installed: Collection[str]) -> list[str]:
-    """What to do about each tool that is needed and not among `installed`."""
+def missing_tools(recipe: Recipe, target: str, installed: Collection[str]) -> list[MissingTool]:
+    """Each tool that the recipe needs and that is not among `installed`."""
     if recipe.cmake:
         compilers = ["CC", "CXX"] if recipe.cmake.kind == "llama.cpp" else ["CC"]
-        others = [tool for tool in ("cmake", *recipe.cmake.backends) if tool in _ADVICE]
+        others = [tool for tool in ("cmake", *recipe.cmake.backends) if tool in _TOOLS]
     else:
         # Only a plain call counts: a script may test for the compiler, or set its own.
         compilers, others = re.findall(r'(?:^|&&|;)\s*"?\$\{?(CC|CXX)\}?"?\s', recipe.run.strip()), []
         compilers = [] if re.search(r"\b(if|case|CC=|CXX=)|\|\|", recipe.run) else compilers
-    lacking = [compiler_advice(target)] if any(f"{name} {target}" not in installed for name in compilers) else []
-    return lacking + [_ADVICE[tool] for tool in others if tool not in installed]
+    lacking = [missing_compiler(target)] if any(f"{name} {target}" not in installed for name in compilers) else []
+    return lacking + [_TOOLS[tool] for tool in others if tool not in installed]
+
+
+def missing_compiler(target: str) -> MissingTool:
+    if target == "host":
+        return MissingTool("the build needs this host's C or C++ compiler", "install one, or set CC and CXX")
+    return MissingTool(f"the build needs the Android NDK for {target}", "install it and set ANDROID_NDK_HOME")

@@ -10,9 +10,9 @@ from workers.device.apps import Apps
 from workers.device.conditions import core_mask
 from workers.device.facts import read_facts
 from workers.device.flashing import build_folder, free_and_reserve, is_full, model_path, stored_path
-from workers.device.lock import PhoneBusy, StorageFull, locked
+from workers.device.lock import PhoneBusy, locked
 from workers.device.logcat import read_logcat
-from workers.device.phone import Phone
+from workers.device.phone import Phone, StorageFull
 from workers.device.sensors import read_sensors
 from workers.errors import Unfit
 

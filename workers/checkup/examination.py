@@ -1,6 +1,5 @@
 """Runs the contract on one phone, under its lock, and leaves nothing of it behind."""
 
-import re
 import tempfile
 import threading
 import time
@@ -14,8 +13,8 @@ from workers.checkup.findings import Finding, Status
 from workers.checkup.redaction import Redactor
 from workers.checkup.subject import Mismatch, RecordingPhone, Shortfall, Subject
 from workers.device.flashing import NoSpace
-from workers.device.lock import PhoneBusy, StorageFull, locked
-from workers.device.phone import LockLost
+from workers.device.lock import PhoneBusy, locked
+from workers.device.phone import CommandFailed, LinkLost, LockLost, StorageFull
 from workers.device.server import AdbServer
 from workers.errors import Cancelled, LabError, Overdue, PhonerackError
 
@@ -37,9 +36,9 @@ class Examination:
 def _advice(error: Exception) -> str:
     if isinstance(error, Shortfall):
         return "Runs work without it. The report shows whether Phonerack can learn to read it."
-    if isinstance(error, StorageFull | NoSpace) or re.search("storage is full|No space left", str(error)):
+    if isinstance(error, StorageFull | NoSpace) or (isinstance(error, CommandFailed) and error.is_out_of_space):
         return "Delete something on the phone, and try again."
-    if isinstance(error, Overdue | LockLost) or str(error).startswith("lost "):
+    if isinstance(error, Overdue | LockLost | LinkLost):
         return "Plug it in again, with another cable and no hub, and try again."
     return "This phone differs from what Phonerack expects. It can be mended from the report."
 

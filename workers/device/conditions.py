@@ -13,6 +13,7 @@ from workers.protocol import Cluster, is_wireless
 from workers.text import decode, last_lines, shorten
 
 _UNDO = f"{ROOT}/undo"
+_SCREEN_ON = "screen on"
 _FIXED = "cmd power set-fixed-performance-mode-enabled"
 _NO_SUCH_MODE = "Failed to set FIXED_PERFORMANCE"
 ALLOW_SETTINGS = (
@@ -43,7 +44,7 @@ def _screen_changes(phone: Phone, found: Screen, screen: str, for_app: bool) -> 
     # With its screen off, a phone on battery suspends, and Wi-Fi does not wake it. An app runs slowly unseen.
     needs_light = for_app or (is_wireless(phone.adb_serial) and found.on_battery)
     on = bool(found.is_on or needs_light) if screen == "keep" else screen == "on"
-    return f"screen {'on' if on else 'off'}", found.changes_to(on)
+    return _SCREEN_ON if on else "screen off", found.changes_to(on)
 
 
 def _apply(phone: Phone, name: str, command: str) -> str | None:
@@ -82,14 +83,14 @@ def steady(phone: Phone, screen: str, fixed_performance: bool, for_app: bool = F
             refusals = [refusal for change in changes if (refusal := _apply(phone, name, change.command))]
             (conditions.refused if refusals else conditions.held).append(refusals[0] if refusals else name)
         # On battery, the lock screen goes dark within seconds whatever the settings say.
-        if "screen on" in wanted and (for_app or found.on_battery) and not unlock(phone):
+        if _SCREEN_ON in wanted and (for_app or found.on_battery) and not unlock(phone):
             if for_app:
                 raise CutShort(
                     "the phone is locked, and an app behind the lock screen runs slowly or not at all; unlock it and"
                     " set its screen lock to None or Swipe, or set `measure.screen: off` to measure it so"
                 )
-            if "screen on" in conditions.held:
-                conditions.held.remove("screen on")
+            if _SCREEN_ON in conditions.held:
+                conditions.held.remove(_SCREEN_ON)
                 conditions.refused.append("screen on (it is locked and on battery); unlock it or plug it in")
         yield conditions
 

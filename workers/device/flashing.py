@@ -16,8 +16,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Protocol
 
-from workers.device.lock import StorageFull
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, Phone, StorageFull
 from workers.errors import LabError, PhonerackError, Unfit
 from workers.protocol import File, Tree
 

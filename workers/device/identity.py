@@ -5,8 +5,7 @@ import re
 import uuid
 from collections.abc import Sequence
 
-from workers.device.phone import ROOT, Phone
-from workers.errors import LabError
+from workers.device.phone import ROOT, Phone, StorageFull
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _MARK, _BOOTS = f"{ROOT}/id", f"{ROOT}/boots"
@@ -25,7 +24,7 @@ def read_id(phone: Phone) -> str:
     )
     found = phone.sections({"serial": "getprop ro.serialno", "mark": mark}, "identifying the phone")
     if not found.get("mark", "").strip():
-        raise LabError(f"cannot write to {ROOT} on {phone.adb_serial}: its storage is full or read-only")
+        raise StorageFull(phone.adb_serial)
     serial = re.sub(r"[^\w.-]", "", found["serial"], flags=re.ASCII)[:64] or "phone"
     return f"{serial}-{hashlib.sha256(found['mark'].strip().encode()).hexdigest()[:8]}"
 

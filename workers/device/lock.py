@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 from workers.device.identity import BOOT_ID
 from workers.device.launching import STOP_LEFTOVERS
-from workers.device.phone import ROOT, Dialogue, LockLost, Phone
+from workers.device.phone import ROOT, Dialogue, LockLost, Phone, StorageFull
 from workers.errors import LabError, NotThePhone
 from workers.process import user_name
 
@@ -48,11 +48,6 @@ echo released >&9
 
 class PhoneBusy(NotThePhone):
     pass
-
-
-class StorageFull(LabError):
-    def __init__(self, adb_serial: str) -> None:
-        super().__init__(f"the storage of {adb_serial} is full or read-only")
 
 
 @dataclass(frozen=True)

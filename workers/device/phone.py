@@ -22,6 +22,7 @@ from workers.text import decode, last_lines
 ROOT = "/data/local/tmp/phonerack"
 COMMAND_LIMIT = 60_000  # adb states a request's length in four hex digits
 OUTPUT_LIMIT = 32 << 20
+NO_SPACE = "No space left on device"  # as the C library words ENOSPC
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 # The shell keeps a here-document in a temporary file while it reads it.
@@ -42,6 +43,23 @@ def removing(file: str) -> str:
 class OutputFlood(CodeError):
     def __init__(self) -> None:
         super().__init__(f"printed more than {OUTPUT_LIMIT >> 20} MiB")
+
+
+class LinkLost(LabError):
+    """adb's connection to the phone broke."""
+
+
+class CommandFailed(LabError):
+    """One of Phonerack's own commands failed on the phone."""
+
+    def __init__(self, what: str, status: int | None, output: str) -> None:
+        super().__init__(f"{what} failed with status {status}: {output}")
+        self.is_out_of_space = NO_SPACE in output
+
+
+class StorageFull(LabError):
+    def __init__(self, adb_serial: str) -> None:
+        super().__init__(f"the storage of {adb_serial} is full or read-only")
 
 
 class LockLost(LabError):
@@ -157,7 +175,7 @@ class Phone:
             yield
         except LINK_ERRORS as error:
             cause = str(error).partition("\n")[0] or "the connection dropped"
-            raise LabError(f"lost {self.adb_serial} while {what}: {cause}") from error
+            raise LinkLost(f"lost {self.adb_serial} while {what}: {cause}") from error
 
     @contextmanager
     def _open(self, service: str, check: Callable[[], None], what: str) -> Iterator[_Stream]:
@@ -196,7 +214,7 @@ class Phone:
         result = self.shell(command, self.deadline(seconds, what).check, stdin=stdin)
         if result.exit_code != 0:
             cause = last_lines(decode(bytes(result.stderr or result.stdout)), 3)
-            raise LabError(f"{what} on {self.adb_serial} failed with status {result.exit_code}: {cause}")
+            raise CommandFailed(f"{what} on {self.adb_serial}", result.exit_code, cause)
         return decode(bytes(result.stdout))
 
     def script(self, script: str, what: str, seconds: float = 60) -> str:

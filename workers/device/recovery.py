@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from workers.deadline import Deadline
 from workers.device.flashing import clear_if_full
 from workers.device.launching import stop_leftovers
-from workers.device.lock import PhoneBusy, StorageFull, locked
-from workers.device.phone import Phone
+from workers.device.lock import PhoneBusy, locked
+from workers.device.phone import Phone, StorageFull
 from workers.device.server import AdbServer, is_address
 from workers.device.survey import sight
 from workers.device.watching import Watcher

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from shlex import quote
 
 from workers.device.launching import as_user
-from workers.device.phone import Phone
+from workers.device.phone import CommandFailed, Phone
 from workers.errors import LabError, Unfit
 from workers.text import decode, last_lines
 
@@ -29,8 +29,8 @@ class Lodging:
         unpack = as_user(self.package, f"mkdir -p {quote(target)} && cd {quote(target)} && tar -xof -")
         try:
             self._phone.ask(f"cd {quote(build)} && tar -cf - . | {unpack}", f"copying into {self.package}", _COPY_S)
-        except LabError as error:
-            if "No space left" in str(error):
+        except CommandFailed as error:
+            if error.is_out_of_space:
                 raise Unfit(f"not enough space on the phone for a copy of the build inside {self.package}") from error
             raise
         return target

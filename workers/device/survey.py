@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from workers.device.facts import StillBooting, read_facts
 from workers.device.identity import BOOT_ID, NOTE_BOOT, read_id, separate_clones
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, Phone, StorageFull
 from workers.device.sensors import read_sensors
 from workers.device.server import AdbServer
 from workers.errors import LabError, PhonerackError
@@ -15,7 +15,7 @@ from workers.text import last_lines
 
 _ANSWER_S = 10
 _CHANGING = {"boot": f"{BOOT_ID}; {NOTE_BOOT}", "files": f"ls -S {ROOT}/files | head -n 50"}
-_ADVICE = {
+LINK_ADVICE = {
     "unauthorized": "unlock it and accept the USB debugging prompt",
     "authorizing": "unlock it and accept the USB debugging prompt",
     "offline": "reconnect it, or run `adb reconnect`",
@@ -74,12 +74,19 @@ def _is_too_old(phone: Phone) -> bool:
     return not phone.ask("command -v sha256sum; true", "looking for tools", _ANSWER_S).strip()
 
 
+def describe_link(serial: str, state: str) -> str:
+    """One of adb's states, as a sentence."""
+    if state not in LINK_ADVICE:
+        return f"{serial} is in {state} mode"
+    return f"{serial} {'has' if state == 'no permissions' else 'is'} {state}"
+
+
 def sight(server: AdbServer, serial: str, state: str, before: Sighting | None = None) -> Sighting:
     """The facts are taken from `before` if the phone has not booted since."""
     if state != "device":
         name = "no permissions" if state.startswith("no permissions") else state
-        problem = f"{serial} is {name}: {_ADVICE[name]}" if name in _ADVICE else f"{serial} is in {name} mode"
-        return Sighting(adb_serial=serial, state=name, problem=problem.replace(" is no ", " has no "))
+        problem = ": ".join(filter(None, [describe_link(serial, name), LINK_ADVICE.get(name)]))
+        return Sighting(adb_serial=serial, state=name, problem=problem)
     phone, boot_id = Phone(server, serial), None
     try:
         if not (before and before.facts) and _is_too_old(phone):
@@ -100,7 +107,8 @@ def sight(server: AdbServer, serial: str, state: str, before: Sighting | None = 
         )
     except LabError as error:
         state = "booting" if isinstance(error, StillBooting) else "unresponsive"
-        return Sighting(adb_serial=serial, state=state, problem=str(error), boot_id=boot_id)
+        is_full = isinstance(error, StorageFull)
+        return Sighting(adb_serial=serial, state=state, problem=str(error), boot_id=boot_id, storage_full=is_full)
     except Exception as error:  # what one phone prints must not hide the others
         log.warning("%s cannot be read", serial, exc_info=not isinstance(error, PhonerackError))
         problem = f"{serial} cannot be read: {last_lines(str(error), 1) or type(error).__name__}"

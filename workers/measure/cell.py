@@ -1,12 +1,12 @@
 """One cell from start to end: preflight, flash, launch, judge, and rule out damaged files before blaming the code."""
 
 import logging
-import random
 from contextlib import ExitStack
 
 from workers.errors import NotThePhone, PhonerackError, Unfit
 from workers.measure import acceleration, error_checks
 from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.circumstances import condition_notice
 from workers.measure.failures import NoVerdict, raised
 from workers.measure.judging import Evidence, Judge
 from workers.measure.launcher import Launcher
@@ -14,7 +14,7 @@ from workers.measure.lineup import Lineup, line_up, stage_arms
 from workers.measure.policy import Policy
 from workers.measure.rounds import Pairing, run_alone, run_sustained
 from workers.measure.stage import Stage
-from workers.protocol import CaseResult, Cell, Check, Launch, Role, conclude
+from workers.protocol import CaseResult, Cell, Check, Launch, Role
 from workers.runtimes.registry import load_runtime
 
 log = logging.getLogger(__name__)
@@ -30,15 +30,15 @@ def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[La
             return [], _refused(bench, lineup.head, stages)
         return _measure(bench, lineup, stages, cells_left)
     except Unfit as error:
-        return [], cell.unmeasured("skipped", str(error))
+        return [], cell.unmeasured(str(error), skipped=True)
     except NoVerdict as error:
-        return [], cell.unmeasured("inconclusive", str(error))
+        return [], cell.unmeasured(str(error), skipped=False)
     except (PhonerackError, OSError):
         raise
     except Exception as error:  # a plugin's `command`, say: the other cells may not meet it
         log.exception("cell crashed", extra={"cell": cell.index})
         reason = f"a fault in Phonerack or the runtime '{bench.order.runtime}': {raised(error)}"
-        return [], cell.unmeasured("inconclusive", f"{reason}; have it mended, then `phonerack rerun`")
+        return [], cell.unmeasured(f"{reason}; have it fixed, then `phonerack rerun`", skipped=False)
 
 
 def _rule_out_a_damaged_copy(bench: Bench, head: Arm) -> None:
@@ -49,16 +49,14 @@ def _rule_out_a_damaged_copy(bench: Bench, head: Arm) -> None:
 
 
 def _refused(bench: Bench, head: Arm, check: Check) -> list[CaseResult]:
-    status, reason = conclude([check])
-    found = {
-        "checks": [check],
-        "failure": check.failure,
-        "models": bench.contents.model_facts(head.files),
-        "acceleration": acceleration.answers(
+    return head.cell.results(
+        checks=[check],
+        failure=check.failure,
+        models=bench.contents.model_facts(head.files),
+        acceleration=acceleration.answers(
             head.cell.expect.backend or bench.asked_by(head), check.failure or "unfit", None
         ),
-    }
-    return [case.model_copy(update=found) for case in head.cell.unmeasured(status, str(reason))]
+    )
 
 
 def _measure(
@@ -74,13 +72,14 @@ def _measure(
             _run_control(bench, lineup, stages)
             evidence = _gather(bench, policy, lineup, stages, cells_left)
         cases = Judge(bench, policy, evidence).cases()
-        trouble = error_checks.failures(evidence.observations) or any(case.status == "failed" for case in cases)
+        statuses = (check.status for case in cases for check in case.checks)
+        trouble = error_checks.failures(evidence.observations) or "failed" in statuses
         if not trouble or not bench.flasher.discard_damaged(trees, files):
             return [seen.launch for seen in evidence.observations], cases
     message = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
     advice = "make the program write to new files, or test the storage with `phonerack doctor --phone`"
-    checks = [Check(name="launch", status="unknown", message=message, advice=advice)]
-    return [], [case.model_copy(update={"checks": checks}) for case in cell.unmeasured("inconclusive", message)]
+    check = Check(name="launch", status="unknown", code="files_changed", message=message, advice=advice)
+    return [], cell.results(checks=[check])
 
 
 def _run_control(bench: Bench, lineup: Lineup, stages: dict[Role, Stage]) -> None:
@@ -101,9 +100,9 @@ def _gather(bench: Bench, policy: Policy, lineup: Lineup, stages: dict[Role, Sta
     pinning = stages["head"].pinning
     gaps = [*lineup.gaps, *pinning.notices]
     if (refusal := stages["head"].refused_counters) is not None:
-        gaps.append(Check(name="conditions", status="notice", message=f"simpleperf cannot count here: {refusal}"))
+        gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {refusal}"))
     conditions = [*bench.conditions.held, *pinning.conditions]
-    evidence = Evidence(head, launcher.observations, [], gaps, conditions, lineup.identical)
+    evidence = Evidence(head, launcher.observations, [], gaps, conditions, lineup.identical, pinning.mask)
 
     sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
     sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []
@@ -123,7 +122,7 @@ def _gather(bench: Bench, policy: Policy, lineup: Lineup, stages: dict[Role, Sta
             return evidence
     if all(error_checks.never_works(round_.other_launches) for round_ in evidence.rounds):
         run_alone(bench, launcher, policy, head, share.left_s)
-    for arm in random.sample(sustaining, len(sustaining)):
+    for arm in order.random_for(head.cell, "sustained").sample(sustaining, len(sustaining)):
         if evidence.readings(arm.role):
             run_sustained(launcher, arm, sustain_s)
     return evidence

@@ -7,7 +7,7 @@ from workers.measure import ranks, sustained
 from workers.measure.bench import Arm, Bench
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
-from workers.protocol import DRIVER, Check, LibraryChange, Tree
+from workers.protocol import Check, CheckCode, DriverChange, LibraryChange, Tree
 from workers.redaction import shown_params
 from workers.text import shorten, some, spell
 
@@ -17,6 +17,10 @@ UNFIT_ADVICE = (
     "Let the phone cool, close what runs on it, turn battery saver off, and run again. measure.gate.wait_s and"
     " measure.gate.idle_wait_s allow longer waits."
 )
+
+
+def condition_notice(code: CheckCode, message: str) -> Check:
+    return Check(name="conditions", status="notice", code=code, message=message)
 
 
 def unfit_phone(observations: Sequence[Observation]) -> str | None:
@@ -41,17 +45,17 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
         message = (
             f"the phone did not cool in time: {len(warm)} of {len(observations)} launches started warm ({warm[0]})"
         )
-        yield Check(name="conditions", status="notice", message=message)
+        yield condition_notice("hot", message)
     if busy := [seen.too_busy for seen in observations if seen.too_busy]:
         message = f"the phone was busy with other work before {len(busy)} of {len(observations)} launches ({busy[0]})"
-        yield Check(name="conditions", status="notice", message=message)
+        yield condition_notice("busy", message)
     curve = [seen for seen in observations if (seen.launch.side, seen.launch.phase) == ("head", "sustained")]
     if curve and sustained.began_hot(curve):
         message = "the sustained run began on a hot phone, so it has no ratio; cool it, or raise measure.gate.wait_s"
-        yield Check(name="conditions", status="notice", message=message)
+        yield condition_notice("hot", message)
     if any(probe.battery_saver for seen in observations for probe in seen.launch.trace):
         message = "battery saver was on, which slows the phone; turn it off in Settings"
-        yield Check(name="conditions", status="notice", message=message)
+        yield condition_notice("battery_saver", message)
 
 
 def check_who_throttles(round_: Round) -> Iterator[Check]:
@@ -64,7 +68,7 @@ def check_who_throttles(round_: Round) -> Iterator[Check]:
             f"the head makes the phone throttle: it began in {ours} of {len(pairs)} pairs under the head alone,"
             f" and in {theirs} under {round_.other.title} alone"
         )
-        yield Check(name="throttling", status="notice", message=message)
+        yield Check(name="throttling", status="notice", code="head_throttles", side=round_.other.role, message=message)
 
 
 def _contents(tree: Tree) -> dict[str, object]:
@@ -88,6 +92,15 @@ def _drivers(launches: Sequence[Observation]) -> dict[str, str]:
     return {name: version for seen in launches if seen.reading for name, version in seen.reading.drivers.items()}
 
 
+def changed_drivers(round_: Round) -> list[DriverChange]:
+    ours, theirs = _drivers(round_.head_launches), _drivers(round_.other_launches)
+    return [
+        DriverChange(against=round_.other.name, name=name, base=old, head=ours[name])
+        for name, old in theirs.items()
+        if ours.get(name, old) != old
+    ]
+
+
 def differences(head: Arm, round_: Round) -> list[str]:
     other, found = round_.other, []
     ours, theirs = _contents(head.tree), _contents(other.tree)
@@ -101,10 +114,7 @@ def differences(head: Arm, round_: Round) -> list[str]:
         if (before := their_params.get(key)) != value:
             found.append(f"{key}: {shorten(spell(value), 40)} against {shorten(spell(before), 40)}")
     sides = (round_.head_launches, round_.other_launches)
-    now, before_drivers = map(_drivers, sides)
-    found += [
-        f"{name}{DRIVER}{now[name]} against {old}" for name, old in before_drivers.items() if now.get(name, old) != old
-    ]
+    found += map(str, changed_drivers(round_))
     found.append(f"launches started at {_start_c(sides[0])} against {_start_c(sides[1])} (medians)")
     throttled = [sum(bool(seen.launch.throttled) for seen in side) for side in sides]
     if any(throttled):

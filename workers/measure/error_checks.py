@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from workers.expectations import MOST_MAX_PAIRS, CheckName
 from workers.measure import ranks
@@ -12,7 +13,7 @@ from workers.measure.bench import Arm
 from workers.measure.failures import Failure
 from workers.measure.launcher import Observation
 from workers.measure.trial import MOST_PAIRS_FACTOR
-from workers.protocol import Check, CheckStatus, Role
+from workers.protocol import Check, CheckCode, CheckStatus, Role
 
 _HOPELESS_AFTER = 3
 _GIVE_UP_AFTER = 8
@@ -90,11 +91,18 @@ def _is_harmless(found: Sequence[Failure]) -> bool:
 
 
 def failure_check(
-    name: CheckName, status: CheckStatus, message: str, failure: Failure, settle: str = _LIST_IT
+    name: CheckName,
+    status: CheckStatus,
+    code: CheckCode,
+    message: str,
+    failure: Failure,
+    settle: str = _LIST_IT,
+    side: Role | None = None,
 ) -> Check:
     """`settle` is what to do if the check lacks evidence."""
     advice = ". ".join(filter(None, [settle if status == "unknown" else None, failure.advice])) or None
-    return Check(name=name, status=status, message=message, detail=failure.detail, advice=advice)
+    quoted: dict[str, Any] = {"detail": failure.detail, "quotes_stdout": failure.quotes_stdout}
+    return Check(name=name, status=status, code=code, side=side, message=message, advice=advice, **quoted)
 
 
 def another_side(role: Role) -> str:
@@ -126,7 +134,9 @@ def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool)
     shared = "; the base fails too" if same_as_base or failures(earlier) else ""
     message = f"the program {found[0]}, in {_rate(head)} launches{shared}"
     settle = f"run it again, in case the phone was at fault; if it recurs, {_LIST_IT}"
-    yield failure_check("launch", status, message, found[0], settle if _could_be_the_phone(found) else _LIST_IT)
+    yield failure_check(
+        "launch", status, "launch_failed", message, found[0], settle if _could_be_the_phone(found) else _LIST_IT
+    )
 
 
 def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iterator[Check]:
@@ -134,13 +144,14 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
     ours, theirs = failures(head), failures(other)
     if arm.role == "reference":
         if never_works(other):
-            yield Check(name="base", status="notice", message=f"{arm.title} is no reference: it {theirs[0]}")
+            message = f"{arm.title} is no reference: it {theirs[0]}"
+            yield Check(name="base", status="notice", code="side_unusable", side=arm.role, message=message)
     elif never_works(other) and never_works(head):
         message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
-        yield failure_check("launch", "unknown", message, ours[0])
+        yield failure_check("launch", "unknown", "both_sides_fail", message, ours[0], side=arm.role)
     elif never_works(other):
         message = f"{arm.title} is unusable: it {theirs[0]}"
-        yield failure_check("base", "unknown", message, theirs[0], another_side(arm.role))
+        yield failure_check("base", "unknown", "side_unusable", message, theirs[0], another_side(arm.role), arm.role)
     elif ours:
         status: CheckStatus = "unknown"  # too rare to blame on the head, and not shown to be the other side's
         if _fails_more(head, other, family):
@@ -152,7 +163,7 @@ def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iter
         if theirs and len(head) < MOST_PAIRS_FACTOR * MOST_MAX_PAIRS:
             way = "raise measure.max_pairs to compare the rates more closely; or"
         settle = f"{way} {_LIST_IT}"
-        yield failure_check("launch", status, message, ours[0], settle)
+        yield failure_check("launch", status, "launch_failed", message, ours[0], settle, arm.role)
     elif theirs:
         message = f"{arm.title} {theirs[0]}, in {_rate(other)} launches; the head in none"
-        yield failure_check("launch", "notice", message, theirs[0])
+        yield failure_check("launch", "notice", "other_side_failed", message, theirs[0], side=arm.role)

@@ -12,7 +12,6 @@ from workers.errors import CodeError, CutShort
 from workers.logs.diagnosis import VAGUE
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
-from workers.protocol import FROM_STDOUT
 from workers.text import last_lines
 
 # Android's numbers, which are not every host's.
@@ -44,6 +43,7 @@ class Failure(CodeError):
         self.detail = detail or None
         self.advice = advice or advice_for(kind)
         self.could_be_the_phone = kind in _SOFT
+        self.quotes_stdout = False
 
 
 class NoVerdict(CutShort):
@@ -80,18 +80,20 @@ def diagnosed(
     """`has` are the phone's CPU features, and `used` gives those that the build's code has instructions for."""
     found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
     kind, message, advice = failure.kind, str(failure), failure.advice
-    detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and FROM_STDOUT + last_lines(ended.stdout, 12))
+    detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and f"stdout:\n{last_lines(ended.stdout, 12)}")
+    quotes_stdout = not last_lines(ended.stderr, 1)
     if found and _says_more(found.kind, kind):
         if found.kind != kind:
             message = _WORDING.get(found.kind, f"{message} ({found.kind})")
         kind, advice = found.kind, found.advice
         # Around a vague line, the others are worth seeing.
-        if kind not in VAGUE or found.line not in detail or detail.startswith(FROM_STDOUT):
-            detail = found.line or detail
+        if found.line and (kind not in VAGUE or found.line not in detail or quotes_stdout):
+            detail, quotes_stdout = found.line, False
     if kind == "illegal_instruction":
         message += _missing_features(found.features if found and found.features else used(), has)
         advice = advice_for(kind)
     refined = Failure(kind, message, detail, advice)
+    refined.quotes_stdout = quotes_stdout and bool(detail)
     # A server that cannot listen exits by itself, so there its ending says nothing about whose fault it is.
     if kind != "port_taken":
         refined.could_be_the_phone = failure.could_be_the_phone and kind in (*_SOFT, "out_of_memory")

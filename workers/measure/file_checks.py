@@ -7,7 +7,7 @@ from workers.errors import CodeError
 from workers.expectations import FileExpectation
 from workers.measure.output_changes import Witness
 from workers.measure.output_checks import GIVE_A_BASE, NOTHING_TO_COMPARE
-from workers.protocol import Check, CheckStatus, Produced, Tree
+from workers.protocol import Check, CheckCode, CheckStatus, Produced, Role, Tree
 
 
 def _hashes(produced: Sequence[Produced], path: str) -> list[str]:
@@ -26,36 +26,36 @@ def check_file(
 ) -> Iterator[Check]:
     from workers.measure import arrays  # numpy is too large to load for workers that never need it
 
-    def check(status: CheckStatus, message: str, advice: str | None = None) -> Check:
-        return Check(name="file", status=status, message=f"{expect.path} {message}", advice=advice)
+    def check(
+        status: CheckStatus, code: CheckCode, message: str, advice: str | None = None, side: Role | None = None
+    ) -> Check:
+        message = f"{expect.path} {message}"
+        return Check(name="file", status=status, code=code, side=side, message=message, advice=advice)
 
-    def against(title: str, ours: Sequence[str], theirs: str) -> Check:
+    def against(title: str, ours: Sequence[str], theirs: str, side: Role | None = None) -> Check:
         try:
             reference = arrays.load(blobs.fetch(theirs), expect.dtype)
         except CodeError as error:
-            return check("unknown", f"of {title} {error}", "correct `dtype` or `reference` under expect.files")
+            advice = "correct `dtype` or `reference` under expect.files"
+            return check("unknown", "unreadable", f"of {title} {error}", advice, side)
         for sha256 in ours:
             try:
                 agrees, how = arrays.difference(expect, arrays.load(blobs.fetch(sha256), expect.dtype), reference)
             except CodeError as error:
-                return check("failed", str(error))
+                return check("failed", "unreadable", str(error))
             if not agrees:
-                return check("failed", f"differs from {title}: {how}")
-        return check("passed", f"agrees with {title}: {how}")
+                return check("failed", "differs", f"differs from {title}: {how}", side=side)
+        return check("passed", "matches", f"agrees with {title}: {how}", side=side)
 
     ours = _hashes(head, expect.path)
     if expect.reference:
-        stored = [file.sha256 for file in tree.files if file.path == expect.reference]
-        yield (
-            against(expect.reference, ours, stored[0])
-            if stored
-            else check(
-                "unknown",
-                f"lacks its reference {expect.reference} in the build",
-                "put it there, with `add` on the build",
-            )
-        )
+        if stored := [file.sha256 for file in tree.files if file.path == expect.reference]:
+            yield against(expect.reference, ours, stored[0])
+        else:
+            message = f"lacks its reference {expect.reference} in the build"
+            yield check("unknown", "nothing_to_compare", message, "put it there, with `add` on the build")
         return
+
     compared = [(other, hashes) for other in others if (hashes := _hashes(other.produced, expect.path))]
     if accepted and expect.path in accepted.files:
         result = against("the accepted one", ours, accepted.files[expect.path])
@@ -64,19 +64,21 @@ def check_file(
             yield result
             compared = [row for row in compared if row[0].role == "reference"]
         else:
-            yield check("notice", "differs from the accepted one")
+            yield check("notice", "differs", "differs from the accepted one")
     for other, hashes in compared:
         if against(other.title, hashes, hashes[0]).status == "failed":
             yield check(
                 "unknown",
+                "varies",
                 f"of {other.title} has NaN or varies past the tolerance, so it cannot be compared with",
                 "raise `atol` or `rtol` under expect.files, or give it a `reference`",
+                other.role,
             )
         else:
-            yield against(other.title, ours, hashes[0])
+            yield against(other.title, ours, hashes[0], other.role)
     if not compared and not (accepted and expect.path in accepted.files):
         yield (
             against("its own first launch", ours, ours[0])
             if is_yardstick
-            else check("unknown", NOTHING_TO_COMPARE, GIVE_A_BASE)
+            else check("unknown", "nothing_to_compare", NOTHING_TO_COMPARE, GIVE_A_BASE)
         )

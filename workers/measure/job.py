@@ -8,8 +8,8 @@ from workers.device.conditions import Conditions, restore_leftovers, steady
 from workers.device.flashing import Flasher
 from workers.device.identity import read_id
 from workers.device.launching import stop_leftovers
-from workers.device.lock import Lock, StorageFull, locked
-from workers.device.phone import Phone
+from workers.device.lock import Lock, locked
+from workers.device.phone import Phone, StorageFull
 from workers.device.rusage import has_rusage
 from workers.device.stalls import blaming_the_host
 from workers.errors import CutShort, LabError, NotThePhone

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from workers.measure import acceleration, circumstances, error_checks, sustained
 from workers.measure.bench import Arm, Bench
@@ -18,14 +19,20 @@ from workers.measure.policy import Policy
 from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.trial import FIRST_LOOK, Comparison
-from workers.measure.value_checks import Compared, check_bounds, check_comparison, check_positive, check_temperature
+from workers.measure.value_checks import (
+    Compared,
+    check_bounds,
+    check_comparison,
+    check_positive,
+    check_temperature,
+    unknown_metric,
+)
 from workers.offload import Acceleration, Offload
-from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained, conclude
+from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained
 from workers.runtimes import Reading
 from workers.runtimes.metrics import MEMORY, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
 from workers.text import bounded, number, plural
 
-NOTHING_DIFFERED = "nothing differed: both sides have the same files"
 _DRIFT_WORTH_TELLING = 0.1
 
 
@@ -41,6 +48,7 @@ class Evidence:
     gaps: list[Check] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     identical: list[Role] = field(default_factory=list)
+    cores: str | None = None
 
     def launches(self, role: Role) -> list[Observation]:
         return [seen for seen in self.observations if seen.launch.side == role]
@@ -93,7 +101,7 @@ class Judge:
         )
         yield from circumstances.check_heat(evidence.observations)
         for refused in self._bench.conditions.refused:
-            yield Check(name="conditions", status="notice", message=f"the phone could not be set to {refused}")
+            yield circumstances.condition_notice("setting_refused", f"the phone could not be set to {refused}")
 
     def _result_checks(self) -> Iterator[Check]:
         evidence, expect = self._evidence, self._cell.expect
@@ -128,7 +136,8 @@ class Judge:
         yield from check_offload(expect, self._bench.asked_by(evidence.head), head)
         for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
             if before := least_offloaded(evidence.readings(other.role)):
-                yield from check_change(worst, before, other.title)
+                for check in check_change(worst, before, other.title):
+                    yield check.model_copy(update={"side": other.role})
         yield from worst_of([seen.checks for seen in evidence.launches("head") if seen.reading])
         yield from check_temperature(expect.temperature_c, evidence.observations)
 
@@ -170,18 +179,17 @@ class Judge:
             checks += check_positive(policy, values)
         elif self._noise:
             checks += self._noise_checks(comparisons)
-        status, reason = conclude(checks)
         has_rows = not self._head_rows <= {plan.name}
         if not checks and not has_rows and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
-            checks = [Check(name="metric", status="notice", message="only the exit status was checked")]
+            message = "only the exit status was checked"
+            checks = [Check(name="metric", status="notice", code="exit_status_only", message=message)]
         kinds = [failure.kind for failure in error_checks.failures(evidence.launches("head"))]
         kinds += [check.failure for check in checks if check.failure and check.status == "failed"]
         return CaseResult(
             name=plan.name,
             params=plan.params,
-            status=status,
-            reason=reason or (NOTHING_DIFFERED if evidence.identical and not evidence.rounds else None),
-            failure=kinds[0] if kinds and status != "passed" else None,
+            same_files=bool(evidence.identical) and not evidence.rounds,
+            failure=kinds[0] if kinds else None,
             checks=checks,
             samples=samples,
             comparisons=comparisons,
@@ -198,6 +206,8 @@ class Judge:
             },
             sustained=curves,
             conditions=evidence.conditions,
+            cores=evidence.cores,
+            drivers=[one for r in evidence.rounds for one in circumstances.changed_drivers(r)],
             differences={r.other.name: circumstances.differences(evidence.head, r) for r in evidence.rounds},
             models=self._bench.contents.model_facts(evidence.head.files),
             libraries=[
@@ -241,7 +251,7 @@ class Judge:
             if decides and metric in plan.metrics and metric in head and has_worked and metric not in theirs:
                 message = f"the head reports {metric} and {other.title} does not, so it was not compared"
                 advice = f"if the metric is new, list it under measure.informing until {other.title} has it"
-                checks.append(Check(name="metric", status="unknown", message=message, advice=advice))
+                checks.append(unknown_metric("not_compared", metric, message, advice, other.role))
             if metric not in head or metric not in theirs:
                 continue  # a metric that the head lost is told of elsewhere
             rule = policy.rule(plan.name, metric, other.role)
@@ -250,7 +260,7 @@ class Judge:
             if not found.pairs:
                 if decides and found.verdict == "inconclusive":
                     message = f"{metric} has no pair in which both the head and {other.title} reported it"
-                    checks.append(Check(name="speed", status="unknown", message=message))
+                    checks.append(unknown_metric("too_few_pairs", metric, message, None, other.role, "speed"))
                 continue
             comparison = MetricComparison(
                 role=other.role, against=other.name, metric=metric, base=theirs[metric], decides=decides, **vars(found)
@@ -265,7 +275,7 @@ class Judge:
         timed = [one for one in comparisons if self._policy.is_timed(one.metric)]
         if timed and (pairs := min(one.pairs for one in timed)) < FIRST_LOOK:
             message = f"{plural(pairs, 'pair')} cannot tell the noise: launches failed, or budget_s ran out"
-            yield Check(name="speed", status="unknown", message=message, advice="raise measure.budget_s or --pairs")
+            yield unknown_metric("too_few_pairs", None, message, "raise measure.budget_s or --pairs", name="speed")
 
     def _reported(self, role: Role, case: str, metric: str) -> float:
         readings = self._evidence.readings(role)
@@ -288,7 +298,7 @@ class Judge:
                 if ours < theirs / 2 or metric not in levels["head"]:
                     message = f"{other.title} reports {metric} and the head {'seldom does' if ours else 'does not'}"
                     advice = "if that is meant, list it under the suite's known_failures with `checks: metric`"
-                    yield Check(name="metric", status="unknown", message=message, advice=advice)
+                    yield unknown_metric("metric_lost", metric, message, advice, other.role)
 
     def _metric_checks(
         self, plan: CasePlan, levels: Mapping[Role, Mapping[str, float]], comparisons: Sequence[MetricComparison]
@@ -311,11 +321,12 @@ class Judge:
             if applies(metric) and metric not in compared and not evidence.is_yardstick:
                 why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE
                 advice = "remove it from expect.limit" if evidence.rounds else "give `--base REV`, or pin a baseline"
-                yield Check(name="metric", status="unknown", message=f"{metric} has a limit but {why}", advice=advice)
+                yield unknown_metric("not_compared", metric, f"{metric} has a limit but {why}", advice)
         for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
             yield from self._lost_metrics(plan, other, levels)
         for metric, pinned in self._cell.pinned.get(plan.name, {}).items():
             now = levels.get("baseline", {}).get(metric)
             if now and pinned and metric in plan.metrics and abs(now / pinned - 1) > _DRIFT_WORTH_TELLING:
                 message = f"the baseline's own {metric} was {number(pinned)} in its own run and is {number(now)} now"
-                yield Check(name="base", status="notice", message=f"{message}: the phone has changed")
+                about: dict[str, Any] = {"code": "baseline_drifted", "metric": metric, "side": "baseline"}
+                yield Check(name="base", status="notice", message=f"{message}: the phone has changed", **about)

@@ -10,9 +10,8 @@ from shlex import quote
 
 from workers.device.flashing import is_full
 from workers.device.launching import Ended
-from workers.device.lock import StorageFull
 from workers.device.logcat import Logcat, read_logcat
-from workers.device.phone import OUTPUT_LIMIT, OutputFlood
+from workers.device.phone import NO_SPACE, OUTPUT_LIMIT, OutputFlood, StorageFull
 from workers.device.stalls import Stalled
 from workers.errors import CodeError, PhonerackError, Unfit
 from workers.expectations import Expect
@@ -33,7 +32,6 @@ from workers.text import bounded, plural, strip_colours, without
 
 _TEXT_LIMIT = 250_000
 _MOST_STALLS = 3
-_NO_SPACE = "No space left on device"
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ class Launcher:
             if ended.marker:
                 logcat = logcat or read_logcat(bench.phone, ended, app)
                 used = partial(bench.contents.cpu_features, command, arm.tree)
-                if _NO_SPACE in ended.stderr + ended.stdout or is_full(bench.phone):
+                if NO_SPACE in ended.stderr + ended.stdout or is_full(bench.phone):
                     raise StorageFull(bench.phone.adb_serial) from failed
                 failure = diagnosed(failed, ended, logcat.text, bench.order.phone.features, used)
         # A base that fails shows nothing about the phone.

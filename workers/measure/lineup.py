@@ -7,10 +7,10 @@ from workers.measure import error_checks, preflight
 from workers.measure.bench import Arm, Bench
 from workers.measure.failures import Failure
 from workers.measure.stage import Stage
-from workers.protocol import Cell, Check, JobOrder, Role
+from workers.protocol import BASELINE_RUN, RUN, Cell, Check, JobOrder, Role
 from workers.runtimes.android_app import AppOptions
 
-_CARRY = "after a rename, run `phonerack baseline BASELINE --carry-to RUN`"
+_CARRY = f"after a rename, run `phonerack baseline {BASELINE_RUN} --carry-to {RUN}`"
 
 
 @dataclass
@@ -42,20 +42,27 @@ def line_up(order: JobOrder, cell: Cell) -> Lineup:
         "base": Check(
             name="base",
             status="unknown",
+            code="side_unusable",
             message="the base is unusable: it was not built",
             advice=error_checks.another_side("base"),
         ),
         "baseline": Check(
             name="base",
             status="unknown" if order.baseline_required else "notice",
+            code="not_in_baseline",
             message="the baseline lacks this build or model, so nothing was compared with it",
             advice=f"{_CARRY}; or {error_checks.another_side('baseline')}" if order.baseline_required else None,
         ),
-        "reference": Check(name="base", status="notice", message=f"{order.reference_name} cannot run on this phone"),
+        "reference": Check(
+            name="base",
+            status="notice",
+            code="side_unusable",
+            message=f"{order.reference_name} cannot run on this phone",
+        ),
     }
     for role, other in wanted.items():
         if other is None:
-            lineup.gaps.append(gaps[role])
+            lineup.gaps.append(gaps[role].model_copy(update={"side": role}))
         elif head.same_inputs(other) and order.noise_pairs is None:
             lineup.identical.append(role)
         else:
@@ -83,13 +90,16 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
         return Check(
             name="preflight",
             status="unknown",
+            code="head_unsupported",
             message=f"the base fits this phone and the head does not: {unfit}",
             advice="if that is meant, leave the phone out with the suite's `phones`",
         )
     if failure := doomed.get("head"):
         shared = "base" in lineup.identical or any(role in doomed for role in ("base", "baseline"))
         message = f"the program {failure}; nothing was pushed" + ("; the base fails too" if shared else "")
-        check = error_checks.failure_check("preflight", "unknown" if shared else "failed", message, failure)
+        check = error_checks.failure_check(
+            "preflight", "unknown" if shared else "failed", "cannot_start", message, failure
+        )
         return check.model_copy(update={"failure": failure.kind})
     for arm in [arm for arm in lineup.others if arm.role in doomed]:
         lineup.others.remove(arm)
@@ -97,9 +107,11 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
         check = error_checks.failure_check(
             "base",
             "notice" if arm.role == "reference" else "unknown",
+            "side_unusable",
             message,
             doomed[arm.role],
             error_checks.another_side(arm.role),
+            arm.role,
         )
         lineup.gaps.append(check.model_copy(update={"failure": doomed[arm.role].kind}))
     options = stages["head"].options

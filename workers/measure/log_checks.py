@@ -7,7 +7,7 @@ from itertools import zip_longest
 from workers.errors import CodeError
 from workers.expectations import LogExpectation
 from workers.patterns import find_all
-from workers.protocol import Check, CheckStatus
+from workers.protocol import Check, CheckCode, CheckStatus
 from workers.text import printable, shorten
 
 _PARTIAL = "but logcat overflowed, dropped lines or could not be read"
@@ -23,7 +23,8 @@ def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[C
 
     def check(status: CheckStatus, message: str) -> Check:
         advice = "run `adb logcat -G 16M` on the phone, or simplify expect.log" if status == "unknown" else None
-        return Check(name="log", status=status, message=f"the log {message}", advice=advice)
+        code: CheckCode = "no_evidence" if status == "unknown" else "pattern"
+        return Check(name="log", status=status, code=code, message=f"the log {message}", advice=advice)
 
     def required(found: bool, what: str) -> Check:
         if found or is_whole:

@@ -17,7 +17,9 @@ _JUMP_FACTOR, _JUMP_STEPS = 1.25, 2
 def check_change(now: Reading | None, before: Reading, title: str) -> Iterator[Check]:
     if now is None:
         if any(entry.worked for entry in before.offload):
-            yield offload_check("unknown", f"{title}'s log shows offloaded work, and the head's does not say")
+            yield offload_check(
+                "unknown", "no_evidence", f"{title}'s log shows offloaded work, and the head's does not say"
+            )
         return
     # XNNPACK gets what accelerators leave, so its share says something only where there are none.
     watched = [entry for entry in before.offload if entry.accelerates]
@@ -54,21 +56,21 @@ def _keyed(entries: Sequence[Offload]) -> dict[tuple[object, ...], Offload]:
 def _compare(new: Offload, old: Offload, title: str) -> Check:
     fell = f"offload to {where(old)} fell from {old.share_text} to {new.share_text}"
     if not new.worked:
-        return offload_check("failed", fell, FALLBACK if old.accelerates else None)
+        return offload_check("failed", "offload_fell", fell, FALLBACK if old.accelerates else None)
     if _fell(new, old):
-        return offload_check("failed", fell)
+        return offload_check("failed", "offload_fell", fell)
     # `npu` is a vendor's NPU that the log does not name.
     if new.backend != old.backend and (new.processor != old.processor or "npu" not in (new.backend, old.backend)):
         moved = f"work moved from {where(old)} to {where(new)}"
-        return offload_check("notice" if new.processor == old.processor else "failed", moved)
+        return offload_check("notice" if new.processor == old.processor else "failed", "offload_moved", moved)
     if changes := [*_weights_moved(new, old), *_jumps(new, old)]:
         claim = f", although both logs say {new.share_text}" if new.share_text == old.share_text else ""
-        return offload_check("failed", f"on {where(new)}, {' and '.join(changes)}{claim}")
+        return offload_check("failed", "offload_fell", f"on {where(new)}, {' and '.join(changes)}{claim}")
     if new.percent is None and old.percent is not None and not new.precompiled and old.extent != "part":
         return offload_check(
-            "unknown", f"{where(old)} took {old.share_text} on {title}, and the head's log has no count"
+            "unknown", "no_evidence", f"{where(old)} took {old.share_text} on {title}, and the head's log has no count"
         )
-    return offload_check("passed", f"{where(new)} took {new.share_text}, against {old.share_text} on {title}")
+    return offload_check("passed", "same", f"{where(new)} took {new.share_text}, against {old.share_text} on {title}")
 
 
 def _fell(new: Offload, old: Offload) -> bool:

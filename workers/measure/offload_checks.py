@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from workers.expectations import Expect, OffloadExpectation, holds
 from workers.logs.signatures import FALLBACK_ADVICE
 from workers.offload import Offload
-from workers.protocol import Check, CheckStatus, conclude
+from workers.protocol import RUN, Check, CheckCode, CheckStatus
 from workers.runtimes import Reading
 from workers.runtimes.interface import ANY_ACCELERATOR
 from workers.text import plural
@@ -13,7 +13,7 @@ from workers.text import plural
 CPU_BACKENDS = ("cpu", "xnnpack")
 FALLBACK = "cpu_fallback"
 _SHOW_OFFLOAD = (
-    "turn on the tool's verbose log, which `phonerack logs RUN` shows;"
+    f"turn on the tool's verbose log, which `phonerack logs {RUN}` shows;"
     " or do without this evidence, with `checks: offload` under the suite's known_failures"
 )
 # A log can show that an accelerator worked without saying which kind.
@@ -47,9 +47,8 @@ def check_offload(expect: Expect, asked: str | None, readings: Sequence[Reading]
     """The checks of the launch that does worst in them. `asked` is the backend that the runtime's options name."""
     worst = least_offloaded(readings)
     telling = [reading for reading in readings if worst and (reading.offload or reading.cpu_only)]
-    order = ("failed", "inconclusive", "passed")
     found = (list(_check_launch(expect, asked, reading)) for reading in [worst, *telling])
-    return min(found, key=lambda checks: order.index(conclude(checks)[0]))
+    return max(found, key=lambda checks: [any(one.status == bad for one in checks) for bad in ("failed", "unknown")])
 
 
 def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Iterator[Check]:
@@ -57,28 +56,36 @@ def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Ite
     wanted = expect.backend or (asked if asked not in CPU_BACKENDS else None)
     if now is None:
         if expect.backend or bounds:
-            yield offload_check("unknown", "the log does not show where the work ran")
+            yield offload_check("unknown", "no_evidence", "the log does not show where the work ran")
         elif wanted:
-            yield offload_check("unknown", f"the log does not show whether the work ran on {_named(wanted)}")
+            yield offload_check(
+                "unknown", "no_evidence", f"the log does not show whether the work ran on {_named(wanted)}"
+            )
         return
     if wanted:
         check = _check_backend(wanted, now, "expected" if expect.backend else "asked for")
         # A request is met by any accelerator of its kind, and an expectation only by the one that it names.
         of_its_kind = not expect.backend and any(_is_of_the_kind(wanted, entry) for entry in now.offload)
-        yield offload_check("notice", check.message) if of_its_kind and check.status == "unknown" else check
+        yield (
+            offload_check("notice", "no_evidence", check.message)
+            if of_its_kind and check.status == "unknown"
+            else check
+        )
     entries = _chosen(expect, now.offload)
     if wanted not in CPU_BACKENDS and (wanted or bounds) and not expect.offload.bytes:
         for entry in filter(is_hollow, entries):
             message = f"the log claims {entry.share_text} on {entry.backend}, but it holds {weights_text(entry)}"
             advice = "The backend lacks a kernel for the rest. If that is meant, set expect.offload.bytes."
-            yield offload_check("failed", message, FALLBACK, advice)
+            yield offload_check("failed", "weights_stayed", message, FALLBACK, advice)
     for name, bound in bounds.items():
         yield from _check_bound(name, bound, expect.offload, entries, now)
 
 
-def offload_check(status: CheckStatus, message: str, failure: str | None = None, advice: str | None = None) -> Check:
+def offload_check(
+    status: CheckStatus, code: CheckCode, message: str, failure: str | None = None, advice: str | None = None
+) -> Check:
     advice = advice or (_SHOW_OFFLOAD if status == "unknown" else None)
-    return Check(name="offload", status=status, message=message, failure=failure, advice=advice)
+    return Check(name="offload", status=status, code=code, message=message, failure=failure, advice=advice)
 
 
 def where(entry: Offload) -> str:
@@ -111,18 +118,20 @@ def _check_backend(backend: str, reading: Reading, verb: str) -> Check:
     others = [entry for entry in reading.offload if entry.accelerates]
     met = not others if backend == "cpu" else any(entry.worked and _is_on(backend, entry) for entry in reading.offload)
     if met:
-        return offload_check("passed", f"work ran on {_named(backend)}")
+        return offload_check("passed", "backend", f"work ran on {_named(backend)}")
     for entry in others:
         if _is_of_the_kind(backend, entry) or (backend in ("gpu", "npu") and entry.processor is None):
             return offload_check(
-                "unknown", f"work ran on the {entry.backend}, but the log does not say that it was {backend}"
+                "unknown",
+                "no_evidence",
+                f"work ran on the {entry.backend}, but the log does not say that it was {backend}",
             )
     message = f"work was {verb} on {_named(backend)} but ran on "
     if others:
-        return offload_check("failed", message + ", ".join(sorted({entry.backend for entry in others})))
+        return offload_check("failed", "backend", message + ", ".join(sorted({entry.backend for entry in others})))
     if backend in CPU_BACKENDS:
-        return offload_check("failed", message + "the CPU's plain kernels")
-    return offload_check("failed", f"{message}the CPU: a silent CPU fallback", FALLBACK, FALLBACK_ADVICE)
+        return offload_check("failed", "backend", message + "the CPU's plain kernels")
+    return offload_check("failed", "backend", f"{message}the CPU: a silent CPU fallback", FALLBACK, FALLBACK_ADVICE)
 
 
 def _chosen(expect: Expect, entries: Sequence[Offload]) -> list[Offload]:
@@ -143,19 +152,24 @@ def _check_bound(
 ) -> Iterator[Check]:
     figures = [(entry, found) for entry in entries if (found := _figure(name, entry))]
     for entry, (value, words) in figures:
-        yield offload_check("passed" if holds(bound, value) else "failed", f"{where(entry)} {words}; expected {bound}")
+        yield offload_check(
+            "passed" if holds(bound, value) else "failed", "bound", f"{where(entry)} {words}; expected {bound}"
+        )
     counted = {entry.subgraph or 0 for entry, _ in figures}
     if silent := [entry for entry in entries if (entry.subgraph or 0) not in counted]:
-        yield offload_check("unknown", f"the log has no count of {name} for {where(silent[0])}")
+        yield offload_check("unknown", "no_evidence", f"the log has no count of {name} for {where(silent[0])}")
     elif not entries and (expect.subgraphs or any(entry.accelerates for entry in reading.offload)):
         among = f" for subgraph {', '.join(expect.subgraphs)}" if expect.subgraphs else " for that backend"
-        yield offload_check("unknown", f"the log has no count of {name}{among}")
+        yield offload_check("unknown", "no_evidence", f"the log has no count of {name}{among}")
     elif not entries and name in ("partitions", "splits"):
-        yield offload_check("failed", f"nothing left the CPU, so there are no {name} to count", FALLBACK)
+        yield offload_check("failed", "bound", f"nothing left the CPU, so there are no {name} to count", FALLBACK)
     elif not entries:
         met = holds(bound, 0)
         yield offload_check(
-            "passed" if met else "failed", f"no {name} left the CPU; expected {bound}", None if met else FALLBACK
+            "passed" if met else "failed",
+            "bound",
+            f"no {name} left the CPU; expected {bound}",
+            None if met else FALLBACK,
         )
 
 

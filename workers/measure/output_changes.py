@@ -9,12 +9,12 @@ from typing import Literal
 
 from workers.expectations import OutputExpectation, holds
 from workers.measure import sanity
-from workers.protocol import Cell, Check, CheckStatus, Produced
+from workers.protocol import RUN, Cell, Check, CheckCode, CheckStatus, Produced, Role
 from workers.runtimes import Reading
 from workers.runtimes.command import OwnMetrics
 from workers.runtimes.registry import load_runtime
 
-ACCEPT = "if the new output is right, run `phonerack accept RUN --reason TEXT`"
+ACCEPT = f"if the new output is right, run `phonerack accept {RUN} --reason TEXT`"
 _ENOUGH_ODD_LAUNCHES = 6
 # Fewer launches could repeat a random output by chance.
 _ENOUGH_TO_BE_STEADY = 4
@@ -56,9 +56,12 @@ class Text:
 
 @dataclass(frozen=True)
 class Witness:
-    """What another side produced: its text in each launch, and each distinct result. `name` is as the JSON has it."""
+    """What another side produced: its text in each launch, and each distinct result.
 
-    role: str
+    `name` is as the JSON has it. Accepted output has no `role`.
+    """
+
+    role: Role | None
     name: str
     title: str
     produced: Sequence[Produced]
@@ -86,7 +89,7 @@ class OutputRules:
             is_generated = False
         return cls(expect, "generated" if is_generated or expect.exact is False else "chosen")
 
-    def must_match(self, role: str) -> bool:
+    def must_match(self, role: Role | None) -> bool:
         """Whether any difference from that side fails."""
         by_default = self.kind == "chosen" and self.expect.similarity is None and self.expect.equals is None
         return bool(self.expect.exact) or (by_default and role != "reference")
@@ -99,8 +102,10 @@ class OutputRules:
         return [Text(reading.text, measured(reading)) for reading in readings if reading.text is not None]
 
 
-def output_check(status: CheckStatus, message: str, detail: str | None = None, advice: str | None = None) -> Check:
-    return Check(name="output", status=status, message=f"output {message}", detail=detail, advice=advice)
+def output_check(
+    status: CheckStatus, code: CheckCode, message: str, detail: str | None = None, advice: str | None = None
+) -> Check:
+    return Check(name="output", status=status, code=code, message=f"output {message}", detail=detail, advice=advice)
 
 
 def first_difference(names: tuple[str, str], texts: tuple[str, str]) -> tuple[int, str]:
@@ -123,7 +128,7 @@ def _changed(ours: Sequence[Text], theirs: Sequence[Text]) -> list[Text]:
     return [text for text in ours if text.value not in known and not text.agrees(theirs[0])]
 
 
-def is_in_doubt(rules: OutputRules, role: str, ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
+def is_in_doubt(rules: OutputRules, role: Role, ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
     """Whether more launches are needed to tell a changed output from one that varies by itself."""
     if not theirs or not rules.must_match(role) or not (odd := len(_changed(ours, theirs))):
         return False
@@ -161,11 +166,17 @@ def is_blank(rules: OutputRules, texts: Sequence[Text]) -> bool:
 
 
 def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, varies: bool = False) -> Iterator[Check]:
-    """`varies` says that the other side's text varies, although its `texts` do not show it."""
+    """Compares the head's text with another side's. `varies` says that theirs varies, though `texts` do not show it."""
+    return (check.model_copy(update={"side": other.role}) for check in _compare(rules, ours, other, varies))
+
+
+def _compare(rules: OutputRules, ours: Sequence[Text], other: Witness, varies: bool) -> Iterator[Check]:
     expect, theirs = rules.expect, other.texts
     if is_blank(rules, [*ours, *theirs]):
         advice = "make the program print its result to stdout, or correct the `output` regex"
-        yield output_check("unknown", f"is empty, as in {other.title}, so there is nothing to compare", None, advice)
+        yield output_check(
+            "unknown", "empty", f"is empty, as in {other.title}, so there is nothing to compare", None, advice
+        )
         return
     changed, names = _changed(ours, theirs), (other.name, "head")
     at, detail = first_difference(names, (theirs[0].value, (changed or ours)[0].value))
@@ -173,7 +184,11 @@ def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, v
         share = _similarity(ours, theirs)
         message = f"is {share:.0f}% similar to {other.title}; expected {expect.similarity}"
         met = holds(expect.similarity, share)
-        yield output_check("passed", message) if met else output_check("failed", message, detail)
+        yield (
+            output_check("passed", "similarity", message)
+            if met
+            else output_check("failed", "similarity", message, detail)
+        )
         if not expect.exact:
             return
     steady = is_steady(theirs) and not varies
@@ -181,20 +196,20 @@ def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, v
     if expect.exact and not is_steady(theirs):
         advice = "fix the program's seed, or use `similarity` in place of `exact`"
         yield output_check(
-            "unknown", f"of {other.title} varies between launches, so it cannot be matched", None, advice
+            "unknown", "varies", f"of {other.title} varies between launches, so it cannot be matched", None, advice
         )
     elif not changed:
         if theirs[0].value and len({text.value for text in (*ours, *theirs)}) == 1:
-            yield output_check("passed", f"is identical to {other.title}")
+            yield output_check("passed", "matches", f"is identical to {other.title}")
     elif rules.must_match(other.role) and (expect.exact or steady):
         yield _mismatch(differs, detail, len(changed), len(ours))
     elif rules.must_match(other.role) and _a_steady_part_differs(ours, theirs):
         message = f"differs from {other.title} in a part that is the same in every launch"
         if len(ours) >= _ENOUGH_TO_BE_STEADY:
-            yield output_check("failed", message, detail, ACCEPT)
+            yield output_check("failed", "differs", message, detail, ACCEPT)
         else:
             advice = f"{ACCEPT}; or raise measure.launches and measure.budget_s, to see whether that part varies"
-            yield output_check("unknown", f"{message}, of only {len(ours)}", detail, advice)
+            yield output_check("unknown", "differs", f"{message}, of only {len(ours)}", detail, advice)
     elif (
         other.role != "reference"
         and _lacks_evidence(rules)
@@ -202,9 +217,9 @@ def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, v
     ):
         message = f"is only {share:.0f}% similar to {other.title}, and nothing else shows that it is still sensible"
         advice = f"{ACCEPT}; or say what it must be, with `contains` or `matches` under expect.output"
-        yield output_check("unknown", message, detail, advice)
+        yield output_check("unknown", "similarity", message, detail, advice)
     elif steady:
-        yield output_check("notice", differs + _how_often(len(changed), len(ours)), detail)
+        yield output_check("notice", "differs", differs + _how_often(len(changed), len(ours)), detail)
 
 
 def _lacks_evidence(rules: OutputRules) -> bool:
@@ -222,5 +237,5 @@ def _mismatch(message: str, detail: str, odd: int, launches: int) -> Check:
     message += _how_often(odd, launches)
     if odd < min(launches, _ENOUGH_ODD_LAUNCHES):  # the other side may vary as rarely, and not have done so yet
         advice = "raise measure.max_pairs to see if it recurs, or use `similarity` under expect.output"
-        return output_check("unknown", message, detail, advice)
-    return output_check("failed", message, detail, ACCEPT)
+        return output_check("unknown", "differs", message, detail, advice)
+    return output_check("failed", "differs", message, detail, ACCEPT)

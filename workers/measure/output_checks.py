@@ -16,13 +16,13 @@ from workers.measure.output_changes import (
     output_check,
 )
 from workers.patterns import find_all
-from workers.protocol import Check, Produced
+from workers.protocol import RUN, Check, Produced
 from workers.text import bounded, shorten
 
 STORED_TEXT = 20_000
 NOTHING_TO_COMPARE = "has nothing to be compared with"
 _NOTHING = OutputExpectation()
-GIVE_A_BASE = "give `--base REV`, or record a run's output with `phonerack accept RUN --reason TEXT`"
+GIVE_A_BASE = f"give `--base REV`, or record a run's output with `phonerack accept {RUN} --reason TEXT`"
 
 
 def check_output(
@@ -44,17 +44,21 @@ def check_output(
         if expect.model_copy(update={"exact": expect.exact or None, "sensible": expect.sensible or None}) != _NOTHING:
             advice = "remove expect.output, or give the runtime a prompt"
             yield Check(
-                name="output", status="unknown", message="this runtime produces no text to check", advice=advice
+                name="output",
+                status="unknown",
+                code="empty",
+                message="this runtime produces no text to check",
+                advice=advice,
             )
         elif earlier := [other.title for other in compared if other.role != "reference"]:
-            yield output_check("unknown", f"is missing from the head's launches, although {earlier[0]} has it")
+            yield output_check("unknown", "empty", f"is missing from the head's launches, although {earlier[0]} has it")
         return
     has_accepted = bool(accepted and accepted.text is not None)
     if accepted and accepted.text is not None:
         blessed = Text(accepted.text, frozenset(accepted.measured))
         stored = [Text(bounded(text.value, STORED_TEXT), text.measured) for text in texts]
         if all(text.agrees(blessed) for text in stored):
-            yield output_check("passed", f"is the accepted one ({accepted.reason})")
+            yield output_check("passed", "accepted", f"is the accepted one ({accepted.reason})")
             for other in compared:
                 if other.role == "reference":
                     yield from check_against(rules, texts, other)
@@ -63,7 +67,7 @@ def check_output(
         # If the base has drifted from it in the same way, this change is not the cause.
         inherited = same_as_base or (base and all(any(map(text.agrees, base)) for text in texts))
         only_informs = inherited or (base and not expect.needs_other)
-        witness = Witness("accepted", "accepted", "the accepted one", [accepted], [blessed])
+        witness = Witness(None, "accepted", "the accepted one", [accepted], [blessed])
         # Only one launch's text was accepted, and a text with times in it never matches that again.
         varies = not is_steady(stored) and not any(text.agrees(blessed) for text in stored)
         yield from check_against(
@@ -77,7 +81,13 @@ def check_output(
     for other in compared:
         yield from check_against(rules, texts, other)
     if expect.needs_other and not (compared or is_yardstick or has_accepted):
-        yield Check(name="base", status="unknown", message=f"output {NOTHING_TO_COMPARE}", advice=GIVE_A_BASE)
+        yield Check(
+            name="base",
+            status="unknown",
+            code="nothing_to_compare",
+            message=f"output {NOTHING_TO_COMPARE}",
+            advice=GIVE_A_BASE,
+        )
 
 
 def check_patterns(expect: OutputExpectation, text: str) -> Iterator[Check]:
@@ -85,25 +95,29 @@ def check_patterns(expect: OutputExpectation, text: str) -> Iterator[Check]:
     if expect.equals is not None:
         if text.strip() != expect.equals.strip():
             at, detail = first_difference(("expected", "head"), (expect.equals.strip(), text.strip()))
-            yield output_check("failed", f"differs from the expected text at character {at}", detail)
+            yield output_check("failed", "differs", f"differs from the expected text at character {at}", detail)
         else:
-            yield output_check("passed", "is the expected text")
+            yield output_check("passed", "pattern", "is the expected text")
     if expect.contains:
         found = expect.contains in text
-        yield output_check("passed" if found else "failed", f"{'contains' if found else 'lacks'} {expect.contains!r}")
+        yield output_check(
+            "passed" if found else "failed", "pattern", f"{'contains' if found else 'lacks'} {expect.contains!r}"
+        )
     try:
         for pattern in expect.matches or ():
             found = bool(find_all(pattern, text))
             yield output_check(
-                "passed" if found else "failed", f"{'matches' if found else 'does not match'} /{pattern}/"
+                "passed" if found else "failed", "pattern", f"{'matches' if found else 'does not match'} /{pattern}/"
             )
         for pattern in expect.forbids or ():
             if hits := find_all(pattern, text):
-                yield output_check("failed", f"has {shorten(hits[0], 60)!r}, which /{pattern}/ forbids")
+                yield output_check("failed", "pattern", f"has {shorten(hits[0], 60)!r}, which /{pattern}/ forbids")
             else:
-                yield output_check("passed", f"is free of /{pattern}/")
+                yield output_check("passed", "pattern", f"is free of /{pattern}/")
     except CodeError as error:
-        yield output_check("unknown", f"could not be checked: {error}", advice="simplify the regex under expect.output")
+        yield output_check(
+            "unknown", "no_evidence", f"could not be checked: {error}", advice="simplify the regex under expect.output"
+        )
 
 
 def _check_sense(texts: Sequence[str], others: Sequence[Witness]) -> Check:
@@ -113,6 +127,6 @@ def _check_sense(texts: Sequence[str], others: Sequence[Witness]) -> Check:
             # Small models loop by themselves. That is no pass, but neither is it this change's doing.
             if any(sanity.defect(old.value) for other in others if other.role == "base" for old in other.texts):
                 advice = "use a prompt that the model can answer, or set `sensible: false` under expect.output"
-                return output_check("unknown", f"is {defect}, and the base's is broken too", detail, advice)
-            return output_check("failed", f"is {defect}", detail)
-    return output_check("passed", "is not empty, looping or garbled")
+                return output_check("unknown", "sense", f"is {defect}, and the base's is broken too", detail, advice)
+            return output_check("failed", "sense", f"is {defect}", detail)
+    return output_check("passed", "sense", "is not empty, looping or garbled")

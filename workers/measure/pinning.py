@@ -47,4 +47,4 @@ def pin(phone: Phone, facts: PhoneFacts, options: Options) -> tuple[Pinning, Opt
 
 
 def _notice(message: str) -> Check:
-    return Check(name="conditions", status="notice", message=message)
+    return Check(name="conditions", status="notice", code="cores", message=message)

@@ -1,7 +1,6 @@
 """The orders in which a cell's arms are launched: in pairs, alone, or without a pause."""
 
 import math
-import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -49,7 +48,7 @@ class Pairing:
         self._phase: Phase = other.role
         self._role: Role = other.role
         self._taken: dict[Side, int] = {"head": 0, "base": 0}
-        self._toss = random.Random()
+        self._toss = bench.order.random_for(head.cell, other.role)
         self._family = 1
         # Kept as launches come, since every metric of every case asks after each pair.
         self._base_worked, self._base_reported = 0, set[str]()

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from workers.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
 from workers.measure.launcher import Observation
 from workers.measure.policy import Policy
 from workers.measure.trial import FIRST_LOOK, MOST_PAIRS_FACTOR, Rule, drops_to_zero
-from workers.protocol import Check, CheckStatus, MetricComparison
-from workers.runtimes.metrics import POSITIVE
+from workers.protocol import Check, CheckCode, CheckStatus, MetricComparison, Role
+from workers.runtimes.metrics import POSITIVE, TEMPERATURE
 from workers.text import number, plural
 
 LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
@@ -31,9 +32,22 @@ class Compared:
         return -change if self.rule.higher_is_better else change
 
 
+def unknown_metric(
+    code: CheckCode,
+    metric: str | None,
+    message: str,
+    advice: str | None,
+    side: Role | None = None,
+    name: CheckName = "metric",
+) -> Check:
+    """A check on a metric that lacks evidence."""
+    return Check(name=name, status="unknown", code=code, metric=metric, side=side, message=message, advice=advice)
+
+
 def check_comparison(compared: Compared, policy: Policy) -> Iterator[Check]:
     found, rule = compared.found, compared.rule
     name: CheckName = "metric" if rule.deterministic else "speed"
+    check = partial(Check, name=name, metric=found.metric, side=found.role)
     size = "" if found.change is None else f" {abs(found.change):.1%}"
     changed = f"{found.metric} is{size} {found.verdict} than {compared.title}"
     if limit := policy.cell.expect.limit.get(found.metric):
@@ -42,18 +56,18 @@ def check_comparison(compared: Compared, policy: Policy) -> Iterator[Check]:
         changed += f" (default limit {rule.tolerance:.0%})"
     if not found.decides:
         if rule.deterministic and found.verdict == "worse":
-            yield Check(name=name, status="notice", message=changed)
+            yield check(status="notice", code="worse", message=changed)
     elif found.verdict == "inconclusive":
         yield _undecided(name, compared, policy)
     elif found.verdict == "same":
-        yield Check(name=name, status="passed", message=f"{found.metric} is no worse than {compared.title}")
+        yield check(status="passed", code="same", message=f"{found.metric} is no worse than {compared.title}")
     elif found.verdict == "better":
-        yield Check(name=name, status="passed", message=changed)
+        yield check(status="passed", code="better", message=changed)
     else:
         advice = None
         if policy.has_default_limit(found.metric):
             advice = f"if that is meant, set expect.limit.{found.metric}, or list it under measure.informing"
-        yield Check(name=name, status="failed", message=changed, advice=advice, severity=_times_worse(compared))
+        yield check(status="failed", code="worse", message=changed, advice=advice, severity=_times_worse(compared))
 
 
 def _times_worse(compared: Compared) -> float:
@@ -74,11 +88,12 @@ def _undecided(name: CheckName, compared: Compared, policy: Policy) -> Check:
         advice = (
             f'if zero is right, add `{metric}: "== 0"` to the suite\'s `expect`, or list it under measure.informing'
         )
-        return Check(name=name, status="unknown", message=message, advice=advice)
+        return unknown_metric("zero", metric, message, advice, found.role, name)
     if found.interval is None or found.change is None or found.pairs < FIRST_LOOK:
         why = f"ran out of time after {pairs}" if compared.out_of_time else f"had only {pairs}"
         more = _more_time(policy.settings, (1 + 2 * FIRST_LOOK) / (1 + found.pairs)) if compared.out_of_time else None
-        return Check(name=name, status="unknown", message=f"{metric} against {title} {why}", advice=more)
+        code: CheckCode = "out_of_time" if compared.out_of_time else "too_few_pairs"
+        return unknown_metric(code, metric, f"{metric} against {title} {why}", more, found.role, name)
     usual, worst = compared.worse_by(found.change), max(map(compared.worse_by, found.interval))
     why = f"ran out of time after {pairs}" if compared.out_of_time else f"was too noisy to judge in {pairs}"
     message = f"{metric} against {title} {why}: it may be {worst:.1%} worse, and a pass must rule out {100 * bound:g}%"
@@ -95,7 +110,9 @@ def _undecided(name: CheckName, compared: Compared, policy: Policy) -> Check:
         has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
         key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
         ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
-    return Check(name=name, status="unknown", message=message, advice=", or ".join(ways), severity=worst)
+    code = "out_of_time" if compared.out_of_time else "too_noisy"
+    check = unknown_metric(code, metric, message, ", or ".join(ways), found.role, name)
+    return check.model_copy(update={"severity": worst})
 
 
 def _more_time(settings: Measure, factor: float) -> str:
@@ -110,7 +127,7 @@ def check_positive(policy: Policy, values: Mapping[str, Sequence[float]]) -> Ite
                 continue
             message = f"{metric} was {number(min(values[metric]))} in {zeros} of {len(values[metric])} samples"
             advice = "give the program enough work to time, or list the metric under measure.informing"
-            yield Check(name="metric", status="unknown", message=f"{message}, which no real work gives", advice=advice)
+            yield unknown_metric("zero", metric, f"{message}, which no real work gives", advice)
 
 
 def check_bounds(
@@ -119,17 +136,16 @@ def check_bounds(
     """`excuses` says, for a metric that was measured on an unfit phone, what was wrong and what to do."""
     for metric, bound in bounds.items():
         if metric not in levels:
-            message = f"{metric} was not reported; expected {bound}"
-            yield Check(name="metric", status="unknown", message=message, advice=_REPORT_IT)
+            yield unknown_metric("no_evidence", metric, f"{metric} was not reported; expected {bound}", _REPORT_IT)
             continue
         message = f"{metric} is {number(levels[metric])}; expected {bound}"
-        if holds(bound, levels[metric]):
-            yield Check(name="metric", status="passed", message=message)
-        elif metric in excuses:
+        if not (met := holds(bound, levels[metric])) and metric in excuses:
             why, advice = excuses[metric]
-            yield Check(name="metric", status="unknown", message=f"{message}, but {why}", advice=advice)
+            yield unknown_metric("unsteady_phone", metric, f"{message}, but {why}", advice)
         else:
-            yield Check(name="metric", status="failed", message=message)
+            yield Check(
+                name="metric", status="passed" if met else "failed", code="bound", metric=metric, message=message
+            )
 
 
 def check_temperature(bound: str | None, observations: Sequence[Observation]) -> Iterator[Check]:
@@ -146,13 +162,13 @@ def check_temperature(bound: str | None, observations: Sequence[Observation]) ->
     if not peaks:
         message = f"the phone has no usable temperature sensor; expected {bound}"
         advice = "leave this phone out with the suite's `phones`, or remove expect.temperature_c"
-        yield Check(name="temperature", status="unknown", message=message, advice=advice)
+        yield unknown_metric("no_evidence", TEMPERATURE, message, advice, name="temperature")
         return
     is_the_codes, peak, reading = max(peaks, key=lambda row: row[:2])
     message = f"temperature peaked at {peak:.1f} °C ({reading.temperature_source}); expected {bound}"
     if is_the_codes or holds(bound, peak):
         status: CheckStatus = "failed" if is_the_codes else "passed"
-        yield Check(name="temperature", status=status, message=message)
+        yield Check(name="temperature", status=status, code="bound", metric=TEMPERATURE, message=message)
     else:
         message += ", but the phone was already hot"
-        yield Check(name="temperature", status="unknown", message=message, advice=LET_IT_COOL)
+        yield unknown_metric("hot", TEMPERATURE, message, LET_IT_COOL, name="temperature")

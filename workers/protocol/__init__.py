@@ -5,13 +5,9 @@ Within one version, fields may be added if they have a default: both sides ignor
 
 from workers.protocol.base import (
     API,
-    DRIVER,
-    FROM_STDOUT,
     TASK,
     VERSION,
     WORKER_NAME,
-    CaseStatus,
-    CheckStatus,
     Message,
     Params,
     Phase,
@@ -21,6 +17,7 @@ from workers.protocol.base import (
     Verdict,
     queue_of,
 )
+from workers.protocol.checks import BASELINE_RUN, RUN, Check, CheckCode, CheckStatus
 from workers.protocol.files import File, Tree, is_library
 from workers.protocol.leases import (
     Bid,
@@ -49,23 +46,23 @@ from workers.protocol.orders import (
 from workers.protocol.phones import HELD_PREFIX, READY, Cluster, PhoneFacts, Probe, Sensors, Sighting, is_wireless
 from workers.protocol.results import (
     CaseResult,
-    Check,
+    DriverChange,
     Launch,
     LibraryChange,
     MetricComparison,
     ModelFacts,
+    NotMeasured,
     Produced,
     Sample,
     Sustained,
-    conclude,
 )
 
 __all__ = [
     "API",
-    "DRIVER",
-    "FROM_STDOUT",
+    "BASELINE_RUN",
     "HELD_PREFIX",
     "READY",
+    "RUN",
     "TASK",
     "VERSION",
     "WORKER_NAME",
@@ -74,13 +71,14 @@ __all__ = [
     "CMakeRecipe",
     "CasePlan",
     "CaseResult",
-    "CaseStatus",
     "Cell",
     "CellResult",
     "Check",
+    "CheckCode",
     "CheckStatus",
     "Claim",
     "Cluster",
+    "DriverChange",
     "File",
     "Hashes",
     "Heartbeat",
@@ -92,6 +90,7 @@ __all__ = [
     "Message",
     "MetricComparison",
     "ModelFacts",
+    "NotMeasured",
     "Order",
     "Outcome",
     "Pack",
@@ -114,7 +113,6 @@ __all__ = [
     "Tree",
     "Verdict",
     "WorkerState",
-    "conclude",
     "is_library",
     "is_wireless",
     "queue_of",

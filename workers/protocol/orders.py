@@ -1,15 +1,16 @@
 """What a worker is asked to do."""
 
+import random
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from workers.expectations import BuildPath, Direction, Expect, Measure
-from workers.protocol.base import CaseStatus, Message, Params, Role, Sha256
+from workers.protocol.base import Message, Params, Role, Sha256
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
-from workers.protocol.results import CaseResult, Produced
+from workers.protocol.results import CaseResult, NotMeasured, Produced
 from workers.redaction import Redactor
 
 
@@ -107,8 +108,12 @@ class Cell(Message):
             return self
         return self.model_copy(update={"files": self.files_by_soc.get(soc or "", {}), "files_by_soc": None})
 
-    def unmeasured(self, status: CaseStatus, reason: str) -> list[CaseResult]:
-        return [CaseResult(name=case.name, params=case.params, status=status, reason=reason) for case in self.cases]
+    def results(self, **found: Any) -> list[CaseResult]:
+        """The same result for each of its cases."""
+        return [CaseResult(name=case.name, params=case.params, **found) for case in self.cases]
+
+    def unmeasured(self, reason: str, *, skipped: bool) -> list[CaseResult]:
+        return self.results(not_measured=NotMeasured(reason=reason, skipped=skipped))
 
 
 class JobOrder(Message):
@@ -131,9 +136,14 @@ class JobOrder(Message):
     baseline_required: bool = False
     measure: Measure
     family_size: int
+    seed: int
     noise_pairs: int | None = None
     spent_s: float = 0
     control: int = 0
+
+    def random_for(self, cell: Cell, purpose: str) -> random.Random:
+        """A stream of its own for each use, so that one cell's length does not change the next one's order."""
+        return random.Random(f"{self.seed} {cell.index} {purpose}")
 
     @cached_property
     def redactor(self) -> Redactor:

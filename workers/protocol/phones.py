@@ -74,6 +74,7 @@ class Sighting(Message):
     adb_serial: str
     state: str
     problem: str | None = None
+    storage_full: bool = False
     facts: PhoneFacts | None = None
     sensors: Sensors = Sensors()
     boot_id: str | None = None

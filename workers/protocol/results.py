@@ -1,11 +1,11 @@
 """What a job measured."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
-from workers.expectations import CheckName, Direction
+from workers.expectations import Direction
 from workers.offload import Acceleration, Offload
-from workers.protocol.base import CaseStatus, CheckStatus, Message, Params, Phase, Role, Sha256, Verdict
+from workers.protocol.base import Message, Params, Phase, Role, Sha256, Verdict
+from workers.protocol.checks import Check
 from workers.protocol.phones import Probe, Sensors
 
 
@@ -35,20 +35,16 @@ class LibraryChange(Message):
     head: Sha256 | None
 
 
-class Check(Message):
-    """One thing that a case was held to. A `notice` only informs.
+class DriverChange(Message):
+    """A driver whose version, as the logs give it, differs between the head and another side."""
 
-    `unknown` means that evidence is missing, which never passes; `advice` then says what settles it. Of two checks
-    with one name and status, the one with the larger `severity` is worse.
-    """
+    against: str
+    name: str
+    base: str
+    head: str
 
-    name: CheckName
-    status: CheckStatus
-    message: str
-    detail: str | None = None
-    advice: str | None = None
-    failure: str | None = None
-    severity: float = 0
+    def __str__(self) -> str:
+        return f"{self.name} driver: {self.head} against {self.base}"
 
 
 class Launch(Message):
@@ -100,15 +96,25 @@ class Sustained(Message):
     time_to_throttle_s: float | None
 
 
+class NotMeasured(Message):
+    """Why a case has no checks. One that is `skipped` does not suit this phone; any other lacks evidence."""
+
+    reason: str
+    skipped: bool
+
+
 class CaseResult(Message):
-    """A sample's `launch` is an index into the launches of its cell."""
+    """What a worker found for one case. The coordinator decides its status from that.
+
+    A sample's `launch` is an index into the launches of its cell. `cores` is the mask that the head was pinned to.
+    `same_files` says that no other side was launched, because each has the head's own files.
+    """
 
     name: str
     params: Params
-    status: CaseStatus
-    reason: str | None = None
+    not_measured: NotMeasured | None = None
+    same_files: bool = False
     failure: str | None = None
-    known_failure: str | None = None
     checks: list[Check] = []
     samples: list[Sample] = []
     comparisons: list[MetricComparison] = []
@@ -117,16 +123,9 @@ class CaseResult(Message):
     produced: dict[Role, Produced] = {}
     sustained: dict[Role, Sustained] = {}
     conditions: list[str] = []
+    cores: str | None = None
     differences: dict[str, list[str]] = {}
     models: dict[str, ModelFacts] = {}
     libraries: list[LibraryChange] = []
+    drivers: list[DriverChange] = []
     acceleration: Acceleration | None = None
-
-
-def conclude(checks: Sequence[Check]) -> tuple[CaseStatus, str | None]:
-    """A case's status and reason, from its checks."""
-    outcomes: dict[CheckStatus, CaseStatus] = {"failed": "failed", "unknown": "inconclusive", "known": "skipped"}
-    for wanted, status in outcomes.items():
-        if messages := [check.message for check in checks if check.status == wanted]:
-            return status, "; ".join(messages)
-    return "passed", None

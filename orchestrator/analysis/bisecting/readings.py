@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestrator.analysis.verdict import findings
+from orchestrator.analysis.findings import findings
 from orchestrator.history import Suspect
 from orchestrator.results import CaseView, ComparisonView, JobView, RunView
 from workers.text import plural, shorten
 
-BUILD, SAME_FILES = "build", "both have the same files"
+BUILD = "build"
 # A head that fails one of these did other work than the base, so its speed says nothing of the symptom.
 DISTORTING = ("preflight", "launch", "output", "file", "offload")
 
@@ -29,6 +29,7 @@ class Reading(BaseModel):
     interval: tuple[float, float] | None = None
     pairs: int = 0
     failing: list[str] = []
+    same_files: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def _obstacle(case: CaseView) -> str | None:
     if "head" not in worked:
         return why or "no launch worked"
     if "base" not in worked:
-        return next((one.message for one in case.checks if one.name == "base" and "unusable" in one.message), None)
+        return next((one.message for one in case.checks if (one.code, one.side) == ("side_unusable", "base")), None)
     return None
 
 
@@ -132,7 +133,9 @@ def _read_metric(case: CaseView, metric: str) -> Reading:
         return unusable("skipped", why)
     failing = [name for name in DISTORTING if _said(case, [name], "failed", "known")]
     if metric in case.metrics and not any(launch.side == "base" for launch in case.launches):
-        return Reading(outcome="good", note=SAME_FILES, change=0, interval=(0, 0), pairs=1)
+        return Reading(
+            outcome="good", note="both have the same files", change=0, interval=(0, 0), pairs=1, same_files=True
+        )
     found = next((one for one in against_base(case) if one.metric == metric), None)
     if found is None:
         return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")

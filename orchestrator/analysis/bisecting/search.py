@@ -9,7 +9,7 @@ import math
 from datetime import timedelta
 
 from orchestrator.analysis.bisecting.hunts import MOST_TRIES, Hunt, Ledger, Probe, Standing, Step
-from orchestrator.analysis.bisecting.readings import BUILD, SAME_FILES, Reading, pool
+from orchestrator.analysis.bisecting.readings import BUILD, Reading, pool
 from orchestrator.history import Bisection, BisectionStatus
 from workers.text import duration, plural
 
@@ -74,7 +74,7 @@ def _ended(hunt: Hunt, status: BisectionStatus, finding: str, culprits: list[str
 
 
 def _evidence(hunt: Hunt, readings: list[Reading]) -> str:
-    if readings[-1].note != SAME_FILES and (estimate := pool(readings)):
+    if not readings[-1].same_files and (estimate := pool(readings)):
         return f"{hunt.suspect.metric} {estimate}"
     return next((one for one in readings if one.outcome == "bad"), readings[-1]).note
 
