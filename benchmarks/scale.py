@@ -72,10 +72,14 @@ class Bench:
             return connection.execute(f"select count(*) from {rows}").fetchone()[0]
 
     def gaps(self, since: float) -> list[float]:
-        """From the end of a job's work on a phone to the start of the next one's."""
-        lines = (line.split() for line in (self._folder / "notes").read_text().splitlines())
-        uses = sorted((phone, float(start), float(end)) for phone, start, end in lines)
-        return [b[1] - a[2] for a, b in itertools.pairwise(uses) if a[0] == b[0] and a[2] >= since]
+        """From the end of a job's work on a phone to the start of the next one's, or to now if none has started."""
+        events = sorted(line.split() for line in (self._folder / "notes").read_text().splitlines())
+        later = [*events[1:], ["", "", ""]]
+        return [
+            (float(then) if other == phone else time.time()) - float(moment)
+            for (phone, moment, what), (other, then, _) in zip(events, later, strict=True)
+            if what == "end" and float(moment) >= since
+        ]
 
     def peak_mb(self) -> float:
         status = Path(f"/proc/{self.farm.coordinator.process.pid}/status").read_text()
@@ -104,16 +108,16 @@ def bench(phones: int, mean_s: float) -> Iterator[Bench]:
 
 
 def idle_gap(seconds: int) -> list[tuple[str, bool]]:
-    with bench(200, mean_s=20) as farm:
-        farm.submit(10 * (seconds + 120))
+    with bench(200, mean_s=60) as farm:
+        farm.submit(4 * (seconds + 300))
         farm.start(30)
-        since, done = time.time(), farm.count("jobs where status = 'passed'")
+        since = time.time()
         time.sleep(seconds)
-        rate = (farm.count("jobs where status = 'passed'") - done) / (time.time() - since)
-        cuts = statistics.quantiles(gaps := farm.gaps(since), n=100)
-    median, p95, p99 = (1000 * cuts[n - 1] for n in (50, 95, 99))
-    figures = f"{p95:.0f} ms at p95 (target 100); median {median:.0f}, p99 {p99:.0f}, of {len(gaps)}"
-    return [(f"200 phones at {rate:.1f} jobs/s: a phone is idle for {figures}", p95 <= 100 and rate >= 9.5)]
+        gaps, queued = farm.gaps(since), farm.count("jobs where status = 'queued'")
+        idle = sum(gaps) / (200 * (time.time() - since))
+    median, p95 = (1000 * statistics.quantiles(gaps, n=100)[n - 1] for n in (50, 95))
+    figures = f"{idle:.2%} of the time (target 0.5%); of {len(gaps)} gaps, median {median:.0f} ms and p95 {p95:.0f} ms"
+    return [(f"200 phones with jobs of a minute are idle {figures}", idle < 0.005 and queued >= 200)]
 
 
 def throughput(seconds: int) -> list[tuple[str, bool]]:

@@ -55,13 +55,16 @@ def simulated_job(mean_s, notes):
             self.flasher, self._order, self._blobs = self, order, blobs
             progress("measuring")
 
+        def _note(self, what):
+            with notes.open("a") as file:
+                file.write(f"{self._order.phone.id} {time.time():.4f} {what}\n")
+
         def run(self, report, *_):
             while not notes.exists():
                 time.sleep(1)
-            start = time.time()
+            self._note("start")
             time.sleep(random.uniform(0.5, 1.5) * mean_s)
-            with notes.open("a") as file:
-                file.write(f"{self._order.phone.id} {start} {time.time()}\n")
+            self._note("end")
             log, trace = self._blobs.publish([os.urandom(2000)]), [Probe(at_s=n, temperature_c=31) for n in range(3)]
             alike = {
                 "side": "head",
@@ -93,5 +96,7 @@ if __name__ == "__main__":
     given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
     home = given.pop("home")
     log_to(sys.stderr)
+    upkeep.Upkeep._keep_links = lambda _: None
+    given["unattended"] = True  # as on a farm, where it also sends Celery's events
     Worker(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
     exit_at_once()

@@ -1,6 +1,6 @@
 """The farm as users see it, and what they may ask of it. These are JSON formats of the API."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -40,10 +40,15 @@ class DeviceView(Sensors, PhoneFacts):
 
 class WorkerView(BaseModel):
     name: str
-    state: Literal["up", "draining", "stopped", "lost"]
+    state: Literal["up", "draining", "stopped", "lost", "outdated"]
     trusted: bool
     seen_at: datetime
     tools: list[str]
+
+    @property
+    def needs_upgrade(self) -> bool:
+        """Whether it has lately tried to join with another version of the protocol."""
+        return self.state == "outdated" and datetime.now(UTC) - self.seen_at < timedelta(days=1)
 
 
 class TokenView(BaseModel):

@@ -162,7 +162,7 @@ def test_bad_requests_are_refused_with_their_cause_and_harm_nothing(desk, monkey
             ("/devices/pixel/forget", {}, 400, "is attached"),
             ("/tokens", {"name": "a b", "role": "read"}, 422, "body.name"),
             ("/attempts/1/results", stray | {"launches": []}, 400, "each sample a launch"),
-            ("/workers/host/heartbeat", {"version": 99}, 409, "speaks protocol"),
+            ("/workers/host/heartbeat", {"version": 99}, 426, "speaks protocol"),
         ]:
             answer = http.post(f"/api/v1{path}", json=body)
             assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text

@@ -109,7 +109,7 @@ def test_the_services_make_a_farm_as_plain_processes(variables, services, plug, 
         [job] = project.run()["jobs"]
         assert job["cases"][0]["metrics"]["gops"]["value"] == 100
         # Heartbeats would have carried the run without Redis.
-        assert '"hint": "broker"' in farm.log("worker")
+        assert '"via": "broker"' in farm.log("worker")
 
         for name in reversed(order):
             assert farm.stop(name) == 0, farm.log(name)

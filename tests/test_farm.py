@@ -44,7 +44,7 @@ def farm(shared_farm, isolated, monkeypatch):
 
 
 def claims(worker):
-    return [(line["kind"], line["hint"]) for line in worker.log() if line["message"] == "attempt claimed"]
+    return [(line["kind"], line["via"]) for line in worker.log() if line["message"] == "attempt claimed"]
 
 
 def test_a_laptops_config_and_unpushed_commits_run_on_the_farm(farm, project, tmp_path, monkeypatch):

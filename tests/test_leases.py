@@ -1,7 +1,5 @@
 """Claims, fences and retries, on both databases."""
 
-import json
-
 import pytest
 from sqlalchemy.exc import IntegrityError
 
@@ -13,11 +11,13 @@ from workers.protocol import Outcome
 pytestmark = pytest.mark.usefixtures("either_database")
 
 
-def test_a_lost_hint_comes_with_a_heartbeat_and_a_doubled_one_is_refused(desk):
+def test_a_lost_task_is_sent_again_and_then_comes_with_a_heartbeat_and_a_doubled_one_is_refused(desk):
     desk.submit()
     assert (desk.turn(), desk.turn(), desk.beat().waiting) == ([1], [], [])
     desk.let_pass(seconds=5)
-    assert desk.beat().waiting == [1]
+    assert (desk.turn(), desk.beat().waiting) == ([1], [])
+    desk.let_pass(seconds=4)
+    assert (desk.turn(), desk.beat().waiting) == ([], [1])
     with pytest.raises(Refused):
         desk.claim(1, worker="another")
     assert desk.claim(1, "a") == desk.claim(1, "a")
@@ -142,13 +142,17 @@ def test_the_phones_of_a_silent_worker_go_away_and_may_turn_up_on_another(desk):
     assert (desk.turn(), desk.workers) == ([2], ["other"])
 
 
-def test_the_answer_to_an_outcome_is_the_phones_next_job_even_when_it_is_asked_for_again(desk):
+def test_a_phones_next_job_is_dispatched_like_its_first_and_an_outcome_can_be_repeated(desk):
     desk.submit()
     desk.submit()
     desk.take()
     desk.report(1, 0)
-    outcome = Outcome(owner="a", status="done", last=measured(1, "a"))
-    answers = (desk.client.call("POST", "/attempts/1/finish", outcome, query={"next_owner": owner}) for owner in "bbc")
-    first, again, other = map(json.loads, answers)
-    assert (first["attempt"], again, other, desk.turn()) == (2, first, None, [])
-    assert (desk.beat((2, "b")).attempts, desk.run()["status"]) == ([2], "passed")
+    outcome = Outcome(owner="a", status="done", last=measured(1, "a", "failed"))
+    assert [desk.call("POST", "/attempts/1/finish", outcome) for _ in range(2)] == [{"status": "failed"}] * 2
+    assert (desk.turn(), desk.run()["status"]) == ([2], "failed")
+
+
+def test_a_worker_is_told_of_its_attempts_at_once_while_the_broker_is_down(desk):
+    desk.submit()
+    desk.coordinator.broker_works = lambda: False
+    assert (desk.turn(), desk.beat().waiting) == ([1], [1])

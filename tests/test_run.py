@@ -60,7 +60,7 @@ def test_either_broker_carries_the_work(project, monkeypatch, tmp_path, broker):
     assert project.run("--virtual", 1)["status"] == "passed"
     log = (home() / "logs/worker.log").read_text()
     assert f"Connected to {broker}" in log
-    assert log.count('"hint": "broker"') == 2
+    assert log.count('"via": "broker"') == 2
     assert started_by_this_test() == []
 
 

@@ -1,12 +1,11 @@
 """Brings the trends that have new points up to date."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 
 from sqlalchemy import and_, exists, func, select, update
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.alerting.assessment import Assessment
@@ -15,7 +14,7 @@ from orchestrator.analysis.changes import SHORTEST
 from orchestrator.store.database import Database
 from orchestrator.store.history_tables import Chart, Point, Step, Symptom, Trend
 from orchestrator.store.tables import Baseline, now
-from orchestrator.store.trouble import log_trouble
+from workers.periodic import Periodic
 
 _LOOK_S = 2.0
 # An import that is under way has only half told its story.
@@ -84,28 +83,16 @@ def _is_quiet(database: Database) -> bool:
     return latest is not None and abs(now() - latest) >= _QUIET
 
 
-@contextmanager
-def analysing(database: Database) -> Iterator[None]:
-    stop = threading.Event()
+def analysing(database: Database) -> Periodic:
+    """The loop that looks for changes in trends that have new points."""
 
     def enough() -> bool:
         # Pages and workers share the interpreter with this, and they are in more of a hurry.
-        return stop.wait(0.01) or not _is_quiet(database)
+        return loop.stopping.wait(0.01) or not _is_quiet(database)
 
-    def loop() -> None:
-        while not stop.is_set():
-            try:
-                if _is_quiet(database):
-                    catch_up(database, enough=enough)
-            except Exception as error:  # the database may come back
-                log_trouble(log, "analysing trends", error)
-                stop.wait(30)
-            stop.wait(_LOOK_S)
+    def turn() -> None:
+        if _is_quiet(database):
+            catch_up(database, enough=enough)
 
-    thread = threading.Thread(target=loop, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(30)
+    loop = Periodic("analysing trends", turn, _LOOK_S, retry_s=30, expected=(OperationalError,))
+    return loop

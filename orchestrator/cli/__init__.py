@@ -7,14 +7,12 @@ import traceback
 from orchestrator.cli import interrupts
 from orchestrator.config.home import leave_homes
 from workers.errors import Cancelled, PhonerackError, UsageError
-from workers.startup import collect_less_often
 from workers.text import printable
 
 _USAGE, _INCONCLUSIVE = 2, 3
 
 
 def main() -> None:
-    collect_less_often()
     interrupts.install()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

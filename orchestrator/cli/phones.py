@@ -28,13 +28,16 @@ def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
     from orchestrator.cli.connection import connect
-    from orchestrator.inventory import DeviceView
+    from orchestrator.inventory import DeviceView, WorkerView
     from orchestrator.service.home import find_farm
 
     settings = Settings.from_environment()
     if on_farm := bool(find_farm(settings)):
         with connect(settings) as client:
             found = [DeviceView.model_validate(item) for item in client.pages("/devices")]
+            for worker in map(WorkerView.model_validate, client.pages("/workers")):
+                if worker.needs_upgrade:
+                    tell(f"The worker {worker.name} takes no work until it is upgraded to the coordinator's version.")
     else:
         from orchestrator.local.records import attached_phones
 

@@ -138,6 +138,7 @@ def worker(
     if check:
         _check(name, folder)
         return
+    from orchestrator.results import ExitStatus
     from orchestrator.service.home import home_marker
     from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
     from workers.agent.settings import WorkerSettings
@@ -182,8 +183,8 @@ def worker(
             adb = stack.enter_context(private_server(folder / "adb.log"))
             own = own.model_copy(update={"adb_port": adb.address, "private_adb": True})
             stack.enter_context(virtual_rack(adb, folder / "virtual", profiles, folder / "virtual.log"))
-        Worker(own).run()
-    exit_at_once()
+        (running := Worker(own)).run()
+    exit_at_once(ExitStatus.INCONCLUSIVE if running.unsent else 0)
 
 
 def _worker_name(given: str | None) -> str:

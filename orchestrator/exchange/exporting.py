@@ -7,7 +7,6 @@ from itertools import zip_longest
 from typing import Any
 
 from orchestrator.cells import cell_of, csv_line
-from orchestrator.exchange.calls import call_points
 from orchestrator.exchange.plain import ABOUT_POINTS, MAIN, MORE
 from workers.agent.client import Client
 
@@ -19,7 +18,7 @@ _OWN_COLUMNS = ("os", "driver")
 def read_points(client: Client, filters: Mapping[str, str | None]) -> Iterator[Point]:
     after = None
     while True:
-        page = json.loads(call_points(client, "GET", query={**filters, "limit": _PAGE, "after": after}))
+        page = json.loads(client.call("GET", "/points", query={**filters, "limit": _PAGE, "after": after}))
         for series in page["items"]:
             points = series.pop("points")
             if not series["unit"]:

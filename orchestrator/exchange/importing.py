@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from orchestrator.exchange.calls import call_points
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.formats import find_reader
 from orchestrator.exchange.lineage import Lineage
@@ -84,7 +83,7 @@ def send(spool: Spool, client: Client, source: str) -> Outcome:
     try:
         try:
             for batch in batches(spool.points()):
-                call_points(client, "POST", batch, {"import": number})
+                client.call("POST", "/points", batch, query={"import": number})
         except Refused:
             undo_import(client, number, {})
             raise

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from orchestrator.config.settings import Settings
 from orchestrator.local.broker import declare_queue, local_broker
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.hints import Hints
+from orchestrator.scheduling.hints import Dispatcher
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.home import sole_coordinator
 from orchestrator.service.host import local_adb, module, virtual_rack
@@ -90,8 +90,9 @@ def local_farm(
         database.claim_coordination()
         broker_url = stack.enter_context(local_broker(settings))
         declare_queue(broker_url, name)
-        hints = Hints(broker_url)
-        coordinator = Coordinator(database, blobs, Timing(), hints.send)
+        dispatcher = Dispatcher(broker_url)
+        coordinator = Coordinator(database, blobs, Timing(), dispatcher.send)
+        coordinator.broker_works = lambda: dispatcher.working
 
         def tidy() -> None:
             blobs.discard_partial()
@@ -129,7 +130,7 @@ def local_farm(
         # The worker loads while the routes are made, and is stopped while they still answer.
         coordinating = stack.enter_context(ExitStack())
         services.append(stack.enter_context(Service("the worker", module("workers.agent"), log, env, STOP_TIMEOUT_S)))
-        coordinating.enter_context(hints.sending())
+        coordinating.enter_context(dispatcher.loop)
         coordinating.enter_context(coordinator.running())
         coordinating.enter_context(serving(create_app(coordinator, Access(database, {token: user_name()})), listener))
         stack.callback(setattr, database, "hurried", True)

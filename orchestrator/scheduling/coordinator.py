@@ -1,13 +1,14 @@
 """The loops that move runs forward."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.scheduling import health, hosts, leases
@@ -19,29 +20,32 @@ from orchestrator.scheduling.runs import cancel_run
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.database import Database
 from orchestrator.store.tables import Attempt, Phone, Run, Worker, now
-from orchestrator.store.trouble import log_trouble
 from workers.blobs import BlobStore
+from workers.periodic import Periodic
 
 _SWEEP_S = 1.0
-# After its turn, a loop rests for this many times as long, within a limit. Under load it then works in batches.
-_MATCHING_REST, _JUDGING_REST = (0.5, 0.05), (2.0, 1.0)
-
-log = logging.getLogger(__name__)
+# The least time between two turns of a loop, so that under load each turn does much.
+_PAUSE_S = 0.1
 
 
 class Coordinator:
-    """`hint` is given a worker's name and an attempt for it."""
+    """Moves runs forward: starts their builds and jobs, and judges them. `dispatch` sends an attempt to a worker."""
 
     def __init__(
-        self, database: Database, blobs: BlobStore, timing: Timing, hint: Callable[[str, int], None] = lambda *_: None
+        self,
+        database: Database,
+        blobs: BlobStore,
+        timing: Timing,
+        dispatch: Callable[[str, int], None] = lambda *_: None,
     ) -> None:
         self.database = database
         self.blobs = blobs
         self.timing = timing
-        self._hint = hint
+        self._dispatch = dispatch
         self.in_touch_since = self.swept_at = now()
         self.trouble: Exception | None = None  # why the last turn failed, if it did
-        self.without_broker: set[str] = set()  # workers whose hints would only pile up
+        self.without_broker: set[str] = set()  # untrusted workers, whose tasks would only pile up
+        self.broker_works: Callable[[], bool] = lambda: True
         self.home_marker: str | None = None  # a farm's; see `Renewal`
         self._to_match, self._to_judge = threading.Event(), threading.Event()
         self._sweep_due = 0.0
@@ -58,11 +62,10 @@ class Coordinator:
         """Whether every worker that is alive has had the time to say so."""
         return now() - self.in_touch_since > self.timing.lease
 
-    def wake(self, *, sweep: bool, match: bool = True) -> None:
+    def wake(self, *, sweep: bool) -> None:
         if sweep:
             self._sweep_due = 0.0
-        if sweep or match:
-            self._to_match.set()
+        self._to_match.set()
         if not self.timing.unattended:  # a farm's runs wait for the next sweep, and are judged together
             self._to_judge.set()
 
@@ -70,7 +73,7 @@ class Coordinator:
         """After the commit, or a quick worker would find nothing to claim."""
         for attempt in attempts:
             if attempt.worker not in self.without_broker:
-                self._hint(attempt.worker, attempt.id)
+                self._dispatch(attempt.worker, attempt.id)
 
     def schedule(self, *, sweep: bool = True) -> None:
         """Without `sweep` it only fills free phones, which is what must be quick."""
@@ -100,7 +103,7 @@ class Coordinator:
         patient = timing.unattended and not settled
         if not patient:
             expire_jobs(session, timing)
-        return started + match_builds(session, self.blobs, timing, patient)
+        return started + match_builds(session, self.blobs, timing, patient) + leases.to_redeliver(session, timing)
 
     def _take_turn(self) -> None:
         if sweep := time.monotonic() >= self._sweep_due:
@@ -117,22 +120,12 @@ class Coordinator:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Claim the database's coordination first."""
-        stop = threading.Event()
-        loops = [
-            (self._take_turn, self._to_match, _MATCHING_REST),
-            (lambda: judge_ended_runs(self.database), self._to_judge, _JUDGING_REST),
-        ]
-        threads = [threading.Thread(target=_loop, args=(*loop, stop), daemon=True) for loop in loops]
-        for thread in threads:
-            thread.start()
-        try:
+        loop = partial(Periodic, every_s=_SWEEP_S, pause_s=_PAUSE_S, retry_s=_SWEEP_S / 2, expected=(OperationalError,))
+        with (
+            loop("scheduling", self._take_turn, wake=self._to_match),
+            loop("judging", lambda: judge_ended_runs(self.database), wake=self._to_judge),
+        ):
             yield
-        finally:
-            stop.set()
-            self._to_match.set()
-            self._to_judge.set()
-            for thread in threads:
-                thread.join(30)
 
     def forget_local_worker(self, name: str) -> None:
         """Once a local worker is known to be gone: cancel its owner's runs, and free its leases and phones."""
@@ -149,19 +142,3 @@ class Coordinator:
             for phone in session.scalars(select(Phone).filter_by(worker=name)):
                 phone.strikes = phone.quarantines = 0
                 health.set_health(phone, "ok")
-
-
-def _loop(turn: Callable[[], None], wanted: threading.Event, rest: tuple[float, float], stop: threading.Event) -> None:
-    failing = False
-    while not stop.is_set():
-        wanted.clear()
-        started = time.monotonic()
-        try:
-            turn()
-            failing = False
-        except Exception as error:  # the database may come back
-            if not failing:
-                log_trouble(log, "scheduling", error)
-            failing = True
-        stop.wait(_SWEEP_S / 2 if failing else min(rest[0] * (time.monotonic() - started), rest[1]))
-        wanted.wait(_SWEEP_S)

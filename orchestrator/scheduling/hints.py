@@ -1,75 +1,47 @@
-"""Tells workers, through Celery, where to look. A hint that is lost reaches them with a later heartbeat."""
+"""The Celery producer: sends each attempt to its worker's queue, as the task `phonerack.attempt`."""
 
-import logging
-import queue
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections import deque
+
+from kombu.exceptions import OperationalError
 
 from workers.agent.queue import make_celery
+from workers.periodic import Periodic
 from workers.protocol import TASK, queue_of
 
-_PING_EVERY_S = 10
-
-log = logging.getLogger(__name__)
+_PING_EVERY_S, _RETRY_S = 10, 1
 
 
-class Hints:
-    """They go from a thread, because a broker that hangs must not hold up the scheduler."""
+class Dispatcher:
+    """Sends tasks from a thread, because a broker that hangs must not hold up the scheduler.
+
+    Enter `loop` to start it. A task that cannot be sent is dropped: the worker's heartbeat then brings its attempt.
+    """
 
     def __init__(self, broker_url: str) -> None:
         self._celery = make_celery(broker_url)
-        self._waiting: queue.SimpleQueue[tuple[str, int] | None] = queue.SimpleQueue()
+        self._waiting: deque[tuple[str, int]] = deque()
         self.working = True
+        self.loop = Periodic(
+            "the broker", self._send_all, _PING_EVERY_S, retry_s=_RETRY_S, expected=(OperationalError,), stop_s=2
+        )
 
     def send(self, worker: str, attempt: int) -> None:
-        self._waiting.put((worker, attempt))
-
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._send_all, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            self._waiting.put(None)
-            thread.join(2)
+        self._waiting.append((worker, attempt))
+        self.loop.wake.set()
 
     def _send_all(self) -> None:
-        with self._celery:
-            self._try(self._ping)
-            while True:
-                try:
-                    hint = self._waiting.get(timeout=_PING_EVERY_S)
-                except queue.Empty:
-                    self._try(self._ping)
-                    continue
-                if hint is None:
-                    return
-                self._try(
-                    partial(self._celery.send_task, TASK, args=[hint[1]], queue=queue_of(hint[0]), ignore_result=True)
-                )
-
-    def _ping(self) -> None:
-        with self._celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
-
-    def _try(self, action: Callable[[], object]) -> None:
         try:
-            action()
-        except Exception as error:  # each transport has errors of its own
-            if self.working:
-                log.warning("the broker takes no hints, so work goes out with heartbeats: %s", error)
+            if not self._waiting:
+                with self._celery.connection_for_write() as connection:
+                    connection.ensure_connection(max_retries=0)
+            with self._celery.producer_or_acquire() as producer:
+                while self._waiting:
+                    worker, attempt = self._waiting.popleft()
+                    self._celery.send_task(
+                        TASK, [attempt], queue=queue_of(worker), producer=producer, ignore_result=True
+                    )
+        except Exception:
             self.working = False
-            self._drop_waiting()
-        else:
-            if not self.working:
-                log.info("the broker takes hints again")
-            self.working = True
-
-    def _drop_waiting(self) -> None:
-        with suppress(queue.Empty):
-            while self._waiting.get_nowait():
-                pass
-            self._waiting.put(None)
+            self._waiting.clear()
+            raise
+        self.working = True

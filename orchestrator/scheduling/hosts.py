@@ -5,31 +5,45 @@ import logging
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling.leases import WANTED, NotYours, release
+from orchestrator.scheduling.leases import WANTED, NotYours, WrongProtocol, release
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import duplicates_of, record_sightings
 from orchestrator.store.tables import Attempt, Worker, now
-from workers.protocol import VERSION, Heartbeat, Renewal
+from workers.protocol import Heartbeat, OtherVersion, Renewal
 
-GONE = ("stopped", "lost")
+GONE = ("stopped", "lost", "outdated")
 
 log = logging.getLogger(__name__)
 
 
-def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> Renewal:
-    if beat.version != VERSION:
-        raise NotYours(f"this coordinator speaks protocol {VERSION}, and the worker {beat.version}")
+def _worker_of(session: Session, name: str, beat: Heartbeat | OtherVersion) -> Worker:
     worker = session.get(Worker, name) or Worker(name=name, state="stopped", trusted=beat.trusted)
     if worker.trusted != beat.trusted:
         raise NotYours(
             f"'{name}' names {'a trusted' if worker.trusted else 'an untrusted'} worker; choose another --name"
         )
-    was_gone = worker.state in GONE
-    if not was_gone and worker.host != beat.host:
+    if worker.state not in GONE and worker.host != beat.host:
         raise NotYours(f"another host's worker is called '{name}'; choose another --name")
+    return worker
+
+
+def mark_outdated(session: Session, name: str, beat: OtherVersion) -> WrongProtocol:
+    """Takes a worker of another protocol version out of service. Returns the refusal to send it."""
+    worker, refusal = _worker_of(session, name, beat), WrongProtocol(name, beat.version)
+    worker.host, worker.seen_at = beat.host, now()
+    session.add(worker)
+    _set_state(worker, "outdated")
+    record_sightings(session, worker, [], f"its worker {refusal}")
+    return refusal
+
+
+def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool = True) -> Renewal:
+    """Records a heartbeat and renews its leases. A worker that has no broker is told of its attempts at once."""
+    worker = _worker_of(session, name, beat)
+    was_gone = worker.state in GONE
     worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
     # Until it says which phones it has, they would all seem to need repair.
-    if worker.state != "lost" or beat.phones is not None:
+    if worker.state not in ("lost", "outdated") or beat.phones is not None:
         _set_state(worker, beat.state)
     session.add(worker)
     if beat.fresh or beat.state == "stopped":
@@ -41,7 +55,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
         record_sightings(session, worker, [], f"its worker, {name}, was stopped")
     elif beat.phones is not None:
         record_sightings(session, worker, beat.phones)
-    renewed, waiting = _renew(session, name, beat, timing)
+    renewed, waiting = _renew(session, name, beat, timing, has_broker)
     return Renewal(
         attempts=renewed,
         waiting=waiting,
@@ -52,7 +66,9 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing) -> R
     )
 
 
-def _renew(session: Session, name: str, beat: Heartbeat, timing: Timing) -> tuple[list[int], list[int]]:
+def _renew(
+    session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool
+) -> tuple[list[int], list[int]]:
     reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
     wanted = session.execute(WANTED.where(Attempt.worker == name)).all()
     held = [row for row in wanted if (row.id, row.owner) in reported]
@@ -63,7 +79,7 @@ def _renew(session: Session, name: str, beat: Heartbeat, timing: Timing) -> tupl
         {"id": row.id, "progress": text} for row in held if (text := reported[row.id, row.owner]) != row.progress
     ]:
         session.execute(update(Attempt), news)
-    overdue = now() - timing.resend if beat.trusted else now()
+    overdue = now() - 2 * timing.resend if has_broker else now()
     return renewed, [row.id for row in wanted if row.owner is None and row.created_at <= overdue]
 
 

@@ -4,10 +4,9 @@ Every step can be repeated after a lost reply, and none works for a holder whose
 """
 
 import logging
-from collections.abc import Mapping, Sequence
 
-from sqlalchemy import bindparam, or_, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
 
 from orchestrator.scheduling import health
 from orchestrator.scheduling.building import claimed_order, conclude_build
@@ -18,15 +17,10 @@ from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import by_alias
-from orchestrator.store.tables import Attempt, Build, Job, Phone, Run, Worker, now
+from orchestrator.store.tables import Attempt, Build, Job, Phone, now
 from workers.errors import LabError, UsageError
-from workers.protocol import Bid, CellResult, Claim, Order, Outcome, Receipt
+from workers.protocol import VERSION, Bid, CellResult, Claim, FinishReply, Order, Outcome, Receipt
 
-_WITH_THEIR_JOBS = (
-    select(Attempt)
-    .where(Attempt.id.in_(bindparam("ids", expanding=True)))
-    .options(joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission_json))
-)
 # As `_is_wanted`, for many at once.
 WANTED = (
     select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
@@ -47,16 +41,15 @@ log = logging.getLogger(__name__)
 
 
 class NotYours(LabError):
-    pass
+    """A worker asked for something that it does not hold, or no longer holds."""
 
 
-def load_attempts(session: Session, ids: list[int]) -> Sequence[Attempt]:
-    """With all that their steps read, in one query."""
-    return session.scalars(_WITH_THEIR_JOBS, {"ids": ids}).all()
+class WrongProtocol(LabError):
+    """A worker speaks another version of the protocol than the coordinator."""
 
-
-def is_untrusted(session: Session, attempt_id: int) -> bool:
-    return session.scalar(select(Worker.trusted).join(Attempt).where(Attempt.id == attempt_id)) is False
+    def __init__(self, worker: str, version: int) -> None:
+        older = "the worker" if version < VERSION else "the coordinator"
+        super().__init__(f"{worker} speaks protocol {version} and the coordinator {VERSION}; upgrade {older}")
 
 
 def _is_wanted(attempt: Attempt) -> bool:
@@ -65,40 +58,31 @@ def _is_wanted(attempt: Attempt) -> bool:
     return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
 
 
-def _is_open_to(attempt: Attempt, bid: Bid) -> bool:
-    is_theirs = attempt.worker == bid.worker and attempt.owner in (None, bid.owner)
-    return is_theirs and not attempt.ended_at and _is_wanted(attempt)
-
-
 def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
+    if bid.version != VERSION:
+        raise WrongProtocol(bid.worker, bid.version)
     attempt = session.get(Attempt, attempt_id)
-    if not attempt or not _is_open_to(attempt, bid):
+    is_theirs = attempt and attempt.worker == bid.worker and attempt.owner in (None, bid.owner)
+    if not attempt or not is_theirs or attempt.ended_at or not _is_wanted(attempt):
         raise NotYours(f"attempt {attempt_id} is not open")
-    order = _grant(session, attempt, bid.owner, timing)
-    return Claim(attempt=attempt.id, order=order, lease_s=timing.lease.total_seconds())
-
-
-def _grant(session: Session, attempt: Attempt, owner: str, timing: Timing) -> Order:
     with session.no_autoflush:  # so that the rows of a whole batch are written together
         order = _order(session, attempt)
-    attempt.owner, attempt.expires_at = owner, now() + timing.lease
-    return order
+    attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
+    return Claim(attempt=attempt.id, title=_title(attempt), order=order, lease_s=timing.lease.total_seconds())
 
 
-def claim_successors(
-    session: Session, owners: Mapping[Attempt, str], started: Sequence[Attempt], timing: Timing
-) -> dict[Attempt, Claim]:
-    """For attempts that have ended, the next job of each one's phone. An owner whose answer was lost gets it again."""
-    new, granted = {attempt.phone: attempt for attempt in started}, {}
-    for ended, owner in owners.items():
-        successor = new.get(ended.phone) or session.scalar(
-            select(Attempt).filter_by(phone_id=ended.phone_id, ended_at=None, owner=owner)
-        )
-        if successor and _is_open_to(successor, Bid(worker=ended.worker, owner=owner)):
-            granted[ended] = successor, _grant(session, successor, owner, timing)
-    session.flush()
-    lease_s = timing.lease.total_seconds()
-    return {ended: Claim(attempt=one.id, order=order, lease_s=lease_s) for ended, (one, order) in granted.items()}
+def _title(attempt: Attempt) -> str:
+    if build := attempt.build:
+        return f"run {build.run_id}, build {build.name} ({build.side})"
+    assert attempt.phone
+    job, alias = attempt.job, attempt.phone.alias
+    return f"run {job.run_id}, suite {job.suite} on {alias}" if job else f"repair of {alias}"
+
+
+def to_redeliver(session: Session, timing: Timing) -> list[Attempt]:
+    """The attempts whose tasks seem to be lost. Those that stay unclaimed for longer go out with a heartbeat."""
+    sent = Attempt.created_at.between(now() - 2 * timing.resend, now() - timing.resend)
+    return list(session.scalars(select(Attempt).filter_by(ended_at=None, owner=None).where(sent)))
 
 
 def _order(session: Session, attempt: Attempt) -> Order:
@@ -131,12 +115,16 @@ def _record(session: Session, job: Job, result: CellResult) -> None:
         job.lab_faults = 0  # the cap is on faults in a row
 
 
-def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> None:
+def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> FinishReply:
     attempt = _owned(session, attempt_id, outcome.owner)
     if attempt.outcome == "expired":
         raise NotYours(f"the lease on attempt {attempt_id} ran out")
-    if attempt.ended_at:
-        return
+    if not attempt.ended_at:  # or this repeats a request whose reply was lost
+        _finish(session, attempt, outcome, timing)
+    return FinishReply(status=attempt.work.status if attempt.work else outcome.status)
+
+
+def _finish(session: Session, attempt: Attempt, outcome: Outcome, timing: Timing) -> None:
     work, phone = attempt.work, attempt.phone
     if phone and outcome.reason:
         outcome = outcome.model_copy(update={"reason": by_alias(phone, outcome.reason)})

@@ -5,14 +5,14 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, ScalarSelect, bindparam, or_, select
-from sqlalchemy.orm import QueryableAttribute, Session, joinedload, undefer
+from sqlalchemy.orm import QueryableAttribute, Session, joinedload
 
 from orchestrator.scheduling.containment import on_behalf_of
 from orchestrator.scheduling.readiness import OCCUPIED, takes_work
 from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import why_unavailable
-from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Run, Worker, now
+from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
 from workers.protocol import HELD_PREFIX, Tree
 from workers.text import duration
 
@@ -33,22 +33,17 @@ _OFFERS = (
     .join(Worker, Worker.name == Phone.worker)
     .where(Phone.unavailable_since.is_(None), takes_work(bindparam("heard")), ~OCCUPIED)
 )
-_OFFERS_TO_SOME = _OFFERS.where(Phone.id.in_(bindparam("phones", expanding=True)))
-_JOBS = (
-    select(Job)
-    .where(Job.id.in_(bindparam("ids", expanding=True)))
-    .options(joinedload(Job.run).options(undefer(Run.submission_json), joinedload(Run.builds)))
-)
+_JOBS = select(Job).where(Job.id.in_(bindparam("ids", expanding=True))).options(joinedload(Job.run))
 _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 
 
-def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = None) -> list[Attempt]:
+def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
     """The attempts get their ids with the next flush."""
     started: list[Attempt] = []
     contested = True
     while contested:
         moment = now()
-        wishes = _wishes(session, moment, timing, only)
+        wishes = _wishes(session, moment, timing)
         for job, suitors in wishes.items():
             with on_behalf_of(job):
                 phone, is_fair_turn = _best(job, suitors)
@@ -64,21 +59,18 @@ def match_jobs(session: Session, timing: Timing, only: Sequence[Phone] | None = 
     return started
 
 
-def _wishes(
-    session: Session, moment: datetime, timing: Timing, only: Sequence[Phone] | None
-) -> dict[Job, list[tuple[Phone, bool]]]:
+def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
     """The phones that would take each job, and whether they would only for fairness."""
     offered: dict[str, set[int]] = {}
-    given = {"now": moment, "heard": moment - timing.silence, "phones": [phone.id for phone in only or ()]}
-    for phone_id, *ids in session.execute(_OFFERS_TO_SOME if only else _OFFERS, given):
+    given = {"now": moment, "heard": moment - timing.silence}
+    for phone_id, *ids in session.execute(_OFFERS, given):
         if all(ids):
             offered.setdefault(phone_id, set()).update(ids)
     if not offered:
         return {}
-    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))}).unique()}
+    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
     wishes: dict[Job, list[tuple[Phone, bool]]] = {}
-    phones = only or session.scalars(_PHONES, {"ids": list(offered)}).all()
-    for phone in (phone for phone in phones if phone.id in offered):
+    for phone in session.scalars(_PHONES, {"ids": list(offered)}).all():
         # A phone's mark can change between a run's plan and its rows.
         if not (own := [jobs[job_id] for job_id in offered[phone.id] if jobs[job_id].run.trusted == phone.trusted]):
             continue

@@ -2,8 +2,6 @@
 
 import gc
 import logging
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from orchestrator.alerting.analysis import analysing
 from orchestrator.config.settings import PRIVATE_NETWORK, USUAL_RATE_LIMIT, Settings
 from orchestrator.inventory import TokenRole
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.hints import Hints
+from orchestrator.scheduling.hints import Dispatcher
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.home import announcing, mark_home, sole_coordinator
 from orchestrator.store.database import Database, DatabaseUnwritable
@@ -31,9 +29,9 @@ from orchestrator.web.pages import add_pages
 from orchestrator.web.projects import project_routes
 from orchestrator.web.server import listen, serving
 from workers.addresses import is_loopback
-from workers.agent.upkeep import repeat
 from workers.blobs import BlobStore
 from workers.errors import UsageError
+from workers.periodic import Periodic
 from workers.process import user_name
 
 _PRUNE_EVERY_S = 6 * 3600
@@ -61,9 +59,9 @@ def _initial_tokens(settings: Settings) -> dict[TokenRole, str]:
     return given
 
 
-def farm_app(lab: Lab, access: Access, broker_works: Callable[[], bool]) -> FastAPI:
+def farm_app(lab: Lab, access: Access) -> FastAPI:
     app = create_app(lab.coordinator, access, *project_routes(lab, access))
-    for routes in monitoring_routes(lab.coordinator, access, broker_works):
+    for routes in monitoring_routes(lab.coordinator, access):
         app.include_router(routes)
     add_pages(app, lab, access)
     return app
@@ -83,7 +81,7 @@ def coordinating(
 ) -> Iterator[Callable[[], None]]:
     """Yields a check, which raises once the farm cannot go on."""
     check_address(settings, options.host, options.proxies)
-    hints, tokens, owner = Hints(settings.require_broker("serve")), _initial_tokens(settings), new_secret()
+    dispatcher, tokens, owner = Dispatcher(settings.require_broker("serve")), _initial_tokens(settings), new_secret()
     with ExitStack() as stack:
         stack.enter_context(sole_coordinator(settings, log.warning))
         listener = stack.enter_context(listen(options.host, options.port))
@@ -93,24 +91,24 @@ def coordinating(
             for role, token in tokens.items():
                 if not adopt_token(session, role, token):
                     log.warning("PHONERACK_%s_TOKEN was revoked; put a new one there", role.upper())
-        coordinator = Coordinator(database, BlobStore(settings.blobs), options.timing, hints.send)
+        coordinator = Coordinator(database, BlobStore(settings.blobs), options.timing, dispatcher.send)
+        coordinator.broker_works = lambda: dispatcher.working
         coordinator.home_marker = str(mark_home(settings))
         access = Access(
             database, {owner: user_name()}, options.open_reading, Cookies.of_home(settings), options.rate_limit
         )
         lab = Lab(coordinator, settings)
-        app = farm_app(lab, access, lambda: hints.working)
-        _tune_interpreter()
-        stack.enter_context(hints.sending())
+        app = farm_app(lab, access)
+        # Each job makes thousands of short-lived objects. Collecting at Python's usual rate limits a large farm.
+        gc.set_threshold(50_000)
+        stack.enter_context(dispatcher.loop)
         stack.enter_context(coordinator.running())
         url = stack.enter_context(serving(app, listener, _DRAIN_S, options.proxies))
         stack.enter_context(analysing(database))
         stack.enter_context(Triggers(lab).running())
         stack.enter_context(announcing(settings, url, owner))
         # At each start too, or a coordinator that is restarted often would never prune.
-        at_once = threading.Event()
-        at_once.set()
-        repeat(lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, at_once)
+        stack.enter_context(Periodic("pruning", lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, stop_s=0))
         log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
         yield lambda: _check_database(database)
         log.info("draining")
@@ -121,12 +119,6 @@ def _check_database(database: Database) -> None:
     """One that is only locked or away is waited for."""
     if isinstance(database.failure, DatabaseUnwritable):
         raise database.failure
-
-
-def _tune_interpreter() -> None:
-    # Writers take turns, and each of their queries gives up the interpreter. They must get it back soon.
-    sys.setswitchinterval(0.0002)
-    gc.freeze()
 
 
 def _prune(coordinator: Coordinator, keep: timedelta) -> None:

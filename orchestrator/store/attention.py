@@ -14,7 +14,7 @@ from workers.protocol import READY
 
 # The worker of a local `run`, which ends with its command.
 _LOCAL_WORKER = re.compile("local-[0-9a-f]{8}")
-_GONE = ("lost", "stopped")
+_GONE = ("lost", "stopped", "outdated")
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,10 @@ class Rack:
 
     @property
     def gone_workers(self) -> list[tuple[WorkerView, list[DeviceView]]]:
-        """With the phones that each took away. One that has none left was retired."""
+        """Each with the phones that it took away. One that has none was retired, unless it needs an upgrade."""
         gone = (worker for worker in self.workers.values() if worker.state in _GONE)
-        return [(one, own) for one in gone if (own := [phone for phone in self.phones if phone.worker == one.name])]
+        found = [(one, [phone for phone in self.phones if phone.worker == one.name]) for one in gone]
+        return [(one, phones) for one, phones in found if phones or one.needs_upgrade]
 
     @property
     def troubled_phones(self) -> list[DeviceView]:

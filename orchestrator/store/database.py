@@ -97,9 +97,7 @@ def _postgresql(url: URL) -> Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         if connection.get_execution_options().get("writes"):
-            # Writers only look rows up. Left free, a prepared query keeps the scan that suited an empty queue.
-            by_index = "set_config('enable_seqscan', 'off', true)"
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITING}), {by_index}")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITING})")
 
     return engine
 

@@ -32,7 +32,7 @@ def _needed(session: Session, keep: timedelta) -> set[bytes]:
     runs = _kept_runs(keep)
     jobs = select(Job.id).where(Job.run_id.in_(runs))
     queries = [
-        select(cast(Run.submission, Text)).where(Run.id.in_(runs)),
+        select(cast(Run.submission_json, Text)).where(Run.id.in_(runs)),
         select(cast(Build.tree, Text), Build.log).where(Build.run_id.in_(runs)),
         select(cast(Case.files, Text), cast(Case.produced, Text)).where(Case.job_id.in_(jobs)),
         select(Launch.log).where(Launch.job_id.in_(jobs)),

@@ -17,6 +17,14 @@ from workers.measure.output_changes import NUMBER
 from workers.protocol import Cell, Params, Produced
 from workers.text import suggest
 
+_ANY_ACCEPTED = (
+    select(Accepted.id)
+    .join(Case)
+    .join(Job)
+    .join(Job.run)
+    .where(Run.project.in_(bindparam("projects", expanding=True)))
+    .limit(1)
+)
 _ACCEPTED = select(Accepted).where(Accepted.key.in_(bindparam("keys", expanding=True))).order_by(Accepted.id)
 
 
@@ -187,6 +195,8 @@ def _with_accepted_output(session: Session, job: Job) -> list[Job]:
 
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
     """The latest for each cell, by its index. It outlasts a rename of the cell's suite or build."""
+    if not session.scalar(_ANY_ACCEPTED, {"projects": [job.run.project, (job.baseline or job.run).project]}):
+        return {}
     found: dict[int, Accepted] = {}
     for earlier in [job, *_with_accepted_output(session, job)]:
         gone = [build for build in earlier.build_names if build not in job.build_names]

@@ -1,17 +1,15 @@
 """Runs each activity of each project when it is due, on a thread of its own, so that a slow one holds up no other."""
 
-import logging
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from sqlalchemy import select
-from sqlalchemy.exc import NoResultFound
+from sqlalchemy.exc import NoResultFound, OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.store.trigger_tables import Watched
-from orchestrator.store.trouble import log_trouble
 from orchestrator.store.views import NotFound
 from orchestrator.triggers.answers import Verdicts
 from orchestrator.triggers.inquiries import Inquiries
@@ -21,10 +19,9 @@ from orchestrator.triggers.notices import Polling
 from orchestrator.triggers.outbox import CHAT, COMMENT, MAIL, STATUS, Outbox
 from orchestrator.triggers.pulls import PullRequests, Stops
 from workers.errors import Cancelled
+from workers.periodic import Periodic, log_failure
 
 _LOOK_S, _AFTER_FAILURE_S, _STOP_S = 1.0, 10, 5
-
-log = logging.getLogger(__name__)
 
 
 class Activity(Protocol):
@@ -57,39 +54,31 @@ class Triggers:
             return [(activity, name) for activity in self._activities for name in activity.due(session)]
 
     def _work(self, activity: Activity, name: str) -> None:
-        with self._surviving(), suppress(NotFound, NoResultFound, Cancelled):  # it was removed, or we are stopping
-            activity.work(self._lab.project(name))
+        try:
+            with suppress(NotFound, NoResultFound, Cancelled):  # it was removed, or we are stopping
+                activity.work(self._lab.project(name))
+        except Exception as error:  # the database may come back
+            log_failure("a trigger", error, (OperationalError,))
+            self._lab.stopping.wait(_AFTER_FAILURE_S)
         del self._threads[activity, name]
         self._lab.has_news.set()
 
-    @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # the database may come back
-            log_trouble(log, "a trigger", error)
-            self._lab.stopping.wait(_AFTER_FAILURE_S)
-
-    def _loop(self) -> None:
-        while not self._lab.stopping.is_set():
-            self._lab.has_news.clear()
-            with self._surviving():
-                busy = set(self._threads)  # first, so that work which ends meanwhile is not taken for still due
-                for task in set(self.due()) - busy:
-                    self._threads[task] = thread = threading.Thread(target=self._work, args=task, daemon=True)
-                    thread.start()
-            self._lab.stopping.wait(_LOOK_S / 20)
-            self._lab.has_news.wait(_LOOK_S)
+    def _start_due(self) -> None:
+        busy = set(self._threads)  # first, so that work which ends meanwhile is not taken for still due
+        for task in set(self.due()) - busy:
+            self._threads[task] = thread = threading.Thread(target=self._work, args=task, daemon=True)
+            thread.start()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        loop = threading.Thread(target=self._loop, daemon=True)
-        loop.start()
+        lab = self._lab
+        loop = Periodic(
+            "triggers", self._start_due, _LOOK_S, lab.has_news, _LOOK_S / 20, _AFTER_FAILURE_S, (OperationalError,)
+        )
+        loop.stopping, loop.stop_s = lab.stopping, _STOP_S
         try:
-            yield
+            with loop:
+                yield
         finally:
-            self._lab.stopping.set()
-            self._lab.has_news.set()
-            loop.join(_STOP_S)
             for thread in list(self._threads.values()):
                 thread.join(_STOP_S / max(1, len(self._threads)))

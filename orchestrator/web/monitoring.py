@@ -1,7 +1,7 @@
 """`/healthz` and Prometheus's `/metrics`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Literal
 
@@ -33,9 +33,8 @@ class Health(BaseModel):
 
 
 class _Farm(Collector):
-    def __init__(self, coordinator: Coordinator, broker_works: Callable[[], bool]) -> None:
+    def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
-        self._broker_works = broker_works
 
     def collect(self) -> Iterator[Metric]:
         with self._coordinator.database.reading() as session:
@@ -43,7 +42,7 @@ class _Farm(Collector):
             oldest = session.scalar(select(func.min(Job.not_before)).where(Job.status == "queued"))
         waited_s = max(0, (now() - (oldest or now())).total_seconds())
         yield GaugeMetricFamily("phonerack_longest_wait_seconds", "The wait of the oldest queued job.", waited_s)
-        yield GaugeMetricFamily("phonerack_broker_up", "Whether the broker answers.", self._broker_works())
+        yield GaugeMetricFamily("phonerack_broker_up", "Whether the broker answers.", self._coordinator.broker_works())
 
 
 def _counts(session: Session) -> Iterator[Metric]:
@@ -53,7 +52,7 @@ def _counts(session: Session) -> Iterator[Metric]:
     yield phones
     gauge, counter = GaugeMetricFamily, CounterMetricFamily
     families = (
-        (gauge, "workers", "Workers.", Worker.state, ("up", "draining", "stopped", "lost")),
+        (gauge, "workers", "Workers.", Worker.state, ("up", "draining", "stopped", "lost", "outdated")),
         (gauge, "jobs", "Jobs that have not ended.", Job.status, UNFINISHED),
         (gauge, "builds", "Builds that have not ended.", Build.status, ("queued", "running")),
         (counter, "runs", "Runs that have ended.", Run.status, ("passed", "failed", "inconclusive", "cancelled")),
@@ -70,16 +69,19 @@ def _counts(session: Session) -> Iterator[Metric]:
     yield gauge("phonerack_unsent_posts", "Statuses, comments and digests in the outbox.", unsent)
 
 
-def monitoring_routes(coordinator: Coordinator, access: Access, broker_works: Callable[[], bool]) -> list[APIRouter]:
+def monitoring_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     # It needs no token: it tells a supervisor three things, and touches no database.
     public, reading = APIRouter(tags=["monitoring"]), access.router(READ, "monitoring")
     registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Farm(coordinator, broker_works))
+    registry.register(_Farm(coordinator))
     ProcessCollector(registry=registry)
 
     @public.get("/healthz", responses={503: {"model": Health}})
     async def health(response: Response) -> Health:
-        scheduling, broker = not coordinator.trouble and now() - coordinator.swept_at < _STUCK, broker_works()
+        scheduling, broker = (
+            not coordinator.trouble and now() - coordinator.swept_at < _STUCK,
+            coordinator.broker_works(),
+        )
         response.status_code = 200 if scheduling else 503
         status = "failing" if not scheduling else "ok" if broker else "degraded"
         return Health(status=status, scheduler=scheduling, broker=broker)

@@ -25,6 +25,7 @@ from tests.support.clocks import StillClock
 from workers.agent.client import Client
 from workers.blobs import BlobStore
 from workers.protocol import (
+    VERSION,
     Bid,
     CaseResult,
     CellResult,
@@ -90,16 +91,16 @@ def measured(index, owner, status="passed", log="0" * 64):
 class Desk:
     def __init__(self, project, settings, database):
         self.project, self.settings, self.database = project, settings, database
-        self._hinted, self._about, self._given_to = [], {}, {}
+        self._dispatched, self._about, self._given_to = [], {}, {}
         self.coordinator = Coordinator(
-            database, BlobStore(settings.blobs), TIMING, lambda *hint: self._hinted.append(hint)
+            database, BlobStore(settings.blobs), TIMING, lambda *task: self._dispatched.append(task)
         )
         self.coordinator.in_touch_since -= timedelta(days=1)
         self.lab = Lab(self.coordinator, settings, StillClock())
         self.triggers = Triggers(self.lab)
 
     def app(self, open_reading=False):
-        return farm_app(self.lab, Access(self.database, {OWNER: "owner"}, open_reading), lambda: True)
+        return farm_app(self.lab, Access(self.database, {OWNER: "owner"}, open_reading))
 
     def call(self, method, path, body=None):
         sent = json.dumps(body).encode() if isinstance(body, dict) else body
@@ -126,13 +127,13 @@ class Desk:
     def turn(self):
         """The attempts handed out since the last turn, and in this one. `workers` says to whom."""
         self.coordinator.schedule()
-        hinted, self._hinted = self._hinted, []
-        self._given_to |= {attempt: worker for worker, attempt in hinted}
-        self.workers = [worker for worker, _ in hinted]
-        return [attempt for _, attempt in hinted]
+        dispatched, self._dispatched = self._dispatched, []
+        self._given_to |= {attempt: worker for worker, attempt in dispatched}
+        self.workers = [worker for worker, _ in dispatched]
+        return [attempt for _, attempt in dispatched]
 
     def claim(self, attempt, owner="a", worker=None):
-        bid = Bid(worker=worker or self._given_to[attempt], owner=owner)
+        bid = Bid(worker=worker or self._given_to[attempt], owner=owner, version=VERSION)
         return Claim(**self.call("POST", f"/attempts/{attempt}/claim", bid)).order
 
     def take(self):

@@ -7,12 +7,11 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import LEASE_MARGIN, Held, Leases
 from workers.agent.masking import masked_case, redactor_for
 from workers.agent.outbox import Outbox, Rejected
+from workers.agent.queue import AttemptFailed
 from workers.agent.settings import WorkerSettings
 from workers.agent.transfers import BlobCache
 from workers.blobs import read_chunks
@@ -27,12 +26,14 @@ from workers.device.watching import Watcher
 from workers.errors import Cancelled, CodeError, CutShort, LabError, NotThePhone, UsageError
 from workers.measure.job import Job
 from workers.protocol import (
+    VERSION,
     Bid,
     BuildOrder,
     CaseResult,
     Cell,
     CellResult,
     Claim,
+    FinishReply,
     JobOrder,
     Launch,
     Outcome,
@@ -42,7 +43,6 @@ from workers.protocol import (
 
 _CLAIM_PATIENCE_S = 30
 _DELIVER_AGAIN_S = 1.0
-_NEXT: TypeAdapter[Claim | None] = TypeAdapter(Claim | None)
 # A build uses all of the cores. One that is likely to be cached is sent to a busy host too.
 _BUILDING = threading.Lock()
 
@@ -60,41 +60,44 @@ class Host:
     tools_changed: threading.Event
 
 
-def run_attempt(host: Host, attempt: int, source: str) -> None:
-    owner = uuid.uuid4().hex
+def run_attempt(host: Host, attempt: int, via: str) -> str:
+    """Claims an attempt, carries it out and reports it. Returns how it ended, or raises AttemptFailed."""
+    bid = Bid(worker=host.settings.name, owner=uuid.uuid4().hex, version=VERSION)
     try:
-        bid = Bid(worker=host.settings.name, owner=owner)
-        claim: Claim | None = Claim.model_validate_json(
-            host.client.call("POST", f"/attempts/{attempt}/claim", bid, patience_s=_CLAIM_PATIENCE_S)
-        )
+        answer = host.client.call("POST", f"/attempts/{attempt}/claim", bid, patience_s=_CLAIM_PATIENCE_S)
     except (Refused, Unavailable) as error:
         log.info("attempt not claimed: %s", error, extra={"attempt": attempt})
-        return
-    while claim:
-        log.info("attempt claimed", extra={"attempt": claim.attempt, "kind": claim.order.kind, "hint": source})
-        next_owner = uuid.uuid4().hex
-        claim, owner, source = _carry_out(host, claim, owner, next_owner), next_owner, "its predecessor"
-
-
-def _carry_out(host: Host, claim: Claim, owner: str, next_owner: str) -> Claim | None:
-    """Returns the phone's next job, if the coordinator has one ready."""
-    attempt, serial = claim.attempt, claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
-    with host.leases.holding(attempt, owner, claim.lease_s, serial) as held:
+        return f"not claimed: {error}"
+    claim = Claim.model_validate_json(answer)
+    log.info("attempt claimed", extra={"attempt": attempt, "kind": claim.order.kind, "via": via})
+    serial = claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
+    with host.leases.holding(attempt, bid.owner, claim.lease_s, serial) as held:
         work = _Work(host, held, claim)
         outcome = work.outcome()
         log.info("attempt ended", extra={"attempt": attempt, "status": outcome.status, "reason": outcome.reason})
         host.outbox.put(attempt, outcome, work.blobs.take_published())
         held.report("reporting")
-        while True:
-            try:
-                answer = host.outbox.deliver(attempt, {"next_owner": next_owner if host.leases.state == "up" else None})
-                return _NEXT.validate_json(answer or "null")
-            except Rejected as error:
-                log.warning("%s", error, extra={"attempt": attempt})
-            except LabError:
-                if host.leases.state != "up" and not host.settings.unattended:
-                    return None  # the command that wanted it has ended
-                time.sleep(_DELIVER_AGAIN_S)
+        reply = _deliver(host, attempt)
+    # A job that ran to its end has the status that its cases gave it.
+    status = outcome.status if outcome.status != "done" else reply.status if reply else "not recorded"
+    summary = ": ".join(filter(None, [claim.title, status, (outcome.reason or "").partition("\n")[0]]))
+    if not reply or status in ("failed", "error", "inconclusive"):
+        raise AttemptFailed(summary)
+    return summary
+
+
+def _deliver(host: Host, attempt: int) -> FinishReply | None:
+    """Sends the attempt's reports until the coordinator has them all. None if it did not take the outcome."""
+    while True:
+        try:
+            answer = host.outbox.deliver(attempt)
+            return FinishReply.model_validate_json(answer) if answer else None
+        except Rejected as error:
+            log.warning("%s", error, extra={"attempt": attempt})
+        except LabError:
+            if host.leases.state != "up" and not host.settings.unattended:
+                return None  # the command that wanted it has ended
+            time.sleep(_DELIVER_AGAIN_S)
 
 
 class _Work:

@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import httpx
+import tenacity
 from pydantic import BaseModel
 
 from workers.addresses import is_loopback
@@ -21,7 +22,7 @@ T = TypeVar("T")
 Query = Mapping[str, str | int | None]
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 2.0
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=2)
 _MOST_THROTTLED_S = 300
 _PAGE = 500
 _MOST_IDLE = 32
@@ -59,6 +60,34 @@ class Throttled(Unavailable):
         self.wait_s = max(1, int(response.headers["retry-after"]))
 
 
+@dataclass
+class _Patience:
+    """Decides whether a call that failed is tried again."""
+
+    seconds: float
+    progress: Callable[[], int]
+    furthest: int = -1
+    ends: float = 0
+    throttled_s: int = 0
+
+    def lasts(self, error: BaseException) -> bool:
+        if isinstance(error, Throttled):
+            self.throttled_s += error.wait_s
+            return self.throttled_s <= _MOST_THROTTLED_S
+        if not isinstance(error, Unavailable):
+            return False
+        # A transfer that holds the same blob has deadlines of its own.
+        if (reached := self.progress()) > self.furthest or error.status == httpx.codes.LOCKED:
+            self.furthest, self.ends = max(reached, self.furthest), time.monotonic() + self.seconds
+        return time.monotonic() < self.ends
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    # The random part keeps a token's many callers from all coming back at once.
+    return error.wait_s + random.random() if isinstance(error, Throttled) else _BACKOFF(state)
+
+
 class Client:
     """A call that can be repeated is, for up to `patience_s`."""
 
@@ -66,38 +95,20 @@ class Client:
         address = httpx.URL(url)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.patience_s = patience_s
-        self._open = partial(
-            httpx.Client,
+        self._http = httpx.Client(
             base_url=self.url + API,
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            limits=httpx.Limits(keepalive_expiry=30),
+            limits=httpx.Limits(max_keepalive_connections=_MOST_IDLE, keepalive_expiry=30),
             # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
-            verify=httpx.create_ssl_context() if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=not is_loopback(address.host),  # no proxy for loopback
         )
-        self._idle: list[httpx.Client] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-    @contextmanager
-    def _connection(self) -> Iterator[httpx.Client]:
-        """One for each call under way: httpx's own pool polls all of its connections at every call."""
-        try:
-            http = self._idle.pop()
-        except IndexError:
-            http = self._open()
-        try:
-            yield http
-        finally:
-            if len(self._idle) < _MOST_IDLE:
-                self._idle.append(http)
-            else:
-                http.close()
+        self._http.close()
 
     @contextmanager
     def send(
@@ -111,10 +122,9 @@ class Client:
     ) -> Iterator[httpx.Response]:
         given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
-            with (
-                self._connection() as http,
-                http.stream(method, path, content=content, params=given, headers=headers, timeout=timeout) as response,
-            ):
+            with self._http.stream(
+                method, path, content=content, params=given, headers=headers, timeout=timeout
+            ) as response:
                 status = response.status_code
                 if status == httpx.codes.TOO_MANY_REQUESTS and response.headers.get("retry-after", "").isdecimal():
                     raise Throttled(response)
@@ -141,25 +151,14 @@ class Client:
 
         Waiting for a rate limit takes none of it.
         """
-        pause, give_up, furthest, throttled_s = _FIRST_PAUSE_S, None, 0, 0
-        while True:
-            try:
-                return action()
-            except Throttled as throttled:
-                if (throttled_s := throttled_s + throttled.wait_s) > _MOST_THROTTLED_S:
-                    raise
-                # Apart, so that a token's many callers do not all come back at once.
-                pause = throttled.wait_s + random.random()
-            except Unavailable as error:
-                # A transfer that holds the same blob has deadlines of its own.
-                if (reached := progress()) > furthest or give_up is None or error.status == httpx.codes.LOCKED:
-                    give_up = time.monotonic() + (self.patience_s if patience_s is None else patience_s)
-                    furthest = max(furthest, reached)
-                if time.monotonic() >= give_up:
-                    raise
-            if (cancel or threading.Event()).wait(pause):
+        patience = _Patience(self.patience_s if patience_s is None else patience_s, progress)
+
+        def sleep(seconds: float) -> None:
+            if (cancel or threading.Event()).wait(seconds):
                 raise Cancelled
-            pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+        retry = tenacity.retry_if_exception(patience.lasts)
+        return tenacity.Retrying(retry=retry, wait=_pause, sleep=sleep)(action)
 
     def call(
         self,

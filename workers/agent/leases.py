@@ -1,6 +1,5 @@
 """The attempts that this host holds, and the heartbeat that keeps them and reports its phones."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,15 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from workers.agent.client import Client, Refused
-from workers.errors import LabError
+from workers.periodic import Periodic
 from workers.protocol import Heartbeat, Lease, Renewal, Sighting, WorkerState
 
 # Work stops a little before the coordinator may give the phone to someone else.
 LEASE_MARGIN = 0.9
 _PHONES_AGAIN_S = 15.0
 _RETRY_S = 1.0
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -44,7 +41,7 @@ class Leases:
         self._reported: list[object] | None = None
         self._reported_at = 0.0
         self.state: WorkerState = "up"
-        # Another host may have taken this one's name, and with it the hints in its queue.
+        # The coordinator speaks another protocol, or another host has taken this one's name and with it its queue.
         self.is_refused = False
 
     @property
@@ -65,21 +62,21 @@ class Leases:
             if time.monotonic() > held.expires:
                 held.cancel.set()
 
-    def beat_forever(self, heard: Callable[[Renewal], None]) -> None:
-        failing = False
-        while self.state != "stopped":
+    def start_heartbeat(self, heard: Callable[[Renewal], None]) -> None:
+        """Renews the leases from now on. `heard` is given each of the coordinator's replies."""
+
+        def renew() -> None:
             try:
                 renewal = self.beat()
-                heard(renewal)
-            except Exception as error:  # without this thread every lease would lapse
-                if not failing:
-                    log.warning("heartbeats fail: %s", error, exc_info=not isinstance(error, LabError))
-                failing, self.is_refused = True, self.is_refused or isinstance(error, Refused)
-            else:
-                if failing:
-                    log.info("heartbeats work again")
-                failing = self.is_refused = False
-            time.sleep(_RETRY_S if failing else renewal.interval_s)
+            except Refused:
+                self.is_refused = True
+                raise
+            self.is_refused, loop.every_s = False, renewal.interval_s
+            heard(renewal)
+
+        loop = Periodic("the heartbeat", renew, _RETRY_S, retry_s=_RETRY_S)
+        loop.start()
+        Periodic("watching leases", self.cancel_overdue, 0.25).start()
 
     def beat(self, *, fresh: bool = False) -> Renewal:
         with self._beating:

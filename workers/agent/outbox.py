@@ -1,7 +1,6 @@
 """Reports wait on this host's disk until the coordinator has taken them, across restarts of either side."""
 
 import itertools
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Literal
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from workers.agent.client import Client, Query, Refused, Unavailable
+from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.transfers import missing, upload
 from workers.blobs import BlobStore, write_atomically
 from workers.errors import NotThePhone
@@ -55,16 +54,19 @@ class Outbox:
             self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json(), durable=True
         )
 
+    def __len__(self) -> int:
+        return len(self._waiting(None))
+
     def blobs(self) -> set[str]:
         return {sha256 for path in self._waiting(None) if (parcel := _read(path)) for sha256 in parcel.blobs}
 
-    def deliver(self, attempt: int | None = None, query: Query | None = None) -> bytes | None:
+    def deliver(self, attempt: int | None = None) -> bytes | None:
         """Sends one attempt's reports in order, or everybody's. Returns the last answer."""
         answer = None
         for path in self._waiting(attempt):
             try:
                 if parcel := _read(path):
-                    answer = self._send(parcel, query)
+                    answer = self._send(parcel)
             except (Refused, Unavailable) as error:
                 # One that crashes the coordinator every time would otherwise hold its phone for ever.
                 self._crashes[path] += error.status == httpx.codes.INTERNAL_SERVER_ERROR
@@ -76,19 +78,14 @@ class Outbox:
         return answer
 
     def _waiting(self, attempt: int | None) -> list[Path]:
-        names = sorted(os.listdir(self._folder))  # noqa: PTH208 - a Path for each of a busy host's reports is slow
-        return [
-            self._folder / name
-            for name in names
-            if name[0] != "." and name.startswith(f"{attempt}-" if attempt else "")
-        ]
+        return sorted(self._folder.glob(f"{attempt or '[0-9]*'}-*.json"))
 
-    def _send(self, parcel: _Parcel, query: Query | None) -> bytes:
+    def _send(self, parcel: _Parcel) -> bytes:
         for sha256 in missing(self._client, parcel.blobs):
             if self._blobs.has(sha256):
                 upload(self._client, sha256, self._blobs.path(sha256))
         return self._client.call(
-            "POST", f"/attempts/{parcel.attempt}/{parcel.route}", parcel.body.encode(), query=query, patience_s=0
+            "POST", f"/attempts/{parcel.attempt}/{parcel.route}", parcel.body.encode(), patience_s=0
         )
 
     def _drop(self, path: Path) -> None:

@@ -1,19 +1,23 @@
-"""Celery, set up to carry hints only. SQL holds the truth, so a lost or doubled message does no harm."""
+"""The Celery app and its one task, whose body is an attempt: a build, a job or a repair.
 
-import logging
+SQL decides who may run an attempt, so a message that is lost or delivered twice does no harm.
+"""
+
 import ssl
-import time
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from kombu import Connection
 
+from workers.periodic import Periodic
 from workers.protocol import TASK, queue_of
+from workers.protocol.leases import MOST_PHONES
 
 _RESTART_S = 2
-
-log = logging.getLogger(__name__)
+# A thread for each phone, and some for builds. The pool starts threads only as they are needed.
+_MOST_THREADS = MOST_PHONES + 16
 
 
 class _OwnCelery(Celery):
@@ -38,7 +42,6 @@ def make_celery(broker_url: str) -> Celery:
         task_publish_retry=False,
         worker_prefetch_multiplier=1,
         worker_enable_prefetch_count_reduction=False,
-        worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         accept_content=["json"],
@@ -62,19 +65,45 @@ def make_celery(broker_url: str) -> Celery:
     return app
 
 
-def consume_forever(broker_url: str, worker: str, take: Callable[[int], None]) -> None:
-    """`take` must return at once. A consumer that ends, as some do when Redis restarts, is started again."""
+class AttemptFailed(Exception):
+    """How the task ends when its build, job or repair did not succeed, so that Celery's monitors show a failure."""
 
-    def attempt(number: int) -> None:
-        take(int(number))
 
-    while True:
-        try:
-            app = make_celery(broker_url)
-            app.task(name=TASK, shared=False)(attempt)
-            app.set_current()
-            quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-            app.WorkController(hostname=worker, pool_cls="solo", queues=[queue_of(worker)], **quiet).start()
-        except (Exception, SystemExit):
-            log.exception("the Celery consumer failed")
-        time.sleep(_RESTART_S)
+class CeleryWorker:
+    """Runs each attempt as the task `phonerack.attempt`, on Celery's threads pool.
+
+    `run` is the task's body. It is given the attempt's number and how that arrived, and returns a line for monitors.
+    A `monitored` worker sends events and answers `celery inspect`.
+    """
+
+    def __init__(self, name: str, broker_url: str | None, run: Callable[[int, str], str], monitored: bool) -> None:
+        self._name, self._has_broker, self._monitored = name, bool(broker_url), monitored
+        self._app = make_celery(broker_url or "memory://")
+        self._app.conf.update(worker_enable_remote_control=monitored, worker_send_task_events=monitored)
+
+        @self._app.task(name=TASK, bind=True, shared=False, throws=(AttemptFailed,))
+        def attempt(task: "Task[Any, str]", number: int) -> str:
+            return run(int(number), "heartbeat" if task.request.is_eager else "broker")
+
+        self._task = attempt
+
+    def start(self) -> None:
+        """Takes tasks from the broker. A consumer that ends, as some do when Redis restarts, is started again."""
+        if self._has_broker:
+            Periodic("the Celery consumer", self._consume, _RESTART_S).start()
+
+    def run_undelivered(self, number: int) -> None:
+        """Runs the task here, for an attempt that the broker has not delivered."""
+        threading.Thread(target=self._task.apply, args=((number,),), daemon=True).start()
+
+    def _consume(self) -> None:
+        self._app.set_default()  # the pool's threads look the task up in the default app
+        self._app.WorkController(
+            hostname=f"phonerack@{self._name}",
+            queues=[queue_of(self._name)],
+            pool_cls="threads",
+            concurrency=_MOST_THREADS,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=not self._monitored,
+        ).start()

@@ -1,6 +1,5 @@
 """What a host does between jobs: watch its phones, and keep its adb server, links, tools and cache in order."""
 
-import logging
 import threading
 import uuid
 from collections.abc import Callable
@@ -13,28 +12,10 @@ from workers.blobs import BlobStore, write_atomically
 from workers.build.tools import installed_tools, toolchain_identities
 from workers.device.server import AdbServer, is_address
 from workers.device.watching import Watcher
-from workers.errors import LabError
+from workers.periodic import Periodic
 from workers.protocol import Heartbeat
 
 _LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
-
-log = logging.getLogger(__name__)
-
-
-def repeat(action: Callable[[], object], seconds: float, sooner: threading.Event | None = None) -> None:
-    """On a thread, for the life of the process."""
-
-    def loop() -> None:
-        wake = sooner or threading.Event()
-        while True:
-            wake.wait(seconds)
-            wake.clear()
-            try:
-                action()
-            except Exception as error:
-                log.warning("upkeep failed: %s", error, exc_info=not isinstance(error, LabError | OSError))
-
-    threading.Thread(target=loop, daemon=True).start()
 
 
 class Upkeep:
@@ -66,11 +47,14 @@ class Upkeep:
             self.watcher.poll(in_use())
             self._note_addresses()
 
-        repeat(look, _LOOK_S)
-        repeat(self._keep_links, _CONNECT_S)
-        repeat(self._find_tools, _TOOLS_S, self.tools_changed)
+        Periodic("watching phones", look, _LOOK_S).start(at_once=False)
+        Periodic("connecting phones", self._keep_links, _CONNECT_S).start(at_once=False)
+        Periodic("finding tools", self._find_tools, _TOOLS_S, self.tools_changed).start(at_once=False)
         if most := self._settings.cache_bytes:
-            repeat(lambda: trim_cache(BlobStore(self._settings.blobs), most, self._outbox.blobs()), _TRIM_S)
+            cache = BlobStore(self._settings.blobs)
+            Periodic("trimming the cache", lambda: trim_cache(cache, most, self._outbox.blobs()), _TRIM_S).start(
+                at_once=False
+            )
 
     def _find_tools(self) -> None:
         if self._settings.builds:

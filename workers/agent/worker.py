@@ -13,14 +13,15 @@ from workers.agent.attempts import Host, run_attempt
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import Leases
 from workers.agent.outbox import Outbox, Rejected
-from workers.agent.queue import consume_forever
+from workers.agent.queue import CeleryWorker
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings, pulse_file
-from workers.agent.upkeep import Upkeep, repeat
+from workers.agent.upkeep import Upkeep
 from workers.blobs import BlobStore
 from workers.device.server import AdbServer
 from workers.errors import LabError, UsageError
 from workers.process import hide_from_children
 from workers.protocol import Renewal
+from workers.text import plural
 
 _FAREWELL_S = 3
 _PATIENCE_S = 20
@@ -40,11 +41,12 @@ class Worker:
         self._upkeep = Upkeep(settings, adb, outbox)
         self._leases = Leases(settings.name, client, self._upkeep.describe)
         self._host = Host(settings, client, self._leases, outbox, adb, self._upkeep.watcher, self._upkeep.tools_changed)
-        self._attempts: dict[int, threading.Thread] = {}
+        self._celery = CeleryWorker(settings.name, settings.broker_url, self._run_attempt, settings.unattended)
+        self._attempts: dict[int, object] = {}  # each with a token of the task that runs it
         self._signals = 0
 
     def run(self) -> None:
-        """The first SIGTERM or Ctrl-C drains, and the second stops what is running."""
+        """Works until SIGTERM or Ctrl-C. The first drains the worker, and the second stops what is running."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._count_signal)
         hide_from_children()
@@ -54,11 +56,8 @@ class Worker:
         if not self._join():
             return
         log.info("worker ready", extra={"worker": self._settings.name, "phones": len(self._upkeep.watcher.sightings)})
-        repeat(self._leases.cancel_overdue, 0.25)
-        threading.Thread(target=self._leases.beat_forever, args=(self._heard,), daemon=True).start()
-        if broker_url := self._settings.broker_url:
-            consuming = (broker_url, self._settings.name, lambda attempt: self._take(attempt, "broker"))
-            threading.Thread(target=consume_forever, args=consuming, daemon=True).start()
+        self._leases.start_heartbeat(self._heard)
+        self._celery.start()
         while not self._signals:
             time.sleep(0.05)
         self._drain()
@@ -100,21 +99,19 @@ class Worker:
         for adb_serial, boot_id in renewal.duplicates.items():
             self._upkeep.watcher.note_duplicate(adb_serial, boot_id)
         for attempt in renewal.waiting:
-            self._take(attempt, "heartbeat")
+            self._celery.run_undelivered(attempt)
 
-    def _take(self, attempt: int, source: str) -> None:
-        def work() -> None:
-            try:
-                run_attempt(self._host, attempt, source)
-            except Exception:  # its lease lapses, and the work is tried again
-                log.exception("attempt abandoned", extra={"attempt": attempt})
-            finally:
-                del self._attempts[attempt]
-
-        thread = threading.Thread(target=work, daemon=True)
-        is_open = self._leases.state == "up" and not self._leases.is_refused
-        if is_open and self._attempts.setdefault(attempt, thread) is thread:
-            thread.start()
+    def _run_attempt(self, attempt: int, via: str) -> str:
+        """The body of the Celery task. If it raises, the lease lapses and the work is tried again."""
+        token = object()
+        if self._leases.state != "up" or self._leases.is_refused:
+            return "not claimed: the worker takes no work now"
+        if self._attempts.setdefault(attempt, token) is not token:
+            return "not claimed: another task is running it"
+        try:
+            return run_attempt(self._host, attempt, via)
+        finally:
+            del self._attempts[attempt]
 
     def _drain(self) -> None:
         log.info("draining", extra={"attempts": len(self._attempts)})
@@ -133,14 +130,21 @@ class Worker:
             farewell.start()
             farewell.join(_FAREWELL_S)
         pulse_file(self._settings.folder).unlink(missing_ok=True)
+        if self.unsent:
+            log.error("%s not sent; start this worker again before you upgrade it", plural(self.unsent, "report"))
         log.info("worker stopped")
+
+    @property
+    def unsent(self) -> int:
+        """How many reports the coordinator does not have yet."""
+        return len(self._host.outbox)
 
     def _say_farewell(self) -> None:
         with suppress(LabError):
             self._leases.beat()
 
 
-def exit_at_once() -> NoReturn:
+def exit_at_once(status: int = 0) -> NoReturn:
     """Python would wait for Celery's broker, and for a look at a phone that hangs. Neither holds anything of ours."""
     logging.shutdown()
-    os._exit(0)
+    os._exit(status)

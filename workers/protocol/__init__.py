@@ -1,6 +1,6 @@
 """The messages between coordinator and worker.
 
-Within one version, fields may be added if they have a default: both sides ignore unknown ones.
+Both sides speak exactly one version of the protocol, `VERSION`.
 """
 
 from workers.protocol.base import (
@@ -22,10 +22,12 @@ from workers.protocol.files import File, Tree, is_library
 from workers.protocol.leases import (
     Bid,
     CellResult,
+    FinishReply,
     Hashes,
     Heartbeat,
     Lease,
     Loss,
+    OtherVersion,
     Outcome,
     Receipt,
     Renewal,
@@ -80,6 +82,7 @@ __all__ = [
     "Cluster",
     "DriverChange",
     "File",
+    "FinishReply",
     "Hashes",
     "Heartbeat",
     "JobOrder",
@@ -92,6 +95,7 @@ __all__ = [
     "ModelFacts",
     "NotMeasured",
     "Order",
+    "OtherVersion",
     "Outcome",
     "Pack",
     "Params",

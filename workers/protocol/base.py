@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-VERSION = 2
+# Raise this with any change to a message. A worker and a coordinator of different versions do no work together.
+VERSION = 3
 API = "/api/v1"
 TASK = "phonerack.attempt"
 
@@ -25,3 +26,9 @@ def queue_of(worker: str) -> str:
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class StrictMessage(Message):
+    """A whole request or reply between a worker and the coordinator. An unknown field is refused."""
+
+    model_config = ConfigDict(extra="forbid")

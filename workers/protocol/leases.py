@@ -1,11 +1,11 @@
 """What a worker says about itself and the attempts that it holds, and the answers."""
 
 import base64
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from workers.protocol.base import VERSION, Message, Role, Sha256
+from workers.protocol.base import VERSION, Message, Role, Sha256, StrictMessage
 from workers.protocol.files import Tree
 from workers.protocol.phones import Sighting
 from workers.protocol.results import CaseResult, Launch
@@ -18,11 +18,12 @@ def _from_base64(value: object) -> object:
     return base64.urlsafe_b64decode(value) if isinstance(value, str) else value
 
 
-class Bid(Message):
+class Bid(StrictMessage):
     """The random `owner` lets a claim be repeated after a lost reply, while a doubled message is refused."""
 
     worker: str
     owner: str
+    version: int
 
 
 class Lease(Message):
@@ -31,13 +32,13 @@ class Lease(Message):
     progress: str = ""
 
 
-class Heartbeat(Message):
+class Heartbeat(StrictMessage):
     """`host` tells apart two workers that were given one name. A `fresh` one has just started, and holds nothing.
 
     `toolchains` has the identity of this host's, for each target; a host that takes no builds has none.
     """
 
-    version: int = VERSION
+    version: int = Field(VERSION, ge=VERSION, le=VERSION)
     host: str = ""
     trusted: bool = True
     fresh: bool = False
@@ -48,8 +49,22 @@ class Heartbeat(Message):
     toolchains: dict[str, str] = {}
 
 
-class Renewal(Message):
-    """Work on an attempt that is not in `attempts` must stop. `waiting` are those whose hint seems to be lost.
+class OtherVersion(Message):
+    """A heartbeat in another version of the protocol. Only the fields that every version has are read."""
+
+    version: int
+    host: str = ""
+    trusted: bool = True
+
+    @model_validator(mode="after")
+    def _is_other(self) -> Self:
+        if self.version == VERSION:
+            raise ValueError("it is this version's")
+        return self
+
+
+class Renewal(StrictMessage):
+    """Work on an attempt that is not in `attempts` must stop. `waiting` are those that Celery has not delivered.
 
     A fresh worker is told of a `home_marker`: the path of a file that only the coordinator's home has.
     """
@@ -63,7 +78,7 @@ class Renewal(Message):
     home_marker: str | None = None
 
 
-class CellResult(Message):
+class CellResult(StrictMessage):
     """Small blobs, as most logs are, come `attached`, which spares a request for each."""
 
     model_config = ConfigDict(ser_json_bytes="base64")
@@ -75,7 +90,7 @@ class CellResult(Message):
     cases: list[CaseResult]
 
 
-class Receipt(Message):
+class Receipt(StrictMessage):
     """Unless it is to `go_on`, the job gives up its phone before its next cell."""
 
     go_on: bool = True
@@ -96,7 +111,7 @@ class Loss(Message):
         return self.role in ("head", "reference")
 
 
-class Outcome(Message):
+class Outcome(StrictMessage):
     """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody.
 
     A job's `last` result comes with it, which spares its phone the wait for one more request.
@@ -115,6 +130,12 @@ class Outcome(Message):
     tree: Tree | None = None
     inputs: dict[str, str] = {}  # of a build. One that is done with no tree has found these among the order's `known`.
     log: Sha256 | None = None
+
+
+class FinishReply(StrictMessage):
+    """`status` is that of the attempt's job or build, now that the attempt has ended. A repair has its outcome."""
+
+    status: str
 
 
 class Hashes(Message):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from workers.expectations import BuildPath, Direction, Expect, Measure
-from workers.protocol.base import Message, Params, Role, Sha256
+from workers.protocol.base import Message, Params, Role, Sha256, StrictMessage
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.results import CaseResult, NotMeasured, Produced
@@ -59,7 +59,7 @@ class Recipe(Message):
         return self.model_copy(update={"env": needed | self.env})
 
 
-class BuildOrder(Message):
+class BuildOrder(StrictMessage):
     """If a head fails, its `control` is built too. `known` has the inputs of each stored build of this recipe."""
 
     kind: Literal["build"] = "build"
@@ -116,7 +116,7 @@ class Cell(Message):
         return self.results(not_measured=NotMeasured(reason=reason, skipped=skipped))
 
 
-class JobOrder(Message):
+class JobOrder(StrictMessage):
     """`against` lists the revisions that were asked for; `trees` lacks those that were not built.
 
     `spent_s` is what earlier attempts used of the budget. `control` asks for that many launches of the base before
@@ -151,7 +151,7 @@ class JobOrder(Message):
         return Redactor.of_params(cell.params for cell in (*self.cells, *self.references.values()))
 
 
-class RepairOrder(Message):
+class RepairOrder(StrictMessage):
     """Check a phone, and bring it back if it fails. `boot_id` is the one that it had before its fault."""
 
     kind: Literal["repair"] = "repair"
@@ -165,7 +165,10 @@ class RepairOrder(Message):
 Order = BuildOrder | JobOrder | RepairOrder
 
 
-class Claim(Message):
+class Claim(StrictMessage):
+    """An attempt that a worker now holds. `title` names it in logs and in Celery's monitors."""
+
     attempt: int
+    title: str
     order: Order = Field(discriminator="kind")
     lease_s: float

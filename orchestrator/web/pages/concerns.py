@@ -17,6 +17,11 @@ from workers.text import plural, some
 # A night waits for the one before it, and for the phones after a restart.
 _LATE = timedelta(hours=1)
 _MOST_NAMES = 5
+_WORKER_STATES = {
+    "lost": "does not answer",
+    "stopped": "was stopped",
+    "outdated": "needs an upgrade to the coordinator's version",
+}
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,10 @@ def of_project(session: Session, project: ProjectView, now: datetime, may_read_p
 
 def of_rack(rack: Rack) -> Iterator[Concern]:
     for worker, phones in rack.gone_workers:
-        title = f"{worker.name} {'does not answer' if worker.state == 'lost' else 'was stopped'}"
         away = some([phone_label(phone.alias, phone.virtual) for phone in phones], _MOST_NAMES)
-        detail = f"It was last seen at {stamp(worker.seen_at)}. Away with it: {away}."
-        yield Concern("failed" if worker.state == "lost" else "notice", "Worker", title, [detail], "phones#workers")
+        detail = f"It was last seen at {stamp(worker.seen_at)}." + (f" Away with it: {away}." if away else "")
+        title = f"{worker.name} {_WORKER_STATES[worker.state]}"
+        yield Concern("notice" if worker.state == "stopped" else "failed", "Worker", title, [detail], "phones#workers")
     for phone in rack.troubled_phones:
         title = f"{phone_label(phone.alias, phone.virtual)}: {rack.standing(phone)}"
         details, place = [phone.problem] if phone.problem else [], f"phones?{urlencode({'search': phone.alias})}"
