@@ -9,7 +9,7 @@ demo: .venv/.product
 	$(BIN)/phonerack demo
 
 # SUITE=speed or SUITE=text runs one of the two.
-demo-llama: .venv/.llama-example
+demo-llama: .venv/.product
 	release=$$($(BIN)/python examples/llama.cpp/prepare.py) && \
 	$(BIN)/phonerack run $$release --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
 

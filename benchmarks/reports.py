@@ -20,9 +20,9 @@ from orchestrator.cli.files import RENDERERS
 from orchestrator.cli.output import json_text
 from orchestrator.reports.html import report_context
 from orchestrator.reports.redaction import redact
+from orchestrator.reports.run_terminal import print_run
 from orchestrator.reports.side_by_side import side_by_side
 from orchestrator.reports.templating import render
-from orchestrator.reports.terminal import print_run
 from orchestrator.results import RunView
 from orchestrator.scheduling.judging import judge_ended_runs
 from orchestrator.scheduling.runs import cell_of, conclude_job

@@ -1,5 +1,7 @@
 """Text in the cells of a CSV file, written so that no spreadsheet runs it and read back as it was."""
 
+import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -9,7 +11,6 @@ _SIGNS = ("=", "+", "-", "@")
 # A spreadsheet that expects another separator starts a new cell after one of these.
 _AFTER_SEPARATOR, _BEFORE_SIGN = r"(?<=[,;\t\r\n])", r"""(?='*+(?>(?:"|[^\S\t\r\n])*)[=+@-])"""
 _UNMARKED, _MARKED = re.compile(_AFTER_SEPARATOR + _BEFORE_SIGN), re.compile(_AFTER_SEPARATOR + _MARK + _BEFORE_SIGN)
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 # What a spreadsheet makes of a hash such as 12e4567, or of a long one without letters.
 MANGLED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 
@@ -39,12 +40,8 @@ def unescape(cell: str) -> str:
     return _MARKED.sub("", text) if _MARK in text else text
 
 
-def cell_of(value: str | float | None) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else repr(value).lower()
-    text = escape(value)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
 def csv_line(values: Iterable[str | float | None]) -> str:
-    return ",".join(map(cell_of, values)) + "\n"
+    line = io.StringIO()
+    cells = (escape(one) if isinstance(one, str) else "" if one is None else repr(one).lower() for one in values)
+    csv.writer(line).writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from orchestrator.cli.files import RENDERERS
 from orchestrator.reports.digest import digest_of
-from orchestrator.reports.terminal import print_run
+from orchestrator.reports.run_terminal import print_run
 from tests.support.views import LAUNCH, START, build, case, job, run
 from workers.protocol import Check, LibraryChange
 

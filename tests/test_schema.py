@@ -6,11 +6,8 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from orchestrator.config.descriptions import DESCRIPTIONS
-from orchestrator.config.json_schema import json_schema
 from tests.support.projects import phonerack
 from tests.test_docs import ROOT, blocks
-from workers.expectations import Written
 
 PUBLISHED = (ROOT / "docs/phonerack.schema.json").read_text()
 VALIDATOR = Draft7Validator(json.loads(PUBLISHED))
@@ -67,12 +64,3 @@ def test_it_accepts_the_short_forms_and_every_example():
 )
 def test_it_rejects_typos(right, wrong):
     assert mistakes(CONFIG.replace(right, wrong))
-
-
-def test_every_description_is_of_a_key():
-    json_schema()  # loads every runtime's options
-    models, keys = [Written], set()
-    for model in models:
-        models += model.__subclasses__()
-        keys |= {(model.__name__, field.alias or name) for name, field in model.model_fields.items()}
-    assert {(model, key) for model, own in DESCRIPTIONS.items() for key in own} - keys == set()

@@ -5,9 +5,11 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO
+
+from boltons.fileutils import atomic_save
 
 from workers.errors import NotThePhone
 from workers.process import try_lock
@@ -59,24 +61,21 @@ def make_private_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
-def write_atomically(path: Path, text: str, *, durable: bool = False, private: bool = False) -> None:
-    """What is `durable` is on the disk before it appears, so that a power cut cannot leave it empty.
+def replacing(path: Path, mode: int | None = None) -> AbstractContextManager[BinaryIO]:
+    """Opens a file that appears whole or not at all, even after a power cut. Without `mode` it keeps the old one's."""
+    opened: AbstractContextManager[BinaryIO] = atomic_save(
+        str(path), part_file=f".phonerack-{uuid.uuid4().hex}", file_perms=mode
+    )
+    return opened
 
-    A `private` file, and any folder that is made for it, is closed to other users.
-    """
+
+def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
+    """A `private` file, and any folder that is made for it, is closed to other users."""
     if private:
         make_private_folder(path.parent)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with open(partial, "w", encoding="utf-8", opener=privately if private else None) as file:
-            file.write(text)
-            if durable:
-                _sync(file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, 0o600 if private else None) as file:
+        file.write(text.encode())
 
 
 def _holds(file: IO[Any], path: Path) -> bool:

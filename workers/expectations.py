@@ -126,13 +126,17 @@ BuildPath = Annotated[Text, AfterValidator(_inside_build)]
 
 
 class OutputExpectation(Written):
-    equals: str | None = None
-    contains: Text | None = None
-    matches: Patterns | None = None
-    forbids: Patterns | None = None
-    exact: bool | None = None
-    similarity: ShareBound | None = None
-    sensible: bool | None = None
+    equals: str | None = Field(None, description="The whole text, but for white space at its ends.")
+    contains: Text | None = Field(None, description="Text that must appear.")
+    matches: Patterns | None = Field(None, description="Regular expressions that must match.")
+    forbids: Patterns | None = Field(None, description="Regular expressions that must not match.")
+    exact: bool | None = Field(
+        None, description="True: it must equal that of every side. False: it may change, as generated text may."
+    )
+    similarity: ShareBound | None = Field(
+        None, description='The share of words in common with those sides, such as ">= 80%".'
+    )
+    sensible: bool | None = Field(None, description="It must not be empty, looping or garbled.")
 
     @property
     def needs_other(self) -> bool:
@@ -142,12 +146,14 @@ class OutputExpectation(Written):
 class FileExpectation(Written):
     """An array or image that the program writes. With no tolerance, its values must be equal."""
 
-    path: BuildPath
-    reference: BuildPath | None = None
-    dtype: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"] | None = None
-    atol: float = Field(0, ge=0)
-    rtol: float = Field(0, ge=0)
-    psnr_db: float | None = Field(None, gt=0)
+    path: BuildPath = Field(description="The file that the program writes.")
+    reference: BuildPath | None = Field(None, description="A file in the build to compare it with.")
+    dtype: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"] | None = (
+        Field(None, description="The type of a raw array's values.")
+    )
+    atol: float = Field(0, ge=0, description="The absolute tolerance.")
+    rtol: float = Field(0, ge=0, description="The relative tolerance.")
+    psnr_db: float | None = Field(None, gt=0, description="The least peak signal-to-noise ratio.")
 
     @model_validator(mode="after")
     def _one_kind_of_tolerance(self) -> Self:
@@ -157,18 +163,18 @@ class FileExpectation(Written):
 
 
 class OffloadExpectation(Written):
-    layers: ShareBound | None = None
-    nodes: ShareBound | None = None
-    bytes: ShareBound | None = None
-    partitions: Most | None = None
-    splits: Most | None = None
-    subgraphs: OneOrMore[Text] | None = None
+    layers: ShareBound | None = Field(None, description='A share of its layers, such as ">= 65%".')
+    nodes: ShareBound | None = Field(None, description='A share of its nodes, such as ">= 65%".')
+    bytes: ShareBound | None = Field(None, description='A share of its bytes, such as ">= 65%".')
+    partitions: Most | None = Field(None, description="The most partitions, or a bound.")
+    splits: Most | None = Field(None, description="The most graph splits, or a bound.")
+    subgraphs: OneOrMore[Text] | None = Field(None, description="The subgraphs that these bounds are for.")
 
 
 class LogExpectation(Written):
-    contains: OneOrMore[Text] | None = None
-    matches: Patterns | None = None
-    forbids: Patterns | None = None
+    contains: OneOrMore[Text] | None = Field(None, description="Text that must appear.")
+    matches: Patterns | None = Field(None, description="Regular expressions that must match.")
+    forbids: Patterns | None = Field(None, description="Regular expressions that must not match.")
 
 
 def _text_alone(value: object) -> object:
@@ -181,13 +187,19 @@ class Expect(Written):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Bound] = Field(init=False)
 
-    output: OutputExpectation = OutputExpectation()
-    files: OneOrMore[FileExpectation] | None = None
-    backend: Backend | None = None
-    offload: OffloadExpectation = OffloadExpectation()
-    log: Annotated[LogExpectation, BeforeValidator(_text_alone)] | None = None
+    output: OutputExpectation = Field(OutputExpectation(), description="What the program's text must be like.")
+    files: OneOrMore[FileExpectation] | None = Field(
+        None, description="Arrays or images that the program writes, and how close they must be."
+    )
+    backend: Backend | None = Field(None, description="Where the work must run.")
+    offload: OffloadExpectation = Field(OffloadExpectation(), description="How much of the model must leave the CPU.")
+    log: Annotated[LogExpectation, BeforeValidator(_text_alone)] | None = Field(
+        None, description="What the log must say."
+    )
     temperature_c: Bound | None = None
-    limit: dict[str, Percentage] = {}
+    limit: dict[str, Percentage] = Field(
+        {}, description="How much worse each metric named may get, against every side, such as `perplexity: 5%`."
+    )
 
     @property
     def metric_bounds(self) -> dict[str, str]:
@@ -197,27 +209,36 @@ class Expect(Written):
 class Gate(Written):
     """What a phone must be like before a launch. `temperature_c` replaces the margin over idle."""
 
-    temperature_c: float | None = Field(None, gt=0, lt=90)
-    margin_c: float = Field(3, ge=0)
-    cpu_c: float | None = Field(70, gt=0, lt=120)
-    thermal_status: int = Field(0, ge=0, le=6)
-    load_percent: int = Field(30, ge=1, le=100)
-    idle_wait_s: float = Field(10, ge=0, le=86_400)
-    battery_percent: int = Field(20, ge=0, le=100)
-    wait_s: float = Field(120, ge=0, le=86_400)
+    temperature_c: float | None = Field(None, gt=0, lt=90, description="At most this warm. It replaces the margin.")
+    margin_c: float = Field(3, ge=0, description="At most this far over the phone's idle temperature.")
+    cpu_c: float | None = Field(70, gt=0, lt=120, description="The hottest CPU sensor at most this warm.")
+    thermal_status: int = Field(0, ge=0, le=6, description="At most this level of Android's.")
+    load_percent: int = Field(30, ge=1, le=100, description="At most this share of all cores busy with other work.")
+    idle_wait_s: float = Field(10, ge=0, le=86_400, description="The longest wait for the load to fall.")
+    battery_percent: int = Field(20, ge=0, le=100, description="At least this charge.")
+    wait_s: float = Field(120, ge=0, le=86_400, description="The longest wait.")
 
 
 class Measure(Written):
-    tolerance: Percentage = "1.5%"
-    max_slowdown: Percentage | None = None
-    informing: OneOrMore[Text] | None = None
-    max_pairs: int = Field(20, ge=8, le=MOST_MAX_PAIRS)
-    launches: int = Field(5, ge=1, le=1000)
-    warmup: int = Field(1, ge=0, le=100)
-    timeout_s: float = Field(600, gt=0, le=86_400)
-    budget_s: float = Field(3600, gt=0, le=7 * 86_400)
-    sustained_minutes: float | None = Field(None, gt=0, le=1440)
-    gate: Gate = Gate()
-    screen: Literal["keep", "on", "off"] = "keep"
-    fixed_performance: bool = False
-    preflight: bool = True
+    tolerance: Percentage = Field("1.5%", description="Smaller changes are not reported.")
+    max_slowdown: Percentage | None = Field(
+        None, description="A pass must rule out a slowdown this large. Default: 5%, or the tolerance if that is more."
+    )
+    informing: OneOrMore[Text] | None = Field(
+        None, description="Metrics that are compared and shown, but fail nothing."
+    )
+    max_pairs: int = Field(
+        20,
+        ge=8,
+        le=MOST_MAX_PAIRS,
+        description="The pairs of launches in a comparison. One that is still undecided takes twice as many again.",
+    )
+    launches: int = Field(5, ge=1, le=1000, description="Samples when there is nothing to compare with.")
+    warmup: int = Field(1, ge=0, le=100, description="Launches of each side that are discarded first.")
+    timeout_s: float = Field(600, gt=0, le=86_400, description="The longest that one launch may take.")
+    budget_s: float = Field(3600, gt=0, le=7 * 86_400, description="The time for the suite on one phone.")
+    sustained_minutes: float | None = Field(None, gt=0, le=1440, description="Also run without a pause for this long.")
+    gate: Gate = Field(Gate(), description="What a phone must be like before a launch.")
+    screen: Literal["keep", "on", "off"] = Field("keep", description="The screen's state during the suite.")
+    fixed_performance: bool = Field(False, description="Use Android's fixed-performance mode.")
+    preflight: bool = Field(True, description="Refuse doomed cases before the push.")

@@ -1,41 +1,38 @@
 """The logs of the coordinator and of workers: one JSON object a line, or plain lines on a terminal."""
 
-import json
 import logging
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import Any, TextIO
+
+from pythonjsonlogger.json import JsonFormatter
 
 from workers.redaction import mask
 from workers.text import printable
 
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
 _CHATTY = ("httpx", "httpcore", "alembic", "celery.app.trace", "celery.worker.strategy", "uvicorn.error")
+_NAMES = {"levelname": "level", "name": "logger", "exc_info": "traceback"}
 
 
-class _Formatter(logging.Formatter):
-    """What a call gives as `extra` becomes fields."""
+class _JsonFormatter(JsonFormatter):
+    """Writes a record as a JSON object, with secrets masked. What a call gives as `extra` becomes fields."""
 
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        fields = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **log_data}
+        fields |= {"level": fields["level"].lower(), "color_message": None, "data": None}
+        return {name: mask(one) if isinstance(one, str) else one for name, one in fields.items() if one is not None}
 
-    def format(self, record: logging.LogRecord) -> str:
-        time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
-        fields = {name: value for name, value in vars(record).items() if name not in _STANDARD and value is not None}
-        if record.exc_info:
-            fields["traceback"] = self.formatException(record.exc_info)
-        fields = {name: mask(value) if isinstance(value, str) else value for name, value in fields.items()}
-        message = mask(record.getMessage())
-        if self._as_json:
-            head = {"time": time.isoformat(timespec="milliseconds"), "level": level, "logger": record.name}
-            return json.dumps(head | {"message": message} | fields, default=str)
-        details = "".join(f" {name}={value}" for name, value in fields.items())
-        return printable(f"{time.astimezone():%T} {level:7} {message}{details}")
+
+class _TerminalFormatter(_JsonFormatter):
+    def serialize_log_record(self, log_data: dict[str, Any]) -> str:
+        time, level, _, message = map(log_data.pop, ("time", "level", "logger", "message"))
+        details = "".join(f" {name}={value}" for name, value in log_data.items())
+        return printable(f"{datetime.fromisoformat(time).astimezone():%T} {level:7} {message}{details}")
 
 
 def log_to(stream: TextIO) -> logging.Handler:
     handler = logging.StreamHandler(stream)
-    handler.setFormatter(_Formatter(as_json=not stream.isatty()))
+    formatter = _TerminalFormatter if stream.isatty() else _JsonFormatter
+    handler.setFormatter(formatter(["levelname", "name", "message"], rename_fields=_NAMES))
     logging.root.addHandler(handler)
     logging.root.setLevel(logging.INFO)
     for name in _CHATTY:

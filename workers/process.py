@@ -17,6 +17,7 @@ from typing import IO, Any, Self
 
 from workers.deadline import POLL_S, Deadline
 from workers.errors import LabError
+from workers.redaction import passwords_in
 from workers.text import decode, last_lines
 
 # A watcher in the child's group blocks on a pipe that only the owner holds. However the owner ends,
@@ -45,7 +46,7 @@ def environment_without_secrets() -> dict[str, str]:
     """This process's environment, less the farm's settings and any other variable that repeats a secret of theirs."""
     ours = {name: value for name, value in os.environ.items() if _FARM_SETTING.match(name)}
     secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD"))]
-    secrets += [found for value in ours.values() for found in re.findall(r"://[^:/@]*:([^@]+)@", value)]
+    secrets += [found for value in ours.values() for found in passwords_in(value)]
     telling = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
     return {
         name: value

@@ -68,6 +68,11 @@ def without_login(url: str) -> str:
     return re.sub(_LOGIN, "://", url)
 
 
+def passwords_in(text: str) -> list[str]:
+    """The password of each URL in the text."""
+    return re.findall(r"://[^:/@]*:([^/]+)@", text)
+
+
 def _spellings(value: str) -> set[str]:
     """As shells, URLs, JSON and HTTP write it, and each line by itself."""
     lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_OF_ANY_NAME]
@@ -76,7 +81,7 @@ def _spellings(value: str) -> set[str]:
     encoded = [quote(raw, safe=""), json.dumps(value)[1:-1], repr(value)[1:-1], b64encode(raw).decode().rstrip("=")]
     # Within a longer text, as in HTTP's `user:password`, its base64 starts at any of three bytes.
     inner = [b64encode(raw[at:][: (len(raw) - at) // 3 * 3]).decode() for at in range(3)]
-    passwords = re.findall(rf"://[^:/@]*:([^/]{{{_SHORTEST_PASSED},}})@", value)
+    passwords = [one for one in passwords_in(value) if len(one) >= _SHORTEST_PASSED]
     parts = [*(one for one in inner if len(one) >= _SHORTEST_BASE64), *passwords]
     return {value, value.strip(), *lines, *quoted, *encoded, *parts} - {""}
 

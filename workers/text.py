@@ -1,15 +1,17 @@
 """Keeps other people's text as text: decoding and display."""
 
-import codecs
 import difflib
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
+import humanize
+import pytimeparse2
+
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def decode(data: bytes) -> str:
@@ -17,14 +19,9 @@ def decode(data: bytes) -> str:
     return data.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
-def saved_encoding(start: bytes) -> str:
-    """Of a file as an editor saved it: UTF-8 with or without a BOM, or UTF-16."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def decode_saved(data: bytes) -> str:
-    """Raises UnicodeError."""
-    return data.decode(saved_encoding(data))
+    """Decodes a file that an editor saved in any Unicode encoding. Raises UnicodeError."""
+    return data.decode(json.detect_encoding(data))
 
 
 def strip_colours(text: str) -> str:
@@ -70,13 +67,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def byte_size(count: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:,.1f} {unit}"
-    return plural(count, "byte")
-
-
 def magnitude(change: float) -> str:
     """A percentage for a headline, which says its direction in words."""
     return f"{abs(change):.{0 if abs(change) >= 0.1 else 1}%}"
@@ -87,17 +77,13 @@ def some(names: Sequence[str], most: int) -> str:
 
 
 def duration(span: timedelta) -> str:
-    """In the largest unit of which there are at least two."""
-    unit = next((unit for unit, seconds in _UNITS.items() if span.total_seconds() >= 2 * seconds), "s")
-    return f"{span.total_seconds() / _UNITS[unit]:.3g} {'min' if unit == 'm' else unit}"
+    return humanize.precisedelta(span, suppress=("months", "years"), format="%0.3g")
 
 
 def parse_duration(text: str) -> timedelta | None:
-    """Such as `90s`, `2 hours` or `1h30m`. A bare number could be in any unit, so it is refused."""
-    part = r"(\d{1,6}(?:\.\d{1,6})?)\s*(d(?:ays?)?|h(?:rs?|ours?)?|m(?:ins?|inutes?)?|s(?:ecs?|econds?)?)\s*"
-    if not re.fullmatch(f"(?:{part}){{1,4}}", text.strip(), re.I | re.A):
-        return None
-    return timedelta(seconds=sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part, text.lower())))
+    """Reads a time such as `90s`, `2 hours` or `1h30m`. A bare number could be in any unit, so it is refused."""
+    seconds = pytimeparse2.parse(text.strip()) if re.fullmatch(r"\d[\w., ]{0,50}[a-z]", text.strip(), re.I) else None
+    return timedelta(seconds=seconds) if isinstance(seconds, int | float) and seconds < 1e12 else None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

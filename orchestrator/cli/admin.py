@@ -75,17 +75,13 @@ def after_restore() -> None:
 
     Run it with the coordinator's settings, before `serve`.
     """
-    from orchestrator.service.home import served, sole_coordinator
-    from orchestrator.store.database import Database
-    from orchestrator.store.restoring import disown_the_past
+    from orchestrator.local import records
+    from orchestrator.service.home import served
 
     settings = Settings.from_environment()
     if settings.url or served(settings):
         raise UsageError("stop `phonerack serve`, and run this with its settings, without PHONERACK_URL")
-    with sole_coordinator(settings, tell), Database(settings) as database:
-        database.claim_coordination()
-        with database.writing() as session:
-            tokens, posts = disown_the_past(session)
+    tokens, posts = records.after_restore(settings, tell)
     tell(f"Revoked {plural(tokens, 'token')}, and dropped {plural(posts, 'unsent post')}.")
     tell("Make new tokens with `phonerack token create`.")
     tell("If PHONERACK_ADMIN_TOKEN or PHONERACK_WORKER_TOKEN is set, change it.")

@@ -1,7 +1,7 @@
 """Which coordinator a command talks to: the one at PHONERACK_URL, one that serves this home, or its own."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import quote
 
@@ -10,9 +10,12 @@ import httpx
 from orchestrator.config.checkouts import NameRequest, checkout_of
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
+from orchestrator.inventory import UNTRUSTED
+from orchestrator.planning.plan import Candidate
 from orchestrator.service.home import find_farm
 from workers.agent.client import Client, Refused
 from workers.errors import UsageError
+from workers.protocol import PhoneFacts
 from workers.text import printable
 
 
@@ -27,15 +30,29 @@ def blaming_the_user() -> Iterator[None]:
 
 
 @contextmanager
-def connect(settings: Settings) -> Iterator[Client]:
-    if farm := find_farm(settings):
+def connect(settings: Settings, phones: Sequence[str] | None = None, dry_run: bool = False) -> Iterator[Client]:
+    """Connects to the API, which is how every command reads and changes what is stored.
+
+    Without a farm, the command serves the API to itself. Give `phones` if that must know this computer's phones: an
+    empty list for the attached ones, or the profiles of virtual ones, which no farm has.
+    """
+    if not phones and (farm := find_farm(settings)):
         with blaming_the_user(), Client(*farm) as client:
             yield client
         return
-    from orchestrator.local.records import own_api
+    from orchestrator.local.records import own_api  # a command that talks to a farm need not load the server
 
-    with blaming_the_user(), own_api(settings) as client:
+    with blaming_the_user(), own_api(settings, phones, dry_run) as client:
         yield client
+
+
+def candidate_phones(client: Client, *, absent_too: bool = True) -> list[Candidate]:
+    """The phones that a run could be planned for."""
+    return [
+        Candidate(PhoneFacts.model_validate(one), one["alias"], one["tags"], one["adb_serial"])
+        for one in client.pages("/devices")
+        if one["health"] != "unusable" and UNTRUSTED not in one["tags"] and (absent_too or one["state"] != "absent")
+    ]
 
 
 def project_name(client: Client, project: Project) -> str:

@@ -1,8 +1,6 @@
 """Reports that a user asked to have in files."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +10,7 @@ from orchestrator.reports.html import render_html
 from orchestrator.reports.junit import render_junit
 from orchestrator.reports.markdown import render_markdown
 from orchestrator.results import RunView
+from workers.blobs import replacing
 from workers.errors import UsageError
 
 RENDERERS: dict[str, Callable[[RunView], str]] = {
@@ -39,22 +38,9 @@ def write_file(path: Path, text: str) -> None:
 def write_pieces(path: Path, pieces: Iterable[str]) -> None:
     """The file appears whole or not at all. A pipe or a device is written as it is."""
     with _writing(path):
-        if path.exists() and not path.is_file():
-            with path.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(pieces)
-            return
-        target = Path(os.path.realpath(path))
-        partial = target.with_name(f".phonerack-{uuid.uuid4().hex}")
-        try:
-            with partial.open("w", encoding="utf-8", newline="") as file:
-                if target.exists():
-                    shutil.copymode(target, partial)
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        is_special = path.exists() and not path.is_file()
+        with path.open("wb") if is_special else replacing(Path(os.path.realpath(path))) as file:
+            file.writelines(piece.encode() for piece in pieces)
 
 
 def clear_places(files: Mapping[str, Path]) -> None:

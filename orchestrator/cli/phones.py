@@ -32,16 +32,12 @@ def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
     from orchestrator.service.home import find_farm
 
     settings = Settings.from_environment()
-    if on_farm := bool(find_farm(settings)):
-        with connect(settings) as client:
-            found = [DeviceView.model_validate(item) for item in client.pages("/devices")]
-            for worker in map(WorkerView.model_validate, client.pages("/workers")):
-                if worker.needs_upgrade:
-                    tell(f"The worker {worker.name} takes no work until it is upgraded to the coordinator's version.")
-    else:
-        from orchestrator.local.records import attached_phones
-
-        found = attached_phones(settings)
+    on_farm = bool(find_farm(settings))
+    with connect(settings, phones=[]) as client:
+        found = [DeviceView.model_validate(item) for item in client.pages("/devices")]
+        for worker in map(WorkerView.model_validate, client.pages("/workers")):
+            if worker.needs_upgrade:
+                tell(f"The worker {worker.name} takes no work until it is upgraded to the coordinator's version.")
     if as_json:
         print_json(found)
     elif found:
@@ -83,14 +79,8 @@ def _print(found: "list[DeviceView]", on_farm: bool) -> None:
 def _change(phone: str, action: str, body: dict[str, object] | None = None) -> "DeviceView":
     from orchestrator.cli.connection import connect, segment
     from orchestrator.inventory import DeviceView
-    from orchestrator.service.home import find_farm
 
-    settings = Settings.from_environment()
-    if not find_farm(settings):
-        from orchestrator.local.records import attached_phones
-
-        attached_phones(settings)  # so that a phone that is new has a row
-    with connect(settings) as client:
+    with connect(Settings.from_environment(), phones=[]) as client:
         sent = json.dumps(body).encode() if body else None
         return DeviceView.model_validate_json(client.call("POST", f"/devices/{segment(phone)}/{action}", sent))
 

@@ -43,12 +43,9 @@ def _forecast(project: "Project", request: "Request", virtual: int | None) -> "F
     import tempfile
     from pathlib import Path
 
-    from orchestrator.cli.connection import connect
-    from orchestrator.cli.session import Session
+    from orchestrator.cli.connection import candidate_phones, connect
     from orchestrator.config.settings import Settings
-    from orchestrator.local.rehearsal import rehearsal
     from orchestrator.planning.forecast import Forecast
-    from orchestrator.service.home import find_farm
     from orchestrator.submit.dry import DryUploader, dry_preparer
     from workers.virtual.rack import choose_profiles
 
@@ -57,13 +54,8 @@ def _forecast(project: "Project", request: "Request", virtual: int | None) -> "F
         preparer = dry_preparer(project, request, settings, Path(scratch))
         for warning in preparer.warnings:
             tell(f"warning: {warning}")
-        if not profiles and find_farm(settings):
-            with connect(settings) as client:
-                uploader = DryUploader(client, settings.hash_cache, tell)
-                submission = preparer.submission(uploader, _OWNER, Session(settings, client).phones)
-                forecast = Forecast.model_validate_json(client.call("POST", "/plans", submission))
-        else:
-            with rehearsal(settings, profiles, Path(scratch)) as local:
-                uploader = DryUploader(local.blobs, settings.hash_cache, tell)
-                forecast = local.forecast(preparer.submission(uploader, _OWNER, local.phones))
+        with connect(settings, profiles, dry_run=True) as client:
+            uploader = DryUploader(client, settings.hash_cache, tell)
+            submission = preparer.submission(uploader, _OWNER, lambda: candidate_phones(client))
+            forecast = Forecast.model_validate_json(client.call("POST", "/plans", submission))
     return forecast.model_copy(update={"downloads": uploader.downloads})

@@ -50,7 +50,7 @@ def report(
     from orchestrator.reports.html import report_path
     from orchestrator.reports.markdown import render_markdown
     from orchestrator.reports.redaction import redact
-    from orchestrator.reports.terminal import print_run
+    from orchestrator.reports.run_terminal import print_run
 
     settings = Settings.from_environment()
     with connect(settings) as client:

@@ -9,25 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.cli import interrupts
-from orchestrator.cli.connection import blaming_the_user, project_name, segment
+from orchestrator.cli.connection import blaming_the_user, candidate_phones, project_name, segment
 from orchestrator.cli.files import write_reports
 from orchestrator.cli.output import print_json, show, tell
 from orchestrator.cli.progress import showing_progress
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.inventory import UNTRUSTED
 from orchestrator.local.farm import LocalFarm, local_farm
 from orchestrator.planning.plan import Candidate
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.reports.html import save_report
-from orchestrator.reports.terminal import print_run
+from orchestrator.reports.run_terminal import print_run
 from orchestrator.results import Progress, RunStatus, RunView
 from orchestrator.service.home import find_farm
 from orchestrator.submit.prepare import Preparer, Request
 from orchestrator.submit.uploads import Uploader
 from workers.agent.client import Client, Unavailable
 from workers.errors import LabError
-from workers.protocol import PhoneFacts
 from workers.virtual.rack import choose_profiles
 
 _LOCAL_POLL_S, _FARM_POLL_S = 0.1, 0.5
@@ -78,12 +76,7 @@ class Session:
     def phones(self) -> list[Candidate]:
         if self.local:
             self.local.wait_until_ready()
-        return [
-            Candidate(PhoneFacts.model_validate(one), one["alias"], one["tags"], one["adb_serial"])
-            for one in self.client.pages("/devices")
-            if one["health"] != "unusable" and UNTRUSTED not in one["tags"]
-            if not self.local or one["state"] != "absent"
-        ]
+        return candidate_phones(self.client, absent_too=not self.local)
 
 
 @contextmanager

@@ -38,20 +38,14 @@ def _phones(settings: "Settings") -> "tuple[list[PhoneFacts], list[str]]":
     """Those that a run would use, and why others cannot be. A config can be written without any."""
     from orchestrator.cli.connection import connect
     from orchestrator.inventory import UNTRUSTED, DeviceView
-    from orchestrator.service.home import find_farm
-    from orchestrator.service.host import own_adb
-    from workers.device.survey import survey
 
     try:
-        if find_farm(settings):
-            with connect(settings) as client:
-                known = map(DeviceView.model_validate, client.pages("/devices"))
-                return [one for one in known if one.state in ("ready", "busy") and UNTRUSTED not in one.tags], []
-        with own_adb() as server:
-            sightings = survey(server)
+        with connect(settings, phones=[], dry_run=True) as client:
+            known = [DeviceView.model_validate(one) for one in client.pages("/devices")]
     except PhonerackError as error:
         return [], [f"cannot look for phones: {error}"]
-    return [seen.facts for seen in sightings if seen.facts], [seen.problem for seen in sightings if seen.problem]
+    usable = [one for one in known if one.state in ("ready", "busy") and UNTRUSTED not in one.tags]
+    return [*usable], [one.problem for one in known if one.problem and one.health == "unusable"]
 
 
 def _describe(started: "Started") -> str:

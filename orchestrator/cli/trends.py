@@ -12,6 +12,7 @@ import typer
 from orchestrator.cli.output import JsonFlag, show, tell, write
 from orchestrator.config.settings import Settings
 from workers.errors import UsageError
+from workers.redaction import without_login
 from workers.text import plural
 
 if TYPE_CHECKING:
@@ -97,13 +98,10 @@ def _print_sparklines(found: Iterable["TrendView"]) -> None:
 
 
 def _write_site(folder: Path, charts: Iterable[list["TrendView"]], farm_url: str | None) -> None:
-    from urllib.parse import urlsplit
 
     from orchestrator.reports.site import write_site
 
-    if farm_url:  # a proxy's password is not for the site's readers
-        parts = urlsplit(farm_url)
-        farm_url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    farm_url = farm_url and without_login(farm_url)  # a proxy's password is not for the site's readers
     try:
         count = write_site(folder, charts, farm_url)
     except OSError as error:

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from orchestrator.config.descriptions import DESCRIPTIONS
 from orchestrator.config.schema import Config
 from workers.build.toolchain import TARGETS
 from workers.expectations import Expect
@@ -73,8 +72,11 @@ class _AsWritten(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> Schema:
         found = {key: part for key, part in super().model_schema(schema).items() if key not in ("title", "description")}
         for key, part in found["properties"].items():
-            texts = (DESCRIPTIONS.get(model.__name__, {}).get(key) for model in schema["cls"].__mro__)
-            if text := next(filter(None, texts), None):
+            # A runtime that redefines an option keeps the description of the class that it inherits from.
+            own = (getattr(model, "model_fields", {}).get(key) for model in schema["cls"].__mro__[:-2])
+            if text := part.get("description") or next(
+                (one.description for one in own if one and one.description), None
+            ):
                 found["properties"][key] = {"description": text, **part}
         return found
 
@@ -117,7 +119,10 @@ def json_schema() -> Schema:
     expect, suite = filled["Expect"], definitions["Suite"]
     expect["properties"] |= dict.fromkeys(sorted({*BOUNDABLE, "temperature_c"}), _reference("Bound"))
     expect["additionalProperties"] = _reference("Bound")
-    suite["properties"]["expect"] = {"description": DESCRIPTIONS["Suite"]["expect"], **_reference("Expect")}
+    suite["properties"]["expect"] = {
+        "description": suite["properties"]["expect"]["description"],
+        **_reference("Expect"),
+    }
     suite["properties"]["runtime"]["enum"] = runtimes
     suite["allOf"] = [
         _suite_rule(runtime, name, filled[name], required[name]) for runtime, name in zip(runtimes, names, strict=True)

@@ -23,18 +23,18 @@ Name = Annotated[str, AfterValidator(_name)]
 class Selector(Written):
     """Every key must match. A list means any of its values, but for `tag` and `feature` all of them."""
 
-    soc: OneOrMore[Text] | None = None
-    model: OneOrMore[Text] | None = None
-    gpu: OneOrMore[Text] | None = None
-    serial: OneOrMore[Text] | None = None
-    tag: OneOrMore[Text] | None = None
-    feature: OneOrMore[Text] | None = None
+    soc: OneOrMore[Text] | None = Field(None, description="Any of these SoCs, such as sm8750. * is a wildcard.")
+    model: OneOrMore[Text] | None = Field(None, description="Any of these phone models.")
+    gpu: OneOrMore[Text] | None = Field(None, description="Part of the GPU's name.")
+    serial: OneOrMore[Text] | None = Field(None, description="Any of these serials, ids or aliases.")
+    tag: OneOrMore[Text] | None = Field(None, description="All of these tags.")
+    feature: OneOrMore[Text] | None = Field(None, description="All of these CPU or Vulkan features.")
 
 
 class SuitePhones(Selector):
     """With `one_per`, whichever matching phone of each model is free runs the suite."""
 
-    one_per: Literal["model"] | None = None
+    one_per: Literal["model"] | None = Field(None, description="Run on one phone of each model.")
 
 
 def _as_shown(when: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
@@ -45,35 +45,52 @@ def _as_shown(when: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
 class KnownFailure(Written):
     """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
 
-    reason: Text
-    when: Annotated[dict[str, OneOrMore[JsonValue]], AfterValidator(_as_shown)] = {}
-    phones: Selector = Selector()
-    checks: OneOrMore[CheckName] | None = None
+    reason: Text = Field(description="Why it fails, for the report.")
+    when: Annotated[dict[str, OneOrMore[JsonValue]], AfterValidator(_as_shown)] = Field(
+        {}, description="Only cases with these values of `build`, `case` or a parameter."
+    )
+    phones: Selector = Field(Selector(), description="Only on these phones.")
+    checks: OneOrMore[CheckName] | None = Field(None, description="Only these checks.")
 
 
 class Suite(Written):
     """`with` and `expect` are checked cell by cell, once their `{names}` are filled."""
 
-    build: OneOrMore[Name]
-    runtime: Text
-    phones: SuitePhones = SuitePhones()
-    with_: dict[str, JsonValue] = Field(default_factory=dict, alias="with")
-    matrix: dict[str, OneOrMore[JsonValue]] = Field(default_factory=dict)
-    expect: dict[str, JsonValue] = Field(default_factory=dict)
-    compare: dict[str, JsonValue] = Field(default_factory=dict)
-    known_failures: OneOrMore[KnownFailure] | None = None
-    measure: Measure = Measure()
+    build: OneOrMore[Name] = Field(description="A name from `builds`, or a list of them.")
+    runtime: Text = Field(description="The tool to run. `command` runs any program.")
+    phones: SuitePhones = Field(SuitePhones(), description="Which phones run it. Default: every phone.")
+    with_: dict[str, JsonValue] = Field(
+        default_factory=dict, alias="with", description="The runtime's options, and values for {names} of your own."
+    )
+    matrix: dict[str, OneOrMore[JsonValue]] = Field(
+        default_factory=dict, description="Lists of values. Each combination is measured apart."
+    )
+    expect: dict[str, JsonValue] = Field(
+        default_factory=dict, description="What must hold. A metric's name takes a bound."
+    )
+    compare: dict[str, JsonValue] = Field(
+        default_factory=dict,
+        description="The value of `build`, or of matrix keys, that the other cells are compared with.",
+    )
+    known_failures: OneOrMore[KnownFailure] | None = Field(None, description="Failures that do not fail the run.")
+    measure: Measure = Field(Measure(), description="Overrides the project's `measure`, key by key.")
 
 
 class Config(Written):
-    project: Name | None = None
-    repo: Text | None = None
-    models: dict[Name, ModelSource] = Field(default_factory=dict)
-    builds: Annotated[dict[Name, Build], Field(min_length=1)]
-    suites: Annotated[dict[Name, Suite], Field(min_length=1)]
-    measure: Measure = Measure()
-    nightly: Nightly | None = None
-    pull_requests: OneOrMore[PullRequestRule] | None = None
+    project: Name | None = Field(
+        None, description="The name that results are kept under. Default: that of the folder of its first run."
+    )
+    repo: Text | None = Field(None, description="A path or a git URL. Default: the repository that holds this file.")
+    models: dict[Name, ModelSource] = Field(default_factory=dict, description="Models and other input files, by name.")
+    builds: Annotated[dict[Name, Build], Field(min_length=1)] = Field(
+        description="The files to put on a phone, or how to make them, by name."
+    )
+    suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(description="What to measure, by name.")
+    measure: Measure = Field(Measure(), description="Repetitions, tolerances and deadlines for every suite.")
+    nightly: Nightly | None = Field(None, description="When a farm runs this project by itself.")
+    pull_requests: OneOrMore[PullRequestRule] | None = Field(
+        None, description="Which suites a farm runs for a pull request."
+    )
     bisect: Bisect = Bisect()
 
     def measure_of(self, suite: Suite) -> Measure:

@@ -15,6 +15,7 @@ from pydantic.dataclasses import dataclass
 from orchestrator.config.home import open_home, own_scratch
 from workers.addresses import is_loopback
 from workers.errors import UsageError
+from workers.redaction import without_login
 
 USUAL_RATE_LIMIT = 100
 _SHORTEST_SECRET = 24
@@ -167,7 +168,7 @@ class Settings:
     @property
     def reports(self) -> Path:
         """Each farm numbers its own runs."""
-        return self.home / "reports" / re.sub(r"[^\w.-]+", "-", (self.url or "").rpartition("@")[2].split("//")[-1])
+        return self.home / "reports" / re.sub(r"[^\w.-]+", "-", without_login(self.url or "").split("//")[-1])
 
     @property
     def mirrors(self) -> Path:

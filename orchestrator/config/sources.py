@@ -61,9 +61,11 @@ def _variable_names(env: dict[str, str | None]) -> dict[str, str | None]:
 
 
 class _Source(Written):
-    path: Text | None = None
-    url: Text | None = None
-    sha256: Annotated[str, AfterValidator(_sha256)] | None = None
+    path: Text | None = Field(None, description="A local file. A relative path starts from this file's folder.")
+    url: Text | None = Field(None, description="An HTTP address. Needs sha256.")
+    sha256: Annotated[str, AfterValidator(_sha256)] | None = Field(
+        None, description="The hash that the file must have."
+    )
 
     @model_validator(mode="after")
     def _pinned(self) -> Self:
@@ -81,8 +83,8 @@ class _Source(Written):
 
 
 class ModelFile(_Source):
-    hf: Text | None = None
-    revision: Text | None = None
+    hf: Text | None = Field(None, description="OWNER/REPOSITORY/FILE on Hugging Face.")
+    revision: Text | None = Field(None, description="Its revision on Hugging Face.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -99,7 +101,9 @@ class ModelFile(_Source):
 
 
 class ModelSource(ModelFile):
-    by_soc: Annotated[dict[Text, Annotated[ModelFile, BeforeValidator(_path_alone)]], Field(min_length=1)] | None = None
+    by_soc: Annotated[dict[Text, Annotated[ModelFile, BeforeValidator(_path_alone)]], Field(min_length=1)] | None = (
+        Field(None, description="A file for each SoC. Keys may have a *, or be `default`.")
+    )
 
     @model_validator(mode="after")
     def _hash_beside_its_file(self) -> Self:
@@ -123,8 +127,8 @@ class ModelSource(ModelFile):
 
 
 class AddedFile(_Source):
-    member: Text | None = None
-    to: BuildPath | None = None
+    member: Text | None = Field(None, description="The file to take out of a zip or tar archive.")
+    to: BuildPath | None = Field(None, description="Its place in the build, or a folder that ends in /.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -133,22 +137,36 @@ class AddedFile(_Source):
 
 
 class Build(Written):
-    dir: Text | None = None
-    run: Text | None = None
-    recipe: Literal["llama.cpp", "cmake"] | None = None
-    source: BuildPath = "."
-    targets: OneOrMore[Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]] | None = None
-    backends: OneOrMore[Literal["cpu", "vulkan", "opencl", "hexagon"]] | None = None
+    dir: Text | None = Field(None, description="A folder of files that you already have. {rev} is the revision's name.")
+    run: Text | None = Field(
+        None, description="A shell command, run in a clean checkout. It gets $CC, $CXX and $TARGET, and fills $OUT."
+    )
+    recipe: Literal["llama.cpp", "cmake"] | None = Field(None, description="A built-in way to build, with CMake.")
+    source: BuildPath = Field(".", description="The folder of CMakeLists.txt, from the repository's top.")
+    targets: OneOrMore[Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]] | None = Field(
+        None, description="The CMake targets to build."
+    )
+    backends: OneOrMore[Literal["cpu", "vulkan", "opencl", "hexagon"]] | None = Field(
+        None, description="The backends of llama.cpp to build."
+    )
     cflags: Annotated[
         str, BeforeValidator(lambda value: " ".join(map(str, value)) if isinstance(value, list) else value)
-    ] = ""
-    defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], StrictBool | str] = {}
-    ccache: bool = True
-    env: Annotated[dict[str, str | None], BeforeValidator(_variables), AfterValidator(_variable_names)] = {}
-    add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = None
-    target: Annotated[str, AfterValidator(_target)] | None = None
-    needs: OneOrMore[Text] | None = None
-    timeout_s: float = Field(3600, gt=0, le=86_400)
+    ] = Field("", description="Flags for the C and C++ compilers.")
+    defines: dict[Annotated[str, Field(pattern=r"^\w[\w.:-]*$")], StrictBool | str] = Field(
+        {}, description="CMake variables."
+    )
+    ccache: bool = Field(True, description="Whether to use ccache, if it is installed.")
+    env: Annotated[dict[str, str | None], BeforeValidator(_variables), AfterValidator(_variable_names)] = Field(
+        {}, description="Variables for the build: NAME passes the building host's value, and NAME=VALUE sets one."
+    )
+    add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = Field(
+        None, description="Files to add to the build."
+    )
+    target: Annotated[str, AfterValidator(_target)] | None = Field(
+        None, description="Phones that need another target are skipped. Default: whatever each phone needs."
+    )
+    needs: OneOrMore[Text] | None = Field(None, description="CPU or Vulkan features. Phones that lack one are skipped.")
+    timeout_s: float = Field(3600, gt=0, le=86_400, description="The longest that the build may take.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

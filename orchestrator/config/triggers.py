@@ -58,11 +58,13 @@ def _path_pattern(text: str) -> str:
 
 
 class Nightly(Written):
-    cron: Annotated[Text, AfterValidator(_cron)]
-    timezone: Annotated[Text, AfterValidator(_timezone)] = "UTC"
-    ref: Annotated[Text, AfterValidator(_one_ref)] | None = None
-    tag: Text | None = None
-    suites: OneOrMore[Text] | None = None
+    cron: Annotated[Text, AfterValidator(_cron)] = Field(
+        description='Minute, hour, day, month and weekday, such as "0 2 * * *".'
+    )
+    timezone: Annotated[Text, AfterValidator(_timezone)] = Field("UTC", description="Such as Asia/Shanghai.")
+    ref: Annotated[Text, AfterValidator(_one_ref)] | None = Field(None, description="The branch or tag to test.")
+    tag: Text | None = Field(None, description="Test the newest tag that matches this pattern.")
+    suites: OneOrMore[Text] | None = Field(None, description="Default: every suite.")
 
     @model_validator(mode="after")
     def _one_revision(self) -> Self:
@@ -89,8 +91,10 @@ class Bisect(Written):
 class PullRequestRule(Written):
     """Every key must match, and a list means any of its values. Without `suites` it chooses them all."""
 
-    suites: OneOrMore[Text] | None = None
-    paths: OneOrMore[Annotated[Text, AfterValidator(_path_pattern)]] | None = None
-    labels: OneOrMore[Text] | None = None
-    branches: OneOrMore[Text] | None = None
-    drafts: bool = True
+    suites: OneOrMore[Text] | None = Field(None, description="Default: every suite.")
+    paths: OneOrMore[Annotated[Text, AfterValidator(_path_pattern)]] | None = Field(
+        None, description="Only if it changes a file that matches, as in .gitignore."
+    )
+    labels: OneOrMore[Text] | None = Field(None, description="Only if it has one of these labels.")
+    branches: OneOrMore[Text] | None = Field(None, description="Only if it targets one of these branches.")
+    drafts: bool = Field(True, description="Whether drafts run too.")

@@ -4,16 +4,16 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from orchestrator.config.project import find_config, load_project
-from orchestrator.config.sources import Build
 from orchestrator.doctor.checking import installing, said_by
 from workers.build.toolchain import API_LEVEL, find_toolchain
-from workers.build.tools import installed_tools, missing_tools
+from workers.build.tools import installed_tools, missing_tools_for
 from workers.checkup.findings import Finding, failure, ok, warning
 from workers.errors import LabError, UsageError
-from workers.protocol import CMakeRecipe, PhoneFacts, Recipe
+from workers.protocol import PhoneFacts
 from workers.text import plural
 
 _USUAL_TARGET = PhoneFacts(id="").target
@@ -86,13 +86,6 @@ def cmake() -> Iterator[Finding]:
     yield ok("cmake", version) if has_builder else warning("cmake", "neither Ninja nor make is found", INSTALL_CMAKE)
 
 
-def _recipe(build: Build) -> Recipe:
-    """As much of it as says which tools it calls."""
-    backends = [str(backend) for backend in build.backends or ()]
-    with_cmake = CMakeRecipe(kind=build.recipe, backends=backends) if build.recipe else None
-    return Recipe(repo="", commit="", run=build.run or "", cmake=with_cmake, timeout_s=build.timeout_s)
-
-
 def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -> Iterator[Finding]:
     try:
         path = path or find_config()
@@ -105,11 +98,12 @@ def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -
     installed, targets = installed_tools(), {facts.target for facts in phones}
     for name in dict.fromkeys(cell.build for cell in cells) if builds_here else ():
         build = project.config.builds[name]
+        missing = partial(missing_tools_for, build.run or "", build.recipe, list(map(str, build.backends or ())))
         for target in [build.target] if build.target else sorted(targets) or [_USUAL_TARGET]:
-            if lacking := missing_tools(_recipe(build), target, installed):
+            if lacking := missing(target, installed):
                 causes, remedies = zip(*lacking, strict=True)
                 advice = "; ".join(remedies) + "."
-                if not build.target and not missing_tools(_recipe(build), "host", installed):
+                if not build.target and not missing("host", installed):
                     advice += " With `--virtual` it builds as it is."
                 # Only a run that would be tried, on a phone that is here, is doomed.
                 make = failure if target in targets else warning

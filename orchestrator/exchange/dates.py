@@ -1,97 +1,71 @@
-"""Dates as spreadsheets spell them. The order of day, month and year is decided from the whole column."""
+"""Reads the dates of an imported file. The order of day, month and year must fit the whole column."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta, timezone
-from functools import cached_property, lru_cache
-from itertools import groupby
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property, lru_cache
+
+from babel.dates import get_month_names
+from dateutil import parser
 
 from orchestrator.exchange.samples import REMEMBERED, Flaw, microseconds, quoted
 
-_MONTH_NAMES = (  # how they start in English, German, French, Spanish, Italian, Portuguese and Dutch
-    "jan ene gen",
-    "feb fev",
-    "mar mrz mrt maa",
-    "apr avr abr",
-    "may mai mag mei",
-    "jun juin giu",
-    "jul juil lug",
-    "aug aou ago",
-    "sep set",
-    "oct okt ott out",
-    "nov",
-    "dec dez dic",
-)
-_MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
-_CLOCK = re.compile(
-    r"(?:[t_-]|,? +(?:at )?)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? *(?:([ap])\.?m\.?)?"
-    r" *(?:z|utc|gmt)? *(?:(?<= )(\d{4}))? *(?:([-+])(\d\d?):?(\d\d)?)?$"
-)
-_WEEKDAY = re.compile(r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
-_DIGITS = re.compile(r"(\d{1,4})([-/.年]) ?(\d\d?)[-/.月] ?(\d{1,4})[.日]?")
-_NAME = r"(?P<month>[a-z]{3,10})\.?"
-_DAY, _YEAR, _GAP = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<year>\d{4}|\d\d)", r"(?: de |, ?|[-/ ] ?)?"
-_WORDS = [
-    re.compile(_GAP.join(parts))
-    for parts in ((_DAY, _NAME, _YEAR), (_NAME, _DAY + r"(?!\d)", _YEAR), (r"(?P<year>\d{4})", _NAME, _DAY))
-]
+_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
+# A date whose order is open, such as 02/03/26.
+_NUMERIC = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?![\d:])")
+# dateutil would read GMT+8 as POSIX does, which is the wrong way round.
+_BEFORE_AN_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[-+]\d)", re.I)
 _SERIAL, _SERIAL_ZERO = re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30, tzinfo=UTC)
 _SERIALS = range(32_874, 73_051)  # from 1990 to 2099: another number in a column called `time` is no date
+_UNIX = re.compile(r"(\d{10})(?:[.,](\d+)|(\d{3}))?")
 _RECENT_YEARS = 10
-_EPOCH = re.compile(r"(\d{10})(?:[.,](\d+)|(\d{3}))?")
 
 
-def _split(cell: str) -> tuple[str, re.Match[str] | None]:
-    """The day's part of a date, in lower case without accents, and the time of day."""
-    text = (
-        cell
-        if cell.isascii()
-        else "".join(c for c in unicodedata.normalize("NFKD", cell) if not "\u0300" <= c < "\u0370")
-    )
-    text = " ".join(text[:100].lower().split())
-    clock = _CLOCK.search(text)
-    day = f"{text[: clock.start()]} {clock[6] or ''}".strip() if clock else text
-    return (day[weekday.end() :] if (weekday := _WEEKDAY.match(day)) else day), clock
+@cache
+def _parser() -> parser.parser:
+    names = [get_month_names(width, locale=name) for name in _LANGUAGES for width in ("wide", "abbreviated")]
+
+    class Words(parser.parserinfo):
+        JUMP = [*parser.parserinfo.JUMP, "de", "年", "月", "日"]
+        MONTHS = [
+            (*own, *(one[number].rstrip(".") for one in names), *["Mrz"] * (number == 3))  # type: ignore[misc]
+            for number, own in enumerate(parser.parserinfo.MONTHS, 1)
+        ]
+
+    return parser.parser(Words())
 
 
-def _day(year: str, month: int | str, day: str) -> datetime:
-    if len(year) not in (2, 4):
-        raise ValueError(year)
-    if len(year) == 2 and int(year) >= 69:
-        raise Flaw(f"the year '{year}' is ambiguous; write all four digits, or pass the right --date-order")
-    return datetime(int(year) + (2000 if len(year) == 2 else 0), int(month), int(day), tzinfo=UTC)
+def _offset(name: str | None, seconds: int | None) -> int:
+    """A zone's name, such as CST, can mean several zones."""
+    if name and seconds is None:
+        raise ValueError(name)
+    return seconds or 0
 
 
-def _at(day: datetime, clock: re.Match[str]) -> datetime:
-    hour, minute, second, fraction, half, _, sign, zone_hours, zone_minutes = clock.groups("")
-    if half and int(hour) > 12:
-        raise ValueError(hour)
-    return day.replace(
-        hour=int(hour) % 12 + 12 * (half == "p") if half else int(hour),
-        minute=int(minute),
-        second=int(second or 0),
-        microsecond=int(fraction.ljust(6, "0")[:6]),
-        tzinfo=timezone(int(f"{sign}1") * timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))),
-    )
+def _in_order(found: re.Match[str], order: str) -> datetime | None:
+    """The day that a numeric date names, if it can be read in this order."""
+    parts = dict(zip(order, found.group(1, 3, 4), strict=True))
+    with suppress(ValueError):
+        if len(parts["y"]) > 1 and len(parts["d"]) < 3:
+            return datetime(int(parts["y"]) + 2000 * (len(parts["y"]) == 2), int(parts["m"]), int(parts["d"]))  # noqa: DTZ001
+    return None
 
 
-def _may_start_with_year(digits: re.Match[str]) -> bool:
-    """With dashes, as in ISO 8601, any year up to this one. Otherwise only a recent one, so 14/03/26 is in 2026."""
-    try:
-        day = _day(digits[1], digits[3], digits[4])
-    except ValueError:
-        return False
-    today = datetime.now(UTC)
-    return day.year <= today.year and (digits[2] == "-" or day.year > today.year - _RECENT_YEARS)
+def _possible_orders(found: re.Match[str]) -> set[str]:
+    """A short year comes first only if it is past, and with dashes or recent: 14/03/26 is in 2026."""
+    orders = {order for order in ("dmy", "mdy") if _in_order(found, order)}
+    if day := _in_order(found, "ymd"):
+        age = datetime.now(UTC).year - day.year
+        orders |= {"ymd"} if age >= 0 and (found[2] == "-" or age < _RECENT_YEARS) else set()
+    return orders
 
 
 class Dates:
-    """`column` reads all of the column again. `order` is dmy, mdy or ymd, if it is known."""
+    """Reads one column of dates. `order` is dmy, mdy or ymd if the user gave it, and `column` reads all the cells."""
 
     def __init__(self, order: str | None, column: Callable[[], Iterable[str]] = tuple) -> None:
         self._order, self._column = order, column
-        self._midnight = lru_cache(REMEMBERED)(self._read_day)
         self.read = lru_cache(REMEMBERED)(self._read)
 
     def _read(self, cell: str) -> int | None:
@@ -99,66 +73,50 @@ class Dates:
         if not (text := cell.strip()):
             return None
         try:
-            return microseconds(self._parse(text))
+            return microseconds(self._parse(text[:100]))
         except Flaw:
             raise
         except (ValueError, OverflowError):
             raise Flaw(f"{quoted(text)} is not a date; write it like 2026-01-31 or 2026-01-31 14:05") from None
 
     def _parse(self, text: str) -> datetime:
-        if not text[:10].isdecimal() or len(text) == 8:
-            try:
-                return datetime.fromisoformat(text)
-            except ValueError:
-                pass
-        if epoch := _EPOCH.fullmatch(text):
-            fraction = timedelta(microseconds=int((epoch[2] or epoch[3] or "").ljust(6, "0")[:6]))
-            return datetime.fromtimestamp(int(epoch[1]), UTC) + fraction
+        if unix := _UNIX.fullmatch(text):
+            return datetime.fromtimestamp(float(f"{unix[1]}.{unix[2] or unix[3] or 0}"), UTC)
         if _SERIAL.fullmatch(text) and int(text[:5]) in _SERIALS:
             return _SERIAL_ZERO + timedelta(seconds=round(86_400 * float(text.replace(",", "."))))
-        day, clock = _split(text)
-        return _at(self._midnight(day), clock) if clock else self._midnight(day)
-
-    def _read_day(self, text: str) -> datetime:
-        for pattern in _WORDS:
-            if (words := pattern.fullmatch(text)) and (name := words["month"]):
-                year, day = words["year"], words["day"]
-                if self._order == "ymd" and len(year) == 2 and text[0].isdecimal():
-                    year, day = day, year
-                return _day(year, _MONTHS.get(name[:4]) or _MONTHS.get(name[:3], 0), day)
-        if not (digits := _DIGITS.fullmatch(text)):
+        if len(text) == 8 or not text[:8].isdecimal() or not text[8].isdecimal():
+            with suppress(ValueError):
+                return datetime.fromisoformat(text)
+        if found := _NUMERIC.search(text):
+            if not (day := _in_order(found, self._order or self._order_of(found))):
+                raise ValueError(text)
+            text = f"{text[: found.start()]}{day:%F}{text[found.end() :]}"
+        # With two different defaults, a date that lacks its day, month or year comes out differently.
+        year_first = self._order == "ymd" and text[0].isdecimal()
+        one, other = (
+            _parser().parse(_BEFORE_AN_OFFSET.sub("", text), default, tzinfos=_offset, yearfirst=year_first)
+            for default in (datetime(2004, 1, 1), datetime(2008, 3, 3))  # noqa: DTZ001
+        )
+        if one != other or text.isdecimal():
             raise ValueError(text)
-        first, mark, second, third = digits.groups()
-        order = "ymd" if len(first) == 4 or mark == "年" else self._order
-        if not order and len(third) == 2 and first != third and _may_start_with_year(digits) and self._years_first:
-            raise Flaw(f"the date '{text}' is ambiguous: is the year first or last? Pass --date-order ymd, dmy or mdy")
-        order = order or self._decide(text, mark, int(first), int(second))
-        parts = dict(zip(order, (first, second, third), strict=True))
-        return _day(parts["y"], parts["m"], parts["d"])
+        return one
 
-    def _decide(self, text: str, mark: str, first: int, second: int) -> str:
-        if len(self._shown) > 1:
-            days, months = self._shown["dmy"], self._shown["mdy"]
-            raise Flaw(f"the dates are ambiguous: '{days}' starts with its day, but '{months}' with its month")
-        if self._shown:
-            return next(iter(self._shown))
-        if mark == "." or first == second or max(first, second) > 12:  # nobody puts the month first with dots
-            return "mdy" if second > 12 else "dmy"
-        raise Flaw(f"the date '{text}' is ambiguous: is the day or the month first? Pass --date-order dmy or mdy")
+    def _order_of(self, found: re.Match[str]) -> str:
+        own = _possible_orders(found)
+        orders = own & self._fitting
+        if own and not orders:
+            raise Flaw(f"the dates are ambiguous: '{found[0]}' is in an order that does not fit all the others")
+        if found[2] == "." and "dmy" in orders:  # nobody puts the month first with dots
+            orders -= {"mdy"}
+        if len({_in_order(found, order) for order in orders}) > 1:
+            raise Flaw(f"the date '{found[0]}' is ambiguous; pass --date-order {' or '.join(sorted(orders))}")
+        return min(orders, default="dmy")
 
     @cached_property
-    def _years_first(self) -> bool:
-        """Whether every date of the column with a short year could start with it."""
-        found = (_DIGITS.search(cell) for cell, _ in groupby(cell.lstrip()[:40] for cell in self._column()))
-        return all(_may_start_with_year(one) for one in found if one and len(one[1]) < 3 and len(one[4]) < 3)
-
-    @cached_property
-    def _shown(self) -> dict[str, str]:
-        """A date for each order that is the only one that some date fits."""
-        found: dict[str, str] = {}
-        for cell, _ in groupby(cell.lstrip()[:40] for cell in self._column()):
-            if (digits := _DIGITS.search(cell)) and len(digits[1]) < 3:
-                first, second = int(digits[1]), int(digits[3])
-                if min(first, second) <= 12 < max(first, second) <= 31:
-                    found.setdefault("dmy" if first > 12 else "mdy", digits[0])
-        return found
+    def _fitting(self) -> set[str]:
+        """The orders that fit every numeric date of the column."""
+        orders = {"dmy", "mdy", "ymd"}
+        for cell in self._column():
+            if found := _NUMERIC.search(cell[:100]):
+                orders &= _possible_orders(found) or orders
+        return orders

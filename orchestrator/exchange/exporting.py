@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
-from orchestrator.cells import cell_of, csv_line
+from orchestrator.cells import csv_line
 from orchestrator.exchange.plain import ABOUT_POINTS, MAIN, MORE
 from workers.agent.client import Client
 
 Point = dict[str, Any]
+_COLUMNS = (*MAIN, *MORE, *ABOUT_POINTS, "throttled", "unit", "dropped")
 _PAGE = 2000
 _OWN_COLUMNS = ("os", "driver")
 
@@ -42,17 +42,14 @@ def as_json(points: Iterable[Point]) -> Iterator[str]:
 
 def as_csv(points: Iterable[Point]) -> Iterator[str]:
     """A sample on each row."""
-    cell = lru_cache(4096, typed=True)(cell_of)
-    yield csv_line((*MAIN, *MORE, *ABOUT_POINTS, "throttled", "unit", "dropped"))
+    yield csv_line(_COLUMNS)
     for point in points:
         context = dict(point["context"])
         own = {key: context.pop(key) if _fits_a_cell(context.get(key)) else None for key in _OWN_COLUMNS}
         row = point | own | {"date": point["time"], "params": _json(point["params"]), "context": _json(context)}
-        before = ",".join(cell(row[name]) for name in MAIN[:-1])
-        after = ",".join(cell(row[name]) for name in (*MORE, *ABOUT_POINTS))
-        end = f"{cell(point.get('unit'))},{cell(point.get('dropped'))}"
+        row |= {"unit": point.get("unit"), "dropped": point.get("dropped")}
         for value, throttled in zip_longest(point["samples"], point["throttled"]):
-            yield f"{before},{value!r},{after},{cell(throttled)},{end}\n"
+            yield csv_line(map((row | {"value": value, "throttled": throttled}).get, _COLUMNS))
 
 
 def _fits_a_cell(text: str | None) -> bool:

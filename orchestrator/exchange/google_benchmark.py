@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.cells import tidy
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.json_stream import Cursor, open_json
-from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Flaw, Sample, Series, quoted, to_json
+from orchestrator.exchange.samples import REMEMBERED, Flaw, Sample, Series, quoted, to_json
 from orchestrator.exchange.source import Source
 from workers.logs.records import scaled
 from workers.text import bounded, printable
@@ -57,7 +57,7 @@ def read_google_benchmark(source: Source, first_line: int) -> Iterator[Sample]:
                     cursor.value()
                     continue
                 for at, name, value in _times(source, cursor):
-                    yield at, series(name, program, host), time, commit, value, None, NO_DETAILS
+                    yield Sample(at, series(name, program, host), time, commit, value)
 
 
 def _series(name: str, program: str, host: str) -> Series:

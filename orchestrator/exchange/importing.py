@@ -1,9 +1,12 @@
 """Reads and checks every file first, and only then sends anything."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
 
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.formats import find_reader
@@ -11,9 +14,9 @@ from orchestrator.exchange.lineage import Lineage
 from orchestrator.exchange.naming import Naming
 from orchestrator.exchange.samples import Flaw, Notes, Options, quoted
 from orchestrator.exchange.source import open_source
-from orchestrator.exchange.spool import Points, Spool, open_spool
+from orchestrator.exchange.spool import Spool, open_spool
 from orchestrator.exchange.table import column_name
-from orchestrator.history import MOST_NAME, MOST_RECORDS, Imported, ImportStart, ImportView, Undone
+from orchestrator.history import MOST_NAME, MOST_RECORDS, Imported, ImportStart, ImportView, PointRecord, Undone
 from workers.agent.client import Client, Query, Refused, Unavailable
 from workers.errors import LabError, UsageError
 from workers.text import printable, shorten, suggest
@@ -50,23 +53,21 @@ def read_files(paths: Sequence[Path], options: Options, notes: Notes) -> Iterato
         yield spool
 
 
-def batches(points: Points) -> Iterator[bytes]:
-    """Each is a list of SeriesRecord."""
-    batch: defaultdict[str, list[str]] = defaultdict(list)
-    count = size = 0
-    for name, point in points:
-        size += len(point) + (0 if name in batch else len(name))
-        batch[name].append(point)
-        if (count := count + 1) == MOST_RECORDS or size > _BATCH_CHARACTERS:
-            yield _as_json(batch)
-            batch, count, size = defaultdict(list), 0, 0
+def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[bytes]:
+    """Request bodies of a limited size, each a list of SeriesRecord."""
+    batch: list[dict[str, Any]] = []
+    count, size, last = 0, 0, None
+    for series, point in points:
+        if series is not last:
+            batch.append((last := series) | {"points": []})
+            size += len(to_json(series))
+        batch[-1]["points"].append(point)
+        count, size = count + 1, size + len(point.model_dump_json())
+        if count == MOST_RECORDS or size > _BATCH_CHARACTERS:
+            yield to_json(batch)
+            batch, count, size, last = [], 0, 0, None
     if batch:
-        yield _as_json(batch)
-
-
-def _as_json(batch: Mapping[str, list[str]]) -> bytes:
-    series = (f'{{{name},"points":[{",".join(points)}]}}' for name, points in batch.items())
-    return f"[{','.join(series)}]".encode()
+        yield to_json(batch)
 
 
 class Outcome(Imported):

@@ -11,7 +11,7 @@ from orchestrator.exchange.commits import Commits
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.llama_settings import other_columns, params_of_row, setting_columns
 from orchestrator.exchange.numbers import Numbers
-from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Flaw, Sample, Series, quoted, to_json
+from orchestrator.exchange.samples import REMEMBERED, Flaw, Sample, Series, quoted, to_json
 from orchestrator.exchange.source import Source
 from orchestrator.exchange.table import Table, header_in
 from workers.logs.records import row_name
@@ -55,7 +55,7 @@ class Rows:
             raise Flaw(f"the speed is {speed:g}, so nothing was measured")
         commit = self.commit(str(row.get("commit") or row.get("build_commit") or ""))
         time = self.date(str(row.get("test_time") or row.get("date") or ""))
-        yield line, series, time, "" if commit == "unknown" else commit, speed, None, NO_DETAILS
+        yield Sample(line, series, time, "" if commit == "unknown" else commit, speed)
 
 
 def _count(name: str, value: object) -> int:

@@ -124,7 +124,7 @@ def read_plain(table: Table) -> Iterator[Sample]:
                 raise Flaw("the date and the commit are both empty; fill one in, or pass --date or --commit")
             throttled = _boolean("throttled", cells[throttled_at]) if cells[throttled_at] else None
             more = details(*about(cells)) if has_details else NO_DETAILS
-            yield line, one, time, commit, number(cells[value_at]), throttled, more
+            yield Sample(line, one, time, commit, number(cells[value_at]), throttled, more)
     except Flaw as flaw:
         raise table.source.error(line, flaw) from None
 

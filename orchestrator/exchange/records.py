@@ -57,4 +57,4 @@ def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> It
     details = Details(point.dated, point.depth, point.temperature_c, context, point.dropped)
     time = microseconds(point.time)
     for value, throttled in zip_longest(point.samples, point.throttled):
-        yield line, series, time, point.commit or "", value, throttled, details
+        yield Sample(line, series, time, point.commit or "", value, throttled, details)

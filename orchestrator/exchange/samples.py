@@ -96,8 +96,18 @@ class Details(NamedTuple):
 
 
 NO_DETAILS = Details()
-# Line, series, time in microseconds, commit, value, whether it was throttled, and details. A plain tuple, for speed.
-Sample = tuple[int, Series, int | None, str, float, bool | None, Details]
+
+
+class Sample(NamedTuple):
+    """One value of a file. `time` is in microseconds."""
+
+    line: int
+    series: Series
+    time: int | None
+    commit: str
+    value: float
+    throttled: bool | None = None
+    details: Details = NO_DETAILS
 
 
 def microseconds(time: datetime) -> int:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import sys
 import tempfile
 from collections import deque
@@ -13,11 +14,9 @@ from typing import IO, TextIO
 
 from orchestrator.exchange.samples import Notes, Options, quoted
 from workers.errors import LabError, UsageError
-from workers.text import saved_encoding
 
 LONGEST_LINE, MOST_PIPED = 4 << 20, 1 << 30
 _START, _BLOCK, _CHECK_AFTER = 4096, 1 << 20, 16 << 20
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _EXAMPLES = "such as gbk, shift_jis, cp1252 or utf-16-le"
 _SAVE_AS = "save the sheet as CSV, and import that"
 _NOT_TEXT = {
@@ -117,14 +116,13 @@ def _encoding(start: bytes, name: str, given: str | None) -> str:
     for magic, kind in _NOT_TEXT.items():
         if start.startswith(magic):
             raise UsageError(f"{name} is {kind}")
-    if given is None:
-        return saved_encoding(start)
+    found = json.detect_encoding(start)
     try:
-        io.TextIOWrapper(io.BytesIO(), given)
+        io.TextIOWrapper(io.BytesIO(), given or found)
     except LookupError:
         raise UsageError(f"--encoding: {quoted(given)} is unknown; give a name {_EXAMPLES}") from None
-    # The flag is for all files, and a byte order mark is surer.
-    return saved_encoding(start) if start.startswith(_MARKS) and not start.startswith(codecs.BOM_UTF32_LE) else given
+    # The flag is for all files, so one that shows its own encoding keeps that.
+    return given if given and found == "utf-8" else found
 
 
 def _decodable(source: Source, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:

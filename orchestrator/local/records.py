@@ -1,22 +1,24 @@
 """This home's records and phones, for commands that need no worker."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
 from fastapi import FastAPI
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from orchestrator.alerting.analysis import analysing
 from orchestrator.config.settings import Settings
-from orchestrator.inventory import DeviceView
+from orchestrator.local.attached import attached_routes, find_attached
 from orchestrator.local.other_users import refuse_other_users
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
-from orchestrator.service.host import own_adb
+from orchestrator.service.home import sole_coordinator
 from orchestrator.store.database import Database
-from orchestrator.store.phones import busy_phones, remember, view_phone, view_unusable
-from orchestrator.store.tables import now
+from orchestrator.store.restoring import disown_the_past
 from orchestrator.store.tokens import new_secret
 from orchestrator.triggers.lab import Lab
 from orchestrator.web.access import Access
@@ -27,26 +29,31 @@ from orchestrator.web.projects import project_routes
 from orchestrator.web.server import listen, serving
 from workers.agent.client import Client
 from workers.blobs import BlobStore
-from workers.device.survey import survey
 from workers.errors import UsageError
 from workers.process import user_name
-from workers.protocol import READY
 
 _DASHBOARD_PORT = 8471
 
 
 @contextmanager
-def own_api(settings: Settings) -> Iterator[Client]:
-    """The farm's routes, with no scheduler behind them, for the length of one command."""
+def own_api(settings: Settings, virtual: Sequence[str] | None = None, dry_run: bool = False) -> Iterator[Client]:
+    """Serves the farm's routes, with no scheduler behind them, for the length of one command.
+
+    Unless `virtual` is None, the routes also answer for this computer's phones, or for virtual ones of these profiles.
+    A `dry_run` records none of them, and gives no database to a home that has none.
+    """
     token = new_secret()
-    with Database(settings) as database:
-        coordinator, access = (
-            Coordinator(database, BlobStore(settings.blobs), Timing()),
-            Access(database, {token: user_name()}),
-        )
-        app = create_app(coordinator, access, *project_routes(Lab(coordinator, settings), access))
-        with serving(app) as url, Client(url, token, patience_s=0) as client:
-            yield client
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="phonerack-")))
+        is_new = not (settings.database_url or (settings.home / "phonerack.db").exists())
+        database = stack.enter_context(Database(replace(settings, home=scratch) if dry_run and is_new else settings))
+        coordinator = Coordinator(database, BlobStore(settings.blobs), Timing())
+        access = Access(database, {token: user_name()})
+        routes = project_routes(Lab(coordinator, settings), access)
+        if virtual is not None:
+            routes.append(attached_routes(coordinator, access, find_attached(settings, virtual, scratch), dry_run))
+        url = stack.enter_context(serving(create_app(coordinator, access, *routes)))
+        yield stack.enter_context(Client(url, token, patience_s=0))
 
 
 def _listener(port: int | None) -> socket.socket:
@@ -75,20 +82,9 @@ def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]
             yield url, token
 
 
-def attached_phones(settings: Settings) -> list[DeviceView]:
-    """With no worker to tell, adb is asked. A phone that is new gets its row."""
-    with own_adb() as server:
-        sightings = survey(server)
-    found = []
-    with Database(settings) as database, database.writing() as session:
-        busy = busy_phones(session)
-        for seen in sightings:
-            if not seen.facts:
-                found.append(view_unusable(seen, None))
-                continue
-            phone = remember(session, seen.facts)
-            view, held = view_phone(phone, busy=False), phone.held_until and phone.held_until > now()
-            state = "busy" if phone.id in busy else "held" if held else READY
-            news = {"state": state, "adb_serial": seen.adb_serial, "problem": view.problem if held else None}
-            found.append(view.model_copy(update=dict(seen.sensors) | news))
-    return found
+def after_restore(settings: Settings, tell: Callable[[str], None]) -> tuple[int, int]:
+    """Revokes a restored database's tokens and empties its outbox, as its only coordinator. Returns both counts."""
+    with sole_coordinator(settings, tell), Database(settings) as database:
+        database.claim_coordination()
+        with database.writing() as session:
+            return disown_the_past(session)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
+from humanize import naturalsize
+
 from orchestrator.reports.rows import case_name
 from orchestrator.results import CaseView, JobView, RunView
 from workers.offload import Offload
-from workers.text import byte_size
 
 HEADERS = ("model", "subgraph", "backend", "took", "partitions", "splits", "weights")
 RUN_HEADERS = ("phone", "case", *HEADERS, "on the base")
@@ -34,7 +35,7 @@ def cells(entry: Offload) -> tuple[str, ...]:
         entry.share_text,
         "" if entry.partitions is None else str(entry.partitions),
         splits,
-        ", ".join(f"{backend} {byte_size(count)}" for backend, count in entry.weight_bytes.items()),
+        ", ".join(f"{backend} {naturalsize(count)}" for backend, count in entry.weight_bytes.items()),
     )
 
 

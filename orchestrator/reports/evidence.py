@@ -1,24 +1,43 @@
 """The charts that back a result: its pairs, its temperature and clocks, and its sustained curve."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from orchestrator.reports.chart import Chart, Point, plot
-from orchestrator.reports.rows import Row, duration
+from orchestrator.reports.rows import Row, case_name, duration
 from orchestrator.results import CaseView, JobView
 from workers.protocol import Launch, Probe
 from workers.text import plural
 
 
-def sample_chart(row: Row) -> Chart | None:
+@dataclass(frozen=True)
+class Figure:
+    """A chart with its caption. `labels` replaces the names of its lines in the legend."""
+
+    chart: Chart
+    title: str
+    caption: str = ""
+    status: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+def sample_figures(row: Row) -> Iterator[Figure]:
+    """The chart of a metric's samples, if it has any."""
+    labels = {"head": f"head {row.head}"}
     if row.comparison:
         points = list(enumerate(row.comparison.points))
         lines: dict[str, list[Point]] = {
             row.comparison.role: [(index, point.base, point.base_throttled) for index, point in points],
             "head": [(index, point.head, point.head_throttled) for index, point in points],
         }
-        return plot(lines, f"{plural(len(points), 'pair')}, in the order that they ran")
-    samples = list(zip(range(len(row.measured.samples)), row.measured.samples, row.measured.throttled, strict=True))
-    return plot({"head": samples}, f"{plural(len(samples), 'launch')}, in the order that they ran")
+        labels[row.comparison.role], count = f"{row.against} {row.base}", plural(len(points), "pair")
+    else:
+        lines = {"head": list(zip(itertools.count(), row.measured.samples, row.measured.throttled))}
+        count = plural(len(lines["head"]), "launch")
+    if chart := plot(lines, f"{count}, in the order that they ran"):
+        caption = f"{row.case_name} on {row.job.phone_label}{'; informs only' * row.informs}"
+        yield Figure(chart, f"{row.metric} {row.change}", caption, row.verdict, labels)
 
 
 def _readings(case: CaseView) -> Iterator[tuple[float, Launch, Probe]]:
@@ -28,8 +47,8 @@ def _readings(case: CaseView) -> Iterator[tuple[float, Launch, Probe]]:
             yield offset + probe.at_s, launch, probe
 
 
-def trace_charts(job: JobView, case: CaseView) -> dict[str, Chart]:
-    """By title. A phone without the sensor has no such chart."""
+def trace_figures(job: JobView, case: CaseView) -> list[Figure]:
+    """The charts of temperature and clocks. A phone without the sensor has no such chart."""
     heat: dict[str, list[Point]] = {}
     clocks: dict[str, list[Point]] = {}
     clusters, seconds = job.device.clusters, 0.0
@@ -46,9 +65,12 @@ def trace_charts(job: JobView, case: CaseView) -> dict[str, Chart]:
         "Temperature, °C": plot(heat, f"over {duration(seconds)}"),
         "Fastest cores, MHz": plot(clocks, f"over {duration(seconds)}"),
     }
-    return {title: chart for title, chart in charts.items() if chart}
+    return [Figure(chart, title) for title, chart in charts.items() if chart]
 
 
-def sustained_chart(case: CaseView) -> Chart | None:
+def sustained_figures(job: JobView, case: CaseView) -> Iterator[Figure]:
     longest = max((seconds for one in case.sustained.values() for seconds, _, _ in one.curve), default=0)
-    return plot({role: one.curve for role, one in case.sustained.items()}, f"over {duration(longest)}, with no pause")
+    if chart := plot(
+        {role: one.curve for role, one in case.sustained.items()}, f"over {duration(longest)}, with no pause"
+    ):
+        yield Figure(chart, case_name(job, case), f"on {job.phone_label}")

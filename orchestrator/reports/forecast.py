@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 
+from humanize import naturalsize
 from rich.console import Console
 from rich.padding import Padding
 
 from orchestrator.planning.forecast import Forecast, JobForecast
 from orchestrator.reports.terminal import plain, status_text, table
-from workers.text import byte_size, plural, some
+from workers.text import plural, some
 
 _MOST_LABELS = 12
 
@@ -29,8 +30,8 @@ def _job_rows(job: JobForecast) -> Iterator[tuple[str, str]]:
         return
     if job.against:
         yield "against", ", ".join(job.against)
-    pushed = " and ".join([byte_size(job.push_bytes)] * bool(job.push_bytes) + job.unsized) or "nothing"
-    yield "push", pushed + (f"; {byte_size(job.held_bytes)} will be there already" if job.held_bytes else "")
+    pushed = " and ".join([naturalsize(job.push_bytes)] * bool(job.push_bytes) + job.unsized) or "nothing"
+    yield "push", pushed + (f"; {naturalsize(job.held_bytes)} will be there already" if job.held_bytes else "")
     fewest, most = job.launches
     yield "time", f"{_minutes(job.minutes)}, for {f'{fewest} to ' * (fewest != most)}{plural(most, 'launch')}"
 

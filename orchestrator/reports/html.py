@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.reports import headline, rows
+from orchestrator.reports.sections import Report
 from orchestrator.reports.serials import without_serials
 from orchestrator.reports.templating import render
 from orchestrator.results import RunView
@@ -12,7 +12,7 @@ from workers.blobs import write_atomically
 def report_context(run: RunView) -> dict[str, object]:
     """What the templates of a report read, in a file or in the dashboard."""
     run = without_serials(run)
-    return {"run": run, "findings": headline.findings_below(run, run.reason or ""), "rows": rows.metric_rows(run)}
+    return {"run": run, "sections": Report(run, run.reason or "").sections()}
 
 
 def render_html(run: RunView) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from humanize import naturalsize
 from rich.console import Console
 
 from orchestrator.reports.terminal import plain, table
-from workers.text import byte_size
 
 _MOST_LINES = 200
 
@@ -25,7 +25,7 @@ def _text(key: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
-        return byte_size(value) if key == "size" else f"{value:,}" if key == "parameters" else str(value)
+        return naturalsize(value) if key == "size" else f"{value:,}" if key == "parameters" else str(value)
     if key == "operators":
         return ", ".join(f"{one['name']} " + ("(custom)" if one["custom"] else f"v{one['version']}") for one in value)
     if key in ("sections", "subgraphs", "libraries", "metadata"):
@@ -39,7 +39,7 @@ def _text(key: str, value: Any) -> str:
 def _line(key: str, item: Any) -> str:
     if key == "sections":
         return ", ".join(
-            filter(None, [item["model_type"], item["kind"], byte_size(max(0, item["size"])), item["backend"]])
+            filter(None, [item["model_type"], item["kind"], naturalsize(max(0, item["size"])), item["backend"]])
         )
     if key == "subgraphs":
         return f"{item['name'] or 'unnamed'}: {item['nodes']:,} node{'s' * (item['nodes'] != 1)}"

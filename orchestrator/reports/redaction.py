@@ -1,11 +1,14 @@
 """A run that can be shown to strangers: without keys, personal paths, serial numbers, prompts or generated text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
+from orchestrator.reports.public_fields import FIELDS
 from orchestrator.results import CaseView, RunView
 from workers.protocol import Check
 from workers.redaction import HIDDEN, mask, texts_in, without_env_values
@@ -70,7 +73,24 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
         for case, case_data in zip(job.cases, job_data["cases"], strict=True):
             case_data |= _without_text(case, private, scrub)
             case_data["launches"] = [launch | {"command": ""} for launch in case_data["launches"]]
-    return RunView.model_validate(scrub.everywhere(data))
+    return RunView.model_validate(_shown(RunView.model_validate(data), scrub.text, _hidden))
+
+
+def _shown(node: Any, scrub: Callable[[str], str], text: Callable[[str], str]) -> Any:
+    """The JSON of `node`. `text` rewrites its own texts; each model inside it goes by its entry in `FIELDS`."""
+    if isinstance(node, BaseModel):
+        safe, scrubbed = FIELDS.get(type(node), ("", ""))
+        rules = dict.fromkeys(safe.split(), str) | dict.fromkeys(scrubbed.split(), scrub)
+        return {name: _shown(value, scrub, rules.get(name, _hidden)) for name, value in node}
+    if isinstance(node, dict):
+        return {text(key): _shown(value, scrub, text) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_shown(item, scrub, text) for item in node]
+    return text(node) if isinstance(node, str) else node
+
+
+def _hidden(_: str) -> str:
+    return HIDDEN
 
 
 def _is_private(key: str, value: Any) -> bool:
@@ -99,30 +119,6 @@ def _without_text(case: CaseView, private: set[str], scrub: "_Scrubber") -> dict
 
 
 class _Scrubber:
-    # Only these hold words that came from users, tools or this machine.
-    _FREE_TEXT = frozenset(
-        [
-            "label",
-            "reason",
-            "message",
-            "detail",
-            "subject",
-            "name",
-            "known_failure",
-            "against",
-            "best",
-            "close",
-            "moved_from",
-            "warnings",
-            "not_tested",
-            "differences",
-            "params",
-            "path",
-            "changes",
-            "project",
-        ]
-    )
-
     def __init__(
         self, swaps: dict[str, str], texts: Iterable[str], folders: Iterable[Path], env: dict[str, set[str]]
     ) -> None:
@@ -171,15 +167,3 @@ class _Scrubber:
     def _text(self, text: str) -> str:
         known = _QUERY.sub(HIDDEN, without_env_values(mask(self._swapped(text)), self._env))
         return self._paths.sub("…", _ASSIGNED.sub(rf"\1\2{HIDDEN}", _KEYS.sub(HIDDEN, known)))
-
-    def everywhere(self, node: Any, free: bool = False) -> Any:
-        if isinstance(node, dict):
-            return {
-                self.text(key) if free else key: self.everywhere(
-                    value, (free or key in self._FREE_TEXT) and (key, "message" in node) != ("name", True)
-                )
-                for key, value in node.items()
-            }
-        if isinstance(node, list):
-            return [self.everywhere(item, free) for item in node]
-        return self.text(node) if free and isinstance(node, str) else node

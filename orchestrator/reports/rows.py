@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from humanize import naturalsize
+
 from orchestrator.results import PULL_REQUEST, CaseView, ComparisonView, JobView, MetricView, RunSummary, RunView, Sweep
 from workers.offload import Offload
 from workers.protocol import LibraryChange, ModelFacts, Sustained
 from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
-from workers.text import byte_size, number, plural, some
+from workers.text import number, plural, some
 
 VIRTUAL_NOTE = (
     "Virtual phones run on this computer's CPU with simulated sensors. Their figures say nothing of real ones."
 )
-NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "pairs", "throttled")
-NOISE_NOTE = "Noise is the spread of one launch. A slowdown as large as the detectable one is found 4 times in 5."
 _ORDER = ("worse", "better", "inconclusive", "same", None)
 _CASE_ORDER = ("failed", "inconclusive", "skipped", "passed")
 _WITH_EVERY_LAUNCH = ("load_ms", MEMORY)
@@ -194,7 +194,7 @@ def summary(run: RunView) -> str:
     parts.append(plural(len(measured), "phone"))
     if run.finished_at:
         parts.append(duration((run.finished_at - run.started_at).total_seconds()))
-    return "; ".join([*parts, f"{byte_size(sum(job.pushed_bytes for job in run.jobs))} pushed"])
+    return "; ".join([*parts, f"{naturalsize(sum(job.pushed_bytes for job in run.jobs))} pushed"])
 
 
 def duration(seconds: float) -> str:
@@ -217,10 +217,15 @@ def model_lines(run: RunView) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def phone_text(job: JobView) -> str:
-    device = job.device
-    parts = [device.model, device.soc, device.gpu, device.gpu_driver and f"driver {device.gpu_driver}", device.os_build]
-    return f"{job.phone_label}: {', '.join(filter(None, parts))}"
+def comparison_text(job: JobView, case: CaseView, against: str) -> str:
+    """What was confirmed against one side, and what differed between the two."""
+    parts = [
+        f"{one.metric} confirmed {one.verdict} on fresh pairs ({one.pairs} in all)"
+        for one in case.comparisons
+        if one.against == against and one.verdict in ("worse", "better") and speed_check(case, one)
+    ]
+    parts += case.differences.get(against, [])
+    return f"{case_name(job, case)} on {job.phone_label}, head against {against}: {'; '.join(parts)}"
 
 
 def change_lines(run: RunView, *, whole: bool = False) -> list[str]:

@@ -1,15 +1,17 @@
 """The templates, and the files that pages load."""
 
 import hashlib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
 
+from humanize import naturalsize
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from orchestrator.reports import chart, delegation, evidence, rows, wording
+from orchestrator.reports import chart, evidence, rows, shapes, wording
 from orchestrator.resources import resource
 from orchestrator.results import phone_label
-from workers.text import byte_size, number, plural, printable, shorten, spell
+from workers.text import number, plural, printable, shorten, spell
 
 
 @cache
@@ -30,6 +32,10 @@ def _without_controls(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
+def _is(kind: type) -> Callable[[object], bool]:
+    return lambda value: isinstance(value, kind)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -41,11 +47,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"words": rows, "chart": chart, "evidence": evidence, "delegation": delegation}
+    environment.globals |= {"words": rows, "chart": chart, "evidence": evidence}
     environment.globals |= {"wording": wording, "asset": _asset_link, "phone_label": phone_label}
     environment.filters |= {"number": number, "plural": plural, "spell": spell, "shorten": shorten}
     environment.filters |= {"percent": wording.percent, "commit": wording.short_commit, "stamp": wording.stamp}
-    environment.filters["byte_size"] = byte_size
+    environment.filters["naturalsize"] = naturalsize
+    environment.tests |= {"table": _is(shapes.Table), "findings": _is(shapes.Findings), "status": _is(shapes.Status)}
     environment.filters["ago"] = lambda moment: wording.ago(moment, datetime.now(UTC))
     return environment
 

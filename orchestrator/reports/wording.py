@@ -1,10 +1,12 @@
 """How pages and the terminal word times, commits, phones and changes."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+import humanize
 
 from orchestrator.history import ChangeView, ChartSummary
-from workers.text import number, plural, shorten
+from workers.text import number, shorten
 
 INQUIRIES = {
     "suspected": "not yet confirmed",
@@ -36,14 +38,7 @@ def stamp(moment: datetime) -> str:
 
 
 def ago(moment: datetime, now: datetime) -> str:
-    minutes = int(abs((now - moment).total_seconds()) // 60)
-    if minutes >= 14 * 24 * 60:
-        return day(moment)
-    if not minutes:
-        return "just now"
-    hours = minutes // 60
-    span = f"{minutes} min" if not hours else f"{hours} h" if hours < 24 else plural(hours // 24, "day")
-    return f"{span} ago" if moment < now else f"in {span}"
+    return day(moment) if abs(now - moment) >= timedelta(days=14) else humanize.naturaltime(now - moment)
 
 
 def chart_name(chart: ChartSummary) -> str:

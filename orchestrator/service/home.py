@@ -1,16 +1,17 @@
 """One coordinator for each PHONERACK_HOME, and how other commands in that home find it."""
 
+import fcntl
 import itertools
 import json
-import os
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from orchestrator.config.settings import Settings
-from workers.blobs import privately
+from workers.blobs import write_atomically
 from workers.errors import UsageError
 from workers.process import try_lock
 
@@ -20,16 +21,19 @@ _ADDRESS = "coordinator.json"
 @contextmanager
 def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
     """Waits for a local run, which ends by itself."""
-    with open(settings.home / "coordinator.lock", "w", opener=privately) as lock:
-        for tries in itertools.count():
-            if try_lock(lock):
-                break
-            if served(settings):
-                raise UsageError(f"`phonerack serve` is using {settings.home}; set PHONERACK_HOME to another folder")
-            if not tries:
-                tell(f"waiting for another run in {settings.home} to end")
-            time.sleep(0.1)
+    lock = FileLock(settings.home / "coordinator.lock", mode=0o600)
+    for tries in itertools.count():
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5 if tries else 0)
+            break
+        if served(settings):
+            raise UsageError(f"`phonerack serve` is using {settings.home}; set PHONERACK_HOME to another folder")
+        if not tries:
+            tell(f"waiting for another run in {settings.home} to end")
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def home_marker(settings: Settings) -> Path | None:
@@ -46,13 +50,9 @@ def mark_home(settings: Settings) -> Path:
 def announcing(settings: Settings, url: str, token: str) -> Iterator[None]:
     """The file is locked for as long as it is true, and only this user can read it."""
     path = settings.home / _ADDRESS
-    partial = path.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
-    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        try_lock(file)
-        json.dump({"url": url, "token": token}, file)
-        file.flush()
-        partial.replace(path)
+    write_atomically(path, json.dumps({"url": url, "token": token}), private=True)
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield
         finally:

@@ -12,9 +12,9 @@ from orchestrator.starter.folder import Folder, read_folder
 from orchestrator.starter.proposal import word
 from orchestrator.starter.writing import SCHEMA_FILE, config_text
 from workers.blobs import write_atomically
-from workers.build.tools import installed_tools, missing_tools
+from workers.build.tools import installed_tools, missing_tools_for
 from workers.errors import UsageError
-from workers.protocol import CMakeRecipe, PhoneFacts, Recipe
+from workers.protocol import PhoneFacts
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,11 @@ def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bo
 
 
 def _missing_tools(choice: Choice, targets: Sequence[str]) -> list[str]:
-    recipes = [
-        Recipe(repo="", commit="", timeout_s=0, run=build.get("run", ""), cmake=kind and CMakeRecipe(kind=kind))
-        for build in (one.build for one in choice.proposals)
-        for kind in [build.get("recipe")]
-    ]
-    tools = installed_tools()
-    return sorted({str(tool) for recipe in recipes for one in targets for tool in missing_tools(recipe, one, tools)})
+    builds, tools = [one.build for one in choice.proposals], installed_tools()
+    found = (
+        missing_tools_for(one.get("run", ""), one.get("recipe"), (), to, tools) for one in builds for to in targets
+    )
+    return sorted({str(tool) for lacking in found for tool in lacking})
 
 
 def _commands(folder: Folder, choice: Choice) -> Iterator[str]:

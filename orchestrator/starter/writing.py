@@ -1,8 +1,10 @@
 """The text of a first config."""
 
-import re
+import io
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+from ruamel.yaml import YAML
 
 from orchestrator.starter.choosing import Choice
 from orchestrator.starter.proposal import Proposal, name_for, written_path
@@ -12,27 +14,18 @@ SCHEMA_FILE = ".phonerack.schema.json"
 _USUAL_THREADS = 4
 # By the name in /proc/cpuinfo, the compiler's.
 _EXTENSIONS = {"asimddp": "dotprod", "asimdhp": "fp16", "i8mm": "i8mm"}
-_NOT_TEXT = re.compile(r"null|true|false|yes|no|on|off|y|n|\.inf|\.nan|[\d.][\w.+-]*", re.I)
 _QUICK: dict[str, dict[str, Any]] = {
     "llama-bench": {"pp": 64, "tg": 32},
     "litert-lm": {"prompt": "Name three colours."},
 }
 
 
-def scalar(value: object, in_flow: bool = True) -> str:
-    """A value as YAML, on one line and with no more quotes than it needs."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{scalar(key)}: {scalar(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(scalar, value)) + "]"
-    if not isinstance(value, str):
-        return str(value).lower()
-    if not value.isprintable():
-        return '"' + value.encode("unicode_escape").decode().replace('"', r"\"") + '"'
-    plain = r"[\w./][\w./+=-]*" if in_flow else r"[\w./$][^:#]*(?<! )"
-    if value == "." or (re.fullmatch(plain, value) and (value.startswith("./") or not _NOT_TEXT.fullmatch(value))):
-        return value
-    return "'" + value.replace("'", "''") + "'"
+def scalar(value: object) -> str:
+    """A value as YAML, on one line."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 10**9, False  # type: ignore[assignment]
+    yaml.dump([value], text)
+    return text.getvalue().strip()[1:-1]
 
 
 def thread_counts(phones: Sequence[PhoneFacts]) -> list[int]:
@@ -57,7 +50,7 @@ def _tuned(build: dict[str, Any], phones: Sequence[PhoneFacts]) -> dict[str, Any
 
 def _block(name: str, keys: dict[str, Any]) -> Iterator[str]:
     yield f"  {scalar(name)}:"
-    yield from (f"    {key}: {scalar(value, in_flow=False)}" for key, value in keys.items())
+    yield from (f"    {key}: {scalar(value)}" for key, value in keys.items())
 
 
 def _metric_lines(proposal: Proposal) -> Iterator[str]:
@@ -81,7 +74,7 @@ def _suite(proposal: Proposal, model: str | None, is_tuned: bool, phones: Sequen
     if proposal.runtime == "command":
         yield "    with:"
         yield "      # Runs on the phone, in the build's folder. Add the arguments that it needs."
-        yield f"      run: {scalar(proposal.options['run'], in_flow=False)}"
+        yield f"      run: {scalar(proposal.options['run'])}"
         yield from _metric_lines(proposal)
         return
     options = ({"model": model} if model else {}) | _QUICK.get(proposal.runtime, {}) | proposal.options

@@ -38,7 +38,7 @@ class Vault:
         if not any(values.values()):
             return dict(values)
         if not (key := self._key()):
-            write_atomically(self._file, f"{(key := secrets.token_hex(32))}\n", durable=True, private=True)
+            write_atomically(self._file, f"{(key := secrets.token_hex(32))}\n", private=True)
         return {name: value and _cipher(key).encrypt(value.encode()).decode() for name, value in values.items()}
 
     def decrypt(self, project: str, values: Values) -> dict[str, str | None]:

@@ -8,7 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.reports import headline
-from orchestrator.reports.markdown import literal, render_markdown
+from orchestrator.reports.markdown import render_markdown
+from orchestrator.reports.markup import literal
 from orchestrator.reports.serials import without_serials
 from orchestrator.results import RunView
 from orchestrator.scheduling.runs import cancel_run

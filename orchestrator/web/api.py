@@ -51,17 +51,17 @@ _REWORDED: dict[type[Exception], tuple[int, str]] = {
 
 
 def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> FastAPI:
-    """`more` are routes that a local run does without."""
+    """Builds the API. `more` are further routes, which come first and so can take the place of the usual ones."""
     app = FastAPI(title="Phonerack", openapi_url=None, redirect_slashes=False)
     confinement = Confinement(coordinator.database, coordinator.blobs)
     for routes in (
+        *more,
         *worker_routes(coordinator, access, confinement),
         *blob_routes(coordinator.blobs, access, confinement),
         *run_routes(coordinator, access),
         *history_routes(coordinator, access),
         *device_routes(coordinator, access),
         *admin_routes(coordinator, access),
-        *more,
         _description(app, access),
     ):
         app.include_router(routes, prefix=API)

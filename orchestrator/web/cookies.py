@@ -3,13 +3,14 @@
 A cookie names a token's hash and is signed. So it is no token itself, and it dies with the token.
 """
 
-import hmac
+import hashlib
 import os
 import secrets
-import time
+from contextlib import suppress
 from typing import Self
 
 from fastapi import HTTPException, Request, Response
+from itsdangerous import BadSignature, TimestampSigner
 
 from orchestrator.config.settings import Settings
 
@@ -19,9 +20,9 @@ _KEY_BYTES = 32
 
 class Cookies:
     def __init__(self, key: bytes | None = None) -> None:
-        self._key = key or secrets.token_bytes(_KEY_BYTES)
+        self._signer = TimestampSigner(key or secrets.token_bytes(_KEY_BYTES), digest_method=hashlib.sha256)
         # Browsers share cookies between the ports of a host, which may serve several homes.
-        self._name = f"phonerack-{self._signature('name')[:8]}"
+        self._name = f"phonerack-{self._signer.get_signature('name').hex()[:8]}"
 
     @classmethod
     def of_home(cls, settings: Settings) -> Self:
@@ -32,14 +33,10 @@ class Cookies:
             file.seek(0)
             return cls(file.read(_KEY_BYTES))
 
-    def _signature(self, text: str) -> str:
-        return hmac.new(self._key, text.encode(), "sha256").hexdigest()
-
     def give(self, request: Request, response: Response, sha256: str) -> None:
-        claim = f"{sha256}.{int(time.time()) + _LIFE_S}"
         # Behind a proxy, only the browser knows that it uses TLS.
         secure = request.headers.get("origin", "").startswith("https:")
-        value = f"{claim}.{self._signature(claim)}"
+        value = self._signer.sign(sha256).decode()
         # Lax, so that a link in a pull request or a digest opens signed in.
         response.set_cookie(self._name, value, _LIFE_S, httponly=True, samesite="lax", secure=secure)
 
@@ -48,11 +45,9 @@ class Cookies:
 
     def read(self, request: Request) -> str | None:
         """The hash of the token that it was given for."""
-        claim, _, signature = request.cookies.get(self._name, "").rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._signature(claim).encode()):
-            return None
-        sha256, _, until = claim.partition(".")
-        return sha256 if time.time() < int(until) else None
+        with suppress(BadSignature):
+            return self._signer.unsign(request.cookies.get(self._name, ""), _LIFE_S).decode()
+        return None
 
 
 def require_own_page(request: Request) -> None:

@@ -50,9 +50,7 @@ class Outbox:
             report = result if isinstance(report, CellResult) else report.model_copy(update={"last": result})
             blobs = [sha256 for sha256 in blobs if sha256 not in small]
         parcel = _Parcel(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
-        write_atomically(
-            self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json(), durable=True
-        )
+        write_atomically(self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json())
 
     def __len__(self) -> int:
         return len(self._waiting(None))

@@ -27,7 +27,7 @@ class Upkeep:
         self._addresses = set(settings.addresses)
         identity = settings.folder / "identity"
         if not identity.exists():
-            write_atomically(identity, uuid.uuid4().hex, durable=True)
+            write_atomically(identity, uuid.uuid4().hex)
         self._about = Heartbeat(host=identity.read_text() if settings.unattended else "", trusted=settings.trusted)
         self.watcher = Watcher(adb)
         self.tools_changed = threading.Event()

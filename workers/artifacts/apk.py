@@ -1,18 +1,21 @@
 """Android packages: what they are called, who signed them, and their native libraries."""
 
 import hashlib
+import logging
 import re
 import struct
 import zipfile
 from dataclasses import dataclass, field
 
-from workers.artifacts.manifest import Attributes, elements
 from workers.artifacts.window import Artifact, Malformed, Window, as_text
 
 MOST_LIBRARY_BYTES = 2 << 30
 _MOST_MANIFEST, _MOST_DIRECTORY = 4 << 20, 12 << 20
 _LIBRARY = re.compile(r"lib/([^/]+)/[^/]+\.so")
+_ANDROID = {"android": "http://schemas.android.com/apk/res/android"}
 _SIGNATURE_SCHEMES = (0xF05368C0, 0x7109871A)  # versions 3 and 2
+
+logging.getLogger("pyaxmlparser").setLevel(logging.CRITICAL)  # what is wrong is listed in `problems`
 
 
 @dataclass
@@ -78,7 +81,7 @@ def _read_members(archive: zipfile.ZipFile, found: Apk) -> None:
     if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in [manifest, *libraries]):
         raise Malformed("is compressed in a way that Android does not accept")
     with archive.open(manifest) as file:
-        _describe(found, elements(file.read(_MOST_MANIFEST)))
+        _describe(found, file.read(_MOST_MANIFEST))
     found.abis = sorted({as_text(info.filename.split("/")[1].encode()) for info in libraries})
     if sum(info.file_size for info in libraries) > MOST_LIBRARY_BYTES:
         raise Malformed(f"has more than {MOST_LIBRARY_BYTES >> 30} GiB of libraries")
@@ -90,32 +93,32 @@ def _read_members(archive: zipfile.ZipFile, found: Apk) -> None:
         found.libraries[as_text(info.filename.encode())] = digest.hexdigest()
 
 
-def _describe(found: Apk, manifest: list[tuple[str, Attributes]]) -> None:
-    def first(tag: str, key: str, default: int | None = None) -> str | int | None:
-        return next((attributes.get(key, default) for name, attributes in manifest if name == tag), default)
+def _describe(found: Apk, data: bytes) -> None:
+    from pyaxmlparser.axmlprinter import AXMLPrinter  # slow to load
 
-    def text(value: object) -> str | None:
-        return value if isinstance(value, str) else None
+    try:
+        manifest = AXMLPrinter(data).get_xml_obj()
+        manifest.xpath("/manifest")
+    except Exception as error:  # the library's errors are not of one kind
+        raise Malformed("has a damaged manifest") from error
 
-    def number(value: object) -> int | None:
-        return value if isinstance(value, int) else None
+    def text(path: str, default: str | None = None) -> str | None:
+        """None also for a value that refers to a resource."""
+        value = next(iter(manifest.xpath(path, namespaces=_ANDROID)), default)
+        return None if value is None or value.startswith("@") else as_text(value.encode())
 
-    found.package, found.version_name = text(first("manifest", "package")), text(first("manifest", "versionName"))
-    found.version_code = number(first("manifest", "versionCode", 0))
-    found.min_sdk, found.debuggable = (
-        number(first("uses-sdk", "minSdkVersion")),
-        bool(first("application", "debuggable")),
-    )
-    extracts = first("application", "extractNativeLibs", 1)
-    found.extracts_libraries = None if extracts is None else bool(extracts)
-    found.instrumentation = text(first("instrumentation", "name"))
-    found.instruments = text(first("instrumentation", "targetPackage"))
-    activity = None
-    for tag, attributes in manifest:
-        if tag in ("activity", "activity-alias"):
-            activity = text(attributes.get("name"))
-        elif tag == "category" and attributes.get("name") == "android.intent.category.LAUNCHER":
-            found.launcher = found.launcher or activity
+    def number(path: str, default: str | None = None) -> int | None:
+        value = text(path, default) or ""
+        return int(value, 0) if re.fullmatch(r"0|[1-9]\d{0,9}|0x[\dA-F]{1,8}", value, re.A) else None
+
+    found.package, found.version_name = text("@package"), text("@android:versionName")
+    found.version_code, found.min_sdk = number("@android:versionCode", "0"), number("uses-sdk/@android:minSdkVersion")
+    found.debuggable = text("application/@android:debuggable") == "true"
+    extracts = text("application/@android:extractNativeLibs", "true")
+    found.extracts_libraries = None if extracts is None else extracts == "true"
+    found.instrumentation = text("instrumentation/@android:name")
+    found.instruments = text("instrumentation/@android:targetPackage")
+    found.launcher = text("application/*[*/category/@android:name='android.intent.category.LAUNCHER']/@android:name")
     if not found.package:
         raise Malformed("has a manifest with no package name")
 

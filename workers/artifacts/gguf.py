@@ -4,8 +4,8 @@ import math
 import struct
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 
-from workers.artifacts.names import GGML_TYPES, GGUF_FILE_TYPES
 from workers.artifacts.window import MOST_BYTES, Artifact, Malformed, Window, as_text
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -123,7 +123,7 @@ def _describe(found: Gguf, values: dict[str, str | int | None]) -> None:
     found.name, found.architecture = texts.get("general.name"), texts.get("general.architecture")
     licence = texts.get("general.license")
     found.licence = texts.get("general.license.name", licence) if licence in (None, "other") else licence
-    found.quantisation = GGUF_FILE_TYPES.get(numbers.get("general.file_type", -1))
+    found.quantisation = _file_types().get(numbers.get("general.file_type", -1))
     found.context, found.parts = numbers.get(f"{found.architecture}.context_length"), numbers.get("split.count") or 1
 
 
@@ -136,10 +136,25 @@ def _read_tensors(cursor: _Cursor, count: int, found: Gguf) -> int:
         cursor.skip(cursor.number("Q"))
         size = math.prod(cursor.number("Q") for _ in range(cursor.count(8, "dimensions", "I")))
         kind, offset = cursor.number("I"), cursor.number("Q")
-        name, block, block_bytes = GGML_TYPES.get(kind, (f"type {kind}", size or 1, 1))
+        name, block, block_bytes = _tensor_types().get(kind, (f"type {kind}", size or 1, 1))
         tensors[name] += 1
         values[name] += size
         end = max(end, offset + size // block * block_bytes)
     found.tensor_types, found.parameters = dict(tensors.most_common(50)), values.total()
     found.quantisation = found.quantisation or next((name for name, _ in values.most_common(1)), None)
     return end
+
+
+@cache
+def _tensor_types() -> dict[int, tuple[str, int, int]]:
+    """By number, each type's name and the values and bytes in one of its blocks."""
+    from gguf import GGML_QUANT_SIZES  # it loads numpy, which most commands never need
+
+    return {kind.value: (kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZES.items()}
+
+
+@cache
+def _file_types() -> dict[int, str]:
+    from gguf import LlamaFileType
+
+    return {kind.value: kind.name.partition("_")[2] for kind in LlamaFileType if "_" in kind.name}

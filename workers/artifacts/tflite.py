@@ -4,10 +4,14 @@ import itertools
 from dataclasses import dataclass, field
 
 from workers.artifacts.flatbuffer import Table
-from workers.artifacts.names import TFLITE_OPERATORS
 from workers.artifacts.window import Artifact, Window, as_text
 
+# The numbers of fields in the schema: of a model, a subgraph, an operator code, a buffer and a node.
 _OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _METADATA = 1, 2, 4, 6
+_NODES, _NAME = 3, 4
+_OLD_CODE, _CUSTOM_CODE, _VERSION, _CODE = 0, 1, 2, 3
+_DATA, _OFFSET, _SIZE = 0, 1, 2
+_CODE_INDEX, _OPTIONS, _OPTIONS_OFFSET, _OPTIONS_SIZE = 0, 5, 9, 10
 # Two fields of this length: the maker, then the SoC.
 _STAMP, _STAMP_FIELD = "LiteRtStamp", 124
 _DISPATCH, _MOST_NODES = "DISPATCH_OP", 20_000
@@ -36,21 +40,23 @@ class Tflite(Artifact):
 def read_tflite(window: Window, found: Tflite) -> None:
     model = Table(window)
     found.operators = sorted(set(map(_operator, model.tables(_OPERATOR_CODES))))
-    found.subgraphs = [Subgraph(graph.string(4), graph.vector(3)[1]) for graph in model.tables(_SUBGRAPHS)]
+    found.subgraphs = [Subgraph(graph.string(_NAME), graph.vector(_NODES)[1]) for graph in model.tables(_SUBGRAPHS)]
     stamps = {entry.number(1, "I") for entry in model.tables(_METADATA) if entry.string(0) == _STAMP}
     end = 0
     for index, buffer in enumerate(model.tables(_BUFFERS)):
-        start, size = buffer.vector(0)
+        start, size = buffer.vector(_DATA)
         if not size:  # weights past 2 GB lie after the FlatBuffer
-            start, size = buffer.number(1, "Q"), buffer.number(2, "Q")
+            start, size = buffer.number(_OFFSET, "Q"), buffer.number(_SIZE, "Q")
         end = max(end, start + size)
         if index in stamps and size >= 2 * _STAMP_FIELD:
             found.soc = as_text(window.read(start + _STAMP_FIELD, _STAMP_FIELD).partition(b"\0")[0]) or None
     window.require(end, "its last buffer")
-    codes = {index for index, code in enumerate(model.tables(_OPERATOR_CODES)) if code.string(1) == _DISPATCH}
-    nodes = (node for graph in model.tables(_SUBGRAPHS) for node in graph.tables(3)) if codes else ()
+    codes = {
+        index for index, code in enumerate(model.tables(_OPERATOR_CODES)) if code.string(_CUSTOM_CODE) == _DISPATCH
+    }
+    nodes = (node for graph in model.tables(_SUBGRAPHS) for node in graph.tables(_NODES)) if codes else ()
     for node in itertools.islice(nodes, _MOST_NODES):
-        if node.number(0, "I") in codes:
+        if node.number(_CODE_INDEX, "I") in codes:
             window.require(_end_of_npu_code(window, node), "its code for the NPU")
 
 
@@ -58,9 +64,9 @@ def _end_of_npu_code(window: Window, node: Table) -> int:
     """That code follows the FlatBuffer, and only the node's options say how far. 0 if they cannot be read."""
     from flatbuffers import flexbuffers  # slow to load
 
-    start, size = node.vector(5)
+    start, size = node.vector(_OPTIONS)
     if not size:
-        return int(node.number(9, "Q") + node.number(10, "Q"))
+        return int(node.number(_OPTIONS_OFFSET, "Q") + node.number(_OPTIONS_SIZE, "Q"))
     data = window.read(start, min(size, 4096))
     try:
         options = flexbuffers.GetRoot(data).AsMap  # type: ignore[no-untyped-call]
@@ -70,6 +76,10 @@ def _end_of_npu_code(window: Window, node: Table) -> int:
 
 
 def _operator(code: Table) -> Operator:
-    number = max(code.number(0, "b"), code.number(3, "i"))  # the first field is the older, and stops at 127
-    name = TFLITE_OPERATORS.get(number, f"operator {number}")
-    return Operator(code.string(1) if name == "CUSTOM" else name, code.number(2, "i", 1), name == "CUSTOM")
+    from tflite import BUILTIN_OPCODE2NAME  # slow to load
+
+    number = max(code.number(_OLD_CODE, "b"), code.number(_CODE, "i"))  # the old field stops at 127
+    name = BUILTIN_OPCODE2NAME.get(number, f"operator {number}")
+    return Operator(
+        code.string(_CUSTOM_CODE) if name == "CUSTOM" else name, code.number(_VERSION, "i", 1), name == "CUSTOM"
+    )

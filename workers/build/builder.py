@@ -1,6 +1,5 @@
 """Runs a recipe in a clean checkout."""
 
-import mmap
 import os
 import shutil
 import signal
@@ -10,6 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from shlex import quote
 
+from workers.artifacts.detect import read_artifact
+from workers.artifacts.elf import Elf
 from workers.blobs import BlobStore, hash_json
 from workers.build.cmake import build_with_cmake
 from workers.build.environment import build_environment, naming_advice, needed_settings
@@ -116,15 +117,9 @@ def run_recipe(
 def _lacks_cxx_library(out: Path) -> bool:
     """The NDK's clang++ links against a library that phones do not have."""
 
-    def needs_it(path: Path) -> bool:
-        with path.open("rb") as file:
-            if file.read(4) != b"\x7fELF":
-                return False
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return content.find(f"\0{CXX_LIBRARY}\0".encode()) >= 0
-
     files = [path for path in out.rglob("*") if path.is_file()]
-    return all(path.name != CXX_LIBRARY for path in files) and any(map(needs_it, files))
+    needed = (name for found in map(read_artifact, files) if isinstance(found, Elf) for name in found.needed)
+    return all(path.name != CXX_LIBRARY for path in files) and CXX_LIBRARY in needed
 
 
 def _missing_compiler(path: Path, marker: Path, advice: str) -> str:

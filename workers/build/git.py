@@ -11,9 +11,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from workers.deadline import POLL_S, Deadline
+from filelock import FileLock
+
+from workers.deadline import Deadline
 from workers.errors import LabError
-from workers.process import Child, environment_without_secrets, fixed_environment, try_lock
+from workers.process import Child, environment_without_secrets, fixed_environment
 from workers.text import decode, last_lines
 
 _TIMEOUT_S = 1800
@@ -168,11 +170,9 @@ def open_repository(
         return Repository(Path(location), cancel)
     mirror = Repository(mirrors / hashlib.sha256(location.encode()).hexdigest()[:16], cancel, env)
     mirror.path.mkdir(parents=True, exist_ok=True)
-    with (mirror.path / "phonerack.lock").open("w") as lock:
-        deadline = Deadline(_TIMEOUT_S, "another fetch of the repository", cancel)
-        while not try_lock(lock):
-            deadline.check()
-            time.sleep(POLL_S)
+    deadline = Deadline(_TIMEOUT_S, "another fetch of the repository", cancel)
+    # The check raises rather than returns, so that the error says why the wait ended.
+    with FileLock(mirror.path / "phonerack.lock").acquire(cancel_check=lambda: bool(deadline.check())):  # type: ignore[func-returns-value]
         _remove_stale_locks(mirror.path)
         if not (mirror.path / "FETCH_HEAD").exists():
             mirror.git("init", "--quiet", "--bare")

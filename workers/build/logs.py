@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
+from humanize import naturalsize
+
 from workers.redaction import Redactor
-from workers.text import byte_size, decode
+from workers.text import decode
 
 _START_BYTES, _END_BYTES = 1 << 20, 3 << 20
 _PACKAGE = (
@@ -42,7 +44,7 @@ def stored_log(path: Path, redactor: Redactor) -> str:
         end = file.read(_END_BYTES)
     # Part of a secret would not be known for one, so the lines that were cut go too.
     kept = decode(start.rpartition(b"\n")[0]), decode(end.partition(b"\n")[2])
-    return redactor.text(f"\n[{byte_size(left_out)} left out]\n".join(kept))
+    return redactor.text(f"\n[{naturalsize(left_out)} left out]\n".join(kept))
 
 
 def host_advice(log: str) -> str | None:

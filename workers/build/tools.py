@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from workers.build.toolchain import TARGETS, find_toolchain
@@ -42,13 +42,23 @@ def toolchain_identities() -> dict[str, str]:
 
 def missing_tools(recipe: Recipe, target: str, installed: Collection[str]) -> list[MissingTool]:
     """Each tool that the recipe needs and that is not among `installed`."""
-    if recipe.cmake:
-        compilers = ["CC", "CXX"] if recipe.cmake.kind == "llama.cpp" else ["CC"]
-        others = [tool for tool in ("cmake", *recipe.cmake.backends) if tool in _TOOLS]
+    cmake = recipe.cmake
+    return missing_tools_for(
+        recipe.run, cmake.kind if cmake else None, cmake.backends if cmake else (), target, installed
+    )
+
+
+def missing_tools_for(
+    script: str, recipe: str | None, backends: Sequence[str], target: str, installed: Collection[str]
+) -> list[MissingTool]:
+    """As `missing_tools`, from a build's keys in the config."""
+    if recipe:
+        compilers = ["CC", "CXX"] if recipe == "llama.cpp" else ["CC"]
+        others = [tool for tool in ("cmake", *backends) if tool in _TOOLS]
     else:
         # Only a plain call counts: a script may test for the compiler, or set its own.
-        compilers, others = re.findall(r'(?:^|&&|;)\s*"?\$\{?(CC|CXX)\}?"?\s', recipe.run.strip()), []
-        compilers = [] if re.search(r"\b(if|case|CC=|CXX=)|\|\|", recipe.run) else compilers
+        compilers, others = re.findall(r'(?:^|&&|;)\s*"?\$\{?(CC|CXX)\}?"?\s', script.strip()), []
+        compilers = [] if re.search(r"\b(if|case|CC=|CXX=)|\|\|", script) else compilers
     lacking = [missing_compiler(target)] if any(f"{name} {target}" not in installed for name in compilers) else []
     return lacking + [_TOOLS[tool] for tool in others if tool not in installed]
 

@@ -1,6 +1,7 @@
 """Cuts a log into blocks of whole lines, with the console's lines apart from logcat's."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -48,22 +49,13 @@ class Block:
 def decoded(file: BinaryIO, name: str) -> Iterator[str]:
     """UTF-8, or UTF-16 as PowerShell writes it. Generated text may be invalid, but most of a log is not."""
     data = file.read(_BLOCK)
-    decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
     text = decoder.decode(data)
     if len(_NOT_TEXT.findall(text)) > 0.3 * len(text):
         raise UsageError(f"{name} is not a text log; if it is compressed, unpack it first")
     yield text
     while data := file.read(_BLOCK):
         yield decoder.decode(data)
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for name, zeros, others in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
-        if zeros.count(0) > 0.8 * len(zeros) and others.count(0) < 0.1 * len(others):
-            return name
-    return "utf-8-sig"
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[Block]:

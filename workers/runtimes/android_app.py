@@ -21,13 +21,17 @@ _EXTRA_FLAGS: dict[type, str] = {bool: "--ez", int: "--ei", float: "--ef", str: 
 
 
 class AppOptions(OwnMetrics):
-    apk: OneOrMore[BuildPath] | None = None
-    package: Package | None = None
-    activity: Text | None = None
-    instrumentation: Text | None = None
-    extras: dict[Text, bool | int | float | str] = Field(default_factory=dict)
-    until: Pattern | None = None
-    replace_installed: bool = False
+    apk: OneOrMore[BuildPath] | None = Field(None, description="Paths in the build. Default: its one app.")
+    package: Package | None = Field(None, description="The app's package name.")
+    activity: Text | None = Field(None, description="Default: the APK's launcher.")
+    instrumentation: Text | None = Field(None, description="A runner's class, to start instead of an activity.")
+    extras: dict[Text, bool | int | float | str] = Field(
+        default_factory=dict, description="Intent extras, or the instrumentation's arguments."
+    )
+    until: Pattern | None = Field(None, description="A regular expression for the log line that ends a launch.")
+    replace_installed: bool = Field(
+        False, description="Let the APK stand in for the phone's own copy of the app, and run on its data."
+    )
 
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:

@@ -16,10 +16,10 @@ _TOTAL = re.compile(r"^ *(\d{1,9})/(\d{1,9}) tests passed", re.M)
 
 
 class BackendOpsOptions(Options):
-    device: Text
-    ops: OneOrMore[Text] | None = None
+    device: Text = Field(description="The backend to test.")
+    ops: OneOrMore[Text] | None = Field(None, description="Only these operations.")
     params: Text | None = None
-    args: list[str] = Field(default_factory=list)
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
 
 class BackendOps(Runtime[BackendOpsOptions]):

@@ -31,20 +31,24 @@ def _own_name(name: str) -> str:
 
 
 class Pattern(Written):
-    regex: Annotated[str, AfterValidator(_one_group)]
+    regex: Annotated[str, AfterValidator(_one_group)] = Field(
+        description="A regular expression with one (group) around the value."
+    )
 
     def find(self, text: str) -> list[str]:
         return find_all(self.regex, text, group=1)
 
 
 class Metric(Pattern):
-    better: Direction
-    deterministic: bool = False
+    better: Direction = Field(description="Which way is better.")
+    deterministic: bool = Field(False, description="It is the same in every launch.")
 
 
 class OwnMetrics(Options):
-    metrics: dict[Annotated[str, AfterValidator(_own_name)], Metric] = Field(default_factory=dict)
-    output: Pattern | None = None
+    metrics: dict[Annotated[str, AfterValidator(_own_name)], Metric] = Field(
+        default_factory=dict, description="Figures to read from the output, by name."
+    )
+    output: Pattern | None = Field(None, description="Picks the program's answer.")
 
     def cases(self) -> list[Case]:
         metrics = {name: metric.better for name, metric in self.metrics.items()}
@@ -66,7 +70,10 @@ class OwnMetrics(Options):
 
 
 class CommandOptions(OwnMetrics):
-    run: str = Field(min_length=1)
+    run: str = Field(
+        min_length=1,
+        description="A shell command, run on the phone in the build's folder. {model} is the model's path.",
+    )
 
 
 class Command(Runtime[CommandOptions]):

@@ -13,9 +13,9 @@ _CASE = "generation"
 
 
 class GenieOptions(Options):
-    config: BuildPath = "genie_config.json"
-    prompt: Text
-    args: list[str] = Field(default_factory=list)
+    config: BuildPath = Field("genie_config.json", description="Genie's JSON file, in the build.")
+    prompt: Text = Field(description="The text to continue.")
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
 
 class Genie(Runtime[GenieOptions]):

@@ -15,9 +15,9 @@ _MARK = "\n--- results\n"
 
 
 class GoogleBenchmarkOptions(Options):
-    program: Text
-    filter: Text | None = None
-    args: list[str] = Field(default_factory=list)
+    program: Text = Field(description="Its file's name.")
+    filter: Text | None = Field(None, description="Only benchmarks that match.")
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
 
 class GoogleBenchmark(Runtime[GoogleBenchmarkOptions]):

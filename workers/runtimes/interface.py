@@ -59,11 +59,17 @@ def _cores(text: str) -> str:
 class Options(Written):
     """The keys of a suite's `with`. Subclass it; it is a pydantic model."""
 
-    model: str | None = None
-    cores: Annotated[str, AfterValidator(_cores)] | None = None
-    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(default_factory=dict)
-    counters: OneOrMore[Annotated[str, AfterValidator(_event)]] | None = None
-    run_as: Package | None = None
+    model: str | None = Field(None, description="A name from `models`.")
+    cores: Annotated[str, AfterValidator(_cores)] | None = Field(
+        None, description="Pins it to big, little or a hexadecimal mask."
+    )
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(
+        default_factory=dict, description="Environment variables."
+    )
+    counters: OneOrMore[Annotated[str, AfterValidator(_event)]] | None = Field(
+        None, description="Events for simpleperf, such as cpu-cycles."
+    )
+    run_as: Package | None = Field(None, description="A debuggable app to run inside.")
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ _VENDORS = ("qualcomm_", "mediatek_", "google_tensor_", "intel_openvino_", "sams
 
 class QnnOptions(Options):
     model: str
-    qnn_backend: Literal["htp", "gpu", "dsp"] = "htp"
-    args: list[str] = Field(default_factory=list)
+    qnn_backend: Literal["htp", "gpu", "dsp"] = Field("htp", description="The hardware for the QNN delegate.")
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
     def reading(self, output: Output) -> Reading:
         log = Log.of(output.stdout, output.stderr, output.logcat)
@@ -39,10 +39,12 @@ class QnnOptions(Options):
 
 
 class BenchmarkOptions(QnnOptions):
-    delegate: Literal["cpu", "xnnpack", "gpu", "nnapi", "qnn", "npu"] = "xnnpack"
+    delegate: Literal["cpu", "xnnpack", "gpu", "nnapi", "qnn", "npu"] = Field(
+        "xnnpack", description="Where the model runs."
+    )
     delegate_options: dict[str, str] = Field(default_factory=dict)
-    threads: int | None = Field(None, ge=1)
-    runs: int = Field(50, ge=1)
+    threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
+    runs: int = Field(50, ge=1, description="Within one launch.")
 
 
 class BenchmarkModel(Runtime[BenchmarkOptions]):
@@ -119,7 +121,7 @@ def _delegate_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
 
 
 class NetRunOptions(QnnOptions):
-    inputs: BuildPath
+    inputs: BuildPath = Field(description="A list file in the build.")
 
 
 class NetRun(Runtime[NetRunOptions]):

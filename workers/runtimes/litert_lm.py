@@ -26,13 +26,13 @@ def _usage(text: str) -> Usage:
 
 class LitertLmOptions(Options):
     model: str
-    backend: Literal["cpu", "gpu", "npu"] = "cpu"
-    prompt: Text | None = None
-    pp: int | None = Field(None, ge=1)
-    tg: int | None = Field(None, ge=1)
-    context: int | None = Field(None, ge=1)
-    threads: int | None = Field(None, ge=1)
-    args: list[str] = Field(default_factory=list)
+    backend: Literal["cpu", "gpu", "npu"] = Field("cpu", description="Where the model runs.")
+    prompt: Text | None = Field(None, description="The text to continue.")
+    pp: int | None = Field(None, ge=1, description="The prompt's length, instead of a prompt.")
+    tg: int | None = Field(None, ge=1, description="The number of tokens to generate.")
+    context: int | None = Field(None, ge=1, description="The context's size, in tokens.")
+    threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
     @model_validator(mode="after")
     def _one_kind_of_input(self) -> Self:

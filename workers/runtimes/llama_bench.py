@@ -26,10 +26,10 @@ _OWN_FLAGS = {
 
 
 class BenchOptions(LlamaOptions):
-    pp: Lengths | None = None
-    tg: Lengths | None = None
-    depth: int = Field(0, ge=0)
-    repetitions: int = Field(2, ge=1)
+    pp: Lengths | None = Field(None, description="Prompt lengths. Each is a case.")
+    tg: Lengths | None = Field(None, description="Numbers of tokens to generate. Each is a case.")
+    depth: int = Field(0, ge=0, description="Tokens that are in the context already.")
+    repetitions: int = Field(2, ge=1, description="Within one launch.")
 
     between_devices: ClassVar[str] = "/"  # with commas it would measure each by itself
 

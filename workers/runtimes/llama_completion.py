@@ -15,9 +15,11 @@ _CHAT_SUMMARY = re.compile(r"\n\[ Prompt: [^\n]{1,80} \]\s{1,9}Exiting\.\.\.\s{0
 
 
 class CompletionOptions(LlamaOptions):
-    prompt: str = Field(min_length=1)
-    tokens: int = Field(64, ge=2)  # the first token is timed as prefill, so one alone has no decode rate
-    context: int = Field(2048, ge=1)
+    prompt: str = Field(min_length=1, description="The text to continue.")
+    tokens: int = Field(
+        64, ge=2, description="The number to generate."
+    )  # the first token is timed as prefill, so one alone has no decode rate
+    context: int = Field(2048, ge=1, description="The context's size, in tokens.")
     seed: int = 1
 
 

@@ -18,12 +18,12 @@ NO_FITTING = "LLAMA_ARG_FIT=off "
 
 class LlamaOptions(Options):
     model: str
-    threads: int | None = Field(None, ge=1)
-    device: str | None = None
-    gpu_layers: int | None = Field(None, ge=0)
-    flash_attention: bool | None = None
-    mmap: bool | None = None
-    args: list[str] = Field(default_factory=list)
+    threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
+    device: str | None = Field(None, description="Such as none, Vulkan0, GPUOpenCL or HTP0.")
+    gpu_layers: int | None = Field(None, ge=0, description="The number of layers to offload.")
+    flash_attention: bool | None = Field(None, description="Default: the program's own.")
+    mmap: bool | None = Field(None, description="Whether to map the model, instead of reading it.")
+    args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
     between_devices: ClassVar[str] = ","
 

@@ -16,10 +16,10 @@ _CHUNKS = re.compile(r" over (\d+) chunks")
 
 
 class PerplexityOptions(LlamaOptions):
-    text: str
-    context: int = Field(512, ge=32)
-    chunks: int | None = Field(None, ge=1)
-    kl_divergence: bool = False
+    text: str = Field(description="A name from `models`.")
+    context: int = Field(512, ge=32, description="The context's size, in tokens.")
+    chunks: int | None = Field(None, ge=1, description="How many chunks of the text to read. Default: all.")
+    kl_divergence: bool = Field(False, description="Also measure the distance from the other side's predictions.")
 
 
 class LlamaPerplexity(Runtime[PerplexityOptions]):

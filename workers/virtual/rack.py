@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from workers.device.server import AdbServer
 from workers.errors import UsageError
-from workers.process import try_lock
 from workers.text import suggest
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import HEALTHY, PROFILES
@@ -43,9 +44,8 @@ def virtual_phones(server: AdbServer, folder: Path, profiles: Sequence[str]) -> 
 def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
     """The first phone of this profile that is not running, in this process or another."""
     folder.mkdir(parents=True, exist_ok=True)
-    number = 1
-    while True:
-        lock = stack.enter_context((folder / f"{profile}-{number}.lock").open("w"))
-        if try_lock(lock):
-            return f"{profile}-{number}"
-        number += 1
+    for name in (f"{profile}-{number}" for number in itertools.count(1)):
+        with suppress(Timeout):
+            stack.enter_context(FileLock(folder / f"{name}.lock", timeout=0))
+            break
+    return name
