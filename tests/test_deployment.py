@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.cli.services import worker
+from orchestrator.cli.commands.worker import worker
 from tests.support.compose import ROOT, PlainFarm, compose_config, services_of
 from tests.support.helpers import require
 from tests.support.servers import postgres_folder

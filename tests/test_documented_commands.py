@@ -6,12 +6,11 @@ import shlex
 import subprocess
 
 import pytest
-import typer
 
-from orchestrator.cli.app import app
+from tests.support.commands import whole_command_line
 from tests.test_docs import PAGES, ROOT, blocks
 
-PHONERACK = typer.main.get_command(app)
+PHONERACK = whole_command_line()
 SHELL = blocks("sh")
 PROSE = "\n".join(re.sub(r"```.*?```", "", page.read_text(), flags=re.S) for page in PAGES)
 SPANS = [" ".join(span.split()).replace("\\|", "|") for span in re.findall(r"`([^`]+)`", PROSE)]

@@ -1,13 +1,14 @@
 """`--help` and shell completion."""
 
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from orchestrator.cli.app import app
+from orchestrator.cli import commands
 from tests.support.helpers import require
 
 HEAVY = """
@@ -23,7 +24,7 @@ def test_help_lists_every_command_first_steps_first_and_loads_no_heavy_library()
     assert loaded & set(HEAVY.split()) == set()
     listed = re.findall(r"^  (\w+)  ", done.stdout, re.M)
     assert listed[:2] == ["demo", "init"]
-    assert len(listed) == len(app.registered_commands) + len(app.registered_groups)
+    assert set(listed) == {module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__)}
 
 
 def test_bash_completes_commands_and_flags():

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli.app import app
-from orchestrator.cli.dashboard import show_dashboard
+from orchestrator.cli.commands.dashboard import show_dashboard
 from orchestrator.store import browsing
 from orchestrator.web import cookies
 from orchestrator.web.pages import runs as run_pages

@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.cli import settings_file
+from tests.support.commands import whole_command_line
 from tests.support.desk import OWNER
 from tests.support.projects import home, phonerack
 
@@ -39,3 +41,11 @@ def test_a_mistake_is_named_and_no_value_is_shown(text, cause):
     save(text)
     done = phonerack("serve")
     assert (done.returncode, cause in done.stderr, "hunter2" in done.stderr) == (2, True, False)
+
+
+def test_the_file_takes_the_variable_of_every_flag():
+    def variables(command):
+        own = {parameter.envvar for parameter in command.params if parameter.envvar}
+        return own.union(*map(variables, getattr(command, "commands", {}).values()))
+
+    assert variables(whole_command_line()) == set(settings_file._OF_FLAGS)

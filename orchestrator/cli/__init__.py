@@ -1,4 +1,4 @@
-"""The `phonerack` command. Commands import what they need when they run, so that --help is quick."""
+"""The `phonerack` command. `main` turns every error into a message and an exit status."""
 
 import io
 import sys

@@ -1,38 +1,78 @@
-"""The list of commands."""
+"""The list of commands. A command's module is imported only when it runs, so that `phonerack --help` is quick."""
 
-from typing import Annotated
+import ast
+import keyword
+from importlib import import_module
+from importlib.resources import files
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli import (
-    admin,
-    alerts,
-    bisect,
-    dashboard,
-    demo,
-    doctor,
-    exchange,
-    imports,
-    phones,
-    planning,
-    projects,
-    reading,
-    repro,
-    running,
-    runs,
-    services,
-    starting,
-    trends,
-    yardsticks,
-)
-from orchestrator.cli.overview import Overview
-from orchestrator.cli.settings_file import apply_settings_file
-from orchestrator.config.settings import configured_adb_port
+_COMMANDS_BY_TOPIC = {
+    "First steps": "demo init doctor plan run",
+    "After a run": "report runs dashboard logs repro rerun cancel accept baseline",
+    "Phones": "devices virtual noise",
+    "History": "trends alerts bisect import imports export",
+    "Files": "explain inspect schema",
+    "A farm": "serve worker project token db",
+}
+COMMANDS = " ".join(_COMMANDS_BY_TOPIC.values()).split()
+_PACKAGE = "orchestrator.cli.commands"
+
+
+def _module_name(command: str) -> str:
+    return f"{command}_" if keyword.iskeyword(command) else command
+
+
+def _summary(command: str) -> str:
+    """The first line of a command's help, read without importing its module."""
+    source = files(_PACKAGE).joinpath(f"{_module_name(command)}.py").read_bytes()
+    return (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
+
+
+def load_command(name: str) -> Any:
+    """Imports a command's module, and returns the command with all its options."""
+    module = import_module(f"{_PACKAGE}.{_module_name(name)}")
+    defined, parent = getattr(module, _module_name(name)), typer.Typer(rich_markup_mode=None)
+    if isinstance(defined, typer.Typer):
+        parent.add_typer(defined, name=name, help=module.__doc__)
+    else:
+        parent.command(name, help=module.__doc__, cls=getattr(module, "Parser", None))(defined)
+    return typer.main.get_group(parent).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    """Holds only a placeholder for each command, until the user has named one."""
+
+    def __init__(self, **options: Any) -> None:
+        options["commands"] = {name: TyperCommand(name) for name in COMMANDS}
+        super().__init__(**options)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        if name is None:
+            return None, None, rest
+        from orchestrator.cli.settings_file import apply_settings_file
+        from orchestrator.config.settings import configured_adb_port
+
+        # Both come before the import, because adbutils reads its port from the environment when it is imported.
+        apply_settings_file()
+        if name != "doctor":  # which reports a wrong port among its checks
+            configured_adb_port()
+        return name, load_command(name), rest
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for topic, names in _COMMANDS_BY_TOPIC.items():
+            with formatter.section(topic):
+                formatter.write_dl([(name.ljust(width), _summary(name)) for name in names.split()])
+
 
 app = typer.Typer(
     help="Tells whether a change made on-device inference slower, wrong, hotter or less accelerated.",
     no_args_is_help=True,
-    cls=Overview,
+    cls=_LazyGroup,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -49,45 +89,6 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    apply_settings_file(context.command)
-    if context.invoked_subcommand != "doctor":  # which reports a wrong port among its checks
-        configured_adb_port()
-
-
-for command in (
-    running.run,
-    demo.demo,
-    starting.init,
-    planning.plan,
-    starting.schema,
-    running.noise,
-    runs.report,
-    runs.runs,
-    runs.logs,
-    runs.cancel,
-    running.rerun,
-    trends.trends,
-    dashboard.dashboard,
-    repro.repro,
-    bisect.bisect,
-    yardsticks.accept,
-    yardsticks.baseline,
-    exchange.export,
-    reading.explain,
-    reading.inspect,
-    phones.virtual,
-    services.serve,
-    services.worker,
-):
-    app.command()(command)
-app.command("import")(exchange.import_)
-app.command(cls=doctor.Command)(doctor.doctor)
-app.add_typer(alerts.alerts, name="alerts")
-app.add_typer(imports.imports, name="imports")
-app.add_typer(phones.devices, name="devices")
-app.add_typer(projects.project, name="project")
-app.add_typer(admin.token, name="token")
-app.add_typer(admin.db, name="db")
+    pass

@@ -12,6 +12,7 @@ from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.inventory import UNTRUSTED
 from orchestrator.planning.plan import Candidate
+from orchestrator.results import RunView
 from orchestrator.service.home import find_farm
 from workers.agent.client import Client, Refused
 from workers.errors import UsageError
@@ -68,3 +69,16 @@ def segment(name: str) -> str:
     if "/" in name or not name.strip("."):
         raise UsageError(f"nothing can be called '{name}'")
     return quote(name, safe="", errors="backslashreplace")
+
+
+def load_run(client: Client, run: str) -> RunView:
+    """`run` is a run's number, or "last"."""
+    return RunView.model_validate_json(client.call("GET", f"/runs/{segment(run)}"))
+
+
+def act_on_run(
+    client: Client, run: str, action: str, reason: str | None, suites: list[str] | None, **more: str
+) -> bytes:
+    """Posts one of the actions that choose what later runs are compared with: accept, pin, unpin or carry."""
+    body = json.dumps({"reason": reason or None, "suites": suites or [], **more})
+    return client.call("POST", f"/runs/{segment(run)}/{action}", body.encode())

@@ -5,14 +5,13 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated, TextIO
 
 import typer
+from pydantic_core import to_jsonable_python
+from rich.console import Console
 
 from workers.text import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -30,8 +29,6 @@ def _discard(stream: TextIO) -> None:
 
 
 def json_text(data: object) -> str:
-    from pydantic_core import to_jsonable_python
-
     return json.dumps(to_jsonable_python(data), indent=2) + "\n"
 
 
@@ -48,9 +45,7 @@ def print_json(data: object) -> None:
     write(json_text(data))
 
 
-def show(draw: Callable[["Console"], object]) -> None:
-    from rich.console import Console
-
+def show(draw: Callable[[Console], object]) -> None:
     terminal, text = Console(), io.StringIO()
     draw(Console(file=text, force_terminal=terminal.is_terminal, width=terminal.width))
     write(text.getvalue())

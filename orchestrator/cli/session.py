@@ -13,7 +13,7 @@ from orchestrator.cli.connection import blaming_the_user, candidate_phones, proj
 from orchestrator.cli.files import write_reports
 from orchestrator.cli.output import print_json, show, tell
 from orchestrator.cli.progress import showing_progress
-from orchestrator.config.project import Project
+from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.local.farm import LocalFarm, local_farm
 from orchestrator.planning.plan import Candidate
@@ -98,10 +98,10 @@ def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
 
 
 def run_project(
-    project: Project, request: Request, virtual: int | None, as_json: bool, files: Mapping[str, Path] | None = None
+    config: Path | None, request: Request, virtual: int | None, as_json: bool, files: Mapping[str, Path] | None = None
 ) -> RunStatus:
     settings = Settings.from_environment()
-    preparer = Preparer(project, request, settings)
+    preparer = Preparer(load_project(config or find_config()), request, settings)
     for warning in preparer.warnings:
         tell(f"warning: {warning}")
     with open_session(settings, virtual) as session:

@@ -3,9 +3,9 @@
 import io
 import os
 import shlex
-from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+
+from dotenv.parser import parse_stream
 
 from orchestrator.config.home import OTHERS
 from orchestrator.config.settings import Settings, home_folder
@@ -18,18 +18,21 @@ _SETTINGS = [f"PHONERACK_{one.name.upper()}" for one in fields(Settings)]
 _OF_ANDROID = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_PORT", "ANDROID_NDK_HOME", "ANDROID_HOME")
 
 
-def _of_flags(command: Any) -> Iterator[str]:
-    yield from (parameter.envvar for parameter in command.params if parameter.envvar)
-    for inner in getattr(command, "commands", {}).values():
-        yield from _of_flags(inner)
+# The variables that stand in for flags. Reading them from the commands would import every one of those.
+_OF_FLAGS = [
+    f"PHONERACK_{name}"
+    for names in (
+        "HOST PORT OPEN_READING LEASE ABSENCE QUARANTINE KEEP RATE_LIMIT PROXY",
+        "NAME RECOVER BOOT_TIMEOUT CONNECT BUILDS TRUST_BUILDS UNTRUSTED CACHE_GB DRAIN",
+    )
+    for name in names.split()
+]
 
 
-def apply_settings_file(commands: Any) -> None:
+def apply_settings_file() -> None:
     path = home_folder() / NAME
     if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises if the folder is closed to us
         return
-    from dotenv.parser import parse_stream
-
     if path.stat().st_mode & OTHERS:
         raise UsageError(f"other users can read or change the settings; type: chmod 600 {shlex.quote(str(path))}")
     try:
@@ -40,7 +43,7 @@ def apply_settings_file(commands: Any) -> None:
         text = decode_saved(raw)
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or 'not UTF-8 text'}") from None
-    known, found = {*_SETTINGS, *_OF_ANDROID, *_of_flags(commands)}, {}
+    known, found = {*_SETTINGS, *_OF_ANDROID, *_OF_FLAGS}, {}
     for entry in parse_stream(io.StringIO(text, newline=None)):
         written = entry.original.string
         # No message repeats the line, which may hold a secret.

@@ -9,13 +9,12 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 
-import typer
 import yaml
 from pydantic import TypeAdapter
 
-from orchestrator.cli import bisect, settings_file
-from orchestrator.cli.app import app
+from orchestrator.cli import settings_file
 from orchestrator.cli.bisect_runs import Result
+from orchestrator.cli.commands import bisect
 from orchestrator.config.json_schema import json_schema
 from orchestrator.config.settings import home_folder
 from orchestrator.doctor.first_phone import PhoneReport
@@ -26,6 +25,7 @@ from orchestrator.registration import NewProject, ProjectView
 from orchestrator.reports.explanation import Explanation
 from orchestrator.results import ExitStatus, RunSummary, RunView
 from orchestrator.starter.start import Started
+from tests.support.commands import whole_command_line
 from tests.support.projects import home, phonerack
 from tests.surface.record import REQUIRED, with_parents
 from workers.artifacts.apk import Apk
@@ -107,7 +107,7 @@ def _commands(command, path):
 
 
 def _settings():
-    yield from (("settings", f"PHONERACK_{name}") for name in settings_file._SETTINGS.split())
+    yield from (("settings", name) for name in settings_file._SETTINGS)
     yield from (("settings", name) for name in settings_file._OF_ANDROID)
     if home_folder() == home():
         yield ("settings", "PHONERACK_HOME")
@@ -205,6 +205,4 @@ def _python():
 def public_names(desk):
     """The desk's home holds a release's runs, for the commands that need something to print."""
     parts = (_settings(), _config(), _routes(desk), _printed(desk.project.path), _exit_codes(), _action(), _python())
-    return with_parents(
-        {path for part in (_commands(typer.main.get_command(app), ("commands",)), *parts) for path in part}
-    )
+    return with_parents({path for part in (_commands(whole_command_line(), ("commands",)), *parts) for path in part})

@@ -1,14 +1,19 @@
-"""`imports`: listing them, and undoing one."""
+"""List what was imported, and undo it."""
 
 from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli.connection import connect
 from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
+from orchestrator.exchange.importing import undo_import
+from orchestrator.history import ImportView
+from orchestrator.reports.terminal import table
+from orchestrator.reports.wording import day
 from workers.text import plural
 
-imports = typer.Typer(help="List what was imported, and undo it.", rich_markup_mode=None)
+imports = typer.Typer()
 
 
 def _only(what: str) -> Any:
@@ -19,10 +24,6 @@ def _only(what: str) -> Any:
 def _list(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
-    from orchestrator.cli.connection import connect
-    from orchestrator.history import ImportView
-    from orchestrator.reports.terminal import table
-    from orchestrator.reports.wording import day
 
     with connect(Settings.from_environment()) as client:
         found = [ImportView.model_validate(one) for one in client.pages("/imports")]
@@ -47,8 +48,6 @@ def undo(
     as_json: JsonFlag = False,
 ) -> None:
     """Remove the samples that an import added, and the trends, phones and alerts that had no others."""
-    from orchestrator.cli.connection import connect
-    from orchestrator.exchange.importing import undo_import
 
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
     if empty := next((name for name, value in filters.items() if value == ""), None):

@@ -1,28 +1,24 @@
-"""`init` and `schema`."""
+"""Write a phonerack.yml for this folder and your phones."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from orchestrator.cli.connection import connect
 from orchestrator.cli.output import JsonFlag, print_json, write
+from orchestrator.config.settings import Settings
+from orchestrator.inventory import UNTRUSTED, DeviceView
+from orchestrator.starter.start import Started, config_name, start
 from workers.errors import PhonerackError
+from workers.protocol import PhoneFacts
 from workers.text import printable
-
-if TYPE_CHECKING:
-    from orchestrator.config.settings import Settings
-    from orchestrator.starter.start import Started
-    from workers.protocol import PhoneFacts
 
 
 def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the config that is here.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a phonerack.yml for this folder and your phones."""
-    from orchestrator.config.settings import Settings
-    from orchestrator.starter.start import config_name, start
-
     config_name(Path.cwd(), force)  # a refusal should not wait for the phones
     settings = Settings.from_environment()
     phones, problems = _phones(settings)
@@ -34,10 +30,8 @@ def init(
         write(printable(_describe(started)))
 
 
-def _phones(settings: "Settings") -> "tuple[list[PhoneFacts], list[str]]":
+def _phones(settings: Settings) -> tuple[list[PhoneFacts], list[str]]:
     """Those that a run would use, and why others cannot be. A config can be written without any."""
-    from orchestrator.cli.connection import connect
-    from orchestrator.inventory import UNTRUSTED, DeviceView
 
     try:
         with connect(settings, phones=[], dry_run=True) as client:
@@ -48,7 +42,7 @@ def _phones(settings: "Settings") -> "tuple[list[PhoneFacts], list[str]]":
     return [*usable], [one.problem for one in known if one.problem and one.health == "unusable"]
 
 
-def _describe(started: "Started") -> str:
+def _describe(started: Started) -> str:
     sections = {
         "Found": started.found
         or ["nothing to measure, so the config runs a sample script; put your program in its place"],
@@ -61,10 +55,3 @@ def _describe(started: "Started") -> str:
     return "\n".join(
         f"{title}\n" + "".join(f"  {line}\n" for line in lines) for title, lines in sections.items() if lines
     )
-
-
-def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
-    """Print the JSON Schema of phonerack.yml, for editors."""
-    from orchestrator.config.json_schema import schema_text
-
-    write(schema_text())

@@ -1,14 +1,21 @@
-"""`plan`."""
+"""Show what a run would do, and how long it would take.
 
-from typing import TYPE_CHECKING
+Nothing is built, pushed, uploaded, downloaded or recorded.
+"""
 
+import tempfile
+from pathlib import Path
+
+from orchestrator.cli.connection import candidate_phones, connect
+from orchestrator.cli.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
-from orchestrator.cli.running import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
-
-if TYPE_CHECKING:
-    from orchestrator.config.project import Project
-    from orchestrator.planning.forecast import Forecast
-    from orchestrator.submit.prepare import Request
+from orchestrator.config.project import Project, find_config, load_project
+from orchestrator.config.settings import Settings
+from orchestrator.planning.forecast import Forecast
+from orchestrator.reports.forecast import print_forecast
+from orchestrator.submit.dry import DryUploader, dry_preparer
+from orchestrator.submit.prepare import Request
+from workers.virtual.rack import choose_profiles
 
 _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
 
@@ -23,14 +30,6 @@ def plan(
     dirty: Dirty = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what a run would do, and how long it would take.
-
-    Nothing is built, pushed, uploaded, downloaded or recorded.
-    """
-    from orchestrator.config.project import find_config, load_project
-    from orchestrator.reports.forecast import print_forecast
-    from orchestrator.submit.prepare import Request
-
     request = Request(rev, base, suite or (), phone or (), dirty)
     forecast = _forecast(load_project(config or find_config()), request, virtual)
     if as_json:
@@ -39,16 +38,7 @@ def plan(
         show(lambda console: print_forecast(console, forecast))
 
 
-def _forecast(project: "Project", request: "Request", virtual: int | None) -> "Forecast":
-    import tempfile
-    from pathlib import Path
-
-    from orchestrator.cli.connection import candidate_phones, connect
-    from orchestrator.config.settings import Settings
-    from orchestrator.planning.forecast import Forecast
-    from orchestrator.submit.dry import DryUploader, dry_preparer
-    from workers.virtual.rack import choose_profiles
-
+def _forecast(project: Project, request: Request, virtual: int | None) -> Forecast:
     settings, profiles = Settings.from_environment(), choose_profiles(virtual)
     with tempfile.TemporaryDirectory(prefix="phonerack-") as scratch:
         preparer = dry_preparer(project, request, settings, Path(scratch))

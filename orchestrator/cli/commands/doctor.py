@@ -1,32 +1,35 @@
-"""`doctor`."""
+"""Check adb, phones, tools and servers, and say how to fix what is wrong.
+
+Exit status: 0 unless a check fails, then 1.
+"""
+
+# Whatever needs adbutils is imported late: that import fails on a wrong adb port, which is one of the checks.
 
 import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.text import Text
 from typer.core import TyperCommand
 
+from orchestrator.cli.options import ConfigFile, Virtual
 from orchestrator.cli.output import JsonFlag, json_text, print_json, show, tell
-from orchestrator.cli.running import ConfigFile, Virtual
 from orchestrator.config.settings import Settings, configured_adb_port
+from workers.checkup.findings import Finding, Status, failure, gravest
 from workers.errors import UsageError
 from workers.text import plural, printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from workers.checkup.findings import Finding, Status
 
 _REPORT = Path("phonerack-phone-report.json")
 _STYLES = {"ok": "green", "warning": "yellow", "failure": "bold red"}
 _STATUS_WIDTH, _INDENT = 9, 26
 
 
-class Command(TyperCommand):
+class Parser(TyperCommand):
     """Lets `--phone` stand without its value, which typer's own options cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -44,10 +47,6 @@ def doctor(
     config: ConfigFile = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check adb, phones, tools and servers, and say how to mend them.
-
-    Exit status: 0 unless a check fails, then 1.
-    """
     if phone is None and output:
         raise UsageError("--output goes with --phone; to save these checks, redirect --json")
     if phone is not None and config:
@@ -65,9 +64,7 @@ def _profiles(virtual: int | None) -> list[str]:
     return choose_profiles(virtual)
 
 
-def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> "Status":
-    from workers.checkup.findings import failure, gravest
-
+def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> Status:
     findings = []
     try:
         configured_adb_port()
@@ -91,7 +88,7 @@ def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> "St
     return gravest(findings)
 
 
-def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) -> "Status":
+def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) -> Status:
     configured_adb_port()
     from orchestrator.cli.files import clear_places, write_file
     from orchestrator.doctor.first_phone import choose_phone, report_on
@@ -111,7 +108,7 @@ def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) ->
     return report.status
 
 
-def _summary(findings: "Sequence[Finding]") -> str:
+def _summary(findings: Sequence[Finding]) -> str:
     statuses = [finding.status for finding in findings]
     counts = [plural(statuses.count(status), status) for status in ("failure", "warning") if status in statuses]
     return f"{' and '.join(counts)}, in {plural(len(findings), 'check')}." if counts else "All is well."
@@ -125,10 +122,8 @@ def _wrapped(text: str, width: int) -> Iterator[str]:
             yield line.replace("\0", " ")
 
 
-def _print(*findings: "Finding") -> None:
-    from rich.text import Text
-
-    def draw(console: "Console") -> None:
+def _print(*findings: Finding) -> None:
+    def draw(console: Console) -> None:
         for finding in findings:
             status = (finding.status.ljust(_STATUS_WIDTH), _STYLES[finding.status])
             start = Text.assemble(status, printable(finding.name))

@@ -1,25 +1,24 @@
-"""`demo`."""
+"""Find three planted faults, on virtual phones."""
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from orchestrator.cli.dashboard import show_dashboard
+from orchestrator.cli.commands.dashboard import show_dashboard
 from orchestrator.cli.output import JsonFlag, tell
-
-if TYPE_CHECKING:
-    from orchestrator.cli.session import Session
-    from orchestrator.config.project import Project
+from orchestrator.cli.session import Session, open_session, print_result
+from orchestrator.config.project import Project, load_project
+from orchestrator.config.settings import Settings
+from orchestrator.demo.repository import BASE, HEAD, demo_repository, other_commits
+from orchestrator.results import ExitStatus
+from orchestrator.submit.prepare import Request
 
 _PHONES = 2
 
 
-def _measure_history(session: "Session", project: "Project", folder: Path) -> None:
-    from orchestrator.demo.repository import other_commits
-    from orchestrator.submit.prepare import Request
-
+def _measure_history(session: Session, project: Project, folder: Path) -> None:
     trends = session.client.pages("/trends", query={"project": project.name})
     known = {point["commit"] for trend in trends for point in trend["points"]}
     commits = [(commit, parent) for commit, parent in other_commits(folder) if commit not in known]
@@ -34,14 +33,6 @@ def demo(
     serve: Annotated[bool, typer.Option("--serve", help="Then serve the dashboard, until Ctrl-C.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find three planted faults, on virtual phones."""
-    from orchestrator.cli.session import open_session, print_result
-    from orchestrator.config.project import load_project
-    from orchestrator.config.settings import Settings
-    from orchestrator.demo.repository import BASE, HEAD, demo_repository
-    from orchestrator.results import ExitStatus
-    from orchestrator.submit.prepare import Request
-
     settings = dataclasses.replace(Settings.from_environment(), url=None)
     folder = demo_repository(settings.home / "demo")
     project = load_project(folder / "phonerack.yml")

@@ -1,13 +1,19 @@
-"""`bisect`."""
+"""Confirm a fault, and find the commit that brought it.
+
+The fault may be a slowdown, a failed check or a broken build.
+
+Exit status: 0 found, 1 nothing is worse, 2 wrong usage or config, 3 a range, unclear or cancelled.
+"""
 
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import time_option
+from orchestrator.cli.bisect_runs import Search, print_result, wanted_by
+from orchestrator.cli.options import ConfigFile, Virtual, time_option
 from orchestrator.cli.output import JsonFlag
-from orchestrator.cli.running import ConfigFile, Virtual
+from orchestrator.config.project import find_config, load_project
 from workers.errors import UsageError
 
 _EXIT_STATUS = {"found": 0, "confirmed": 0, "absent": 1}
@@ -32,21 +38,12 @@ def bisect(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Confirm a fault, and find the commit that brought it.
-
-    The fault may be a slowdown, a failed check or a broken build.
-
-    Exit status: 0 found, 1 nothing is worse, 2 wrong usage or config, 3 a range, unclear or cancelled.
-    """
     if alert is None and good is None:
         raise UsageError("name a good revision, as in `phonerack bisect v1.2`, or an alert with --alert")
     if alert is not None and any(one is not None for one in (good, suite, case, metric, check)):
         raise UsageError("--alert names the revisions and the symptom itself")
     if metric and check:
         raise UsageError("give --metric or --check, not both")
-
-    from orchestrator.cli.bisect_runs import Search, print_result, wanted_by
-    from orchestrator.config.project import find_config, load_project
 
     search = Search(load_project(config or find_config()), virtual, phone, budget)
     if alert is None:

@@ -1,10 +1,8 @@
-"""`serve` and `worker`."""
+"""Offer this host's phones and toolchains to a farm."""
 
-import ipaddress
 import re
 import socket
 import sys
-import time
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -12,76 +10,21 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import interrupts
-from orchestrator.cli.options import span, time_option
+from orchestrator.cli.options import DAY, span, time_option
 from orchestrator.cli.output import tell
-from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings
+from orchestrator.config.settings import Settings
+from orchestrator.results import ExitStatus
+from orchestrator.service.home import home_marker
+from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
+from workers.agent.settings import SILENT_S, WorkerSettings, is_in_touch
+from workers.agent.worker import Worker, exit_at_once
+from workers.blobs import make_private_folder
+from workers.device.recovery import Remedies
+from workers.device.server import is_address, private_server
 from workers.errors import UsageError
 from workers.journal import log_to
-
-_DAY = timedelta(days=1)
-
-
-def serve(
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="Listen here; 0.0.0.0 is everywhere.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT")] = 8470,
-    open_reading: Annotated[
-        bool, typer.Option("--open-reading", envvar="PHONERACK_OPEN_READING", help="Let anyone read, with no token.")
-    ] = False,
-    lease: Annotated[
-        timedelta,
-        time_option(envvar="PHONERACK_LEASE", least_s=3, most=_DAY, help="How long a silent worker keeps its jobs."),
-    ] = span("90s"),
-    absence: Annotated[
-        timedelta,
-        time_option(
-            envvar="PHONERACK_ABSENCE", least_s=1, most=_DAY, help="How long a job waits for a phone that is away."
-        ),
-    ] = span("10m"),
-    quarantine: Annotated[
-        timedelta,
-        time_option(
-            envvar="PHONERACK_QUARANTINE", least_s=1, most=_DAY, help="The first one's length; each next doubles."
-        ),
-    ] = span("5m"),
-    keep: Annotated[
-        timedelta, time_option(envvar="PHONERACK_KEEP", help="How long a run's builds, models and logs are kept.")
-    ] = span("30d"),
-    rate_limit: Annotated[
-        int,
-        typer.Option(
-            min=1, max=10**6, metavar="N", envvar="PHONERACK_RATE_LIMIT", help="Requests a second for each token."
-        ),
-    ] = USUAL_RATE_LIMIT,
-    proxy: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ADDRESS", envvar="PHONERACK_PROXY", help="A proxy that adds TLS and X-Forwarded-For. Repeatable."
-        ),
-    ] = None,
-) -> None:
-    """Run a farm's coordinator."""
-    from orchestrator.scheduling.timing import Timing
-    from orchestrator.service.serve import Serving, coordinating
-
-    for address in proxy or ():
-        try:
-            ipaddress.ip_network(address)
-        except ValueError:
-            raise UsageError(
-                f"--proxy takes an IP address, or a network such as 10.0.0.0/24, not '{address}'"
-            ) from None
-    log_to(sys.stderr)
-    options = Serving(
-        host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep, rate_limit, proxy or ()
-    )
-    with coordinating(Settings.from_environment(), options, interrupts.arrived) as check:
-        interrupts.defer()
-        while not interrupts.arrived():
-            check()
-            time.sleep(0.1)
+from workers.protocol import WORKER_NAME
+from workers.virtual.rack import choose_profiles
 
 
 def worker(
@@ -98,7 +41,7 @@ def worker(
     boot_timeout: Annotated[
         timedelta,
         time_option(
-            envvar="PHONERACK_BOOT_TIMEOUT", least_s=1, most=_DAY, help="How long a phone may take to come back."
+            envvar="PHONERACK_BOOT_TIMEOUT", least_s=1, most=DAY, help="How long a phone may take to come back."
         ),
     ] = span("3m"),
     connect: Annotated[
@@ -127,26 +70,16 @@ def worker(
     ] = 50,
     drain: Annotated[
         timedelta,
-        time_option(envvar="PHONERACK_DRAIN", most=_DAY, help="How long a stop waits for cells and builds to end."),
+        time_option(envvar="PHONERACK_DRAIN", most=DAY, help="How long a stop waits for cells and builds to end."),
     ] = span("10m"),
     virtual: Annotated[int | None, typer.Option(metavar="N", help="Offer N virtual phones, and no real one.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 0 if this worker is running and in touch.")] = False,
 ) -> None:
-    """Offer this host's phones and toolchains to a farm."""
     settings, name = Settings.from_environment(), _worker_name(name)
     folder = settings.worker_folder(name)
     if check:
         _check(name, folder)
         return
-    from orchestrator.results import ExitStatus
-    from orchestrator.service.home import home_marker
-    from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
-    from workers.agent.settings import WorkerSettings
-    from workers.agent.worker import Worker, exit_at_once
-    from workers.blobs import make_private_folder
-    from workers.device.recovery import Remedies
-    from workers.device.server import is_address, private_server
-    from workers.virtual.rack import choose_profiles
 
     if not (settings.url and settings.token):
         raise UsageError("`phonerack worker` needs PHONERACK_URL, and a worker's token in PHONERACK_TOKEN")
@@ -188,8 +121,6 @@ def worker(
 
 
 def _worker_name(given: str | None) -> str:
-    from workers.protocol import WORKER_NAME
-
     name = given or socket.gethostname().partition(".")[0]
     if not re.fullmatch(WORKER_NAME, name):
         raise UsageError(f"'{name}' cannot name a worker: give --name up to 63 of A-Z, a-z, 0-9 and . _ -")
@@ -197,8 +128,6 @@ def _worker_name(given: str | None) -> str:
 
 
 def _check(name: str, folder: Path) -> None:
-    from workers.agent.settings import SILENT_S, is_in_touch
-
     if not is_in_touch(folder):
         tell(f"The coordinator has not answered {name} in the last {SILENT_S} s.")
         raise typer.Exit(1)  # the only failure that Docker's health checks allow

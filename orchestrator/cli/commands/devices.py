@@ -1,25 +1,20 @@
-"""`devices` and `virtual`."""
+"""List phones, or tag, hold, release or forget one."""
 
 import json
-import shlex
-import signal
-import sys
-from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from orchestrator.cli.interrupts import Interrupted
+from orchestrator.cli.connection import connect, segment
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
-from workers.virtual.profiles import PROFILES
+from orchestrator.inventory import DeviceView, WorkerView
+from orchestrator.reports.terminal import status_text, table
+from orchestrator.service.home import find_farm
 
-if TYPE_CHECKING:
-    from orchestrator.inventory import DeviceView
-
-devices = typer.Typer(help="List phones, or tag, hold, release or forget one.")
+devices = typer.Typer()
 PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="Its alias, serial or id.")]
 
 
@@ -27,9 +22,6 @@ PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="Its alias, seri
 def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
-    from orchestrator.cli.connection import connect
-    from orchestrator.inventory import DeviceView, WorkerView
-    from orchestrator.service.home import find_farm
 
     settings = Settings.from_environment()
     on_farm = bool(find_farm(settings))
@@ -48,9 +40,7 @@ def list_devices(context: typer.Context, as_json: JsonFlag = False) -> None:
         tell("No phone is attached. Connect one with USB debugging on, or start `phonerack virtual`.")
 
 
-def _print(found: "list[DeviceView]", on_farm: bool) -> None:
-    from orchestrator.reports.terminal import status_text, table
-
+def _print(found: list[DeviceView], on_farm: bool) -> None:
     def reading(value: object, unit: str) -> str:
         return "" if value is None else f"{value}{unit}"
 
@@ -76,10 +66,7 @@ def _print(found: "list[DeviceView]", on_farm: bool) -> None:
             tell(phone.problem)
 
 
-def _change(phone: str, action: str, body: dict[str, object] | None = None) -> "DeviceView":
-    from orchestrator.cli.connection import connect, segment
-    from orchestrator.inventory import DeviceView
-
+def _change(phone: str, action: str, body: dict[str, object] | None = None) -> DeviceView:
     with connect(Settings.from_environment(), phones=[]) as client:
         sent = json.dumps(body).encode() if body else None
         return DeviceView.model_validate_json(client.call("POST", f"/devices/{segment(phone)}/{action}", sent))
@@ -122,29 +109,3 @@ def release(phone: PhoneName) -> None:
 def forget(phone: PhoneName) -> None:
     """Take a phone that is gone for good off the list. Its results stay."""
     tell(f"{_change(phone, 'forget').alias} is forgotten, until it is attached again.")
-
-
-def virtual(
-    count: Annotated[int | None, typer.Argument(metavar="N", help="Default: one of each --profile, or 1.")] = None,
-    profile: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILES)}. Repeatable.")
-    ] = None,
-) -> None:
-    """Keep virtual phones attached for other commands, until Ctrl-C."""
-    from orchestrator.service.host import adb_for_virtual_phones
-    from workers.virtual.rack import choose_profiles, virtual_phones
-
-    profiles = choose_profiles((len(profile or []) or 1) if count is None else count, profile or ())
-    folder = Settings.from_environment().virtual
-    with suppress(Interrupted), adb_for_virtual_phones() as server, virtual_phones(server, folder, profiles) as phones:
-        for phone in phones:
-            print(f"{phone.system.serial} at {phone.adb_serial}", flush=True)
-        if server.port:
-            tell(f"Attached to the adb server on {server}. Ctrl-C stops them.")
-            tell("Whoever reaches that server can run commands as you. Name none, and a private one is used.")
-        else:
-            tell("Attached to the adb server that this home's commands now use. Ctrl-C stops them.")
-            tell("For adb itself, a repro script or a worker:")
-            print(f"export ADB_SERVER_SOCKET={shlex.quote(str(server.address))}", file=sys.stderr, flush=True)
-        while True:
-            signal.pause()

@@ -1,23 +1,26 @@
-"""`trends`."""
+"""Show the history of each metric, and where it changed."""
 
 import itertools
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.output import JsonFlag, show, tell, write
+from orchestrator.cli.connection import connect
+from orchestrator.cli.output import JsonFlag, json_text, show, tell, write
 from orchestrator.config.settings import Settings
+from orchestrator.history import TrendView
+from orchestrator.inventory import Page
+from orchestrator.reports.site import write_site
+from orchestrator.reports.sparks import BLOCKS
+from orchestrator.reports.trends import print_trends
+from workers.agent.client import Client
 from workers.errors import UsageError
 from workers.redaction import without_login
 from workers.text import plural
-
-if TYPE_CHECKING:
-    from orchestrator.history import TrendView
-    from workers.agent.client import Client
 
 _TERMINAL_DAYS, _PAGE = 90, 500
 _NO_HISTORY = "There is no history yet. Nightly runs, runs of the main line and `phonerack import` make it."
@@ -41,9 +44,6 @@ def trends(
     site: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the charts as a static site.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the history of each metric, and where it changed."""
-    from orchestrator.cli.connection import connect
-
     if site and as_json:
         raise UsageError("give --site or --json, not both")
     settings = Settings.from_environment()
@@ -65,10 +65,8 @@ def trends(
             tell(nothing)
 
 
-def _read(client: "Client", **query: str | int | None) -> Iterator["TrendView"]:
+def _read(client: Client, **query: str | int | None) -> Iterator[TrendView]:
     """A page at a time, since all of history may not fit in memory."""
-    from orchestrator.history import TrendView
-    from orchestrator.inventory import Page
 
     after = None
     while True:
@@ -79,9 +77,7 @@ def _read(client: "Client", **query: str | int | None) -> Iterator["TrendView"]:
             return
 
 
-def _print_list(found: Iterable["TrendView"]) -> None:
-    from orchestrator.cli.output import json_text
-
+def _print_list(found: Iterable[TrendView]) -> None:
     opening = "[\n"
     for trend in found:
         write(opening + textwrap.indent(json_text(trend).rstrip(), "  "))
@@ -89,18 +85,12 @@ def _print_list(found: Iterable["TrendView"]) -> None:
     write("\n]\n" if opening == ",\n" else "[]\n")
 
 
-def _print_sparklines(found: Iterable["TrendView"]) -> None:
-    from orchestrator.reports.sparks import BLOCKS
-    from orchestrator.reports.trends import print_trends
-
+def _print_sparklines(found: Iterable[TrendView]) -> None:
     blocks = BLOCKS if sys.stdout.encoding.lower().startswith("utf") else "_.-=*#"
     show(lambda console: print_trends(console, found, blocks))
 
 
-def _write_site(folder: Path, charts: Iterable[list["TrendView"]], farm_url: str | None) -> None:
-
-    from orchestrator.reports.site import write_site
-
+def _write_site(folder: Path, charts: Iterable[list[TrendView]], farm_url: str | None) -> None:
     farm_url = farm_url and without_login(farm_url)  # a proxy's password is not for the site's readers
     try:
         count = write_site(folder, charts, farm_url)

@@ -1,4 +1,7 @@
-"""`dashboard`."""
+"""Browse runs, trends and phones.
+
+It serves the dashboard of this home until Ctrl-C, or prints the address of the farm's.
+"""
 
 import time
 from typing import Annotated
@@ -8,6 +11,8 @@ import typer
 from orchestrator.cli import interrupts
 from orchestrator.cli.output import tell, write
 from orchestrator.config.settings import Settings
+from orchestrator.local.records import own_pages
+from orchestrator.service.home import find_farm
 
 
 def dashboard(
@@ -15,22 +20,16 @@ def dashboard(
         int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8471, or else any that is free.")
     ] = None,
 ) -> None:
-    """Browse runs, trends and phones.
-
-    It serves the dashboard of this home until Ctrl-C, or prints the address of the farm's.
-    """
     show_dashboard(Settings.from_environment(), port)
 
 
 def show_dashboard(settings: Settings, port: int | None = None) -> None:
     """Returns on Ctrl-C, or at once if a farm serves the pages."""
-    from orchestrator.service.home import find_farm
 
     if farm := find_farm(settings):
         tell("The farm's coordinator serves the dashboard. To sign in: phonerack token create NAME --role submit")
         write(f"{settings.url or settings.public_url or farm[0]}/\n")
         return
-    from orchestrator.local.records import own_pages
 
     with own_pages(settings, port) as (url, token):
         interrupts.defer()

@@ -1,13 +1,17 @@
-"""`repro`."""
+"""Print plain adb commands that repeat one launch of a case. By default, of the first that failed."""
 
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from orchestrator.cli.connection import connect, segment
 from orchestrator.cli.options import RunName
 from orchestrator.cli.output import JsonFlag, print_json, tell, write
 from orchestrator.config.settings import Settings
+from orchestrator.results import ReproView
+from workers.agent.transfers import download
+from workers.blobs import BlobStore
 from workers.text import plural
 
 
@@ -24,12 +28,6 @@ def repro(
     side: Annotated[Side, typer.Option(help="Whose launch to repeat.")] = Side.head,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print plain adb commands that repeat one launch of a case. By default, of the first that failed."""
-    from orchestrator.cli.connection import connect, segment
-    from orchestrator.results import ReproView
-    from workers.agent.transfers import download
-    from workers.blobs import BlobStore
-
     settings = Settings.from_environment()
     blobs = BlobStore(settings.blobs)
     asked = {"case": case, "suite": suite, "phone": phone, "side": side.value, "folder": str(blobs.root)}

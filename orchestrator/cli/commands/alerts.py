@@ -1,25 +1,25 @@
-"""`alerts`: listing them, and deciding."""
+"""List what changed for the worse, and accept or dismiss it."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from orchestrator.cli.connection import connect
 from orchestrator.cli.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
+from orchestrator.history import AlertView
+from orchestrator.reports.alerts import print_alert, print_alerts
+from workers.agent.client import Client
 from workers.errors import UsageError
 from workers.text import plural
 
-if TYPE_CHECKING:
-    from workers.agent.client import Client
-
-alerts = typer.Typer(help="List what changed for the worse, and accept or dismiss it.", rich_markup_mode=None)
-
+alerts = typer.Typer()
 Number = Annotated[int, typer.Argument(metavar="ALERT", help="An alert's number.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Stored, and shown to whoever meets it later.")]
 
 
-def _wait_for_analysis(client: "Client") -> None:
+def _wait_for_analysis(client: Client) -> None:
     """Unless new points keep coming, as during an import."""
     before = None
     while (behind := json.loads(client.call("GET", "/trends/behind"))["behind"]) and behind < (before or behind + 1):
@@ -37,9 +37,6 @@ def _list(
 ) -> None:
     if context.invoked_subcommand:
         return
-    from orchestrator.cli.connection import connect
-    from orchestrator.history import AlertView
-    from orchestrator.reports.alerts import print_alerts
 
     with connect(Settings.from_environment()) as client:
         _wait_for_analysis(client)
@@ -53,10 +50,6 @@ def _list(
 
 
 def _ask(method: str, path: str, body: dict[str, str | None] | None, as_json: bool) -> None:
-    from orchestrator.cli.connection import connect
-    from orchestrator.history import AlertView
-    from orchestrator.reports.alerts import print_alert
-
     with connect(Settings.from_environment()) as client:
         _wait_for_analysis(client)
         alert = AlertView.model_validate_json(client.call(method, path, json.dumps(body).encode() if body else None))

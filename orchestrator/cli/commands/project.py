@@ -1,29 +1,30 @@
-"""`project`."""
+"""Register repositories for nightly runs and pull requests."""
 
 import json
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import httpx
 import typer
 
+from orchestrator.cli.connection import connect, segment
 from orchestrator.cli.options import span, time_option
 from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
+from orchestrator.registration import NewProject, ProjectView
+from orchestrator.reports.terminal import table
+from orchestrator.service.home import find_farm
+from workers.build.git import is_url
 from workers.errors import UsageError
 
-if TYPE_CHECKING:
-    from orchestrator.registration import NewProject, ProjectView
-
-project = typer.Typer(help="Register repositories for nightly runs and pull requests.", no_args_is_help=True)
+project = typer.Typer(no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The project's name.")]
 _FIRST_FETCH_S = 3600
 
 
 def _as_url(location: str) -> str:
-    from workers.build.git import is_url
-
     if is_url(location):
         return location
     if not Path(location).expanduser().is_dir():
@@ -68,11 +69,6 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Register a repository, once its config has been read."""
-    import httpx
-
-    from orchestrator.cli.connection import connect
-    from orchestrator.registration import NewProject
-    from orchestrator.service.home import find_farm
 
     github = github or bool(github_api)
     described = {
@@ -105,7 +101,7 @@ def add(
         tell("Nothing runs until `phonerack serve` does.")
 
 
-def _described(added: "NewProject", settings: Settings) -> str:
+def _described(added: NewProject, settings: Settings) -> str:
     lines = [f"{added.name} is registered."]
     if added.next_night:
         lines.append(f"Next night: {_next_night(added)}. Digests go to: {_receivers(added) or 'nobody; see --mail'}.")
@@ -122,20 +118,17 @@ def _described(added: "NewProject", settings: Settings) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _next_night(view: "ProjectView") -> str:
+def _next_night(view: ProjectView) -> str:
     return f"{view.next_night.astimezone():%F %H:%M %Z}" if view.next_night else ""
 
 
-def _receivers(view: "ProjectView") -> str:
+def _receivers(view: ProjectView) -> str:
     return ", ".join([*view.settings.mail_to, *(["a webhook"] if view.has_digest_url else [])])
 
 
 @project.command("list")
 def list_projects(as_json: JsonFlag = False) -> None:
     """List projects, and what is wrong with any."""
-    from orchestrator.cli.connection import connect
-    from orchestrator.registration import ProjectView
-    from orchestrator.reports.terminal import table
 
     with connect(Settings.from_environment()) as client:
         found = [ProjectView.model_validate(item) for item in client.pages("/projects")]
@@ -157,8 +150,6 @@ def list_projects(as_json: JsonFlag = False) -> None:
 @project.command()
 def nightly(name: Name) -> None:
     """Start a nightly run now, with its digest."""
-    from orchestrator.cli.connection import connect, segment
-    from orchestrator.service.home import find_farm
 
     settings = Settings.from_environment()
     if not find_farm(settings):
@@ -174,7 +165,6 @@ def nightly(name: Name) -> None:
 @project.command()
 def remove(name: Name) -> None:
     """Stop watching a project. Its results stay."""
-    from orchestrator.cli.connection import connect, segment
 
     with connect(Settings.from_environment()) as client:
         client.call("DELETE", f"/projects/{segment(name)}")

@@ -1,0 +1,25 @@
+"""Record a run's output, and a nightly run's speed, as right."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.connection import act_on_run, connect
+from orchestrator.cli.options import Suites
+from orchestrator.cli.output import tell
+from orchestrator.config.settings import Settings
+from workers.text import plural
+
+
+def accept(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's number, or 'last'.")] = "last",
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it is right. Required.")] = None,
+    suites: Suites = None,
+) -> None:
+    with connect(Settings.from_environment()) as client:
+        done = json.loads(act_on_run(client, run, "accept", reason, suites))
+    if done["cases"]:
+        tell(f"Accepted the output of {plural(done['cases'], 'case')} from run {done['id']}.")
+    if done["references"]:
+        tell(f"Run {done['id']} now counts as passed for the next night to be paired against.")

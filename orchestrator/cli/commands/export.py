@@ -1,0 +1,54 @@
+"""Write all history, in a form that `import` reads back."""
+
+import io
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.connection import connect
+from orchestrator.cli.files import write_pieces
+from orchestrator.cli.options import name_option
+from orchestrator.cli.output import JsonFlag, tell, write
+from orchestrator.config.settings import Settings
+from orchestrator.exchange import exporting
+from workers.errors import UsageError
+from workers.text import printable
+
+
+class Format(StrEnum):
+    csv = "csv"
+    json = "json"
+
+
+def export(
+    kind: Annotated[Format | None, typer.Option("--format", help="Default: json for a .json file, else csv.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
+    project: Annotated[str | None, name_option("Only this project.")] = None,
+    suite: Annotated[str | None, name_option("Only this suite.")] = None,
+    phone: Annotated[str | None, name_option("Only this phone.")] = None,
+    case: Annotated[str | None, name_option("Only this case.")] = None,
+    metric: Annotated[str | None, name_option("Only this metric.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    if as_json and kind is Format.csv:
+        raise UsageError("--json and --format csv contradict each other")
+    as_json = as_json or (kind is Format.json if kind else bool(output and output.suffix.lower() == ".json"))
+    filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
+    with connect(Settings.from_environment()) as client:
+        points = exporting.read_points(client, filters)
+        if (first := next(points, None)) is None:
+            tell("No history matches." if any(filters.values()) else "There is no history yet.")
+        pieces = (exporting.as_json if as_json else exporting.as_csv)(chain([first] if first else [], points))
+        if output and str(output) != "-":
+            write_pieces(output, pieces)
+            return
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        with suppress(BrokenPipeError):  # a reader that has left, as `head` does
+            sys.stdout.writelines(map(printable, pieces) if sys.stdout.isatty() else pieces)
+        write("")

@@ -1,0 +1,73 @@
+"""Add history from files.
+
+It reads tables, exports, and the output of llama-bench and Google Benchmark.
+Importing twice adds nothing, and neither does a bad file. `phonerack imports undo` takes an import back.
+"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.connection import connect, project_name
+from orchestrator.cli.options import name_option
+from orchestrator.cli.output import JsonFlag, print_json, tell, write
+from orchestrator.config.project import Project
+from orchestrator.config.settings import Settings
+from orchestrator.exchange.importing import read_files, send
+from orchestrator.exchange.samples import Notes, Options
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+class Decimal(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{help} Repeatable.")
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is stdin.")],
+    project: Annotated[str | None, name_option("Default: the file's, else phonerack.yml's.")] = None,
+    suite: Annotated[str | None, name_option("With a suite of phonerack.yml, its runs continue the series.")] = None,
+    build: Annotated[str | None, name_option("Default: the file's, else the suite's only one.")] = None,
+    phone: Annotated[str | None, name_option("An alias, serial or id; or a new name.")] = None,
+    commit: Annotated[str | None, typer.Option(metavar="HASH", help="For rows that have none.")] = None,
+    date: Annotated[str | None, typer.Option("--date", metavar="DATE", help="For rows that have none.")] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/26.")] = None,
+    decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, for a value such as 1,234.")] = None,
+    encoding: Annotated[str | None, name_option("Such as gbk or cp1252. Default: UTF-8, or UTF-16 with a BOM.")] = None,
+    param: Annotated[list[str] | None, _column("Make this unknown column a param.")] = None,
+    ignore: Annotated[list[str] | None, _column("Rows that differ only in this unknown column are alike.")] = None,
+    repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Orders the commits. Default: this one.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    settings, notes = Settings.from_environment(), Notes()
+
+    def name_of(found: Project) -> str:
+        with connect(settings) as client:
+            return project_name(client, found)
+
+    reading = date_order, decimal, repo, config, encoding, tuple(param or ()), tuple(ignore or ())
+    options = Options(project, suite, build, phone, commit, date, *reading, name_of)
+    with read_files(files, options, notes) as spool:
+        for note in notes():
+            tell(note)
+        with connect(settings) as client:
+            counts = send(spool, client, ", ".join("stdin" if str(file) == "-" else file.name for file in files))
+    if as_json:
+        print_json(counts)
+    else:
+        known = f"; {counts.duplicates:,} {'was' if counts.duplicates == 1 else 'were'} there already"
+        write(f"Imported {counts.imported:,} sample{'s' * (counts.imported != 1)}{known * bool(counts.duplicates)}.\n")
+    if counts.id:
+        tell(f"This is import {counts.id}; `phonerack imports undo {counts.id}` takes it back.")

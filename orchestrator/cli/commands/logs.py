@@ -1,0 +1,52 @@
+"""Print a run's build and launch logs."""
+
+from http import HTTPStatus
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.connection import connect, load_run
+from orchestrator.cli.options import RunName
+from orchestrator.cli.output import JsonFlag, print_json, write
+from orchestrator.config.settings import Settings
+from orchestrator.reports.rows import case_name
+from orchestrator.results import RunView
+from workers.agent.client import Client, Refused
+from workers.text import decode, printable
+
+
+def logs(
+    run: RunName = "last",
+    every: Annotated[bool, typer.Option("--all", help="Every launch, not only the last of each side.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    with connect(Settings.from_environment()) as client:
+        found = ({"title": title, "text": _read_log(client, log)} for title, log in _logs(load_run(client, run), every))
+        if as_json:
+            print_json(list(found))
+            return
+        for entry in found:
+            write(printable(f"=== {entry['title']}\n{entry['text']}\n"))
+
+
+def _logs(view: RunView, every: bool) -> list[tuple[str, str]]:
+    titles = [(f"build {build.name} ({build.side}, {build.target})", build.log) for build in view.builds if build.log]
+    for job in view.jobs:
+        # The cases of one cell share their launches.
+        for case in {tuple(launch.log for launch in case.launches): case for case in job.cases}.values():
+            last = {launch.side: launch for launch in case.launches}
+            titles += [
+                (f"{case_name(job, case)} on {job.phone_label}, launch {number} ({launch.side})", launch.log)
+                for number, launch in enumerate(case.launches, 1)
+                if every or launch.failure or launch is last[launch.side]
+            ]
+    return titles
+
+
+def _read_log(client: Client, sha256: str) -> str:
+    try:
+        return decode(client.call("GET", f"/blobs/{sha256}"))
+    except Refused as refused:
+        if refused.status != HTTPStatus.NOT_FOUND:
+            raise
+        return "(no longer stored)"

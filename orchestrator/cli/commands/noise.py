@@ -1,0 +1,25 @@
+"""Run a build against itself, to learn each phone's noise."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.output import JsonFlag
+from orchestrator.cli.session import run_project
+from orchestrator.results import ExitStatus
+from orchestrator.submit.prepare import Request
+
+
+def noise(
+    rev: Rev = None,
+    pairs: Annotated[int, typer.Option(min=8, max=1000, metavar="N", help="Pairs of launches for each cell.")] = 20,
+    suite: Suites = None,
+    phone: Phones = None,
+    virtual: Virtual = None,
+    config: ConfigFile = None,
+    dirty: Dirty = False,
+    as_json: JsonFlag = False,
+) -> None:
+    request = Request(rev, None, suite or (), phone or (), dirty, noise_pairs=pairs)
+    raise typer.Exit(ExitStatus.of(run_project(config, request, virtual, as_json)))

@@ -1,0 +1,66 @@
+"""Show a stored run."""
+
+import io
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from orchestrator.cli.connection import connect, load_run
+from orchestrator.cli.files import RENDERERS, write_file
+from orchestrator.cli.options import RunName
+from orchestrator.cli.output import JsonFlag, json_text, show, write
+from orchestrator.config.settings import Settings
+from orchestrator.reports.html import report_path
+from orchestrator.reports.markdown import render_markdown
+from orchestrator.reports.redaction import redact
+from orchestrator.reports.run_terminal import print_run
+
+
+class Format(StrEnum):
+    text = "text"
+    html = "html"
+    md = "md"
+    json = "json"
+    junit = "junit"
+    csv = "csv"
+
+
+def report(
+    run: RunName = "last",
+    kind: Annotated[Format, typer.Option("--format", help="The form of the report.")] = Format.text,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
+    redacted: Annotated[bool, typer.Option("--redact", help="Leave out keys, personal paths and prompts.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    settings = Settings.from_environment()
+    with connect(settings) as client:
+        view = load_run(client, run)
+    if (saved := report_path(settings.reports, view)).exists():
+        view.report = str(saved)
+    if redacted:
+        view = redact(view, [Path.home(), settings.home])
+    text = io.StringIO()
+    if as_json or kind is Format.json:
+        text.write(json_text(view))
+    elif kind is Format.md:
+        text.write(render_markdown(view, setting=redacted))
+    elif kind in RENDERERS:
+        text.write(RENDERERS[kind](view))
+    elif output:
+        print_run(Console(file=text, width=120), view, setting=redacted)
+    else:
+        show(lambda console: print_run(console, view, setting=redacted))
+    if output:
+        write_file(output, text.getvalue())
+    elif kind in (Format.md, Format.csv):
+        # These are read as UTF-8, and cells and code blocks do not know entities.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        write(text.getvalue())
+    else:
+        # As ASCII, so that a page is right whatever the terminal's encoding.
+        write(text.getvalue().encode("ascii", "xmlcharrefreplace").decode())

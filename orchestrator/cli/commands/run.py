@@ -1,0 +1,67 @@
+"""Build the work tree or a revision, measure it on phones, and report.
+
+Exit status: 0 passed, 1 failed, 2 wrong usage or config, 3 inconclusive or cancelled.
+"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.files import clear_places
+from orchestrator.cli.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.output import JsonFlag
+from orchestrator.cli.session import run_project
+from orchestrator.results import ExitStatus
+from orchestrator.submit.prepare import Request
+
+
+class Priority(StrEnum):
+    high = "high"
+    normal = "normal"
+    low = "low"
+
+
+def run(
+    rev: Rev = None,
+    base: Base = None,
+    baseline: Annotated[
+        bool | None, typer.Option(help="Compare with the pinned baseline. Default: if there is one, and no --base.")
+    ] = None,
+    suite: Suites = None,
+    phone: Phones = None,
+    virtual: Virtual = None,
+    config: ConfigFile = None,
+    dirty: Dirty = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Missing phones and unmet gates do not pass.")] = False,
+    priority: Annotated[Priority, typer.Option(help="Its place in a farm's queue.")] = Priority.normal,
+    history: Annotated[
+        bool | None, typer.Option(help="Enter the figures in the trends. Default: if REV is on the main line.")
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=2**31 - 1, metavar="N", help="Launch in the order of an earlier job that had this seed."
+        ),
+    ] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report too.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report too.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    request = Request(
+        rev,
+        base,
+        suite or (),
+        phone or (),
+        dirty,
+        strict,
+        baseline,
+        priority=priority.value,
+        history=history,
+        seed=seed,
+    )
+    files = {kind: path for kind, path in {"md": markdown, "junit": junit, "html": html}.items() if path}
+    clear_places(files)
+    raise typer.Exit(ExitStatus.of(run_project(config, request, virtual, as_json, files)))

@@ -1,0 +1,75 @@
+"""Run a farm's coordinator."""
+
+import ipaddress
+import sys
+import time
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import interrupts
+from orchestrator.cli.options import DAY, span, time_option
+from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings
+from orchestrator.scheduling.timing import Timing
+from orchestrator.service.serve import Serving, coordinating
+from workers.errors import UsageError
+from workers.journal import log_to
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="Listen here; 0.0.0.0 is everywhere.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT")] = 8470,
+    open_reading: Annotated[
+        bool, typer.Option("--open-reading", envvar="PHONERACK_OPEN_READING", help="Let anyone read, with no token.")
+    ] = False,
+    lease: Annotated[
+        timedelta,
+        time_option(envvar="PHONERACK_LEASE", least_s=3, most=DAY, help="How long a silent worker keeps its jobs."),
+    ] = span("90s"),
+    absence: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_ABSENCE", least_s=1, most=DAY, help="How long a job waits for a phone that is away."
+        ),
+    ] = span("10m"),
+    quarantine: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_QUARANTINE", least_s=1, most=DAY, help="The first one's length; each next doubles."
+        ),
+    ] = span("5m"),
+    keep: Annotated[
+        timedelta, time_option(envvar="PHONERACK_KEEP", help="How long a run's builds, models and logs are kept.")
+    ] = span("30d"),
+    rate_limit: Annotated[
+        int,
+        typer.Option(
+            min=1, max=10**6, metavar="N", envvar="PHONERACK_RATE_LIMIT", help="Requests a second for each token."
+        ),
+    ] = USUAL_RATE_LIMIT,
+    proxy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ADDRESS", envvar="PHONERACK_PROXY", help="A proxy that adds TLS and X-Forwarded-For. Repeatable."
+        ),
+    ] = None,
+) -> None:
+    for address in proxy or ():
+        try:
+            ipaddress.ip_network(address)
+        except ValueError:
+            raise UsageError(
+                f"--proxy takes an IP address, or a network such as 10.0.0.0/24, not '{address}'"
+            ) from None
+    log_to(sys.stderr)
+    options = Serving(
+        host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep, rate_limit, proxy or ()
+    )
+    with coordinating(Settings.from_environment(), options, interrupts.arrived) as check:
+        interrupts.defer()
+        while not interrupts.arrived():
+            check()
+            time.sleep(0.1)
