@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from benchmarks.phone_noise import HOSTILE, PHONES
 from benchmarks.targets import conclude
 from orchestrator.analysis.bisecting import search
-from orchestrator.analysis.bisecting.hunts import Hunt, Probe, Step
-from orchestrator.analysis.bisecting.readings import Reading, unusable
+from orchestrator.analysis.bisecting.hunts import BisectRun, BisectState, BisectStep
+from orchestrator.analysis.bisecting.readings import RunOutcome, unusable
 from orchestrator.history import Bisection, Suspect
 from workers.measure import compare
 
@@ -25,22 +25,24 @@ BUILD_SD = 0.003
 MOST_WRONG = 0.01
 
 
-def new_hunt(commits: int, **symptom: str) -> Hunt:
+def new_hunt(commits: int, **symptom: str) -> BisectState:
     suspect = Suspect(suite="main", build="tool", case="run", params={}, phone_id="p1", **symptom)
-    return Hunt(suspect=suspect, commits=[f"{index:07x}" + "0" * 33 for index in range(commits + 1)])
+    return BisectState(suspect=suspect, commits=[f"{index:07x}" + "0" * 33 for index in range(commits + 1)])
 
 
-def pursue(hunt: Hunt, probe: Callable[[Step], Reading]) -> Bisection:
-    while isinstance(step := search.next_step(hunt), Step):
-        search.record(hunt, Probe(step=step, reading=probe(step), run=len(hunt.probes) + 1, spent_s=1))
+def pursue(hunt: BisectState, probe: Callable[[BisectStep], RunOutcome]) -> Bisection:
+    while isinstance(step := search.next_step(hunt), BisectStep):
+        search.record(hunt, BisectRun(step=step, reading=probe(step), run=len(hunt.probes) + 1, spent_s=1))
     return step
 
 
-def paired(levels: Sequence[float], step: Step, noise: Noise, rng: random.Random) -> Reading:
+def paired(levels: Sequence[float], step: BisectStep, noise: Noise, rng: random.Random) -> RunOutcome:
     factors, level = noise(rng), {"head": levels[step.head], "base": levels[step.base or 0]}
     [found] = compare(lambda side: {"decode_tps": level[side] * next(factors)}, seed=rng.getrandbits(64)).values()
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
-    return Reading(outcome=outcome, note=found.verdict, change=found.change, interval=found.interval, pairs=found.pairs)
+    return RunOutcome(
+        outcome=outcome, note=found.verdict, change=found.change, interval=found.interval, pairs=found.pairs
+    )
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ class Scenario:
         broken = rng.sample(range(1, COMMITS), BROKEN)
         levels = [(1 - self.size * (index >= culprit)) * rng.gauss(1, BUILD_SD) for index in range(COMMITS + 1)]
 
-        def probe(step: Step) -> Reading:
+        def probe(step: BisectStep) -> RunOutcome:
             if step.head in broken:
                 return unusable("skipped", "it does not build")
             if self.noise:
                 return paired(levels, step, self.noise, rng)
-            return Reading(outcome="bad" if step.head >= culprit and rng.random() < self.size else "good", note="")
+            return RunOutcome(outcome="bad" if step.head >= culprit and rng.random() < self.size else "good", note="")
 
         hunt = new_hunt(COMMITS, metric="decode_tps") if self.noise else new_hunt(COMMITS, check="launch")
         result = pursue(hunt, probe)

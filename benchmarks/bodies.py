@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tests.support.desk import measured, phone
-from workers.protocol import VERSION, File, Message, Outcome, Probe, Sample, Tree
+from workers.protocol import VERSION, AttemptOutcome, File, Message, SampleValue, SensorSample, Tree
 
 HOLE = "<hole>"
 
@@ -76,9 +76,11 @@ def largest_config(suites: int) -> str:
 def largest_reports() -> Iterator[tuple[str, str, Message]]:
     """What a worker sends at the config's limits, written as tersely as it ever is."""
     result, route = measured(0, "a"), "/attempts/1/results"
-    probes = [Probe(at_s=second, temperature_c=30, clocks_mhz=[900] * 3, caps_mhz=[900] * 3) for second in range(60)]
+    probes = [
+        SensorSample(at_s=second, temperature_c=30, clocks_mhz=[900] * 3, caps_mhz=[900] * 3) for second in range(60)
+    ]
     for cases, launches in ((20_000, 5), (2000, 200), (100, 1000)):
-        samples = [Sample(launch=number, metric="gops", value=5) for number in range(launches)]
+        samples = [SampleValue(launch=number, metric="gops", value=5) for number in range(launches)]
         case = result.cases[0].model_copy(update={"samples": samples})
         grown = {
             "cases": [case.model_copy(update={"name": f"case {number}"}) for number in range(cases)],
@@ -86,7 +88,7 @@ def largest_reports() -> Iterator[tuple[str, str, Message]]:
         }
         yield route, f"{cases:,} cases of {launches:,} launches", result.model_copy(update=grown)
     tree = Tree(files=[File(path=str(number), sha256=f"{number:064}", size=1) for number in range(10_000)])
-    yield "/attempts/1/finish", "10,000 files", Outcome(owner="a", status="done", tree=tree)
+    yield "/attempts/1/finish", "10,000 files", AttemptOutcome(owner="a", status="done", tree=tree)
 
 
 def bodies(submission: dict, json_routes: list[str]) -> Iterator[Body]:

@@ -19,7 +19,7 @@ from tests.support import adbd
 from tests.support.helpers import HostFiles
 from tests.support.projects import COMMAND
 from workers.device.flashing import Flasher
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, AdbDevice
 from workers.protocol import File, Tree
 
 CONFIG = """
@@ -40,18 +40,18 @@ def timed(action) -> float:
     return time.perf_counter() - start
 
 
-def wipe(phone: Phone) -> None:
+def wipe(phone: AdbDevice) -> None:
     phone.ask(f"rm -rf {ROOT} /data/local/tmp/reference", "wiping", 120)
     os.sync()
 
 
-def time_adb_push(phone: Phone, path: Path, *flags: str) -> float:
+def time_adb_push(phone: AdbDevice, path: Path, *flags: str) -> float:
     wipe(phone)
     command = [adbd.BUNDLED_ADB, "-P", str(phone.server.port), "push", *flags, path, "/data/local/tmp/reference"]
     return timed(lambda: subprocess.run(command, check=True, capture_output=True, timeout=900))
 
 
-def time_flashes(phone: Phone, files: HostFiles, model: File) -> dict[str, float]:
+def time_flashes(phone: AdbDevice, files: HostFiles, model: File) -> dict[str, float]:
     """Transfer is everything in a first flash but the hashing on the phone."""
     wipe(phone)
     trees, stages = [Tree(files=[files.file("tool", b"small")])], []
@@ -65,7 +65,7 @@ def time_flashes(phone: Phone, files: HostFiles, model: File) -> dict[str, float
     return {"transfer": whole - verification, "verification": verification, "repeat flash": repeat}
 
 
-def worker_peak_mb(phone: Phone, folder: Path, path: Path) -> float:
+def worker_peak_mb(phone: AdbDevice, folder: Path, path: Path) -> float:
     """The high-water mark of the real worker, in a whole run that flashes the file."""
     wipe(phone)
     (folder / "build").mkdir()
@@ -96,7 +96,7 @@ def main() -> None:
     options = parser.parse_args()
     require_adbd()
     with tempfile.TemporaryDirectory() as scratch, adbd.real_adbd(Path(scratch, "adbd")) as server:
-        phone, files = Phone(server, adbd.SERIAL), HostFiles(Path(scratch, "blobs"))
+        phone, files = AdbDevice(server, adbd.SERIAL), HostFiles(Path(scratch, "blobs"))
         sha256 = files.add(os.urandom(10**6) for _ in range(options.megabytes))
         model, path = File(path="model", sha256=sha256, size=options.megabytes * 10**6), files.path(sha256)
         steps = [

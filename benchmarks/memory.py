@@ -21,7 +21,7 @@ import httpx
 from benchmarks.bodies import FREE, bodies, largest_config, largest_reports
 from benchmarks.targets import conclude
 from orchestrator.store.tables import now
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.web.bodies import MOST_JSON_BYTES
 from orchestrator.web.pages.frame import MOST_FORM_BYTES
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
@@ -48,7 +48,9 @@ def _serve(folder: str, config: str, pipe) -> None:
             secrets = desk.database.vault.encrypt({"forge_token": "t", "webhook_secret": _SECRET, "digest_url": None})
             settings = {"repo": "http://127.0.0.1/acme/tool", "forge": "github"}  # which is never called
             session.add(
-                Watched(name="p", settings=settings, secrets=secrets, registered_at=now(), scheduled_since=now())
+                RegisteredProject(
+                    name="p", settings=settings, secrets=secrets, registered_at=now(), scheduled_since=now()
+                )
             )
         pipe.send((desk.url, desk.submission(config).model_dump(mode="json") | {"key": None}))
         pipe.recv()

@@ -31,7 +31,7 @@ from orchestrator.store.views import find_run, view_run
 from tests.support import views
 from tests.support.desk import open_desk, phone
 from tests.support.projects import Project
-from workers.protocol import CaseResult, Check, Launch, MetricComparison, Produced, Sample
+from workers.protocol import CaseResult, Check, LaunchRecord, MetricComparison, Produced, SampleValue
 
 MOST_RATIO = 15
 _PAIRS = 2
@@ -39,7 +39,7 @@ _CONFIG = "builds: {tool: {dir: .}}\nsuites: {main: {build: tool, runtime: comma
 _FRAME = {"root": "", "place": "", "link": lambda **_: "", "served": True, "visitor": None, "may_decide": False}
 
 
-def launches(cell: int) -> list[Launch]:
+def launches(cell: int) -> list[LaunchRecord]:
     started = views.START.replace(microsecond=cell)
     return [
         views.LAUNCH.model_copy(update={"side": side, "pair": pair, "started_at": started})
@@ -85,7 +85,7 @@ def result(name: str, params: dict, number: int, failed: bool) -> CaseResult:
         name=name,
         params=params,
         checks=checks,
-        samples=[Sample(launch=at, metric="decode_tps", value=head if at % 2 else 20) for at in range(2 * _PAIRS)],
+        samples=[SampleValue(launch=at, metric="decode_tps", value=head if at % 2 else 20) for at in range(2 * _PAIRS)],
         comparisons=[compared],
         better={"decode_tps": "higher"},
         produced={"head": Produced(text=f"an answer to question {number}, in a few words")},

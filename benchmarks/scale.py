@@ -22,7 +22,7 @@ from benchmarks.simulated_worker import PHONES_PER_MODEL
 from benchmarks.targets import conclude
 from orchestrator.config.project import load_project
 from orchestrator.config.settings import Settings
-from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
 from tests.support import servers
 from tests.support.farm import running_farm
@@ -48,8 +48,8 @@ class Bench:
         self._chance, self._in_turn = random.Random(0), itertools.cycle(self._models)
         project = Project(folder / "project")
         project.write({"phonerack.yml": CONFIG, "build/tool": "a tool"})
-        preparer = Preparer(load_project(project.path / "phonerack.yml"), Request(), Settings(folder))
-        submission = preparer.submission(Uploader(farm.client, folder / "hashes", print), None, list)
+        builder = SubmissionBuilder(load_project(project.path / "phonerack.yml"), RunRequest(), Settings(folder))
+        submission = builder.submission(Uploader(farm.client, folder / "hashes", print), None, list)
         self._template = submission.model_dump(mode="json")
 
     def submit(self, jobs: int) -> None:

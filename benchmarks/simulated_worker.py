@@ -13,9 +13,9 @@ from pathlib import Path
 
 from workers.agent import attempts, upkeep
 from workers.agent.settings import WorkerSettings
-from workers.agent.worker import Worker, exit_at_once
+from workers.agent.worker import WorkerAgent, exit_at_once
 from workers.journal import log_to
-from workers.protocol import Launch, PhoneFacts, Probe, Sample, Sensors, Sighting
+from workers.protocol import DeviceStatus, LaunchRecord, PhoneFacts, SampleValue, Sensors, SensorSample
 from workers.virtual.profiles import PROFILES
 
 PHONES_PER_MODEL = 10
@@ -35,7 +35,7 @@ class SimulatedWatcher:
         if time.monotonic() > self._due:
             self._due = time.monotonic() + 15
             self.sightings = [
-                Sighting(
+                DeviceStatus(
                     adb_serial=facts.id,
                     state="ready",
                     facts=facts,
@@ -65,7 +65,10 @@ def simulated_job(mean_s, notes):
             self._note("start")
             time.sleep(random.uniform(0.5, 1.5) * mean_s)
             self._note("end")
-            log, trace = self._blobs.publish([os.urandom(2000)]), [Probe(at_s=n, temperature_c=31) for n in range(3)]
+            log, trace = (
+                self._blobs.publish([os.urandom(2000)]),
+                [SensorSample(at_s=n, temperature_c=31) for n in range(3)],
+            )
             alike = {
                 "side": "head",
                 "phase": "alone",
@@ -75,12 +78,12 @@ def simulated_job(mean_s, notes):
                 "exit_code": 0,
             }
             launches = [
-                Launch(
+                LaunchRecord(
                     pair=n, started_at=datetime.now(UTC), failure=None, throttled=None, trace=trace, log=log, **alike
                 )
                 for n in range(_LAUNCHES)
             ]
-            samples = [Sample(launch=n, metric="gops", value=random.gauss(100, 1)) for n in range(_LAUNCHES)]
+            samples = [SampleValue(launch=n, metric="gops", value=random.gauss(100, 1)) for n in range(_LAUNCHES)]
             for cell in self._order.cells:
                 cases = cell.results(samples=samples)
                 report(cell, launches, cases)
@@ -96,7 +99,7 @@ if __name__ == "__main__":
     given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
     home = given.pop("home")
     log_to(sys.stderr)
-    upkeep.Upkeep._keep_links = lambda _: None
+    upkeep.HostMaintenance._keep_links = lambda _: None
     given["unattended"] = True  # as on a farm, where it also sends Celery's events
-    Worker(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
+    WorkerAgent(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
     exit_at_once()

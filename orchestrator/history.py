@@ -25,7 +25,7 @@ Inquiry = Literal["suspected", "confirming", "confirmed", "bisecting", "bisected
 BisectionStatus = Literal["found", "range", "confirmed", "absent", "unclear"]
 
 
-class Subject(BaseModel):
+class ChartSubject(BaseModel):
     """What a chart shows. With a phone, it is a series."""
 
     project: Name
@@ -36,7 +36,7 @@ class Subject(BaseModel):
     metric: Name
 
 
-class SeriesName(Subject):
+class SeriesName(ChartSubject):
     phone: Name
     phone_id: Name | None = None
     virtual: bool = False
@@ -155,7 +155,7 @@ class ChangeView(BaseModel):
     alert: int | None
 
 
-class ChartSummary(Subject):
+class ChartSummary(ChartSubject):
     """`label` is the case, with the parameters that tell it from its neighbours."""
 
     chart: int

@@ -90,14 +90,14 @@ class TagRequest(BaseModel):
     remove: list[Words] = Field([], max_length=100)
 
 
-class YardstickRequest(BaseModel):
+class BaselineRequest(BaseModel):
     """No `suites` means all of the run's."""
 
     reason: Words | None = None
     suites: list[Words] = []
 
 
-class CarryRequest(YardstickRequest):
+class CarryRequest(BaselineRequest):
     """`to` is a run that has the new names: its number, or `last`."""
 
     to: Annotated[str, Field(max_length=100)]

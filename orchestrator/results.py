@@ -13,7 +13,7 @@ from workers.protocol import (
     Check,
     DriverChange,
     File,
-    Launch,
+    LaunchRecord,
     LibraryChange,
     MetricComparison,
     ModelFacts,
@@ -160,7 +160,7 @@ class CaseView(BaseModel):
     libraries: list[LibraryChange]
     drivers: list[DriverChange] = []
     acceleration: Acceleration | None
-    launches: list[Launch]
+    launches: list[LaunchRecord]
 
 
 class JobView(BaseModel):

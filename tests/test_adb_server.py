@@ -13,7 +13,7 @@ import pytest
 from orchestrator.service.host import configured_adb, own_adb
 from tests.support.helpers import wait_for
 from tests.support.projects import COMMAND, phonerack, query
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.server import AdbServer, private_server
 from workers.errors import LabError, UsageError
 from workers.process import free_port
@@ -57,12 +57,12 @@ def test_adb_server_socket_comes_before_the_port(adb, plug, monkeypatch):
 def test_a_virtual_phone_serves_only_its_private_server(adb, tmp_path):
     deep = tmp_path / ("a long name " * 10)
     with private_server(deep / "log") as server, virtual_phones(server, deep, ["flagship"]) as [phone]:
-        assert Phone(server, phone.adb_serial).ask("echo mine", "asking") == "mine\n"
+        assert AdbDevice(server, phone.adb_serial).ask("echo mine", "asking") == "mine\n"
         assert stat.S_IMODE(Path(server.address.removeprefix("localfilesystem:")).parent.stat().st_mode) == 0o700
         adb.connect(phone.adb_serial)  # as another user's server would, with another key
         wait_for(lambda: adb.devices().get(phone.adb_serial) in ("unauthorized", "device"))
         with pytest.raises(LabError, match="unauthorized"):
-            Phone(adb, phone.adb_serial).ask("true", "intruding")
+            AdbDevice(adb, phone.adb_serial).ask("true", "intruding")
 
 
 def test_the_virtual_command_is_private_and_this_homes_commands_find_it(monkeypatch):

@@ -12,7 +12,7 @@ from tests.support.inboxes import chat_server
 from tests.support.projects import phonerack
 from tests.support.views import checks_of
 from workers.agent.client import Refused
-from workers.protocol import Check, MetricComparison, Sample
+from workers.protocol import Check, MetricComparison, SampleValue
 
 DROP = ((100, 30), (90, 12))
 
@@ -155,7 +155,11 @@ class Nights:
         checks += (
             [Check(name=failing, code="differs", status="failed", message=f"the {failing} is off")] if failing else []
         )
-        own = {"samples": [Sample(launch=0, metric="gops", value=value)], "comparisons": [comparison], "checks": checks}
+        own = {
+            "samples": [SampleValue(launch=0, metric="gops", value=value)],
+            "comparisons": [comparison],
+            "checks": checks,
+        }
         return case.model_copy(update=own)
 
 

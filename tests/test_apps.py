@@ -15,8 +15,8 @@ from workers.device.apps import Apps
 from workers.device.launching import stop_leftovers
 from workers.device.lock import locked
 from workers.device.logcat import own_lines
-from workers.device.phone import Phone
-from workers.errors import CodeError, LabError, Unfit
+from workers.device.phone import AdbDevice
+from workers.errors import CodeError, LabError, UnsupportedOnPhone
 
 APP = "org.example.app"
 COUNT = "n=$(($(cat count 2>/dev/null) + 1)); echo $n >count; "
@@ -104,7 +104,7 @@ def test_the_owners_app_is_replaced_only_if_the_config_allows_it_and_is_then_put
 def test_an_app_is_removed_after_a_job_that_was_cut_off(adb, measure, ending):
     virtual = measure.plug()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk())
-    phone = Phone(adb, virtual.adb_serial)
+    phone = AdbDevice(adb, virtual.adb_serial)
     with locked(phone):
         Apps(phone).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
         if ending == "the phone reboots":
@@ -170,10 +170,18 @@ def test_a_refused_install_is_blamed_rightly_without_a_named_code(adb, measure):
     answers = [
         (thrown(unparsed), CodeError, "Failed to parse APK file: a.apk"),
         ("Failure [-124: Failed parse during installPackageLI: resources.arsc]", CodeError, "resources.arsc"),
-        (thrown(f"{unparsed}: Requires newer sdk version #36 (current version is #33)"), Unfit, "version is #33)"),
-        (thrown(f"{wrapped}Requested internal only, but not enough space"), Unfit, "not enough space"),
-        ("Error: failed to write; Failed to allocate 9 because only 0 allocatable", Unfit, "only 0 allocatable"),
-        ("Failure [-99]", Unfit, "-99"),
+        (
+            thrown(f"{unparsed}: Requires newer sdk version #36 (current version is #33)"),
+            UnsupportedOnPhone,
+            "version is #33)",
+        ),
+        (thrown(f"{wrapped}Requested internal only, but not enough space"), UnsupportedOnPhone, "not enough space"),
+        (
+            "Error: failed to write; Failed to allocate 9 because only 0 allocatable",
+            UnsupportedOnPhone,
+            "only 0 allocatable",
+        ),
+        ("Failure [-99]", UnsupportedOnPhone, "-99"),
         (thrown("java.lang.IllegalStateException: Too many active sessions"), LabError, "Too many active sessions"),
     ]
     virtual = measure.plug()
@@ -181,7 +189,7 @@ def test_a_refused_install_is_blamed_rightly_without_a_named_code(adb, measure):
     for answer, blamed, cause in answers:
         (virtual.system.folder / "state/answer").write_text(answer)
         with pytest.raises(blamed) as raised:
-            Apps(Phone(adb, virtual.adb_serial)).install(APP, "a.apk", "0" * 64)
+            Apps(AdbDevice(adb, virtual.adb_serial)).install(APP, "a.apk", "0" * 64)
         assert (raised.type, str(raised.value)[-len(cause) :]) == (blamed, cause)
 
 
@@ -189,15 +197,15 @@ def test_an_app_in_a_secure_folder_stays_its_owners(adb, measure):
     virtual = measure.plug()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk(version=3))
     (virtual.system.folder / "state/dumpsys-package").write_text(f"Packages:\n  Package [{APP}] (1ccf084):\n")
-    with pytest.raises(Unfit, match="in another profile"):
-        Apps(Phone(adb, virtual.adb_serial)).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
+    with pytest.raises(UnsupportedOnPhone, match="in another profile"):
+        Apps(AdbDevice(adb, virtual.adb_serial)).install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
     assert packages(measure) == []
 
 
 def test_a_version_is_read_though_the_shell_may_not_list_every_profile(adb, measure):
     preinstall(measure, apk(version=3))
     precede(measure, "pm", 'case "$*" in *"--user 0"*) ;; list*) exit 255;; esac')
-    found = Apps(Phone(adb, measure.virtual.adb_serial)).installed(APP)
+    found = Apps(AdbDevice(adb, measure.virtual.adb_serial)).installed(APP)
     assert (found.version_code, found.ours) == (3, False)
 
 
@@ -208,7 +216,7 @@ def test_an_app_is_not_installed_as_ours_while_the_profiles_cannot_be_seen(adb, 
     virtual = measure.plug()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk())
     precede(measure, "dumpsys", f'[ "$1" = package ] && echo "{complaint}" >&2 && exit 0')
-    apps = Apps(Phone(adb, virtual.adb_serial))
+    apps = Apps(AdbDevice(adb, virtual.adb_serial))
     with pytest.raises(LabError, match=re.escape(complaint)):
         apps.install(APP, "/sdcard/a.apk", hashlib.sha256(content).hexdigest())
     assert not (virtual.system.folder / "data/app" / APP).exists()

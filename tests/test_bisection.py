@@ -10,16 +10,18 @@ from hypothesis import strategies as st
 from benchmarks.bisection import Scenario, new_hunt, pursue
 from benchmarks.phone_noise import PHONES
 from orchestrator.analysis.bisecting import search
-from orchestrator.analysis.bisecting.hunts import Hunt, Probe, Step
-from orchestrator.analysis.bisecting.readings import Reading, read_run, unusable
-from orchestrator.analysis.bisecting.suspects import Wanted, gravest_suspect
+from orchestrator.analysis.bisecting.hunts import BisectRun, BisectState, BisectStep
+from orchestrator.analysis.bisecting.readings import RunOutcome, read_run, unusable
+from orchestrator.analysis.bisecting.suspects import SymptomFilter, worst_suspect
 from tests.support import views
 from workers.protocol import Check
 
 
 def measured(change, width=0.01, **more):
     outcome = "bad" if change + width < 0 else "good"
-    return Reading(outcome=outcome, note="", change=change, interval=(change - width, change + width), pairs=12, **more)
+    return RunOutcome(
+        outcome=outcome, note="", change=change, interval=(change - width, change + width), pairs=12, **more
+    )
 
 
 def of_levels(level):
@@ -36,13 +38,13 @@ def test_whatever_is_skipped_lost_or_cut_short_the_answer_holds_the_culprit(data
     broken = data.draw(st.sets(st.integers(1, count))) - {count}
     troubles = data.draw(st.sets(st.integers(1, 30), max_size=4))
     hunt.budget_s = budget_s if budget_s < 20 else None
-    while isinstance(step := search.next_step(hunt), Step):
+    while isinstance(step := search.next_step(hunt), BisectStep):
         shows = (step.base or 0) < culprit <= step.head
-        reading = measured(-0.1 * shows) if "metric" in symptom else Reading(outcome=["good", "bad"][shows], note="")
+        reading = measured(-0.1 * shows) if "metric" in symptom else RunOutcome(outcome=["good", "bad"][shows], note="")
         reading = unusable("skipped", "broken") if step.head in broken else reading
         reading = unusable("trouble", "no phone") if len(hunt.probes) in troubles else reading
-        search.record(hunt, Probe(step=step, reading=reading, spent_s=1))
-        hunt = Hunt.model_validate_json(hunt.model_dump_json())
+        search.record(hunt, BisectRun(step=step, reading=reading, spent_s=1))
+        hunt = BisectState.model_validate_json(hunt.model_dump_json())
     if step.status != "unclear" or not {1, 2, 3} <= troubles:
         assert culprit in indices(hunt, step)
         assert (step.status == "found") == (len(step.culprits) == 1)
@@ -94,7 +96,7 @@ def test_a_commit_that_is_slow_for_another_reason_is_skipped_and_a_merge_is_name
 
 
 def test_a_check_that_the_good_commit_fails_too_blames_nobody():
-    result = pursue(new_hunt(8, check="output"), lambda step: Reading(outcome="bad", note="output lacks 'x'"))
+    result = pursue(new_hunt(8, check="output"), lambda step: RunOutcome(outcome="bad", note="output lacks 'x'"))
     assert (result.status, "fails too: output lacks 'x'" in result.finding) == ("unclear", True)
 
 
@@ -111,7 +113,7 @@ def test_the_gravest_symptom_is_chosen_unless_one_is_named():
     slow = views.case("tg", "worse", -0.1), views.case("pp", "worse", -0.3), views.case("image", checks=failed)
 
     def chosen(*cases, **wanted):
-        suspect = gravest_suspect(run := views.run(views.job(*cases)), Wanted(**wanted))
+        suspect = worst_suspect(run := views.run(views.job(*cases)), SymptomFilter(**wanted))
         return suspect.case, suspect.metric or suspect.check, read_run(run, suspect).outcome
 
     assert chosen(*slow) == ("image", "offload", "bad")

@@ -13,11 +13,11 @@ import pytest
 
 from tests.support.desk import OWNER, TWO_CELLS, measured
 from workers.agent.client import Client, Refused, Unavailable
-from workers.agent.outbox import Outbox, Rejected
+from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.transfers import BlobCache, missing, trim_cache, upload
 from workers.blobs import BlobStore, HashMismatch
 from workers.process import free_port
-from workers.protocol import Outcome
+from workers.protocol import AttemptOutcome
 
 MB = 1 << 20
 WEIGHTS = random.Random(0).randbytes(12 * MB)
@@ -104,23 +104,23 @@ def test_reports_outlive_an_outage_and_a_restart_and_are_recorded_once(desk, tmp
         Client(f"http://127.0.0.1:{free_port()}", OWNER, patience_s=0) as cut_off,
         Client(desk.url, "revoked") as barred,
     ):
-        outbox = Outbox(tmp_path / "outbox", cut_off, blobs)
+        outbox = ReportOutbox(tmp_path / "outbox", cut_off, blobs)
         for index in (0, 1, 1):
             outbox.put(attempt, measured(index, "a", log=logs[index]), [logs[index]])
-        outbox.put(attempt, Outcome(owner="a", status="done"), [])
+        outbox.put(attempt, AttemptOutcome(owner="a", status="done"), [])
         with pytest.raises(Unavailable):
             outbox.deliver()
         with pytest.raises(Refused):
-            Outbox(tmp_path / "outbox", barred, blobs).deliver()
-    Outbox(tmp_path / "outbox", desk.client, blobs).deliver()
+            ReportOutbox(tmp_path / "outbox", barred, blobs).deliver()
+    ReportOutbox(tmp_path / "outbox", desk.client, blobs).deliver()
     assert [case["metrics"]["gops"]["samples"] for case in desk.run()["jobs"][0]["cases"]] == [[5], [5]]
     assert (missing(desk.client, logs), list((tmp_path / "outbox").iterdir())) == ([], [])
 
 
 def test_a_report_for_a_lease_that_has_ended_is_dropped(desk, tmp_path):
-    outbox = Outbox(tmp_path / "outbox", desk.client, BlobStore(tmp_path))
+    outbox = ReportOutbox(tmp_path / "outbox", desk.client, BlobStore(tmp_path))
     outbox.put(5, measured(0, "a"), [])
-    with pytest.raises(Rejected, match="not yours"):
+    with pytest.raises(ReportRejected, match="not yours"):
         outbox.deliver(5)
     assert outbox.deliver() is None
 

@@ -7,7 +7,7 @@ import venv
 import pytest
 from pydantic import ValidationError
 
-from orchestrator.config.sources import Build
+from orchestrator.config.sources import BuildConfig
 from tests.support.building import builder_for, recipe_of
 from tests.support.helpers import require
 from tests.support.projects import CONFIG, Project, home
@@ -66,11 +66,11 @@ def test_a_variable_that_is_used_and_not_named_is_pointed_out(project, tmp_path,
 
 
 def test_the_ways_to_write_env():
-    assert Build(run="x", env=["A", "B=1=2"]).env == Build(run="x", env={"A": None, "B": "1=2"}).env
-    assert Build(run="x", env={"A": 1, "B": True}).env == {"A": "1", "B": "true"}
+    assert BuildConfig(run="x", env=["A", "B=1=2"]).env == BuildConfig(run="x", env={"A": None, "B": "1=2"}).env
+    assert BuildConfig(run="x", env={"A": 1, "B": True}).env == {"A": "1", "B": "true"}
     for env, cause in {"PHONERACK_TOKEN": "setting of the farm", "OUT=x": "sets OUT", "A B": "not the name"}.items():
         with pytest.raises(ValidationError, match=cause):
-            Build(run="x", env=env)
+            BuildConfig(run="x", env=env)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from tests.support.bench import ANSWER, GOPS, said
 from workers.expectations import OutputExpectation
 from workers.measure.log_checks import worst_of
-from workers.measure.output_changes import OutputRules, Text, Witness
+from workers.measure.output_changes import OtherOutput, OutputRules, Text
 from workers.measure.output_checks import check_output
 from workers.protocol import Check, Produced
 
@@ -121,9 +121,9 @@ def test_a_programs_own_timings_are_no_change_of_output(texts, role, exact, foun
         return Text(text, frozenset() if exact else frozenset([gops]))
 
     old = Produced(text="GOPS=8.25 sum=3", measured=[8.25])
-    sides = ([Witness(role, role, role, [old], [printed(old.text, 8.25)])], None) if role == "base" else ([], old)
+    sides = ([OtherOutput(role, role, role, [old], [printed(old.text, 8.25)])], None) if role == "base" else ([], old)
     rules, ours = OutputRules(OutputExpectation(exact=exact or None), "log"), [printed(text, 7.5) for text in texts]
-    checks = check_output(rules, ours, *sides, is_language=False, is_yardstick=False)
+    checks = check_output(rules, ours, *sides, is_language=False, needs_no_comparison=False)
     assert [check.status for check in checks] == found
 
 

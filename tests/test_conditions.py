@@ -10,8 +10,8 @@ import pytest
 from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for, wait_until_it_answers
 from workers.device.conditions import steady
-from workers.device.phone import Phone
-from workers.errors import CutShort
+from workers.device.phone import AdbDevice
+from workers.errors import JobAborted
 from workers.measure import gates
 from workers.virtual.profiles import PROFILES
 from workers.virtual.shell import Shell
@@ -64,7 +64,7 @@ def test_unknown_sensors_hold_nothing_up(measure):
 
 def test_a_flat_battery_ends_the_job_without_a_launch(measure):
     measure.plug(replace(PROFILES["flagship"], battery_percent=9))
-    with pytest.raises(CutShort, match="battery at 9%, under 20%"):
+    with pytest.raises(JobAborted, match="battery at 9%, under 20%"):
         measure("true", settings="gate: {wait_s: 0.2}")
 
 
@@ -82,7 +82,7 @@ def test_the_screens_state_is_read_under_its_other_name(adb, plug):
     virtual = plug(PROFILES["flagship"])
     dump = "  getWakefulnessLocked()=Awake\n  mWakefulnessChanging=false\n  mWakefulness=1\n"
     (virtual.system.folder / "state/dumpsys-power").write_text(dump)
-    with steady(Phone(adb, virtual.adb_serial), "keep", fixed_performance=False) as conditions:
+    with steady(AdbDevice(adb, virtual.adb_serial), "keep", fixed_performance=False) as conditions:
         assert conditions.held == ["screen on"]
 
 
@@ -126,7 +126,7 @@ def test_settings_are_restored_after_a_crash(measure, adb, crash):
 def test_nothing_cleans_up_between_a_reboots_lost_link_and_its_loss_of_power(adb, plug, monkeypatch):
     virtual, kill_all = plug(), Shell.kill_all
     monkeypatch.setattr(Shell, "kill_all", lambda shell: time.sleep(0.2) or kill_all(shell))
-    with Phone(adb, virtual.adb_serial).when_dropped("echo >/sdcard/cleaned"):
+    with AdbDevice(adb, virtual.adb_serial).when_dropped("echo >/sdcard/cleaned"):
         virtual.reboot()
     assert not (virtual.system.folder / "sdcard/cleaned").exists()
 
@@ -177,7 +177,7 @@ def test_the_budget_is_spread_so_that_the_last_cell_is_measured_too(measure):
 
 
 def test_cells_that_the_budget_never_reached_cut_the_job_short(measure):
-    with pytest.raises(CutShort, match="ran out after 1 of 2 cells"):
+    with pytest.raises(JobAborted, match="ran out after 1 of 2 cells"):
         measure("sleep 0.3", options="env: {K: '{k}'}", settings="budget_s: 0.5", more="matrix: {k: [1, 2]}")
 
 

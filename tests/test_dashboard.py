@@ -18,7 +18,7 @@ from tests.support.desk import OWNER, TWO_CELLS, open_desk, phone
 from tests.support.helpers import require
 from tests.support.history import alerts, commit, levels, post, records
 from tests.support.projects import Project
-from workers.protocol import Sighting
+from workers.protocol import DeviceStatus
 
 MARKUP = "<img src=x onerror=alert(1)>'\"</pre>{{7*7}}"
 BUILT = TWO_CELLS.replace("{dir: .}", "{run: 'true'}")
@@ -46,7 +46,7 @@ def seed(desk):
     attempt, _ = desk.take()
     desk.finish(attempt, "failed", reason=MARKUP, log=desk.coordinator.blobs.add([MARKUP.encode()]))
     desk.run(3)
-    desk.beat(phones=[virtual, Sighting(adb_serial="usb-2", state="unauthorized", problem=MARKUP)])
+    desk.beat(phones=[virtual, DeviceStatus(adb_serial="usb-2", state="unauthorized", problem=MARKUP)])
 
     def weather(night):
         return {"temperature_c": 30 + night % 3, "throttled": [night == 98]}

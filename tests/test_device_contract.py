@@ -18,12 +18,12 @@ from workers.device.conditions import core_mask
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import Counters, launch, stop_leftovers
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import ROOT, Phone, StorageFull
-from workers.device.run_as import lodging
+from workers.device.phone import ROOT, AdbDevice, StorageFull
+from workers.device.run_as import sandbox
 from workers.device.sensors import read_sensors
 from workers.device.server import adb_program
 from workers.device.survey import survey
-from workers.errors import Cancelled, CodeError, LabError, Unfit
+from workers.errors import Cancelled, CodeError, LabError, UnsupportedOnPhone
 from workers.process import free_port
 from workers.protocol import Tree
 from workers.virtual.profiles import PROFILES
@@ -38,9 +38,9 @@ def connect(request, tmp_path):
         def start(storage_bytes=None):
             if request.param == "adbd":
                 require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
-                return Phone(stack.enter_context(adbd.real_adbd(tmp_path / "adbd", storage_bytes)), adbd.SERIAL)
+                return AdbDevice(stack.enter_context(adbd.real_adbd(tmp_path / "adbd", storage_bytes)), adbd.SERIAL)
             virtual = request.getfixturevalue("plug")(replace(PROFILES["flagship"], storage_bytes=storage_bytes))
-            return Phone(request.getfixturevalue("adb"), virtual.adb_serial)
+            return AdbDevice(request.getfixturevalue("adb"), virtual.adb_serial)
 
         yield start
 
@@ -172,17 +172,17 @@ def test_a_launch_does_not_inherit_the_oom_score_of_adbd(phone):
 
 
 def test_processes_are_found_with_the_grep_of_android_12(adb, plug, sleep):
-    phone = Phone(adb, plug(replace(PROFILES["flagship"], android=12)).adb_serial)
+    phone = AdbDevice(adb, plug(replace(PROFILES["flagship"], android=12)).adb_serial)
     assert run(phone, f"{sleep} & echo done", timeout_s=5).exit_code == 0
     assert sleep.alive() == []
 
 
 def test_a_build_is_copied_into_an_app_with_the_tar_of_android_10(adb, plug):
     virtual = plug(replace(PROFILES["flagship"], android=10))
-    phone = Phone(adb, virtual.adb_serial)
+    phone = AdbDevice(adb, virtual.adb_serial)
     phone.ask("cd /data && mkdir -p app/a.b data/a.b build && echo x >build/file", "setting up")
     (virtual.system.folder / "data/app/a.b/record").write_text('{"debuggable": true}')
-    with lodging(phone, "a.b") as inside:
+    with sandbox(phone, "a.b") as inside:
         assert phone.ask(f"cat {inside.copy('/data/build', 'head')}/file", "reading") == "x\n"
 
 
@@ -220,7 +220,7 @@ def test_a_launch_is_pinned(phone):
     mask = core_mask(phone, "0x1", [])
     shown = run(phone, 'echo "${VIRTUAL_CORES:-$(grep Cpus_allowed: /proc/self/status)}"', cores=mask).stdout
     assert int(shown.split()[-1].replace(",", ""), 16) == 1
-    with pytest.raises(Unfit, match="lacks some of the cores"):
+    with pytest.raises(UnsupportedOnPhone, match="lacks some of the cores"):
         core_mask(phone, "300", survey(phone.server)[0].facts.clusters)
 
 
@@ -393,7 +393,7 @@ def test_the_wrappers_for_counters_and_run_as_pass_on_text_and_status(phone, sle
 
 def test_the_lock_admits_one_holder_at_a_time_and_is_free_at_once_afterwards(phone):
     def take_turns(_):
-        own = Phone(phone.server, phone.adb_serial)
+        own = AdbDevice(phone.server, phone.adb_serial)
         for _ in range(2):
             with locked(own, wait_s=120) as lock:
                 own.ask(f"mkdir {ROOT}/inside && sleep 0.05 && rmdir {ROOT}/inside", "being alone")
@@ -404,7 +404,7 @@ def test_the_lock_admits_one_holder_at_a_time_and_is_free_at_once_afterwards(pho
     with (
         locked(phone),
         pytest.raises(PhoneBusy, match=r"in use by \S+@"),
-        locked(Phone(phone.server, phone.adb_serial)),
+        locked(AdbDevice(phone.server, phone.adb_serial)),
     ):
         pass
     assert len(phone.ask(f"ls {ROOT}/lock", "listing").split()) == 2

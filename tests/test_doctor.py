@@ -17,7 +17,7 @@ from orchestrator.doctor.broker import check_broker
 from orchestrator.doctor.checking import Pending
 from orchestrator.doctor.database import aliases, check_database
 from orchestrator.doctor.farm import check_farm, check_workers
-from orchestrator.doctor.phones import Rack, why_unusable
+from orchestrator.doctor.phones import PhoneChecks, why_unusable
 from orchestrator.service.host import sole_worker
 from orchestrator.store.database import Database
 from orchestrator.web.server import serving
@@ -92,7 +92,7 @@ def test_each_phones_trouble_is_named(adb, plug):
     full.system.host_path("/data/photos").write_bytes(bytes(1_000_000))
     for faults in (Faults("unauthorized"), Faults("recovery"), Faults(shell_v2=False)):
         plug(faults=faults)
-    rack = Rack(Settings.from_environment(), [], has_farm=False)
+    rack = PhoneChecks(Settings.from_environment(), [], has_farm=False)
     troubles = [line for line in lines(rack.check()) if not line.startswith("ok")]
     expected = [
         ("warning", "46.5 °C", "Let it cool"),
@@ -114,7 +114,7 @@ def test_what_would_slow_or_interrupt_a_job_is_named(adb, plug):
     (system.folder / "system/bin/settings").write_text(
         '#!/bin/sh\n[ "$1" = get ] && exec cat "$SYSTEM/state/setting-$2-$3"\necho SecurityException: no >&2; exit 255'
     )
-    found = lines(Rack(Settings.from_environment(), [], has_farm=False).check())
+    found = lines(PhoneChecks(Settings.from_environment(), [], has_farm=False).check())
     warnings = [line for line in found if line.startswith("warning")]
     wanted = ("Let it cool", "battery saver is on", "Plug it into a charger", "% busy", "(Security settings)")
     assert [words in line for words, line in zip(wanted, warnings, strict=True)] == [True] * 5
@@ -124,11 +124,11 @@ def test_a_frozen_phone_and_a_silent_server_run_out_of_time(adb, plug, monkeypat
     monkeypatch.setattr(checking, "PATIENCE_S", 1.5)
     frozen = plug()
     frozen.faults.thawed.clear()
-    found = lines(Rack(Settings.from_environment(), [], has_farm=False).check())
+    found = lines(PhoneChecks(Settings.from_environment(), [], has_farm=False).check())
     assert found[-1].startswith(f"failure phone {frozen.adb_serial}: no answer within 1.5 s | Plug it in again")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(silent.getsockname()[1]))
-        assert lines(Rack(Settings.from_environment(), [], False).check())[-1].startswith(
+        assert lines(PhoneChecks(Settings.from_environment(), [], False).check())[-1].startswith(
             "failure adb server: no answer"
         )
 
@@ -136,9 +136,9 @@ def test_a_frozen_phone_and_a_silent_server_run_out_of_time(adb, plug, monkeypat
 def test_an_adb_of_another_version_or_none_that_runs_is_named(adb, tmp_path, monkeypatch):
     monkeypatch.setenv("ADBUTILS_ADB_PATH", str(tmp_path / "old/adb"))
     program(tmp_path, "old/adb", "echo Android Debug Bridge version 1.0.39")
-    assert "and the program 1.0.39" in lines(Rack(Settings.from_environment(), [], False).check())[1]
+    assert "and the program 1.0.39" in lines(PhoneChecks(Settings.from_environment(), [], False).check())[1]
     program(tmp_path, "old/adb", "echo wrong architecture; exit 126")
-    first, server, _ = lines(Rack(Settings.from_environment(), [], False).check())
+    first, server, _ = lines(PhoneChecks(Settings.from_environment(), [], False).check())
     assert first.startswith("failure adb") and "brew install" in first and server.startswith("ok")
 
 

@@ -17,10 +17,10 @@ from tests.support.helpers import require, wait_for, with_command
 from tests.support.projects import phonerack
 from workers.checkup import contract, examination
 from workers.checkup.examination import examine
-from workers.checkup.redaction import Redactor
+from workers.checkup.redaction import PhoneOutputRedactor
 from workers.device.facts import parse_facts, read_facts
 from workers.device.lock import locked
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import parse_sensors, read_sensors
 from workers.virtual.profiles import PROFILES
 from workers.virtual.transport import Faults
@@ -99,7 +99,7 @@ def test_a_sound_phone_passes_is_left_as_it_was_and_its_report_names_nobody(adb,
     monkeypatch.setenv("LOGNAME", "zquist")
     virtual = plug(serial=SERIAL)
     make_personal(virtual)
-    phone = Phone(adb, virtual.adb_serial)
+    phone = AdbDevice(adb, virtual.adb_serial)
     phone.script("mkdir files; echo model >files/of-a-run", "storing")
     before = state_of(virtual)
     done = phonerack("doctor", "--phone", cwd=tmp_path)
@@ -123,7 +123,7 @@ def test_real_adbd_passes_all_but_what_needs_android(tmp_path):
     require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
     with adbd.real_adbd(tmp_path / "adbd") as server:
         found = examine(server, adbd.SERIAL)
-        left = Phone(server, adbd.SERIAL).ask(
+        left = AdbDevice(server, adbd.SERIAL).ask(
             f"cd {ROOT}; find . ! -type d ! -path './lock/*' ! -path './gpu/*'", "listing"
         )
     troubles = not_ok(found.checks)
@@ -191,7 +191,7 @@ def test_an_interrupted_check_leaves_nothing(adb, plug, tmp_path, how, status, p
         doctor.send_signal(how)
     assert running.result().returncode == status
     wait_for(lambda: not beat.exists(), patience_s)
-    with locked(Phone(adb, virtual.adb_serial), wait_s=patience_s):
+    with locked(AdbDevice(adb, virtual.adb_serial), wait_s=patience_s):
         assert state_of(virtual) == before and not list(tmp_path.glob("*.json"))
 
 
@@ -217,7 +217,7 @@ def test_the_phone_is_chosen_by_any_of_its_names_and_a_busy_one_is_left_alone(ad
     assert "did you mean 'BUSY1'" in refusal("BUSY2")
     assert "Always allow" in refusal(locked_out.adb_serial)
     assert refusal("BUSY1", "--output", tmp_path).startswith("2 phonerack: cannot write")
-    with locked(Phone(adb, busy.adb_serial)) as lock:
+    with locked(AdbDevice(adb, busy.adb_serial)) as lock:
         assert "is in use by" in refusal("virtual flagship")
         lock.verify()
 
@@ -226,13 +226,13 @@ def test_the_phone_is_chosen_by_any_of_its_names_and_a_busy_one_is_left_alone(ad
 def test_no_unknown_word_or_long_number_survives_in_a_dump(word, between, number):
     text = f"{word}{between}{number}\n  {word}: {number}\n[{word}]: [{number}]"
     sections = ("props", "cpuinfo", "meminfo", "thermal", "battery", "df", "vulkan", "log", "path", "versions", "new")
-    kept = str(Redactor("usb", dict.fromkeys(sections, text)).outputs())
+    kept = str(PhoneOutputRedactor("usb", dict.fromkeys(sections, text)).outputs())
     assert word not in kept and str(number) not in kept
 
 
 def test_this_computers_names_are_hidden_even_in_what_is_allowed(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "zq-laptop.example.org")
     monkeypatch.setenv("LOGNAME", "life")  # a word that masks keep
-    redactor = Redactor("usb", {"props": "[ro.product.model]: [Zq-Laptop of life]"})
+    redactor = PhoneOutputRedactor("usb", {"props": "[ro.product.model]: [Zq-Laptop of life]"})
     assert redactor.outputs() == {"props": ["[ro.product.model]: [[redacted] of [redacted]]"]}
     assert redactor.mask("life: Permission denied") == "[redacted]: Permission denied"

@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.bench import GOPS, said
 from workers.device.sensors import parse_sensors
-from workers.errors import CutShort
+from workers.errors import JobAborted
 from workers.measure.telemetry import ThrottleDetector
-from workers.protocol import Cluster, Probe
+from workers.protocol import Cluster, SensorSample
 from workers.runtimes.metrics import level, mostly_throttled
 from workers.virtual.profiles import PROFILES
 
@@ -102,7 +102,7 @@ def test_a_flat_curve_from_a_hot_phone_proves_no_sustained_speed(measure):
 
 def test_a_flat_battery_tells_the_time_that_was_really_waited(measure):
     measure.plug(replace(FLAGSHIP, battery_percent=9))
-    with pytest.raises(CutShort, match=r"after waiting [01] s; charge the phone"):
+    with pytest.raises(JobAborted, match=r"after waiting [01] s; charge the phone"):
         measure("true", settings="budget_s: 0.3")
 
 
@@ -120,7 +120,9 @@ def test_a_flat_battery_tells_the_time_that_was_really_waited(measure):
     ids=["trimmed at once", "warm", "unknown heat", "deep", "unused cluster", "held down", "always so"],
 )
 def test_which_caps_are_throttling(before, during, temperature_c, used, expected):
-    trace = [Probe(at_s=at, caps_mhz=caps, temperature_c=temperature_c) for at, caps in ((0, before), (3.5, during))]
+    trace = [
+        SensorSample(at_s=at, caps_mhz=caps, temperature_c=temperature_c) for at, caps in ((0, before), (3.5, during))
+    ]
     assert ThrottleDetector(CLUSTERS).why(trace, used) == expected
 
 

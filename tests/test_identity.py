@@ -7,7 +7,7 @@ import pytest
 from tests.support.helpers import wait_for, wait_until_it_answers, with_command
 from workers.device.facts import read_facts
 from workers.device.lock import locked
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.survey import survey
 from workers.device.watching import Watcher
 from workers.errors import LabError
@@ -28,7 +28,7 @@ def ids(sightings):
 
 def test_clones_get_ids_of_their_own_and_the_one_that_has_run_jobs_keeps_its_id(adb, plug):
     *new, used = sorted((clone(plug) for _ in range(3)), key=lambda phone: phone.adb_serial)
-    with locked(Phone(adb, used.adb_serial)):
+    with locked(AdbDevice(adb, used.adb_serial)):
         pass
     adb.connect(new[0].adb_serial.replace("127.0.0.1", "localhost"))
     found = ids(survey(adb))
@@ -38,7 +38,7 @@ def test_clones_get_ids_of_their_own_and_the_one_that_has_run_jobs_keeps_its_id(
 
 def test_a_clone_that_is_plugged_in_later_is_never_reported_under_the_others_id(adb, plug):
     first, watcher = clone(plug), Watcher(adb)
-    watcher.poll(patient=True)
+    watcher.poll(in_grace_period=True)
     second = clone(plug)
 
     def both_are_seen():
@@ -61,10 +61,10 @@ def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(a
         first.system.boot()
         first.plug_in(adb)
     watcher = Watcher(adb)
-    watcher.poll(patient=True)
+    watcher.poll(in_grace_period=True)
     [duplicate] = desk.beat(worker="two", phones=watcher.sightings).duplicates.items()
     watcher.note_duplicate(*duplicate).result()
-    watcher.poll(patient=True)
+    watcher.poll(in_grace_period=True)
     desk.beat(worker="one", phones=[seen] if is_clone else [])
     assert not desk.beat(worker="two", phones=watcher.sightings).duplicates
     hosts = {device["id"]: device["worker"] for device in desk.client.pages("/devices") if "TEST0001" in device["id"]}
@@ -74,7 +74,7 @@ def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(a
 @pytest.mark.parametrize("answers", [True, False])
 def test_a_phone_that_the_question_for_its_gpu_restarts_is_asked_once(adb, plug, answers):
     virtual = plug()
-    phone = Phone(adb, virtual.adb_serial)
+    phone = AdbDevice(adb, virtual.adb_serial)
     with with_command(virtual, "cmd", 'reboot; cat "$SYSTEM/state/vkjson"' if answers else "reboot; exit 1"):
         with pytest.raises(LabError):
             read_facts(phone)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.numbers import Numbers
-from orchestrator.exchange.samples import Flaw, Notes, microseconds
+from orchestrator.exchange.samples import BadInput, Notes, microseconds
 from tests.support.exchange import HEADER, read
 from workers.errors import UsageError
 
@@ -212,7 +212,7 @@ def test_a_column_of_numbers_is_read_rightly_or_called_ambiguous(values, marks, 
     other = Numbers("value", lambda: cells, None, ",."[marks[1] == ","])
     try:
         assert [other(cell) for cell in cells] == [float(value) for value in values]
-    except Flaw as flaw:
+    except BadInput as flaw:
         assert "ambiguous" in str(flaw)
 
 
@@ -225,7 +225,7 @@ def test_a_column_of_dates_is_read_rightly_or_called_ambiguous(times, day, clock
     cells = [time.strftime(day + clock) for time in times]
     try:
         found = list(map(Dates(None, lambda: cells).read, cells))
-    except Flaw as flaw:
+    except BadInput as flaw:
         assert "ambiguous" in str(flaw) and day[2] in "/-." and ("%y" in day or all(time.day <= 12 for time in times))
     else:
         assert found == [microseconds(time.replace(microsecond=0, tzinfo=UTC)) for time in times]

@@ -6,7 +6,7 @@ from sqlalchemy.exc import IntegrityError
 from orchestrator.store import tables
 from tests.support.desk import measured, phone
 from workers.agent.client import Refused
-from workers.protocol import Outcome
+from workers.protocol import AttemptOutcome
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -147,7 +147,7 @@ def test_a_phones_next_job_is_dispatched_like_its_first_and_an_outcome_can_be_re
     desk.submit()
     desk.take()
     desk.report(1, 0)
-    outcome = Outcome(owner="a", status="done", last=measured(1, "a", "failed"))
+    outcome = AttemptOutcome(owner="a", status="done", last=measured(1, "a", "failed"))
     assert [desk.call("POST", "/attempts/1/finish", outcome) for _ in range(2)] == [{"status": "failed"}] * 2
     assert (desk.turn(), desk.run()["status"]) == ([2], "failed")
 

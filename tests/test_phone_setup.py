@@ -6,12 +6,12 @@ import pytest
 
 from orchestrator.config.schema import Selector
 from orchestrator.config.sources import ModelSource
-from orchestrator.planning.plan import Candidate, matches
+from orchestrator.planning.plan import CandidatePhone, matches
 from workers.device.conditions import steady
 from workers.device.facts import read_facts
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.screen import is_locked
-from workers.errors import CutShort
+from workers.errors import JobAborted
 from workers.measure.pinning import pin
 from workers.protocol import PhoneFacts
 from workers.runtimes import Place
@@ -37,7 +37,7 @@ def darken(virtual, secure):
 def test_a_refused_setting_keeps_its_cause_and_names_the_switch(adb, plug, status):
     virtual = plug()
     (virtual.system.folder / "system/bin/settings").write_text(REFUSING.format(status))
-    with steady(Phone(adb, virtual.adb_serial), "keep", False) as conditions:
+    with steady(AdbDevice(adb, virtual.adb_serial), "keep", False) as conditions:
         (refusal,) = conditions.refused
     assert conditions.held == []
     assert "needs WRITE_SECURE_SETTINGS" in refusal and "Disable permission monitoring" in refusal
@@ -46,7 +46,7 @@ def test_a_refused_setting_keeps_its_cause_and_names_the_switch(adb, plug, statu
 def test_a_phone_on_battery_and_the_network_is_kept_awake_and_put_back(adb, plug):
     virtual = plug(replace(PROFILES["flagship"], plugged_in=False))
     read = darken(virtual, "false")
-    with steady(Phone(adb, virtual.adb_serial), "keep", False) as conditions:
+    with steady(AdbDevice(adb, virtual.adb_serial), "keep", False) as conditions:
         assert (conditions.held, read("dumpsys-power")) == (["screen on"], "mWakefulness=Awake")
         assert int(read("setting-system-screen_off_timeout")) > 7 * 86_400_000
     assert (read("dumpsys-power"), read("setting-system-screen_off_timeout")) == ("mWakefulness=Asleep", "30000")
@@ -54,7 +54,7 @@ def test_a_phone_on_battery_and_the_network_is_kept_awake_and_put_back(adb, plug
 
 def test_a_dark_phone_is_woken_and_unlocked_for_apps_alone(adb, plug):
     virtual = plug()
-    phone, read = Phone(adb, virtual.adb_serial), darken(virtual, "false")
+    phone, read = AdbDevice(adb, virtual.adb_serial), darken(virtual, "false")
     with steady(phone, "keep", False) as conditions:
         assert (conditions.held, is_locked(phone)) == (["screen off"], True)
     with steady(phone, "keep", False, for_app=True) as conditions:
@@ -64,13 +64,13 @@ def test_a_dark_phone_is_woken_and_unlocked_for_apps_alone(adb, plug):
 
 def test_an_app_is_not_measured_behind_a_pin(measure):
     read = darken(measure.plug(), "true")
-    with pytest.raises(CutShort, match=r"the phone is locked.*measure\.screen"):
+    with pytest.raises(JobAborted, match=r"the phone is locked.*measure\.screen"):
         measure.tool("android-app", "package: com.example.app, instrumentation: .Runner", {"note": b""})
     assert read("dumpsys-power") == "mWakefulness=Asleep"
 
 
 def test_cores_and_threads_suit_each_other(adb, plug):
-    phone = Phone(adb, plug().adb_serial)  # six cores and two faster ones
+    phone = AdbDevice(adb, plug().adb_serial)  # six cores and two faster ones
     facts = read_facts(phone)
 
     def pinned(**options):
@@ -84,7 +84,7 @@ def test_cores_and_threads_suit_each_other(adb, plug):
 
 
 def test_litert_lm_is_not_called_pinned_where_it_picks_its_own_cores(adb, plug):
-    phone, options = Phone(adb, plug().adb_serial), LitertLmOptions(model="m", cores="little")
+    phone, options = AdbDevice(adb, plug().adb_serial), LitertLmOptions(model="m", cores="little")
     said = [
         pin(phone, read_facts(phone).model_copy(update={"soc": soc}), options)[0].conditions
         for soc in ("Tensor G4", "GS201")
@@ -109,5 +109,5 @@ def test_the_hexagon_sessions_that_are_named_are_opened(options, start):
 def test_a_variant_of_a_chip_counts_as_that_chip():
     source = ModelSource.model_validate({"by_soc": {"sm8*": "any", "sm8750": "elite", "sm8650q": "own", "sm8650": "x"}})
     assert [source.on(soc).path for soc in ("SM8750P", "SM8650Q", "SM87501")] == ["elite", "own", "any"]
-    tablet = Candidate(PhoneFacts(id="t", soc="SM8750P"), "tablet")
+    tablet = CandidatePhone(PhoneFacts(id="t", soc="SM8750P"), "tablet")
     assert [matches(Selector(soc=soc), tablet) for soc in ("sm8750", "sm8750p", "sm8650")] == [True, True, False]

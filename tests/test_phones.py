@@ -13,13 +13,13 @@ from tests.support.helpers import with_command
 from workers.device import launching
 from workers.device.conditions import restore_leftovers
 from workers.device.launching import launch, stop_leftovers
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import parse_sensors
 from workers.device.server import AdbServer
 from workers.device.survey import survey
 from workers.device.vulkan import Gpu, parse_vkjson
 from workers.device.watching import Watcher
-from workers.errors import LabError, Overdue
+from workers.errors import DeadlineExceeded, LabError
 from workers.process import free_port
 from workers.virtual import applets
 from workers.virtual.transport import Faults
@@ -89,7 +89,7 @@ def test_a_phone_that_cannot_be_read_does_not_hide_the_others(adb, plug):
     flooding, watcher = plug(serial="FLOODING"), Watcher(adb)
     plug(serial="SOUND")
     with with_command(flooding, "getprop", "head -c 40000000 /dev/zero"):
-        watcher.poll(patient=True)
+        watcher.poll(in_grace_period=True)
     assert {(seen.state, seen.facts and seen.facts.serial) for seen in watcher.sightings} == {
         ("unresponsive", None),
         ("ready", "SOUND"),
@@ -105,7 +105,7 @@ def test_a_phone_on_two_links_is_one_phone(adb, plug):
 @pytest.mark.parametrize(("folder", "tidy"), [("launches", stop_leftovers), ("undo", restore_leftovers)])
 def test_a_leftover_that_another_shell_removes_first_is_no_fault_but_one_that_stays_is(adb, plug, folder, tidy):
     virtual = plug()
-    phone = Phone(adb, virtual.adb_serial)
+    phone = AdbDevice(adb, virtual.adb_serial)
     phone.script(f"mkdir {folder}; echo true >{folder}/left", "leaving a record")
     with with_command(virtual, "rm", "exit 1"), pytest.raises(LabError):
         tidy(phone)
@@ -130,8 +130,8 @@ def test_an_absent_server_is_an_error_and_none_is_started():
 def test_a_frozen_phone_meets_the_deadline(adb, plug):
     virtual = plug()
     virtual.faults.thawed.clear()
-    with pytest.raises(Overdue):
-        Phone(adb, virtual.adb_serial).ask("true", "a command", seconds=0.3)
+    with pytest.raises(DeadlineExceeded):
+        AdbDevice(adb, virtual.adb_serial).ask("true", "a command", seconds=0.3)
 
 
 def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, plug, monkeypatch, sleep):
@@ -143,12 +143,12 @@ def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, 
             virtual.faults.thawed.clear()
 
     with pytest.raises(LabError, match="stopping a launch"):
-        launch(Phone(adb, virtual.adb_serial), str(sleep), folder="/data", env={}, timeout_s=2, watch=freeze)
+        launch(AdbDevice(adb, virtual.adb_serial), str(sleep), folder="/data", env={}, timeout_s=2, watch=freeze)
 
 
 def test_a_virtual_reboot_stays_on_the_virtual_phone(adb, plug, sleep):
     virtual = plug()
-    phone, boot_id = Phone(adb, virtual.adb_serial), virtual.system.folder / "proc/sys/kernel/random/boot_id"
+    phone, boot_id = AdbDevice(adb, virtual.adb_serial), virtual.system.folder / "proc/sys/kernel/random/boot_id"
     # Checked first: if the host's own were found, the next line would run it.
     assert phone.ask("command -v reboot", "looking").strip() == "/system/bin/reboot"
     before = boot_id.read_text()

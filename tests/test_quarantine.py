@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.desk import TWO_CELLS, phone
-from workers.protocol import Loss, Sighting
+from workers.protocol import DeviceStatus, PhoneLoss
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -45,7 +45,7 @@ def test_quarantine_backs_off_and_ends_by_itself(desk):
 @pytest.mark.parametrize("state", ["unauthorized", "recovery", "boot-looping"])
 def test_an_idle_phone_that_goes_wrong_is_shown_as_such_and_is_checked_when_it_returns(desk, state):
     desk.beat(phones=[phone()])
-    desk.beat(phones=[Sighting(adb_serial="usb-p1", state=state, problem="its trouble")])
+    desk.beat(phones=[DeviceStatus(adb_serial="usb-p1", state=state, problem="its trouble")])
     assert (len(desk.client.pages("/devices")), desk.device()["state"], desk.turn()) == (1, state, [])
     desk.let_pass(seconds=31)
     repair(desk, mended=False)
@@ -83,7 +83,7 @@ def test_reboots_count_against_a_phone_only_if_another_runs_the_same_code(desk, 
         mine, *others = sorted(desk.turn(), key=lambda attempt: desk.claim(attempt).phone.id)
         for attempt in others:
             desk.complete(attempt, desk.claim(attempt))
-        desk.fault(mine, loss=Loss(role="base", cell=0))
+        desk.fault(mine, loss=PhoneLoss(role="base", cell=0))
         desk.call("POST", f"/runs/{number}/cancel")
         repair(desk, rebooted=True)
     assert desk.device()["health"] == health
@@ -92,7 +92,9 @@ def test_reboots_count_against_a_phone_only_if_another_runs_the_same_code(desk, 
 def lose(desk, role="head", rebooted=True, obeys_control=True):
     attempt, order = desk.take()
     base_launches = order.control * bool(order.against) * obeys_control
-    desk.fault(attempt, loss=Loss(role=role, cell=order.cells[0].index, boot_id="before", base_launches=base_launches))
+    desk.fault(
+        attempt, loss=PhoneLoss(role=role, cell=order.cells[0].index, boot_id="before", base_launches=base_launches)
+    )
     assert repair(desk, rebooted=rebooted).boot_id == "before"
 
 
@@ -132,7 +134,7 @@ def test_a_head_from_which_phones_do_not_come_back_is_kept_off_the_rest(desk):
     desk.beat(phones=[phone(name) for name in "abcd"])
     desk.submit(TWO_CELLS + "    phones: {one_per: model}\n")
     for _ in range(2):
-        desk.fault(desk.take()[0], loss=Loss(role="head", cell=0))
+        desk.fault(desk.take()[0], loss=PhoneLoss(role="head", cell=0))
         repair(desk, mended=False)
     assert "pixel and pixel-2 did not come back from a launch of the head" in desk.run()["reason"]
     assert [one["health"] for one in desk.client.pages("/devices")].count("ok") == 2

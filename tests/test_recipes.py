@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.config.sources import Build, ModelSource
+from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.submit.archives import read_member
 from tests.support.helpers import require
 from tests.support.projects import Project, query
@@ -193,4 +193,4 @@ def test_an_added_file_cannot_take_a_folders_place_or_lie_under_a_file(files):
 
 
 def test_a_number_among_the_defines_stays_a_number():
-    assert Build(recipe="cmake", defines={"A": 1, "B": True}).defines == {"A": "1", "B": True}
+    assert BuildConfig(recipe="cmake", defines={"A": 1, "B": True}).defines == {"A": "1", "B": True}

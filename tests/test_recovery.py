@@ -9,7 +9,7 @@ from tests.support import artifacts
 from tests.support.helpers import wait_for, wait_until_it_answers
 from workers.device.facts import read_facts
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import ROOT, Phone, StorageFull
+from workers.device.phone import ROOT, AdbDevice, StorageFull
 from workers.device.recovery import Recovery, Remedies
 from workers.device.watching import Watcher
 from workers.errors import LabError
@@ -28,10 +28,10 @@ def set_booted(virtual, booted):
 
 
 @pytest.fixture
-def patient(adb, plug):
+def in_grace_period(adb, plug):
     """A healthy phone, and a function that repairs it later."""
     virtual = plug(SMALL)
-    with locked(phone := Phone(adb, virtual.adb_serial)) as lock:
+    with locked(phone := AdbDevice(adb, virtual.adb_serial)) as lock:
         known = {"phone_id": read_facts(phone).id, "boot_id": lock.boot_id, "adb_serial": virtual.adb_serial}
 
     def repair(**remedies):
@@ -42,22 +42,22 @@ def patient(adb, plug):
     return virtual, repair
 
 
-def test_a_healthy_phone_is_left_alone_even_while_another_run_uses_it(adb, patient):
-    virtual, repair = patient
-    with locked(Phone(adb, virtual.adb_serial)) as lock:
+def test_a_healthy_phone_is_left_alone_even_while_another_run_uses_it(adb, in_grace_period):
+    virtual, repair = in_grace_period
+    with locked(AdbDevice(adb, virtual.adb_serial)) as lock:
         assert repair(reboot=True) == ("it passed its health check", False)
         lock.verify()
 
 
-def test_a_wireless_phone_that_adb_gave_up_on_is_reconnected(adb, patient):
-    virtual, repair = patient
+def test_a_wireless_phone_that_adb_gave_up_on_is_reconnected(adb, in_grace_period):
+    virtual, repair = in_grace_period
     adb.ask(f"host:disconnect:{virtual.adb_serial}")
     assert repair(reboot=True, boot_s=20) == ("it came back after reconnecting", False)
 
 
 @pytest.mark.parametrize("may_reboot", [True, False])
-def test_a_phone_that_is_stuck_is_rebooted_only_if_that_is_allowed(patient, may_reboot):
-    virtual, repair = patient
+def test_a_phone_that_is_stuck_is_rebooted_only_if_that_is_allowed(in_grace_period, may_reboot):
+    virtual, repair = in_grace_period
     set_booted(virtual, False)
     boot = virtual.system.boot
     virtual.system.boot = lambda: (boot(), set_booted(virtual, True))
@@ -68,8 +68,8 @@ def test_a_phone_that_is_stuck_is_rebooted_only_if_that_is_allowed(patient, may_
             repair()
 
 
-def test_the_labs_command_comes_last_and_gets_the_phone_but_no_secret(patient, monkeypatch):
-    virtual, repair = patient
+def test_the_labs_command_comes_last_and_gets_the_phone_but_no_secret(in_grace_period, monkeypatch):
+    virtual, repair = in_grace_period
     set_booted(virtual, False)
     monkeypatch.setenv("PHONERACK_TOKEN", "secret")
     monkeypatch.setenv("FOLDER", str(virtual.system.folder))
@@ -81,15 +81,15 @@ def test_the_labs_command_comes_last_and_gets_the_phone_but_no_secret(patient, m
     assert (virtual.system.folder / "told").read_text() == f"it's; mine|TEST0001|{virtual.adb_serial}|\n"
 
 
-def test_another_phone_at_the_same_address_is_not_touched(patient):
-    virtual, repair = patient
+def test_another_phone_at_the_same_address_is_not_touched(in_grace_period):
+    virtual, repair = in_grace_period
     (virtual.system.folder / ROOT[1:] / "id").write_text("someone else's")
     with pytest.raises(LabError, match=r"another phone is at \S+$"):
         repair(reboot=True)
 
 
-def test_a_full_phone_gives_up_our_files_and_nobody_elses(patient):
-    virtual, repair = patient
+def test_a_full_phone_gives_up_our_files_and_nobody_elses(in_grace_period):
+    virtual, repair = in_grace_period
     ours, theirs = virtual.system.folder / ROOT[1:] / "files/model", virtual.system.folder / "data/photos"
     ours.parent.mkdir()
     ours.write_bytes(bytes(4_000_000))
@@ -110,12 +110,12 @@ def test_the_lock_holds_across_two_links_to_one_phone(adb, plug):
     first = plug().adb_serial
     adb.connect(second := first.replace("127.0.0.1", "localhost"))
     wait_until_it_answers(adb, second)
-    with locked(Phone(adb, first)), pytest.raises(PhoneBusy), locked(Phone(adb, second)):
+    with locked(AdbDevice(adb, first)), pytest.raises(PhoneBusy), locked(AdbDevice(adb, second)):
         pass
 
 
 def states(watcher):
-    watcher.poll(patient=True)
+    watcher.poll(in_grace_period=True)
     return sorted(seen.state for seen in watcher.sightings)
 
 

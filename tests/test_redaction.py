@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.adbd import BUNDLED_ADB
 from tests.support.projects import home
-from workers.redaction import Redactor, mask, shown_params
+from workers.redaction import SecretMasker, mask, shown_params
 
 # In pieces, so that no scanner takes this file for a leak.
 AWS_ID, HUB, FORGE = "AKIA" + "Q7" * 8, "hf_" + "aB3" * 11, "ghp_" + "x9Y" * 12
@@ -49,11 +49,11 @@ def test_figures_and_ordinary_values_are_left_alone():
         "LIBS": "/vendor/lib64/hardware",
     }
     text = "HTP0,HTP1 1 4096 vulkan /vendor/lib64/hardware eos_token_id=2 N_TOKEN=123456 ms per token: 12.3456 task-1"
-    assert Redactor.of_params([{"env": env}]).text(text) == text
+    assert SecretMasker.of_params([{"env": env}]).text(text) == text
 
 
 def test_a_known_secret_is_masked_however_it_is_spelt_or_cut():
-    redactor = Redactor([("DB_PASSWORD", "it's a/secret")])
+    redactor = SecretMasker([("DB_PASSWORD", "it's a/secret")])
     for text in ("it's a/secret", "it'\\''s a/secret", "it%27s%20a%2Fsecret", "it's a/s…"):
         assert redactor.text(f"<{text}>").replace("…", "") == "<[redacted DB_PASSWORD]>"
 
@@ -62,20 +62,20 @@ def test_a_known_secret_is_masked_however_it_is_spelt_or_cut():
     ("name", "value"), [("PIN_PASSWORD", "918273"), ("PW", "ab1de"), ("STOREPASS", "store"), ("UNLOCK", "Tr0ub&3!x")]
 )
 def test_a_short_or_odd_password_is_masked(name, value):
-    assert Redactor([(name, value)]).text(f"with {value}.") == f"with [redacted {name}]."
+    assert SecretMasker([(name, value)]).text(f"with {value}.") == f"with [redacted {name}]."
 
 
 @pytest.mark.parametrize("user", ["a", "ab", "abc"])
 def test_a_passed_secret_is_masked_inside_base64_and_apart_from_its_url(user):
-    redactor = Redactor(passed=[("HF_TOKEN", "made-up-value-123"), ("DB", "postgres://me:open-sesame@db/x")])
+    redactor = SecretMasker(passed=[("HF_TOKEN", "made-up-value-123"), ("DB", "postgres://me:open-sesame@db/x")])
     header = b64encode(f"{user}:made-up-value-123".encode()).decode()
     assert len(redactor.text(header).replace("[redacted HF_TOKEN]", "")) <= 12
     assert redactor.text("me:open-sesame@db") == "me:[redacted DB]@db"
 
 
 def test_outputs_and_parameters_that_differed_still_differ():
-    assert Redactor().output(HUB) != Redactor().output(HUB + "x")
-    redactor = Redactor([("API_KEY", "first"), ("API_KEY", "second")])
+    assert SecretMasker().output(HUB) != SecretMasker().output(HUB + "x")
+    redactor = SecretMasker([("API_KEY", "first"), ("API_KEY", "second")])
     assert redactor.output("first") != redactor.output("second")
     one, other = (shown_params({"env": {"N": n}, "args": ["--api-key", f"s3cr3t{n}"], "key": "long"}) for n in "12")
     assert (one["env"] != other["env"], one["args"] != other["args"], one["key"]) == (True, True, "long")

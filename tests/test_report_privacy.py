@@ -3,7 +3,7 @@
 import json
 
 from tests.support.desk import TWO_CELLS, phone
-from workers.protocol import Sighting
+from workers.protocol import DeviceStatus
 
 
 def texts(run):
@@ -14,7 +14,7 @@ def test_phones_that_are_away_unusable_or_not_there(desk):
     here, away = phone("HERE00001"), phone("AWAY00002", "Galaxy", link="AWAY00002")
     desk.beat(phones=[here, away])
     unusable = [
-        Sighting(adb_serial=serial, state=state, problem=f"{serial} is {state}")
+        DeviceStatus(adb_serial=serial, state=state, problem=f"{serial} is {state}")
         for serial, state in (("AWAY00002", "offline"), ("R5CT1234NEW3", "unauthorized"))
     ]
     desk.beat(phones=[here, *unusable])

@@ -17,7 +17,7 @@ from orchestrator.web.server import serving
 from tests.support.desk import OWNER, measured, phone
 from tests.test_api import calling, new_token
 from workers.agent.client import Client
-from workers.protocol import Sample
+from workers.protocol import SampleValue
 
 
 @pytest.mark.parametrize(
@@ -47,12 +47,12 @@ def test_a_result_that_is_written_in_several_steps_is_stored_whole(desk):
     desk.submit()
     attempt, _ = desk.take()
     result = measured(0, "a")
-    samples = [Sample(launch=0, metric=f"m{number % 400}", value=number) for number in range(800)]
+    samples = [SampleValue(launch=0, metric=f"m{number % 400}", value=number) for number in range(800)]
     cases = [result.cases[0].model_copy(update={"name": name, "samples": samples}) for name in "ab"]
     desk.call("POST", f"/attempts/{attempt}/results", result.model_copy(update={"cases": cases}))
     with desk.database.reading() as session:
         assert session.scalar(select(func.count()).select_from(tables.Series)) == 800
-        for case in session.scalars(select(tables.Case)).all():
+        for case in session.scalars(select(tables.StoredCase)).all():
             stored = [(one.series.case_name, one.series.metric, one.value) for one in case.samples]
             assert stored == [(case.name, one.metric, one.value) for one in samples]
 

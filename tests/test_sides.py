@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from tests.support.submitting import models_of, prepare, text_of
 from workers.errors import UsageError
 from workers.protocol import PhoneFacts
@@ -79,7 +79,7 @@ def test_what_the_base_lacks_is_the_heads(project):
 
 def test_each_soc_has_each_sides_model(project):
     def phones():
-        return [Candidate(PhoneFacts(id=soc, soc=soc), soc) for soc in ("a1", "b2")]
+        return [CandidatePhone(PhoneFacts(id=soc, soc=soc), soc) for soc in ("a1", "b2")]
 
     old = CONFIG.replace("{path: v1.bin}", "{by_soc: {a1: v1.bin, b2: v3.bin}}")
     [cell] = between(project, old, V2, phones=phones).suites["main"].cells

@@ -10,9 +10,9 @@ import pytest
 from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for
 from workers.device.launching import launch
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.stalls import blaming_the_host
-from workers.errors import LabError, NotThePhone
+from workers.errors import HostError, LabError
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def test_a_program_that_ended_in_time_is_not_late_because_the_worker_was(adb, pl
             time.sleep(naps.pop())
 
     command = "touch began; sleep 0.5; echo done"
-    ended = launch(Phone(adb, virtual.adb_serial), command, folder="/data", env={}, timeout_s=2, watch=nap)
+    ended = launch(AdbDevice(adb, virtual.adb_serial), command, folder="/data", env={}, timeout_s=2, watch=nap)
     assert (ended.stopped, ended.exit_code, ended.stdout, ended.stderr, naps) == (None, 0, "done\n", "", [])
 
 
@@ -58,19 +58,21 @@ def test_a_program_that_a_frozen_server_held_up_is_launched_again(adb, measure):
 def test_a_hang_is_a_timeout_even_across_a_stall(adb, plug, sleep):
     virtual = plug()
     with frozen_once(adb, virtual.system.host_path("/data/began"), 1.2):
-        ended = launch(Phone(adb, virtual.adb_serial), f"touch began; {sleep}", folder="/data", env={}, timeout_s=0.8)
+        ended = launch(
+            AdbDevice(adb, virtual.adb_serial), f"touch began; {sleep}", folder="/data", env={}, timeout_s=0.8
+        )
     assert ended.stopped == "timeout"
 
 
 def test_a_server_that_dies_is_not_the_phones_fault_but_a_link_that_drops_is(adb, plug):
     first, second = plug(), plug()
     with pytest.raises(LabError) as dropped, blaming_the_host(adb):
-        Phone(adb, first.adb_serial).ask("reboot", "rebooting")
-    assert not isinstance(dropped.value, NotThePhone)
+        AdbDevice(adb, first.adb_serial).ask("reboot", "rebooting")
+    assert not isinstance(dropped.value, HostError)
 
     def kill(_):
         with adb.request("host:kill"):
             wait_for(lambda: not adb.is_listening())
 
-    with pytest.raises(NotThePhone, match="adb server on port"), blaming_the_host(adb):
-        launch(Phone(adb, second.adb_serial), "sleep 1", folder="/data", env={}, timeout_s=30, watch=kill)
+    with pytest.raises(HostError, match="adb server on port"), blaming_the_host(adb):
+        launch(AdbDevice(adb, second.adb_serial), "sleep 1", folder="/data", env={}, timeout_s=30, watch=kill)

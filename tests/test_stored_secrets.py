@@ -12,7 +12,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.store.database import Database
 from orchestrator.store.schema import alembic_config
 from orchestrator.store.tables import now
-from orchestrator.store.trigger_tables import Post, Watched
+from orchestrator.store.trigger_tables import Post, RegisteredProject
 from tests.support.desk import TWO_CELLS
 from tests.support.github import running_github
 from tests.support.projects import home, phonerack
@@ -76,7 +76,10 @@ def test_the_migration_leaves_no_secret_in_the_file(monkeypatch, key):
         old.execute("delete from projects where name != 'kept'")
     assert b"plain-removed" in stored_bytes()
     with Database(Settings.from_environment()) as database, database.reading() as session:
-        assert database.vault.decrypt("kept", session.get(Watched, "kept").secrets)["forge_token"] == "plain-kept"
+        assert (
+            database.vault.decrypt("kept", session.get(RegisteredProject, "kept").secrets)["forge_token"]
+            == "plain-kept"
+        )
         assert b"plain-" not in stored_bytes()
     assert (home() / "secrets.key").exists() != bool(key)
 

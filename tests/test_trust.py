@@ -11,7 +11,7 @@ from tests.support.desk import TIMING, measured, phone
 from tests.support.projects import CONFIG
 from tests.test_api import calling, new_token
 from workers.agent.client import Client, Refused
-from workers.protocol import VERSION, Bid, File, Outcome, Tree
+from workers.protocol import VERSION, AttemptOutcome, ClaimRequest, File, Tree
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -86,10 +86,10 @@ def test_an_untrusted_token_cannot_pass_for_a_trusted_worker(desk):
             with pytest.raises(Refused, match=r"names a trusted worker|go only together"):
                 desk.beat(**about, phones=[])
         with pytest.raises(Refused, match="not yours"):
-            desk.call("POST", f"/attempts/{attempt}/claim", Bid(worker="host", owner="a", version=VERSION))
+            desk.call("POST", f"/attempts/{attempt}/claim", ClaimRequest(worker="host", owner="a", version=VERSION))
     desk.claim(attempt)
     with as_sandbox(desk):  # even if it knew the holder's secret
-        for step, body in (("results", measured(0, "a")), ("finish", Outcome(owner="a", status="done"))):
+        for step, body in (("results", measured(0, "a")), ("finish", AttemptOutcome(owner="a", status="done"))):
             with pytest.raises(Refused, match="not yours"):
                 desk.call("POST", f"/attempts/{attempt}/{step}", body)
     with pytest.raises(Refused, match="go only together"):
@@ -160,7 +160,7 @@ def test_an_untrusted_token_reaches_only_the_blobs_of_its_live_work(desk):
     desk.turn()
     [job] = join(desk, SPARE)
     with Client(desk.url, other) as rival, pytest.raises(Refused, match="not yours"):
-        rival.call("POST", f"/attempts/{job}/claim", Bid(worker="sandbox", owner="b", version=VERSION))
+        rival.call("POST", f"/attempts/{job}/claim", ClaimRequest(worker="sandbox", owner="b", version=VERSION))
     with as_sandbox(desk):
         order = desk.claim(job, worker="sandbox")
         assert [can_reach(desk, desk.sandbox_token, one)["fetch"] for one in (made, private, pack.sha256)] == [

@@ -11,18 +11,18 @@ from typing import IO, Any, BinaryIO
 
 from boltons.fileutils import atomic_save
 
-from workers.errors import NotThePhone
+from workers.errors import HostError
 from workers.process import try_lock
 
 CHUNK = 1 << 20
 
 
-class BlobBusy(NotThePhone):
+class BlobBusy(HostError):
     def __init__(self, sha256: str) -> None:
         super().__init__(f"blob {sha256} is being written by another transfer")
 
 
-class HashMismatch(NotThePhone):
+class HashMismatch(HostError):
     def __init__(self, expected: str, found: str) -> None:
         super().__init__(f"expected sha256 {expected}, but the content has {found}")
 

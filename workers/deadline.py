@@ -3,7 +3,7 @@
 import threading
 import time
 
-from workers.errors import Cancelled, Overdue
+from workers.errors import Cancelled, DeadlineExceeded
 
 POLL_S = 0.1
 
@@ -22,4 +22,4 @@ class Deadline:
         if self._cancel is not None and self._cancel.is_set():
             raise Cancelled
         if time.monotonic() >= self._end:
-            raise Overdue(f"{self._what} did not finish within {self._seconds:g} s")
+            raise DeadlineExceeded(f"{self._what} did not finish within {self._seconds:g} s")

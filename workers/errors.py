@@ -17,19 +17,19 @@ class LabError(PhonerackError):
     """A phone, host or network is at fault. This is never a regression."""
 
 
-class Overdue(LabError):
+class DeadlineExceeded(LabError):
     """A deadline passed. Callers that timed the code under test turn this into its failure."""
 
 
-class NotThePhone(LabError):
+class HostError(LabError):
     """Lab trouble that says nothing of the phone's health."""
 
 
-class Unfit(LabError):
+class UnsupportedOnPhone(LabError):
     """This phone cannot run a case, which is then skipped. Another phone might."""
 
 
-class CutShort(PhonerackError):
+class JobAborted(PhonerackError):
     """A job cannot go on, for want of time or battery, and trying again would not help."""
 
 

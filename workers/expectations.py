@@ -42,7 +42,7 @@ _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
 
-class Written(BaseModel):
+class ConfigModel(BaseModel):
     """Part of the config: an unknown key is a mistake, and an all-digit name is still a name."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -125,7 +125,7 @@ Patterns = OneOrMore[Pattern]
 BuildPath = Annotated[Text, AfterValidator(_inside_build)]
 
 
-class OutputExpectation(Written):
+class OutputExpectation(ConfigModel):
     equals: str | None = Field(None, description="The whole text, but for white space at its ends.")
     contains: Text | None = Field(None, description="Text that must appear.")
     matches: Patterns | None = Field(None, description="Regular expressions that must match.")
@@ -143,7 +143,7 @@ class OutputExpectation(Written):
         return bool(self.exact) or self.similarity is not None
 
 
-class FileExpectation(Written):
+class FileExpectation(ConfigModel):
     """An array or image that the program writes. With no tolerance, its values must be equal."""
 
     path: BuildPath = Field(description="The file that the program writes.")
@@ -162,7 +162,7 @@ class FileExpectation(Written):
         return self
 
 
-class OffloadExpectation(Written):
+class OffloadExpectation(ConfigModel):
     layers: ShareBound | None = Field(None, description='A share of its layers, such as ">= 65%".')
     nodes: ShareBound | None = Field(None, description='A share of its nodes, such as ">= 65%".')
     bytes: ShareBound | None = Field(None, description='A share of its bytes, such as ">= 65%".')
@@ -171,7 +171,7 @@ class OffloadExpectation(Written):
     subgraphs: OneOrMore[Text] | None = Field(None, description="The subgraphs that these bounds are for.")
 
 
-class LogExpectation(Written):
+class LogExpectation(ConfigModel):
     contains: OneOrMore[Text] | None = Field(None, description="Text that must appear.")
     matches: Patterns | None = Field(None, description="Regular expressions that must match.")
     forbids: Patterns | None = Field(None, description="Regular expressions that must not match.")
@@ -181,7 +181,7 @@ def _text_alone(value: object) -> object:
     return {"contains": value} if isinstance(value, str | list) else value
 
 
-class Expect(Written):
+class Expect(ConfigModel):
     """Any further key is the name of a metric, with its bound."""
 
     model_config = ConfigDict(extra="allow")
@@ -206,7 +206,7 @@ class Expect(Written):
         return self.__pydantic_extra__
 
 
-class Gate(Written):
+class Gate(ConfigModel):
     """What a phone must be like before a launch. `temperature_c` replaces the margin over idle."""
 
     temperature_c: float | None = Field(None, gt=0, lt=90, description="At most this warm. It replaces the margin.")
@@ -219,7 +219,7 @@ class Gate(Written):
     wait_s: float = Field(120, ge=0, le=86_400, description="The longest wait.")
 
 
-class Measure(Written):
+class Measure(ConfigModel):
     tolerance: Percentage = Field("1.5%", description="Smaller changes are not reported.")
     max_slowdown: Percentage | None = Field(
         None, description="A pass must rule out a slowdown this large. Default: 5%, or the tolerance if that is more."

@@ -112,7 +112,7 @@ def _variables(params: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [*own, *((name, str(value)) for name, value in env.items())]
 
 
-class Redactor:
+class SecretMasker:
     """Masks the secrets among `variables`, given as names and values, and whatever has the shape of one.
 
     Variables that were `passed` from a host are masked whatever their names, unless they are short.
@@ -131,7 +131,7 @@ class Redactor:
         self._known = re.compile("|".join([_MASK, *map(re.escape, longest_first)]))
 
     @classmethod
-    def of_params(cls, cells: Iterable[Mapping[str, Any]]) -> "Redactor":
+    def of_params(cls, cells: Iterable[Mapping[str, Any]]) -> "SecretMasker":
         """For cells with these parameters."""
         return cls({variable for params in cells for variable in _variables(params)})
 
@@ -177,7 +177,7 @@ class Redactor:
         return text
 
 
-_BY_SHAPE = Redactor()
+_BY_SHAPE = SecretMasker()
 mask = _BY_SHAPE.text
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from alembic import context, op
 
 from workers.blobs import hash_json
-from workers.redaction import Redactor, shown_params
+from workers.redaction import SecretMasker, shown_params
 from workers.text import shorten
 
 revision = "0006"
@@ -19,7 +19,7 @@ down_revision = "0005"
 
 _LONG = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _SPELT_ENV = re.compile(r"(env=|env: |(?<=[…}]) against )\{'[^}…]*[}…]")
-_BY_SHAPE, _FIXED_WORDS = Redactor(), ("name", "status", "failure")
+_BY_SHAPE, _FIXED_WORDS = SecretMasker(), ("name", "status", "failure")
 _IDENTITY = ("project", "suite", "build", "case_name", "params", "metric")
 
 # By a check's name, the patterns of 0.1.0's messages and the code that each stands for. The first match counts.
@@ -263,7 +263,7 @@ def _rewrite(table: sa.TableClause, change: Callable[[dict[str, Any]], dict[str,
         page = connection.execute(query.where(table.c.id > page[-1]["id"])).mappings().all()
 
 
-def _in_words(node: Any, params: dict[str, Any] | None = None, redactor: Redactor = _BY_SHAPE) -> Any:
+def _in_words(node: Any, params: dict[str, Any] | None = None, redactor: SecretMasker = _BY_SHAPE) -> Any:
     """Masks prose. Labels and messages also spell the start of `env`."""
     if isinstance(node, dict):
         return {key: one if key in _FIXED_WORDS else _in_words(one, params, redactor) for key, one in node.items()}
@@ -298,14 +298,14 @@ def _alert(row: dict[str, Any]) -> dict[str, Any]:
     return {"suspect": _with_params(row["suspect"]), "hunt": docket}
 
 
-def _output(produced: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
+def _output(produced: dict[str, Any], redactor: SecretMasker) -> dict[str, Any]:
     return produced | {"text": produced.get("text") and redactor.output(produced["text"])}
 
 
 def _rewrite_run(number: int, cases: sa.TableClause, jobs: sa.TableClause, runs: sa.TableClause) -> None:
     submission = op.get_bind().scalar(sa.select(runs.c.submission).where(runs.c.id == number))
     cells = [cell for suite in submission["suites"].values() for cell in suite["cells"]]
-    redactor = Redactor.of_params(cell["params"] for cell in cells)
+    redactor = SecretMasker.of_params(cell["params"] for cell in cells)
 
     def prose(row: dict[str, Any], *names: str) -> dict[str, Any]:
         return {name: _in_words(row[name], None, redactor) for name in names}
@@ -343,7 +343,7 @@ def _rekey_accepted(cases: sa.TableClause, jobs: sa.TableClause, runs: sa.TableC
             if hash_json([*start, row.params]) == row.key:
                 key, produced = (
                     hash_json([*start, shown_params(row.params)]),
-                    _output(row.produced, Redactor.of_params([row.params])),
+                    _output(row.produced, SecretMasker.of_params([row.params])),
                 )
                 connection.execute(accepted.update().where(accepted.c.id == row.id).values(key=key, produced=produced))
 

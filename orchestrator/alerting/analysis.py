@@ -8,7 +8,7 @@ from sqlalchemy import and_, exists, func, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from orchestrator.alerting.assessment import Assessment
+from orchestrator.alerting.assessment import SymptomUpdate
 from orchestrator.alerting.survey import survey
 from orchestrator.analysis.changes import SHORTEST
 from orchestrator.store.database import Database
@@ -50,7 +50,7 @@ def analyse(database: Database, series_id: int) -> None:
         if latest and latest.touched_at == trend.touched_at:
             latest.touched_at = None
             if found:
-                Assessment(session, latest, found).store()
+                SymptomUpdate(session, latest, found).store()
 
 
 def pass_over_short(database: Database) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, joinedload
 
 from orchestrator.alerting import grouping
 from orchestrator.alerting.grouping import describe, review, span_of
-from orchestrator.alerting.survey import Survey, is_step_of
+from orchestrator.alerting.survey import TrendAnalysis, is_step_of
 from orchestrator.analysis import Change, creep
 from orchestrator.analysis.causes import Cause
 from orchestrator.analysis.order import Position, Span
@@ -26,8 +26,8 @@ def _is_back(before: float, after: float, level: float | None) -> bool:
     return level is not None and (after == before or (level - before) / (after - before) <= 1 / 3)
 
 
-class Assessment:
-    def __init__(self, session: Session, trend: Trend, found: Survey) -> None:
+class SymptomUpdate:
+    def __init__(self, session: Session, trend: Trend, found: TrendAnalysis) -> None:
         self._session, self._trend, self._chart, self._found = session, trend, trend.chart, found
         own = select(Symptom).filter_by(series_id=trend.series_id).options(joinedload(Symptom.alert))
         self._symptoms = list(session.scalars(own.order_by(Symptom.id)))

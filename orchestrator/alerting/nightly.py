@@ -11,7 +11,7 @@ from orchestrator.history import Suspect
 from orchestrator.results import NIGHTLY
 from orchestrator.store.commits import dropped_commits
 from orchestrator.store.history_tables import Alert, Symptom, Trend
-from orchestrator.store.tables import Case, Comparison, Job, Run
+from orchestrator.store.tables import Job, Run, StoredCase, StoredComparison
 from orchestrator.store.views import labels_of
 from workers.text import printable, shorten
 
@@ -48,13 +48,13 @@ def examine_night(session: Session, run: Run, trends: dict[tuple[int, str], Tren
             _file(session, job, symptom, evidence, earlier, dropped)
 
 
-def _build_failure(job: Job, case: Case) -> str | None:
+def _build_failure(job: Job, case: StoredCase) -> str | None:
     own = (case.build, job.target, "head", "failed")
     broken = (build for build in job.run.builds if (build.name, build.target, build.side, build.status) == own)
     return next((f"{build.name} does not build" for build in broken), None)
 
 
-def _failures(job: Job, case: Case) -> list[tuple[Suspect, Comparison | str]]:
+def _failures(job: Job, case: StoredCase) -> list[tuple[Suspect, StoredComparison | str]]:
     where = {
         "suite": job.suite,
         "build": case.build,
@@ -78,7 +78,7 @@ def _failures(job: Job, case: Case) -> list[tuple[Suspect, Comparison | str]]:
     ]
 
 
-def _case_of(job: Job, suspect: Suspect) -> Case | None:
+def _case_of(job: Job, suspect: Suspect) -> StoredCase | None:
     wanted = suspect.build, suspect.case, suspect.params
     return next((case for case in job.cases if (case.build, case.name, case.params) == wanted), None)
 
@@ -122,7 +122,12 @@ def _earlier_nights(session: Session, job: Job) -> list[Job]:
 
 
 def _file(
-    session: Session, job: Job, symptom: Symptom, evidence: Comparison | str, earlier: list[Job], dropped: set[str]
+    session: Session,
+    job: Job,
+    symptom: Symptom,
+    evidence: StoredComparison | str,
+    earlier: list[Job],
+    dropped: set[str],
 ) -> None:
     suspect = Suspect.model_validate(symptom.suspect)
     nights = [(night, case) for night in (*earlier, job) if (case := _case_of(night, suspect))]

@@ -8,12 +8,12 @@ from sqlalchemy.orm import Session
 from orchestrator.analysis.order import Position
 from orchestrator.history import Context, PointRecord, SeriesRecord
 from orchestrator.results import NIGHTLY, CaseView
-from orchestrator.store.charts import Shelves
+from orchestrator.store.charts import TrendLookup
 from orchestrator.store.history_tables import Trend
 from orchestrator.store.points import add_run_points
-from orchestrator.store.tables import Case, Job, Run
+from orchestrator.store.tables import Job, Run, StoredCase
 from orchestrator.store.views import view_job
-from workers.measure.policy import Policy
+from workers.measure.policy import MetricPolicy
 from workers.protocol import is_library
 from workers.runtimes.metrics import RELATIVE, TEMPERATURE
 
@@ -48,7 +48,7 @@ def supplied_libraries(job: Job) -> dict[tuple[str, str], str]:
     }
 
 
-def context_of(job: Job, case: Case) -> Context:
+def context_of(job: Job, case: StoredCase) -> Context:
     of_phone = {"os": job.phone_facts.get("os_build"), "driver": job.phone_facts.get("gpu_driver")}
     return (
         {key: value for key, value in of_phone.items() if value}
@@ -61,7 +61,7 @@ def context_of(job: Job, case: Case) -> Context:
     )
 
 
-def _records(job: Job, row: Case, case: CaseView) -> Iterator[SeriesRecord]:
+def _records(job: Job, row: StoredCase, case: CaseView) -> Iterator[SeriesRecord]:
     """Unchecked, since a run's names and samples have limits of their own."""
     heat, position, context = case.metrics.get(TEMPERATURE), position_of(job.run), context_of(job, row)
     for name, metric in case.metrics.items():
@@ -95,7 +95,7 @@ def entries_of(run: Run) -> list[Entry]:
     for job in run.jobs:
         suite = job.request
         for row, case in zip(job.cases, view_job(job).cases, strict=True):
-            policy = Policy(suite.cells[row.cell], suite.measure)
+            policy = MetricPolicy(suite.cells[row.cell], suite.measure)
             for record in [] if case.failure else _records(job, row, case):
                 # From night to night, the file cache alone moves load time and memory.
                 is_steady = not policy.is_incidental(record.metric)
@@ -106,11 +106,11 @@ def entries_of(run: Run) -> list[Entry]:
 
 def record_run(session: Session, run: Run, entries: Sequence[Entry]) -> dict[tuple[int, str], Trend]:
     """Returns the trends that got a point, by the case's id and the metric."""
-    shelves, records, trends = Shelves(session), [entry.record for entry in entries], {}
-    for entry, trend in zip(entries, shelves.trends_of(records), strict=True):
+    lookup, records, trends = TrendLookup(session), [entry.record for entry in entries], {}
+    for entry, trend in zip(entries, lookup.trends_of(records), strict=True):
         trends[entry.case_id, entry.record.metric] = trend
         # The latest config says what matters.
         trend.chart.better, trend.chart.tolerance = entry.record.better, entry.tolerance
-    shelves.close()
+    lookup.close()
     add_run_points(session, records, run.id)
     return trends

@@ -22,7 +22,7 @@ _UNPROVEN = (Alert.status == "open") & Alert.inquiry.in_(("suspected", "unconfir
 
 
 @dataclass(frozen=True)
-class Survey:
+class TrendAnalysis:
     """`pinned` is the index of the baseline's point, and `since_the_pin` what else has changed since then.
 
     `withdrawn` has the ids of the symptoms whose step is no longer found.
@@ -76,7 +76,7 @@ def is_step_of(symptom: Symptom, points: list[PointRow], change: Change) -> bool
     return symptom.kind != "creep" and same_way and _span(points, change, _LEEWAY).overlaps(span_of(symptom))
 
 
-def survey(session: Session, trend: Trend) -> Survey:
+def survey(session: Session, trend: Trend) -> TrendAnalysis:
     points = points_of(session, trend.series_id)
     steady = [point for point in points if not point.throttled]
     points = steady if 2 * len(steady) >= len(points) else points
@@ -87,7 +87,7 @@ def survey(session: Session, trend: Trend) -> Survey:
     causes = [_cause(points, contexts, change.earliest - 1, change.latest) for change in changes]
     pinned = _pinned(session, trend, points)
     since_the_pin = None if pinned is None else _cause(points, contexts, pinned, len(points) - 1)
-    return Survey(points, changes, causes, pinned, since_the_pin, _withdrawn(session, trend, points, changes))
+    return TrendAnalysis(points, changes, causes, pinned, since_the_pin, _withdrawn(session, trend, points, changes))
 
 
 def _pinned(session: Session, trend: Trend, points: list[PointRow]) -> int | None:

@@ -44,7 +44,7 @@ def decide(
     if status == "accepted":
         if not reason:
             raise UsageError("give a reason: it is stored, and shown to whoever meets this later")
-        _move_yardsticks(session, blobs, alert, reason)
+        _move_baselines(session, blobs, alert, reason)
     _set_status(alert, status, reason, who)
     if status == "open":  # its symptoms may have ended while it was closed
         review(session, alert)
@@ -56,7 +56,7 @@ def _set_status(alert: Alert, status: str, reason: str | None, who: str) -> None
     alert.decisions.append(AlertDecision(status=status, reason=reason, by=who, at=alert.decided_at))
 
 
-def _move_yardsticks(session: Session, blobs: BlobStore, alert: Alert, reason: str) -> None:
+def _move_baselines(session: Session, blobs: BlobStore, alert: Alert, reason: str) -> None:
     """To the first run at the new level, and not the latest, which may have a fault of its own."""
     shown = select(Symptom.run_id, Symptom.suite, Symptom.phone_id, Symptom.nightly).filter_by(alert_id=alert.id)
     rows = session.execute(shown.where(~Symptom.recovered, Symptom.run_id.is_not(None)).distinct()).all()

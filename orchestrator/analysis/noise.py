@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from orchestrator.results import Noise, Pair
 from workers.expectations import Direction
-from workers.measure.trial import DEFAULT_BOUND, FIRST_LOOK, Rule, Trial
+from workers.measure.trial import DEFAULT_BOUND, FIRST_LOOK, SequentialTest, StoppingRule
 
 _POWER = 0.8
 _SIMULATIONS = 50
@@ -35,7 +35,9 @@ def _detectable(ratios: Sequence[float], higher: bool, tolerance: float, max_pai
     def found_often(change: float) -> bool:
         draw, found = random.Random(0), 0
         for _ in range(_SIMULATIONS):
-            trial = Trial(Rule(higher, tolerance, max(DEFAULT_BOUND, tolerance), must_settle=False), max_pairs, family)
+            trial = SequentialTest(
+                StoppingRule(higher, tolerance, max(DEFAULT_BOUND, tolerance), must_settle=False), max_pairs, family
+            )
             while trial.verdict is None:
                 noise = math.exp(max(-50, min(50, draw.choice(ratios))) * draw.choice((1, -1)))
                 trial.add(1, (1 - change if higher else 1 + change) * noise)

@@ -11,7 +11,7 @@ from orchestrator.config.checkouts import NameRequest, checkout_of
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.inventory import UNTRUSTED
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from orchestrator.results import RunView
 from orchestrator.service.home import find_farm
 from workers.agent.client import Client, Refused
@@ -21,7 +21,7 @@ from workers.text import printable
 
 
 @contextmanager
-def blaming_the_user() -> Iterator[None]:
+def as_usage_error() -> Iterator[None]:
     try:
         yield
     except Refused as refused:
@@ -38,19 +38,19 @@ def connect(settings: Settings, phones: Sequence[str] | None = None, dry_run: bo
     empty list for the attached ones, or the profiles of virtual ones, which no farm has.
     """
     if not phones and (farm := find_farm(settings)):
-        with blaming_the_user(), Client(*farm) as client:
+        with as_usage_error(), Client(*farm) as client:
             yield client
         return
     from orchestrator.local.records import own_api  # a command that talks to a farm need not load the server
 
-    with blaming_the_user(), own_api(settings, phones, dry_run) as client:
+    with as_usage_error(), own_api(settings, phones, dry_run) as client:
         yield client
 
 
-def candidate_phones(client: Client, *, absent_too: bool = True) -> list[Candidate]:
+def candidate_phones(client: Client, *, absent_too: bool = True) -> list[CandidatePhone]:
     """The phones that a run could be planned for."""
     return [
-        Candidate(PhoneFacts.model_validate(one), one["alias"], one["tags"], one["adb_serial"])
+        CandidatePhone(PhoneFacts.model_validate(one), one["alias"], one["tags"], one["adb_serial"])
         for one in client.pages("/devices")
         if one["health"] != "unusable" and UNTRUSTED not in one["tags"] and (absent_too or one["state"] != "absent")
     ]

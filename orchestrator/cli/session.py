@@ -9,20 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.cli import interrupts
-from orchestrator.cli.connection import blaming_the_user, candidate_phones, project_name, segment
+from orchestrator.cli.connection import as_usage_error, candidate_phones, project_name, segment
 from orchestrator.cli.files import write_reports
 from orchestrator.cli.output import print_json, show, tell
 from orchestrator.cli.progress import showing_progress
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.local.farm import LocalFarm, local_farm
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.reports.html import save_report
 from orchestrator.reports.run_terminal import print_run
 from orchestrator.results import Progress, RunStatus, RunView
 from orchestrator.service.home import find_farm
-from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
 from workers.agent.client import Client, Unavailable
 from workers.errors import LabError
@@ -42,17 +42,17 @@ class Session:
     client: Client
     local: LocalFarm | None = None
 
-    def run(self, project: Project, request: Request, quiet: bool = False) -> RunView:
+    def run(self, project: Project, request: RunRequest, quiet: bool = False) -> RunView:
         """A `quiet` run writes its progress to a log only when that is slow."""
-        return self.run_prepared(Preparer(project, request, self.settings), quiet)
+        return self.run_prepared(SubmissionBuilder(project, request, self.settings), quiet)
 
-    def run_prepared(self, preparer: Preparer, quiet: bool = False) -> RunView:
+    def run_prepared(self, builder: SubmissionBuilder, quiet: bool = False) -> RunView:
         """An interrupt cancels the run, which is still returned. No other starts after that."""
         interrupts.resume()
         uploader, local = Uploader(self.client, self.settings.hash_cache, tell), self.local
-        submission = preparer.submission(uploader, local.worker if local else None, self.phones)
-        if submission.history and (line := preparer.main_line()):
-            line.tell(self.client, project_name(self.client, preparer.project))
+        submission = builder.submission(uploader, local.worker if local else None, self.phones)
+        if submission.history and (line := builder.main_line()):
+            line.tell(self.client, project_name(self.client, builder.project))
         return self._start("/runs", submission, quiet)
 
     def rerun(self, name: str) -> RunView:
@@ -73,7 +73,7 @@ class Session:
         save_report(self.settings.reports, run)
         return run
 
-    def phones(self) -> list[Candidate]:
+    def phones(self) -> list[CandidatePhone]:
         if self.local:
             self.local.wait_until_ready()
         return candidate_phones(self.client, absent_too=not self.local)
@@ -85,7 +85,7 @@ def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
     if profiles and settings.url:
         tell("Virtual phones run on this computer, so this run does not go to PHONERACK_URL.")
         settings = dataclasses.replace(settings, url=None)
-    with blaming_the_user():
+    with as_usage_error():
         if farm := None if profiles else find_farm(settings):
             with Client(*farm) as client:
                 # A wrong address or role shows here, before any model is hashed.
@@ -98,14 +98,18 @@ def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
 
 
 def run_project(
-    config: Path | None, request: Request, virtual: int | None, as_json: bool, files: Mapping[str, Path] | None = None
+    config: Path | None,
+    request: RunRequest,
+    virtual: int | None,
+    as_json: bool,
+    files: Mapping[str, Path] | None = None,
 ) -> RunStatus:
     settings = Settings.from_environment()
-    preparer = Preparer(load_project(config or find_config()), request, settings)
-    for warning in preparer.warnings:
+    builder = SubmissionBuilder(load_project(config or find_config()), request, settings)
+    for warning in builder.warnings:
         tell(f"warning: {warning}")
     with open_session(settings, virtual) as session:
-        run = session.run_prepared(preparer)
+        run = session.run_prepared(builder)
     print_result(run, as_json)
     write_reports(files or {}, run)
     return run.status

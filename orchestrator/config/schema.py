@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from orchestrator.config.sources import Build, ModelSource
+from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.config.triggers import Bisect, Nightly, PullRequestRule
-from workers.expectations import CheckName, Measure, OneOrMore, Text, Written
+from workers.expectations import CheckName, ConfigModel, Measure, OneOrMore, Text
 from workers.redaction import shown_params
 
 
@@ -20,7 +20,7 @@ def _name(text: str) -> str:
 Name = Annotated[str, AfterValidator(_name)]
 
 
-class Selector(Written):
+class Selector(ConfigModel):
     """Every key must match. A list means any of its values, but for `tag` and `feature` all of them."""
 
     soc: OneOrMore[Text] | None = Field(None, description="Any of these SoCs, such as sm8750. * is a wildcard.")
@@ -42,7 +42,7 @@ def _as_shown(when: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
     return {key: [shown_params({key: value})[key] for value in values] for key, values in when.items()}
 
 
-class KnownFailure(Written):
+class KnownFailure(ConfigModel):
     """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
 
     reason: Text = Field(description="Why it fails, for the report.")
@@ -53,7 +53,7 @@ class KnownFailure(Written):
     checks: OneOrMore[CheckName] | None = Field(None, description="Only these checks.")
 
 
-class Suite(Written):
+class Suite(ConfigModel):
     """`with` and `expect` are checked cell by cell, once their `{names}` are filled."""
 
     build: OneOrMore[Name] = Field(description="A name from `builds`, or a list of them.")
@@ -76,13 +76,13 @@ class Suite(Written):
     measure: Measure = Field(Measure(), description="Overrides the project's `measure`, key by key.")
 
 
-class Config(Written):
+class Config(ConfigModel):
     project: Name | None = Field(
         None, description="The name that results are kept under. Default: that of the folder of its first run."
     )
     repo: Text | None = Field(None, description="A path or a git URL. Default: the repository that holds this file.")
     models: dict[Name, ModelSource] = Field(default_factory=dict, description="Models and other input files, by name.")
-    builds: Annotated[dict[Name, Build], Field(min_length=1)] = Field(
+    builds: Annotated[dict[Name, BuildConfig], Field(min_length=1)] = Field(
         description="The files to put on a phone, or how to make them, by name."
     )
     suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(description="What to measure, by name.")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_v
 
 from workers.build.environment import OWN
 from workers.build.toolchain import TARGETS
-from workers.expectations import BuildPath, OneOrMore, Text, Written
+from workers.expectations import BuildPath, ConfigModel, OneOrMore, Text
 from workers.placeholders import placeholders
 from workers.process import is_farm_setting
 from workers.protocol.phones import soc_names
@@ -29,7 +29,7 @@ def _target(text: str) -> str:
     return text
 
 
-def _exactly_one(model: Written, *keys: str) -> None:
+def _exactly_one(model: ConfigModel, *keys: str) -> None:
     if sum(getattr(model, key) is not None for key in keys) != 1:
         raise ValueError(f"needs exactly one of {', '.join(keys)}")
 
@@ -60,7 +60,7 @@ def _variable_names(env: dict[str, str | None]) -> dict[str, str | None]:
     return env
 
 
-class _Source(Written):
+class _Source(ConfigModel):
     path: Text | None = Field(None, description="A local file. A relative path starts from this file's folder.")
     url: Text | None = Field(None, description="An HTTP address. Needs sha256.")
     sha256: Annotated[str, AfterValidator(_sha256)] | None = Field(
@@ -136,7 +136,7 @@ class AddedFile(_Source):
         return self
 
 
-class Build(Written):
+class BuildConfig(ConfigModel):
     dir: Text | None = Field(None, description="A folder of files that you already have. {rev} is the revision's name.")
     run: Text | None = Field(
         None, description="A shell command, run in a clean checkout. It gets $CC, $CXX and $TARGET, and fills $OUT."

@@ -10,7 +10,7 @@ from typing import Annotated, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, model_validator
 
-from workers.expectations import OneOrMore, Text, Written
+from workers.expectations import ConfigModel, OneOrMore, Text
 
 _SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FIELDS = 'five fields (minute, hour, day, month, weekday), such as "0 2 * * *"'
@@ -57,7 +57,7 @@ def _path_pattern(text: str) -> str:
     return plain
 
 
-class Nightly(Written):
+class Nightly(ConfigModel):
     cron: Annotated[Text, AfterValidator(_cron)] = Field(
         description='Minute, hour, day, month and weekday, such as "0 2 * * *".'
     )
@@ -82,13 +82,13 @@ class Nightly(Written):
         return (slot for slot in slots if slot > moment)
 
 
-class Bisect(Written):
+class Bisect(ConfigModel):
     """`budget_s` is the phone and build time for one alert. With 0, alerts are only confirmed."""
 
     budget_s: float = Field(7200, ge=0, le=30 * 86_400)
 
 
-class PullRequestRule(Written):
+class PullRequestRule(ConfigModel):
     """Every key must match, and a list means any of its values. Without `suites` it chooses them all."""
 
     suites: OneOrMore[Text] | None = Field(None, description="Default: every suite.")

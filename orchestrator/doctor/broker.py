@@ -4,14 +4,14 @@ import shutil
 from collections.abc import Iterator
 
 from orchestrator.doctor.checking import installing, misread, said_by, starting
-from workers.checkup.findings import Finding, failure, ok
+from workers.checkup.findings import DoctorCheck, failure, ok
 from workers.errors import LabError
 from workers.redaction import without_login
 
 START_REDIS = starting("Redis", "redis-server", "redis", "PHONERACK_BROKER_URL")
 
 
-def _local() -> Finding:
+def _local() -> DoctorCheck:
     if not (program := shutil.which("redis-server")):
         return ok("broker", "local runs use a temporary SQLite file")
     try:
@@ -23,7 +23,7 @@ def _local() -> Finding:
     return ok("broker", f"local runs start {program} for themselves")
 
 
-def check_broker(url: str | None) -> Iterator[Finding]:
+def check_broker(url: str | None) -> Iterator[DoctorCheck]:
     if not url:
         yield _local()
         return

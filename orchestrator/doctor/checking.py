@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from workers.checkup.findings import Finding, failure
+from workers.checkup.findings import DoctorCheck, failure
 from workers.deadline import Deadline
 from workers.errors import LabError, PhonerackError
 from workers.process import Child, environment_without_secrets
@@ -19,15 +19,15 @@ _PROGRAM_S = 10.0
 class Pending:
     """A check under way. `advice` is for one that raises or never ends."""
 
-    def __init__(self, name: str, check: Callable[[], Iterable[Finding]], advice: str) -> None:
+    def __init__(self, name: str, check: Callable[[], Iterable[DoctorCheck]], advice: str) -> None:
         self._name = name
         self._advice = advice
-        self._findings: list[Finding] = []
+        self._findings: list[DoctorCheck] = []
         self._end = time.monotonic() + PATIENCE_S
         self._thread = threading.Thread(target=self._run, args=(check,), daemon=True)
         self._thread.start()
 
-    def _run(self, check: Callable[[], Iterable[Finding]]) -> None:
+    def _run(self, check: Callable[[], Iterable[DoctorCheck]]) -> None:
         try:
             for finding in check():
                 self._findings.append(finding)
@@ -35,7 +35,7 @@ class Pending:
             cause = str(error) if isinstance(error, PhonerackError | OSError) else repr(error)
             self._findings.append(failure(self._name, cause, self._advice))
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[DoctorCheck]:
         self._thread.join(max(0, self._end - time.monotonic()))
         late = [failure(self._name, f"no answer within {PATIENCE_S:g} s", self._advice)] * self._thread.is_alive()
         return [
@@ -67,7 +67,7 @@ def starting(name: str, linux: str, macos: str, variable: str) -> str:
     )
 
 
-def misread(name: str, variable: str, url: str, symbols: str) -> Finding | None:
+def misread(name: str, variable: str, url: str, symbols: str) -> DoctorCheck | None:
     """Part of such a password would be taken for the host, sent to DNS and printed in errors."""
     if set(symbols) & set(url.partition("://")[2].rpartition("@")[0]):
         advice = "Percent-encode them: @ is %40, / is %2F, ? is %3F and # is %23."

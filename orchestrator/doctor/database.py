@@ -14,7 +14,7 @@ from orchestrator.doctor.checking import misread, starting
 from orchestrator.store.database import Database
 from orchestrator.store.schema import NewerSchema, schema_versions
 from orchestrator.store.tables import Phone
-from workers.checkup.findings import Finding, failure, ok
+from workers.checkup.findings import DoctorCheck, failure, ok
 from workers.errors import PhonerackError
 
 _START_POSTGRESQL = starting("PostgreSQL", "postgresql", "postgresql", "PHONERACK_DATABASE_URL")
@@ -37,7 +37,7 @@ def _file_of(database: Database) -> Path | None:
     return Path(database.engine.url.database or "") if database.engine.name == "sqlite" else None
 
 
-def check_database(settings: Settings) -> Iterator[Finding]:
+def check_database(settings: Settings) -> Iterator[DoctorCheck]:
     written = settings.database_url or ""
     if refusal := written.startswith("postgres") and misread("database", "PHONERACK_DATABASE_URL", written, "@"):
         yield refusal
@@ -70,7 +70,7 @@ def check_database(settings: Settings) -> Iterator[Finding]:
             yield failure("database", f"{where}: {' '.join(cause.split())}", advice)
 
 
-def _schema(connection: Connection, where: str) -> Finding:
+def _schema(connection: Connection, where: str) -> DoctorCheck:
     try:
         current, newest = schema_versions(connection)
     except NewerSchema as error:

@@ -8,7 +8,7 @@ from orchestrator.doctor.checking import misread
 from orchestrator.inventory import ROLE_HEADER
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.settings import SILENT_S, is_in_touch
-from workers.checkup.findings import Finding, failure, ok, warning
+from workers.checkup.findings import DoctorCheck, failure, ok, warning
 from workers.errors import LabError
 from workers.process import try_lock
 from workers.protocol import READY
@@ -18,7 +18,7 @@ REACH_FARM = "Check PHONERACK_URL, and that `phonerack serve` runs there. Unset 
 _NEW_TOKEN = "Set PHONERACK_TOKEN to what `phonerack token create NAME --role submit` prints for the farm's admin."
 
 
-def check_farm(url: str, token: str | None) -> Iterator[Finding]:
+def check_farm(url: str, token: str | None) -> Iterator[DoctorCheck]:
     if refusal := misread("farm", "PHONERACK_URL", url, "/?#"):
         yield refusal
         return
@@ -43,7 +43,7 @@ def check_farm(url: str, token: str | None) -> Iterator[Finding]:
         yield from _access(client)
 
 
-def _access(client: Client) -> Iterator[Finding]:
+def _access(client: Client) -> Iterator[DoctorCheck]:
     try:
         client.call("GET", "/tokens", query={"limit": 1})
         role = "admin"
@@ -61,7 +61,7 @@ def _access(client: Client) -> Iterator[Finding]:
         yield ok("farm phones", detail) if usable else warning("farm phones", detail, advice if phones else start)
 
 
-def check_workers(settings: Settings) -> Iterator[Finding]:
+def check_workers(settings: Settings) -> Iterator[DoctorCheck]:
     """Those that are running in this home, judged as `worker --check` does."""
     for lock in sorted(settings.worker_folder("").glob("*/lock")):
         with lock.open() as file:

@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from orchestrator.config.settings import Settings
 from orchestrator.doctor.database import aliases
 from orchestrator.doctor.phones import NO_PHONE, why_unusable
-from orchestrator.planning.plan import Candidate
-from workers.checkup.examination import TimedFinding, examine
-from workers.checkup.findings import Finding, Status, gravest
+from orchestrator.planning.plan import CandidatePhone
+from workers.checkup.examination import TimedDoctorCheck, examine
+from workers.checkup.findings import DoctorCheck, Status, gravest
 from workers.device.server import AdbServer
 from workers.device.survey import survey
 from workers.errors import LabError, UsageError
-from workers.protocol import PhoneFacts, Sighting, is_wireless
+from workers.protocol import DeviceStatus, PhoneFacts, is_wireless
 from workers.text import suggest
 
 
@@ -27,30 +27,30 @@ class PhoneReport(BaseModel):
     phonerack: str
     host: str
     link: str
-    checks: list[TimedFinding]
+    checks: list[TimedDoctorCheck]
     outputs: dict[str, list[str]]
 
 
-def _label(seen: Sighting) -> str:
+def _label(seen: DeviceStatus) -> str:
     return (seen.facts and seen.facts.serial) or seen.adb_serial
 
 
-def _named(name: str, attached: list[Sighting], settings: Settings) -> list[Sighting]:
+def _named(name: str, attached: list[DeviceStatus], settings: Settings) -> list[DeviceStatus]:
     """As `run` knows it, or else by its model, since a new phone has no alias yet."""
 
     def plain(text: str | None) -> str:
         return re.sub(r"[\W_]+", "", text or "").casefold()
 
-    def answers(seen: Sighting) -> bool:
+    def answers(seen: DeviceStatus) -> bool:
         facts = seen.facts or PhoneFacts(id=seen.adb_serial)
-        return Candidate(facts, known.get(facts.id, facts.id), [], seen.adb_serial).answers_to(name)
+        return CandidatePhone(facts, known.get(facts.id, facts.id), [], seen.adb_serial).answers_to(name)
 
     known = aliases(settings)
     by_model = [seen for seen in attached if seen.facts and plain(seen.facts.model) == plain(name)]
     return list(filter(answers, attached)) or by_model
 
 
-def choose_phone(server: AdbServer, name: str, settings: Settings) -> Sighting:
+def choose_phone(server: AdbServer, name: str, settings: Settings) -> DeviceStatus:
     """One that adb can reach will do, even if Phonerack cannot read it: its report is the most useful of all."""
     if not (attached := survey(server)):
         raise LabError(f"no phone is attached. {NO_PHONE}")
@@ -66,7 +66,7 @@ def choose_phone(server: AdbServer, name: str, settings: Settings) -> Sighting:
     return chosen[0]
 
 
-def report_on(server: AdbServer, adb_serial: str, progress: Callable[[Finding], None]) -> PhoneReport:
+def report_on(server: AdbServer, adb_serial: str, progress: Callable[[DoctorCheck], None]) -> PhoneReport:
     # On a thread, so that Ctrl-C cannot land inside a step or its clean-up.
     cancel = threading.Event()
     with ThreadPoolExecutor(1) as pool:

@@ -11,7 +11,7 @@ from orchestrator.config.project import find_config, load_project
 from orchestrator.doctor.checking import installing, said_by
 from workers.build.toolchain import API_LEVEL, find_toolchain
 from workers.build.tools import installed_tools, missing_tools_for
-from workers.checkup.findings import Finding, failure, ok, warning
+from workers.checkup.findings import DoctorCheck, failure, ok, warning
 from workers.errors import LabError, UsageError
 from workers.protocol import PhoneFacts
 from workers.text import plural
@@ -33,7 +33,7 @@ INSTALL_NDK = (
 )
 
 
-def home(folder: Path) -> Iterator[Finding]:
+def home(folder: Path) -> Iterator[DoctorCheck]:
     free = shutil.disk_usage(folder).free
     detail = f"{free / 1e9:,.1f} GB free in {folder}"
     if free >= _ROOMY_BYTES:
@@ -50,11 +50,11 @@ def _version(command: str | None) -> str:
     return said_by([*words, "--version"]).partition("\n")[0]
 
 
-def git() -> Iterator[Finding]:
+def git() -> Iterator[DoctorCheck]:
     yield ok("git", _version("git"))
 
 
-def compiler() -> Iterator[Finding]:
+def compiler() -> Iterator[DoctorCheck]:
     compilers = find_toolchain("host").compilers
     try:
         version = _version(compilers["CC"])
@@ -64,7 +64,7 @@ def compiler() -> Iterator[Finding]:
     yield ok("compiler", version) if compilers["CXX"] else warning("compiler", "none for C++", INSTALL_COMPILER)
 
 
-def ndk() -> Iterator[Finding]:
+def ndk() -> Iterator[DoctorCheck]:
     toolchain = find_toolchain(_USUAL_TARGET)
     folder = toolchain.cmake_file and toolchain.cmake_file.parents[2]
     try:
@@ -76,7 +76,7 @@ def ndk() -> Iterator[Finding]:
         yield warning("NDK", str(error), INSTALL_NDK)
 
 
-def cmake() -> Iterator[Finding]:
+def cmake() -> Iterator[DoctorCheck]:
     try:
         version = _version("cmake")
     except LabError as error:
@@ -86,7 +86,7 @@ def cmake() -> Iterator[Finding]:
     yield ok("cmake", version) if has_builder else warning("cmake", "neither Ninja nor make is found", INSTALL_CMAKE)
 
 
-def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -> Iterator[Finding]:
+def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -> Iterator[DoctorCheck]:
     try:
         path = path or find_config()
     except UsageError:

@@ -10,17 +10,17 @@ from functools import partial
 from orchestrator.config.settings import Settings
 from orchestrator.doctor.checking import Pending, installing, said_by
 from orchestrator.service.host import local_adb, own_adb
-from workers.checkup.findings import Finding, failure, ok, warning
+from workers.checkup.findings import DoctorCheck, failure, ok, warning
 from workers.device.conditions import ALLOW_SETTINGS, refuses_settings
 from workers.device.flashing import free_and_reserve, is_full
 from workers.device.load import read_load
-from workers.device.phone import ROOT, Phone
+from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import HOT_C
 from workers.device.server import AdbServer, adb_program, private_server
 from workers.device.survey import LINK_ADVICE, describe_link, one_per_phone, sight, told_apart
 from workers.errors import LabError
 from workers.expectations import Gate
-from workers.protocol import PhoneFacts, Sensors, Sighting, is_wireless
+from workers.protocol import DeviceStatus, PhoneFacts, Sensors, is_wireless
 from workers.virtual.rack import virtual_phones
 
 _ROOMY_BYTES = 2 * 10**9
@@ -62,7 +62,7 @@ def _for_this_adb(advice: str, serial: str | None = None) -> str:
     return chosen.replace("{adb}", shlex.quote(program))
 
 
-def why_unusable(seen: Sighting) -> Finding:
+def why_unusable(seen: DeviceStatus) -> DoctorCheck:
     advice = _MAKE_ROOM if seen.storage_full else _BY_STATE.get(seen.state, "Restart it into Android.")
     # A link's problem ends in short advice of its own.
     detail = describe_link(seen.adb_serial, seen.state) if seen.state in LINK_ADVICE else seen.problem or seen.state
@@ -83,7 +83,7 @@ def adb_server(settings: Settings, virtual: Sequence[str]) -> Iterator[AdbServer
         yield server
 
 
-class Rack:
+class PhoneChecks:
     """`ready` is filled as phones are checked."""
 
     def __init__(self, settings: Settings, virtual: Sequence[str], has_farm: bool) -> None:
@@ -92,13 +92,13 @@ class Rack:
         self._has_farm = has_farm
         self._protocol: int | None = None
         self._links: dict[str, str] | None = None
-        self._sightings: dict[str, Sighting] = {}
+        self._sightings: dict[str, DeviceStatus] = {}
 
     @property
     def ready(self) -> list[PhoneFacts]:
         return [seen.facts for seen in list(self._sightings.values()) if seen.facts]
 
-    def check(self) -> list[Finding]:
+    def check(self) -> list[DoctorCheck]:
         findings = Pending("adb", self._program, _INSTALL).findings()
         was_running = not self._virtual and local_adb().is_listening()
         if self._protocol is None and not was_running:
@@ -112,14 +112,14 @@ class Rack:
             findings += Pending("adb server", asking, _for_this_adb(_SERVER)).findings()
             return findings if self._links is None else findings + self._phones(server, self._links)
 
-    def _program(self) -> Iterator[Finding]:
+    def _program(self) -> Iterator[DoctorCheck]:
         said = said_by([program := adb_program(), "version"])
         if not (protocol := re.search(r"version 1\.0\.(\d+)", said)):
             raise LabError(f"{program} does not say that it is adb")
         self._protocol, release = int(protocol[1]), re.search(r"^Version (\S+)", said, re.M)
         yield ok("adb", f"{release[1] if release else protocol[0]}, at {program}")
 
-    def _server(self, server: AdbServer, was_running: bool) -> Iterator[Finding]:
+    def _server(self, server: AdbServer, was_running: bool) -> Iterator[DoctorCheck]:
         try:
             protocol = int(server.ask("host:version"), 16)
         except (LabError, ValueError) as error:
@@ -136,7 +136,7 @@ class Rack:
         else:
             yield ok("adb server", "a private one" if self._virtual else f"starts on {server} when needed")
 
-    def _phones(self, server: AdbServer, links: dict[str, str]) -> list[Finding]:
+    def _phones(self, server: AdbServer, links: dict[str, str]) -> list[DoctorCheck]:
         if not links:
             here = "none is attached"
             return [ok("phone", f"{here}; runs use the farm's") if self._has_farm else warning("phone", here, NO_PHONE)]
@@ -149,7 +149,7 @@ class Rack:
         doubles = seen.keys() - {one.adb_serial for one in one_per_phone(told_apart(server, list(seen.values())))}
         return [finding for serial in found if serial not in doubles for finding in found[serial]]
 
-    def _phone(self, server: AdbServer, serial: str, state: str) -> Iterator[Finding]:
+    def _phone(self, server: AdbServer, serial: str, state: str) -> Iterator[DoctorCheck]:
         seen = self._sightings[serial] = sight(server, serial, state)
         if not (facts := seen.facts):
             yield why_unusable(seen)
@@ -159,11 +159,11 @@ class Rack:
         yield ok("phone", f"{facts.serial or serial}: {', '.join(filter(None, about))}")
         yield _temperature(seen.sensors)
         yield _battery(seen.sensors.battery_percent, serial)
-        yield _space(Phone(server, serial))
-        yield from _hindrances(Phone(server, serial), seen.sensors)
+        yield _space(AdbDevice(server, serial))
+        yield from _hindrances(AdbDevice(server, serial), seen.sensors)
 
 
-def _temperature(sensors: Sensors) -> Finding:
+def _temperature(sensors: Sensors) -> DoctorCheck:
     name, status = "phone sensors", sensors.thermal_status or 0
     if sensors.temperature_c is None:
         advice = (
@@ -179,7 +179,7 @@ def _temperature(sensors: Sensors) -> Finding:
     return ok(name, reading)
 
 
-def _battery(percent: int | None, serial: str) -> Finding:
+def _battery(percent: int | None, serial: str) -> DoctorCheck:
     name, least = "phone battery", Gate().battery_percent
     if percent is None:
         advice = _for_this_adb("If it was faked, `{adb} shell dumpsys battery reset` ends that.", serial)
@@ -189,7 +189,7 @@ def _battery(percent: int | None, serial: str) -> Finding:
     return ok(name, f"{percent}%")
 
 
-def _hindrances(phone: Phone, sensors: Sensors) -> Iterator[Finding]:
+def _hindrances(phone: AdbDevice, sensors: Sensors) -> Iterator[DoctorCheck]:
     """Warnings of whatever else would slow or interrupt a job."""
     if sensors.battery_saver:
         yield warning("phone battery", "battery saver is on, which slows it", "Turn it off in Settings, Battery.")
@@ -204,7 +204,7 @@ def _hindrances(phone: Phone, sensors: Sensors) -> Iterator[Finding]:
         yield warning("phone settings", detail, f"Turn on {ALLOW_SETTINGS}.")
 
 
-def _space(phone: Phone) -> Finding:
+def _space(phone: AdbDevice) -> DoctorCheck:
     name, free = "phone space", free_and_reserve(phone)[0]
     if free >= _ROOMY_BYTES:
         return ok(name, f"{free / 1e9:,.1f} GB free")

@@ -12,9 +12,9 @@ from orchestrator.doctor.broker import START_REDIS, check_broker
 from orchestrator.doctor.checking import Pending
 from orchestrator.doctor.database import MEND_DATABASE, check_database
 from orchestrator.doctor.farm import REACH_FARM, check_farm, check_workers
-from orchestrator.doctor.phones import Rack
+from orchestrator.doctor.phones import PhoneChecks
 from orchestrator.service.home import find_farm
-from workers.checkup.findings import Finding, failure
+from workers.checkup.findings import DoctorCheck, failure
 from workers.errors import UsageError
 
 
@@ -32,7 +32,7 @@ def _settings(spare_home: Path) -> tuple[Settings, dict[str, str]]:
             wrong |= error.problems
 
 
-def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = True) -> list[Finding]:
+def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = True) -> list[DoctorCheck]:
     with tempfile.TemporaryDirectory(prefix="phonerack-") as spare_home:
         settings, wrong = _settings(Path(spare_home))
         farm = find_farm(settings)
@@ -52,7 +52,7 @@ def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = Tr
         if farm:
             others.append(Pending("farm", partial(check_farm, *farm), REACH_FARM))
         others.append(Pending("workers", partial(check_workers, settings), "Check who owns PHONERACK_HOME."))
-        rack = Rack(settings, virtual, has_farm=bool(farm))
+        rack = PhoneChecks(settings, virtual, has_farm=bool(farm))
         phones = rack.check() if with_adb else []
         needs = partial(host.config, config, rack.ready, builds_here=bool(virtual) or not farm)
         project = Pending("config", needs, "Correct it, and run `phonerack doctor` again.")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from orchestrator.cells import unescape
-from orchestrator.exchange.samples import Flaw
-from orchestrator.exchange.source import Source
+from orchestrator.exchange.samples import BadInput
+from orchestrator.exchange.source import ImportFile
 from orchestrator.exchange.table import column_name, is_total
 from orchestrator.history import MOST_COLUMNS
 from workers.protocol import Params
@@ -29,7 +29,7 @@ def whole_or_text(text: str) -> int | str:
 
 
 class OtherColumns:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImportFile) -> None:
         self._met = source.notes.columns
         self._params = set(map(column_name, source.options.params))
         self._ignored = set(map(column_name, source.options.ignored))
@@ -38,7 +38,7 @@ class OtherColumns:
     def _meet(self, column: str) -> str:
         self._met.add(name := bounded(printable(column_name(column)), 200) or "unnamed")
         if len(self._met) > MOST_COLUMNS:
-            raise Flaw(f"there are more than {MOST_COLUMNS:,} unknown columns")
+            raise BadInput(f"there are more than {MOST_COLUMNS:,} unknown columns")
         return name
 
     def can_be_skipped(self, column: str) -> bool:

@@ -6,14 +6,14 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 
 from orchestrator.cells import MANGLED, is_literal, unescape
-from orchestrator.exchange.samples import REMEMBERED, Flaw
+from orchestrator.exchange.samples import REMEMBERED, BadInput
 
 _FORMATTED = re.compile(r"(\d{7,}|\d{1,3}(?:[,. ']\d{3}){2,})(?:[.,]00?)?", re.A)
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 _ADVICE = "format the column as text, enter the commits again, and save"
 
 
-class Commits:
+class CommitColumn:
     """`column` reads all of the column again."""
 
     def __init__(self, column: Callable[[], Iterable[str]]) -> None:
@@ -25,12 +25,12 @@ class Commits:
         if is_literal(cell):
             return text
         if MANGLED.fullmatch(text):
-            raise Flaw(f"a spreadsheet has turned a commit into the number {text}; {_ADVICE}")
+            raise BadInput(f"a spreadsheet has turned a commit into the number {text}; {_ADVICE}")
         if (number := _FORMATTED.fullmatch(text)) and self._length:
             text = re.sub(r"\D", "", number[1])
         if text.isdecimal() and self._length not in (None, len(text)):
             problem = f"the other commits have {self._length} characters, so a spreadsheet took {text} for a number"
-            raise Flaw(f"{problem}; {_ADVICE}")
+            raise BadInput(f"{problem}; {_ADVICE}")
         return text
 
     @cached_property

@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 from babel.dates import get_month_names
 from dateutil import parser
 
-from orchestrator.exchange.samples import REMEMBERED, Flaw, microseconds, quoted
+from orchestrator.exchange.samples import REMEMBERED, BadInput, microseconds, quoted
 
 _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
 # A date whose order is open, such as 02/03/26.
@@ -74,10 +74,10 @@ class Dates:
             return None
         try:
             return microseconds(self._parse(text[:100]))
-        except Flaw:
+        except BadInput:
             raise
         except (ValueError, OverflowError):
-            raise Flaw(f"{quoted(text)} is not a date; write it like 2026-01-31 or 2026-01-31 14:05") from None
+            raise BadInput(f"{quoted(text)} is not a date; write it like 2026-01-31 or 2026-01-31 14:05") from None
 
     def _parse(self, text: str) -> datetime:
         if unix := _UNIX.fullmatch(text):
@@ -105,11 +105,11 @@ class Dates:
         own = _possible_orders(found)
         orders = own & self._fitting
         if own and not orders:
-            raise Flaw(f"the dates are ambiguous: '{found[0]}' is in an order that does not fit all the others")
+            raise BadInput(f"the dates are ambiguous: '{found[0]}' is in an order that does not fit all the others")
         if found[2] == "." and "dmy" in orders:  # nobody puts the month first with dots
             orders -= {"mdy"}
         if len({_in_order(found, order) for order in orders}) > 1:
-            raise Flaw(f"the date '{found[0]}' is ambiguous; pass --date-order {' or '.join(sorted(orders))}")
+            raise BadInput(f"the date '{found[0]}' is ambiguous; pass --date-order {' or '.join(sorted(orders))}")
         return min(orders, default="dmy")
 
     @cached_property

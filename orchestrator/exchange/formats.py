@@ -10,9 +10,9 @@ from orchestrator.exchange.google_benchmark import read_google_benchmark
 from orchestrator.exchange.json_stream import open_json
 from orchestrator.exchange.plain import MAIN, read_plain
 from orchestrator.exchange.records import read_point
-from orchestrator.exchange.samples import Flaw, Sample
-from orchestrator.exchange.source import Source
-from orchestrator.exchange.table import SEPARATORS, Table, header_in
+from orchestrator.exchange.samples import BadInput, ImportedSample
+from orchestrator.exchange.source import ImportFile
+from orchestrator.exchange.table import SEPARATORS, CsvTable, header_in
 from workers.errors import UsageError
 
 _MOST_PREAMBLE, _LONGEST_HEADER = 10_000, 20_000
@@ -21,10 +21,10 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.I)
 _KNOWN = f"a table with the columns {', '.join(MAIN)}, an export, or the output of llama-bench or Google Benchmark"
 
 
-def find_reader(source: Source) -> Callable[[], Iterator[Sample]]:
+def find_reader(source: ImportFile) -> Callable[[], Iterator[ImportedSample]]:
     """Whatever comes before the header, such as a title or a tool's log, is passed over."""
     separators, is_empty, limit = SEPARATORS, True, ""
-    nearest: tuple[int, Table] | None = None
+    nearest: tuple[int, CsvTable] | None = None
     with source.open() as file:
         for number in range(1, _MOST_PREAMBLE + 2):
             line = file.readline(_LONGEST_HEADER)
@@ -43,7 +43,7 @@ def find_reader(source: Source) -> Callable[[], Iterator[Sample]]:
                 separators = told[1].replace('"', "") + SEPARATORS
                 continue
             for separator in (separator for separator in separators if separator in line):
-                names, table = set(header_in(line, separator)), Table(source, separator, number)
+                names, table = set(header_in(line, separator)), CsvTable(source, separator, number)
                 if "avg_ts" in names and not line.startswith("INSERT INTO"):
                     return partial(llama_bench.read_csv, table)
                 if {"metric", "value"} < names:
@@ -59,11 +59,11 @@ def find_reader(source: Source) -> Callable[[], Iterator[Sample]]:
     raise source.error(1, f"this is not {_KNOWN}" + (f"; {limit}" if limit else ""))
 
 
-def _read_any_json(source: Source, line: int) -> Iterator[Sample]:
+def _read_any_json(source: ImportFile, line: int) -> Iterator[ImportedSample]:
     return read_google_benchmark(source, line) if _has_benchmarks(source, line) else _read_json(source, line)
 
 
-def _has_benchmarks(source: Source, first_line: int) -> bool:
+def _has_benchmarks(source: ImportFile, first_line: int) -> bool:
     with open_json(source, first_line) as cursor:
         for _ in cursor.documents():
             for key in cursor.keys() if cursor.peek() == "{" else ():
@@ -74,7 +74,7 @@ def _has_benchmarks(source: Source, first_line: int) -> bool:
     return False
 
 
-def _read_json(source: Source, first_line: int) -> Iterator[Sample]:
+def _read_json(source: ImportFile, first_line: int) -> Iterator[ImportedSample]:
     rows, others = llama_bench.Rows(source), OtherColumns(source)
     with open_json(source, first_line) as cursor:
         for _ in cursor.documents():
@@ -85,6 +85,6 @@ def _read_json(source: Source, first_line: int) -> Iterator[Sample]:
                 elif "samples" in record or "suite" in record:
                     yield from read_point(line, record, others)
                 else:
-                    raise Flaw(f"this is not {_KNOWN}")
-            except Flaw as flaw:
+                    raise BadInput(f"this is not {_KNOWN}")
+            except BadInput as flaw:
                 raise source.error(line, flaw) from None

@@ -10,8 +10,8 @@ from typing import Any
 from orchestrator.cells import tidy
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.json_stream import Cursor, open_json
-from orchestrator.exchange.samples import REMEMBERED, Flaw, Sample, Series, quoted, to_json
-from orchestrator.exchange.source import Source
+from orchestrator.exchange.samples import REMEMBERED, BadInput, ImportedSample, ImportedSeries, quoted, to_json
+from orchestrator.exchange.source import ImportFile
 from workers.logs.records import scaled
 from workers.text import bounded, printable
 
@@ -22,7 +22,7 @@ _STAND_INS = ("median", "mean")
 _COMMIT_KEYS = ("commit", "git_commit", "git_sha", "revision")
 
 
-def _contexts(source: Source, first_line: int) -> Iterator[tuple[int, dict[str, Any]]]:
+def _contexts(source: ImportFile, first_line: int) -> Iterator[tuple[int, dict[str, Any]]]:
     """Read ahead, because a tool that sorts keys puts the context after the benchmarks."""
     with open_json(source, first_line) as cursor:
         for _ in cursor.documents():
@@ -42,13 +42,13 @@ def _contexts(source: Source, first_line: int) -> Iterator[tuple[int, dict[str, 
             yield context
 
 
-def read_google_benchmark(source: Source, first_line: int) -> Iterator[Sample]:
+def read_google_benchmark(source: ImportFile, first_line: int) -> Iterator[ImportedSample]:
     dates, series = Dates(source.options.date_order or "mdy"), lru_cache(REMEMBERED)(_series)
     with open_json(source, first_line) as cursor:
         for (line, context), _ in zip(_contexts(source, first_line), cursor.documents(), strict=True):
             try:
                 time = dates.read(str(context.get("date") or ""))
-            except Flaw as flaw:
+            except BadInput as flaw:
                 raise source.error(line, flaw) from None
             commit = next((tidy(str(context[key])) for key in _COMMIT_KEYS if context.get(key)), "")
             program, host = str(context.get("executable") or ""), tidy(str(context.get("host_name") or ""))
@@ -57,16 +57,18 @@ def read_google_benchmark(source: Source, first_line: int) -> Iterator[Sample]:
                     cursor.value()
                     continue
                 for at, name, value in _times(source, cursor):
-                    yield Sample(at, series(name, program, host), time, commit, value)
+                    yield ImportedSample(at, series(name, program, host), time, commit, value)
 
 
-def _series(name: str, program: str, host: str) -> Series:
+def _series(name: str, program: str, host: str) -> ImportedSeries:
     params = {"program": printable(PureWindowsPath(program).name)} if program else {}
     case = bounded(" ".join(printable(tidy(name)).split()), 200)
-    return Series("google-benchmark", case, "latency_ms", "", to_json(params), host="" if host == "localhost" else host)
+    return ImportedSeries(
+        "google-benchmark", case, "latency_ms", "", to_json(params), host="" if host == "localhost" else host
+    )
 
 
-def _times(source: Source, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
+def _times(source: ImportFile, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
     """A benchmark's aggregates follow its repetitions."""
     repeated: set[str] = set()
     stand_ins: dict[str, tuple[int, str, float]] = {}
@@ -82,7 +84,7 @@ def _times(source: Source, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
                 yield line, name, _milliseconds(row)
             elif aggregate in _STAND_INS and name not in repeated and (aggregate == "median" or name not in stand_ins):
                 stand_ins[name] = (line, name, _milliseconds(row))
-        except Flaw as flaw:
+        except BadInput as flaw:
             raise source.error(line, flaw) from None
     yield from (found for name, found in stand_ins.items() if name not in repeated)
 
@@ -90,7 +92,7 @@ def _times(source: Source, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
 def _kind(row: Mapping[str, Any]) -> tuple[str, str | None]:
     """The benchmark's name, and the aggregate's if the row is one. Old versions tell only by a suffix."""
     if not isinstance(name := row.get("name"), str):
-        raise Flaw("the benchmark has no name")
+        raise BadInput("the benchmark has no name")
     if row.get("run_type") == "iteration":
         return name, None
     if row.get("run_type") == "aggregate" and row.get("run_name") and row.get("aggregate_name"):
@@ -102,13 +104,15 @@ def _kind(row: Mapping[str, Any]) -> tuple[str, str | None]:
 def _milliseconds(row: Mapping[str, Any]) -> float:
     unit, time = str(row.get("time_unit")), row.get("real_time")
     if "time_unit" not in row and time is None:
-        raise Flaw("the benchmark has no real_time, so this is not Google Benchmark's output")
+        raise BadInput("the benchmark has no real_time, so this is not Google Benchmark's output")
     if unit not in _TO_MS:
-        raise Flaw(f"time_unit is {quoted(unit)}, but must be one of {', '.join(_TO_MS)}")
+        raise BadInput(f"time_unit is {quoted(unit)}, but must be one of {', '.join(_TO_MS)}")
     try:
         value = scaled(float(str(time)), _TO_MS[unit])
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise Flaw("real_time is missing" if time is None else f"real_time is {quoted(time)}, which is not a number")
+        raise BadInput(
+            "real_time is missing" if time is None else f"real_time is {quoted(time)}, which is not a number"
+        )
     return value

@@ -12,7 +12,7 @@ from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.formats import find_reader
 from orchestrator.exchange.lineage import Lineage
 from orchestrator.exchange.naming import Naming
-from orchestrator.exchange.samples import Flaw, Notes, Options, quoted
+from orchestrator.exchange.samples import BadInput, ImportOptions, Notes, quoted
 from orchestrator.exchange.source import open_source
 from orchestrator.exchange.spool import Spool, open_spool
 from orchestrator.exchange.table import column_name
@@ -25,10 +25,10 @@ _BATCH_CHARACTERS = 4 << 20
 
 
 @contextmanager
-def read_files(paths: Sequence[Path], options: Options, notes: Notes) -> Iterator[Spool]:
+def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> Iterator[Spool]:
     try:
         date = Dates(options.date_order).read(options.date or "")
-    except Flaw as flaw:
+    except BadInput as flaw:
         raise UsageError(f"--date: {flaw}") from None
     lineage = Lineage(options.repo, notes)
     with open_spool(Naming(options, notes).whole) as spool:
@@ -70,13 +70,13 @@ def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[by
         yield to_json(batch)
 
 
-class Outcome(Imported):
+class ImportResult(Imported):
     """`id` is the import's, unless it added no sample."""
 
     id: int | None
 
 
-def send(spool: Spool, client: Client, source: str) -> Outcome:
+def send(spool: Spool, client: Client, source: str) -> ImportResult:
     """Only the coordinator can tell that a row does not fit the history that it has. Then the rest is taken back."""
     start = ImportStart(source=shorten(printable(source), MOST_NAME))
     number = ImportView.model_validate_json(client.call("POST", "/imports", start)).id
@@ -91,7 +91,7 @@ def send(spool: Spool, client: Client, source: str) -> Outcome:
         added = ImportView.model_validate_json(client.call("POST", f"/imports/{number}/finish")).samples
     except Unavailable as error:
         raise LabError(f"{error}; {half_done}") from error
-    return Outcome(imported=added, duplicates=spool.count - added, id=number if added else None)
+    return ImportResult(imported=added, duplicates=spool.count - added, id=number if added else None)
 
 
 def undo_import(client: Client, number: int, filters: Query) -> dict[str, int]:

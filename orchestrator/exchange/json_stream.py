@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from orchestrator.exchange.source import LONGEST_LINE, Source
+from orchestrator.exchange.source import LONGEST_LINE, ImportFile
 from workers.errors import UsageError
 
 _BLOCK = 1 << 16
@@ -18,7 +18,7 @@ _NOISE = re.compile(r"(?:```|[A-Za-z_][\w.-]{0,80}: )[^\n\r]*")
 
 
 class Cursor:
-    def __init__(self, source: Source, file: TextIO, line: int) -> None:
+    def __init__(self, source: ImportFile, file: TextIO, line: int) -> None:
         self._source, self._file, self._text, self._at = source, file, "", 0
         self.line = line
 
@@ -120,7 +120,7 @@ class Cursor:
 
 
 @contextmanager
-def open_json(source: Source, line: int) -> Iterator[Cursor]:
+def open_json(source: ImportFile, line: int) -> Iterator[Cursor]:
     with source.path.open(encoding=source.encoding) as file:
         for _ in range(line - 1):
             file.readline()

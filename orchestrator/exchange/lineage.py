@@ -13,7 +13,7 @@ from workers.errors import LabError, UsageError
 _HASH = re.compile(r"[0-9a-f]{7,64}")
 
 
-class Place(NamedTuple):
+class CommitPosition(NamedTuple):
     """`depth` counts the commits along first parents, this one included."""
 
     depth: int
@@ -37,11 +37,11 @@ class Lineage:
             notes.add("This clone is shallow, so it cannot order the commits; see `git fetch --unshallow`.")
 
     @cached_property
-    def _places(self) -> dict[str, Place]:
-        places: dict[str, Place] = {}
+    def _places(self) -> dict[str, CommitPosition]:
+        places: dict[str, CommitPosition] = {}
         listing = self._repository.try_git("rev-list", "--all", "--topo-order", "--reverse", "--timestamp", "--parents")
         for time, commit, *parents in map(str.split, (listing or "").splitlines()):
-            places[commit] = Place(places[parents[0]].depth + 1 if parents else 1, int(time))
+            places[commit] = CommitPosition(places[parents[0]].depth + 1 if parents else 1, int(time))
         return places
 
     @cached_property
@@ -55,7 +55,7 @@ class Lineage:
         listing = self._repository.try_git("for-each-ref", form, "refs/tags") or ""
         return {words[0]: words[-1] for line in listing.split("\n") if (words := line.rstrip(" ").split(" "))}
 
-    def place(self, commit: str) -> Place | None:
+    def place(self, commit: str) -> CommitPosition | None:
         if not (commit and self._is_usable):
             return None
         if not _HASH.fullmatch(start := self._tags.get(commit, commit).lower()):

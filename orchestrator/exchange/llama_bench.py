@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 from orchestrator.exchange.columns import OtherColumns
-from orchestrator.exchange.commits import Commits
+from orchestrator.exchange.commits import CommitColumn
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.llama_settings import other_columns, params_of_row, setting_columns
 from orchestrator.exchange.numbers import Numbers
-from orchestrator.exchange.samples import REMEMBERED, Flaw, Sample, Series, quoted, to_json
-from orchestrator.exchange.source import Source
-from orchestrator.exchange.table import Table, header_in
+from orchestrator.exchange.samples import REMEMBERED, BadInput, ImportedSample, ImportedSeries, quoted, to_json
+from orchestrator.exchange.source import ImportFile
+from orchestrator.exchange.table import CsvTable, header_in
 from workers.logs.records import row_name
 from workers.text import strip_colours
 
@@ -27,7 +27,7 @@ _ABOUT = ("n_prompt", "n_gen", "n_depth", "test", "phone", "cpu_info", "gpu_info
 class Rows:
     """Makes samples of one file's rows."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImportFile) -> None:
         self._notes = source.notes
         self.number = Numbers("speed", tuple, source.options.decimal, ".")
         self.date = Dates(source.options.date_order).read
@@ -37,12 +37,12 @@ class Rows:
         self._others = OtherColumns(source)
         self._series = lru_cache(REMEMBERED // 8)(_series)
 
-    def read(self, line: int, row: Mapping[str, Any]) -> Iterator[Sample]:
+    def read(self, line: int, row: Mapping[str, Any]) -> Iterator[ImportedSample]:
         names = self._naming(columns := tuple(row))
         try:
             series = self._series(names, tuple(map(row.get, names)))
         except TypeError:
-            raise Flaw("a setting is a list or an object") from None
+            raise BadInput("a setting is a list or an object") from None
         if series is None:
             self._notes.left_out["because pp+tg is neither prefill nor decode"] += 1
             return
@@ -50,41 +50,41 @@ class Rows:
             params, left_out = self._others.sort((name, row[name]) for name in unknown)
             series = series._replace(params=to_json(json.loads(series.params) | params), left_out=to_json(left_out))
         if (speed := row.get("avg_ts")) is None:
-            raise Flaw("avg_ts is missing")
+            raise BadInput("avg_ts is missing")
         if not (type(speed) is float and 0 < speed < 1e300) and (speed := self.number(str(speed))) <= 0:
-            raise Flaw(f"the speed is {speed:g}, so nothing was measured")
+            raise BadInput(f"the speed is {speed:g}, so nothing was measured")
         commit = self.commit(str(row.get("commit") or row.get("build_commit") or ""))
         time = self.date(str(row.get("test_time") or row.get("date") or ""))
-        yield Sample(line, series, time, "" if commit == "unknown" else commit, speed)
+        yield ImportedSample(line, series, time, "" if commit == "unknown" else commit, speed)
 
 
 def _count(name: str, value: object) -> int:
     if not (count := re.fullmatch(r"\s*(\d{1,9}|\d{1,3}[,.\s]\d{3})(?:[.,]00?)?\s*", str(value))):
-        raise Flaw(f"{name} is missing" if value is None else f"{name} is {quoted(value)}, not a count of tokens")
+        raise BadInput(f"{name} is missing" if value is None else f"{name} is {quoted(value)}, not a count of tokens")
     return int(re.sub(r"\D", "", count[1]))
 
 
-def _series(names: tuple[str, ...], values: tuple[Any, ...]) -> Series | None:
+def _series(names: tuple[str, ...], values: tuple[Any, ...]) -> ImportedSeries | None:
     prompt, generated, depth, test, phone, cpu, gpu, *settings = values
     if prompt is None and test is not None:
         if not (parts := _TEST.fullmatch(str(test))):
-            raise Flaw(f"the test {quoted(test)} is not like pp512 or tg128")
+            raise BadInput(f"the test {quoted(test)} is not like pp512 or tg128")
         prompt, generated, depth = parts.groups("0")
     prompt, generated, depth = _count("n_prompt", prompt), _count("n_gen", generated), _count("n_depth", depth or 0)
     if prompt and generated:
         return None
     if not (prompt or generated):
-        raise Flaw("n_prompt and n_gen are both 0")
+        raise BadInput("n_prompt and n_gen are both 0")
     kind, metric = ("pp", "prefill_tps") if prompt else ("tg", "decode_tps")
     params = params_of_row(dict(zip(names[len(_ABOUT) :], settings, strict=True)))
     params |= {kind: prompt or generated} | ({"depth": depth} if depth else {})
     # "CPU" is what llama.cpp calls a processor whose name it cannot find.
     host = ", ".join(name for name in (str(cpu or "").strip(), str(gpu or "").strip()) if name not in ("", "CPU"))
     case = row_name(kind, prompt or generated, depth)
-    return Series("llama-bench", case, metric, str(phone or "").strip(), to_json(params), host=host[:200])
+    return ImportedSeries("llama-bench", case, metric, str(phone or "").strip(), to_json(params), host=host[:200])
 
 
-def read_csv(table: Table) -> Iterator[Sample]:
+def read_csv(table: CsvTable) -> Iterator[ImportedSample]:
     header, rows, line = table.header, Rows(table.source), table.header_line
     for name in ("n_prompt", "n_gen"):
         if name not in header:
@@ -96,11 +96,11 @@ def read_csv(table: Table) -> Iterator[Sample]:
 
     rows.number = table.numbers("speed", place("avg_ts"), keys)
     rows.date = table.dates(place("test_time", "date"), keys).read
-    rows.commit = Commits(partial(table.column, place("commit", "build_commit"), keys)).read
+    rows.commit = CommitColumn(partial(table.column, place("commit", "build_commit"), keys)).read
     try:
         for line, cells in table.rows(*keys):
             yield from rows.read(line, dict(zip(header, cells, strict=False)))
-    except Flaw as flaw:
+    except BadInput as flaw:
         raise table.source.error(line, flaw) from None
 
 
@@ -119,12 +119,12 @@ def markdown_header(line: str) -> list[str] | None:
     return names if "test" in names and "t/s" in names else None
 
 
-def _lines(source: Source, is_wanted: Callable[[str], object] | None = None) -> Iterator[str]:
+def _lines(source: ImportFile, is_wanted: Callable[[str], object] | None = None) -> Iterator[str]:
     with source.open() as file:
         yield from map(_table_part, filter(is_wanted, file))
 
 
-def _commits(source: Source) -> Iterator[str]:
+def _commits(source: ImportFile) -> Iterator[str]:
     """That of each table, which is printed below it."""
     is_owed = False
     for line in _lines(source, lambda line: "/" in line or ":" in line):  # most rows have neither
@@ -136,7 +136,7 @@ def _commits(source: Source) -> Iterator[str]:
             is_owed = False
 
 
-def read_markdown(source: Source) -> Iterator[Sample]:
+def read_markdown(source: ImportFile) -> Iterator[ImportedSample]:
     source.check_line_lengths()
     rows, commits, commit, number = Rows(source), _commits(source), "", 0
     header: list[str] | None = None
@@ -144,7 +144,9 @@ def read_markdown(source: Source) -> Iterator[Sample]:
         for number, line in enumerate(_lines(source), 1):
             if names := markdown_header(line):
                 if "modelsize" in names:
-                    raise Flaw("this is a table of MNN's llm_bench, and not of llama-bench; write it as a plain table")
+                    raise BadInput(
+                        "this is a table of MNN's llm_bench, and not of llama-bench; write it as a plain table"
+                    )
                 header, commit = names, next(commits, "")
             elif header and line.startswith("|") and not _RULE.fullmatch(line):
                 cells = [cell.strip() for cell in line.strip("|").split("|")]
@@ -152,9 +154,9 @@ def read_markdown(source: Source) -> Iterator[Sample]:
                     if line.endswith("|") and not any(map(_TEST.fullmatch, cells)):
                         source.notes.left_out["because they are not llama-bench's"] += 1
                         continue
-                    raise Flaw(f"the row is cut short, or has not the {len(header)} cells of its header")
+                    raise BadInput(f"the row is cut short, or has not the {len(header)} cells of its header")
                 row = dict(zip(header, cells, strict=True))
                 mean = _MEAN.match(row["t/s"])
                 yield from rows.read(number, row | {"avg_ts": mean and mean[0], "build_commit": commit})
-    except Flaw as flaw:
+    except BadInput as flaw:
         raise source.error(number, flaw) from None

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.analysis.units import contradicts_name, unit_in_name
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.exchange.records import checked, tidied
-from orchestrator.exchange.samples import EPOCH, Flaw, Notes, Options, Series, quoted, to_json
+from orchestrator.exchange.samples import EPOCH, BadInput, ImportedSeries, ImportOptions, Notes, quoted, to_json
 from orchestrator.exchange.suites import fitting_cases
 from workers.errors import UsageError
 from workers.protocol import Params
@@ -17,7 +17,7 @@ _DEFAULT, _NO_PHONE = "imported", "unknown"
 
 
 class Naming:
-    def __init__(self, options: Options, notes: Notes) -> None:
+    def __init__(self, options: ImportOptions, notes: Notes) -> None:
         self._options, self._notes = options, notes
         self._replaced: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
@@ -40,14 +40,16 @@ class Naming:
         if not (flag := tidied(getattr(self._options, key))):
             return own
         if own and (first := self._replaced.setdefault(key, own)) != own:
-            raise Flaw(f"--{key} would merge {quoted(first)} and {quoted(own)}; leave it out, or import each by itself")
+            raise BadInput(
+                f"--{key} would merge {quoted(first)} and {quoted(own)}; leave it out, or import each by itself"
+            )
         return str(flag)
 
     def _assumed(self, key: str, name: str) -> str:
         self._notes.add(f"The {key} is taken to be {quoted(name)}; --{key} names another.")
         return name
 
-    def whole(self, series: Series) -> dict[str, Any]:
+    def whole(self, series: ImportedSeries) -> dict[str, Any]:
         """The fields that all points of the series share."""
         if series.origin in ("llama-bench", "google-benchmark"):
             spelt = to_json(tidied(json.loads(series.params)))
@@ -56,7 +58,7 @@ class Naming:
             problem = (
                 f"the unit is {quoted(series.unit)}, but {quoted(series.metric)} is in {unit_in_name(series.metric)}"
             )
-            raise Flaw(f"{problem}; convert the values, or give the metric another name")
+            raise BadInput(f"{problem}; convert the values, or give the metric another name")
         project = self._named("project", series.project)
         project = project or self._assumed("project", self._project_name)
         suite = self._named("suite", series.suite)
@@ -80,11 +82,11 @@ class Naming:
         return fields
 
     def _continuing(
-        self, config: Project, suite: str, build: str, phone: str, series: Series, params: Params
+        self, config: Project, suite: str, build: str, phone: str, series: ImportedSeries, params: Params
     ) -> tuple[Params, str | None]:
         """The params that runs of the suite give this series, and its direction."""
         if build not in (builds := config.config.suites[suite].build):
-            raise Flaw(f"the suite '{suite}' has no build called {quoted(build)}; {suggest(build, builds)}")
+            raise BadInput(f"the suite '{suite}' has no build called {quoted(build)}; {suggest(build, builds)}")
         found = {to_json(case.params): case for case in fitting_cases(config, suite, build, series, params)}
         label = " ".join([series.case, *(f"{key}={spell(value)}" for key, value in params.items())])
         if to_json(params) in found:
@@ -97,12 +99,12 @@ class Naming:
         key = (series.origin, suite, build, phone, series.case, series.metric, planned)
         if (other := self._continued.setdefault(key, label)) != label:
             advice = "state what differs in the suite, or import without --suite"
-            raise Flaw(f"the same case of the suite '{suite}' fits both {other} and {label}; {advice}")
+            raise BadInput(f"the same case of the suite '{suite}' fits both {other} and {label}; {advice}")
         return case.params, case.metrics.get(series.metric)
 
 
 def _only_build(config: Project | None, suite: str) -> str:
     builds = config.config.suites[suite].build if config else [_DEFAULT]
     if len(builds) > 1:
-        raise Flaw(f"the suite '{suite}' has several builds; pass --build with one of {', '.join(builds)}")
+        raise BadInput(f"the suite '{suite}' has several builds; pass --build with one of {', '.join(builds)}")
     return builds[0]

@@ -9,7 +9,7 @@ from functools import cached_property
 from babel import Locale
 from babel.numbers import parse_decimal
 
-from orchestrator.exchange.samples import Flaw, quoted
+from orchestrator.exchange.samples import BadInput, quoted
 
 _MARKS = {"point": ".", "comma": ","}
 _LOCALES = {".": Locale("en"), ",": Locale("de")}
@@ -39,7 +39,7 @@ class Numbers:
         found, text = _readings(cell), cell.strip()
         if not found or (self._given and self._given not in found):
             how = f" with '{self._given}' as its decimal mark" if found else ""
-            raise Flaw(
+            raise BadInput(
                 f"the {self._name} {quoted(cell)} is not a number{how}" if text else f"the {self._name} is empty"
             )
         if self._given or len({*found.values()}) == 1:
@@ -47,7 +47,7 @@ class Numbers:
         if len(self._shown) == 1 or (not self._shown and self._usual in text):
             return found[min(self._shown, default=self._usual)]
         both = " or ".join(f"{value:g}" for value in sorted(found.values()))
-        raise Flaw(f"the {self._name} '{text}' is ambiguous: {both}? Pass --decimal point or --decimal comma")
+        raise BadInput(f"the {self._name} '{text}' is ambiguous: {both}? Pass --decimal point or --decimal comma")
 
     @cached_property
     def _shown(self) -> set[str]:

@@ -12,9 +12,19 @@ from typing import Any
 from orchestrator.analysis.units import usual_spelling
 from orchestrator.cells import unescape
 from orchestrator.exchange.columns import OtherColumns, whole_or_text
-from orchestrator.exchange.commits import Commits
-from orchestrator.exchange.samples import NO_DETAILS, REMEMBERED, Details, Flaw, Origin, Sample, Series, quoted, to_json
-from orchestrator.exchange.table import Table, bracketed, column_name
+from orchestrator.exchange.commits import CommitColumn
+from orchestrator.exchange.samples import (
+    NO_DETAILS,
+    REMEMBERED,
+    BadInput,
+    Details,
+    ImportedSample,
+    ImportedSeries,
+    Origin,
+    quoted,
+    to_json,
+)
+from orchestrator.exchange.table import CsvTable, bracketed, column_name
 
 MAIN = ("date", "commit", "phone", "case", "metric", "value")
 MORE = ("project", "suite", "build", "params", "better", "phone_id", "virtual")
@@ -36,7 +46,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "1", "wahr", "vrai", "verdadero"), Tru
 _BOOLEANS |= dict.fromkeys(("false", "no", "0", "falsch", "faux", "falso"), False)
 
 
-def _names(table: Table) -> list[str]:
+def _names(table: CsvTable) -> list[str]:
     """Each column's usual name. Unknown ones get one that no other has."""
     source, header = table.source, list(table.header)
     for name, others in _OTHER_NAMES.items():
@@ -55,7 +65,7 @@ def _names(table: Table) -> list[str]:
     return [name if name and counts[name] == 1 else f"{name or 'column'}_{at}" for at, name in enumerate(header, 1)]
 
 
-def _unit_of_values(table: Table, at: Mapping[str, int]) -> str:
+def _unit_of_values(table: CsvTable, at: Mapping[str, int]) -> str:
     """From the header's brackets. Those of other columns must not say what their cells are not read as."""
     said = {name: bracketed(table.titles[place]) for name, place in at.items() if place >= 0}
     if usual_spelling(said.get("temperature_c") or "°c") != "°c":
@@ -70,7 +80,7 @@ def _unit_of_values(table: Table, at: Mapping[str, int]) -> str:
     return _STATISTIC.sub("", said["value"]).strip(" ,;")
 
 
-def read_plain(table: Table) -> Iterator[Sample]:
+def read_plain(table: CsvTable) -> Iterator[ImportedSample]:
     names, options, others = _names(table), table.source.options, OtherColumns(table.source)
     # A column that is missing is at the empty cell that ends each row.
     at = {name: names.index(name) if name in names else -1 for name in _KNOWN}
@@ -83,18 +93,18 @@ def read_plain(table: Table) -> Iterator[Sample]:
         unknown = {
             name: place for place, name in enumerate(names) if at.get(name) != place and not others.can_be_skipped(name)
         }
-    except Flaw as flaw:
+    except BadInput as flaw:
         raise table.source.error(table.header_line, flaw) from None
     keys = (at["case"], at["metric"])
     is_export = at["phone_id"] >= 0 and at["dated"] >= 0
     number, degrees = (table.numbers(name, at[name], keys) for name in ("value", "temperature_c"))
     date = table.dates(at["date"], keys).read
-    commit_of = Commits(tuple if is_export else partial(table.column, at["commit"], keys)).read
+    commit_of = CommitColumn(tuple if is_export else partial(table.column, at["commit"], keys)).read
     naming = itemgetter(*(at[name] for name in ("case", "metric", "phone", *MORE, "unit", *_SETTINGS)))
     named = lru_cache(REMEMBERED)(partial(_series, "export" if is_export else "table", _unit_of_values(table, at)))
 
     @lru_cache(REMEMBERED)
-    def with_others(one: Series, cells: tuple[str, ...]) -> Series:
+    def with_others(one: ImportedSeries, cells: tuple[str, ...]) -> ImportedSeries:
         params, left_out = others.sort(zip(unknown, cells, strict=True))
         own = to_json(params | json.loads(one.params or "{}")) if params else one.params
         return one._replace(params=own, left_out=to_json(left_out))
@@ -119,25 +129,25 @@ def read_plain(table: Table) -> Iterator[Sample]:
             if unknown:
                 one = with_others(one, tuple(cells[place] for place in unknown.values()))
             if needs_phone and not one.phone:
-                raise Flaw("the phone is empty; fill it in, or pass --phone")
+                raise BadInput("the phone is empty; fill it in, or pass --phone")
             if needs_moment and time is None and not commit:
-                raise Flaw("the date and the commit are both empty; fill one in, or pass --date or --commit")
+                raise BadInput("the date and the commit are both empty; fill one in, or pass --date or --commit")
             throttled = _boolean("throttled", cells[throttled_at]) if cells[throttled_at] else None
             more = details(*about(cells)) if has_details else NO_DETAILS
-            yield Sample(line, one, time, commit, number(cells[value_at]), throttled, more)
-    except Flaw as flaw:
+            yield ImportedSample(line, one, time, commit, number(cells[value_at]), throttled, more)
+    except BadInput as flaw:
         raise table.source.error(line, flaw) from None
 
 
-def _series(origin: Origin, header_unit: str, cells: Sequence[str]) -> Series:
+def _series(origin: Origin, header_unit: str, cells: Sequence[str]) -> ImportedSeries:
     case, metric, phone, project, suite, build, text, better, phone_id, virtual, unit, *settings = map(unescape, cells)
     if better.lower() not in ("", "higher", "lower"):
-        raise Flaw(f"better is {quoted(better)}, but must be higher or lower")
+        raise BadInput(f"better is {quoted(better)}, but must be higher or lower")
     if unit and header_unit and usual_spelling(unit) != usual_spelling(header_unit):
-        raise Flaw(f"the unit is {quoted(unit)}, but the header says {quoted(header_unit)}")
+        raise BadInput(f"the unit is {quoted(unit)}, but the header says {quoted(header_unit)}")
     given = zip(_SETTINGS, settings, strict=True)
     params = {name: whole_or_text(value) for name, value in given if value} | _object("params", text)
-    return Series(
+    return ImportedSeries(
         *(origin, case, metric, phone, to_json(params) if params or text else "", project, suite, build),
         *(better.lower(), phone_id, bool(_boolean("virtual", virtual)), unit or header_unit),
     )
@@ -149,7 +159,7 @@ def _object(name: str, text: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, dict):
-        raise Flaw(f'{name} must be a JSON object, such as {{"model": "qwen"}}, not {quoted(text)}')
+        raise BadInput(f'{name} must be a JSON object, such as {{"model": "qwen"}}, not {quoted(text)}')
     return found
 
 
@@ -157,13 +167,13 @@ def _context(os: str, driver: str, rest: str) -> str:
     context = _object("context", unescape(rest))
     context |= {name: text for name, text in (("os", unescape(os)), ("driver", unescape(driver))) if text}
     if not all(isinstance(value, str) for value in context.values()):
-        raise Flaw("each value in context must be text")
+        raise BadInput("each value in context must be text")
     return to_json(context) if context else ""
 
 
 def _boolean(name: str, cell: str) -> bool | None:
     if (text := cell.strip().lower()) and text not in _BOOLEANS:
-        raise Flaw(f"{name} is {quoted(cell)}, but must be true or false")
+        raise BadInput(f"{name} is {quoted(cell)}, but must be true or false")
     return _BOOLEANS.get(text)
 
 
@@ -171,5 +181,5 @@ def _depth(cell: str) -> int | None:
     if not (text := cell.strip()):
         return None
     if not isinstance(depth := whole_or_text(text), int) or not 0 <= depth < 2**31:
-        raise Flaw(f"depth is {quoted(cell)}, but must be a count of commits")
+        raise BadInput(f"depth is {quoted(cell)}, but must be a count of commits")
     return depth

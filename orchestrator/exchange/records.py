@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from orchestrator.cells import tidy
 from orchestrator.exchange.columns import OtherColumns
-from orchestrator.exchange.samples import Details, Flaw, Sample, Series, microseconds, to_json
+from orchestrator.exchange.samples import BadInput, Details, ImportedSample, ImportedSeries, microseconds, to_json
 from orchestrator.history import PointRecord, SeriesName
 
 
@@ -32,7 +32,7 @@ def checked(fields: Mapping[str, Any]) -> NamedPoint:
             "recursion_loop": "is nested too deeply",
         }
         name, problem = first["loc"][0], problems.get(first["type"])
-        raise Flaw(f"the {name} {problem}" if problem else f"{name}: {first['msg']}") from None
+        raise BadInput(f"the {name} {problem}" if problem else f"{name}: {first['msg']}") from None
 
 
 def tidied(value: Any) -> Any:
@@ -42,13 +42,13 @@ def tidied(value: Any) -> Any:
     return tidy(value) if isinstance(value, str) else value
 
 
-def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> Iterator[Sample]:
+def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> Iterator[ImportedSample]:
     # An export, which has the phone's id, holds the names exactly as runs gave them.
     point = checked(fields if fields.get("phone_id") else {key: tidied(value) for key, value in fields.items()})
     params, left_out = others.sort((key, value) for key, value in fields.items() if key not in _KEYS)
     if len(point.throttled) not in (0, len(point.samples)):
-        raise Flaw("throttled must be empty, or have a flag for each sample")
-    series = Series(
+        raise BadInput("throttled must be empty, or have a flag for each sample")
+    series = ImportedSeries(
         *("export", point.case, point.metric, point.phone, to_json(params | point.params), point.project, point.suite),
         *(point.build, point.better or "", point.phone_id or "", point.virtual, point.unit or ""),
         left_out=to_json(left_out) if left_out else "",
@@ -57,4 +57,4 @@ def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> It
     details = Details(point.dated, point.depth, point.temperature_c, context, point.dropped)
     time = microseconds(point.time)
     for value, throttled in zip_longest(point.samples, point.throttled):
-        yield Sample(line, series, time, point.commit or "", value, throttled, details)
+        yield ImportedSample(line, series, time, point.commit or "", value, throttled, details)

@@ -23,12 +23,12 @@ REMEMBERED = 1 << 15
 Origin = Literal["table", "export", "llama-bench", "google-benchmark"]
 
 
-class Flaw(ValueError):
+class BadInput(ValueError):
     """Something wrong with a row. Whoever knows the line says which."""
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     """The flags of `phonerack import`."""
 
     project: str | None = None
@@ -63,7 +63,7 @@ class Notes:
         return [*self.remarks, *(f"Rows left out, {why}: {count:,}." for why, count in self.left_out.items())]
 
 
-class Series(NamedTuple):
+class ImportedSeries(NamedTuple):
     """As far as the file names it, and empty elsewhere. `host` stands in for a phone with no name.
 
     `params` is JSON, and so is `left_out`: the cells of unknown columns, which must be the same throughout a series.
@@ -98,11 +98,11 @@ class Details(NamedTuple):
 NO_DETAILS = Details()
 
 
-class Sample(NamedTuple):
+class ImportedSample(NamedTuple):
     """One value of a file. `time` is in microseconds."""
 
     line: int
-    series: Series
+    series: ImportedSeries
     time: int | None
     commit: str
     value: float
@@ -114,7 +114,7 @@ def microseconds(time: datetime) -> int:
     """A time without a zone is UTC, so that a file means the same wherever it is imported."""
     since = (time - (EPOCH if time.tzinfo else _PLAIN_EPOCH)) // MICROSECOND
     if not _EARLIEST <= since < _LATEST:
-        raise Flaw(f"the date {time.date()} is not between {EARLIEST.year} and {LATEST.year}")
+        raise BadInput(f"the date {time.date()} is not between {EARLIEST.year} and {LATEST.year}")
     return since
 
 
@@ -123,11 +123,11 @@ def to_json(value: Mapping[str, object]) -> str:
         text = _ENCODER.encode(value) if value else "{}"
         size = len(text.encode())
     except (ValueError, RecursionError):
-        raise Flaw("params or context hold a NaN, an infinity or half of a Unicode pair") from None
+        raise BadInput("params or context hold a NaN, an infinity or half of a Unicode pair") from None
     if "\\u0000" in text.replace("\\\\", ""):
-        raise Flaw("params or context hold a NUL character")
+        raise BadInput("params or context hold a NUL character")
     if size > MOST_JSON:
-        raise Flaw(f"params or context are longer than {MOST_JSON:,} bytes")
+        raise BadInput(f"params or context are longer than {MOST_JSON:,} bytes")
     return text
 
 

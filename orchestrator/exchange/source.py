@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TextIO
 
-from orchestrator.exchange.samples import Notes, Options, quoted
+from orchestrator.exchange.samples import ImportOptions, Notes, quoted
 from workers.errors import LabError, UsageError
 
 LONGEST_LINE, MOST_PIPED = 4 << 20, 1 << 30
@@ -28,11 +28,11 @@ _NOT_TEXT = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportFile:
     name: str
     path: Path
     encoding: str
-    options: Options
+    options: ImportOptions
     notes: Notes
 
     def open(self) -> TextIO:
@@ -58,8 +58,8 @@ class Source:
 
 @contextmanager
 def open_source(
-    path: Path, options: Options, notes: Notes, check_start: Callable[[Source], object]
-) -> Iterator[Source]:
+    path: Path, options: ImportOptions, notes: Notes, check_start: Callable[[ImportFile], object]
+) -> Iterator[ImportFile]:
     """`-` is stdin. That, like any pipe or device, is checked while it is copied to a temporary file.
 
     `check_start` may refuse a long one by what has come so far.
@@ -69,7 +69,7 @@ def open_source(
         with _reading(name):
             stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
             start = stream.read(_START)
-        source = Source(name, path, _encoding(start, name, options.encoding), options, notes)
+        source = ImportFile(name, path, _encoding(start, name, options.encoding), options, notes)
         blocks = _decodable(source, start, stream)
         if str(path) != "-" and path.is_file():
             deque(blocks, 0)
@@ -97,7 +97,9 @@ def _copying(name: str) -> Iterator[None]:
         raise LabError(f"{problem}; TMPDIR names another folder") from error
 
 
-def _copy(blocks: Iterable[bytes], copy: IO[bytes], source: Source, check_start: Callable[[Source], object]) -> None:
+def _copy(
+    blocks: Iterable[bytes], copy: IO[bytes], source: ImportFile, check_start: Callable[[ImportFile], object]
+) -> None:
     size = 0
     for block in blocks:
         if (size := size + len(block)) > MOST_PIPED:
@@ -125,7 +127,7 @@ def _encoding(start: bytes, name: str, given: str | None) -> str:
     return given if given and found == "utf-8" else found
 
 
-def _decodable(source: Source, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+def _decodable(source: ImportFile, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:
     """The stream's blocks, each once it has proved to be text."""
     decoder, line, is_first = codecs.getincrementaldecoder(source.encoding)(), 1, True
     problem = f"this is not text in {source.encoding.removesuffix('-sig').upper()}"

@@ -11,10 +11,18 @@ from operator import itemgetter
 from typing import Any
 
 from orchestrator.analysis.units import usual_spelling
-from orchestrator.exchange.lineage import Lineage, Place
+from orchestrator.exchange.lineage import CommitPosition, Lineage
 from orchestrator.exchange.records import checked
-from orchestrator.exchange.samples import EPOCH, MICROSECOND, REMEMBERED, Flaw, Sample, Series, quoted
-from orchestrator.exchange.source import Source
+from orchestrator.exchange.samples import (
+    EPOCH,
+    MICROSECOND,
+    REMEMBERED,
+    BadInput,
+    ImportedSample,
+    ImportedSeries,
+    quoted,
+)
+from orchestrator.exchange.source import ImportFile
 from orchestrator.history import MOST_SAMPLES, PointRecord
 from workers.errors import LabError
 
@@ -39,21 +47,21 @@ _ANY_POINT_FIELDS: dict[str, Any] = {**_ANY_POINT, "params": {}, "time": EPOCH, 
 
 
 class Spool:
-    def __init__(self, database: sqlite3.Connection, name: Callable[[Series], dict[str, Any]]) -> None:
+    def __init__(self, database: sqlite3.Connection, name: Callable[[ImportedSeries], dict[str, Any]]) -> None:
         self._database, self._name = database, name
         self._number_of = lru_cache(REMEMBERED)(self._enter)
-        self._sources: list[Source] = []
+        self._sources: list[ImportFile] = []
         self._phones: set[tuple[str, str | None]] = set()
         self._now = time.time_ns() // 1000
         self.count = self.undated = self.without_commit = self.unplaced = 0
 
-    def _enter(self, series: Series) -> int:
+    def _enter(self, series: ImportedSeries) -> int:
         fields = self._name(series)
         about = {"better": fields.pop("better"), "unit": series.unit, "left_out": json.loads(series.left_out or "{}")}
         about = {key: value for key, value in about.items() if value}
         self._phones.add((fields["phone"], fields["phone_id"]))
         if len(self._phones) > _MOST_PHONES:
-            raise Flaw(f"there are more than {_MOST_PHONES:,} phones")
+            raise BadInput(f"there are more than {_MOST_PHONES:,} phones")
         text, run = json.dumps(fields, sort_keys=True), self._database.execute
         if not (known := run("SELECT id, about FROM series WHERE fields = ?", (text,)).fetchone()):
             return run("INSERT INTO series VALUES (NULL, ?, ?)", (text, json.dumps(about))).lastrowid or 0
@@ -61,17 +69,17 @@ class Spool:
             run("UPDATE series SET about = ? WHERE id = ?", (json.dumps(joined), known[0]))
         return int(known[0])
 
-    def add(self, source: Source, samples: Iterable[Sample], lineage: Lineage, date: int | None) -> None:
+    def add(self, source: ImportFile, samples: Iterable[ImportedSample], lineage: Lineage, date: int | None) -> None:
         """`date`, and the source's `--commit`, are for the samples that have none."""
         self._sources.append(source)
         file, otherwise = len(self._sources) - 1, source.options.commit or ""
 
         @lru_cache(REMEMBERED)
-        def place_of(commit: str) -> Place | None:
+        def place_of(commit: str) -> CommitPosition | None:
             checked(_ANY_POINT_FIELDS | {"commit": commit or None})
             return lineage.place(commit)
 
-        def row_of(sample: Sample) -> tuple[Any, ...]:
+        def row_of(sample: ImportedSample) -> tuple[Any, ...]:
             commit, details, when = (
                 sample.commit or otherwise,
                 sample.details,
@@ -79,7 +87,7 @@ class Spool:
             )
             try:
                 series, place = self._number_of(sample.series), place_of(commit)
-            except Flaw as flaw:
+            except BadInput as flaw:
                 raise source.error(sample.line, flaw) from None
             identity, depth = when if details.dated else None, details.depth
             self.count += 1
@@ -137,17 +145,17 @@ def _joined(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     earlier = "in an earlier row of the same series"
     for key in ("better", "unit"):
         if key in before and key in now and usual_spelling(before[key]) != usual_spelling(now[key]):
-            raise Flaw(f"{key} is {quoted(now[key])}, but {quoted(before[key])} {earlier}")
+            raise BadInput(f"{key} is {quoted(now[key])}, but {quoted(before[key])} {earlier}")
     left_out = now.get("left_out", {}) | before.get("left_out", {})
     for column, cell in now.get("left_out", {}).items():
         if cell != left_out[column]:
             advice = f"`--param {column}` keeps them apart, and `--ignore {column}` joins them"
-            raise Flaw(f"{column} is {quoted(cell)}, but {quoted(left_out[column])} {earlier}; {advice}")
+            raise BadInput(f"{column} is {quoted(cell)}, but {quoted(left_out[column])} {earlier}; {advice}")
     return now | before | ({"left_out": left_out} if left_out else {})
 
 
 @contextmanager
-def open_spool(name: Callable[[Series], dict[str, Any]]) -> Iterator[Spool]:
+def open_spool(name: Callable[[ImportedSeries], dict[str, Any]]) -> Iterator[Spool]:
     try:
         # A database without a name is a temporary file that nothing can leave behind.
         with closing(sqlite3.connect("")) as database:

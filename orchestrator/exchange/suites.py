@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.config.project import Project
 from orchestrator.exchange.llama_settings import params_of_options
-from orchestrator.exchange.samples import Series
+from orchestrator.exchange.samples import ImportedSeries
 from workers.placeholders import fill
 from workers.protocol import CasePlan, Cell, Params
 from workers.text import spell
@@ -18,7 +18,9 @@ _NOT_OPTIONS = ("model", "model_size", "pp", "tg", "depth")
 _OPEN_ENDED = ("google-benchmark", "command", "android-app")
 
 
-def fitting_cases(project: Project, suite: str, build: str, series: Series, params: Params) -> Iterator[CasePlan]:
+def fitting_cases(
+    project: Project, suite: str, build: str, series: ImportedSeries, params: Params
+) -> Iterator[CasePlan]:
     runtime = project.config.suites[suite].runtime
     for cell in (cell for cell in project.cells[suite] if cell.build == build):
         cases = [case for case in cell.cases if case.name == series.case]

@@ -12,7 +12,7 @@ from typing import Any
 
 from orchestrator.exchange.dates import Dates
 from orchestrator.exchange.numbers import Numbers
-from orchestrator.exchange.source import LONGEST_LINE, Source
+from orchestrator.exchange.source import LONGEST_LINE, ImportFile
 
 _END = "\udfff"  # which no file can hold
 SEPARATORS = ",;\t|"
@@ -56,8 +56,8 @@ def header_in(line: str, separator: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Table:
-    source: Source
+class CsvTable:
+    source: ImportFile
     separator: str
     header_line: int
 

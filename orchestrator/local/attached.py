@@ -23,13 +23,13 @@ from orchestrator.web.access import READ, Access, Who
 from workers.build.tools import installed_tools, toolchain_identities
 from workers.device.server import private_server
 from workers.device.survey import survey
-from workers.protocol import READY, Heartbeat, Sighting
+from workers.protocol import READY, DeviceStatus, Heartbeat
 from workers.virtual.rack import virtual_phones
 
 _WORKER = "(plan)"  # no real worker can have this name
 
 
-def find_attached(settings: Settings, virtual: Sequence[str], scratch: Path) -> list[Sighting]:
+def find_attached(settings: Settings, virtual: Sequence[str], scratch: Path) -> list[DeviceStatus]:
     """Asks adb for this computer's phones or, given their profiles, looks at virtual ones."""
     with ExitStack() as stack:
         if not virtual:
@@ -40,7 +40,7 @@ def find_attached(settings: Settings, virtual: Sequence[str], scratch: Path) -> 
         return survey(adb)
 
 
-def attached_routes(coordinator: Coordinator, access: Access, phones: list[Sighting], dry_run: bool) -> APIRouter:
+def attached_routes(coordinator: Coordinator, access: Access, phones: list[DeviceStatus], dry_run: bool) -> APIRouter:
     """Routes that take the place of a farm's. A phone that is new gets its row, unless this is a `dry_run`."""
     routes = access.router(READ, "devices")
 
@@ -77,7 +77,7 @@ def attached_routes(coordinator: Coordinator, access: Access, phones: list[Sight
     return routes
 
 
-def _view(session: Session, seen: Sighting, busy: set[str | None]) -> DeviceView:
+def _view(session: Session, seen: DeviceStatus, busy: set[str | None]) -> DeviceView:
     if not seen.facts:
         return view_unusable(seen, None)
     phone = remember(session, seen.facts)

@@ -18,9 +18,9 @@ from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.timing import Timing
 from orchestrator.service.home import sole_coordinator
 from orchestrator.store.database import Database
-from orchestrator.store.restoring import disown_the_past
+from orchestrator.store.restoring import revoke_tokens_and_posts
 from orchestrator.store.tokens import new_secret
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.web.access import Access
 from orchestrator.web.api import answer_errors, create_app
 from orchestrator.web.cookies import Cookies
@@ -49,7 +49,7 @@ def own_api(settings: Settings, virtual: Sequence[str] | None = None, dry_run: b
         database = stack.enter_context(Database(replace(settings, home=scratch) if dry_run and is_new else settings))
         coordinator = Coordinator(database, BlobStore(settings.blobs), Timing())
         access = Access(database, {token: user_name()})
-        routes = project_routes(Lab(coordinator, settings), access)
+        routes = project_routes(FarmContext(coordinator, settings), access)
         if virtual is not None:
             routes.append(attached_routes(coordinator, access, find_attached(settings, virtual, scratch), dry_run))
         url = stack.enter_context(serving(create_app(coordinator, access, *routes)))
@@ -71,13 +71,13 @@ def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]
     """
     token = new_secret()
     with _listener(port) as listener, Database(settings) as database, analysing(database):
-        lab = Lab(Coordinator(database, BlobStore(settings.blobs), Timing()), settings)
+        farm = FarmContext(Coordinator(database, BlobStore(settings.blobs), Timing()), settings)
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         # Any site can point a name of its own at loopback, and then read what answers to it.
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
         app.middleware("http")(refuse_other_users)
         answer_errors(app)
-        add_pages(app, lab, Access(database, {token: user_name()}, cookies=Cookies.of_home(settings)))
+        add_pages(app, farm, Access(database, {token: user_name()}, cookies=Cookies.of_home(settings)))
         with serving(app, listener) as url:
             yield url, token
 
@@ -87,4 +87,4 @@ def after_restore(settings: Settings, tell: Callable[[str], None]) -> tuple[int,
     with sole_coordinator(settings, tell), Database(settings) as database:
         database.claim_coordination()
         with database.writing() as session:
-            return disown_the_past(session)
+            return revoke_tokens_and_posts(session)

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from orchestrator.results import Revision
 from workers.expectations import Measure
-from workers.measure.policy import Policy
+from workers.measure.policy import MetricPolicy
 from workers.measure.trial import FIRST_LOOK
 from workers.protocol import Cell, Params, Side
 
@@ -61,7 +61,7 @@ class Forecast(BaseModel):
 
 def count_launches(cell: Cell, measure: Measure, rounds: int) -> tuple[int, int]:
     """The fewest and the most, if nothing fails or differs, and no metric needs further pairs."""
-    policy, declared = Policy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
+    policy, declared = MetricPolicy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
     if declared and all(map(policy.is_deterministic, declared)):
         return max(1, 2 * rounds), max(1, 4 * rounds)
     if not rounds:

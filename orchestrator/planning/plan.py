@@ -9,7 +9,7 @@ from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
 from workers.device.serials import serial_hider, serials_of
 from workers.errors import UsageError
-from workers.protocol import Cell, PhoneFacts, Sighting
+from workers.protocol import Cell, DeviceStatus, PhoneFacts
 from workers.protocol.phones import soc_names
 from workers.text import suggest
 
@@ -17,7 +17,7 @@ _MOST_SUSTAINED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidatePhone:
     """One that is not `ready` gets no job. If it is `away`, the run says that it missed it, and why."""
 
     facts: PhoneFacts
@@ -37,7 +37,7 @@ class PlannedJob:
     """`unfit` says, by the index of a cell, why these phones cannot run it. Any one of them may take the job."""
 
     suite: str
-    phones: list[Candidate]
+    phones: list[CandidatePhone]
     builds: list[str]
     unfit: dict[int, str]
 
@@ -53,8 +53,8 @@ class Plan:
 
 def plan_run(
     submission: Submission,
-    known: Sequence[Candidate],
-    unusable: Sequence[Sighting],
+    known: Sequence[CandidatePhone],
+    unusable: Sequence[DeviceStatus],
     pinned: Collection[str],
     trusted: bool,
 ) -> Plan:
@@ -89,7 +89,7 @@ def plan_run(
 
 
 def _serial_hider(
-    submission: Submission, known: Sequence[Candidate], unusable: Sequence[Sighting]
+    submission: Submission, known: Sequence[CandidatePhone], unusable: Sequence[DeviceStatus]
 ) -> Callable[[str], str]:
     """A phone that was never identified has no alias, and keeps the end of its serial."""
     named = {phone.alias: serials_of(phone.facts, phone.adb_serial) for phone in known}
@@ -98,16 +98,16 @@ def _serial_hider(
     return serial_hider([*named.items(), (None, unnamed.difference(*named.values()))])
 
 
-def _missed(suite: SuiteRequest, matching: Sequence[Candidate]) -> dict[str, str]:
+def _missed(suite: SuiteRequest, matching: Sequence[CandidatePhone]) -> dict[str, str]:
     covered = {phone.facts.model for phone in matching if phone.ready and suite.phones.one_per} - {None}
     return {phone.alias: phone.away for phone in matching if phone.away and phone.facts.model not in covered}
 
 
 def _interchangeable(
-    submission: Submission, suite: SuiteRequest, phones: Sequence[Candidate]
-) -> list[tuple[list[Candidate], dict[int, str]]]:
+    submission: Submission, suite: SuiteRequest, phones: Sequence[CandidatePhone]
+) -> list[tuple[list[CandidatePhone], dict[int, str]]]:
     """The phones of each job, with the cells that they cannot run. One model's name can cover two SoCs."""
-    groups: dict[object, tuple[list[Candidate], dict[int, str]]] = {}
+    groups: dict[object, tuple[list[CandidatePhone], dict[int, str]]] = {}
     for phone in phones:
         facts = phone.facts
         unfit = {
@@ -128,8 +128,8 @@ def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
 
 
 def _choose_phones(
-    names: Sequence[str], known: Sequence[Candidate], unusable: Sequence[Sighting], trusted: bool
-) -> tuple[list[Candidate], list[str]]:
+    names: Sequence[str], known: Sequence[CandidatePhone], unusable: Sequence[DeviceStatus], trusted: bool
+) -> tuple[list[CandidatePhone], list[str]]:
     """Those that are away come too, so that they can be named."""
     ready = [phone for phone in known if phone.ready or phone.away]
     problems = [seen.problem or seen.state for seen in unusable]
@@ -152,7 +152,7 @@ def _choose_phones(
     return [phone for phone in ready if any(map(phone.answers_to, names))], absences
 
 
-def matches(selector: Selector, phone: Candidate) -> bool:
+def matches(selector: Selector, phone: CandidatePhone) -> bool:
     def any_of(patterns: Sequence[str] | None, *values: str | None) -> bool:
         known = [value.casefold() for value in values if value]
         return patterns is None or any(fnmatchcase(v, pattern.casefold()) for pattern in patterns for v in known)

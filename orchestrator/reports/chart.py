@@ -23,7 +23,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Chart:
+class LineChart:
     lines: dict[str, list[Mark]]
     ticks: list[Mark]
     x_label: str
@@ -54,7 +54,7 @@ def _thinned(points: Sequence[Point]) -> Sequence[Point]:
     return sorted({point for stretch in stretches for point in (stretch[0], stretch[-1])})
 
 
-def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> Chart | None:
+def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> LineChart | None:
     points = [point for line in lines.values() for point in line]
     if not points:
         return None
@@ -74,4 +74,4 @@ def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> Chart | None:
         for name, line in lines.items()
         if line
     }
-    return Chart(marks, [Mark(LEFT, height(tick), number(tick)) for tick in ticks], x_label)
+    return LineChart(marks, [Mark(LEFT, height(tick), number(tick)) for tick in ticks], x_label)

@@ -4,25 +4,25 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.reports.chart import Chart, Point, plot
+from orchestrator.reports.chart import LineChart, Point, plot
 from orchestrator.reports.rows import Row, case_name, duration
 from orchestrator.results import CaseView, JobView
-from workers.protocol import Launch, Probe
+from workers.protocol import LaunchRecord, SensorSample
 from workers.text import plural
 
 
 @dataclass(frozen=True)
-class Figure:
+class CaptionedChart:
     """A chart with its caption. `labels` replaces the names of its lines in the legend."""
 
-    chart: Chart
+    chart: LineChart
     title: str
     caption: str = ""
     status: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def sample_figures(row: Row) -> Iterator[Figure]:
+def sample_figures(row: Row) -> Iterator[CaptionedChart]:
     """The chart of a metric's samples, if it has any."""
     labels = {"head": f"head {row.head}"}
     if row.comparison:
@@ -37,17 +37,17 @@ def sample_figures(row: Row) -> Iterator[Figure]:
         count = plural(len(lines["head"]), "launch")
     if chart := plot(lines, f"{count}, in the order that they ran"):
         caption = f"{row.case_name} on {row.job.phone_label}{'; informs only' * row.informs}"
-        yield Figure(chart, f"{row.metric} {row.change}", caption, row.verdict, labels)
+        yield CaptionedChart(chart, f"{row.metric} {row.change}", caption, row.verdict, labels)
 
 
-def _readings(case: CaseView) -> Iterator[tuple[float, Launch, Probe]]:
+def _readings(case: CaseView) -> Iterator[tuple[float, LaunchRecord, SensorSample]]:
     for launch in case.launches:
         offset = (launch.started_at - case.launches[0].started_at).total_seconds()
         for probe in launch.trace[1:]:
             yield offset + probe.at_s, launch, probe
 
 
-def trace_figures(job: JobView, case: CaseView) -> list[Figure]:
+def trace_figures(job: JobView, case: CaseView) -> list[CaptionedChart]:
     """The charts of temperature and clocks. A phone without the sensor has no such chart."""
     heat: dict[str, list[Point]] = {}
     clocks: dict[str, list[Point]] = {}
@@ -65,12 +65,12 @@ def trace_figures(job: JobView, case: CaseView) -> list[Figure]:
         "Temperature, °C": plot(heat, f"over {duration(seconds)}"),
         "Fastest cores, MHz": plot(clocks, f"over {duration(seconds)}"),
     }
-    return [Figure(chart, title) for title, chart in charts.items() if chart]
+    return [CaptionedChart(chart, title) for title, chart in charts.items() if chart]
 
 
-def sustained_figures(job: JobView, case: CaseView) -> Iterator[Figure]:
+def sustained_figures(job: JobView, case: CaseView) -> Iterator[CaptionedChart]:
     longest = max((seconds for one in case.sustained.values() for seconds, _, _ in one.curve), default=0)
     if chart := plot(
         {role: one.curve for role, one in case.sustained.items()}, f"over {duration(longest)}, with no pause"
     ):
-        yield Figure(chart, case_name(job, case), f"on {job.phone_label}")
+        yield CaptionedChart(chart, case_name(job, case), f"on {job.phone_label}")

@@ -7,7 +7,7 @@ from orchestrator.reports import delegation
 from orchestrator.reports.terminal import plain, table
 from workers.logs.blocks import MOST_FINDINGS
 from workers.logs.reader import Log
-from workers.logs.records import Figure
+from workers.logs.records import LoggedMetric
 from workers.logs.signatures import FALLBACK_ADVICE
 from workers.offload import Offload
 from workers.text import number
@@ -15,7 +15,7 @@ from workers.text import number
 _MOST_ROWS = 60
 
 
-class Explanation(BaseModel):
+class LogExplanation(BaseModel):
     """`line` shows the failure, and `fallback` that the CPU took over."""
 
     failure: str | None
@@ -23,15 +23,15 @@ class Explanation(BaseModel):
     fallback: str | None
     cpu_only: bool
     advice: str | None
-    metrics: list[Figure]
+    metrics: list[LoggedMetric]
     offload: list[Offload]
     drivers: dict[str, str]
     complete: bool
 
 
-def explanation_of(log: Log) -> Explanation:
+def explanation_of(log: Log) -> LogExplanation:
     found = log.diagnosis()
-    return Explanation(
+    return LogExplanation(
         failure=found.kind if found else None,
         line=found.line if found else None,
         fallback=None if found else log.fallback,
@@ -44,7 +44,7 @@ def explanation_of(log: Log) -> Explanation:
     )
 
 
-def print_explanation(console: Console, found: Explanation) -> None:
+def print_explanation(console: Console, found: LogExplanation) -> None:
     if found.failure:
         console.print(plain(f"Failed: {found.failure}", "bold red"))
     elif found.fallback:

@@ -11,7 +11,7 @@ _SHARES = (1, 5, 25)
 
 
 @dataclass
-class Block:
+class ReportBlock:
     """Items are drawn only when there may be room for them. A lower `rank` is more important."""
 
     noun: str
@@ -43,13 +43,13 @@ def utf8_size(text: str) -> int:
     return len(text.encode())
 
 
-def _left_out(sections: Sequence[Block]) -> str:
+def _left_out(sections: Sequence[ReportBlock]) -> str:
     counts = [(len(section.items) - len(section.shown), section.noun) for section in sections]
     parts = [plural(count, noun) for count, noun in counts if count]
     return f"Left out for lack of room: {', '.join(parts)}." if parts else ""
 
 
-def fit(top: str, sections: Sequence[Block], bottom: str, most_bytes: int) -> str | None:
+def fit(top: str, sections: Sequence[ReportBlock], bottom: str, most_bytes: int) -> str | None:
     """None if even the top and the bottom are too much."""
 
     def page() -> str:

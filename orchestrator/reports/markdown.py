@@ -6,7 +6,7 @@ from functools import partial
 
 from orchestrator.analysis.findings import Finding
 from orchestrator.reports import headline, rows
-from orchestrator.reports.fitting import Block, fit, utf8_size
+from orchestrator.reports.fitting import ReportBlock, fit, utf8_size
 from orchestrator.reports.markup import brief, code_block, fits_in_code, hyperlink, table_row, with_code
 from orchestrator.reports.rows import Row
 from orchestrator.reports.sections import Report
@@ -52,13 +52,13 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
     raise ValueError(f"the shortest report takes {utf8_size(line)} bytes, which is more than {most_bytes}")
 
 
-def _block(section: Section) -> Block:
+def _block(section: Section) -> ReportBlock:
     body, folded = section.body, section.level == Level.ROUTINE
     title = f"**{section.title}**"
     if folded:
         title = f"<details><summary>{section.title} ({len(body.items):,})</summary>"
     closing = f"\n\n{section.note}" * bool(section.note) + "\n\n</details>" * folded
-    block = partial(Block, section.noun, section.rank, items=body.items, closing=closing, folded=folded)
+    block = partial(ReportBlock, section.noun, section.rank, items=body.items, closing=closing, folded=folded)
     if not isinstance(body, Table):
         return block(title + "\n" * folded, draw=_bullet if isinstance(body, Lines) else _finding)
     columns = body.columns()

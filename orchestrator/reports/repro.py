@@ -12,8 +12,8 @@ from workers.device.launching import Counters, as_user
 from workers.device.phone import ROOT
 from workers.device.run_as import INSIDE
 from workers.measure.stage import library_paths
-from workers.protocol import Cell, File, Launch, Tree
-from workers.redaction import Redactor
+from workers.protocol import Cell, File, LaunchRecord, Tree
+from workers.redaction import SecretMasker
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 from workers.text import printable
@@ -35,7 +35,7 @@ class Repro:
     cell: Cell
     tree: Tree
     files: dict[str, File]
-    launch: Launch
+    launch: LaunchRecord
     mask: str | None
     apks: Sequence[str]
     package: str | None
@@ -53,7 +53,7 @@ def script(repro: Repro, blobs: BlobStore) -> str:
         *_launch(repro),
     ]
     text = "".join(f"{line}\n" for line in lines)
-    if repro.with_secrets or "[redacted" not in (masked := Redactor.of_params([repro.cell.params]).text(text)):
+    if repro.with_secrets or "[redacted" not in (masked := SecretMasker.of_params([repro.cell.params]).text(text)):
         return text
     return f"{masked}# Secrets are left out, since this token may only read. Fill them in, or use a `submit` token.\n"
 
@@ -90,7 +90,7 @@ def _relocated(repro: Repro, scratch: str) -> str:
     """The stored command, with our own folders replaced by this script's."""
     command, side, params = repro.launch.command, repro.launch.side, repro.cell.params
     if repro.with_secrets:
-        command = Redactor.of_params([params]).restored(command, params)
+        command = SecretMasker.of_params([params]).restored(command, params)
     for option, file in repro.files.items():
         folder = posixpath.dirname(model_path(model_folder(side, option), file))
         command = re.sub(rf"{re.escape(folder)}(?![\w-])", f"{_PLACE}/{option}", command)

@@ -71,7 +71,7 @@ def _metric_table(report: Report, measured: Sequence[Row]) -> Table:
 
 
 def _changes(report: Report) -> Section:
-    def figures() -> Iterator[evidence.Figure]:
+    def figures() -> Iterator[evidence.CaptionedChart]:
         return (figure for row in report.changed for figure in evidence.sample_figures(row))
 
     return Section("Changes", "changed result", 2, _metric_table(report, report.changed), figures=figures)
@@ -139,7 +139,7 @@ def _sweeps(report: Report) -> Section:
 
 
 def _sustained(report: Report) -> Section:
-    def figures() -> Iterator[evidence.Figure]:
+    def figures() -> Iterator[evidence.CaptionedChart]:
         return (figure for job, case in report.cases for figure in evidence.sustained_figures(job, case))
 
     lines = [

@@ -7,11 +7,11 @@ from pydantic import BaseModel
 
 from orchestrator.results import ComparisonView, MetricView, RunView
 from workers.device.serials import serial_hider
-from workers.protocol import Launch, PhoneFacts
+from workers.protocol import LaunchRecord, PhoneFacts
 
 # Of these, which are most of a run, only the fields named hold text that a report shows.
 _ONLY: dict[type, tuple[str, ...]] = {
-    Launch: ("command",),
+    LaunchRecord: ("command",),
     ComparisonView: ("against",),
     MetricView: (),
     PhoneFacts: ("model", "os_build"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from orchestrator.analysis.findings import Finding
-from orchestrator.reports.evidence import Figure
+from orchestrator.reports.evidence import CaptionedChart
 
 
 class Level(IntEnum):
@@ -68,4 +68,4 @@ class Section:
     body: Table | Lines | Findings
     level: Level = Level.NEWS
     note: str = ""
-    figures: Callable[[], Iterable[Figure]] = tuple
+    figures: Callable[[], Iterable[CaptionedChart]] = tuple

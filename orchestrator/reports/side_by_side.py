@@ -27,7 +27,7 @@ _ENDINGS = {"crash": "crashed", "illegal_instruction": "crashed", "timeout": "hu
 
 
 @dataclass(frozen=True)
-class Place:
+class CaseLocation:
     job: JobView
     case: CaseView
 
@@ -37,7 +37,7 @@ class Difference:
     """Something other than a figure, as each run had it. A `quoted` one is a program's own text."""
 
     kind: str
-    place: Place
+    place: CaseLocation
     case_name: str
     first: str
     second: str
@@ -152,9 +152,14 @@ class _Side:
     def __init__(self, letter: str, run: RunView) -> None:
         self.letter, self.run = letter, without_serials(run)
         self.places = {
-            (run.project, job.suite, own.build, own.name, json.dumps(own.params, sort_keys=True), job.device.id): Place(
-                job, case
-            )
+            (
+                run.project,
+                job.suite,
+                own.build,
+                own.name,
+                json.dumps(own.params, sort_keys=True),
+                job.device.id,
+            ): CaseLocation(job, case)
             for whole, job in zip(run.jobs, self.run.jobs, strict=True)
             for own, case in zip(whole.cases, job.cases, strict=True)
         }
@@ -165,7 +170,7 @@ class _Side:
             if one.side == "head" and one.status in ("failed", "error")
         }
 
-    def why_no_figure(self, own: Place | None, other: Place) -> str:
+    def why_no_figure(self, own: CaseLocation | None, other: CaseLocation) -> str:
         """`other` is the case as the other run has it."""
         letter, job = self.letter, self._jobs.get((other.job.suite, other.job.device.id))
         if status := self._unbuilt.get((other.case.build, other.job.device.target)):
@@ -215,7 +220,7 @@ def _offload(entries: list[Offload]) -> str:
     return "; ".join(map(words, entries)) or "none was logged"
 
 
-def _differences(first: Place, second: Place, name: str) -> Iterator[Difference]:
+def _differences(first: CaseLocation, second: CaseLocation, name: str) -> Iterator[Difference]:
     old, new = first.case, second.case
     if (outcomes := [_outcome(old), _outcome(new)])[0] != outcomes[1]:
         a, b = (
@@ -237,14 +242,14 @@ def _differences(first: Place, second: Place, name: str) -> Iterator[Difference]
         yield Difference("offload", second, name, a, b)
 
 
-def _other_failures(first: Place, second: Place, name: str) -> list[Difference]:
+def _other_failures(first: CaseLocation, second: CaseLocation, name: str) -> list[Difference]:
     """Checks such as bounds, which one run failed though nothing else tells the two apart."""
     old, new = _failed_checks(first.case), _failed_checks(second.case)
     a, b = ("; ".join(failed.values()) or "none failed" for failed in (old, new))
     return [Difference("checks", second, name, a, b)] if old.keys() != new.keys() else []
 
 
-def _figures(place: Place | None) -> dict[str, Row]:
+def _figures(place: CaseLocation | None) -> dict[str, Row]:
     return {row.metric: row for row in rows.case_rows(place.job, place.case)} if place else {}
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.scheduling.leases import NotYours
+from orchestrator.scheduling.leases import LeaseRefused
 from orchestrator.store.database import Database, DatabaseBusy
 from orchestrator.store.tables import Attempt, Job, Run
 
@@ -67,6 +67,6 @@ class Batcher:
             for request in batch:
                 try:
                     answers.append(request.action(session))
-                except NotYours as refusal:
+                except LeaseRefused as refusal:
                     answers.append(refusal)
         return answers

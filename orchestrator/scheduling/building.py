@@ -17,7 +17,7 @@ from orchestrator.store.tables import Attempt, Build, Run, Worker, now
 from workers.blobs import BlobStore, hash_json
 from workers.build.builder import cache_key
 from workers.build.inputs import differing
-from workers.protocol import BuildOrder, Outcome, Recipe, Tree
+from workers.protocol import AttemptOutcome, BuildOrder, Recipe, Tree
 from workers.text import duration, some
 
 _WITH_A_RESULT = ("queued", "running", "built")
@@ -88,15 +88,15 @@ def _able(hosts: Sequence[Worker], builds: Sequence[Build]) -> list[Worker]:
     return [host for host in hosts if not any(host.name in b.unable or lacking_tools(b, host) for b in builds)]
 
 
-def match_builds(session: Session, blobs: BlobStore, timing: Timing, patient: bool) -> list[Attempt]:
-    """While it is `patient`, hosts may only have been unable to reach us, and no build is given up."""
+def match_builds(session: Session, blobs: BlobStore, timing: Timing, in_grace_period: bool) -> list[Attempt]:
+    """While it is `in_grace_period`, hosts may only have been unable to reach us, and no build is given up."""
     queued = select(Build).filter_by(status="queued").join(Run).order_by(Run.priority.desc(), Build.id)
     builds = session.scalars(queued).all()
     if not builds:
         return []
     # Work that has been passed over for long goes first.
     builds = sorted(builds, key=lambda build: now() - build.not_before < timing.patience)
-    matcher = _Matcher(session, blobs, timing, patient)
+    matcher = _Matcher(session, blobs, timing, in_grace_period)
     for first in {(build.run_id, build.name, build.target): build for build in builds}.values():
         with on_behalf_of(first):
             matcher.match(_sides(first))
@@ -105,8 +105,8 @@ def match_builds(session: Session, blobs: BlobStore, timing: Timing, patient: bo
 
 
 class _Matcher:
-    def __init__(self, session: Session, blobs: BlobStore, timing: Timing, patient: bool) -> None:
-        self._patient = patient
+    def __init__(self, session: Session, blobs: BlobStore, timing: Timing, in_grace_period: bool) -> None:
+        self._patient = in_grace_period
         self._session = session
         self._blobs = blobs
         self._timing = timing
@@ -210,7 +210,7 @@ class _Matcher:
         return not _able(self._session.scalars(lately).all(), [side for side in sides if side.target == build.target])
 
 
-def conclude_build(session: Session, attempt: Attempt, build: Build, outcome: Outcome, timing: Timing) -> None:
+def conclude_build(session: Session, attempt: Attempt, build: Build, outcome: AttemptOutcome, timing: Timing) -> None:
     build.reason = outcome.reason
     if outcome.status == "done" and outcome.tree:
         build.status, build.tree, build.inputs = "built", outcome.tree.model_dump(), outcome.inputs

@@ -98,12 +98,14 @@ class Coordinator:
         settled = self.settled
         leases.expire(session, timing, overdue=settled)
         if settled:
-            hosts.lose_the_silent(session, timing)
+            hosts.mark_silent_workers_lost(session, timing)
         started = health.start_repairs(session, timing)
-        patient = timing.unattended and not settled
-        if not patient:
+        in_grace_period = timing.unattended and not settled
+        if not in_grace_period:
             expire_jobs(session, timing)
-        return started + match_builds(session, self.blobs, timing, patient) + leases.to_redeliver(session, timing)
+        return (
+            started + match_builds(session, self.blobs, timing, in_grace_period) + leases.to_redeliver(session, timing)
+        )
 
     def _take_turn(self) -> None:
         if sweep := time.monotonic() >= self._sweep_due:

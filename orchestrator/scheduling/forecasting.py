@@ -31,7 +31,7 @@ _ALWAYS = "The phones are free."
 
 
 @dataclass(frozen=True)
-class _Arm:
+class _Variant:
     """Its `content` is a recipe if its files are not known yet."""
 
     build: str
@@ -137,9 +137,9 @@ class Forecaster:
         )
         if not cells:
             return job
-        times, spans, arms = LaunchTimes(self._session, self._submission.project, planned.suite, facts.id), [], []
+        times, spans, variants = LaunchTimes(self._session, self._submission.project, planned.suite, facts.id), [], []
         for cell in cells:
-            own = self._arms(cell, facts.target, against)
+            own = self._variants(cell, facts.target, against)
             rounds = len(own) - 1 + (cell.index in referring)
             fewest, most = count_launches(cell, measure, rounds)
             low, high = times.of(cell) or self._assume(_NEW_CASE, _LAUNCH_S)
@@ -147,8 +147,8 @@ class Forecaster:
             spans.append((fewest * low + sustained_s, most * min(high, measure.timeout_s) + sustained_s))
             job.launches = job.launches[0] + fewest, job.launches[1] + most
             self._assumptions.update([_CONFIRMING] if rounds else [])
-            arms += own
-        self._count_bytes(job, facts.id, arms)
+            variants += own
+        self._count_bytes(job, facts.id, variants)
         fast, slow = (job.push_bytes / 1e6 / speed for speed in _PUSH_MB_PER_S)
         self._assumptions.update([_PUSH] if slow >= 1 else [])
         low, high = (min(seconds, measure.budget_s) for seconds in _total(spans))
@@ -167,30 +167,35 @@ class Forecaster:
                 self._contents[name, build.target, "baseline"] = Tree.model_validate(build.tree)
         return with_baseline(cells, unsaved, baseline)
 
-    def _arms(self, cell: Cell, target: str, against: Sequence[Role]) -> list[_Arm]:
+    def _variants(self, cell: Cell, target: str, against: Sequence[Role]) -> list[_Variant]:
         """The head, and each side that exists and differs from it."""
         head, *others = [
-            _Arm(cell.build, self._contents[cell.build, target, role], cell.files.get(role, {}))
+            _Variant(cell.build, self._contents[cell.build, target, role], cell.files.get(role, {}))
             for role in ("head", *against)
             if (cell.build, target, role) in self._contents
         ]
-        return [head, *(arm for arm in others if arm != head and arm.inputs.keys() == head.inputs.keys())]
+        return [
+            head,
+            *(variant for variant in others if variant != head and variant.inputs.keys() == head.inputs.keys()),
+        ]
 
-    def _count_bytes(self, job: JobForecast, phone_id: str, arms: Sequence[_Arm]) -> None:
+    def _count_bytes(self, job: JobForecast, phone_id: str, variants: Sequence[_Variant]) -> None:
         """What an earlier job of this run brings counts as held."""
         held = self._on_phone.setdefault(phone_id, set(self._session.get_one(Phone, phone_id).holds))
         files = {
             file.sha256[:HELD_PREFIX]: file.size
-            for arm in arms
+            for variant in variants
             for file in [
-                *(arm.content.files if isinstance(arm.content, Tree) else arm.content.added),
-                *arm.inputs.values(),
+                *(variant.content.files if isinstance(variant.content, Tree) else variant.content.added),
+                *variant.inputs.values(),
             ]
         }
         job.held_bytes = sum(size for prefix, size in files.items() if prefix in held)
         job.push_bytes = sum(files.values()) - job.held_bytes
-        unmade = {f"build {arm.build}" for arm in arms if isinstance(arm.content, Recipe)}
-        inputs = [file for arm in arms for file in arm.inputs.values() if file.sha256[:HELD_PREFIX] not in held]
+        unmade = {f"build {variant.build}" for variant in variants if isinstance(variant.content, Recipe)}
+        inputs = [
+            file for variant in variants for file in variant.inputs.values() if file.sha256[:HELD_PREFIX] not in held
+        ]
         job.unsized = sorted(unmade | {file.path for file in inputs if not file.size})
         held.update(files)
 

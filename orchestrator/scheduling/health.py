@@ -12,7 +12,7 @@ from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import FORGOTTEN, MOST_STRIKES, update_availability
 from orchestrator.store.tables import Attempt, Job, Phone, Worker, now
 from workers.errors import UsageError
-from workers.protocol import READY, Loss, Outcome, RepairOrder
+from workers.protocol import READY, AttemptOutcome, PhoneLoss, RepairOrder
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def set_health(phone: Phone, health: str, reason: str | None = None) -> None:
     update_availability(phone)
 
 
-def note_job_end(session: Session, attempt: Attempt, job: Job, outcome: Outcome) -> None:
+def note_job_end(session: Session, attempt: Attempt, job: Job, outcome: AttemptOutcome) -> None:
     phone = job.phone
     if outcome.phone_fault:
         # One commit must not take the farm out of service. So a run gives a phone at most one strike, and none for
@@ -62,9 +62,9 @@ def start_repairs(session: Session, timing: Timing) -> list[Attempt]:
     return started
 
 
-def _fault(session: Session, phone: Phone) -> tuple[Attempt | None, Loss | None]:
+def _fault(session: Session, phone: Phone) -> tuple[Attempt | None, PhoneLoss | None]:
     attempt = session.get(Attempt, phone.lost_in) if phone.lost_in and phone.health == "recovering" else None
-    return attempt, Loss.model_validate(attempt.loss) if attempt and attempt.loss else None
+    return attempt, PhoneLoss.model_validate(attempt.loss) if attempt and attempt.loss else None
 
 
 def repair_order(session: Session, phone: Phone) -> RepairOrder:
@@ -78,7 +78,7 @@ def repair_order(session: Session, phone: Phone) -> RepairOrder:
     )
 
 
-def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: Outcome, timing: Timing) -> None:
+def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: AttemptOutcome, timing: Timing) -> None:
     mended = outcome.status == "done"
     if not mended and (outcome.status != "error" or phone.worker != repair.worker):
         return  # it was interrupted, or the phone has moved: another repair follows
@@ -99,7 +99,7 @@ def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: Ou
         set_health(phone, "ok", outcome.reason)
     if fault and fault.job and loss and loss.under_head:
         if not mended:
-            reboots.spare_the_farm(session, fault.job)
+            reboots.stop_after_lost_phones(session, fault.job)
         if fault.job.status == "queued":
             reboots.settle(session, fault.job, timing.most_attempts)
 

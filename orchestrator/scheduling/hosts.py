@@ -5,11 +5,11 @@ import logging
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling.leases import WANTED, NotYours, WrongProtocol, release
+from orchestrator.scheduling.leases import WANTED, LeaseRefused, WrongProtocol, release
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.phones import duplicates_of, record_sightings
+from orchestrator.store.phones import duplicates_of, record_device_statuses
 from orchestrator.store.tables import Attempt, Worker, now
-from workers.protocol import Heartbeat, OtherVersion, Renewal
+from workers.protocol import Heartbeat, HeartbeatReply, OtherVersion
 
 GONE = ("stopped", "lost", "outdated")
 
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 def _worker_of(session: Session, name: str, beat: Heartbeat | OtherVersion) -> Worker:
     worker = session.get(Worker, name) or Worker(name=name, state="stopped", trusted=beat.trusted)
     if worker.trusted != beat.trusted:
-        raise NotYours(
+        raise LeaseRefused(
             f"'{name}' names {'a trusted' if worker.trusted else 'an untrusted'} worker; choose another --name"
         )
     if worker.state not in GONE and worker.host != beat.host:
-        raise NotYours(f"another host's worker is called '{name}'; choose another --name")
+        raise LeaseRefused(f"another host's worker is called '{name}'; choose another --name")
     return worker
 
 
@@ -33,11 +33,11 @@ def mark_outdated(session: Session, name: str, beat: OtherVersion) -> WrongProto
     worker.host, worker.seen_at = beat.host, now()
     session.add(worker)
     _set_state(worker, "outdated")
-    record_sightings(session, worker, [], f"its worker {refusal}")
+    record_device_statuses(session, worker, [], f"its worker {refusal}")
     return refusal
 
 
-def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool = True) -> Renewal:
+def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool = True) -> HeartbeatReply:
     """Records a heartbeat and renews its leases. A worker that has no broker is told of its attempts at once."""
     worker = _worker_of(session, name, beat)
     was_gone = worker.state in GONE
@@ -52,11 +52,11 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_
         for attempt in session.scalars(select(Attempt).filter_by(worker=name, ended_at=None, owner=None)).all():
             release(session, attempt, timing, None)
     if beat.state == "stopped":
-        record_sightings(session, worker, [], f"its worker, {name}, was stopped")
+        record_device_statuses(session, worker, [], f"its worker, {name}, was stopped")
     elif beat.phones is not None:
-        record_sightings(session, worker, beat.phones)
+        record_device_statuses(session, worker, beat.phones)
     renewed, waiting = _renew(session, name, beat, timing, has_broker)
-    return Renewal(
+    return HeartbeatReply(
         attempts=renewed,
         waiting=waiting,
         wants_phones=was_gone and beat.phones is None,
@@ -96,10 +96,10 @@ def release_all(session: Session, name: str, timing: Timing, fault: str) -> None
 
 def lose(session: Session, worker: Worker) -> None:
     _set_state(worker, "lost")
-    record_sightings(session, worker, [], f"its worker, {worker.name}, does not answer")
+    record_device_statuses(session, worker, [], f"its worker, {worker.name}, does not answer")
 
 
-def lose_the_silent(session: Session, timing: Timing) -> None:
+def mark_silent_workers_lost(session: Session, timing: Timing) -> None:
     silent = select(Worker).where(Worker.state.not_in(GONE), Worker.seen_at < now() - timing.lease)
     for worker in session.scalars(silent).all():
         lose(session, worker)

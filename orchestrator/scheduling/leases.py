@@ -19,7 +19,7 @@ from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import by_alias
 from orchestrator.store.tables import Attempt, Build, Job, Phone, now
 from workers.errors import LabError, UsageError
-from workers.protocol import VERSION, Bid, CellResult, Claim, FinishReply, Order, Outcome, Receipt
+from workers.protocol import VERSION, AttemptOutcome, CellResult, Claim, ClaimRequest, FinishReply, Order, ResultReply
 
 # As `_is_wanted`, for many at once.
 WANTED = (
@@ -40,7 +40,7 @@ WANTED = (
 log = logging.getLogger(__name__)
 
 
-class NotYours(LabError):
+class LeaseRefused(LabError):
     """A worker asked for something that it does not hold, or no longer holds."""
 
 
@@ -58,16 +58,16 @@ def _is_wanted(attempt: Attempt) -> bool:
     return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
 
 
-def claim(session: Session, attempt_id: int, bid: Bid, timing: Timing) -> Claim:
-    if bid.version != VERSION:
-        raise WrongProtocol(bid.worker, bid.version)
+def claim(session: Session, attempt_id: int, claimant: ClaimRequest, timing: Timing) -> Claim:
+    if claimant.version != VERSION:
+        raise WrongProtocol(claimant.worker, claimant.version)
     attempt = session.get(Attempt, attempt_id)
-    is_theirs = attempt and attempt.worker == bid.worker and attempt.owner in (None, bid.owner)
+    is_theirs = attempt and attempt.worker == claimant.worker and attempt.owner in (None, claimant.owner)
     if not attempt or not is_theirs or attempt.ended_at or not _is_wanted(attempt):
-        raise NotYours(f"attempt {attempt_id} is not open")
+        raise LeaseRefused(f"attempt {attempt_id} is not open")
     with session.no_autoflush:  # so that the rows of a whole batch are written together
         order = _order(session, attempt)
-    attempt.owner, attempt.expires_at = bid.owner, now() + timing.lease
+    attempt.owner, attempt.expires_at = claimant.owner, now() + timing.lease
     return Claim(attempt=attempt.id, title=_title(attempt), order=order, lease_s=timing.lease.total_seconds())
 
 
@@ -95,16 +95,16 @@ def _order(session: Session, attempt: Attempt) -> Order:
 def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
     attempt = session.get(Attempt, attempt_id)
     if not attempt or attempt.owner != owner:
-        raise NotYours(f"attempt {attempt_id} is not yours")
+        raise LeaseRefused(f"attempt {attempt_id} is not yours")
     return attempt
 
 
-def record(session: Session, attempt_id: int, result: CellResult) -> Receipt:
+def record(session: Session, attempt_id: int, result: CellResult) -> ResultReply:
     attempt = _owned(session, attempt_id, result.owner)
     if attempt.ended_at or not (job := attempt.job):
-        raise NotYours(f"attempt {attempt_id} takes no results")
+        raise LeaseRefused(f"attempt {attempt_id} takes no results")
     _record(session, job, result)
-    return Receipt(go_on=not cells_left(job) or not should_yield(session, attempt, job))
+    return ResultReply(go_on=not cells_left(job) or not should_yield(session, attempt, job))
 
 
 def _record(session: Session, job: Job, result: CellResult) -> None:
@@ -115,16 +115,16 @@ def _record(session: Session, job: Job, result: CellResult) -> None:
         job.lab_faults = 0  # the cap is on faults in a row
 
 
-def finish(session: Session, attempt_id: int, outcome: Outcome, timing: Timing) -> FinishReply:
+def finish(session: Session, attempt_id: int, outcome: AttemptOutcome, timing: Timing) -> FinishReply:
     attempt = _owned(session, attempt_id, outcome.owner)
     if attempt.outcome == "expired":
-        raise NotYours(f"the lease on attempt {attempt_id} ran out")
+        raise LeaseRefused(f"the lease on attempt {attempt_id} ran out")
     if not attempt.ended_at:  # or this repeats a request whose reply was lost
         _finish(session, attempt, outcome, timing)
     return FinishReply(status=attempt.work.status if attempt.work else outcome.status)
 
 
-def _finish(session: Session, attempt: Attempt, outcome: Outcome, timing: Timing) -> None:
+def _finish(session: Session, attempt: Attempt, outcome: AttemptOutcome, timing: Timing) -> None:
     work, phone = attempt.work, attempt.phone
     if phone and outcome.reason:
         outcome = outcome.model_copy(update={"reason": by_alias(phone, outcome.reason)})
@@ -144,7 +144,7 @@ def _finish(session: Session, attempt: Attempt, outcome: Outcome, timing: Timing
     _end(attempt, outcome.status, outcome.reason)
 
 
-def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: Outcome, timing: Timing) -> None:
+def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: AttemptOutcome, timing: Timing) -> None:
     # A fault while putting the phone back takes nothing from what was measured.
     if isinstance(work, Job) and not cells_left(work):
         conclude_job(work)

@@ -44,9 +44,9 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
     while contested:
         moment = now()
         wishes = _wishes(session, moment, timing)
-        for job, suitors in wishes.items():
+        for job, candidates in wishes.items():
             with on_behalf_of(job):
-                phone, is_fair_turn = _best(job, suitors)
+                phone, is_fair_turn = _best(job, candidates)
             job.status, job.reason = "running", None
             if job.phone_id != phone.id or not job.spent_s:
                 job.phone, job.phone_facts = phone, phone.facts
@@ -55,7 +55,7 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
                 phone.fair_turn_at, attempt.protected_until = moment, moment + timing.turn
             started.append(attempt)
             session.add(attempt)
-        contested = any(len(suitors) > 1 for suitors in wishes.values())
+        contested = any(len(candidates) > 1 for candidates in wishes.values())
     return started
 
 
@@ -81,10 +81,10 @@ def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, lis
     return wishes
 
 
-def _best(job: Job, suitors: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
+def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
     """A phone that is cool, then the one with the least to push, then the coolest."""
-    if len(suitors) == 1:
-        return suitors[0]
+    if len(candidates) == 1:
+        return candidates[0]
     files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
     files += [file for index in cells_left(job) for own in cell_of(job, index).files.values() for file in own.values()]
     sizes = {file.sha256[:HELD_PREFIX]: file.size for file in files}
@@ -94,7 +94,7 @@ def _best(job: Job, suitors: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]
         warm = now_c > (phone.idle_c or now_c) + _WARM_OVER_IDLE_C or bool(phone.sensors.get("thermal_status"))
         return warm, -sum(sizes.get(prefix, 0) for prefix in phone.holds), now_c, phone.alias
 
-    return min(suitors, key=lambda suitor: cost(suitor[0]))
+    return min(candidates, key=lambda suitor: cost(suitor[0]))
 
 
 def should_yield(session: Session, attempt: Attempt, job: Job) -> bool:
@@ -129,13 +129,17 @@ def expire_jobs(session: Session, timing: Timing) -> None:
         (Phone.health != "quarantined") & OCCUPIED,
     )
     pools = select(PoolMember.pool).join(Phone)
-    hopeless = set(session.scalars(pools.where(~hopeful)))
-    hopeless -= set(session.scalars(pools.where(PoolMember.pool.in_(hopeless), hopeful))) if hopeless else set()
+    always_fails = set(session.scalars(pools.where(~hopeful)))
+    always_fails -= (
+        set(session.scalars(pools.where(PoolMember.pool.in_(always_fails), hopeful))) if always_fails else set()
+    )
     overdue = Job.not_before < moment - timing.longest_wait
-    for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(hopeless) | overdue)).all():
-        lead = "no phone could take it" if job.pool in hopeless else f"it waited for {duration(timing.longest_wait)}"
+    for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(always_fails) | overdue)).all():
+        lead = (
+            "no phone could take it" if job.pool in always_fails else f"it waited for {duration(timing.longest_wait)}"
+        )
         conclude_job(job, "; ".join(filter(None, [job.reason, f"{lead}: {why_waiting(session, job.pool)}"])))
-        if job.pool in hopeless and _was_away_from_the_start(session, job):
+        if job.pool in always_fails and _was_away_from_the_start(session, job):
             job.run.away_phones = sorted({*job.run.away_phones, job.phone.alias})
 
 

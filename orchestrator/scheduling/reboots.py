@@ -12,7 +12,7 @@ from orchestrator.scheduling.results import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.tables import Attempt, Job, Phone, now
-from workers.protocol import Check, Loss
+from workers.protocol import Check, PhoneLoss
 from workers.text import plural
 
 _REPEATS = 3
@@ -21,16 +21,16 @@ _MOST_PHONES_LOST = 2
 _ADVICE = "Look at the phone's last kernel log, with `adb bugreport`, and at what the head asks of the GPU or the NPU."
 
 
-def _losses(session: Session, job: Job) -> list[Loss]:
+def _losses(session: Session, job: Job) -> list[PhoneLoss]:
     """Those under the head, in the cell that is next, of the latest attempts that were not cut off by the lab."""
     if not job.lab_faults or not (left := cells_left(job)):
         return []
     stored = select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)).order_by(Attempt.id.desc())
-    losses = map(Loss.model_validate, session.scalars(stored))
+    losses = map(PhoneLoss.model_validate, session.scalars(stored))
     return list(itertools.takewhile(lambda loss: loss.under_head and loss.cell == left[0], losses))
 
 
-def _enough_control(loss: Loss) -> int:
+def _enough_control(loss: PhoneLoss) -> int:
     return _CONTROL_FACTOR * (loss.head_launches + 1)
 
 
@@ -44,7 +44,7 @@ def settle(session: Session, job: Job, most_attempts: int) -> None:
     latest = losses[:_REPEATS]
     repeats = len(latest) == _REPEATS and all(loss.rebooted for loss in latest)
     if repeats and all(loss.base_launches >= _enough_control(loss) for loss in latest[:-1]):
-        _convict(session, job, sum(loss.base_launches for loss in latest))
+        _fail_for_reboot(session, job, sum(loss.base_launches for loss in latest))
     elif (repeats and not any(loss.base_launches for loss in latest)) or job.lab_faults >= most_attempts:
         if len(losses) >= _REPEATS:  # other phones' passes must not make the run green
             reason = (
@@ -57,7 +57,7 @@ def settle(session: Session, job: Job, most_attempts: int) -> None:
         job.not_before = now()
 
 
-def _convict(session: Session, job: Job, base_launches: int) -> None:
+def _fail_for_reboot(session: Session, job: Job, base_launches: int) -> None:
     guilty, *others = (cell_of(job, index) for index in cells_left(job))
     message = (
         f"the head rebooted or hung the phone {_REPEATS} times running;"
@@ -76,14 +76,14 @@ def _convict(session: Session, job: Job, base_launches: int) -> None:
         conclude_job(job)
 
 
-def spare_the_farm(session: Session, job: Job) -> None:
+def stop_after_lost_phones(session: Session, job: Job) -> None:
     """For a job whose phone did not come back. If that keeps happening, its run gets no more phones."""
     run = job.run
     last = (
         select(Phone.alias, Attempt.loss).join(Attempt, Attempt.id == Phone.lost_in).join(Job, Job.id == Attempt.job_id)
     )
     down = session.execute(last.where(Job.run_id == run.id, Phone.health == "quarantined", Attempt.loss.is_not(None)))
-    lost = sorted(alias for alias, loss in down if Loss.model_validate(loss).under_head)
+    lost = sorted(alias for alias, loss in down if PhoneLoss.model_validate(loss).under_head)
     if len(lost) >= _MOST_PHONES_LOST and not any(other.status == "passed" for other in run.jobs):
         reason = f"{' and '.join(lost)} did not come back from a launch of the head, so it was kept off other phones"
         for other in run.jobs:

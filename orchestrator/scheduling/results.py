@@ -10,12 +10,12 @@ from orchestrator.planning.plan import matches
 from orchestrator.store.cases import record_cell
 from orchestrator.store.phones import as_candidate
 from orchestrator.store.tables import Attempt, Job
-from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, Launch, Loss
+from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, LaunchRecord, PhoneLoss
 from workers.text import plural
 
 
 def record_cases(
-    session: Session, job: Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[CaseResult]
+    session: Session, job: Job, cell: Cell, launches: Sequence[LaunchRecord], cases: Sequence[CaseResult]
 ) -> None:
     known = [entry for entry in job.request.known_failures if matches(entry.phones, as_candidate(job.phone))]
     reboot = _reboot_under_the_head(session, job, cell) if launches else None
@@ -41,7 +41,7 @@ def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | No
     if not job.lab_faults:
         return None
     stored = session.scalars(select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)))
-    reboots = [loss for loss in map(Loss.model_validate, stored) if loss.rebooted]
+    reboots = [loss for loss in map(PhoneLoss.model_validate, stored) if loss.rebooted]
     ours = sum(loss.under_head and loss.cell == cell.index for loss in reboots)
     if ours <= sum(not loss.under_head for loss in reboots):
         return None

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import judge_job
 from orchestrator.inventory import UNTRUSTED
-from orchestrator.planning.plan import Candidate, Plan, PlannedJob, plan_run
+from orchestrator.planning.plan import CandidatePhone, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.results import UNFINISHED
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
@@ -22,7 +22,7 @@ from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker
 from workers.blobs import BlobStore, hash_json
 from workers.build.tools import missing_tools
 from workers.errors import LabError
-from workers.protocol import RUN, Cell, PhoneFacts, Recipe, Sighting, Tree
+from workers.protocol import RUN, Cell, DeviceStatus, PhoneFacts, Recipe, Tree
 
 MOST_UNFINISHED_JOBS = 100_000
 # Facts seldom change, and every submission reads those of every phone.
@@ -58,7 +58,7 @@ def plan_submission(
     """This only reads, so it holds up no writer."""
     lately = Worker.seen_at >= now() - max(timing.lease, timing.absence)
     workers = session.scalars(select(Worker).where(lately, Worker.trusted == origin.trusted)).all()
-    unusable = [Sighting.model_validate(seen) for worker in workers for seen in worker.unusable]
+    unusable = [DeviceStatus.model_validate(seen) for worker in workers for seen in worker.unusable]
     name = project_name(session, submission.project, submission.checkout)
     submission = submission.model_copy(update={"project": name})
     baselines = find_baselines(session, blobs, submission, origin.trigger, origin.references)
@@ -111,7 +111,7 @@ def _baseline_of(job: PlannedJob, planned: Planned) -> Reference | None:
     return max(own, key=lambda one: one.run_id, default=planned.baselines.pinned.get(job.suite))
 
 
-def candidates(session: Session, timing: Timing, trusted: bool) -> list[Candidate]:
+def candidates(session: Session, timing: Timing, trusted: bool) -> list[CandidatePhone]:
     away: dict[str, str | None] = {}
     for phone in session.scalars(select(Phone).where(Phone.unavailable_since.is_not(None), Phone.state != FORGOTTEN)):
         if not (timing.unattended and now() - (phone.unavailable_since or now()) < timing.absence):
@@ -119,7 +119,7 @@ def candidates(session: Session, timing: Timing, trusted: bool) -> list[Candidat
             away[phone.id] = why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None
     known = select(Phone.id, cast(Phone.facts, Text), Phone.alias, Phone.tags, Phone.adb_serial)
     return [
-        Candidate(_parsed_facts(facts), alias, tags, adb_serial, phone_id not in away, away.get(phone_id))
+        CandidatePhone(_parsed_facts(facts), alias, tags, adb_serial, phone_id not in away, away.get(phone_id))
         for phone_id, facts, alias, tags, adb_serial in session.execute(
             known.where(Phone.state != FORGOTTEN).order_by(Phone.alias)
         )

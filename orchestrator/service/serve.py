@@ -19,7 +19,7 @@ from orchestrator.service.home import announcing, mark_home, sole_coordinator
 from orchestrator.store.database import Database, DatabaseUnwritable
 from orchestrator.store.retention import prune
 from orchestrator.store.tokens import adopt_token, new_secret
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.triggers.loop import Triggers
 from orchestrator.web.access import Access
 from orchestrator.web.api import create_app
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Serving:
+class ServeOptions:
     host: str
     port: int
     open_reading: bool
@@ -59,11 +59,11 @@ def _initial_tokens(settings: Settings) -> dict[TokenRole, str]:
     return given
 
 
-def farm_app(lab: Lab, access: Access) -> FastAPI:
-    app = create_app(lab.coordinator, access, *project_routes(lab, access))
-    for routes in monitoring_routes(lab.coordinator, access):
+def farm_app(farm: FarmContext, access: Access) -> FastAPI:
+    app = create_app(farm.coordinator, access, *project_routes(farm, access))
+    for routes in monitoring_routes(farm.coordinator, access):
         app.include_router(routes)
-    add_pages(app, lab, access)
+    add_pages(app, farm, access)
     return app
 
 
@@ -77,7 +77,7 @@ def check_address(settings: Settings, host: str, proxies: Sequence[str]) -> None
 
 @contextmanager
 def coordinating(
-    settings: Settings, options: Serving, interrupted: Callable[[], bool] = lambda: False
+    settings: Settings, options: ServeOptions, interrupted: Callable[[], bool] = lambda: False
 ) -> Iterator[Callable[[], None]]:
     """Yields a check, which raises once the farm cannot go on."""
     check_address(settings, options.host, options.proxies)
@@ -97,15 +97,15 @@ def coordinating(
         access = Access(
             database, {owner: user_name()}, options.open_reading, Cookies.of_home(settings), options.rate_limit
         )
-        lab = Lab(coordinator, settings)
-        app = farm_app(lab, access)
+        farm = FarmContext(coordinator, settings)
+        app = farm_app(farm, access)
         # Each job makes thousands of short-lived objects. Collecting at Python's usual rate limits a large farm.
         gc.set_threshold(50_000)
         stack.enter_context(dispatcher.loop)
         stack.enter_context(coordinator.running())
         url = stack.enter_context(serving(app, listener, _DRAIN_S, options.proxies))
         stack.enter_context(analysing(database))
-        stack.enter_context(Triggers(lab).running())
+        stack.enter_context(Triggers(farm).running())
         stack.enter_context(announcing(settings, url, owner))
         # At each start too, or a coordinator that is restarted often would never prune.
         stack.enter_context(Periodic("pruning", lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, stop_s=0))

@@ -25,7 +25,7 @@ GOOGLE_BENCHMARK = re.compile(r"#\s*include\s*[<\"]benchmark/benchmark\.h")
 
 
 @dataclass(frozen=True)
-class Figure:
+class PrintedMetric:
     """It `is_certain` if it is printed whatever the arguments are."""
 
     name: str
@@ -34,7 +34,7 @@ class Figure:
     is_certain: bool
 
 
-def figure_in_program(source: str) -> Figure | None:
+def figure_in_program(source: str) -> PrintedMetric | None:
     main = MAIN.search(source)
     if not main:
         return None
@@ -45,13 +45,13 @@ def figure_in_program(source: str) -> Figure | None:
     return _figure_in(plain, is_certain=True) or _figure_in([*before, *body], is_certain=False)
 
 
-def figure_in_script(source: str) -> Figure | None:
+def figure_in_script(source: str) -> PrintedMetric | None:
     lines = source.split("\n")
     plain = [line for line in lines if not line[:1].isspace()]
     return _figure_in(plain, is_certain=True) or _figure_in(lines, is_certain=False)
 
 
-def _figure_in(lines: list[str], *, is_certain: bool) -> Figure | None:
+def _figure_in(lines: list[str], *, is_certain: bool) -> PrintedMetric | None:
     printing = [line[:500] for line in lines if _PRINTS.search(line) and not line.lstrip().startswith(("#", "/", "*"))]
     for line in printing:
         for match in _PRINTED.finditer(re.sub(r"\\[nt]", " ", line)):
@@ -61,5 +61,5 @@ def _figure_in(lines: list[str], *, is_certain: bool) -> Figure | None:
                 regex = rf"\b{match['label']}{match['sign']} *([\d.]+{exponent})"
                 name = match["label"].lower().replace("/", "_per_")
                 name += "_value" * (name in Expect.model_fields)
-                return Figure(name, regex, better, is_certain and not _BRANCHES.search(line))
+                return PrintedMetric(name, regex, better, is_certain and not _BRANCHES.search(line))
     return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from orchestrator.starter.figures import Figure
+from orchestrator.starter.figures import PrintedMetric
 from orchestrator.starter.folder import Place
 
 _OF_SPEED = re.compile(r"bench|perf(?!ect|orm(?!ance))|speed|measure|latency|throughput", re.I)
@@ -34,7 +34,7 @@ class Proposal:
     options: dict[str, Any]
     sources: list[Place] = field(default_factory=list)
     model_format: str | None = None
-    figure: Figure | None = None
+    figure: PrintedMetric | None = None
     repo: Place | None = None  # if its code is in a repository of its own
 
 
@@ -51,14 +51,20 @@ def written_path(place: Place) -> str:
     return f"./{place}" if str(place).startswith("~") else str(place)
 
 
-def rank_of(place: Place, figure: Figure | None) -> Rank:
+def rank_of(place: Place, figure: PrintedMetric | None) -> Rank:
     if _OF_SPEED.search(str(place)) or (figure and figure.is_certain):
         return Rank.BENCHMARK
     return Rank.DOUBTFUL if _OF_TESTS.search(str(place)) else Rank.PROGRAM
 
 
 def running(
-    program: str, found: str, build: dict[str, Any], sources: list[Place], figure: Figure | None, *, is_google: bool
+    program: str,
+    found: str,
+    build: dict[str, Any],
+    sources: list[Place],
+    figure: PrintedMetric | None,
+    *,
+    is_google: bool,
 ) -> Proposal:
     """For a program that ends up at the top of its build. The first of `sources` is where it comes from."""
     name = name_for(program)

@@ -18,7 +18,7 @@ from workers.protocol import PhoneFacts
 
 
 @dataclass(frozen=True)
-class Started:
+class InitResult:
     """`before` is what only the user can do, and `next` are the commands that then lead to a verdict."""
 
     written: list[str]
@@ -36,7 +36,7 @@ def config_name(path: Path, force: bool) -> str:
     return existing or NAMES[0]
 
 
-def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bool) -> Started:
+def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bool) -> InitResult:
     name, folder = config_name(path, force), read_folder(path)
     choice = choose(folder.without([SAMPLE.parent]))
     files = {name: config_text(path.name, choice, phones), SCHEMA_FILE: schema_text()}
@@ -59,7 +59,7 @@ def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bo
     ]
     *commands, run = _commands(folder, choice)
     described = [" ".join(filter(None, (one.model or one.id, one.soc and f"({one.soc})"))) for one in phones]
-    return Started(written, found, described, choice.notes, before, [*commands, run + " --virtual 1" * is_virtual])
+    return InitResult(written, found, described, choice.notes, before, [*commands, run + " --virtual 1" * is_virtual])
 
 
 def _missing_tools(choice: Choice, targets: Sequence[str]) -> list[str]:

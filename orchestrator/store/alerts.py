@@ -10,7 +10,7 @@ from orchestrator.history import AlertStatus, AlertView, DecisionView, SymptomVi
 from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import fraction_changed
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.store.views import NotFound
 from workers.text import magnitude, number, plural
 
@@ -70,7 +70,7 @@ def _why_untried(session: Session, alert: Alert) -> str | None:
         return None
     if not (alert.good and alert.bad):
         return "It cannot be bisected: no commit is known to be " + ("bad." if alert.good else "good.")
-    if not session.get(Watched, alert.project):
+    if not session.get(RegisteredProject, alert.project):
         return f"Its project is not registered, so it is left to `phonerack bisect --alert {alert.id}`."
     return None
 

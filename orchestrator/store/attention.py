@@ -18,7 +18,7 @@ _GONE = ("lost", "stopped", "outdated")
 
 
 @dataclass(frozen=True)
-class Rack:
+class FarmStatus:
     """`workers` leaves out those of local runs that have ended. No one misses those, nor their phones."""
 
     phones: list[DeviceView]
@@ -47,13 +47,13 @@ class Rack:
         return [phone for phone in self.phones if self.is_in_trouble(phone) and phone.worker not in gone]
 
 
-def view_rack(session: Session) -> Rack:
+def view_farm_status(session: Session) -> FarmStatus:
     workers: dict[str | None, WorkerView] = {
         worker.name: WorkerView.model_validate(worker, from_attributes=True)
         for worker in session.scalars(select(Worker).order_by(Worker.name))
         if not (worker.state in _GONE and _LOCAL_WORKER.fullmatch(worker.name))
     }
-    rack = Rack(view_phones(session), workers)
+    rack = FarmStatus(view_phones(session), workers)
     rack.phones.sort(key=lambda one: (not rack.is_in_trouble(one), rack.standing(one) == "offline", one.alias))
     return rack
 

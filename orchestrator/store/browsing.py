@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, defer
 
 from orchestrator.results import BISECT, UNFINISHED, RunSummary
-from orchestrator.store.tables import Attempt, Build, Case, Job, Launch, Phone, Run
+from orchestrator.store.tables import Attempt, Build, Job, Launch, Phone, Run, StoredCase
 from orchestrator.store.views import NotFound
 from workers.protocol import Params
 
@@ -31,7 +31,7 @@ class QueuedRun:
 
 
 @dataclass(frozen=True)
-class Work:
+class CurrentWork:
     run_id: int
     suite: str
     progress: str
@@ -102,7 +102,9 @@ def list_launches(
     shown = sorted((one for one in found if not before or one < before), reverse=True)[:limit]
     rows = select(Launch).where(Launch.id.in_(shown)).options(defer(Launch.trace)).order_by(Launch.id.desc())
     launches = session.scalars(rows).all()
-    cases = select(Case.job_id, Case.cell, Case.params).where(Case.job_id.in_({one.job_id for one in launches}))
+    cases = select(StoredCase.job_id, StoredCase.cell, StoredCase.params).where(
+        StoredCase.job_id.in_({one.job_id for one in launches})
+    )
     cells: dict[tuple[int, int], Params] = {}
     for job_id, cell, params in session.execute(cases):
         shared = cells.get((job_id, cell), params)  # a cell's cases differ in the rest
@@ -143,8 +145,8 @@ def view_queue(session: Session, limit: int) -> tuple[list[QueuedRun], int]:
     return list(queue.values()), session.scalar(select(func.count()).where(unfinished)) or 0
 
 
-def current_work(session: Session) -> dict[str | None, Work]:
+def current_work(session: Session) -> dict[str | None, CurrentWork]:
     """The job that each phone has, by the phone's id."""
     live = select(Attempt.phone_id, Job.run_id, Job.suite, Attempt.progress).join(Attempt.job)
     rows = session.execute(live.where(Attempt.ended_at.is_(None)))
-    return {row.phone_id: Work(row.run_id, row.suite, row.progress) for row in rows}
+    return {row.phone_id: CurrentWork(row.run_id, row.suite, row.progress) for row in rows}

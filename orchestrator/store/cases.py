@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from orchestrator.analysis.verdict import JudgedCase, judge_case, judge_job
 from orchestrator.store import tables
 from workers.blobs import hash_json
-from workers.protocol import CaseResult, Cell, Launch
+from workers.protocol import CaseResult, Cell, LaunchRecord
 
 _IDS = tables.Series.key, tables.Series.id
 _SERIES = select(*_IDS).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
@@ -26,7 +26,9 @@ def _add(session: Session, job: tables.Job, row: tables.Base, size: int = 0) -> 
         session.info["unwritten"] = 0
 
 
-def _add_part(session: Session, job: tables.Job, case: tables.Case, row: tables.Sample | tables.Comparison) -> None:
+def _add_part(
+    session: Session, job: tables.Job, case: tables.StoredCase, row: tables.Sample | tables.StoredComparison
+) -> None:
     if case.id is not None:  # its lists would keep every row in memory
         row.case_id = case.id
     elif isinstance(row, tables.Sample):
@@ -37,7 +39,7 @@ def _add_part(session: Session, job: tables.Job, case: tables.Case, row: tables.
 
 
 def record_cell(
-    session: Session, job: tables.Job, cell: Cell, launches: Sequence[Launch], cases: Sequence[JudgedCase]
+    session: Session, job: tables.Job, cell: Cell, launches: Sequence[LaunchRecord], cases: Sequence[JudgedCase]
 ) -> None:
     # Not through the job's lists, which would load all that it has recorded so far.
     rows = [tables.Launch(job_id=job.id, cell=cell.index, **launch.model_dump()) for launch in launches]
@@ -48,7 +50,7 @@ def record_cell(
     files_bytes = len(json.dumps(files))
     for result in cases:
         fields = result.model_dump(mode="json", exclude={"samples", "comparisons", "not_measured", "same_files"})
-        case = tables.Case(job=job, cell=cell.index, build=cell.build, files=files, **fields)
+        case = tables.StoredCase(job=job, cell=cell.index, build=cell.build, files=files, **fields)
         _add(session, job, case, _ROW_BYTES + files_bytes + len(result.reason or ""))
         for sample in result.samples:
             series = known[result.name, sample.metric]
@@ -58,7 +60,10 @@ def record_cell(
         for comparison in result.comparisons:
             low, high = comparison.interval or (None, None)
             _add_part(
-                session, job, case, tables.Comparison(low=low, high=high, **comparison.model_dump(exclude={"interval"}))
+                session,
+                job,
+                case,
+                tables.StoredComparison(low=low, high=high, **comparison.model_dump(exclude={"interval"})),
             )
     job.cells_done, job.standing = [*job.cells_done, cell.index], judge_job(job.standing, cases)
 

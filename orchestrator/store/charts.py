@@ -9,8 +9,8 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.cells import tidy
+from orchestrator.history import ChartSubject, SeriesName
 from orchestrator.history import Context as Circumstances
-from orchestrator.history import SeriesName, Subject
 from orchestrator.store.history_tables import Chart, Context, Trend
 from orchestrator.store.phones import FORGOTTEN
 from orchestrator.store.tables import Phone, PoolMember, Series, now
@@ -26,7 +26,7 @@ _KEYS_AT_ONCE = 5000  # a statement takes only so many values
 _Wanted = dict[str, tuple[SeriesName, dict[str, object]]]  # by the series' key, with its columns
 
 
-def _identity(subject: Subject) -> dict[str, object]:
+def _identity(subject: ChartSubject) -> dict[str, object]:
     return subject.model_dump(include={"project", "suite", "build", "params", "metric"}) | {"case_name": subject.case}
 
 
@@ -35,7 +35,7 @@ def touch_suite(session: Session, project: str, suite: str) -> None:
     session.execute(update(Trend).where(Trend.chart_id.in_(charts)).values(touched_at=now()))
 
 
-class Shelves:
+class TrendLookup:
     """For one transaction. Call `close` at its end."""
 
     def __init__(self, session: Session) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.tables import Attempt, Build, Case, Job, Launch, Run
+from orchestrator.store.tables import Attempt, Build, Job, Launch, Run, StoredCase
 from workers.blobs import hash_json
 from workers.protocol import Cell
 
@@ -35,7 +35,9 @@ class LaunchTimes:
             by_cell[cell] = statistics.median(durations), max(durations) + max(0, paused) / max(1, len(rows) - 1)
         self._by_case: dict[str, list[Seconds]] = {}
         for case in session.execute(
-            select(Case.job_id, Case.cell, Case.build, Case.name, Case.params).where(Case.job_id.in_(recent))
+            select(StoredCase.job_id, StoredCase.cell, StoredCase.build, StoredCase.name, StoredCase.params).where(
+                StoredCase.job_id.in_(recent)
+            )
         ):
             if seconds := by_cell.get((case.job_id, case.cell)):
                 self._by_case.setdefault(hash_json([case.build, case.name, case.params]), []).append(seconds)

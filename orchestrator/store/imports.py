@@ -56,7 +56,7 @@ def list_imports(session: Session, limit: int, before: int | None) -> list[Impor
     return [_view(*row) for row in session.execute(query.order_by(Import.id.desc()).limit(limit))]
 
 
-class Ledger:
+class ImportRecorder:
     """What one import has done to some trends, for one transaction."""
 
     def __init__(self, session: Session, import_id: int, trends: Sequence[Trend]) -> None:

@@ -9,13 +9,13 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from orchestrator.inventory import UNTRUSTED, DeviceView
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from orchestrator.results import UNFINISHED
 from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
 from orchestrator.store.views import NotFound
 from workers.device.serials import serial_hider, serials_of
 from workers.errors import UsageError
-from workers.protocol import READY, PhoneFacts, Sighting, is_wireless
+from workers.protocol import READY, DeviceStatus, PhoneFacts, is_wireless
 from workers.text import suggest
 
 ABSENT, FORGOTTEN = "absent", "forgotten"
@@ -49,8 +49,8 @@ def update_availability(phone: Phone) -> None:
     phone.unavailable_since = None if available else phone.unavailable_since or now()
 
 
-def record_sightings(
-    session: Session, worker: Worker, sightings: Sequence[Sighting], why_absent: str | None = None
+def record_device_statuses(
+    session: Session, worker: Worker, sightings: Sequence[DeviceStatus], why_absent: str | None = None
 ) -> None:
     ready = {seen.facts.id: (seen, seen.facts) for seen in sightings if seen.facts}
     unready = {seen.adb_serial: seen for seen in sightings if not seen.facts}
@@ -81,7 +81,7 @@ def record_sightings(
             _record_ready(phone, worker, seen)
 
 
-def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: Sighting) -> bool:
+def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: DeviceStatus) -> bool:
     """Whether another host has a phone with this id in another boot: a clone, or this one before it moved."""
     if (
         phone.state != READY
@@ -94,24 +94,24 @@ def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: Sighti
     return other is not None and now() - other.seen_at < _IN_TOUCH
 
 
-def _duplicate(phone: Phone, seen: Sighting) -> Sighting:
+def _duplicate(phone: Phone, seen: DeviceStatus) -> DeviceStatus:
     """Its `boot_id` is the other phone's, by which its worker tells a clone and gives it a new id."""
     problem = f"it has the id of {phone.alias}, which {phone.worker} has; if it is a clone, it gets an id of its own"
-    return Sighting(adb_serial=seen.adb_serial, state=_DUPLICATE, problem=problem, boot_id=phone.boot_id)
+    return DeviceStatus(adb_serial=seen.adb_serial, state=_DUPLICATE, problem=problem, boot_id=phone.boot_id)
 
 
 def duplicates_of(worker: Worker) -> dict[str, str]:
     return {seen["adb_serial"]: seen["boot_id"] for seen in worker.unusable or () if seen["state"] == _DUPLICATE}
 
 
-def _misplaced(phone: Phone, worker: Worker, seen: Sighting) -> Sighting:
+def _misplaced(phone: Phone, worker: Worker, seen: DeviceStatus) -> DeviceStatus:
     """Nothing that this worker says of the phone is believed."""
     if worker.trusted:
         advice = f"wipe it, then `phonerack devices tag {phone.alias} {UNTRUSTED} --remove`"
     else:
         advice = f"to give it to forks, `phonerack devices tag {phone.alias} {UNTRUSTED}`"
     problem = f"one of {phone.alias} and its worker, {worker.name}, is untrusted and the other is not; {advice}"
-    return Sighting(adb_serial=seen.adb_serial, state="misplaced", problem=problem)
+    return DeviceStatus(adb_serial=seen.adb_serial, state="misplaced", problem=problem)
 
 
 def retag(session: Session, phone: Phone, tags: Collection[str]) -> None:
@@ -125,7 +125,7 @@ def retag(session: Session, phone: Phone, tags: Collection[str]) -> None:
     phone.tags = sorted(tags)
 
 
-def _is_better_link(session: Session, phone: Phone, seen: Sighting) -> bool:
+def _is_better_link(session: Session, phone: Phone, seen: DeviceStatus) -> bool:
     """Two hosts can see one phone. It stays where it is, unless that is by Wi-Fi and this is a cable."""
     if phone.state != READY:
         return True
@@ -133,7 +133,7 @@ def _is_better_link(session: Session, phone: Phone, seen: Sighting) -> bool:
     return by_cable and not session.scalar(select(Attempt.id).filter_by(phone_id=phone.id, ended_at=None))
 
 
-def _record_ready(phone: Phone, worker: Worker, seen: Sighting) -> None:
+def _record_ready(phone: Phone, worker: Worker, seen: DeviceStatus) -> None:
     if phone.state != READY and phone.quarantined_until and phone.strikes < MOST_STRIKES:
         phone.quarantined_until = now()  # what it was quarantined for seems over, so it is checked at once
     _update_idle_temperature(phone, seen.sensors.temperature_c)
@@ -175,8 +175,8 @@ def why_unavailable(phone: Phone) -> str | None:
     return f"{since}: {by_alias(phone, phone.problem)}" if phone.problem else since
 
 
-def as_candidate(phone: Phone) -> Candidate:
-    return Candidate(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial)
+def as_candidate(phone: Phone) -> CandidatePhone:
+    return CandidatePhone(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial)
 
 
 def find_phone(session: Session, name: str) -> Phone:
@@ -203,7 +203,7 @@ def view_phone(phone: Phone, busy: bool) -> DeviceView:
     )
 
 
-def view_unusable(seen: Sighting, worker: str | None) -> DeviceView:
+def view_unusable(seen: DeviceStatus, worker: str | None) -> DeviceView:
     names = {"id": seen.adb_serial, "alias": seen.adb_serial, "worker": worker, "health": "unusable"}
     return DeviceView.model_validate(seen.model_dump(include={"adb_serial", "state", "problem"}) | names)
 
@@ -215,7 +215,7 @@ def busy_phones(session: Session) -> set[str | None]:
 def view_phones(session: Session) -> list[DeviceView]:
     busy, known = busy_phones(session), session.scalars(select(Phone).where(Phone.state != FORGOTTEN))
     return [view_phone(phone, phone.id in busy) for phone in known] + [
-        view_unusable(Sighting.model_validate(seen), worker.name)
+        view_unusable(DeviceStatus.model_validate(seen), worker.name)
         for worker in session.scalars(select(Worker))
         for seen in worker.unusable
     ]

@@ -11,10 +11,10 @@ from sqlalchemy import select, tuple_, update
 from sqlalchemy.orm import Session
 
 from orchestrator.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
-from orchestrator.store.charts import Shelves
+from orchestrator.store.charts import TrendLookup
 from orchestrator.store.commits import dropped_commits, note_commits
 from orchestrator.store.history_tables import Addition, Context, Point, Trend
-from orchestrator.store.imports import Ledger
+from orchestrator.store.imports import ImportRecorder
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import Filter, matching_trends
 from workers.errors import UsageError
@@ -31,8 +31,8 @@ _COLUMNS = [column.name for column in Point.__table__.columns if not column.prim
 
 
 def add_run_points(session: Session, records: Sequence[SeriesRecord], run_id: int) -> None:
-    shelves = Shelves(session)
-    _add(session, shelves, records, shelves.trends_of(records), run_id, None)
+    lookup = TrendLookup(session)
+    _add(session, lookup, records, lookup.trends_of(records), run_id, None)
 
 
 def import_points(session: Session, records: Sequence[OfferedSeries], import_id: int) -> Imported:
@@ -45,22 +45,22 @@ def import_points(session: Session, records: Sequence[OfferedSeries], import_id:
 
 
 def _import(session: Session, records: Sequence[OfferedSeries], import_id: int) -> int:
-    shelves = Shelves(session)
-    trends = shelves.trends_of(records)
-    ledger = Ledger(session, import_id, trends)
+    lookup = TrendLookup(session)
+    trends = lookup.trends_of(records)
+    recorder = ImportRecorder(session, import_id, trends)
     for record, trend in zip(records, trends, strict=True):
-        ledger.admit(trend, record)
-    added = _add(session, shelves, records, trends, None, import_id)
+        recorder.admit(trend, record)
+    added = _add(session, lookup, records, trends, None, import_id)
     imported = sum(added.values())
     for record, trend in zip(records, trends, strict=True):
-        if trend.series_id in added or trend.chart_id in shelves.given_direction:
-            ledger.entry(trend, record).samples += added.pop(trend.series_id, 0)
+        if trend.series_id in added or trend.chart_id in lookup.given_direction:
+            recorder.entry(trend, record).samples += added.pop(trend.series_id, 0)
     return imported
 
 
 def _add(
     session: Session,
-    shelves: Shelves,
+    lookup: TrendLookup,
     records: Sequence[SeriesRecord],
     trends: Sequence[Trend],
     run_id: int | None,
@@ -86,7 +86,7 @@ def _add(
             if not (known and (old := known.get(identity))):
                 added[series] += len(record.samples)
                 rows.append(
-                    _row(series, metric, identity, record, shelves.context_of(record.context), run_id, import_id)
+                    _row(series, metric, identity, record, lookup.context_of(record.context), run_id, import_id)
                 )
                 continue
             if import_id and (old[1] == record.samples or Counter(old[1]) <= Counter(record.samples)):
@@ -94,13 +94,13 @@ def _add(
             if addition := _extend(session, metric, old, record):
                 added[series] += addition.samples
                 if import_id:
-                    addition.import_id, addition.context_id = import_id, shelves.context_of(record.context)
+                    addition.import_id, addition.context_id = import_id, lookup.context_of(record.context)
                     session.add(addition)
         if series in added:
-            shelves.touch(by_id[series])
+            lookup.touch(by_id[series])
     for project, names in commits.items():
         note_commits(session, project, names, dropped[project])
-    shelves.close()
+    lookup.close()
     session.flush()
     _insert(session, rows)
     if repeated:

@@ -4,10 +4,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.store.tables import Token, now
-from orchestrator.store.trigger_tables import Night, Post, Watched
+from orchestrator.store.trigger_tables import Night, Post, RegisteredProject
 
 
-def disown_the_past(session: Session) -> tuple[int, int]:
+def revoke_tokens_and_posts(session: Session) -> tuple[int, int]:
     """Any token may have been revoked since the backup, and any post sent. Returns how many of each it withdrew."""
     moment = now()
     tokens = session.scalars(select(Token).filter_by(revoked_at=None)).all()
@@ -19,6 +19,6 @@ def disown_the_past(session: Session) -> tuple[int, int]:
         post.send_at, post.problem, post.content = None, None, {}
     for night in session.scalars(select(Night).filter_by(closed=False)):
         night.closed = True
-    for project in session.scalars(select(Watched)):
+    for project in session.scalars(select(RegisteredProject)):
         project.scheduled_since = max(moment, project.scheduled_since)
     return len(tokens), len(posts)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.inventory import Pruned
 from orchestrator.store.history_tables import Alert, Symptom
-from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Launch, Run, now
+from orchestrator.store.tables import Accepted, Baseline, Build, Job, Launch, Run, StoredCase, now
 from orchestrator.store.yardsticks import nightly_references
 from workers.blobs import BlobStore
 
@@ -34,7 +34,7 @@ def _needed(session: Session, keep: timedelta) -> set[bytes]:
     queries = [
         select(cast(Run.submission_json, Text)).where(Run.id.in_(runs)),
         select(cast(Build.tree, Text), Build.log).where(Build.run_id.in_(runs)),
-        select(cast(Case.files, Text), cast(Case.produced, Text)).where(Case.job_id.in_(jobs)),
+        select(cast(StoredCase.files, Text), cast(StoredCase.produced, Text)).where(StoredCase.job_id.in_(jobs)),
         select(Launch.log).where(Launch.job_id.in_(jobs)),
         select(cast(Accepted.produced, Text)),
     ]

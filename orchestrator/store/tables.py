@@ -232,7 +232,7 @@ class Job(Work):
     run: Mapped[Run] = relationship(back_populates="jobs", foreign_keys="Job.run_id")
     baseline: Mapped[Run | None] = relationship(foreign_keys="Job.baseline_run_id")
     phone: Mapped[Phone] = relationship()
-    cases: Mapped[list["Case"]] = relationship(back_populates="job", order_by="Case.cell, Case.id")
+    cases: Mapped[list["StoredCase"]] = relationship(back_populates="job", order_by="StoredCase.cell, StoredCase.id")
     launches: Mapped[list["Launch"]] = relationship(order_by="Launch.id")
 
     @property
@@ -294,7 +294,7 @@ class Launch(Base):
     log: Mapped[str]
 
 
-class Case(Base):
+class StoredCase(Base):
     __tablename__ = "cases"
     __table_args__ = (UniqueConstraint("job_id", "cell", "name"),)
 
@@ -325,7 +325,7 @@ class Case(Base):
 
     job: Mapped[Job] = relationship(back_populates="cases")
     samples: Mapped[list["Sample"]] = relationship(order_by="Sample.id")
-    comparisons: Mapped[list["Comparison"]] = relationship(order_by="Comparison.id")
+    comparisons: Mapped[list["StoredComparison"]] = relationship(order_by="StoredComparison.id")
 
 
 class Series(Base):
@@ -357,7 +357,7 @@ class Sample(Base):
     launch: Mapped[Launch] = relationship()
 
 
-class Comparison(Base):
+class StoredComparison(Base):
     __tablename__ = "comparisons"
 
     id: Mapped[int] = mapped_column(LONG, primary_key=True)

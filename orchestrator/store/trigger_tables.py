@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from orchestrator.store.tables import Base, Json, Run
 
 
-class Watched(Base):
+class RegisteredProject(Base):
     """A registered project. `schedule` is its config's `nightly`, as last read. Each of its `secrets` is encrypted."""
 
     __tablename__ = "projects"

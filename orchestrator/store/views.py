@@ -16,9 +16,9 @@ from orchestrator.results import (
     RunSummary,
     RunView,
 )
-from orchestrator.store.tables import Build, Case, Comparison, Job, Run
+from orchestrator.store.tables import Build, Job, Run, StoredCase, StoredComparison
 from workers.errors import UsageError
-from workers.protocol import Launch, Params, Tree
+from workers.protocol import LaunchRecord, Params, Tree
 from workers.runtimes.metrics import level
 from workers.text import shorten, spell
 
@@ -30,7 +30,7 @@ WHOLE_RUN = (
         joinedload(Job.phone),
         selectinload(Job.baseline),
         selectinload(Job.launches),
-        selectinload(Job.cases).options(selectinload(Case.samples), selectinload(Case.comparisons)),
+        selectinload(Job.cases).options(selectinload(StoredCase.samples), selectinload(StoredCase.comparisons)),
     ),
 )
 
@@ -88,9 +88,9 @@ def _build(build: Build) -> BuildView:
 
 
 def view_job(job: Job) -> JobView:
-    launches: dict[int, list[Launch]] = {}
+    launches: dict[int, list[LaunchRecord]] = {}
     for launch in job.launches:
-        launches.setdefault(launch.cell, []).append(Launch.model_validate(launch, from_attributes=True))
+        launches.setdefault(launch.cell, []).append(LaunchRecord.model_validate(launch, from_attributes=True))
     labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
     return JobView.model_validate(
@@ -115,7 +115,7 @@ def labels_of(cases: Sequence[tuple[str, str, Params]]) -> list[str]:
     ]
 
 
-def _metrics(case: Case) -> dict[str, MetricView]:
+def _metrics(case: StoredCase) -> dict[str, MetricView]:
     by_name: dict[str, list[tuple[float, bool]]] = {}
     for sample in case.samples:
         if sample.launch.side == "head":
@@ -131,7 +131,7 @@ def _metrics(case: Case) -> dict[str, MetricView]:
     }
 
 
-def _comparison(case: Case, row: Comparison) -> dict[str, object]:
+def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
     own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
     theirs = {sample.launch.pair: sample for sample in own if sample.launch.side != "head"}
     points = [
@@ -149,8 +149,8 @@ def _comparison(case: Case, row: Comparison) -> dict[str, object]:
     return columns | {"interval": None if row.low is None else (row.low, row.high), "points": points[: row.pairs]}
 
 
-def _case(case: Case, label: str, launches: list[Launch]) -> CaseView:
-    stored = _columns(case, *(name for name in CaseView.model_fields if name in Case.__table__.columns))
+def _case(case: StoredCase, label: str, launches: list[LaunchRecord]) -> CaseView:
+    stored = _columns(case, *(name for name in CaseView.model_fields if name in StoredCase.__table__.columns))
     return CaseView.model_validate(
         stored
         | {

@@ -10,7 +10,7 @@ from orchestrator.planning.renames import OldNames, match_names
 from orchestrator.results import NIGHTLY, Revision
 from orchestrator.store.charts import touch_suite
 from orchestrator.store.commits import head_was_dropped
-from orchestrator.store.tables import Accepted, Baseline, Build, Case, Job, Run, Sample, now
+from orchestrator.store.tables import Accepted, Baseline, Build, Job, Run, Sample, StoredCase, now
 from workers.blobs import hash_json
 from workers.errors import UsageError
 from workers.measure.output_changes import NUMBER
@@ -19,7 +19,7 @@ from workers.text import suggest
 
 _ANY_ACCEPTED = (
     select(Accepted.id)
-    .join(Case)
+    .join(StoredCase)
     .join(Job)
     .join(Job.run)
     .where(Run.project.in_(bindparam("projects", expanding=True)))
@@ -168,8 +168,8 @@ def nightly_references() -> Subquery:
     """For each project, suite and phone, the newest nightly run in which it passed or was accepted."""
     # Such a job passes on the builds that it had, and the next night would have nothing to compare the others with.
     lacked_a_build = exists().where(
-        Case.job_id == Job.id,
-        (Build.run_id == Job.run_id) & (Build.name == Case.build) & (Build.target == Job.target),
+        StoredCase.job_id == Job.id,
+        (Build.run_id == Job.run_id) & (Build.name == StoredCase.build) & (Build.target == Job.target),
         (Build.side == "head") & (Build.status != "built"),
     )
     return (
@@ -186,7 +186,7 @@ def _with_accepted_output(session: Session, job: Job) -> list[Job]:
     """The latest such job for each set of names that this job's may have replaced."""
     submission, projects = job.run.submission, {job.run.project, (job.baseline or job.run).project}
     others = {*submission.suites, *submission.unselected_suites} - {job.suite}
-    accepted = select(Case.job_id).join(Accepted, Accepted.case_id == Case.id)
+    accepted = select(StoredCase.job_id).join(Accepted, Accepted.case_id == StoredCase.id)
     query = select(Job).join(Job.run).where(Job.id.in_(accepted), Run.project.in_(projects), Job.suite.not_in(others))
     by_names = {(one.run.project, one.suite, *one.build_names): one for one in session.scalars(query.order_by(Job.id))}
     by_names.pop((job.run.project, job.suite, *job.build_names), None)
@@ -212,7 +212,9 @@ def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[
 
 
 def _measured(session: Session, accepted: Accepted) -> list[float]:
-    case = session.get_one(Case, accepted.case_id)
-    of_cell = select(Sample.value).join(Case).where(Case.job_id == case.job_id, Case.cell == case.cell)
+    case = session.get_one(StoredCase, accepted.case_id)
+    of_cell = (
+        select(Sample.value).join(StoredCase).where(StoredCase.job_id == case.job_id, StoredCase.cell == case.cell)
+    )
     printed = set(map(float, NUMBER.findall(accepted.produced.get("text") or "")))
     return sorted(printed.intersection(map(abs, session.scalars(of_cell.distinct()))))

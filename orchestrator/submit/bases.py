@@ -1,11 +1,11 @@
 """The commit that `--base` means."""
 
 from orchestrator.results import Revision
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from workers.errors import UsageError
 
 
-def _is_branch(source: Source, name: str) -> bool:
+def _is_branch(source: GitSource, name: str) -> bool:
     git = source.repository
     if name in ("HEAD", "@"):
         return False
@@ -17,7 +17,7 @@ def _is_branch(source: Source, name: str) -> bool:
     return (full or "").startswith(("refs/heads/", "refs/remotes/"))
 
 
-def merge_base(source: Source, tip: Revision, head: Revision) -> Revision:
+def merge_base(source: GitSource, tip: Revision, head: Revision) -> Revision:
     git, ends = source.repository, (str(tip.commit), str(head.commit))
     shared = git.try_git("merge-base", *ends)
     as_given = f"`--base {ends[0][:12]}` compares with its tip"
@@ -32,7 +32,7 @@ def merge_base(source: Source, tip: Revision, head: Revision) -> Revision:
     return found.model_copy(update={"name": tip.name, "merge_base": True})
 
 
-def find_base(source: Source, name: str, head: Revision) -> Revision | None:
+def find_base(source: GitSource, name: str, head: Revision) -> Revision | None:
     """A branch, or git's `main...topic`, means the merge base with the head. Anything else is taken as given."""
     left, dots, right = name.partition("...")
     if not (tip := source.revision(left)):

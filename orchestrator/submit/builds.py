@@ -4,7 +4,7 @@ import posixpath
 import tempfile
 from pathlib import Path
 
-from orchestrator.config.sources import AddedFile, Build
+from orchestrator.config.sources import AddedFile, BuildConfig
 from orchestrator.planning.submission import BuildRequest
 from orchestrator.submit.archives import read_member
 from orchestrator.submit.downloads import download_url
@@ -49,7 +49,7 @@ def build_request(inputs: Inputs, name: str) -> BuildRequest:
     return BuildRequest(target=build.target, needs=build.needs or [], sides=sides, cached=cached)
 
 
-def _cmake(inputs: Inputs, name: str, build: Build) -> CMakeRecipe | None:
+def _cmake(inputs: Inputs, name: str, build: BuildConfig) -> CMakeRecipe | None:
     if not build.recipe:
         return None
     targets: list[tuple[str, ...]] = [(target,) for target in build.targets or ()]

@@ -7,7 +7,7 @@ from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.results import Revision
 from orchestrator.submit.bases import find_base
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.worktree import DIRTY, LARGEST_NEW_FILE, WorkTree
 from workers.errors import UsageError
 from workers.placeholders import placeholders
@@ -22,7 +22,7 @@ class Revisions:
     base: Revision | None
 
     def __init__(
-        self, project: Project, source: Source | None, settings: Settings, cells: Mapping[str, Sequence[Cell]]
+        self, project: Project, source: GitSource | None, settings: Settings, cells: Mapping[str, Sequence[Cell]]
     ) -> None:
         self._project, self._source, self._settings = project, source, settings
         config = project.config

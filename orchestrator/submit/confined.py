@@ -18,7 +18,7 @@ from workers.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Place:
+class ConfigLocation:
     """The folder that holds the config: in a repository, or else on the disk. With no `commit`, each side's own."""
 
     folder: PurePosixPath
@@ -47,7 +47,7 @@ def listed(written: str, start: Path, folders: Sequence[str]) -> Path:
 
 
 @contextmanager
-def confined_reader(place: Place, folders: Sequence[str], scratch: Path) -> Iterator[Reader]:
+def confined_reader(place: ConfigLocation, folders: Sequence[str], scratch: Path) -> Iterator[Reader]:
     with ExitStack() as stack:
 
         @cache

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.config.project import Project
-from orchestrator.config.sources import Build
+from orchestrator.config.sources import BuildConfig
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.models import Models
 from workers.placeholders import placeholders
@@ -157,7 +157,7 @@ class Dependence:
         ]
 
 
-def _differ(head: Build, other: Build) -> bool:
+def _differ(head: BuildConfig, other: BuildConfig) -> bool:
     return (head.dir, head.run, head.env, head.add) != (other.dir, other.run, other.env, other.add)
 
 

@@ -10,8 +10,8 @@ import httpx
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.results import Revision
-from orchestrator.submit.prepare import Preparer, Request
-from orchestrator.submit.revisions import Source, find_source, writing_to
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
+from orchestrator.submit.revisions import GitSource, find_source, writing_to
 from orchestrator.submit.uploads import Uploader
 from workers.agent.client import Client, Refused
 from workers.blobs import BlobStore, hash_json
@@ -48,7 +48,7 @@ class DryUploader(Uploader):
         return sha256 or hash_json(location)
 
 
-class _Unfetched(Source):
+class _Unfetched(GitSource):
     """A repository at a URL, which is asked only for its branches and tags."""
 
     has_history = False
@@ -69,7 +69,7 @@ class _Unfetched(Source):
         return None
 
 
-def _source(project: Project, settings: Settings, scratch: Path) -> Source | None:
+def _source(project: Project, settings: Settings, scratch: Path) -> GitSource | None:
     if (named := project.config.repo) and is_url(named):
         return _Unfetched(named, Repository(scratch), None, reachable=True)
     if not (source := find_source(project, settings.mirrors)):
@@ -78,9 +78,9 @@ def _source(project: Project, settings: Settings, scratch: Path) -> Source | Non
     return dataclasses.replace(source, repository=writing_to(scratch, source.repository.path), objects=scratch)
 
 
-def dry_preparer(project: Project, request: Request, settings: Settings, scratch: Path) -> Preparer:
+def dry_builder(project: Project, request: RunRequest, settings: Settings, scratch: Path) -> SubmissionBuilder:
     source = _source(project, settings, scratch)
     try:
-        return Preparer(project, dataclasses.replace(request, history=False), settings, source)
+        return SubmissionBuilder(project, dataclasses.replace(request, history=False), settings, source)
     except GitError as error:
         raise project.document.error(("repo",), f"cannot read it: {error}") from error

@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator.config.document import Document, read_document
 from orchestrator.config.project import NAMES, Project
 from orchestrator.results import Revision
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from workers.build.git import Repository
 from workers.build.tree import MOST_FILES
 from workers.errors import UsageError
@@ -28,7 +28,7 @@ Reader = Callable[[str, Revision, str], AbstractContextManager[Path]]
 
 
 @dataclass(frozen=True)
-class Commits:
+class CommitInputs:
     """What a run takes from its commits. `config` gives a revision's own config, if it has one.
 
     Files from git follow the revision if they `vary`. The head of a pull request is not `merged`, and a fork's is not
@@ -50,7 +50,11 @@ def require_kind(found: Path, kind: str, written: str, shown: str) -> None:
 
 
 def local_reader(
-    project: Project, source: Source | None, scratch: Path, withheld: Callable[[Path], bool], new: Collection[Path] = ()
+    project: Project,
+    source: GitSource | None,
+    scratch: Path,
+    withheld: Callable[[Path], bool],
+    new: Collection[Path] = (),
 ) -> Reader:
     """No folder brings its `withheld` untracked files along. The `new` ones are only in the work tree's own commit."""
 

@@ -12,7 +12,7 @@ from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.results import Revision
 from orchestrator.submit.files import Reader
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.uploads import Uploader
 from workers.errors import CodeError, UsageError
 from workers.protocol import Pack, Side
@@ -24,7 +24,7 @@ class Inputs:
     """`packs` gives each side's commit, if workers cannot read the repository."""
 
     project: Project
-    source: Source | None
+    source: GitSource | None
     revisions: dict[Side, Revision]
     settings: Settings
     uploader: Uploader

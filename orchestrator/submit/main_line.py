@@ -15,7 +15,7 @@ from functools import cached_property
 from orchestrator.config.triggers import Nightly
 from orchestrator.history import MOST_COMMITS, KnownCommit, LineReport
 from orchestrator.results import Revision
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from workers.agent.client import Client
 from workers.build.git import Repository, is_url
 from workers.text import printable, shorten
@@ -70,7 +70,7 @@ class _Branch:
 class MainLine:
     """`branches` are all the copies of it that a repository has, the one that others share first."""
 
-    def __init__(self, source: Source, name: str, branches: Sequence[_Branch], head: Revision) -> None:
+    def __init__(self, source: GitSource, name: str, branches: Sequence[_Branch], head: Revision) -> None:
         self._source, self._branches, self._head = source, branches, head
         first = source.repository.git("rev-list", "--first-parent", "--max-parents=0", branches[0].tip, "--")
         # Another branch, or another repository of the same project, says nothing of this one's commits.
@@ -139,7 +139,7 @@ class MainLine:
             client.call("POST", "/commits", report)
 
 
-def find_main_line(source: Source | None, nightly: Nightly | None, head: Revision) -> MainLine | None:
+def find_main_line(source: GitSource | None, nightly: Nightly | None, head: Revision) -> MainLine | None:
     """None for a project that follows tags, and for a clone that lacks the branch or part of its history."""
     if not source or (nightly and nightly.tag) or source.repository.is_shallow():
         return None
@@ -155,7 +155,7 @@ def find_main_line(source: Source | None, nightly: Nightly | None, head: Revisio
     return MainLine(source, name, sorted(by_name[name], key=lambda branch: order.get(branch.name, 2)), head)
 
 
-def _names(source: Source, nightly: Nightly | None) -> Iterator[str]:
+def _names(source: GitSource, nightly: Nightly | None) -> Iterator[str]:
     """What the main branch may be called, the likeliest first."""
 
     def target_of(name: str, prefix: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.config.schema import Selector
 from orchestrator.config.sources import ModelFile
-from orchestrator.planning.plan import Candidate, matches
+from orchestrator.planning.plan import CandidatePhone, matches
 from orchestrator.submit.downloads import cached_from_hugging_face, download_hugging_face, download_url
 from orchestrator.submit.inputs import Inputs, file_name
 from orchestrator.submit.proposals import refuse_from_a_fork
@@ -30,7 +30,7 @@ class Models:
         self,
         inputs: Inputs,
         configs: Mapping[Side, SideConfig],
-        phones: Callable[[], Sequence[Candidate]],
+        phones: Callable[[], Sequence[CandidatePhone]],
         trusted: bool,
     ) -> None:
         self._inputs = inputs

@@ -11,18 +11,18 @@ from pathlib import Path
 from orchestrator.config.checkouts import checkout_of
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from orchestrator.planning.submission import BuildRequest, Priority, Submission, SuiteRequest
 from orchestrator.results import Revision
 from orchestrator.submit.builds import build_request
 from orchestrator.submit.choosing import Revisions
 from orchestrator.submit.dependence import Dependence
-from orchestrator.submit.files import Commits, Reader, config_at, local_reader
+from orchestrator.submit.files import CommitInputs, Reader, config_at, local_reader
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.main_line import MainLine, find_main_line
 from orchestrator.submit.models import Models
 from orchestrator.submit.proposals import limit_build
-from orchestrator.submit.revisions import Source, find_source
+from orchestrator.submit.revisions import GitSource, find_source
 from orchestrator.submit.sides import SideConfig
 from orchestrator.submit.untracked import is_ours, is_secret
 from orchestrator.submit.uploads import Uploader
@@ -39,7 +39,7 @@ _OWN_CONFIG = "each side takes its builds and models from its own commit's confi
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     head: str | Revision | None = "HEAD"  # None is the work tree
     base: str | Revision | None = None
     suites: Sequence[str] = ()
@@ -78,7 +78,7 @@ def _build(inputs: Inputs, name: str, by_side: Mapping[Side, Project]) -> BuildR
     return head
 
 
-class Preparer:
+class SubmissionBuilder:
     """Making one checks the request and resolves its revisions, which needs no coordinator.
 
     Without a `source`, a way to `read` files and `commits`, they are those of the config's own place here.
@@ -87,11 +87,11 @@ class Preparer:
     def __init__(
         self,
         project: Project,
-        request: Request,
+        request: RunRequest,
         settings: Settings,
-        source: Source | None = None,
+        source: GitSource | None = None,
         read: Reader | None = None,
-        commits: Commits | None = None,
+        commits: CommitInputs | None = None,
     ) -> None:
         self.project = project
         self._config = project.config
@@ -113,7 +113,7 @@ class Preparer:
         self.warnings, self.leaves_out_changes = list(chosen.warnings), chosen.leaves_out_changes
         settings.scratch.mkdir(exist_ok=True)
         self._read = read or self._read_here
-        self._commits = commits or Commits(lambda revision: config_at(project, revision, settings.scratch))
+        self._commits = commits or CommitInputs(lambda revision: config_at(project, revision, settings.scratch))
         self._configs = {side: self._side_config(revision) for side, revision in self._revisions.items()}
 
     def _read_here(self, written: str, revision: Revision, kind: str) -> AbstractContextManager[Path]:
@@ -144,7 +144,7 @@ class Preparer:
             raise UsageError(f"{error}; {_OWN_CONFIG}") from error
 
     def submission(
-        self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[Candidate]]
+        self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[CandidatePhone]]
     ) -> Submission:
         """`owner` is the local worker, if the run is for one."""
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from orchestrator.analysis.bisecting.hunts import Hunt, Step
-from orchestrator.analysis.bisecting.suspects import Wanted, cell_of
+from orchestrator.analysis.bisecting.hunts import BisectState, BisectStep
+from orchestrator.analysis.bisecting.suspects import SymptomFilter, cell_of
 from orchestrator.config.project import Project
 from orchestrator.history import MOST_COMMITS, Suspect
 from orchestrator.planning.submission import Priority
-from orchestrator.submit.prepare import Request
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.prepare import RunRequest
+from orchestrator.submit.revisions import GitSource
 from workers.errors import UsageError
 from workers.text import shorten, spell, suggest
 
 
-def line_of_commits(source: Source, good: str, bad: str) -> tuple[list[str], list[int]]:
+def line_of_commits(source: GitSource, good: str, bad: str) -> tuple[list[str], list[int]]:
     """From `good` to `bad`, and which of them are merges. It keeps to first parents while they lead to `good`."""
     git, ends = source.repository, []
     for name in (good, bad):
@@ -40,7 +40,7 @@ def line_of_commits(source: Source, good: str, bad: str) -> tuple[list[str], lis
     return line, [index for index, commit in enumerate(line) if len(parents.get(commit, ())) > 1]
 
 
-def cells_to_probe(project: Project, suspect: Suspect) -> Sequence[int]:
+def cells_to_run(project: Project, suspect: Suspect) -> Sequence[int]:
     """A check may be against the cell's reference, which then has to run too."""
     if not (cell := cell_of(project.cells.get(suspect.suite, []), suspect)):
         settings = shorten(" ".join(f"{key}={spell(value)}" for key, value in suspect.params.items()), 200)
@@ -50,13 +50,13 @@ def cells_to_probe(project: Project, suspect: Suspect) -> Sequence[int]:
     return [cell.index, cell.reference or 0] if needs_reference else [cell.index]
 
 
-def probe_request(project: Project, hunt: Hunt, step: Step, priority: Priority) -> Request:
-    suspect = hunt.suspect
-    return Request(
-        hunt.commits[step.head],
-        None if step.base is None else hunt.commits[step.base],
+def step_request(project: Project, state: BisectState, step: BisectStep, priority: Priority) -> RunRequest:
+    suspect = state.suspect
+    return RunRequest(
+        state.commits[step.head],
+        None if step.base is None else state.commits[step.base],
         suites=[suspect.suite],
-        cells={suspect.suite: cells_to_probe(project, suspect)},
+        cells={suspect.suite: cells_to_run(project, suspect)},
         phones=[suspect.phone_id],
         baseline=False,
         priority=priority,
@@ -65,7 +65,7 @@ def probe_request(project: Project, hunt: Hunt, step: Step, priority: Priority) 
     )
 
 
-def cells_wanted(project: Project, suite: str | None, wanted: Wanted) -> dict[str, list[int]]:
+def cells_wanted(project: Project, suite: str | None, wanted: SymptomFilter) -> dict[str, list[int]]:
     """By suite, for the first comparison. A name that no cell declares may be a row that only the output tells of."""
     if suite is not None and suite not in project.cells:
         raise UsageError(f"no suite is called '{suite}'; {suggest(suite, project.cells)}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.config.project import Project
-from orchestrator.config.sources import Build
+from orchestrator.config.sources import BuildConfig
 from orchestrator.submit.inputs import Inputs
 from workers.errors import UsageError
 
@@ -18,7 +18,7 @@ def refuse_from_a_fork(location: str, *, is_path: bool) -> None:
         )
 
 
-def limit_build(inputs: Inputs, name: str, merged: Sequence[Build], trusted: bool) -> Project:
+def limit_build(inputs: Inputs, name: str, merged: Sequence[BuildConfig], trusted: bool) -> Project:
     """The head's project, whose build gets no variable of the host's beyond those that the `merged` ones get."""
     project, build = inputs.project, inputs.project.config.builds[name]
     if not trusted:

@@ -26,7 +26,7 @@ def writing_to(objects: Path | None, folder: Path) -> Repository:
 
 
 @dataclass(frozen=True)
-class Source:
+class GitSource:
     """`location` is what a worker clones, if it is `reachable` from there. Only a local repository has a work tree.
 
     `objects` is for `writing_to`.
@@ -72,17 +72,17 @@ class Source:
         return self.repository.git("diff-tree", *flags, str(base.commit), str(head.commit)).split("\0")[:-1]
 
 
-def find_source(project: Project, mirrors: Path) -> Source | None:
+def find_source(project: Project, mirrors: Path) -> GitSource | None:
     """None if the config names no repository and lies in none, which suits prebuilt files."""
     named = project.config.repo
     if named and is_url(named):
         try:
-            return Source(named, open_repository(named, mirrors), None, reachable=True)
+            return GitSource(named, open_repository(named, mirrors), None, reachable=True)
         except GitError as error:
             raise project.document.error(("repo",), f"cannot fetch it: {error}") from error
     folder = Repository(project.resolve(named or "."))
     if top := folder.try_git("rev-parse", "--show-toplevel"):
-        return Source(top, Repository(Path(top)), Path(top).resolve())
+        return GitSource(top, Repository(Path(top)), Path(top).resolve())
     try:
         bare = folder.git("rev-parse", "--absolute-git-dir")
     except GitError as error:
@@ -91,4 +91,4 @@ def find_source(project: Project, mirrors: Path) -> Source | None:
         if "dubious ownership" in str(error) or "safe.directory" in str(error):
             raise UsageError(f"git refuses to read {folder.path}: {error}") from error
         return None
-    return Source(bare, Repository(Path(bare)), None)
+    return GitSource(bare, Repository(Path(bare)), None)

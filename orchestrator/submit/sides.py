@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from orchestrator.config.document import Document, Location
 from orchestrator.config.project import Project
 from orchestrator.config.schema import Suite
-from orchestrator.config.sources import Build, ModelFile, ModelSource
+from orchestrator.config.sources import BuildConfig, ModelFile, ModelSource
 from workers.placeholders import fill
 from workers.protocol import Cell, Params
 from workers.runtimes.registry import load_runtime
@@ -116,7 +116,7 @@ class SideConfig:
             raise self._own.error(("builds",), f"no build is called '{own_name}'; {suggest(own_name, entries)}")
         if not self._own or own_name not in entries:
             return self._governing
-        build = self._own.validate(Build, entries[own_name], lambda at: ("builds", own_name, *at))
+        build = self._own.validate(BuildConfig, entries[own_name], lambda at: ("builds", own_name, *at))
         build = build.model_copy(update={key: getattr(config.builds[name], key) for key in _GOVERNED})
         if build == config.builds[name]:
             return self._governing

@@ -13,7 +13,7 @@ from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.results import Revision
 from orchestrator.submit.dependence import is_documentation, path_pattern
-from orchestrator.submit.revisions import Source, writing_to
+from orchestrator.submit.revisions import GitSource, writing_to
 from orchestrator.submit.untracked import is_generated, is_ours, is_secret
 from workers.build.git import GitError, Repository, fixed_identity
 from workers.errors import UsageError
@@ -89,7 +89,7 @@ def _hidden_edits(repository: Repository) -> list[str]:
     return [name for name, now in zip(present, hashes, strict=True) if now != flagged[name]]
 
 
-def _choice(project: Project, source: Source, settings: Settings) -> _Choice:
+def _choice(project: Project, source: GitSource, settings: Settings) -> _Choice:
     config, top = project.config, source.repository.path.resolve()
 
     def holds_code(folder: Path) -> bool:
@@ -115,7 +115,7 @@ def _choice(project: Project, source: Source, settings: Settings) -> _Choice:
 class WorkTree:
     """Its uncommitted work: edits, deletions and new files, in submodules too. Making one only reads."""
 
-    def __init__(self, project: Project, source: Source, settings: Settings) -> None:
+    def __init__(self, project: Project, source: GitSource, settings: Settings) -> None:
         self._source, self._top = source, source.repository.path.resolve()
         self._choice = _choice(project, source, settings)
         self._changes = self._read(source.repository)

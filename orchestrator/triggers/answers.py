@@ -17,7 +17,7 @@ from orchestrator.store.tables import Run
 from orchestrator.store.trigger_tables import PullRequest
 from orchestrator.store.views import find_run, view_run
 from orchestrator.triggers.forge import State
-from orchestrator.triggers.lab import Lab, Registered
+from orchestrator.triggers.lab import FarmContext, LoadedProject
 from orchestrator.triggers.outbox import COMMENT, STATUS, find_post, queue
 from workers.redaction import mask, without_login
 from workers.text import printable, shorten
@@ -29,7 +29,7 @@ _ROOM_TO_SPARE = 1000
 
 
 @dataclass(frozen=True)
-class Answer:
+class Feedback:
     """Only `news` makes a comment, which notifies people. Anything else just keeps an earlier one true."""
 
     commit: str
@@ -74,15 +74,15 @@ class Answer:
         return cls(str(run.head.commit), state, description, text, news=True, link=link)
 
 
-def tell(session: Session, lab: Lab, pull: PullRequest, answer: Answer) -> None:
+def tell(session: Session, farm: FarmContext, pull: PullRequest, answer: Feedback) -> None:
     earlier, pull.commit = pull.commit, answer.commit
     pull.status = {"state": answer.state, "description": _public(answer.description), "link": answer.link}
     for commit in dict.fromkeys((earlier, answer.commit)):
-        update_status(session, lab, pull.project, commit)
+        update_status(session, farm, pull.project, commit)
     if answer.news or find_post(session, pull.project, COMMENT, pull.number):
         marker = f"<!-- phonerack: {pull.project} -->"
         content = {"text": f"{_public(answer.text).rstrip()}\n\n{marker}", "marker": marker}
-        queue(session, pull.project, COMMENT, pull.number, content, lab.clock.now())
+        queue(session, pull.project, COMMENT, pull.number, content, farm.clock.now())
 
 
 def _public(text: str) -> str:
@@ -90,7 +90,7 @@ def _public(text: str) -> str:
     return mask(re.sub(r"(://[^\s`?]{1,2000})\?[^\s`]*", r"\1", without_login(text)))
 
 
-def update_status(session: Session, lab: Lab, project: str, commit: str | None) -> None:
+def update_status(session: Session, farm: FarmContext, project: str, commit: str | None) -> None:
     """A status is the commit's, and anyone can open a second pull request with the same head."""
 
     def weight(pull: PullRequest) -> tuple[bool, bool, int]:
@@ -102,44 +102,44 @@ def update_status(session: Session, lab: Lab, project: str, commit: str | None) 
 
     if commit and (pulls := session.scalars(select(PullRequest).filter_by(project=project, commit=commit)).all()):
         status = {"name": f"phonerack/{project}", **(max(pulls, key=weight).status or {})}
-        queue(session, project, STATUS, commit, status, lab.clock.now())
+        queue(session, project, STATUS, commit, status, farm.clock.now())
 
 
-def drop_run(session: Session, lab: Lab, pull: PullRequest, why: str) -> None:
+def drop_run(session: Session, farm: FarmContext, pull: PullRequest, why: str) -> None:
     run, was_unanswered = pull.run, pull.unanswered
     pull.run, pull.unanswered = None, False
     if run:
         cancel_run(run, why)
         if was_unanswered:
-            tell(session, lab, pull, Answer.plain(run.head["commit"], "error", "Cancelled", why))
+            tell(session, farm, pull, Feedback.plain(run.head["commit"], "error", "Cancelled", why))
 
 
-class Verdicts:
+class PostVerdicts:
     """Answers the pull requests whose runs have ended."""
 
     _ENDED = select(PullRequest).join(Run).where(PullRequest.unanswered, Run.status != "running")
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, farm: FarmContext) -> None:
+        self._farm = farm
 
     def due(self, session: Session) -> set[str]:
         return set(session.scalars(self._ENDED.with_only_columns(PullRequest.project)))
 
-    def work(self, project: Registered) -> None:
-        with self._lab.database.reading() as session:
+    def work(self, project: LoadedProject) -> None:
+        with self._farm.database.reading() as session:
             ended = session.scalars(self._ENDED.where(PullRequest.project == project.name)).all()
         for pull in ended:
             answer = self._answer(project, pull)
-            with self._lab.database.writing() as session:
+            with self._farm.database.writing() as session:
                 row = session.get_one(PullRequest, pull.id)
                 if row.run_id == pull.run_id:  # or a newer commit came meanwhile
                     row.unanswered = False
                     if answer:
-                        tell(session, self._lab, row, answer)
+                        tell(session, self._farm, row, answer)
 
-    def _answer(self, project: Registered, pull: PullRequest) -> Answer | None:
+    def _answer(self, project: LoadedProject, pull: PullRequest) -> Feedback | None:
         if not project.forge:
             return None
-        with self._lab.database.reading() as session:
+        with self._farm.database.reading() as session:
             run = view_run(find_run(session, str(pull.run_id), whole=True))
-        return Answer.verdict(run, self._lab.link_to(run.id), project.forge.most_comment_bytes)
+        return Feedback.verdict(run, self._farm.link_to(run.id), project.forge.most_comment_bytes)

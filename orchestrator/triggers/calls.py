@@ -28,7 +28,7 @@ class Postponed(LabError):
         self.until = until
 
 
-class Rejected(LabError):
+class RequestRejected(LabError):
     """Asking again will not help."""
 
 
@@ -54,7 +54,7 @@ def retry_after(response: httpx.Response) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
 
 
-class Gate:
+class CallThrottle:
     """One for each token, whichever projects share it. Calls go one at a time, and writes a second apart."""
 
     def __init__(self, channel: str, database: Database, clock: Clock) -> None:

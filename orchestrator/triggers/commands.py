@@ -12,16 +12,16 @@ _COMMAND = re.compile(r"[`\s]*/phonerack[ \t]+(?:approve[ \t]+`?([0-9a-f]{40,64}
 
 
 @dataclass
-class Commands:
+class CommentCommands:
     last_comment: int
     approvals: dict[str, str] = field(default_factory=dict)  # who gave each commit's
     rerun: bool = False
     problem: str | None = None  # why the comments after `last_comment` have to wait
 
 
-def read_commands(forge: Forge, number: int, after: int) -> Commands:
+def read_commands(forge: Forge, number: int, after: int) -> CommentCommands:
     """Those of the comments after the one with that id."""
-    commands, is_maintainer = Commands(after), cache(forge.is_maintainer)
+    commands, is_maintainer = CommentCommands(after), cache(forge.is_maintainer)
     for comment in forge.comments(number):
         found = _COMMAND.match(comment.text) if comment.id > after else None
         try:

@@ -6,13 +6,13 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.analysis.bisecting.hunts import Hunt, Step
+from orchestrator.analysis.bisecting.hunts import BisectState, BisectStep
 from orchestrator.history import Bisection, Inquiry
 from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.history_tables import Alert
 from orchestrator.store.phones import FORGOTTEN
 from orchestrator.store.tables import Attempt, Build, Job, Phone, Run
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.triggers.clock import is_due
 from workers.text import printable, shorten
 
@@ -25,18 +25,18 @@ _UNTRIED = (
 )
 
 
-class Docket(BaseModel):
+class AutoBisectState(BaseModel):
     """`Alert.hunt`, while an inquiry lasts. `run` is making `step`, and `awaits` is a phone that is away.
 
     `config` governs every run. `config_changed` says that the two commits' own copies of it differ.
     """
 
-    hunt: Hunt | None = None
+    hunt: BisectState | None = None
     config: str = ""
     config_commit: str | None = None
     config_changed: bool = False
     prebuilt: bool = False
-    step: Step | None = None
+    step: BisectStep | None = None
     run: int | None = None
     awaits: str | None = None
     not_before: datetime | None = None
@@ -60,7 +60,9 @@ def is_unknown(phone: Phone) -> bool:
 def next_alerts(session: Session, moment: datetime, may_start: bool) -> dict[str, int]:
     """By project. One that waits for its phone, or for a pause to end, holds up no other."""
     parts = Alert.hunt["run"].as_integer(), Alert.hunt["awaits"].as_string(), Alert.hunt["not_before"].as_string()
-    query = select(Alert.id, Alert.project, Alert.status, *parts).join(Watched, Watched.name == Alert.project)
+    query = select(Alert.id, Alert.project, Alert.status, *parts).join(
+        RegisteredProject, RegisteredProject.name == Alert.project
+    )
     query = query.where(Alert.hunt.is_not(None) | _UNTRIED).order_by(parts[0].is_(None), Alert.hunt.is_(None), Alert.id)
     found: dict[str, int] = {}
     busy = set()

@@ -10,9 +10,9 @@ from orchestrator.results import Revision
 from orchestrator.store.commits import list_commits, store_report
 from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.submit.main_line import find_main_line
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.revisions import GitSource
 from orchestrator.triggers.docket import abandon
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 
 
 def apply_report(session: Session, report: LineReport) -> None:
@@ -32,12 +32,12 @@ def apply_report(session: Session, report: LineReport) -> None:
         review(session, alert)
 
 
-def follow_main_line(lab: Lab, project: str, code: Source, nightly: Nightly | None) -> None:
+def follow_main_line(farm: FarmContext, project: str, code: GitSource, nightly: Nightly | None) -> None:
     """For a registered project, whose repository has just been fetched."""
     tip = code.revision(nightly.ref if nightly and nightly.ref else "HEAD") or Revision(name="HEAD")
     if line := find_main_line(code, nightly, tip):
-        with lab.database.reading() as session:
+        with farm.database.reading() as session:
             known = list_commits(session, project)
         for report in line.reports(project, known):
-            with lab.coordinator.changing() as session:
+            with farm.coordinator.changing() as session:
                 apply_report(session, report)

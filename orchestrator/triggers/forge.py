@@ -12,11 +12,11 @@ from workers.errors import LabError, PhonerackError
 State = Literal["pending", "success", "failure", "error"]
 
 
-class Forged(PhonerackError):
+class BadSignature(PhonerackError):
     """A delivery that the forge did not sign."""
 
 
-class Absent(LabError):
+class ForgeNotFound(LabError):
     """It is not there, or the token may not see it."""
 
 
@@ -24,7 +24,7 @@ class Unauthorised(LabError):
     """An admin can mend this, so it is tried again."""
 
 
-class Change(BaseModel):
+class PullRequestInfo(BaseModel):
     """A pull request as it stands. `ref` is where the project's own repository has its `head`."""
 
     number: int = Field(ge=1, lt=2**31)
@@ -60,10 +60,10 @@ class Forge(Protocol):
     def read_delivery(self, headers: Mapping[str, str], body: bytes) -> int | None:
         """The number of the pull request that a webhook tells of. It asks nobody, and raises Forged."""
 
-    def changes(self, cursor: Json | None) -> tuple[list[Change], Json]:
+    def changes(self, cursor: Json | None) -> tuple[list[PullRequestInfo], Json]:
         """At least those that changed since `cursor`, and the next cursor. With none, the start is now."""
 
-    def change(self, number: int) -> Change: ...
+    def change(self, number: int) -> PullRequestInfo: ...
 
     def comments(self, number: int) -> list[Comment]: ...
 

@@ -14,9 +14,9 @@ import httpx
 
 from orchestrator.registration import Registration, Secrets
 from orchestrator.store.tables import Json
-from orchestrator.triggers.calls import Gate, Rejected
-from orchestrator.triggers.forge import Absent, Change, Comment, Forged, State, Unauthorised
-from orchestrator.triggers.github_api import Api, locate, server_time
+from orchestrator.triggers.calls import CallThrottle, RequestRejected
+from orchestrator.triggers.forge import BadSignature, Comment, ForgeNotFound, PullRequestInfo, State, Unauthorised
+from orchestrator.triggers.github_api import GitHubApi, locate, server_time
 from workers.errors import LabError, UsageError
 from workers.text import shorten
 
@@ -47,8 +47,8 @@ def _payload(body: bytes) -> Any:
     return json.loads(body)
 
 
-def _change(pull: Json) -> Change:
-    return Change(
+def _change(pull: Json) -> PullRequestInfo:
+    return PullRequestInfo(
         number=pull["number"],
         is_open=pull["state"] == "open",
         is_draft=pull.get("draft", False),
@@ -69,12 +69,12 @@ def _comment(said: Json) -> Comment:
 class GitHub:
     most_comment_bytes = 65_536  # the limit is in characters, so this errs on the safe side
 
-    def __init__(self, settings: Registration, secrets: Secrets, gate_of: Callable[[str], Gate]) -> None:
+    def __init__(self, settings: Registration, secrets: Secrets, throttle_for: Callable[[str], CallThrottle]) -> None:
         url, self._name = locate(settings.repo, settings.forge_api)
         if not secrets.forge_token:
             raise UsageError("GitHub needs a token: set PHONERACK_GITHUB_TOKEN")
         self._token, self._secret = secrets.forge_token, secrets.webhook_secret
-        self._api = Api(url, self._token, gate_of(f"{url} {self._token}"))
+        self._api = GitHubApi(url, self._token, throttle_for(f"{url} {self._token}"))
         self._repo = f"repos/{self._name}"
 
     def git_login(self) -> tuple[str, str]:
@@ -84,7 +84,7 @@ class GitHub:
         try:
             self._own_login()
             self._api.call("GET", self._repo)
-        except Absent as error:
+        except ForgeNotFound as error:
             raise UsageError(f"{error}; is {self._name} its name, and may the token see it?") from error
         except Unauthorised as error:
             raise UsageError(f"{error}; it needs a user's own token") from error
@@ -95,15 +95,15 @@ class GitHub:
         newest = self._api.call("GET", f"{self._repo}/pulls?state=all&per_page=10")
         numbers = _read(newest, lambda pulls: [int(pull["number"]) for pull in pulls if not pull.get("locked")])
         method, path = ("POST", f"{numbers[0]}/comments") if numbers else ("PATCH", "comments/0")
-        with self._needed_to("comment", "Pull requests"), suppress(Absent):
+        with self._needed_to("comment", "Pull requests"), suppress(ForgeNotFound):
             self._api.call(method, f"{self._repo}/issues/{path}", {"body": ""})
 
     @contextmanager
     def _needed_to(self, doing: str, permission: str) -> Iterator[None]:
         try:
-            with suppress(Rejected):
+            with suppress(RequestRejected):
                 yield
-        except (Absent, Unauthorised) as error:
+        except (ForgeNotFound, Unauthorised) as error:
             raise UsageError(
                 f"the token cannot {doing} in {self._name}: its user must be able to write there, and it needs"
                 f" '{permission}: write', or the scope 'repo' ({error})"
@@ -115,7 +115,7 @@ class GitHub:
     def read_delivery(self, headers: Mapping[str, str], body: bytes) -> int | None:
         expected = self._secret and f"sha256={hmac.new(self._secret.encode(), body, 'sha256').hexdigest()}"
         if not expected or not hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode()):
-            raise Forged
+            raise BadSignature
         if (event := headers.get("x-github-event")) not in ("pull_request", "issue_comment"):
             return None
         try:
@@ -127,14 +127,14 @@ class GitHub:
             raise UsageError(f"this is not the payload of a {event} event") from error
         return number if 0 < number < 2**31 else None
 
-    def changes(self, cursor: Json | None) -> tuple[list[Change], Json]:
+    def changes(self, cursor: Json | None) -> tuple[list[PullRequestInfo], Json]:
         pages = self._api.pages(
             f"{self._repo}/pulls?state=all&sort=updated&direction=desc&per_page=100", (cursor or {}).get("etag")
         )
         page = next(pages)
         if cursor and page.status_code == HTTPStatus.NOT_MODIFIED:
             return [], cursor
-        moment, found = server_time(page), list[Change]()
+        moment, found = server_time(page), list[PullRequestInfo]()
         since = datetime.fromisoformat(cursor["since"]) if cursor else moment
         following = {"etag": page.headers.get("etag"), "since": max(since, moment - _OVERLAP).isoformat()}
         while True:
@@ -144,7 +144,7 @@ class GitHub:
                 return found, following
             page = later
 
-    def change(self, number: int) -> Change:
+    def change(self, number: int) -> PullRequestInfo:
         return _read(self._api.call("GET", f"{self._repo}/pulls/{number}"), _change)
 
     def comments(self, number: int) -> list[Comment]:
@@ -152,7 +152,7 @@ class GitHub:
         return [comment for page in pages for comment in _read(page, lambda said: list(map(_comment, said)))]
 
     def is_maintainer(self, user: str) -> bool:
-        with suppress(Absent):
+        with suppress(ForgeNotFound):
             answer = self._api.call("GET", f"{self._repo}/collaborators/{quote(user, safe='')}/permission")
             return _read(answer, lambda rights: rights["permission"] in ("admin", "write"))
         return False
@@ -167,7 +167,7 @@ class GitHub:
         def write(method: str, path: str) -> str:
             return _read(self._api.call(method, f"{self._repo}/issues/{path}", {"body": text}), lambda c: str(c["id"]))
 
-        with suppress(Absent):
+        with suppress(ForgeNotFound):
             if handle:
                 return write("PATCH", f"comments/{handle}")
         # A reply may have been lost. Anyone can type the marker, and the token could edit their comment.

@@ -9,8 +9,8 @@ from http import HTTPStatus
 import httpx
 
 from orchestrator.config.settings import is_web_address
-from orchestrator.triggers.calls import LOOPBACK, Gate, Rejected, call, retry_after
-from orchestrator.triggers.forge import Absent, Unauthorised
+from orchestrator.triggers.calls import LOOPBACK, CallThrottle, RequestRejected, call, retry_after
+from orchestrator.triggers.forge import ForgeNotFound, Unauthorised
 from workers.errors import LabError, UsageError
 from workers.text import printable, shorten
 
@@ -67,8 +67,8 @@ def _seconds_to_reset(response: httpx.Response) -> float | None:
     return int(reset) - server_time(response).timestamp()
 
 
-class Api:
-    def __init__(self, url: str, token: str, gate: Gate) -> None:
+class GitHubApi:
+    def __init__(self, url: str, token: str, gate: CallThrottle) -> None:
         self._url = httpx.URL(url + "/")
         self._headers = _HEADERS | {"Authorization": f"Bearer {token}"}
         self._gate = gate
@@ -107,6 +107,6 @@ class Api:
 def _checked(response: httpx.Response, what: str) -> httpx.Response:
     if response.is_success or response.status_code == HTTPStatus.NOT_MODIFIED:
         return response
-    kinds: dict[int, type[LabError]] = {404: Absent, 410: Rejected, 422: Rejected}
+    kinds: dict[int, type[LabError]] = {404: ForgeNotFound, 410: RequestRejected, 422: RequestRejected}
     kind = kinds.get(response.status_code, Unauthorised if response.status_code in (401, 403) else LabError)
     raise kind(f"GitHub answered {response.status_code} to {what}: {_message(response)}")

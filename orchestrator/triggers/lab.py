@@ -10,34 +10,34 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.config.settings import Settings
-from orchestrator.planning.plan import Candidate
+from orchestrator.planning.plan import CandidatePhone
 from orchestrator.registration import Registration, Secrets
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.runs import Origin, Planned, plan_submission
 from orchestrator.store.phones import FORGOTTEN, as_candidate
 from orchestrator.store.tables import Phone
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.store.views import NotFound
 from orchestrator.submit.confined import confined_reader
-from orchestrator.submit.prepare import Preparer, Request
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
+from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.uploads import Uploader
-from orchestrator.triggers.calls import Gate
+from orchestrator.triggers.calls import CallThrottle
 from orchestrator.triggers.clock import Clock
 from orchestrator.triggers.forge import Forge
 from orchestrator.triggers.github import GitHub
-from orchestrator.triggers.repositories import Governing, Repositories
+from orchestrator.triggers.repositories import EffectiveConfig, Repositories
 from workers.blobs import hash_json
 from workers.errors import PhonerackError
 from workers.text import printable, suggest
 
-FORGES: dict[str, Callable[[Registration, Secrets, Callable[[str], Gate]], Forge]] = {"github": GitHub}
+FORGES: dict[str, Callable[[Registration, Secrets, Callable[[str], CallThrottle]], Forge]] = {"github": GitHub}
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Registered:
+class LoadedProject:
     name: str
     settings: Registration
     secrets: Secrets
@@ -45,10 +45,10 @@ class Registered:
     repositories: Repositories
 
 
-def find_project(session: Session, name: str) -> Watched:
-    if found := session.get(Watched, name):
+def find_project(session: Session, name: str) -> RegisteredProject:
+    if found := session.get(RegisteredProject, name):
         return found
-    raise NotFound(f"no project is called '{name}'; {suggest(name, session.scalars(select(Watched.name)))}")
+    raise NotFound(f"no project is called '{name}'; {suggest(name, session.scalars(select(RegisteredProject.name)))}")
 
 
 def cause_of(error: Exception) -> str:
@@ -59,7 +59,7 @@ def cause_of(error: Exception) -> str:
     return f"a fault in Phonerack ({type(error).__name__}); the coordinator's log has it"
 
 
-class Lab:
+class FarmContext:
     def __init__(self, coordinator: Coordinator, settings: Settings, clock: Clock | None = None) -> None:
         self.coordinator = coordinator
         self.database = coordinator.database
@@ -67,23 +67,23 @@ class Lab:
         self.clock = clock or Clock()
         self.stopping, self.has_news = threading.Event(), threading.Event()
         self.config_read_at: dict[str, datetime] = {}  # by project
-        self._gates: dict[str, Gate] = {}
+        self._gates: dict[str, CallThrottle] = {}
 
-    def gate_of(self, secret: str) -> Gate:
+    def throttle_for(self, secret: str) -> CallThrottle:
         channel = hash_json(secret)
-        return self._gates.setdefault(channel, Gate(channel, self.database, self.clock))
+        return self._gates.setdefault(channel, CallThrottle(channel, self.database, self.clock))
 
-    def assemble(self, name: str, settings: Registration, secrets: Secrets) -> Registered:
-        forge = FORGES[settings.forge](settings, secrets, self.gate_of) if settings.forge else None
+    def assemble(self, name: str, settings: Registration, secrets: Secrets) -> LoadedProject:
+        forge = FORGES[settings.forge](settings, secrets, self.throttle_for) if settings.forge else None
         repositories = Repositories(settings, forge.git_login() if forge else None, self.settings, self.stopping)
-        return Registered(name, settings, secrets, forge, repositories)
+        return LoadedProject(name, settings, secrets, forge, repositories)
 
-    def project(self, name: str) -> Registered:
+    def project(self, name: str) -> LoadedProject:
         with self.database.reading() as session:
             row = find_project(session, name)
         return self.assemble(name, Registration.model_validate(row.settings), self.secrets_of(row))
 
-    def secrets_of(self, row: Watched) -> Secrets:
+    def secrets_of(self, row: RegisteredProject) -> Secrets:
         return Secrets.model_validate(self.database.vault.decrypt(row.name, row.secrets))
 
     def note_problem(self, project: str, activity: str, problem: str | None) -> None:
@@ -100,10 +100,12 @@ class Lab:
     def link_to(self, run: int) -> str | None:
         return self.settings.public_url and f"{self.settings.public_url}/runs/{run}"
 
-    def plan(self, project: Registered, code: Source, config: Governing, request: Request, origin: Origin) -> Planned:
+    def plan(
+        self, project: LoadedProject, code: GitSource, config: EffectiveConfig, request: RunRequest, origin: Origin
+    ) -> Planned:
         """This stores the run's files, which can take long."""
 
-        def phones() -> list[Candidate]:
+        def phones() -> list[CandidatePhone]:
             with self.database.reading() as session:
                 known = session.scalars(select(Phone).where(Phone.state != FORGOTTEN))
                 return [as_candidate(phone) for phone in known if phone.trusted == origin.trusted]
@@ -111,8 +113,8 @@ class Lab:
         uploader = Uploader(self.coordinator.blobs, self.settings.hash_cache, log.info)
         with confined_reader(config.place, project.settings.folders, self.settings.scratch) as read:
             commits = project.repositories.commits(code, config, origin)
-            preparer = Preparer(config.project, request, self.settings, code, read, commits)
-            submission = preparer.submission(uploader, None, phones)
+            builder = SubmissionBuilder(config.project, request, self.settings, code, read, commits)
+            submission = builder.submission(uploader, None, phones)
         submission = submission.model_copy(update={"project": project.name, "checkout": None})
         with self.database.reading() as session:
             return plan_submission(session, self.coordinator.blobs, submission, origin, self.coordinator.timing)

@@ -8,13 +8,13 @@ from functools import cache
 from orchestrator.results import PULL_REQUEST
 from orchestrator.scheduling.runs import Origin, Planned, create_run
 from orchestrator.store.trigger_tables import PullRequest
-from orchestrator.submit.prepare import Request
-from orchestrator.triggers.answers import Answer, drop_run, tell, update_status
+from orchestrator.submit.prepare import RunRequest
+from orchestrator.triggers.answers import Feedback, drop_run, tell, update_status
 from orchestrator.triggers.calls import Postponed
 from orchestrator.triggers.clock import next_try
-from orchestrator.triggers.commands import Commands, read_commands
-from orchestrator.triggers.forge import Absent, Change, Forge
-from orchestrator.triggers.lab import Lab, Registered, cause_of
+from orchestrator.triggers.commands import CommentCommands, read_commands
+from orchestrator.triggers.forge import Forge, ForgeNotFound, PullRequestInfo
+from orchestrator.triggers.lab import FarmContext, LoadedProject, cause_of
 from orchestrator.triggers.repositories import NoConfig, head_and_merge_base
 from orchestrator.triggers.rules import choose_suites
 from workers.errors import Cancelled, LabError, UsageError
@@ -26,20 +26,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Look:
+class PullRequestSync:
     """Nothing counts as seen until all that follows from it is stored, so a look that fails is simply taken again."""
 
-    lab: Lab
-    project: Registered
+    farm: FarmContext
+    project: LoadedProject
     forge: Forge
     before: PullRequest
-    change: Change | None = None
+    change: PullRequestInfo | None = None
     problem: str | None = None
 
     def take(self) -> None:
         try:
             change = self.stop_what_is_outdated()
-            commands = Commands(self.before.last_comment)
+            commands = CommentCommands(self.before.last_comment)
             if change.is_open:
                 commands = read_commands(self.forge, change.number, self.before.last_comment)
             self.change, self.problem = change, commands.problem
@@ -53,43 +53,43 @@ class Look:
         except Exception as error:
             self._try_later(error)
 
-    def stop_what_is_outdated(self) -> Change:
+    def stop_what_is_outdated(self) -> PullRequestInfo:
         """This comes first, because the rest can take minutes, or fail."""
         change, seen, run = self.forge.change(self.before.number), self._seen, self.before.run
         if seen and change.updated_at < seen.updated_at:
             raise LabError("the forge's answer is older than an earlier one")
         if run and (run.head["commit"] != change.head or (not change.is_open and run.status == "running")):
             why = f"{change.head[:7]} was pushed" if change.is_open else "the pull request was closed"
-            with self.lab.coordinator.changing() as session:
+            with self.farm.coordinator.changing() as session:
                 row = session.get_one(PullRequest, self.before.id)
                 if row.run_id == run.id:
                     # It now needs a decision, even if it is put back as it was before anyone looks again.
-                    row.failing_since = row.failing_since or self.lab.clock.now()
-                    row.hints, row.look_at = row.hints + 1, self.lab.clock.now()
-                    drop_run(session, self.lab, row, why)
+                    row.failing_since = row.failing_since or self.farm.clock.now()
+                    row.hints, row.look_at = row.hints + 1, self.farm.clock.now()
+                    drop_run(session, self.farm, row, why)
                     self.before.hints += 1
             self.before.run = None
         return change
 
     @property
-    def _seen(self) -> Change | None:
-        return Change.model_validate(self.before.seen) if self.before.seen else None
+    def _seen(self) -> PullRequestInfo | None:
+        return PullRequestInfo.model_validate(self.before.seen) if self.before.seen else None
 
-    def _refusal(self, change: Change, error: UsageError) -> Answer:
+    def _refusal(self, change: PullRequestInfo, error: UsageError) -> Feedback:
         """A config that lives apart from the code is not for the pull request's readers."""
         settings = self.project.settings
         if settings.config_repo or settings.config.startswith("/"):
             self.problem = cause_of(error)
-            return Answer.unable(change.head, _PRIVATE_CAUSE, trying=False)
-        return Answer.unable(change.head, str(error), trying=False)
+            return Feedback.unable(change.head, _PRIVATE_CAUSE, trying=False)
+        return Feedback.unable(change.head, str(error), trying=False)
 
-    def _calls_for_a_decision(self, change: Change, commands: Commands) -> bool:
+    def _calls_for_a_decision(self, change: PullRequestInfo, commands: CommentCommands) -> bool:
         """Most hints come from comments, and cost no git work."""
         is_as_before = (seen := self._seen) and seen.model_copy(update={"updated_at": change.updated_at}) == change
         is_asked_for = commands.rerun or change.head in commands.approvals
         return change.is_open and bool(not is_as_before or is_asked_for or self.before.failing_since)
 
-    def _decide(self, change: Change, commands: Commands) -> Planned | Answer | None:
+    def _decide(self, change: PullRequestInfo, commands: CommentCommands) -> Planned | Feedback | None:
         repositories, run = self.project.repositories, self.before.run
         code = repositories.fetch(change.ref)
         has_same_target = (seen := self._seen) and seen.target == change.target
@@ -99,7 +99,7 @@ class Look:
         except NoConfig:
             if not self.before.status or (run and has_same_target):
                 return None
-            return Answer.plain(change.head, "success", "Not tested", "its target has no config")
+            return Feedback.plain(change.head, "success", "Not tested", "its target has no config")
         head, base = head_and_merge_base(code, change.head, change.target)
         files = cache(lambda: code.changed_files(base, head))
         suites = choose_suites(config.project.config, change, files)
@@ -112,16 +112,16 @@ class Look:
             suites |= had
         if not suites:
             if choose_suites(config.project.config, change.model_copy(update={"is_draft": False}), files):
-                return Answer.plain(change.head, "pending", "Not tested yet", "this is a draft")
-            return Answer.plain(change.head, "success", "Not tested", "no rule chooses a suite for this change")
+                return Feedback.plain(change.head, "pending", "Not tested yet", "this is a draft")
+            return Feedback.plain(change.head, "success", "Not tested", "no rule chooses a suite for this change")
         if change.from_fork and change.head not in self.before.approvals | commands.approvals:
-            return Answer.unapproved(change.head)
+            return Feedback.unapproved(change.head)
         origin = Origin(PULL_REQUEST, f"pull request {change.number}", trusted=not change.from_fork)
-        request = Request(head, base, sorted(suites), baseline=False, priority="high")
-        return self.lab.plan(self.project, code, config, request, origin)
+        request = RunRequest(head, base, sorted(suites), baseline=False, priority="high")
+        return self.farm.plan(self.project, code, config, request, origin)
 
-    def _store(self, change: Change, commands: Commands, decided: Planned | Answer | None) -> None:
-        with self.lab.database.writing() as session:
+    def _store(self, change: PullRequestInfo, commands: CommentCommands, decided: Planned | Feedback | None) -> None:
+        with self.farm.database.writing() as session:
             row = session.get_one(PullRequest, self.before.id)
             row.seen = change.model_dump(mode="json")
             # A refusal holds until there is something else to say.
@@ -131,27 +131,27 @@ class Look:
             if row.hints == self.before.hints:
                 row.look_at = row.failing_since = None
             if decided:
-                drop_run(session, self.lab, row, "what is to be tested has changed")
+                drop_run(session, self.farm, row, "what is to be tested has changed")
             if isinstance(decided, Planned):
                 row.run, row.unanswered = (run := create_run(session, decided)), True
-                decided = Answer.running(change.head, run.id, self.lab.link_to(run.id))
+                decided = Feedback.running(change.head, run.id, self.farm.link_to(run.id))
             if decided:
-                tell(session, self.lab, row, decided)
+                tell(session, self.farm, row, decided)
             else:  # it may have been closed or opened
-                update_status(session, self.lab, row.project, row.commit)
+                update_status(session, self.farm, row.project, row.commit)
         if decided:
-            self.lab.coordinator.wake(sweep=True)
+            self.farm.coordinator.wake(sweep=True)
             about = {"project": self.project.name, "pull_request": change.number, "commit": change.head}
             approver = row.approvals.get(change.head)
             log.info("%s", decided.description, extra=about | {"run": row.run_id, "approved_by": approver})
 
     def _try_later(self, error: Exception) -> None:
-        moment, cause = self.lab.clock.now(), cause_of(error)
-        with self.lab.database.writing() as session:
+        moment, cause = self.farm.clock.now(), cause_of(error)
+        with self.farm.database.writing() as session:
             row = session.get_one(PullRequest, self.before.id)
             row.problem, row.failing_since = cause, row.failing_since or moment
             # A new one can be missing for a moment. After that, it was a webhook of some other repository.
-            if isinstance(error, Absent) and not row.seen and moment - row.failing_since >= _TELL_AFTER:
+            if isinstance(error, ForgeNotFound) and not row.seen and moment - row.failing_since >= _TELL_AFTER:
                 session.delete(row)
                 return
             trying = moment - row.failing_since < _KEEP_TRYING
@@ -160,6 +160,6 @@ class Look:
                 row.look_at = again if trying else None
             if self.change and self.change.is_open and not row.run and moment - row.failing_since >= _TELL_AFTER:
                 # The cause can name the lab's hosts and folders.
-                tell(session, self.lab, row, Answer.unable(self.change.head, "the lab is in trouble", trying=trying))
+                tell(session, self.farm, row, Feedback.unable(self.change.head, "the lab is in trouble", trying=trying))
         if cause != self.before.problem:
             log.warning("a pull request waits: %s", cause, extra={"project": row.project, "pull_request": row.number})

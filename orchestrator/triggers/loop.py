@@ -9,15 +9,15 @@ from sqlalchemy import select
 from sqlalchemy.exc import NoResultFound, OperationalError
 from sqlalchemy.orm import Session
 
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.store.views import NotFound
-from orchestrator.triggers.answers import Verdicts
-from orchestrator.triggers.inquiries import Inquiries
-from orchestrator.triggers.lab import Lab, Registered
-from orchestrator.triggers.nights import Nights
+from orchestrator.triggers.answers import PostVerdicts
+from orchestrator.triggers.inquiries import AutoBisect
+from orchestrator.triggers.lab import FarmContext, LoadedProject
+from orchestrator.triggers.nights import NightlyRuns
 from orchestrator.triggers.notices import Polling
-from orchestrator.triggers.outbox import CHAT, COMMENT, MAIL, STATUS, Outbox
-from orchestrator.triggers.pulls import PullRequests, Stops
+from orchestrator.triggers.outbox import CHAT, COMMENT, MAIL, STATUS, PostOutbox
+from orchestrator.triggers.pulls import CancelOutdated, PullRequests
 from workers.errors import Cancelled
 from workers.periodic import Periodic, log_failure
 
@@ -28,40 +28,40 @@ class Activity(Protocol):
     def due(self, session: Session) -> Iterable[str]:
         """The projects that it has work for."""
 
-    def work(self, project: Registered) -> None: ...
+    def work(self, project: LoadedProject) -> None: ...
 
 
 class Triggers:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
-        pulls = PullRequests(lab)
-        outboxes = (Outbox(lab, STATUS, COMMENT), Outbox(lab, MAIL), Outbox(lab, CHAT))
+    def __init__(self, farm: FarmContext) -> None:
+        self._farm = farm
+        pulls = PullRequests(farm)
+        outboxes = (PostOutbox(farm, STATUS, COMMENT), PostOutbox(farm, MAIL), PostOutbox(farm, CHAT))
         self._activities: list[Activity] = [
-            Nights(lab),
-            Inquiries(lab),
-            Polling(lab),
+            NightlyRuns(farm),
+            AutoBisect(farm),
+            Polling(farm),
             pulls,
-            Stops(lab, pulls),
-            Verdicts(lab),
+            CancelOutdated(farm, pulls),
+            PostVerdicts(farm),
             *outboxes,
         ]
         self._threads: dict[tuple[Activity, str], threading.Thread] = {}
 
     def due(self) -> list[tuple[Activity, str]]:
-        with self._lab.database.reading() as session:
-            if not session.scalar(select(Watched.name).limit(1)):
+        with self._farm.database.reading() as session:
+            if not session.scalar(select(RegisteredProject.name).limit(1)):
                 return []
             return [(activity, name) for activity in self._activities for name in activity.due(session)]
 
     def _work(self, activity: Activity, name: str) -> None:
         try:
             with suppress(NotFound, NoResultFound, Cancelled):  # it was removed, or we are stopping
-                activity.work(self._lab.project(name))
+                activity.work(self._farm.project(name))
         except Exception as error:  # the database may come back
             log_failure("a trigger", error, (OperationalError,))
-            self._lab.stopping.wait(_AFTER_FAILURE_S)
+            self._farm.stopping.wait(_AFTER_FAILURE_S)
         del self._threads[activity, name]
-        self._lab.has_news.set()
+        self._farm.has_news.set()
 
     def _start_due(self) -> None:
         busy = set(self._threads)  # first, so that work which ends meanwhile is not taken for still due
@@ -71,11 +71,11 @@ class Triggers:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        lab = self._lab
+        farm = self._farm
         loop = Periodic(
-            "triggers", self._start_due, _LOOK_S, lab.has_news, _LOOK_S / 20, _AFTER_FAILURE_S, (OperationalError,)
+            "triggers", self._start_due, _LOOK_S, farm.has_news, _LOOK_S / 20, _AFTER_FAILURE_S, (OperationalError,)
         )
-        loop.stopping, loop.stop_s = lab.stopping, _STOP_S
+        loop.stopping, loop.stop_s = farm.stopping, _STOP_S
         try:
             with loop:
                 yield

@@ -15,7 +15,7 @@ import httpx
 
 from orchestrator.config.settings import Settings
 from orchestrator.reports.digest import Digest
-from orchestrator.triggers.calls import Gate, Rejected, call, retry_after
+from orchestrator.triggers.calls import CallThrottle, RequestRejected, call, retry_after
 from workers.errors import LabError, UsageError
 from workers.text import decode, printable, shorten
 
@@ -57,7 +57,7 @@ def send_mail(settings: Settings, recipients: Sequence[str], digest: Digest, nam
     except OSError as error:
         raise LabError(f"the mail server {server.hostname} did not take it: {error}") from error
     if refused:  # the others have it, and must not get it again
-        raise Rejected(f"the mail server {server.hostname} refused {', '.join(refused)}")
+        raise RequestRejected(f"the mail server {server.hostname} refused {', '.join(refused)}")
 
 
 def _connect(scheme: str, host: str, port: int | None) -> smtplib.SMTP:
@@ -72,7 +72,7 @@ def _inert(text: str) -> str:
     return broken.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def send_to_chat(url: str, digest: Digest, gate: Gate) -> None:
+def send_to_chat(url: str, digest: Digest, gate: CallThrottle) -> None:
     message = {"text": digest.text(_MOST_CHAT, _inert), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
     with gate.turn(writes=True):
         response = call("POST", httpx.URL(url), {"User-Agent": "Phonerack"}, message)

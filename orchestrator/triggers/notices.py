@@ -10,11 +10,11 @@ from datetime import datetime
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.trigger_tables import PullRequest, Watched
+from orchestrator.store.trigger_tables import PullRequest, RegisteredProject
 from orchestrator.store.vault import KeyLost
 from orchestrator.store.views import NotFound
-from orchestrator.triggers.forge import Forged
-from orchestrator.triggers.lab import Lab, Registered, cause_of, find_project
+from orchestrator.triggers.forge import BadSignature
+from orchestrator.triggers.lab import FarmContext, LoadedProject, cause_of, find_project
 
 
 def _find(session: Session, project: str, number: int) -> PullRequest | None:
@@ -27,53 +27,53 @@ def _hint(session: Session, project: str, number: int, moment: datetime) -> None
     session.add(row)
 
 
-def receive(lab: Lab, name: str, headers: Mapping[str, str], body: bytes) -> bool:
+def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: bytes) -> bool:
     """Whether the delivery was of interest. A stranger does not learn which projects there are."""
     try:
-        forge = lab.project(name).forge
+        forge = farm.project(name).forge
     except (NotFound, KeyLost):
-        raise Forged from None
+        raise BadSignature from None
     if forge is None:
-        raise Forged
+        raise BadSignature
     if number := forge.read_delivery(headers, body):
-        with lab.database.writing() as session:
-            _hint(session, name, number, lab.clock.now())
-        lab.has_news.set()
+        with farm.database.writing() as session:
+            _hint(session, name, number, farm.clock.now())
+        farm.has_news.set()
     return bool(number)
 
 
 class Polling:
     """It goes on beside webhooks too, since a forge does not repeat a delivery that failed."""
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, farm: FarmContext) -> None:
+        self._farm = farm
         self._polled_at: dict[str, datetime] = {}
 
     def due(self, session: Session) -> list[str]:
-        moment, last = self._lab.clock.now(), self._polled_at
+        moment, last = self._farm.clock.now(), self._polled_at
         return [
             name
-            for name, settings in session.execute(select(Watched.name, Watched.settings))
+            for name, settings in session.execute(select(RegisteredProject.name, RegisteredProject.settings))
             if settings["forge"]
             and (name not in last or abs(moment - last[name]).total_seconds() >= settings["poll_s"])
         ]
 
-    def work(self, project: Registered) -> None:
-        lab = self._lab
-        self._polled_at[project.name] = lab.clock.now()
-        with lab.database.reading() as session:
+    def work(self, project: LoadedProject) -> None:
+        farm = self._farm
+        self._polled_at[project.name] = farm.clock.now()
+        with farm.database.reading() as session:
             cursor = find_project(session, project.name).poll_cursor
         try:
             changes, following = project.forge.changes(cursor) if project.forge else ([], cursor)
         except Exception as error:
-            lab.note_problem(project.name, "polling", cause_of(error))
+            farm.note_problem(project.name, "polling", cause_of(error))
             return
-        lab.note_problem(project.name, "polling", None)
+        farm.note_problem(project.name, "polling", None)
         if not changes and following == cursor:
             return
-        with lab.database.writing() as session:
+        with farm.database.writing() as session:
             find_project(session, project.name).poll_cursor = following
             for change in changes:
                 row = _find(session, project.name, change.number)
                 if row.seen != change.model_dump(mode="json") if row else change.is_open:
-                    _hint(session, project.name, change.number, lab.clock.now())
+                    _hint(session, project.name, change.number, farm.clock.now())

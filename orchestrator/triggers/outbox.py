@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from orchestrator.reports.digest import Digest
 from orchestrator.store.tables import Json
 from orchestrator.store.trigger_tables import Post
-from orchestrator.triggers.calls import Postponed, Rejected
+from orchestrator.triggers.calls import Postponed, RequestRejected
 from orchestrator.triggers.clock import is_due, next_try
-from orchestrator.triggers.lab import Lab, Registered, cause_of
+from orchestrator.triggers.lab import FarmContext, LoadedProject, cause_of
 from orchestrator.triggers.messages import send_mail, send_to_chat
 
 STATUS, COMMENT, MAIL, CHAT = "status", "comment", "mail", "chat"
@@ -36,7 +36,7 @@ def queue(session: Session, project: str, kind: str, subject: object, content: J
         session.add(post)
 
 
-def queue_digest(session: Session, project: Registered, night: int, digest: Digest, moment: datetime) -> None:
+def queue_digest(session: Session, project: LoadedProject, night: int, digest: Digest, moment: datetime) -> None:
     # With one id for every try, a mail that is sent twice shows once.
     content = {"digest": digest.model_dump(), "id": uuid.uuid4().hex}
     for kind, wanted in ((MAIL, project.settings.mail_to), (CHAT, project.secrets.digest_url)):
@@ -44,51 +44,51 @@ def queue_digest(session: Session, project: Registered, night: int, digest: Dige
             queue(session, project.name, kind, night, content, moment)
 
 
-class Outbox:
+class PostOutbox:
     """Sends posts of some `kinds`, so that one receiver's outage does not hold up another's."""
 
-    def __init__(self, lab: Lab, *kinds: str) -> None:
-        self._lab = lab
+    def __init__(self, farm: FarmContext, *kinds: str) -> None:
+        self._farm = farm
         self._unsent = select(Post.id, Post.project, Post.send_at).where(
             Post.kind.in_(kinds), Post.send_at.is_not(None)
         )
 
     def _waiting(self, session: Session) -> list[tuple[int, str]]:
-        moment, rows = self._lab.clock.now(), session.execute(self._unsent.order_by(Post.send_at, Post.id))
+        moment, rows = self._farm.clock.now(), session.execute(self._unsent.order_by(Post.send_at, Post.id))
         return [(post, project) for post, project, send_at in rows if send_at and is_due(send_at, moment)]
 
     def due(self, session: Session) -> set[str]:
         return {project for _, project in self._waiting(session)}
 
-    def work(self, project: Registered) -> None:
-        with self._lab.database.reading() as session:
+    def work(self, project: LoadedProject) -> None:
+        with self._farm.database.reading() as session:
             waiting = [post for post, owner in self._waiting(session) if owner == project.name]
         for post_id in waiting:
-            with self._lab.database.reading() as session:
+            with self._farm.database.reading() as session:
                 post = session.get_one(Post, post_id)
-            if self._lab.stopping.is_set():
+            if self._farm.stopping.is_set():
                 return
             self._deliver(project, post)
 
-    def _deliver(self, project: Registered, post: Post) -> None:
+    def _deliver(self, project: LoadedProject, post: Post) -> None:
         handle, problem, again = post.handle, None, None
         try:
-            handle = send(self._lab, project, post)
+            handle = send(self._farm, project, post)
         except Exception as error:
-            moment, problem = self._lab.clock.now(), cause_of(error)
-            patience = _DOUBT_A_REJECTION.get(post.kind) if isinstance(error, Rejected) else KEEP_TRYING
+            moment, problem = self._farm.clock.now(), cause_of(error)
+            patience = _DOUBT_A_REJECTION.get(post.kind) if isinstance(error, RequestRejected) else KEEP_TRYING
             if patience and moment - post.queued_at < patience:
                 again = error.until if isinstance(error, Postponed) else next_try(post.queued_at, moment)
             if problem != post.problem:
                 log.warning("a %s was not sent: %s", post.kind, problem, extra={"project": project.name})
-        with self._lab.database.writing() as session:
+        with self._farm.database.writing() as session:
             row = session.get_one(Post, post.id)
             row.handle = handle
             if row.version == post.version:
                 row.problem, row.send_at = problem, again
 
 
-def send(lab: Lab, project: Registered, post: Post) -> str | None:
+def send(farm: FarmContext, project: LoadedProject, post: Post) -> str | None:
     forge, url, content = project.forge, project.secrets.digest_url, post.content
     if post.kind == COMMENT and forge:
         return forge.put_comment(int(post.subject), content["text"], content["marker"], post.handle)
@@ -96,7 +96,7 @@ def send(lab: Lab, project: Registered, post: Post) -> str | None:
         forge.set_status(post.subject, **content)
     elif post.kind == MAIL and project.settings.mail_to:
         digest = Digest.model_validate(content["digest"])
-        send_mail(lab.settings, project.settings.mail_to, digest, content["id"], post.queued_at)
+        send_mail(farm.settings, project.settings.mail_to, digest, content["id"], post.queued_at)
     elif post.kind == CHAT and url:
-        send_to_chat(url, Digest.model_validate(content["digest"]), lab.gate_of(url))
+        send_to_chat(url, Digest.model_validate(content["digest"]), farm.throttle_for(url))
     return None

@@ -20,11 +20,11 @@ from orchestrator.results import NIGHTLY
 from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.history_tables import Alert
 from orchestrator.store.tables import Json, Run
-from orchestrator.store.trigger_tables import Night, Post, PullRequest, Watched
+from orchestrator.store.trigger_tables import Night, Post, PullRequest, RegisteredProject
 from orchestrator.store.vault import KeyLost
-from orchestrator.triggers.answers import Answer, drop_run, tell
+from orchestrator.triggers.answers import Feedback, drop_run, tell
 from orchestrator.triggers.docket import abandon
-from orchestrator.triggers.lab import Lab, Registered, find_project
+from orchestrator.triggers.lab import FarmContext, LoadedProject, find_project
 from orchestrator.triggers.messages import is_address, mail_settings
 from orchestrator.triggers.nights import next_slot, open_night, revision_to_test, set_schedule
 from orchestrator.triggers.outbox import COMMENT, KEEP_TRYING, STATUS, send
@@ -39,45 +39,47 @@ _MOST_PROBLEMS = 5
 log = logging.getLogger(__name__)
 
 
-def register(lab: Lab, request: ProjectRequest, later: Later) -> Watched:
+def register(farm: FarmContext, request: ProjectRequest, later: Later) -> RegisteredProject:
     """Nothing is stored unless the repository, the config and the forge's token all work."""
-    with lab.database.reading() as session:
-        earlier = session.get(Watched, request.name)
+    with farm.database.reading() as session:
+        earlier = session.get(RegisteredProject, request.name)
     if earlier and not request.replace:
         raise UsageError(f"a project is already called '{request.name}'; --replace changes its settings")
-    _check_request(lab, request)
-    old = _if_decrypted(lab, request.name) if earlier else None
-    project = lab.assemble(request.name, request.settings, _secrets(request, earlier, old))
+    _check_request(farm, request)
+    old = _if_decrypted(farm, request.name) if earlier else None
+    project = farm.assemble(request.name, request.settings, _secrets(request, earlier, old))
     try:
         nightly, cursor = _try_out(project)
     except LabError as error:
         raise UsageError(str(error)) from error
-    with lab.coordinator.changing() as session:
-        moment = lab.clock.now()
-        row = session.get(Watched, request.name)
-        row = row or Watched(name=request.name, registered_at=moment, scheduled_since=moment, poll_cursor=cursor)
+    with farm.coordinator.changing() as session:
+        moment = farm.clock.now()
+        row = session.get(RegisteredProject, request.name)
+        row = row or RegisteredProject(
+            name=request.name, registered_at=moment, scheduled_since=moment, poll_cursor=cursor
+        )
         if earlier and any(earlier.settings[key] != getattr(project.settings, key) for key in ("repo", "forge")):
             row.poll_cursor = cursor
-            later(_leave_pull_requests(session, lab, row.name, old, "its project was changed"))
+            later(_leave_pull_requests(session, farm, row.name, old, "its project was changed"))
         row.settings, row.problems = project.settings.model_dump(), {}
-        row.secrets = lab.database.vault.encrypt(project.secrets.model_dump())
+        row.secrets = farm.database.vault.encrypt(project.secrets.model_dump())
         set_schedule(row, nightly, moment)
         session.add(row)
         # What was mended may be what they waited for.
         session.execute(update(Post).where(Post.project == row.name, Post.send_at.is_not(None)).values(send_at=moment))
-    lab.config_read_at[row.name] = moment
-    lab.has_news.set()
+    farm.config_read_at[row.name] = moment
+    farm.has_news.set()
     return row
 
 
-def _if_decrypted(lab: Lab, name: str) -> Registered | None:
+def _if_decrypted(farm: FarmContext, name: str) -> LoadedProject | None:
     """A project whose key is lost can still be replaced or removed."""
     with suppress(KeyLost):
-        return lab.project(name)
+        return farm.project(name)
     return None
 
 
-def _check_request(lab: Lab, request: ProjectRequest) -> None:
+def _check_request(farm: FarmContext, request: ProjectRequest) -> None:
     settings, given = request.settings, request.secrets
     try:
         TypeAdapter(Name).validate_python(request.name)
@@ -90,7 +92,7 @@ def _check_request(lab: Lab, request: ProjectRequest) -> None:
             raise UsageError("a repository's URL is shown and logged, so leave the login out; use ssh, or a token")
     if wrong := [folder for folder in settings.folders if not (Path(folder).is_absolute() and Path(folder).is_dir())]:
         raise UsageError(f"{wrong[0]} is not the full path of a folder on the coordinator's host")
-    if holders := [folder for folder in settings.folders if lab.settings.home.is_relative_to(Path(folder).resolve())]:
+    if holders := [folder for folder in settings.folders if farm.settings.home.is_relative_to(Path(folder).resolve())]:
         raise UsageError(f"{holders[0]} holds the coordinator's own files and secrets; list a narrower folder")
     if settings.config != posixpath.normpath(settings.config) or settings.config.startswith("../"):
         raise UsageError(f"write the config's path plainly, with no . or .. in it: {settings.config}")
@@ -99,10 +101,10 @@ def _check_request(lab: Lab, request: ProjectRequest) -> None:
     if wrong := [address for address in settings.mail_to if not is_address(address)]:
         raise UsageError(f"'{wrong[0]}' is not an e-mail address")
     if settings.mail_to:
-        mail_settings(lab.settings)
+        mail_settings(farm.settings)
     if given.digest_url and not is_web_address(given.digest_url):
         raise UsageError("the digest's URL must start with https:// or http://")
-    if given.digest_url and crosses_in_clear(given.digest_url) and not lab.settings.private_network:
+    if given.digest_url and crosses_in_clear(given.digest_url) and not farm.settings.private_network:
         raise UsageError(
             f"the digest's URL is a secret, and would be sent unencrypted; use https://, {PRIVATE_NETWORK}"
         )
@@ -110,7 +112,7 @@ def _check_request(lab: Lab, request: ProjectRequest) -> None:
         raise UsageError(f"a webhook's secret needs at least {_SHORTEST_SECRET} random characters")
 
 
-def _secrets(request: ProjectRequest, earlier: Watched | None, decrypted: Registered | None) -> Secrets:
+def _secrets(request: ProjectRequest, earlier: RegisteredProject | None, decrypted: LoadedProject | None) -> Secrets:
     given, old = request.secrets, decrypted.secrets if decrypted else Secrets()
     if not request.settings.forge:
         return Secrets(digest_url=given.digest_url)
@@ -123,7 +125,7 @@ def _secrets(request: ProjectRequest, earlier: Watched | None, decrypted: Regist
     )
 
 
-def _try_out(project: Registered) -> tuple[Nightly | None, Json | None]:
+def _try_out(project: LoadedProject) -> tuple[Nightly | None, Json | None]:
     """Its schedule, and where polling starts."""
     cursor = None
     if project.forge:
@@ -140,14 +142,14 @@ def _try_out(project: Registered) -> tuple[Nightly | None, Json | None]:
 
 
 def _leave_pull_requests(
-    session: Session, lab: Lab, name: str, project: Registered | None, why: str
+    session: Session, farm: FarmContext, name: str, project: LoadedProject | None, why: str
 ) -> Callable[[], None]:
     """Returns what sends the last posts, so that no status stays pending. They get one try: the token is not kept."""
     pulls = session.scalars(select(PullRequest).filter_by(project=name)).all()
     for pull in pulls:
-        drop_run(session, lab, pull, why)
+        drop_run(session, farm, pull, why)
         if pull.commit and (pull.status or {})["state"] == "pending" and (pull.seen or {}).get("is_open"):
-            tell(session, lab, pull, Answer.plain(pull.commit, "error", "Cancelled", why))
+            tell(session, farm, pull, Feedback.plain(pull.commit, "error", "Cancelled", why))
     posts = session.scalars(select(Post).filter_by(project=name).where(Post.kind.in_((STATUS, COMMENT)))).all()
     for row in (*pulls, *posts):
         session.delete(row)
@@ -155,20 +157,20 @@ def _leave_pull_requests(
     def send_the_rest() -> None:
         if not project:
             return
-        for post in filter(lambda post: post.send_at and not lab.stopping.is_set(), posts):
+        for post in filter(lambda post: post.send_at and not farm.stopping.is_set(), posts):
             try:
-                send(lab, project, post)
+                send(farm, project, post)
             except LabError as error:
                 log.warning("a %s was not sent: %s", post.kind, error, extra={"project": project.name})
 
     return send_the_rest
 
 
-def remove(lab: Lab, name: str, later: Later) -> None:
+def remove(farm: FarmContext, name: str, later: Later) -> None:
     """Its results stay."""
-    project, why = _if_decrypted(lab, name), "its project was removed"
-    with lab.coordinator.changing() as session:
-        later(_leave_pull_requests(session, lab, name, project, why))
+    project, why = _if_decrypted(farm, name), "its project was removed"
+    with farm.coordinator.changing() as session:
+        later(_leave_pull_requests(session, farm, name, project, why))
         for run in session.scalars(select(Run).filter_by(project=name, status="running", trigger=NIGHTLY)).all():
             cancel_run(run, why)
         for alert in session.scalars(select(Alert).filter_by(project=name).where(Alert.hunt.is_not(None))).all():
@@ -176,30 +178,30 @@ def remove(lab: Lab, name: str, later: Later) -> None:
         session.delete(find_project(session, name))
 
 
-def ask_for_a_night(lab: Lab, name: str) -> None:
-    with lab.database.writing() as session:
+def ask_for_a_night(farm: FarmContext, name: str) -> None:
+    with farm.database.writing() as session:
         find_project(session, name)
         if night := open_night(session, name):
             raise UsageError(f"a night of {name} is under way" + (f", as run {night.run_id}" if night.run_id else ""))
-        session.add(Night(project=name, created_at=lab.clock.now()))
-    lab.has_news.set()
+        session.add(Night(project=name, created_at=farm.clock.now()))
+    farm.has_news.set()
 
 
-def _key_problems(lab: Lab, row: Watched) -> list[str]:
+def _key_problems(farm: FarmContext, row: RegisteredProject) -> list[str]:
     try:
-        lab.secrets_of(row)
+        farm.secrets_of(row)
     except KeyLost as error:
         return [str(error)]
     return []
 
 
-def view_project(session: Session, lab: Lab, row: Watched) -> ProjectView:
-    own = select(Post).filter_by(project=row.name).where(Post.queued_at > lab.clock.now() - 2 * KEEP_TRYING)
+def view_project(session: Session, farm: FarmContext, row: RegisteredProject) -> ProjectView:
+    own = select(Post).filter_by(project=row.name).where(Post.queued_at > farm.clock.now() - 2 * KEEP_TRYING)
     posts = session.scalars(own.where(Post.problem.is_not(None)).order_by(Post.queued_at.desc()))
     pulls = session.scalars(select(PullRequest).filter_by(project=row.name).where(PullRequest.problem.is_not(None)))
     night = session.scalar(select(Night).filter_by(project=row.name).order_by(Night.id.desc()).limit(1))
     groups = (
-        _key_problems(lab, row),
+        _key_problems(farm, row),
         [f"{activity}: {problem}" for activity, problem in row.problems.items()],
         [f"the last night could not start: {night.problem}"] if night and night.problem else [],
         [f"a {post.kind} {'waits' if post.send_at else 'was dropped'}: {post.problem}" for post in posts],

@@ -16,9 +16,9 @@ from orchestrator.config.settings import Settings
 from orchestrator.registration import Registration
 from orchestrator.results import PULL_REQUEST, Revision
 from orchestrator.scheduling.runs import Origin
-from orchestrator.submit.confined import Place, confine, listed
-from orchestrator.submit.files import Commits
-from orchestrator.submit.revisions import Source
+from orchestrator.submit.confined import ConfigLocation, confine, listed
+from orchestrator.submit.files import CommitInputs
+from orchestrator.submit.revisions import GitSource
 from workers.build.git import GitError, Repository, open_repository
 from workers.errors import UsageError
 from workers.text import printable
@@ -32,14 +32,14 @@ class NoConfig(UsageError):
 
 
 @dataclass(frozen=True)
-class Governing:
+class EffectiveConfig:
     """The config that governs a run, and where its relative paths start.
 
     It `lives_with_the_code` if each commit's own copy says which builds and models are that commit's.
     """
 
     project: Project
-    place: Place
+    place: ConfigLocation
     lives_with_the_code: bool = False
 
 
@@ -67,35 +67,37 @@ class Repositories:
         except GitError as error:
             raise GitError(f"cannot fetch {url}: {' '.join(str(error).split())}") from error
 
-    def fetch(self, *also: str) -> Source:
+    def fetch(self, *also: str) -> GitSource:
         """Workers get its commits from the coordinator, so they need no credentials."""
-        return Source(self._registered.repo, self._mirror(self._registered.repo, also), None)
+        return GitSource(self._registered.repo, self._mirror(self._registered.repo, also), None)
 
-    def config(self, code: Source, branch: str | None = None) -> Governing:
+    def config(self, code: GitSource, branch: str | None = None) -> EffectiveConfig:
         """One that lives with the code is read from `branch`, unless it has a branch of its own."""
         registered, path = self._registered, PurePosixPath(self._registered.config)
         if path.is_absolute():
             file = listed(str(path), Path(), registered.folders)
-            return Governing(load_project(file, Path(path.name)), Place(path.parent))
+            return EffectiveConfig(load_project(file, Path(path.name)), ConfigLocation(path.parent))
         if registered.config_repo:
             repository = self._mirror(registered.config_repo)
             commit = _tip(repository, registered.config_branch)
-            return Governing(self._load(repository, commit), Place(path.parent, repository, commit))
+            return EffectiveConfig(self._load(repository, commit), ConfigLocation(path.parent, repository, commit))
         commit = _tip(code.repository, registered.config_branch or branch)
         # One that is kept on a branch of its own stands for every commit.
         default = (code.repository.try_git("symbolic-ref", "HEAD") or "").removeprefix("refs/heads/")
         is_shared = registered.config_branch in (None, branch or default)
-        return Governing(self._load(code.repository, commit), Place(path.parent, code.repository), is_shared)
+        return EffectiveConfig(
+            self._load(code.repository, commit), ConfigLocation(path.parent, code.repository), is_shared
+        )
 
-    def commits(self, code: Source, config: Governing, origin: Origin) -> Commits:
-        return Commits(
+    def commits(self, code: GitSource, config: EffectiveConfig, origin: Origin) -> CommitInputs:
+        return CommitInputs(
             lambda revision: self._config_at(code, revision) if config.lives_with_the_code else None,
             vary=config.place.repository is code.repository,
             merged=origin.trigger != PULL_REQUEST,
             trusted=origin.trusted,
         )
 
-    def _config_at(self, code: Source, revision: Revision) -> Document | None:
+    def _config_at(self, code: GitSource, revision: Revision) -> Document | None:
         path, commit = self._registered.config, str(revision.commit)
         try:
             with self._file(code.repository, commit) as file:
@@ -129,12 +131,12 @@ def _tip(repository: Repository, branch: str | None) -> str:
     return commit
 
 
-def revision(code: Source, reference: str, name: str) -> Revision | None:
+def revision(code: GitSource, reference: str, name: str) -> Revision | None:
     found = code.revision(reference)
     return found and found.model_copy(update={"name": printable(name)})
 
 
-def branch_or_tag(code: Source, name: str | None) -> Revision:
+def branch_or_tag(code: GitSource, name: str | None) -> Revision:
     """Without a name, the default branch."""
     name = name or code.repository.git("symbolic-ref", "HEAD").removeprefix("refs/heads/")
     for reference in (f"refs/heads/{name}", f"refs/tags/{name}", name):
@@ -143,7 +145,7 @@ def branch_or_tag(code: Source, name: str | None) -> Revision:
     raise UsageError(f"{code.location} has no branch or tag '{name}'")
 
 
-def newest_tag(code: Source, pattern: str) -> Revision:
+def newest_tag(code: GitSource, pattern: str) -> Revision:
     """By date; the last of several keys sorts first."""
     order = ("--sort=-version:refname", "--sort=-creatordate")
     for name in code.repository.git("for-each-ref", *order, "--format=%(refname:strip=2)", "refs/tags").splitlines():
@@ -152,7 +154,7 @@ def newest_tag(code: Source, pattern: str) -> Revision:
     raise UsageError(f"no tag of {code.location} matches '{pattern}'")
 
 
-def head_and_merge_base(code: Source, commit: str, target: str) -> tuple[Revision, Revision]:
+def head_and_merge_base(code: GitSource, commit: str, target: str) -> tuple[Revision, Revision]:
     if not (head := code.revision(commit)):
         raise GitError(f"{code.location} does not have commit {commit[:7]} yet")
     shared = code.repository.try_git("merge-base", _tip(code.repository, target), commit)

@@ -7,16 +7,16 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.config.schema import Config
 from orchestrator.config.triggers import PullRequestRule
-from orchestrator.triggers.forge import Change
+from orchestrator.triggers.forge import PullRequestInfo
 
 
-def choose_suites(config: Config, change: Change, files: Callable[[], Sequence[str]]) -> set[str]:
+def choose_suites(config: Config, change: PullRequestInfo, files: Callable[[], Sequence[str]]) -> set[str]:
     """`files` gives those that it changes."""
     rules = config.pull_requests or [PullRequestRule()]
     return {suite for rule in rules if _matches(rule, change, files) for suite in rule.suites or config.suites}
 
 
-def _matches(rule: PullRequestRule, change: Change, files: Callable[[], Sequence[str]]) -> bool:
+def _matches(rule: PullRequestRule, change: PullRequestInfo, files: Callable[[], Sequence[str]]) -> bool:
     labels = {label.casefold() for label in change.labels}
     return (
         (rule.drafts or not change.is_draft)

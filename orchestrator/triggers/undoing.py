@@ -6,9 +6,9 @@ import time
 from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session
 
-from orchestrator.alerting.assessment import Assessment
+from orchestrator.alerting.assessment import SymptomUpdate
 from orchestrator.alerting.grouping import review, span_of
-from orchestrator.alerting.survey import Survey, is_step_of, survey
+from orchestrator.alerting.survey import TrendAnalysis, is_step_of, survey
 from orchestrator.history import Undone
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store import removal
@@ -67,14 +67,14 @@ def _undo_trend(session: Session, trend: Trend, import_id: int, undone: Undone) 
         undone.trends += 1
         undone.phones += removal.remove_trend(session, trend)
     elif found:
-        assessment = Assessment(session, trend, found)
+        assessment = SymptomUpdate(session, trend, found)
         assessment.revive_proven()
         assessment.store()
     if not is_empty:
         trend.touched_at = now()  # so that an analysis which read the old points does not store what it found
 
 
-def _survey(session: Session, trend: Trend) -> Survey | None:
+def _survey(session: Session, trend: Trend) -> TrendAnalysis | None:
     try:
         return survey(session, trend)
     except (ArithmeticError, ValueError):  # such values are a reason to undo an import
@@ -82,7 +82,7 @@ def _survey(session: Session, trend: Trend) -> Survey | None:
         return None
 
 
-def _was_only_imported(session: Session, symptom: Symptom, found: Survey, had_a_step: bool) -> bool:
+def _was_only_imported(session: Session, symptom: Symptom, found: TrendAnalysis, had_a_step: bool) -> bool:
     if any(is_step_of(symptom, found.points, change) for change in found.changes):
         return False
     its_point = exists().where(Point.series_id == symptom.series_id, Point.time == span_of(symptom).bad.time)

@@ -11,7 +11,7 @@ from sqlalchemy import exc
 from starlette.requests import ClientDisconnect
 
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.leases import NotYours, WrongProtocol
+from orchestrator.scheduling.leases import LeaseRefused, WrongProtocol
 from orchestrator.scheduling.runs import QueueFull
 from orchestrator.store.database import DatabaseBusy
 from orchestrator.store.views import NotFound
@@ -34,7 +34,7 @@ _STATUSES: dict[type[Exception], int] = {
     HashMismatch: 400,
     ClientDisconnect: 400,
     NotFound: 404,
-    NotYours: 409,
+    LeaseRefused: 409,
     BlobBusy: 423,
     WrongProtocol: 426,
     QueueFull: 429,

@@ -14,15 +14,15 @@ from orchestrator.web.access import WORK, Access, Caller, Who
 from orchestrator.web.untrusted import Confinement, own_host
 from workers.protocol import (
     WORKER_NAME,
-    Bid,
+    AttemptOutcome,
     CellResult,
     Claim,
+    ClaimRequest,
     FinishReply,
     Heartbeat,
+    HeartbeatReply,
     OtherVersion,
-    Outcome,
-    Receipt,
-    Renewal,
+    ResultReply,
 )
 
 Id = Annotated[int, Path(ge=1, lt=2**31)]
@@ -43,7 +43,9 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
                 confinement.note_sent(who, sha256)
 
     @routes.post("/workers/{name}/heartbeat")
-    def heartbeat(name: Annotated[str, Path(pattern=WORKER_NAME)], beat: Heartbeat | OtherVersion, who: Who) -> Renewal:
+    def heartbeat(
+        name: Annotated[str, Path(pattern=WORKER_NAME)], beat: Heartbeat | OtherVersion, who: Who
+    ) -> HeartbeatReply:
         """A worker of another protocol version is refused with 426, and listed as `outdated`."""
         if beat.trusted != who.trusted:
             raise HTTPException(403, "`worker --untrusted` and a token of the role untrusted go only together")
@@ -62,18 +64,20 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
         return renewal.model_copy(update={"home_marker": coordinator.home_marker}) if beat.fresh else renewal
 
     @routes.post("/attempts/{attempt}/claim")
-    async def claim(attempt: Id, bid: Bid, who: Who) -> Claim:
+    async def claim(attempt: Id, claimant: ClaimRequest, who: Who) -> Claim:
         if not who.trusted:
             await run_in_threadpool(admit, who, attempt)
-        return await wrap_future(batcher.submit(attempt, lambda session: leases.claim(session, attempt, bid, timing)))
+        return await wrap_future(
+            batcher.submit(attempt, lambda session: leases.claim(session, attempt, claimant, timing))
+        )
 
     @routes.post("/attempts/{attempt}/results")
-    async def record(attempt: Id, result: CellResult, who: Who) -> Receipt:
+    async def record(attempt: Id, result: CellResult, who: Who) -> ResultReply:
         await run_in_threadpool(admit, who, attempt, result)
         return await wrap_future(batcher.submit(attempt, lambda session: leases.record(session, attempt, result)))
 
     @routes.post("/attempts/{attempt}/finish")
-    async def finish(attempt: Id, outcome: Outcome, who: Who) -> FinishReply:
+    async def finish(attempt: Id, outcome: AttemptOutcome, who: Who) -> FinishReply:
         await run_in_threadpool(admit, who, attempt, outcome.last)
         if not who.trusted:
             await run_in_threadpool(confinement.require_sent, who, attempt, outcome.tree, outcome.log)

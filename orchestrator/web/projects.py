@@ -11,10 +11,10 @@ from sqlalchemy import select
 
 from orchestrator.inventory import Page
 from orchestrator.registration import NewProject, ProjectRequest, ProjectView
-from orchestrator.store.trigger_tables import Watched
+from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.triggers import notices, projects
-from orchestrator.triggers.forge import Forged
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.forge import BadSignature
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.web.access import ADMIN, SIGNED, SUBMIT, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
 from orchestrator.web.rates import address_of
@@ -28,47 +28,49 @@ _DELIVERY_S = 10
 log = logging.getLogger(__name__)
 
 
-def project_routes(lab: Lab, access: Access) -> list[APIRouter]:
+def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
     managing, running = access.router(ADMIN, "projects"), access.router(SUBMIT, "projects")
     signed = access.router(SIGNED, "projects", MOST_DELIVERY_BYTES)
 
     @managing.get("/projects")
     def list_projects(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[ProjectView]:
-        with lab.database.reading() as session:
-            found = [projects.view_project(session, lab, row) for row in session.scalars(select(Watched)).all()]
+        with farm.database.reading() as session:
+            found = [
+                projects.view_project(session, farm, row) for row in session.scalars(select(RegisteredProject)).all()
+            ]
         return page_of(found, lambda one: one.name, limit, after)
 
     @managing.post("/projects", status_code=201)
     def add_project(request: ProjectRequest, who: Who, later: BackgroundTasks) -> NewProject:
         """The answer comes once the repository has been fetched, which can take minutes."""
-        row = projects.register(lab, request, later.add_task)
+        row = projects.register(farm, request, later.add_task)
         log.info("project registered", extra={"project": row.name, "by": who.name})
-        with lab.database.reading() as session:
-            view = projects.view_project(session, lab, row)
+        with farm.database.reading() as session:
+            view = projects.view_project(session, farm, row)
         path = f"{API}/projects/{quote(row.name, safe='')}/webhook" if view.settings.forge else None
-        url = path and lab.settings.public_url and lab.settings.public_url + path
-        secret = lab.secrets_of(row).webhook_secret
+        url = path and farm.settings.public_url and farm.settings.public_url + path
+        secret = farm.secrets_of(row).webhook_secret
         return NewProject(**dict(view), webhook_path=path, webhook_url=url, webhook_secret=secret)
 
     @managing.delete("/projects/{project}", status_code=204)
     def remove_project(project: ProjectName, who: Who, later: BackgroundTasks) -> None:
-        projects.remove(lab, project, later.add_task)
+        projects.remove(farm, project, later.add_task)
         log.info("project removed", extra={"project": project, "by": who.name})
 
     @running.post("/projects/{project}/nightly", status_code=202)
     def start_a_night(project: ProjectName) -> None:
         """As if a slot had come."""
-        projects.ask_for_a_night(lab, project)
+        projects.ask_for_a_night(farm, project)
 
     @signed.post("/projects/{project}/webhook", status_code=202)
     async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
         """It needs the forge's signature in place of a token, and is answered before any work is done."""
         try:
             body = await asyncio.wait_for(request.body(), _DELIVERY_S)
-            return {"noted": await run_in_threadpool(notices.receive, lab, project, request.headers, body)}
+            return {"noted": await run_in_threadpool(notices.receive, farm, project, request.headers, body)}
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {_DELIVERY_S} s") from None
-        except Forged:
+        except BadSignature:
             access.wrong_secrets.count(address_of(request))
             raise HTTPException(401, "the signature is missing or wrong, or there is no such project") from None
 

@@ -11,7 +11,7 @@ from orchestrator.store.tables import Job, Run
 from orchestrator.store.views import view_job
 from workers.blobs import BlobStore
 from workers.errors import UsageError
-from workers.measure.contents import Contents
+from workers.measure.contents import ArtifactCache
 from workers.protocol import Side, Tree
 from workers.runtimes.android_app import AndroidApp
 from workers.runtimes.registry import load_runtime
@@ -71,7 +71,7 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
     if lost := [file.path for file in (*tree.files, *files.values()) if not blobs.has(file.sha256)]:
         raise UsageError(f"{lost[0]} is no longer stored")
     app = (
-        runtime.resolve(runtime.options(**cell.options), Contents(blobs).apks(tree))
+        runtime.resolve(runtime.options(**cell.options), ArtifactCache(blobs).apks(tree))
         if isinstance(runtime, AndroidApp)
         else None
     )

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Path, Query
 from orchestrator.alerting.recording import enters_history
 from orchestrator.alerting.triage import follow_acceptance
 from orchestrator.config.checkouts import NameRequest
-from orchestrator.inventory import CarryRequest, Page, PinView, YardstickRequest
+from orchestrator.inventory import BaselineRequest, CarryRequest, Page, PinView
 from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.results import BISECT, PULL_REQUEST, Progress, ReproView, RunSummary, RunView
@@ -132,7 +132,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             return RunSummary.model_validate(found, from_attributes=True)
 
     @submitting.post("/runs/{run}/accept")
-    def accept_output(run: RunName, request: YardstickRequest, who: Who) -> dict[str, int]:
+    def accept_output(run: RunName, request: BaselineRequest, who: Who) -> dict[str, int]:
         with database.writing() as session:
             found = find_run(session, run)
             cases, jobs = yardsticks.accept(session, found, request.suites, _reason(request), coordinator.blobs.renew)
@@ -140,7 +140,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         return {"id": found.id, "cases": cases, "references": jobs}
 
     @submitting.post("/runs/{run}/pin", status_code=204)
-    def pin_baseline(run: RunName, request: YardstickRequest) -> None:
+    def pin_baseline(run: RunName, request: BaselineRequest) -> None:
         with database.writing() as session:
             found = find_run(session, run)
             yardsticks.pin(session, found, request.suites, _reason(request))
@@ -163,14 +163,14 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             return {"project": project_name(session, request.name, request.checkout)}
 
     @submitting.post("/runs/{run}/unpin", status_code=204)
-    def unpin_baseline(run: RunName, request: YardstickRequest) -> None:
+    def unpin_baseline(run: RunName, request: BaselineRequest) -> None:
         with database.writing() as session:
             yardsticks.unpin(session, find_run(session, run), request.suites)
 
     return [reading, submitting]
 
 
-def _reason(request: YardstickRequest) -> str:
+def _reason(request: BaselineRequest) -> str:
     if not (request.reason and request.reason.strip()):
         raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
     return request.reason.strip()

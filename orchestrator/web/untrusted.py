@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from orchestrator.scheduling.building import build_order
-from orchestrator.scheduling.leases import WANTED, NotYours
+from orchestrator.scheduling.leases import WANTED, LeaseRefused
 from orchestrator.scheduling.orders import job_order
 from orchestrator.store.database import Database
 from orchestrator.store.tables import Attempt, Worker
@@ -60,7 +60,7 @@ class Confinement:
         with self._database.reading() as session:
             worker = session.scalar(select(Attempt.worker).filter_by(id=attempt))
         if worker not in self._workers(who):
-            raise NotYours(f"attempt {attempt} is not yours")
+            raise LeaseRefused(f"attempt {attempt} is not yours")
 
     def _live_attempts(self, who: Caller) -> list[int]:
         own = WANTED.where(Attempt.worker.in_(self._workers(who)), Attempt.owner.is_not(None))

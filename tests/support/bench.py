@@ -8,8 +8,8 @@ from orchestrator.config.project import load_project
 from workers.build.tree import scan
 from workers.device.facts import read_facts
 from workers.device.flashing import Flasher, build_folder
-from workers.device.phone import Phone
-from workers.measure.job import Job
+from workers.device.phone import AdbDevice
+from workers.measure.job import JobRunner
 from workers.protocol import JobOrder, Tree
 
 GOPS = "metrics: {gops: {regex: 'GOPS=(\\S+)', better: higher}}"
@@ -82,7 +82,7 @@ class ScriptBench:
                 cell.model_copy(update={"accepted": extras.get("accepted"), "files": dict.fromkeys(sides, own)})
             )
         trees = {side: self._tree(files) for side, files in sides.items()}
-        phone = extras.get("phone") or Phone(
+        phone = extras.get("phone") or AdbDevice(
             self._adb, (self.virtual or self.plug(extras.get("profile", "flagship"))).adb_serial
         )
         order = JobOrder(
@@ -112,13 +112,13 @@ class ScriptBench:
             self.progress.append(text)
             extras.get("watch", lambda _: None)(text)
 
-        job = Job(order, phone, self._files, progress)
+        job = JobRunner(order, phone, self._files, progress)
         job.run(report)
         self.pushed_bytes = job.flasher.pushed_bytes
         return self.cases[0]
 
     def shell(self, command):
-        return Phone(self._adb, (self.virtual or self.plug()).adb_serial).ask(command, "a test's command")
+        return AdbDevice(self._adb, (self.virtual or self.plug()).adb_serial).ask(command, "a test's command")
 
 
 def said(case):

@@ -15,7 +15,7 @@ import psycopg
 
 from orchestrator.config.project import load_project
 from orchestrator.config.settings import Settings
-from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
 from tests.support import servers
 from tests.support.audit import TOOL, audit
@@ -140,9 +140,9 @@ class Chaos:
             config = _CONFIG.replace("PHONES", "{one_per: model}" if pooled or paired else "{}")
             self._project.write({"phonerack.yml": config.replace("CELLS", "[1]" if paired else "[1, 2]")})
             (self._project.path / "model.bin").write_bytes(chance.randbytes(_MODEL_BYTES))
-            request = Request(base="HEAD~1" if paired else None, priority=chance.choice(["high", "normal", "low"]))
-            preparer = Preparer(load_project(self._project.path / "phonerack.yml"), request, settings)
-            submission = preparer.submission(Uploader(self.farm.client, settings.hash_cache, print), None, list)
+            request = RunRequest(base="HEAD~1" if paired else None, priority=chance.choice(["high", "normal", "low"]))
+            builder = SubmissionBuilder(load_project(self._project.path / "phonerack.yml"), request, settings)
+            submission = builder.submission(Uploader(self.farm.client, settings.hash_cache, print), None, list)
             number = json.loads(self.farm.client.call("POST", "/runs", submission))["id"]
             self.runs[number] = len(self.farm.get(f"/runs/{number}")["jobs"])
 

@@ -11,7 +11,7 @@ from orchestrator.cli import main
 from orchestrator.scheduling import coordinator
 from orchestrator.service import serve
 from orchestrator.triggers.clock import Clock
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 from workers.blobs import write_atomically
 
 
@@ -47,7 +47,7 @@ class SharedClock(Clock):
         self.set(self.now() + timedelta(seconds=seconds))
 
 
-class HurriedLab(Lab):
+class HurriedLab(FarmContext):
     """It looks as soon as the clock is set or a run ends, and its workers have had their time to come back."""
 
     def __init__(self, farm, settings):

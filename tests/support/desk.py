@@ -15,9 +15,9 @@ from orchestrator.scheduling.timing import Timing
 from orchestrator.service.serve import farm_app
 from orchestrator.store import tables
 from orchestrator.store.database import Database
-from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.triggers.loop import Triggers
 from orchestrator.web.access import Access
 from orchestrator.web.server import serving
@@ -26,21 +26,21 @@ from workers.agent.client import Client
 from workers.blobs import BlobStore
 from workers.protocol import (
     VERSION,
-    Bid,
+    AttemptOutcome,
     CaseResult,
     CellResult,
     Check,
     Claim,
+    ClaimRequest,
+    DeviceStatus,
     Heartbeat,
-    Launch,
+    HeartbeatReply,
+    LaunchRecord,
     Lease,
-    Outcome,
     PhoneFacts,
-    Receipt,
-    Renewal,
-    Sample,
+    ResultReply,
+    SampleValue,
     Sensors,
-    Sighting,
 )
 
 OWNER = "the-owner's-token"
@@ -63,12 +63,12 @@ suites:
 def phone(name="p1", model="Pixel", link=None, temperature_c=None, **more):
     facts = PhoneFacts(id=name, model=model)
     sensors = Sensors(temperature_c=temperature_c)
-    return Sighting(adb_serial=link or f"usb-{name}", state="ready", facts=facts, sensors=sensors, **more)
+    return DeviceStatus(adb_serial=link or f"usb-{name}", state="ready", facts=facts, sensors=sensors, **more)
 
 
 def measured(index, owner, status="passed", log="0" * 64):
     facts = dict.fromkeys(("exit_code", "failure", "throttled"))
-    launch = Launch(
+    launch = LaunchRecord(
         side="head",
         phase="alone",
         pair=1,
@@ -82,7 +82,7 @@ def measured(index, owner, status="passed", log="0" * 64):
     )
     checks, samples = (
         [Check(name="output", code="differs", status=status.replace("inconclusive", "unknown"), message="m")],
-        [Sample(launch=0, metric="gops", value=5)],
+        [SampleValue(launch=0, metric="gops", value=5)],
     )
     case = CaseResult(name="run", params={"n": index}, checks=checks, samples=samples, better={"gops": "higher"})
     return CellResult(owner=owner, index=index, launches=[launch], cases=[case])
@@ -96,7 +96,7 @@ class Desk:
             database, BlobStore(settings.blobs), TIMING, lambda *task: self._dispatched.append(task)
         )
         self.coordinator.in_touch_since -= timedelta(days=1)
-        self.lab = Lab(self.coordinator, settings, StillClock())
+        self.lab = FarmContext(self.coordinator, settings, StillClock())
         self.triggers = Triggers(self.lab)
 
     def app(self, open_reading=False):
@@ -111,13 +111,13 @@ class Desk:
         about = self._about[worker] = self._about.get(worker, {"toolchains": {"android-arm64-v8a": "ndk"}}) | about
         held = [Lease(attempt=attempt, owner=owner) for attempt, owner in leases]
         beat = Heartbeat(leases=held, phones=phones, fresh=fresh, **about)
-        return Renewal(**self.call("POST", f"/workers/{worker}/heartbeat", beat))
+        return HeartbeatReply(**self.call("POST", f"/workers/{worker}/heartbeat", beat))
 
     def submission(self, config=TWO_CELLS, **request):
         """The config is outside git, so that it governs every commit."""
         self.project.write({"desk.yml": config, ".git/info/exclude": "desk.yml"})
-        preparer = Preparer(load_project(self.project.path / "desk.yml"), Request(**request), self.settings)
-        return preparer.submission(Uploader(self.client, self.settings.hash_cache, print), None, list)
+        builder = SubmissionBuilder(load_project(self.project.path / "desk.yml"), RunRequest(**request), self.settings)
+        return builder.submission(Uploader(self.client, self.settings.hash_cache, print), None, list)
 
     def submit(self, config=TWO_CELLS, **request):
         if not self._about:
@@ -133,7 +133,7 @@ class Desk:
         return [attempt for _, attempt in dispatched]
 
     def claim(self, attempt, owner="a", worker=None):
-        bid = Bid(worker=worker or self._given_to[attempt], owner=owner, version=VERSION)
+        bid = ClaimRequest(worker=worker or self._given_to[attempt], owner=owner, version=VERSION)
         return Claim(**self.call("POST", f"/attempts/{attempt}/claim", bid)).order
 
     def take(self):
@@ -142,10 +142,10 @@ class Desk:
         return attempt, self.claim(attempt)
 
     def report(self, attempt, index, owner="a", **more):
-        return Receipt(**self.call("POST", f"/attempts/{attempt}/results", measured(index, owner, **more))).go_on
+        return ResultReply(**self.call("POST", f"/attempts/{attempt}/results", measured(index, owner, **more))).go_on
 
     def finish(self, attempt, status="done", owner="a", **more):
-        self.call("POST", f"/attempts/{attempt}/finish", Outcome(owner=owner, status=status, **more))
+        self.call("POST", f"/attempts/{attempt}/finish", AttemptOutcome(owner=owner, status=status, **more))
 
     def complete(self, attempt, order):
         for cell in order.cells:
@@ -178,7 +178,7 @@ class Desk:
 
     def restart_triggers(self):
         """Only the database and the clock outlast it."""
-        self.triggers = Triggers(Lab(self.coordinator, self.settings, self.lab.clock))
+        self.triggers = Triggers(FarmContext(self.coordinator, self.settings, self.lab.clock))
 
     def register(self, repo, name="kernels", replace=False, secrets=None, **settings):
         request = {"name": name, "settings": {"repo": repo, **settings}, "secrets": secrets or {}, "replace": replace}

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from orchestrator.cli.app import app
 from orchestrator.exchange.importing import batches, read_files
 from orchestrator.exchange.records import NamedPoint
-from orchestrator.exchange.samples import Notes, Options
+from orchestrator.exchange.samples import ImportOptions, Notes
 
 HEADER = "date,commit,phone,case,metric,value\n"
 
@@ -21,7 +21,7 @@ def saved(content, name="history.txt"):
 
 def read(content, notes=None, **options):
     """The points that an import would send."""
-    with read_files([saved(content)], Options(**options), notes or Notes()) as spool:
+    with read_files([saved(content)], ImportOptions(**options), notes or Notes()) as spool:
         series = [one for batch in batches(spool.points()) for one in json.loads(batch)]
     return [NamedPoint(**one, **point) for one in series for point in one["points"]]
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from workers.blobs import BlobStore, hash_file
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.errors import LabError
 from workers.protocol import File
 
@@ -32,7 +32,7 @@ def wait_until_it_answers(adb, adb_serial):
 
     def answers():
         with suppress(LabError):
-            return Phone(adb, adb_serial).ask("echo back", "waiting for the phone")
+            return AdbDevice(adb, adb_serial).ask("echo back", "waiting for the phone")
 
     wait_for(answers)
 

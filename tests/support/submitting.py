@@ -2,7 +2,7 @@
 
 from orchestrator.config.project import load_project
 from orchestrator.config.settings import Settings
-from orchestrator.submit.prepare import Preparer, Request
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
 from workers.blobs import BlobStore
 
@@ -13,8 +13,8 @@ def blobs():
 
 def prepare(project, head=None, base=None, config="phonerack.yml", phones=list, owner="local", **request):
     settings = Settings.from_environment()
-    preparer = Preparer(load_project(project.path / config), Request(head, base, **request), settings)
-    return preparer.submission(Uploader(blobs(), settings.hash_cache, print), owner, phones)
+    builder = SubmissionBuilder(load_project(project.path / config), RunRequest(head, base, **request), settings)
+    return builder.submission(Uploader(blobs(), settings.hash_cache, print), owner, phones)
 
 
 def text_of(file):

@@ -26,6 +26,6 @@ def replace(owner, name, value):
 
 if __name__ == "__main__":
     replace(leases, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
-    replace(worker.Worker, "_take", take_every_hint)
+    replace(worker.WorkerAgent, "_take", take_every_hint)
     replace(job, "locked", no_lock)
     main()

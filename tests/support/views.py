@@ -6,13 +6,13 @@ from orchestrator.analysis.coverage import not_tested
 from orchestrator.analysis.verdict import judge_case, judge_job, judge_run
 from orchestrator.results import BuildView, CaseView, JobView, RunView
 from workers.expectations import Expect, Measure
-from workers.measure.policy import Policy
-from workers.measure.trial import Rule
+from workers.measure.policy import MetricPolicy
+from workers.measure.trial import StoppingRule
 from workers.measure.value_checks import Compared, check_comparison
-from workers.protocol import CaseResult, Cell, Launch, MetricComparison
+from workers.protocol import CaseResult, Cell, LaunchRecord, MetricComparison
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-LAUNCH = Launch(
+LAUNCH = LaunchRecord(
     side="head",
     phase="base",
     pair=0,
@@ -26,7 +26,7 @@ LAUNCH = Launch(
     trace=[],
     log="0" * 64,
 )
-_POLICY = Policy(Cell(index=0, build="tool", params={}, options={}, cases=[], expect=Expect()), Measure())
+_POLICY = MetricPolicy(Cell(index=0, build="tool", params={}, options={}, cases=[], expect=Expect()), Measure())
 _EMPTY = {
     **dict.fromkeys(["failure", "known_failure", "output", "base_output", "acceleration"]),
     **{key: [] for key in ("offload", "base_offload", "noise", "conditions", "libraries")},
@@ -37,7 +37,8 @@ _EMPTY = {
 def checks_of(*comparisons):
     """The checks that a worker makes of these."""
     compared = [
-        Compared(one, f"the {one.against}", Rule(True), one.base * (1 + one.change), False) for one in comparisons
+        Compared(one, f"the {one.against}", StoppingRule(True), one.base * (1 + one.change), False)
+        for one in comparisons
     ]
     return [check for one in compared for check in check_comparison(one, _POLICY)]
 

@@ -13,7 +13,7 @@ import yaml
 from pydantic import TypeAdapter
 
 from orchestrator.cli import settings_file
-from orchestrator.cli.bisect_runs import Result
+from orchestrator.cli.bisect_runs import BisectResult
 from orchestrator.cli.commands import bisect
 from orchestrator.config.json_schema import json_schema
 from orchestrator.config.settings import home_folder
@@ -22,9 +22,9 @@ from orchestrator.history import AlertView, Imported, TrendView
 from orchestrator.inventory import DeviceView, NewToken, PinView, Pruned, TokenView
 from orchestrator.planning.forecast import Forecast
 from orchestrator.registration import NewProject, ProjectView
-from orchestrator.reports.explanation import Explanation
+from orchestrator.reports.explanation import LogExplanation
 from orchestrator.results import ExitStatus, RunSummary, RunView
-from orchestrator.starter.start import Started
+from orchestrator.starter.start import InitResult
 from tests.support.commands import whole_command_line
 from tests.support.projects import home, phonerack
 from tests.surface.record import REQUIRED, with_parents
@@ -33,7 +33,7 @@ from workers.artifacts.elf import Elf
 from workers.artifacts.gguf import Gguf
 from workers.artifacts.litertlm import Litertlm
 from workers.artifacts.tflite import Tflite
-from workers.checkup.findings import Finding
+from workers.checkup.findings import DoctorCheck
 from workers.runtimes.registry import load_runtime
 
 ROOT = Path(__file__).parents[2]
@@ -41,10 +41,10 @@ PRINTED = {
     "run": RunView,
     "runs": RunSummary,
     "plan": Forecast,
-    "explain": Explanation,
-    "bisect": Result,
-    "init": Started,
-    "doctor checks": Finding,
+    "explain": LogExplanation,
+    "bisect": BisectResult,
+    "init": InitResult,
+    "doctor checks": DoctorCheck,
     "doctor --phone": PhoneReport,
     "alerts": AlertView,
     "trends": TrendView,

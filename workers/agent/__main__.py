@@ -4,10 +4,10 @@ import os
 import sys
 
 from workers.agent.settings import WorkerSettings
-from workers.agent.worker import Worker, exit_at_once
+from workers.agent.worker import WorkerAgent, exit_at_once
 from workers.journal import log_to
 
 if __name__ == "__main__":
     log_to(sys.stderr)
-    Worker(WorkerSettings.model_validate_json(os.environ.pop("PHONERACK_WORKER_SETTINGS"))).run()
+    WorkerAgent(WorkerSettings.model_validate_json(os.environ.pop("PHONERACK_WORKER_SETTINGS"))).run()
     exit_at_once()

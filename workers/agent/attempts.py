@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workers.agent.client import Client, Refused, Unavailable
-from workers.agent.leases import LEASE_MARGIN, Held, Leases
+from workers.agent.leases import LEASE_MARGIN, HeldAttempt, Leases
 from workers.agent.masking import masked_case, redactor_for
-from workers.agent.outbox import Outbox, Rejected
+from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.queue import AttemptFailed
 from workers.agent.settings import WorkerSettings
 from workers.agent.transfers import BlobCache
@@ -19,26 +19,26 @@ from workers.build.blame import Builder
 from workers.build.inputs import HostInputs
 from workers.build.toolchain import find_toolchain
 from workers.deadline import POLL_S
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.recovery import Recovery
 from workers.device.server import AdbServer
 from workers.device.watching import Watcher
-from workers.errors import Cancelled, CodeError, CutShort, LabError, NotThePhone, UsageError
-from workers.measure.job import Job
+from workers.errors import Cancelled, CodeError, HostError, JobAborted, LabError, UsageError
+from workers.measure.job import JobRunner
 from workers.protocol import (
     VERSION,
-    Bid,
+    AttemptOutcome,
     BuildOrder,
     CaseResult,
     Cell,
     CellResult,
     Claim,
+    ClaimRequest,
     FinishReply,
     JobOrder,
-    Launch,
-    Outcome,
-    Receipt,
+    LaunchRecord,
     RepairOrder,
+    ResultReply,
 )
 
 _CLAIM_PATIENCE_S = 30
@@ -54,7 +54,7 @@ class Host:
     settings: WorkerSettings
     client: Client
     leases: Leases
-    outbox: Outbox
+    outbox: ReportOutbox
     adb: AdbServer
     watcher: Watcher
     tools_changed: threading.Event
@@ -62,16 +62,16 @@ class Host:
 
 def run_attempt(host: Host, attempt: int, via: str) -> str:
     """Claims an attempt, carries it out and reports it. Returns how it ended, or raises AttemptFailed."""
-    bid = Bid(worker=host.settings.name, owner=uuid.uuid4().hex, version=VERSION)
+    claimant = ClaimRequest(worker=host.settings.name, owner=uuid.uuid4().hex, version=VERSION)
     try:
-        answer = host.client.call("POST", f"/attempts/{attempt}/claim", bid, patience_s=_CLAIM_PATIENCE_S)
+        answer = host.client.call("POST", f"/attempts/{attempt}/claim", claimant, patience_s=_CLAIM_PATIENCE_S)
     except (Refused, Unavailable) as error:
         log.info("attempt not claimed: %s", error, extra={"attempt": attempt})
         return f"not claimed: {error}"
     claim = Claim.model_validate_json(answer)
     log.info("attempt claimed", extra={"attempt": attempt, "kind": claim.order.kind, "via": via})
     serial = claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
-    with host.leases.holding(attempt, bid.owner, claim.lease_s, serial) as held:
+    with host.leases.holding(attempt, claimant.owner, claim.lease_s, serial) as held:
         work = _Work(host, held, claim)
         outcome = work.outcome()
         log.info("attempt ended", extra={"attempt": attempt, "status": outcome.status, "reason": outcome.reason})
@@ -92,7 +92,7 @@ def _deliver(host: Host, attempt: int) -> FinishReply | None:
         try:
             answer = host.outbox.deliver(attempt)
             return FinishReply.model_validate_json(answer) if answer else None
-        except Rejected as error:
+        except ReportRejected as error:
             log.warning("%s", error, extra={"attempt": attempt})
         except LabError:
             if host.leases.state != "up" and not host.settings.unattended:
@@ -101,7 +101,7 @@ def _deliver(host: Host, attempt: int) -> FinishReply | None:
 
 
 class _Work:
-    def __init__(self, host: Host, held: Held, claim: Claim) -> None:
+    def __init__(self, host: Host, held: HeldAttempt, claim: Claim) -> None:
         self._host = host
         self._held = held
         self._claim = claim
@@ -109,7 +109,7 @@ class _Work:
         self._redactor = redactor_for(claim.order, host.settings.token)
         self.blobs = BlobCache(host.settings.blobs, host.client, held.cancel)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> AttemptOutcome:
         order, ending = self._claim.order, dict[str, Any]()
         try:
             if self._host.leases.state != "up":
@@ -125,15 +125,15 @@ class _Work:
         except CodeError as error:
             ending = {"status": "failed", "reason": str(error)}
         except (LabError, OSError) as error:
-            blamed = isinstance(order, JobOrder) and not isinstance(error, NotThePhone | OSError)
+            blamed = isinstance(order, JobOrder) and not isinstance(error, HostError | OSError)
             ending = {"status": "error", "reason": str(error), "retry": True, "phone_fault": blamed}
-        except (CutShort, UsageError) as error:
+        except (JobAborted, UsageError) as error:
             ending = {"status": "error", "reason": str(error)}
         except Exception as error:
             log.exception("attempt crashed", extra={"attempt": self._held.attempt})
             ending = {"status": "error", "reason": f"a fault in Phonerack or a runtime: {error!r}"}
         facts = {"owner": self._held.owner, "status": "done"} | self._facts | ending
-        return Outcome.model_validate(
+        return AttemptOutcome.model_validate(
             facts | {"reason": (reason := facts.get("reason")) and self._redactor.text(reason)}
         )
 
@@ -170,9 +170,9 @@ class _Work:
         self._held.report(self._redactor.text(text))
 
     def _run_job(self, order: JobOrder) -> None:
-        host, held, receipt = self._host, self._held, Receipt()
+        host, held, receipt = self._host, self._held, ResultReply()
 
-        def report(cell: Cell, launches: list[Launch], cases: list[CaseResult]) -> None:
+        def report(cell: Cell, launches: list[LaunchRecord], cases: list[CaseResult]) -> None:
             nonlocal receipt
             cases = [masked_case(case, self._redactor) for case in cases]
             result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
@@ -181,11 +181,11 @@ class _Work:
                 return
             host.outbox.put(held.attempt, result, self.blobs.take_published())
             try:
-                receipt = Receipt.model_validate_json(host.outbox.deliver(held.attempt) or "{}")
+                receipt = ResultReply.model_validate_json(host.outbox.deliver(held.attempt) or "{}")
             except (Refused, Unavailable) as error:
                 log.warning("a result waits in the outbox: %s", error, extra={"attempt": held.attempt})
 
-        job = Job(order, Phone(host.adb, order.adb_serial, held.cancel), self.blobs, self._progress)
+        job = JobRunner(order, AdbDevice(host.adb, order.adb_serial, held.cancel), self.blobs, self._progress)
         try:
             # The phone's lock lapses with the lease, so that the next holder need not wait for it.
             period_s = LEASE_MARGIN * self._claim.lease_s

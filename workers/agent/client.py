@@ -15,7 +15,7 @@ import tenacity
 from pydantic import BaseModel
 
 from workers.addresses import is_loopback
-from workers.errors import Cancelled, NotThePhone
+from workers.errors import Cancelled, HostError
 from workers.protocol import API
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ def _detail(response: httpx.Response) -> str:
         return f"{response.reason_phrase}{moved}, from {response.url.copy_with(query=None)}"
 
 
-class Refused(NotThePhone):
+class Refused(HostError):
     """The coordinator understood and said no, so asking again will not help."""
 
     def __init__(self, response: httpx.Response) -> None:
@@ -44,7 +44,7 @@ class Refused(NotThePhone):
         super().__init__(f"the coordinator answered {self.status}: {self.detail}")
 
 
-class Unavailable(NotThePhone):
+class Unavailable(HostError):
     """Asking again may help. `status` is None if there was no answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:

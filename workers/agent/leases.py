@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from workers.agent.client import Client, Refused
 from workers.periodic import Periodic
-from workers.protocol import Heartbeat, Lease, Renewal, Sighting, WorkerState
+from workers.protocol import DeviceStatus, Heartbeat, HeartbeatReply, Lease, WorkerState
 
 # Work stops a little before the coordinator may give the phone to someone else.
 LEASE_MARGIN = 0.9
@@ -17,7 +17,7 @@ _RETRY_S = 1.0
 
 
 @dataclass
-class Held:
+class HeldAttempt:
     attempt: int
     expires: float
     adb_serial: str | None
@@ -36,7 +36,7 @@ class Leases:
         self._name = name
         self._client = client
         self._describe = describe
-        self._held: dict[int, Held] = {}
+        self._held: dict[int, HeldAttempt] = {}
         self._beating = threading.Lock()
         self._reported: list[object] | None = None
         self._reported_at = 0.0
@@ -45,12 +45,12 @@ class Leases:
         self.is_refused = False
 
     @property
-    def held(self) -> list[Held]:
+    def held(self) -> list[HeldAttempt]:
         return list(self._held.values())
 
     @contextmanager
-    def holding(self, attempt: int, owner: str, lease_s: float, adb_serial: str | None) -> Iterator[Held]:
-        held = self._held[attempt] = Held(attempt, time.monotonic() + LEASE_MARGIN * lease_s, adb_serial, owner)
+    def holding(self, attempt: int, owner: str, lease_s: float, adb_serial: str | None) -> Iterator[HeldAttempt]:
+        held = self._held[attempt] = HeldAttempt(attempt, time.monotonic() + LEASE_MARGIN * lease_s, adb_serial, owner)
         try:
             yield held
         finally:
@@ -62,7 +62,7 @@ class Leases:
             if time.monotonic() > held.expires:
                 held.cancel.set()
 
-    def start_heartbeat(self, heard: Callable[[Renewal], None]) -> None:
+    def start_heartbeat(self, heard: Callable[[HeartbeatReply], None]) -> None:
         """Renews the leases from now on. `heard` is given each of the coordinator's replies."""
 
         def renew() -> None:
@@ -78,7 +78,7 @@ class Leases:
         loop.start()
         Periodic("watching leases", self.cancel_overdue, 0.25).start()
 
-    def beat(self, *, fresh: bool = False) -> Renewal:
+    def beat(self, *, fresh: bool = False) -> HeartbeatReply:
         with self._beating:
             sent, asked, about = time.monotonic(), self.held, self._describe()
             outline = _outline(about.phones or [])
@@ -89,7 +89,7 @@ class Leases:
             answer = self._client.call(
                 "POST", f"/workers/{self._name}/heartbeat", about.model_copy(update=news), patience_s=0
             )
-            renewal = Renewal.model_validate_json(answer)
+            renewal = HeartbeatReply.model_validate_json(answer)
             self._reported = None if renewal.wants_phones else outline
             self._reported_at = sent if is_news else self._reported_at
         for held in asked:
@@ -100,6 +100,6 @@ class Leases:
         return renewal
 
 
-def _outline(phones: list[Sighting]) -> list[object]:
+def _outline(phones: list[DeviceStatus]) -> list[object]:
     """What is reported at once. Readings change all the time, and can wait."""
     return [(seen.adb_serial, seen.state, seen.boot_id, seen.holds, seen.facts) for seen in phones]

@@ -5,7 +5,7 @@ from typing import Any
 
 from workers.build.environment import passed_variables
 from workers.protocol import BuildOrder, CaseResult, JobOrder, Order
-from workers.redaction import Redactor, has_secret_name
+from workers.redaction import SecretMasker, has_secret_name
 
 # A variable that the work was not given is masked only if it cannot be an ordinary word or a path.
 _SHORTEST_OF_THE_HOST = 10
@@ -15,7 +15,7 @@ _PROSE, _FIXED_WORDS = (
 )
 
 
-def redactor_for(order: Order, token: str) -> Redactor:
+def redactor_for(order: Order, token: str) -> SecretMasker:
     if isinstance(order, JobOrder):
         return order.redactor
     secrets = [
@@ -24,12 +24,12 @@ def redactor_for(order: Order, token: str) -> Redactor:
     ]
     of_host = [(name, value) for name, value in secrets if len(value) >= _SHORTEST_OF_THE_HOST and value[0] != "/"]
     if not isinstance(order, BuildOrder):
-        return Redactor(of_host)
+        return SecretMasker(of_host)
     written = [(name, value) for name, value in order.recipe.env.items() if value]
-    return Redactor([*of_host, *written], passed_variables(order).items())
+    return SecretMasker([*of_host, *written], passed_variables(order).items())
 
 
-def masked_case(case: CaseResult, redactor: Redactor) -> CaseResult:
+def masked_case(case: CaseResult, redactor: SecretMasker) -> CaseResult:
     """Its output was masked when it was read, and its parameters when they were planned."""
 
     def masked(node: Any) -> Any:

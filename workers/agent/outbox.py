@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.transfers import missing, upload
 from workers.blobs import BlobStore, write_atomically
-from workers.errors import NotThePhone
-from workers.protocol import CellResult, Outcome
+from workers.errors import HostError
+from workers.protocol import AttemptOutcome, CellResult
 
 # Any other refusal, such as that of a revoked token, can be mended and loses nothing.
 _FINAL = (400, 409, 413, 422)
@@ -22,18 +22,18 @@ _MOST_CRASHES = 5
 _SMALL, _MOST_ATTACHED = 64 << 10, 100
 
 
-class Rejected(NotThePhone):
+class ReportRejected(HostError):
     """The coordinator will never take this report, so it was dropped."""
 
 
-class _Parcel(BaseModel):
+class _WaitingReport(BaseModel):
     attempt: int
     route: Literal["results", "finish"]
     body: str
     blobs: list[str]
 
 
-class Outbox:
+class ReportOutbox:
     def __init__(self, folder: Path, client: Client, blobs: BlobStore) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
@@ -42,14 +42,14 @@ class Outbox:
         self._numbers = itertools.count()
         self._crashes: Counter[Path] = Counter()
 
-    def put(self, attempt: int, report: CellResult | Outcome, blobs: Sequence[str]) -> None:
+    def put(self, attempt: int, report: CellResult | AttemptOutcome, blobs: Sequence[str]) -> None:
         route: Literal["results", "finish"] = "results" if isinstance(report, CellResult) else "finish"
         if result := report if isinstance(report, CellResult) else report.last:
             small = [sha256 for sha256 in blobs if self._blobs.path(sha256).stat().st_size <= _SMALL][:_MOST_ATTACHED]
             result = result.model_copy(update={"attached": [self._blobs.path(one).read_bytes() for one in small]})
             report = result if isinstance(report, CellResult) else report.model_copy(update={"last": result})
             blobs = [sha256 for sha256 in blobs if sha256 not in small]
-        parcel = _Parcel(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
+        parcel = _WaitingReport(attempt=attempt, route=route, body=report.model_dump_json(), blobs=list(blobs))
         write_atomically(self._folder / f"{attempt}-{next(self._numbers):012}.json", parcel.model_dump_json())
 
     def __len__(self) -> int:
@@ -71,14 +71,14 @@ class Outbox:
                 if error.status not in _FINAL and self._crashes[path] < _MOST_CRASHES:
                     raise
                 self._drop(path)
-                raise Rejected(f"a report was not taken: {error}") from error
+                raise ReportRejected(f"a report was not taken: {error}") from error
             self._drop(path)
         return answer
 
     def _waiting(self, attempt: int | None) -> list[Path]:
         return sorted(self._folder.glob(f"{attempt or '[0-9]*'}-*.json"))
 
-    def _send(self, parcel: _Parcel) -> bytes:
+    def _send(self, parcel: _WaitingReport) -> bytes:
         for sha256 in missing(self._client, parcel.blobs):
             if self._blobs.has(sha256):
                 upload(self._client, sha256, self._blobs.path(sha256))
@@ -91,7 +91,7 @@ class Outbox:
         self._crashes.pop(path, None)
 
 
-def _read(path: Path) -> _Parcel | None:
+def _read(path: Path) -> _WaitingReport | None:
     with suppress(FileNotFoundError, ValidationError):
-        return _Parcel.model_validate_json(path.read_bytes())
+        return _WaitingReport.model_validate_json(path.read_bytes())
     return None

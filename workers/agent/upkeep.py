@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from workers.agent.outbox import Outbox
+from workers.agent.outbox import ReportOutbox
 from workers.agent.settings import WorkerSettings
 from workers.agent.transfers import trim_cache
 from workers.blobs import BlobStore, write_atomically
@@ -18,8 +18,8 @@ from workers.protocol import Heartbeat
 _LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
 
 
-class Upkeep:
-    def __init__(self, settings: WorkerSettings, adb: AdbServer, outbox: Outbox) -> None:
+class HostMaintenance:
+    def __init__(self, settings: WorkerSettings, adb: AdbServer, outbox: ReportOutbox) -> None:
         self._settings = settings
         self._adb = adb
         self._outbox = outbox
@@ -40,7 +40,7 @@ class Upkeep:
         if self._settings.unattended:
             self._keep_links()
         self._find_tools()
-        self.watcher.poll(patient=True)
+        self.watcher.poll(in_grace_period=True)
         self._note_addresses()
 
         def look() -> None:

@@ -12,15 +12,15 @@ from typing import NoReturn
 from workers.agent.attempts import Host, run_attempt
 from workers.agent.client import Client, Refused, Unavailable
 from workers.agent.leases import Leases
-from workers.agent.outbox import Outbox, Rejected
+from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.queue import CeleryWorker
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings, pulse_file
-from workers.agent.upkeep import Upkeep
+from workers.agent.upkeep import HostMaintenance
 from workers.blobs import BlobStore
 from workers.device.server import AdbServer
 from workers.errors import LabError, UsageError
 from workers.process import hide_from_children
-from workers.protocol import Renewal
+from workers.protocol import HeartbeatReply
 from workers.text import plural
 
 _FAREWELL_S = 3
@@ -30,15 +30,15 @@ _TELL_EVERY = 30
 log = logging.getLogger(__name__)
 
 
-class Worker:
+class WorkerAgent:
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         client, adb = (
             Client(settings.url, settings.token, _PATIENCE_S if settings.unattended else 2),
             AdbServer(settings.adb_port),
         )
-        outbox = Outbox(settings.folder / "outbox", client, BlobStore(settings.blobs))
-        self._upkeep = Upkeep(settings, adb, outbox)
+        outbox = ReportOutbox(settings.folder / "outbox", client, BlobStore(settings.blobs))
+        self._upkeep = HostMaintenance(settings, adb, outbox)
         self._leases = Leases(settings.name, client, self._upkeep.describe)
         self._host = Host(settings, client, self._leases, outbox, adb, self._upkeep.watcher, self._upkeep.tools_changed)
         self._celery = CeleryWorker(settings.name, settings.broker_url, self._run_attempt, settings.unattended)
@@ -70,7 +70,7 @@ class Worker:
                 self._host.outbox.deliver()
                 self._require_apart(self._leases.beat(fresh=True))
                 return True
-            except Rejected as error:
+            except ReportRejected as error:
                 log.warning("%s", error)
             except Refused as refused:
                 raise UsageError(f"the coordinator refuses this worker: {refused.detail}") from refused
@@ -81,18 +81,18 @@ class Worker:
                 time.sleep(1)
         return False
 
-    def _require_apart(self, renewal: Renewal) -> None:
+    def _require_apart(self, renewal: HeartbeatReply) -> None:
         try:
             self._settings.require_apart_from(renewal.home_marker)
         except UsageError:
             self._leases.state = "stopped"
-            self._say_farewell()
+            self._send_last_heartbeat()
             raise
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
 
-    def _heard(self, renewal: Renewal) -> None:
+    def _heard(self, renewal: HeartbeatReply) -> None:
         with suppress(OSError):
             if self._leases.state != "stopped":
                 pulse_file(self._settings.folder).touch()
@@ -126,7 +126,7 @@ class Worker:
             time.sleep(0.02)
         if not self._attempts:  # or its outbox is for the next start, while the leases last
             self._leases.state = "stopped"
-            farewell = threading.Thread(target=self._say_farewell, daemon=True)
+            farewell = threading.Thread(target=self._send_last_heartbeat, daemon=True)
             farewell.start()
             farewell.join(_FAREWELL_S)
         pulse_file(self._settings.folder).unlink(missing_ok=True)
@@ -139,7 +139,7 @@ class Worker:
         """How many reports the coordinator does not have yet."""
         return len(self._host.outbox)
 
-    def _say_farewell(self) -> None:
+    def _send_last_heartbeat(self) -> None:
         with suppress(LabError):
             self._leases.beat()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
-from workers.artifacts.window import Artifact, Malformed, Stream, Window, as_text
+from workers.artifacts.window import Artifact, Malformed, Window, WindowFile, as_text
 
 _MACHINES = {"EM_AARCH64": "aarch64", "EM_ARM": "arm", "EM_X86_64": "x86_64", "EM_386": "x86", "EM_QDSP6": "hexagon"}
 _MOST_SEGMENTS, _MOST_SECTIONS, _MOST_TAGS = 256, 5000, 2000
@@ -56,7 +56,7 @@ def _open(window: Window) -> Any:
         table_at, count_at = (40, 60) if wide else (32, 48)
         start, count = window.number("Q" if wide else "I", table_at), window.number("H", count_at)
         window.require(start + count * window.number("H", count_at - 2), "its section table")
-    elf: Any = ELFFile(cast(IO[bytes], Stream(window)))
+    elf: Any = ELFFile(cast(IO[bytes], WindowFile(window)))
     if elf.num_segments() > _MOST_SEGMENTS or (elf.num_segments() and elf.num_sections() > _MOST_SECTIONS):
         raise Malformed(f"is damaged, or passes the limit of {_MOST_SEGMENTS} segments or {_MOST_SECTIONS:,} sections")
     return elf

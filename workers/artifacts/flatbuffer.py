@@ -9,7 +9,7 @@ _MOST_ENTRIES = 200_000
 _MOST_STRING = 4096
 
 
-class Table:
+class FlatBufferTable:
     """Fields are named by their number in the schema."""
 
     def __init__(self, window: Window, pointer: int = 0) -> None:
@@ -26,9 +26,9 @@ class Table:
         place = self._place(field)
         return default if place is None else self._window.number(layout, place)
 
-    def table(self, field: int) -> "Table | None":
+    def table(self, field: int) -> "FlatBufferTable | None":
         place = self._place(field)
-        return None if place is None else Table(self._window, place)
+        return None if place is None else FlatBufferTable(self._window, place)
 
     def vector(self, field: int) -> tuple[int, int]:
         """Where its elements start, and how many there are."""
@@ -41,8 +41,8 @@ class Table:
         start, length = self.vector(field)
         return as_text(self._window.read(start, min(length, _MOST_STRING)))
 
-    def tables(self, field: int) -> Iterator["Table"]:
+    def tables(self, field: int) -> Iterator["FlatBufferTable"]:
         start, count = self.vector(field)
         if count > _MOST_ENTRIES:
             raise Malformed(f"is damaged: a list in it has {count:,} entries, and the limit is {_MOST_ENTRIES:,}")
-        return (Table(self._window, start + 4 * index) for index in range(count))
+        return (FlatBufferTable(self._window, start + 4 * index) for index in range(count))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from workers.artifacts.flatbuffer import Table
+from workers.artifacts.flatbuffer import FlatBufferTable
 from workers.artifacts.tflite import Operator, Tflite, read_tflite
 from workers.artifacts.window import Artifact, Malformed, Window
 
@@ -13,7 +13,7 @@ _SCALARS, _STRING = {1: "B", 2: "b", 3: "H", 4: "h", 5: "I", 6: "i", 7: "f", 8: 
 
 
 @dataclass
-class Section:
+class LitertlmSection:
     kind: str
     model_type: str | None
     backend: str | None
@@ -28,7 +28,7 @@ class Litertlm(Artifact):
     has_aux: bool | None = None
     soc: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
-    sections: list[Section] = field(default_factory=list)
+    sections: list[LitertlmSection] = field(default_factory=list)
 
 
 def read_litertlm(window: Window, found: Litertlm) -> None:
@@ -40,7 +40,7 @@ def read_litertlm(window: Window, found: Litertlm) -> None:
         raise Malformed(f"is damaged: its header would end at byte {end:,}")
     header = window.part(_HEADER_AT, end, "its header")
     try:
-        root = Table(header)
+        root = FlatBufferTable(header)
         system, listing = root.table(0), root.table(1)
         found.metadata = _items(system.tables(0) if system else ())
         found.sections = list(map(_section, listing.tables(0) if listing else ()))
@@ -55,7 +55,7 @@ def read_litertlm(window: Window, found: Litertlm) -> None:
             _read_model(part, number, section, found)
 
 
-def _read_model(window: Window, number: int, section: Section, found: Litertlm) -> None:
+def _read_model(window: Window, number: int, section: LitertlmSection, found: Litertlm) -> None:
     model = Tflite("tflite")
     try:
         if window.read(4, 4) != b"TFL3":
@@ -66,15 +66,15 @@ def _read_model(window: Window, number: int, section: Section, found: Litertlm) 
     section.operators, found.soc = model.operators, found.soc or model.soc
 
 
-def _section(entry: Table) -> Section:
+def _section(entry: FlatBufferTable) -> LitertlmSection:
     items, start, kind = _items(entry.tables(0)), entry.number(1, "Q"), entry.number(3, "B")
     size = entry.number(2, "Q") - start
-    return Section(
+    return LitertlmSection(
         _KINDS.get(kind, f"type {kind}"), items.get("model_type"), items.get("backend_constraint"), start, size
     )
 
 
-def _items(pairs: Iterable[Table]) -> dict[str, str]:
+def _items(pairs: Iterable[FlatBufferTable]) -> dict[str, str]:
     items = {}
     for pair in pairs:
         kind, value = pair.number(1, "B"), pair.table(2)

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
-from workers.artifacts.flatbuffer import Table
+from workers.artifacts.flatbuffer import FlatBufferTable
 from workers.artifacts.window import Artifact, Window, as_text
 
 # The numbers of fields in the schema: of a model, a subgraph, an operator code, a buffer and a node.
@@ -38,7 +38,7 @@ class Tflite(Artifact):
 
 
 def read_tflite(window: Window, found: Tflite) -> None:
-    model = Table(window)
+    model = FlatBufferTable(window)
     found.operators = sorted(set(map(_operator, model.tables(_OPERATOR_CODES))))
     found.subgraphs = [Subgraph(graph.string(_NAME), graph.vector(_NODES)[1]) for graph in model.tables(_SUBGRAPHS)]
     stamps = {entry.number(1, "I") for entry in model.tables(_METADATA) if entry.string(0) == _STAMP}
@@ -60,7 +60,7 @@ def read_tflite(window: Window, found: Tflite) -> None:
             window.require(_end_of_npu_code(window, node), "its code for the NPU")
 
 
-def _end_of_npu_code(window: Window, node: Table) -> int:
+def _end_of_npu_code(window: Window, node: FlatBufferTable) -> int:
     """That code follows the FlatBuffer, and only the node's options say how far. 0 if they cannot be read."""
     from flatbuffers import flexbuffers  # slow to load
 
@@ -75,7 +75,7 @@ def _end_of_npu_code(window: Window, node: Table) -> int:
         return 0
 
 
-def _operator(code: Table) -> Operator:
+def _operator(code: FlatBufferTable) -> Operator:
     from tflite import BUILTIN_OPCODE2NAME  # slow to load
 
     number = max(code.number(_OLD_CODE, "b"), code.number(_CODE, "i"))  # the old field stops at 127

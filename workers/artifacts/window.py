@@ -77,7 +77,7 @@ class Window:
         return struct.unpack(f"<{layout}", self.read(at, struct.calcsize(layout)))[0]
 
 
-class Stream:
+class WindowFile:
     """A window as a file, for libraries that parse one. Their reading counts towards its limit."""
 
     def __init__(self, window: Window) -> None:

@@ -18,7 +18,7 @@ from workers.build.toolchain import Toolchain
 from workers.build.tree import scan
 from workers.errors import CodeError, UsageError
 from workers.protocol import BuildOrder, Recipe, Tree
-from workers.redaction import Redactor
+from workers.redaction import SecretMasker
 from workers.text import last_lines
 
 _MEND = "mend the host or the build's config; `phonerack logs` has the log"
@@ -49,7 +49,7 @@ class Builder:
     mirrors: Path
     blobs: BlobStore
     store: Callable[[Path], str]
-    redactor: Redactor
+    redactor: SecretMasker
     cancel: threading.Event
     progress: Callable[[str], None]
     log: str = field(default="", init=False)

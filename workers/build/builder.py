@@ -19,7 +19,7 @@ from workers.build.packs import unpack
 from workers.build.toolchain import CXX_LIBRARY, Toolchain
 from workers.build.tools import missing_compiler
 from workers.deadline import Deadline
-from workers.errors import CodeError, Overdue, UsageError
+from workers.errors import CodeError, DeadlineExceeded, UsageError
 from workers.process import Child
 from workers.protocol import BuildOrder
 
@@ -92,7 +92,7 @@ def run_recipe(
         with log.open("ab") as file, Child(command, stdout=file, cwd=source, env=env) as step:
             try:
                 status = step.wait(deadline, watch_log)
-            except Overdue as error:
+            except DeadlineExceeded as error:
                 raise StepFailed(str(error), "raise the build's `timeout_s`") from error
         if status != 0 and missed.exists():
             raise UsageError(advice)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from humanize import naturalsize
 
-from workers.redaction import Redactor
+from workers.redaction import SecretMasker
 from workers.text import decode
 
 _START_BYTES, _END_BYTES = 1 << 20, 3 << 20
@@ -34,7 +34,7 @@ _SIGNS = {
 _COMPILE_ERROR = re.compile(r"(?m)^\S+:\d+(?::\d+)?: error: |undefined (?:reference to|symbol:) ")
 
 
-def stored_log(path: Path, redactor: Redactor) -> str:
+def stored_log(path: Path, redactor: SecretMasker) -> str:
     """Of a long one, its start and its end."""
     with path.open("rb") as file:
         if (left_out := path.stat().st_size - _START_BYTES - _END_BYTES) <= 0:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from shlex import quote
 
-from workers.checkup.subject import AWKWARD, Mismatch, Shortfall, Subject, expect, output
+from workers.checkup.subject import AWKWARD, Mismatch, PhoneUnderCheck, Shortfall, expect, output
 from workers.device.apps import Apps
 from workers.device.conditions import core_mask
 from workers.device.facts import read_facts
 from workers.device.flashing import build_folder, free_and_reserve, is_full, model_path, stored_path
 from workers.device.lock import PhoneBusy, locked
 from workers.device.logcat import read_logcat
-from workers.device.phone import Phone, StorageFull
+from workers.device.phone import AdbDevice, StorageFull
 from workers.device.sensors import read_sensors
-from workers.errors import Unfit
+from workers.errors import UnsupportedOnPhone
 
-Check = Callable[[Subject], str]
+Check = Callable[[PhoneUnderCheck], str]
 
 SHELL_APP = "com.android.shell"  # part of Android, so asking for it tells nothing of the owner
 # They end by themselves, should the phone let them live.
@@ -28,7 +28,7 @@ def _unknown(values: dict[str, object]) -> str:
     return ", ".join(name for name, value in values.items() if value in (None, []))
 
 
-def facts(subject: Subject) -> str:
+def facts(subject: PhoneUnderCheck) -> str:
     subject.facts = found = read_facts(subject.phone)
     needed = {"model": found.model, "ABI": found.machines, "Android version": found.android, "build": found.os_build}
     if lacking := _unknown({**needed, "CPU features": found.features, "memory": found.memory_mb}):
@@ -38,7 +38,7 @@ def facts(subject: Subject) -> str:
     return "model, SoC, CPU features, clusters, memory and GPU are read"
 
 
-def sensors(subject: Subject) -> str:
+def sensors(subject: PhoneUnderCheck) -> str:
     found = read_sensors(subject.phone)
     # Only for the report: the names among which a better sensor may be.
     subject.phone.sections({"zone_names": "cat /sys/class/thermal/thermal_zone*/type 2>&1"}, "listing sensors")
@@ -50,31 +50,31 @@ def sensors(subject: Subject) -> str:
     return f"skin {found.temperature_c} °C, battery {found.battery_percent}%, and clocks are read"
 
 
-def free_space(subject: Subject) -> str:
+def free_space(subject: PhoneUnderCheck) -> str:
     if is_full(subject.phone):
         raise StorageFull(subject.phone.adb_serial)
     return f"{free_and_reserve(subject.phone)[0] / 1e6:,.0f} MB"
 
 
-def lock(subject: Subject) -> str:
-    with suppress(PhoneBusy), locked(Phone(subject.phone.server, subject.phone.adb_serial)):
+def lock(subject: PhoneUnderCheck) -> str:
+    with suppress(PhoneBusy), locked(AdbDevice(subject.phone.server, subject.phone.adb_serial)):
         raise Mismatch("a second holder was let in")
     return "a second holder is refused"
 
 
-def exit_status(subject: Subject) -> str:
+def exit_status(subject: PhoneUnderCheck) -> str:
     for command, status in (("true # comment", 0), ("exit 3", 3), ("no-such-program", 127), ("kill -s KILL $$", 137)):
         expect(f"the status of `{command}`", subject.run(command).exit_code, status)
     return "success, failure, a missing program and a signal are told apart"
 
 
-def streams(subject: Subject) -> str:
+def streams(subject: PhoneUnderCheck) -> str:
     ended = subject.run(r"printf 'out\n '; printf err >&2; cat")
     expect("stdout and stderr", (ended.stdout, ended.stderr), ("out\n ", "err"))
     return "stdout and stderr are apart, and stdin is closed"
 
 
-def binary_output(subject: Subject) -> str:
+def binary_output(subject: PhoneUnderCheck) -> str:
     sent, phone = bytes(range(256)) * 64, subject.phone
     if (back := phone.shell("cat", phone.deadline(30, "echoing").check, stdin=sent).stdout) != sent:
         raise Mismatch(f"{len(sent)} bytes came back changed, as {len(back)}")
@@ -83,13 +83,13 @@ def binary_output(subject: Subject) -> str:
     return "every byte value, and 100,000 lines, arrive unchanged"
 
 
-def awkward_names(subject: Subject) -> str:
+def awkward_names(subject: PhoneUnderCheck) -> str:
     shown = output(subject.run('mkdir "$NAME" && cd "$NAME" && printf %s "${PWD##*/}"', env={"NAME": AWKWARD}))
     expect("the folder's name", shown, AWKWARD)
     return "quotes, spaces, $ and Chinese stay text"
 
 
-def transfer(subject: Subject) -> str:
+def transfer(subject: PhoneUnderCheck) -> str:
     phone, model = subject.phone, subject.model
     expect("the bytes pushed", subject.flash(), sum(file.size for file in [model, *subject.tree.files]))
     pulled = phone.shell(f"cat {model_path(subject.mark, model)}", phone.deadline(60, "pulling").check)
@@ -101,7 +101,7 @@ def transfer(subject: Subject) -> str:
     return "pushed, hashed and pulled; pushed again only after damage"
 
 
-def modes_and_links(subject: Subject) -> str:
+def modes_and_links(subject: PhoneUnderCheck) -> str:
     subject.flash()
     command = f"stat -c %a bin/tool {quote(f'lib/{AWKWARD}')}; test -L lib/current && test -d ./-empty && bin/tool"
     shown = output(subject.run(command, folder=build_folder(subject.tree)))
@@ -109,20 +109,20 @@ def modes_and_links(subject: Subject) -> str:
     return "a build keeps its modes, folders and symlinks"
 
 
-def executing(subject: Subject) -> str:
+def executing(subject: PhoneUnderCheck) -> str:
     shown = output(subject.run('cp "$(command -v sh)" sh && chmod 755 sh && ./sh -c "echo ran"'))
     expect("the program's output", shown, "ran\n")
     return "a native program runs from Phonerack's folder"
 
 
-def _expect_ended(subject: Subject, names: list[str]) -> None:
+def _expect_ended(subject: PhoneUnderCheck, names: list[str]) -> None:
     sizes = f"stat -c '%n %s' {' '.join(names)}"
     before, _, after = output(subject.run(f"{sizes} && sleep 0.5 && echo / && {sizes}")).partition("/\n")
     if alive := [line.split()[0] for line in after.splitlines() if line not in before.splitlines()]:
         raise Mismatch("children lived on", " ".join(alive))
 
 
-def deadline(subject: Subject) -> str:
+def deadline(subject: PhoneUnderCheck) -> str:
     children = "".join(f"{prefix} sh -c {quote(_BEAT)} sh {name} & " for name, prefix in _ESCAPES.items())
     ended = subject.run(f"trap '' HUP TERM; {children}for n in $(seq 40); do echo tick; sleep 0.5; done", timeout_s=2)
     expect("why the launch stopped", ended.stopped, "timeout")
@@ -131,13 +131,13 @@ def deadline(subject: Subject) -> str:
     return "a launch that keeps printing is stopped on time, with all its children"
 
 
-def background(subject: Subject) -> str:
+def background(subject: PhoneUnderCheck) -> str:
     output(subject.run(f"echo >left; sh -c {quote(_BEAT)} sh left & sleep 0.2", timeout_s=10))
     _expect_ended(subject, ["left"])
     return "a background child ends with its launch"
 
 
-def dropped_link(subject: Subject) -> str:
+def dropped_link(subject: PhoneUnderCheck) -> str:
     with subject.phone.when_dropped(f"echo >{subject.folder}/dropped"):
         output(subject.run("test ! -e dropped"))
     if subject.run("until [ -e dropped ]; do sleep 0.1; done", timeout_s=10).stopped:
@@ -145,7 +145,7 @@ def dropped_link(subject: Subject) -> str:
     return "the phone cleans up by itself when a stream closes"
 
 
-def pinning(subject: Subject) -> str:
+def pinning(subject: PhoneUnderCheck) -> str:
     clusters = subject.facts.clusters if subject.facts else []
     # A virtual phone only shows its mask.
     asking = 'echo "${VIRTUAL_CORES:-$(grep Cpus_allowed: /proc/self/status)}"'
@@ -154,12 +154,12 @@ def pinning(subject: Subject) -> str:
         raise Mismatch("a launch pinned to the first core may run on", shown)
     try:
         core_mask(subject.phone, "big", clusters)
-    except Unfit as error:
+    except UnsupportedOnPhone as error:
         raise Shortfall("`cores: big` cannot be used", str(error)) from error
     return "a launch stays on its core, and the big cores can be chosen"
 
 
-def peak_memory(subject: Subject) -> str:
+def peak_memory(subject: PhoneUnderCheck) -> str:
     peaks: list[float] = []
 
     def watch(marker: str) -> None:
@@ -173,7 +173,7 @@ def peak_memory(subject: Subject) -> str:
     return "a running launch's memory is read"
 
 
-def logcat(subject: Subject) -> str:
+def logcat(subject: PhoneUnderCheck) -> str:
     ended = subject.run(f"log -t phonerack-check {subject.mark}")
     output(ended)
     for _ in range(3):  # logd may be a moment behind
@@ -184,7 +184,7 @@ def logcat(subject: Subject) -> str:
     raise Mismatch(f"not found in logcat: the launch's {', '.join(name for name in seen if not seen[name])}")
 
 
-def packages(subject: Subject) -> str:
+def packages(subject: PhoneUnderCheck) -> str:
     apps = Apps(subject.phone)
     if apps.installed("phonerack.check.absent"):
         raise Mismatch("an app that does not exist is taken for installed")

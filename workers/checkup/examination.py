@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workers.checkup.contract import READING, UNDER_THE_LOCK, Check
-from workers.checkup.findings import Finding, Status
-from workers.checkup.redaction import Redactor
-from workers.checkup.subject import Mismatch, RecordingPhone, Shortfall, Subject
+from workers.checkup.findings import DoctorCheck, Status
+from workers.checkup.redaction import PhoneOutputRedactor
+from workers.checkup.subject import Mismatch, PhoneUnderCheck, RecordingPhone, Shortfall
 from workers.device.flashing import NoSpace
 from workers.device.lock import PhoneBusy, locked
 from workers.device.phone import CommandFailed, LinkLost, LockLost, StorageFull
 from workers.device.server import AdbServer
-from workers.errors import Cancelled, LabError, Overdue, PhonerackError
+from workers.errors import Cancelled, DeadlineExceeded, LabError, PhonerackError
 
 _ANSWER_S = 10
 
 
-class TimedFinding(Finding):
+class TimedDoctorCheck(DoctorCheck):
     seconds: float
 
 
@@ -29,7 +29,7 @@ class TimedFinding(Finding):
 class Examination:
     """All of it is redacted."""
 
-    checks: list[TimedFinding]
+    checks: list[TimedDoctorCheck]
     outputs: dict[str, list[str]]
 
 
@@ -38,21 +38,21 @@ def _advice(error: Exception) -> str:
         return "Runs work without it. The report shows whether Phonerack can learn to read it."
     if isinstance(error, StorageFull | NoSpace) or (isinstance(error, CommandFailed) and error.is_out_of_space):
         return "Delete something on the phone, and try again."
-    if isinstance(error, Overdue | LockLost | LinkLost):
+    if isinstance(error, DeadlineExceeded | LockLost | LinkLost):
         return "Plug it in again, with another cable and no hub, and try again."
     return "This phone differs from what Phonerack expects. It can be mended from the report."
 
 
 class _Examiner:
-    def __init__(self, subject: Subject, progress: Callable[[Finding], None]) -> None:
+    def __init__(self, subject: PhoneUnderCheck, progress: Callable[[DoctorCheck], None]) -> None:
         self._subject = subject
         self._progress = progress
-        self._results: list[tuple[TimedFinding, Exception | None]] = []
+        self._results: list[tuple[TimedDoctorCheck, Exception | None]] = []
 
     def _note(self, name: str, started: float, result: str | Exception) -> None:
         error = result if isinstance(result, Exception) else None
         status: Status = "ok" if error is None else "warning" if isinstance(error, Shortfall) else "failure"
-        finding = TimedFinding(
+        finding = TimedDoctorCheck(
             name=name,
             status=status,
             detail=str(result),
@@ -98,9 +98,9 @@ class _Examiner:
 
     def redacted(self) -> Examination:
         phone = self._subject.phone
-        redactor = Redactor(phone.adb_serial, phone.outputs)
+        redactor = PhoneOutputRedactor(phone.adb_serial, phone.outputs)
 
-        def detail(finding: Finding, error: Exception | None) -> str:
+        def detail(finding: DoctorCheck, error: Exception | None) -> str:
             if isinstance(error, Mismatch):
                 return f"{error.what}: {redactor.mask(error.got)}" if error.got else error.what
             return f"{type(error).__name__}: {redactor.mask(str(error))}" if error else finding.detail
@@ -112,7 +112,7 @@ class _Examiner:
         return Examination(checks, redactor.outputs())
 
 
-def clean_up(subject: Subject) -> str:
+def clean_up(subject: PhoneUnderCheck) -> str:
     subject.phone.uncancellable().ask(f"{subject.removal} && [ ! -e {subject.folder} ]", "cleaning up")
     return "the check's files are removed"
 
@@ -121,10 +121,10 @@ def examine(
     server: AdbServer,
     adb_serial: str,
     cancel: threading.Event | None = None,
-    progress: Callable[[Finding], None] = lambda _: None,
+    progress: Callable[[DoctorCheck], None] = lambda _: None,
 ) -> Examination:
     """`progress` is given each finding as it is made, not redacted. Raises PhoneBusy if a job has the phone."""
     with tempfile.TemporaryDirectory(prefix="phonerack-") as scratch:
-        examiner = _Examiner(Subject(RecordingPhone(server, adb_serial, cancel), Path(scratch)), progress)
+        examiner = _Examiner(PhoneUnderCheck(RecordingPhone(server, adb_serial, cancel), Path(scratch)), progress)
         examiner.run()
     return examiner.redacted()

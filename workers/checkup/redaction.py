@@ -90,7 +90,7 @@ _IDENTIFIERS = (
 _SHORTEST_NAME, _SHORTEST_INSIDE_A_WORD = 3, 8
 
 
-class Redactor:
+class PhoneOutputRedactor:
     def __init__(self, adb_serial: str, outputs: Mapping[str, str]) -> None:
         self._outputs = outputs
         props = parse_props(outputs.get("props", ""))

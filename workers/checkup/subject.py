@@ -8,8 +8,8 @@ from pathlib import Path
 
 from workers.blobs import BlobStore
 from workers.device.flashing import Flasher, build_folder, stored_path
-from workers.device.launching import Ended, launch
-from workers.device.phone import ROOT, Phone
+from workers.device.launching import LaunchResult, launch
+from workers.device.phone import ROOT, AdbDevice
 from workers.device.server import AdbServer
 from workers.errors import LabError
 from workers.protocol import File, PhoneFacts, Tree
@@ -36,14 +36,14 @@ def expect(what: str, got: object, wanted: object) -> None:
         raise Mismatch(f"{what} should be {wanted!r}, but was", repr(got))
 
 
-def output(ended: Ended) -> str:
+def output(ended: LaunchResult) -> str:
     """Of a launch that had to succeed."""
     if ended.exit_code != 0:
         raise Mismatch(f"a command ended with {ended.stopped or f'status {ended.exit_code}'}", ended.stderr)
     return ended.stdout
 
 
-class RecordingPhone(Phone):
+class RecordingPhone(AdbDevice):
     """Keeps what the parsers were given, by the name of its section."""
 
     def __init__(self, server: AdbServer, adb_serial: str, cancel: threading.Event | None) -> None:
@@ -62,7 +62,7 @@ class RecordingPhone(Phone):
         return output
 
 
-class Subject:
+class PhoneUnderCheck:
     """Every file has a mark of this examination in it, so none is shared with a user's build."""
 
     def __init__(self, phone: RecordingPhone, scratch: Path) -> None:
@@ -100,7 +100,7 @@ class Subject:
         timeout_s: float = 30,
         cores: str | None = None,
         watch: Callable[[str], object] = lambda _: None,
-    ) -> Ended:
+    ) -> LaunchResult:
         return launch(
             self.phone,
             command,

@@ -7,8 +7,8 @@ from shlex import quote
 
 from workers.artifacts.apk import Apk
 from workers.device.app_records import INSTALLED, KEPT, LEFT
-from workers.device.phone import Phone
-from workers.errors import CodeError, LabError, Overdue, Unfit
+from workers.device.phone import AdbDevice
+from workers.errors import CodeError, DeadlineExceeded, LabError, UnsupportedOnPhone
 from workers.text import decode, last_lines
 
 # Some makers hold an install until a person answers a prompt, so the wait is short, and grows with the APK.
@@ -39,7 +39,7 @@ class Installed:
 
 
 class Apps:
-    def __init__(self, phone: Phone) -> None:
+    def __init__(self, phone: AdbDevice) -> None:
         self._phone = phone
         self._known: dict[str, Installed | None] = {}
         self._replaceable: set[str] = set()
@@ -83,25 +83,27 @@ class Apps:
             if self._is_ours_to_install(package) or not present:
                 continue
             if present.is_split:
-                raise Unfit(_conflict(package, "it has split APKs, which could not be put back"))
+                raise UnsupportedOnPhone(_conflict(package, "it has split APKs, which could not be put back"))
             if len({apk.signer for apk in own}) > 1:
-                raise Unfit(_conflict(package, "the two sides have different signers"))
+                raise UnsupportedOnPhone(_conflict(package, "the two sides have different signers"))
             # Android lowers only a debuggable app's version.
             code = present.version_code or 0
             if any(
                 (apk.version_code or 0) < code or ((apk.version_code or 0) > code and not apk.debuggable) for apk in own
             ):
                 wanted = " and ".join(map(str, sorted({apk.version_code or 0 for apk in own})))
-                raise Unfit(_conflict(package, f"its version code is {code}, and the run needs {wanted}"))
+                raise UnsupportedOnPhone(_conflict(package, f"its version code is {code}, and the run needs {wanted}"))
 
     def _is_ours_to_install(self, package: str) -> bool:
         """False for the owner's app where it may be replaced. Raises where it may not."""
         if not (present := self.installed(package)):
             if self._is_in_any_profile(package):
-                raise Unfit(_conflict(package, "it is in another profile, or its data was kept"))
+                raise UnsupportedOnPhone(_conflict(package, "it is in another profile, or its data was kept"))
             return True
         if not present.ours and package not in self._replaceable:
-            raise Unfit(_conflict(package, "to run on its data, set `replace_installed: true` under `with`"))
+            raise UnsupportedOnPhone(
+                _conflict(package, "to run on its data, set `replace_installed: true` under `with`")
+            )
         return present.ours
 
     def install(self, package: str, path: str, sha256: str) -> bool:
@@ -113,13 +115,13 @@ class Apps:
         if present and present.sha256 == sha256:
             return False
         if self._unanswered:
-            raise Unfit(self._unanswered)
+            raise UnsupportedOnPhone(self._unanswered)
         del self._known[package]
         seconds = round(INSTALL_S + self._record(package, path, sha256, present, ours) / _SLOWEST_BYTES_PER_S, 1)
         answer = self._pm(f"install -r -t -d {quote(path)}", seconds)
         if any(code in answer for code in _CONFLICTS):
             if not (present and ours):
-                raise Unfit(_conflict(package, _cause(answer)))
+                raise UnsupportedOnPhone(_conflict(package, _cause(answer)))
             self._pm(f"uninstall {name}", seconds)
             answer = self._pm(f"install -t {quote(path)}", seconds)
         if re.search(r"^Success", answer, re.M):
@@ -130,7 +132,7 @@ class Apps:
             raise CodeError(f"Android rejects the APK: {_cause(answer)}")
         if unfit or "INSTALL_FAILED_" in answer or "Failure [" in answer:
             advice = f"; {_ALLOW_INSTALLS}" if any(code in answer for code in _BY_A_PROMPT) else ""
-            raise Unfit(f"the phone refuses to install {package}: {_cause(answer)}{advice}")
+            raise UnsupportedOnPhone(f"the phone refuses to install {package}: {_cause(answer)}{advice}")
         raise LabError(f"installing {package} on {self._phone.adb_serial} failed: {_cause(answer)}")
 
     def _record(self, package: str, path: str, sha256: str, present: Installed | None, ours: bool) -> int:
@@ -160,10 +162,10 @@ class Apps:
     def _pm(self, arguments: str, seconds: float) -> str:
         try:
             result = self._phone.shell(f"pm {arguments} 2>&1", self._phone.deadline(seconds, "installing an app").check)
-        except Overdue as error:
+        except DeadlineExceeded as error:
             self._phone.ask("true", "answering after an install")  # or it is the whole phone that hangs
             self._unanswered = f"the phone did not finish an install within {seconds:.0f} s; {_ALLOW_INSTALLS}"
-            raise Unfit(self._unanswered) from error
+            raise UnsupportedOnPhone(self._unanswered) from error
         return decode(bytes(result.stdout))
 
 

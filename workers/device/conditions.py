@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from workers.device.phone import ROOT, Phone, removing
-from workers.device.screen import Change, Screen, read_screen, unlock
-from workers.errors import CutShort, LabError, Unfit
+from workers.device.phone import ROOT, AdbDevice, removing
+from workers.device.screen import Screen, SettingChange, read_screen, unlock
+from workers.errors import JobAborted, LabError, UnsupportedOnPhone
 from workers.protocol import Cluster, is_wireless
 from workers.text import decode, last_lines, shorten
 
@@ -35,19 +35,19 @@ def _undo(files: str) -> str:
     return f'for f in {files}; do [ ! -f "$f" ] || {{ sh "$f"; {forget}; }}; done'
 
 
-def restore_leftovers(phone: Phone) -> None:
+def restore_leftovers(phone: AdbDevice) -> None:
     """Undo what a job changed if the phone could not do that itself, as after a reboot."""
     phone.ask(_undo(f"{_UNDO}/*"), "restoring settings")
 
 
-def _screen_changes(phone: Phone, found: Screen, screen: str, for_app: bool) -> tuple[str, list[Change]]:
+def _screen_changes(phone: AdbDevice, found: Screen, screen: str, for_app: bool) -> tuple[str, list[SettingChange]]:
     # With its screen off, a phone on battery suspends, and Wi-Fi does not wake it. An app runs slowly unseen.
     needs_light = for_app or (is_wireless(phone.adb_serial) and found.on_battery)
     on = bool(found.is_on or needs_light) if screen == "keep" else screen == "on"
     return _SCREEN_ON if on else "screen off", found.changes_to(on)
 
 
-def _apply(phone: Phone, name: str, command: str) -> str | None:
+def _apply(phone: AdbDevice, name: str, command: str) -> str | None:
     """Returns None if the phone obeyed, and otherwise `name` with the phone's reason."""
     result = phone.shell(command, phone.deadline(30, f"setting {name}").check)
     said = decode(bytes(result.stderr + result.stdout))
@@ -60,24 +60,24 @@ def _apply(phone: Phone, name: str, command: str) -> str | None:
     return f"{name} ({cause}){advice}" if cause else name
 
 
-def refuses_settings(phone: Phone) -> bool:
+def refuses_settings(phone: AdbDevice) -> bool:
     """Whether a maker's switch keeps adb from changing settings. Deleting one that does not exist changes nothing."""
     trial = phone.sections({"refusal": "settings delete global phonerack_trial 2>&1"}, "checking settings")
     return "SecurityException" in trial["refusal"]
 
 
 @contextmanager
-def steady(phone: Phone, screen: str, fixed_performance: bool, for_app: bool = False) -> Iterator[Conditions]:
+def steady(phone: AdbDevice, screen: str, fixed_performance: bool, for_app: bool = False) -> Iterator[Conditions]:
     """`for_app` says that the job starts apps, which need a lit screen and no lock screen."""
     found, conditions = read_screen(phone), Conditions()
-    wanted: dict[str, list[Change]] = {}
+    wanted: dict[str, list[SettingChange]] = {}
     if found.is_on is not None:
         name, changes = _screen_changes(phone, found, screen, for_app)
         wanted[name] = changes
     elif screen != "keep":
         conditions.refused.append(f"screen {screen}")
     if fixed_performance:
-        wanted["fixed-performance mode"] = [Change(f"{_FIXED} true", f"{_FIXED} false")]
+        wanted["fixed-performance mode"] = [SettingChange(f"{_FIXED} true", f"{_FIXED} false")]
     with _undoing(phone, [change.undo for changes in wanted.values() for change in changes]):
         for name, changes in wanted.items():
             refusals = [refusal for change in changes if (refusal := _apply(phone, name, change.command))]
@@ -85,7 +85,7 @@ def steady(phone: Phone, screen: str, fixed_performance: bool, for_app: bool = F
         # On battery, the lock screen goes dark within seconds whatever the settings say.
         if _SCREEN_ON in wanted and (for_app or found.on_battery) and not unlock(phone):
             if for_app:
-                raise CutShort(
+                raise JobAborted(
                     "the phone is locked, and an app behind the lock screen runs slowly or not at all; unlock it and"
                     " set its screen lock to None or Swipe, or set `measure.screen: off` to measure it so"
                 )
@@ -96,7 +96,7 @@ def steady(phone: Phone, screen: str, fixed_performance: bool, for_app: bool = F
 
 
 @contextmanager
-def _undoing(phone: Phone, commands: Sequence[str]) -> Iterator[None]:
+def _undoing(phone: AdbDevice, commands: Sequence[str]) -> Iterator[None]:
     """Runs the commands, last first, when the block ends."""
     if not commands:
         yield
@@ -113,7 +113,7 @@ def _undoing(phone: Phone, commands: Sequence[str]) -> Iterator[None]:
                 phone.uncancellable().ask(_undo(file), "restoring settings", seconds=10)
 
 
-def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster], threads: int = 0) -> str:
+def core_mask(phone: AdbDevice, wanted: str, clusters: Sequence[Cluster], threads: int = 0) -> str:
     """A mask that `taskset` takes here. `little` is the slowest cluster, and `big` all the others.
 
     If those are fewer than `threads`, `big` takes cores of the slowest cluster too.
@@ -121,7 +121,7 @@ def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster], threads: i
     if wanted in ("big", "little"):
         speeds = {cluster.max_mhz or 0 for cluster in clusters}
         if len(speeds) < 2 or 0 in speeds:
-            raise Unfit("the phone has no big and little cores to tell apart")
+            raise UnsupportedOnPhone("the phone has no big and little cores to tell apart")
         chosen = [cluster for cluster in clusters if (cluster.max_mhz == min(speeds)) == (wanted == "little")]
         cores = [core for cluster in chosen for core in cluster.cores]
         if wanted == "big":
@@ -132,8 +132,8 @@ def core_mask(phone: Phone, wanted: str, clusters: Sequence[Cluster], threads: i
         mask = int(wanted, 16)
         # taskset would narrow such a mask without a word.
         if clusters and mask & ~sum(1 << core for cluster in clusters for core in cluster.cores):
-            raise Unfit(f"the phone lacks some of the cores in {wanted}")
+            raise UnsupportedOnPhone(f"the phone lacks some of the cores in {wanted}")
     # toybox takes bare hexadecimal. Tried here so that a refusal is not taken for the program's failure.
     if phone.shell(f"taskset {mask:x} true", phone.deadline(30, "pinning").check).exit_code:
-        raise Unfit(f"the phone refuses to pin to cores {mask:x}")
+        raise UnsupportedOnPhone(f"the phone refuses to pin to cores {mask:x}")
     return f"{mask:x}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from workers.device.identity import read_id as read_id
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.vulkan import VKJSON, parse_vkjson
 from workers.errors import LabError
 from workers.protocol import Cluster, PhoneFacts
@@ -32,7 +32,7 @@ class StillBooting(LabError):
     pass
 
 
-def read_facts(phone: Phone) -> PhoneFacts:
+def read_facts(phone: AdbDevice) -> PhoneFacts:
     sections = phone.sections(_COMMANDS, "reading the phone's facts")
     props = parse_props(sections.get("props", ""))
     # adb says "device" long before Android is up.

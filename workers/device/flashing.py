@@ -16,8 +16,8 @@ from pathlib import Path
 from shlex import quote
 from typing import Protocol
 
-from workers.device.phone import ROOT, Phone, StorageFull
-from workers.errors import LabError, PhonerackError, Unfit
+from workers.device.phone import ROOT, AdbDevice, StorageFull
+from workers.errors import LabError, PhonerackError, UnsupportedOnPhone
 from workers.protocol import File, Tree
 
 _RESERVE_SHARE = 0.02
@@ -41,11 +41,11 @@ hashes() { [ -f "$1" ] && sum=$(sha256sum <"$1") && [ "${sum%% *}" = "$2" ]; }
 """
 
 
-class NoSpace(Unfit):
+class NoSpace(UnsupportedOnPhone):
     pass
 
 
-class Source(Protocol):
+class BlobSource(Protocol):
     """Where the host keeps blobs."""
 
     def fetch(self, sha256: str) -> Path: ...
@@ -81,7 +81,7 @@ def _time_for(files: Iterable[File]) -> float:
     return 60 + sum(0.2 + file.size / _SLOWEST_HASH_BYTES_PER_S for file in files)
 
 
-def free_and_reserve(phone: Phone) -> tuple[int, int]:
+def free_and_reserve(phone: AdbDevice) -> tuple[int, int]:
     listing = phone.script("df -Pk .", "reading free space")
     row = re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", listing)
     if not row:
@@ -89,13 +89,13 @@ def free_and_reserve(phone: Phone) -> tuple[int, int]:
     return int(row[2]) * 1024, int(min(_RESERVE_MOST, int(row[1]) * 1024 * _RESERVE_SHARE))
 
 
-def is_full(phone: Phone) -> bool:
+def is_full(phone: AdbDevice) -> bool:
     """Flashing leaves the reserve alone, so something else has used most of that."""
     free, reserve = free_and_reserve(phone)
     return free < reserve * _FULL_SHARE
 
 
-def clear_if_full(phone: Phone) -> None:
+def clear_if_full(phone: AdbDevice) -> None:
     """Removes all that we store. Raises if that does not help."""
     if is_full(phone):
         phone.script(
@@ -106,7 +106,7 @@ def clear_if_full(phone: Phone) -> None:
 
 
 class Flasher:
-    def __init__(self, phone: Phone, source: Source, progress: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, phone: AdbDevice, source: BlobSource, progress: Callable[[str], None] = lambda _: None) -> None:
         self._phone = phone
         self._source = source
         self._progress = progress

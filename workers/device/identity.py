@@ -5,14 +5,14 @@ import re
 import uuid
 from collections.abc import Sequence
 
-from workers.device.phone import ROOT, Phone, StorageFull
+from workers.device.phone import ROOT, AdbDevice, StorageFull
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _MARK, _BOOTS = f"{ROOT}/id", f"{ROOT}/boots"
 NOTE_BOOT = f'boot=$({BOOT_ID}); grep -qs "$boot" {_BOOTS} || {{ mkdir -p {ROOT}; echo "$boot" >>{_BOOTS}; }}'
 
 
-def read_id(phone: Phone) -> str:
+def read_id(phone: AdbDevice) -> str:
     """The serial plus a mark kept on the phone, since cheap phones share serials.
 
     The mark starts as the Android ID where there is one, so it survives the removal of our folder.
@@ -29,17 +29,17 @@ def read_id(phone: Phone) -> str:
     return f"{serial}-{hashlib.sha256(found['mark'].strip().encode()).hexdigest()[:8]}"
 
 
-def _give_new_id(phone: Phone) -> None:
+def _give_new_id(phone: AdbDevice) -> None:
     phone.ask(f"echo {uuid.uuid4().hex} >{_MARK}.new && mv {_MARK}.new {_MARK}", "marking a clone", 10)
 
 
-def _seniority(phone: Phone) -> tuple[bool, int]:
+def _seniority(phone: AdbDevice) -> tuple[bool, int]:
     """Sorts first the phone that has the id's history: one that has run jobs, else the one marked first."""
     found = phone.sections({"used": f"ls {ROOT}/lock", "marked": f"stat -c %Y {_MARK}"}, "comparing clones", 10)
     return not found["used"].strip(), int(found["marked"].strip() or 0)
 
 
-def separate_clones(links: Sequence[Phone], *, first_keeps_id: bool = False) -> list[str]:
+def separate_clones(links: Sequence[AdbDevice], *, first_keeps_id: bool = False) -> list[str]:
     """Gives a new id to each link that does not lead to the most senior phone, and returns their adb serials.
 
     Two links lead to one phone only if a file that is written through one can be seen through the other.
@@ -60,7 +60,7 @@ def separate_clones(links: Sequence[Phone], *, first_keeps_id: bool = False) -> 
     return renamed
 
 
-def separate_from(phone: Phone, phone_id: str, boot_id: str) -> bool:
+def separate_from(phone: AdbDevice, phone_id: str, boot_id: str) -> bool:
     """Gives the phone a new id unless it has been through the boot in which another host sees that id."""
     if boot_id in phone.ask(f"cat {_BOOTS}", "comparing clones", 10).split() or read_id(phone) != phone_id:
         return False

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from shlex import quote
 
 from workers.device.app_records import UNDO_INSTALLS
-from workers.device.phone import ROOT, OutputFlood, Phone, Transcript, removing
+from workers.device.phone import ROOT, AdbDevice, OutputFlood, Transcript, removing
 from workers.device.rusage import split_rusage, with_rusage
 from workers.device.stalls import Stalled, StallMeter, stalls_to
-from workers.errors import Cancelled, LabError, Overdue
+from workers.errors import Cancelled, DeadlineExceeded, LabError
 from workers.text import decode
 
 _RECORDS = f"{ROOT}/launches"
@@ -81,7 +81,7 @@ class Counters:
 
 
 @dataclass(frozen=True)
-class Ended:
+class LaunchResult:
     """A launch that exited, or that was `stopped` for its time or the size of its output.
 
     One that was ended because its work was done has neither a status nor a reason.
@@ -101,7 +101,7 @@ class Ended:
 class _Timer:
     """A launch's time limit. Only the phone can show that the program overran it, since the lab may have stalled."""
 
-    def __init__(self, phone: Phone, marker: str, timeout_s: float, meter: StallMeter) -> None:
+    def __init__(self, phone: AdbDevice, marker: str, timeout_s: float, meter: StallMeter) -> None:
         self._phone = phone
         self._marker = marker
         self._timeout_s = timeout_s
@@ -118,7 +118,7 @@ class _Timer:
     def check(self) -> None:
         try:
             self._deadline.check()
-        except Overdue:
+        except DeadlineExceeded:
             if self._is_ending:
                 raise
             asked_at = time.monotonic()
@@ -133,7 +133,7 @@ class _Timer:
 
 
 def launch(
-    phone: Phone,
+    phone: AdbDevice,
     command: str,
     *,
     folder: str,
@@ -146,7 +146,7 @@ def launch(
     rusage: bool = False,
     watch: Callable[[str], object] = lambda _: None,
     is_done: Callable[[Transcript], bool] = lambda _: False,
-) -> Ended:
+) -> LaunchResult:
     """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker.
 
     Raises Stalled if the launch was late and the lab may be why.
@@ -168,10 +168,10 @@ def launch(
         timer = _Timer(phone, marker, timeout_s, meter)
         try:
             phone.shell(script, check, into=transcript)
-        except (Overdue, OutputFlood) as error:
+        except (DeadlineExceeded, OutputFlood) as error:
             # If this fails too, it was the phone that hung and not the program: a lab fault.
             _kill(phone, marker, run_as)
-            stopped = None if done else "timeout" if isinstance(error, Overdue) else "output_flood"
+            stopped = None if done else "timeout" if isinstance(error, DeadlineExceeded) else "output_flood"
         except (Cancelled, LabError):
             with suppress(LabError):
                 _kill(phone, marker, run_as)
@@ -190,7 +190,7 @@ def launch(
     stderr, largest_mb = split_rusage(stderr) if rusage else (stderr, None)
     exit_code = None if done else transcript.exit_code
     stopped = "timeout" if was_late else stopped
-    return Ended(stdout, stderr, exit_code, stopped, duration_s, marker, counted, largest_mb, timer.began)
+    return LaunchResult(stdout, stderr, exit_code, stopped, duration_s, marker, counted, largest_mb, timer.began)
 
 
 def _script(
@@ -226,7 +226,7 @@ def _script(
     )
 
 
-def _kill(phone: Phone, marker: str, run_as: str | None) -> None:
+def _kill(phone: AdbDevice, marker: str, run_as: str | None) -> None:
     group = f'read -r group _ <{_RECORDS}/{marker} && kill -s KILL -- "-$group"'
     # Only an app's own user can see and signal what runs with its rights.
     sweep = as_user(run_as, f"{_SWEEP}sweep {marker}")
@@ -243,6 +243,6 @@ STOP_LEFTOVERS = (
 )
 
 
-def stop_leftovers(phone: Phone) -> None:
+def stop_leftovers(phone: AdbDevice) -> None:
     """Ends the launches of a job whose worker or link died, and removes its temporary files and apps."""
     phone.ask(STOP_LEFTOVERS, "stopping earlier launches", 300)

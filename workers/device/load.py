@@ -2,19 +2,19 @@
 
 import re
 
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 
 # user, nice, system, idle, iowait, irq, softirq and steal, in ticks since the boot.
 _TICKS = re.compile(r"cpu((?: +\d+){8})")
 _IDLE = slice(3, 5)
 
 
-def _ticks(phone: Phone) -> list[int]:
+def _ticks(phone: AdbDevice) -> list[int]:
     found = _TICKS.match(phone.sections({"stat": 'read -r line </proc/stat; echo "$line"'}, "reading the load")["stat"])
     return [int(count) for count in found[1].split()] if found else []
 
 
-def read_load(phone: Phone, window_s: float) -> int | None:
+def read_load(phone: AdbDevice, window_s: float) -> int | None:
     """The percentage of all cores' time that is spent working during the next `window_s`. None if unreadable."""
     if not (before := _ticks(phone)):
         return None

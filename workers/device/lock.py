@@ -19,8 +19,8 @@ from dataclasses import dataclass
 
 from workers.device.identity import BOOT_ID
 from workers.device.launching import STOP_LEFTOVERS
-from workers.device.phone import ROOT, Dialogue, LockLost, Phone, StorageFull
-from workers.errors import LabError, NotThePhone
+from workers.device.phone import ROOT, AdbDevice, LockLost, ShellSession, StorageFull
+from workers.errors import HostError, LabError
 from workers.process import user_name
 
 _FOLDER = f"{ROOT}/lock"
@@ -46,13 +46,13 @@ echo released >&9
 """
 
 
-class PhoneBusy(NotThePhone):
+class PhoneBusy(HostError):
     pass
 
 
 @dataclass(frozen=True)
 class Lock:
-    phone: Phone
+    phone: AdbDevice
     boot_id: str
 
     def verify(self) -> None:
@@ -68,7 +68,7 @@ def _holder() -> str:
 
 @contextmanager
 def locked(
-    phone: Phone, period_s: float = 90, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None
+    phone: AdbDevice, period_s: float = 90, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None
 ) -> Iterator[Lock]:
     """A holder that is silent for `period_s` can be taken over."""
     file, give_up = f"by-{uuid.uuid4().hex}", time.monotonic() + wait_s
@@ -90,7 +90,7 @@ def locked(
 
 
 @contextmanager
-def _keeping(phone: Phone, keeper: Dialogue, fence: str, period_s: float) -> Iterator[None]:
+def _keeping(phone: AdbDevice, keeper: ShellSession, fence: str, period_s: float) -> Iterator[None]:
     over = threading.Event()
 
     def renew() -> None:

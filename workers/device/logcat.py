@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workers.device.launching import Ended
-from workers.device.phone import Phone
+from workers.device.launching import LaunchResult
+from workers.device.phone import AdbDevice
 
 _MOST_BYTES = 8_000_000
 _LINE = re.compile(r"\d\d-\d\d \S+ +(?:(?P<user>\w+) +)?(?P<pid>\d+) +\d+ [VDIWEFA] (?P<tag>[^:]*?) *:")
@@ -24,7 +24,7 @@ class Logcat:
     whole: bool = False
 
 
-def read_logcat(phone: Phone, ended: Ended, package: str | None = None) -> Logcat:
+def read_logcat(phone: AdbDevice, ended: LaunchResult, package: str | None = None) -> Logcat:
     """Call it once the launch's processes have ended. `package` is the app that it ran as, or started."""
     since = f"$(($(date +%s) - {math.ceil(time.monotonic() - ended.began) + 5})).000"
     dump = f"logcat -d -v threadtime -v uid -T {since} | tail -c {_MOST_BYTES}"

@@ -3,7 +3,7 @@
 import re
 
 from workers.device.launching import processes_of
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 
 
 def memory_command(marker: str) -> str:
@@ -16,7 +16,7 @@ def memory_command(marker: str) -> str:
     )
 
 
-def read_memory(phone: Phone, marker: str) -> float | None:
+def read_memory(phone: AdbDevice, marker: str) -> float | None:
     return parse_memory(**phone.sections({"memory": memory_command(marker)}, "reading memory"))
 
 

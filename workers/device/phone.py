@@ -16,7 +16,7 @@ from pathlib import Path
 
 from workers.deadline import POLL_S, Deadline
 from workers.device.server import LINK_ERRORS, AdbServer, frame_request
-from workers.errors import Cancelled, CodeError, LabError, Overdue
+from workers.errors import Cancelled, CodeError, DeadlineExceeded, LabError
 from workers.text import decode, last_lines
 
 ROOT = "/data/local/tmp/phonerack"
@@ -115,7 +115,7 @@ class _Stream:
             raise EOFError(decode(self.read(int(self.read(4), 16))))
 
 
-class Dialogue:
+class ShellSession:
     """Lines to and from a command that keeps running. Each has a deadline of its own."""
 
     def __init__(self, stream: _Stream, deadline: Deadline, blame: Callable[[], AbstractContextManager[None]]) -> None:
@@ -144,7 +144,7 @@ def _stdin_frame(data: bytes) -> bytes:
     return struct.pack("<BI", _STDIN, len(data)) + data
 
 
-class Phone:
+class AdbDevice:
     """While `fence` names a file on the phone, no command starts unless that file exists."""
 
     def __init__(
@@ -158,9 +158,9 @@ class Phone:
     def _fenced(self, command: str) -> str:
         return f"[ -e {self.fence} ] || {{ echo {_FENCED_OFF} >&2; exit 1; }}; {command}" if self.fence else command
 
-    def uncancellable(self) -> "Phone":
+    def uncancellable(self) -> "AdbDevice":
         """The same phone, for clean-up after a cancellation."""
-        return Phone(self.server, self.adb_serial, fence=self.fence)
+        return AdbDevice(self.server, self.adb_serial, fence=self.fence)
 
     def deadline(self, seconds: float, what: str) -> Deadline:
         return Deadline(seconds, f"{what} on {self.adb_serial}", self.cancel)
@@ -239,11 +239,11 @@ class Phone:
             yield connection.conn
 
     @contextmanager
-    def dialogue(self, command: str, what: str, seconds: float = 30) -> Iterator[Dialogue]:
+    def dialogue(self, command: str, what: str, seconds: float = 30) -> Iterator[ShellSession]:
         """The command reads the end of its input when this block ends, or sooner if the link or this process dies."""
         deadline = self.deadline(seconds, what)
         with self._lasting(f"{_SHELL}trap '' HUP PIPE; {command}", deadline.check, what) as connection:
-            yield Dialogue(_Stream(connection, deadline.check), deadline, lambda: self._blaming_the_link(what))
+            yield ShellSession(_Stream(connection, deadline.check), deadline, lambda: self._blaming_the_link(what))
 
     @contextmanager
     def when_dropped(self, command: str) -> Iterator[None]:
@@ -275,7 +275,7 @@ class Phone:
         """Asks adbd, which works in recovery too. A phone that obeys drops the link, though perhaps not soon."""
         with (
             self._open("reboot:", self.deadline(15, "rebooting").check, "rebooting") as stream,
-            suppress(EOFError, Overdue),
+            suppress(EOFError, DeadlineExceeded),
         ):
             stream.read(1)
 

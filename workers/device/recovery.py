@@ -12,14 +12,14 @@ from workers.deadline import Deadline
 from workers.device.flashing import clear_if_full
 from workers.device.launching import stop_leftovers
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import Phone, StorageFull
+from workers.device.phone import AdbDevice, StorageFull
 from workers.device.server import AdbServer, is_address
 from workers.device.survey import sight
 from workers.device.watching import Watcher
-from workers.errors import LabError, Overdue
+from workers.errors import DeadlineExceeded, LabError
 from workers.process import Child, fixed_environment, variables_in
 from workers.protocol import RepairOrder
-from workers.redaction import Redactor
+from workers.redaction import SecretMasker
 from workers.text import decode, last_lines
 
 _COMMAND_S = 300
@@ -43,7 +43,7 @@ class _Trouble:
     problem: str
 
 
-def _tidy(phone: Phone) -> None:
+def _tidy(phone: AdbDevice) -> None:
     try:
         with locked(phone):
             stop_leftovers(phone)
@@ -68,7 +68,7 @@ class Recovery:
         self._order = order
         self._remedies = remedies
         self._progress = progress
-        self._phone = Phone(server, order.adb_serial, cancel)
+        self._phone = AdbDevice(server, order.adb_serial, cancel)
         self.rebooted = False
 
     def run(self) -> str:
@@ -146,9 +146,9 @@ class Recovery:
         ):
             try:
                 status = child.wait(Deadline(_COMMAND_S, "the recovery command", self._phone.cancel))
-            except Overdue:
+            except DeadlineExceeded:
                 return "the recovery command, which timed out"
             said.seek(max(0, said.seek(0, 2) - 100_000))
-            text = Redactor(named.items()).text(decode(said.read()))
+            text = SecretMasker(named.items()).text(decode(said.read()))
             log.info("the recovery command exited with %d: %s", status, last_lines(text, 10))
         return f"the recovery command, which exited with {status}" if status else "the recovery command"

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from shlex import quote
 
 from workers.device.launching import as_user
-from workers.device.phone import CommandFailed, Phone
-from workers.errors import LabError, Unfit
+from workers.device.phone import AdbDevice, CommandFailed
+from workers.errors import LabError, UnsupportedOnPhone
 from workers.text import decode, last_lines
 
 # Android itself may empty this folder, so nothing of the app's own is at stake there.
@@ -14,8 +14,8 @@ INSIDE = "code_cache/phonerack"
 _COPY_S = 600
 
 
-class Lodging:
-    def __init__(self, phone: Phone, package: str, home: str, path: str) -> None:
+class AppSandbox:
+    def __init__(self, phone: AdbDevice, package: str, home: str, path: str) -> None:
         self._phone = phone
         self.package = package
         self.folder = f"{home}/{INSIDE}"
@@ -31,25 +31,27 @@ class Lodging:
             self._phone.ask(f"cd {quote(build)} && tar -cf - . | {unpack}", f"copying into {self.package}", _COPY_S)
         except CommandFailed as error:
             if error.is_out_of_space:
-                raise Unfit(f"not enough space on the phone for a copy of the build inside {self.package}") from error
+                raise UnsupportedOnPhone(
+                    f"not enough space on the phone for a copy of the build inside {self.package}"
+                ) from error
             raise
         return target
 
 
-def home_of(phone: Phone, package: str) -> tuple[str, str]:
+def home_of(phone: AdbDevice, package: str) -> tuple[str, str]:
     """The app's folder, and its PATH."""
     found = phone.shell(as_user(package, 'pwd; echo "$PATH"'), phone.deadline(30, "run-as").check)
     lines = decode(bytes(found.stdout)).splitlines()
     if found.exit_code or len(lines) != 2:
         why = last_lines(decode(bytes(found.stderr or found.stdout)), 1)
-        raise Unfit(f"run_as needs {package} to be installed and debuggable: {why}")
+        raise UnsupportedOnPhone(f"run_as needs {package} to be installed and debuggable: {why}")
     return lines[0], lines[1]
 
 
 @contextmanager
-def lodging(phone: Phone, package: str) -> Iterator[Lodging]:
+def sandbox(phone: AdbDevice, package: str) -> Iterator[AppSandbox]:
     remove = as_user(package, f"chmod -R u+w {INSIDE} 2>/dev/null; rm -rf {INSIDE}")
-    found = Lodging(phone, package, *home_of(phone, package))
+    found = AppSandbox(phone, package, *home_of(phone, package))
     phone.ask(remove, "removing an earlier copy", _COPY_S)  # left by a worker that died
     try:
         yield found

@@ -3,7 +3,7 @@
 import re
 from shlex import quote
 
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 
 _TIME = "toybox time -v"  # the shell's own `time` knows no memory
 _FOLLOWS = "\n--- rusage\n"
@@ -11,7 +11,7 @@ _ROW = re.compile(r"^[A-Z][A-Za-z ()]+: [\d.]+\n", re.M)
 _MAX_RSS = re.compile(r"^Max RSS \(KiB\): (\d{1,12})$", re.M)
 
 
-def has_rusage(phone: Phone) -> bool:
+def has_rusage(phone: AdbDevice) -> bool:
     """Whether the phone's toybox is recent enough."""
     return bool(_MAX_RSS.search(phone.sections({"rusage": f"{_TIME} true 2>&1"}, "checking time")["rusage"]))
 

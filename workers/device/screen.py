@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.sensors import is_plugged_in
 
 # The setting and value that keep a screen on. The first does nothing on battery.
@@ -17,7 +17,7 @@ _KEYGUARD = re.compile(r"^\s*(?:showing|mIsShowing)=true", re.M)
 _UNLOCK_TRIES, _UNLOCK_PAUSE_S = 4, 0.5
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     """A command, and the command that undoes it."""
 
     command: str
@@ -32,18 +32,18 @@ class Screen:
     on_battery: bool
     setting: str
 
-    def changes_to(self, on: bool) -> list[Change]:
+    def changes_to(self, on: bool) -> list[SettingChange]:
         (key, value), now, changes = _NO_TIMEOUT if self.on_battery else _STAY_ON, self.setting, []
         # A screen that timed out in mid-job would change the CPU governor's settings.
         if on and now != value and (now.isdecimal() or now == "null"):
             undo = f"settings delete {key}" if now == "null" else f"settings put {key} {now}"
-            changes.append(Change(f"settings put {key} {value}", undo))
+            changes.append(SettingChange(f"settings put {key} {value}", undo))
         if on != self.is_on:
-            changes.append(Change(_KEYS[on], _KEYS[not on]))
+            changes.append(SettingChange(_KEYS[on], _KEYS[not on]))
         return changes
 
 
-def read_screen(phone: Phone) -> Screen:
+def read_screen(phone: AdbDevice) -> Screen:
     commands = {
         "power": "dumpsys power | grep Wakefulness",
         "supply": "dumpsys battery",
@@ -56,13 +56,13 @@ def read_screen(phone: Phone) -> Screen:
     return Screen(wakefulness[1] == "Awake" if wakefulness else None, on_battery, setting)
 
 
-def is_locked(phone: Phone) -> bool:
+def is_locked(phone: AdbDevice) -> bool:
     """Whether the lock screen is showing."""
     found = phone.sections({"keyguard": "dumpsys window policy | grep -i showing="}, "reading the lock screen")
     return bool(_KEYGUARD.search(found["keyguard"]))
 
 
-def unlock(phone: Phone) -> bool:
+def unlock(phone: AdbDevice) -> bool:
     """Dismisses a lock screen that asks for no PIN, and returns whether the phone is then unlocked."""
     for _ in range(_UNLOCK_TRIES):
         if not is_locked(phone):

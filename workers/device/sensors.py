@@ -3,7 +3,7 @@
 import re
 
 from workers.device.memory import memory_command, parse_memory
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.protocol import Sensors
 
 # Phones throttle by this skin temperature, whether or not a sensor says so.
@@ -34,7 +34,7 @@ _COMMANDS = {
 _TIMEOUT_S = 30  # each dumpsys may take 10 s
 
 
-def read_sensors(phone: Phone, marker: str | None = None) -> Sensors:
+def read_sensors(phone: AdbDevice, marker: str | None = None) -> Sensors:
     """One round trip. With a launch's marker, its memory is read too."""
     memory = {"memory": memory_command(marker)} if marker else {}
     return parse_sensors(**phone.sections(_COMMANDS | memory, "reading sensors", _TIMEOUT_S))

@@ -14,7 +14,7 @@ from pathlib import Path
 import adbutils
 from adbutils import AdbConnection, AdbError
 
-from workers.errors import LabError, NotThePhone, UsageError
+from workers.errors import HostError, LabError, UsageError
 from workers.process import Service, environment_without_secrets
 
 REPLY_TIMEOUT_S = 15.0
@@ -29,7 +29,7 @@ _UNCHANGED_S, _SEARCH_S, _HANDSHAKE_S = 1.2, 3.0, 8.0
 _IN_HANDSHAKE = {"offline", "connecting", "authorizing"}
 
 
-class AdbLost(NotThePhone):
+class AdbLost(HostError):
     """The adb server died, or does not answer."""
 
 

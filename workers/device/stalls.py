@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from workers.device.phone import LockLost, Phone
+from workers.device.phone import AdbDevice, LockLost
 from workers.device.server import AdbLost, AdbServer
-from workers.errors import Cancelled, LabError, NotThePhone, Overdue, PhonerackError
+from workers.errors import Cancelled, DeadlineExceeded, HostError, LabError, PhonerackError
 
 _PING_EVERY_S = 0.5
 _STALL_S = 1.0
@@ -15,7 +15,7 @@ _STALL_S = 1.0
 _LONG_STALL_S = 5.0
 
 
-class Stalled(NotThePhone):
+class Stalled(HostError):
     """The lab held something up, so its lateness says nothing of the phone or the code."""
 
 
@@ -67,7 +67,7 @@ def _metered(follow: Callable[[StallMeter], None]) -> Iterator[StallMeter]:
 
 
 @contextmanager
-def stalls_to(phone: Phone) -> Iterator[StallMeter]:
+def stalls_to(phone: AdbDevice) -> Iterator[StallMeter]:
     """Meters the whole way from this process to the phone."""
 
     def follow(meter: StallMeter) -> None:
@@ -87,12 +87,12 @@ def blaming_the_host(server: AdbServer) -> Iterator[None]:
     ):
         try:
             yield
-        except NotThePhone:
+        except HostError:
             raise
         except LabError as error:
             if has_ended():
                 raise AdbLost(f"the adb server on {server} stopped") from error
-            is_lateness = isinstance(error, Overdue | LockLost) or isinstance(
+            is_lateness = isinstance(error, DeadlineExceeded | LockLost) or isinstance(
                 error.__cause__, TimeoutError | BlockingIOError
             )
             if is_lateness and (stalled_s := meter.stalled_s) >= _LONG_STALL_S:

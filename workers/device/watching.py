@@ -6,11 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from workers.device.identity import separate_from
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.server import AdbServer
 from workers.device.survey import one_per_phone, sharing_an_id, sight, told_apart
 from workers.errors import LabError
-from workers.protocol import READY, Sighting
+from workers.protocol import READY, DeviceStatus
 
 _READY_AGAIN_S, _UNREADY_AGAIN_S = 15.0, 1.0
 _LOOP_BOOTS, _LOOP_WINDOW_S = 3, 900.0
@@ -22,13 +22,13 @@ _PART_OF_A_LOOP = ("booting", "offline", "connecting", "unresponsive")
 @dataclass
 class _Link:
     state: str | None = None  # as adb lists it
-    seen: Sighting | None = None
+    seen: DeviceStatus | None = None
     due: float = 0.0
-    look: Future[Sighting] | None = None
+    look: Future[DeviceStatus] | None = None
     rival_boot_id: str | None = None  # of a phone on another host that has this one's id
     unfinished_boots: dict[str, float] = field(default_factory=dict)
 
-    def note(self, seen: Sighting | None, now: float) -> None:
+    def note(self, seen: DeviceStatus | None, now: float) -> None:
         before, self.seen = self.seen, seen
         if seen and seen.state == READY:
             self.unfinished_boots.clear()
@@ -44,7 +44,7 @@ class _Link:
         return bool(stuck) or sum(now - at < _LOOP_WINDOW_S for at in self.unfinished_boots.values()) >= _LOOP_BOOTS
 
 
-def _id_of(seen: Sighting | None) -> str | None:
+def _id_of(seen: DeviceStatus | None) -> str | None:
     return seen.facts.id if seen and seen.facts else None
 
 
@@ -55,15 +55,15 @@ class Watcher:
         self._server = server
         self._links: dict[str, _Link] = {}
         self._pool = ThreadPoolExecutor(32)
-        self._comparisons: dict[frozenset[object], Future[list[Sighting]]] = {}
-        self.sightings: list[Sighting] = []
+        self._comparisons: dict[frozenset[object], Future[list[DeviceStatus]]] = {}
+        self.sightings: list[DeviceStatus] = []
 
-    def poll(self, in_use: Collection[str] = (), *, patient: bool = False) -> None:
+    def poll(self, in_use: Collection[str] = (), *, in_grace_period: bool = False) -> None:
         """Phones on the links `in_use` are being measured, and are not disturbed."""
         try:
             listed = self._server.devices()
         except LabError as error:
-            self.sightings = [Sighting(adb_serial="adb", state="unresponsive", problem=str(error))]
+            self.sightings = [DeviceStatus(adb_serial="adb", state="unresponsive", problem=str(error))]
             self._links.clear()
             return
         busy = {
@@ -71,7 +71,7 @@ class Watcher:
         }
         for serial in {*listed, *self._links}:
             self._follow(serial, self._links.setdefault(serial, _Link()), listed.get(serial), busy)
-        if patient:
+        if in_grace_period:
             wait([link.look for link in self._links.values() if link.look])
         now, found = time.monotonic(), []
         for serial, link in list(self._links.items()):
@@ -81,21 +81,23 @@ class Watcher:
                 link.due = now + (_READY_AGAIN_S if seen.state == READY else _UNREADY_AGAIN_S)
             if link.is_looping(now):
                 problem = f"{serial} is boot-looping: it starts, and never finishes booting"
-                found.append(Sighting(adb_serial=serial, state="boot-looping", problem=problem))
+                found.append(DeviceStatus(adb_serial=serial, state="boot-looping", problem=problem))
             elif link.seen:
                 found.append(link.seen)
             elif not link.state and all(now - at > _LOOP_WINDOW_S for at in link.unfinished_boots.values()):
                 del self._links[serial]
-        self.sightings = one_per_phone(self._told_apart(found, in_use, patient), in_use)
+        self.sightings = one_per_phone(self._told_apart(found, in_use, in_grace_period), in_use)
 
-    def _told_apart(self, links: list[Sighting], in_use: Collection[str], patient: bool) -> list[Sighting]:
+    def _told_apart(
+        self, links: list[DeviceStatus], in_use: Collection[str], in_grace_period: bool
+    ) -> list[DeviceStatus]:
         """Links that share an id are compared once. Until that is done, a new one among them is not reported."""
         found, reported = {seen.adb_serial: seen for seen in links}, {seen.adb_serial for seen in self.sightings}
         earlier, self._comparisons = self._comparisons, {}
         for group in sharing_an_id(links, in_use):
             key = frozenset((seen.adb_serial, seen.boot_id) for seen in group)
             comparison = earlier.get(key) or self._pool.submit(told_apart, self._server, group, in_use)
-            if not wait([comparison], None if patient else 0).done:
+            if not wait([comparison], None if in_grace_period else 0).done:
                 self._comparisons[key] = comparison
                 for serial in {seen.adb_serial for seen in group} - reported:
                     del found[serial]
@@ -117,7 +119,7 @@ class Watcher:
 
         def separate() -> None:
             try:
-                if separate_from(Phone(self._server, adb_serial), phone_id, rival_boot_id):
+                if separate_from(AdbDevice(self._server, adb_serial), phone_id, rival_boot_id):
                     link.due = 0.0
             except LabError:
                 link.rival_boot_id = None  # the next heartbeat brings it up again
@@ -134,7 +136,7 @@ class Watcher:
         elif state == "device" and not link.look and time.monotonic() >= link.due:
             link.look = self._pool.submit(sight, self._server, serial, state, link.seen)
 
-    def find(self, phone_id: str, adb_serial: str) -> Sighting | None:
+    def find(self, phone_id: str, adb_serial: str) -> DeviceStatus | None:
         """The phone on any link, or else whatever is on the link that it had."""
         own = [seen for seen in self.sightings if seen.facts and seen.facts.id == phone_id]
         return next(iter(own or [seen for seen in self.sightings if seen.adb_serial == adb_serial]), None)

@@ -35,7 +35,7 @@ Channel = Literal["console", "logcat"]
 
 
 @dataclass(frozen=True)
-class Block:
+class LogBlock:
     """`text` starts and ends with a line break, so that patterns can anchor on one."""
 
     channel: Channel
@@ -58,7 +58,7 @@ def decoded(file: BinaryIO, name: str) -> Iterator[str]:
         yield decoder.decode(data)
 
 
-def blocks(pieces: Iterable[str]) -> Iterator[Block]:
+def blocks(pieces: Iterable[str]) -> Iterator[LogBlock]:
     rest = ""
     for piece in pieces:
         for at in range(0, len(piece), _BLOCK):
@@ -80,14 +80,14 @@ def _end_of_block(text: str) -> int:
     return end if end > 0 else len(text)
 
 
-def _by_channel(text: str) -> Iterator[Block]:
+def _by_channel(text: str) -> Iterator[LogBlock]:
     plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
     parts = _LOGCAT_LINE.split(plain.replace("\xa0", " "))  # as text copied from a web page has
-    yield Block("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
+    yield LogBlock("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
     if len(parts) > 1:
-        yield Block("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))
+        yield LogBlock("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))
 
 
-def in_order(block: Block, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:
+def in_order(block: LogBlock, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:
     """Patterns that start with plain text are searched many times faster apart than joined with `|`."""
     return sorted((match for pattern in patterns for match in pattern.finditer(block.text)), key=re.Match.start)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from workers.artifacts.instructions import feature_of
 from workers.logs import signatures
-from workers.logs.blocks import Block
+from workers.logs.blocks import LogBlock
 from workers.logs.signatures import FALLBACKS, KILLED, LOW_MEMORY, SIGNATURES
 
 _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
@@ -32,7 +32,7 @@ class Diagnoser:
         self._lines: dict[re.Pattern[str], str] = {}
         self._texts: dict[re.Pattern[str], str] = {}
 
-    def feed(self, block: Block) -> None:
+    def feed(self, block: LogBlock) -> None:
         for pattern in (*(signature.pattern for signature in SIGNATURES), *_OTHERS):
             if pattern not in self._lines and (match := pattern.search(block.text)):
                 self._lines[pattern], self._texts[pattern] = block.line_at(match.start()), match[match.re.groups]

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from workers.logs import records
-from workers.logs.blocks import MOST_FINDINGS, NUMBER, Block, Channel, in_order
-from workers.logs.records import Figure
+from workers.logs.blocks import MOST_FINDINGS, NUMBER, Channel, LogBlock, in_order
+from workers.logs.records import LoggedMetric
 
 N = f"({NUMBER})"
 _GAP = " {1,40}"
@@ -82,12 +82,12 @@ _NEVER_ZERO = ("load_ms", "ttft_ms", "prefill_tps", "decode_tps", "peak_memory_m
 class FigureReader:
     def __init__(self) -> None:
         self._records = records.RecordReader()
-        self._found: list[tuple[Figure, bool]] = []
-        self._counts: dict[Channel, Counter[tuple[Figure, bool]]] = {"console": Counter(), "logcat": Counter()}
-        self._last_row: list[Figure] = []
+        self._found: list[tuple[LoggedMetric, bool]] = []
+        self._counts: dict[Channel, Counter[tuple[LoggedMetric, bool]]] = {"console": Counter(), "logcat": Counter()}
+        self._last_row: list[LoggedMetric] = []
         self.full = False
 
-    def feed(self, block: Block) -> None:
+    def feed(self, block: LogBlock) -> None:
         if self.full:
             return
         found = [(at, figure, False) for at, figure in self._records.read(block)]
@@ -100,10 +100,10 @@ class FigureReader:
         if "± " in block.text and (rows := _KL_ROW.findall(block.text)):
             perplexity, _, divergence, _, same_top = map(float, rows[-1])
             row = {"perplexity": perplexity, "kl_divergence": divergence, "same_top_percent": same_top}
-            self._last_row = [Figure(name, value) for name, value in row.items()]
+            self._last_row = [LoggedMetric(name, value) for name, value in row.items()]
         self._add(block.channel, (entry[1:] for entry in sorted(found, key=lambda entry: entry[0])))
 
-    def _add(self, channel: Channel, entries: Iterable[tuple[Figure, bool]]) -> None:
+    def _add(self, channel: Channel, entries: Iterable[tuple[LoggedMetric, bool]]) -> None:
         """Tools write to the console and to logcat alike, so what both have counts once."""
         own, other = self._counts[channel], self._counts["logcat" if channel == "console" else "console"]
         for entry in entries:
@@ -117,7 +117,7 @@ class FigureReader:
             if own[entry] > other[entry]:
                 self._found.append(entry)
 
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[LoggedMetric]:
         certain = {(figure.name, figure.case) for figure, stand_in in self._found if not stand_in}
         found = [figure for figure, stand_in in self._found if not (stand_in and (figure.name, figure.case) in certain)]
         return found + [
@@ -125,15 +125,15 @@ class FigureReader:
         ]
 
 
-def _plain(line: _Line, match: re.Match[str]) -> Iterator[Figure]:
+def _plain(line: _Line, match: re.Match[str]) -> Iterator[LoggedMetric]:
     for name, text in zip(line.metrics, match.groups(), strict=True):
-        yield Figure(name, records.scaled(float(text), line.scale))
+        yield LoggedMetric(name, records.scaled(float(text), line.scale))
 
 
-def _llama_rate(block: Block, match: re.Match[str]) -> Iterator[Figure]:
+def _llama_rate(block: LogBlock, match: re.Match[str]) -> Iterator[LoggedMetric]:
     name = "prefill_tps" if block.text.endswith("prompt ", 0, match.start()) else "decode_tps"
     milliseconds, count, rate = float(match[1]), int(match[2]), match[3]
     if rate and re.fullmatch(NUMBER, rate):
-        yield Figure(name, float(rate))
+        yield LoggedMetric(name, float(rate))
     elif not rate and milliseconds:  # early builds print no rate
-        yield Figure(name, 1000 * count / milliseconds)
+        yield LoggedMetric(name, 1000 * count / milliseconds)

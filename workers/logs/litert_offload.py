@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
-from workers.logs.blocks import MOST_FINDINGS, Block, in_order
+from workers.logs.blocks import MOST_FINDINGS, LogBlock, in_order
 from workers.offload import Offload
 from workers.text import printable
 
@@ -68,7 +68,7 @@ class LitertReader:
         self._qnn_hardware: str | None = None
         self.full = False
 
-    def feed(self, block: Block) -> None:
+    def feed(self, block: LogBlock) -> None:
         signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NOT_COMPILED, _NNAPI_ON_CPU, _GENIE_ON_NPU, _GENIE_FAILED)
         self._signs |= {sign for sign in signs if sign in block.text}
         for match in (
@@ -89,7 +89,7 @@ class LitertReader:
                 extent = {"completely": "all", "partially": "part", "not": "none"}[match[2]]
                 self._in_words[_backend(match[1]), self._model] = extent
 
-    def _add(self, block: Block, match: re.Match[str]) -> None:
+    def _add(self, block: LogBlock, match: re.Match[str]) -> None:
         if not (event := _event(block, match)):
             return
         # The nth time that one wording gives these counts is the nth time that any other does.
@@ -153,7 +153,7 @@ class LitertReader:
         return event
 
 
-def _event(block: Block, match: re.Match[str]) -> dict[str, Any] | None:
+def _event(block: LogBlock, match: re.Match[str]) -> dict[str, Any] | None:
     found = match.groupdict()
     before = re.search(r"\w+$", block.text[max(0, match.start() - 80) : match.start()].rpartition(" ")[2])
     word = before[0] if before else ""

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from workers.logs.blocks import MOST_FINDINGS, NUMBER, Block, in_order
+from workers.logs.blocks import MOST_FINDINGS, NUMBER, LogBlock, in_order
 from workers.offload import Offload
 from workers.text import printable
 
@@ -58,7 +58,7 @@ class LlamaReader:
         self.banners: set[str] = set()
         self.full = False
 
-    def feed(self, block: Block) -> None:
+    def feed(self, block: LogBlock) -> None:
         self.banners |= {backend for backend, banner in _BANNERS.items() if banner.search(block.text)}
         for match in () if self.full else in_order(block, (_MODEL, _DEVICE, _LAYERS, _WEIGHTS, _SPLITS)):
             load = self._loads[-1]

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from workers.logs.blocks import Block, blocks
+from workers.logs.blocks import LogBlock, blocks
 from workers.logs.diagnosis import Diagnoser, Diagnosis
 from workers.logs.figures import FigureReader
 from workers.logs.litert_offload import LitertReader
 from workers.logs.llama_offload import LlamaReader
-from workers.logs.records import COUNTER, Figure
+from workers.logs.records import COUNTER, LoggedMetric
 from workers.offload import Offload
 from workers.text import printable
 
@@ -36,7 +36,7 @@ class Log:
     def of(cls, *streams: str) -> "Log":
         return cls(piece for stream in streams for piece in (stream, "\n"))
 
-    def _feed(self, block: Block) -> None:
+    def _feed(self, block: LogBlock) -> None:
         for reader in (self._figures, self._litert, self._diagnoser, self._llama[block.channel]):
             reader.feed(block)
         for name, pattern in _DRIVERS.items():
@@ -44,7 +44,7 @@ class Log:
                 self.drivers[name] = printable(match[1])
 
     @cached_property
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[LoggedMetric]:
         return self._figures.figures()
 
     @cached_property

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from workers.logs.blocks import NUMBER, Block
+from workers.logs.blocks import NUMBER, LogBlock
 from workers.text import printable, shorten
 
 COUNTER = "counter."
@@ -42,7 +42,7 @@ _COUNTER_ROWS = (
 
 
 @dataclass(frozen=True)
-class Figure:
+class LoggedMetric:
     """`case` names the row of a tool that prints several."""
 
     name: str
@@ -50,7 +50,7 @@ class Figure:
     case: str | None = None
 
 
-Found = Iterator[tuple[int, Figure]]
+Found = Iterator[tuple[int, LoggedMetric]]
 
 
 def scaled(value: float, scale: float) -> float:
@@ -75,7 +75,7 @@ class RecordReader:
         self._separator = ","
         self._in_benchmarks = self._in_counters = False
 
-    def read(self, block: Block) -> Found:
+    def read(self, block: LogBlock) -> Found:
         text = block.text
         yield from _objects(text)
         for match in _SQL.finditer(text):
@@ -84,7 +84,10 @@ class RecordReader:
         self._in_benchmarks |= "CPU   Iterations" in text
         for match in _BENCHMARK_ROW.finditer(text) if self._in_benchmarks else ():
             if not match[1].endswith(("_mean", "_median", "_stddev", "_cv")):
-                yield match.start(), Figure("latency_ms", scaled(float(match[2]), _TO_MS[match[3]]), _name(match[1]))
+                yield (
+                    match.start(),
+                    LoggedMetric("latency_ms", scaled(float(match[2]), _TO_MS[match[3]]), _name(match[1])),
+                )
         yield from self._counters(text)
 
     def _csv(self, text: str) -> Found:
@@ -107,7 +110,7 @@ class RecordReader:
             start = -1 if end < 0 else text.find(_COUNTERS_BEGIN, end)
 
 
-def _each(at: int, read: Callable[..., Iterable[Figure]], *arguments: object) -> Found:
+def _each(at: int, read: Callable[..., Iterable[LoggedMetric]], *arguments: object) -> Found:
     """A record that is not what it looked like is passed over."""
     with suppress(*_UNREADABLE):
         for figure in read(*arguments):
@@ -145,11 +148,11 @@ def _object_around(text: str, key_at: int) -> Any:
     return None
 
 
-def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> Figure:
-    return Figure("prefill_tps" if kind == "pp" else "decode_tps", rate, row_name(kind, tokens, depth))
+def _llama_figure(kind: str, tokens: int, depth: int, rate: float) -> LoggedMetric:
+    return LoggedMetric("prefill_tps" if kind == "pp" else "decode_tps", rate, row_name(kind, tokens, depth))
 
 
-def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
+def _llama_row(row: Mapping[str, Any]) -> Iterator[LoggedMetric]:
     prompt, generated = int(float(row["n_prompt"])), int(float(row["n_gen"]))
     if bool(prompt) != bool(generated):  # a row with both is neither prefill nor decode
         yield _llama_figure(
@@ -157,23 +160,23 @@ def _llama_row(row: Mapping[str, Any]) -> Iterator[Figure]:
         )
 
 
-def _llama_table(columns: list[str], line: str, separator: str, quote: str) -> Iterator[Figure]:
+def _llama_table(columns: list[str], line: str, separator: str, quote: str) -> Iterator[LoggedMetric]:
     values = next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
     row = dict(zip(columns, values, strict=True))
     return _llama_row(row | {"avg_ts": row["avg_ts"].replace(",", ".")} if separator == ";" else row)
 
 
-def _benchmark_row(row: Mapping[str, Any]) -> Iterator[Figure]:
+def _benchmark_row(row: Mapping[str, Any]) -> Iterator[LoggedMetric]:
     if row.get("run_type", "iteration") == "iteration" and not (row.get("error_occurred") or row.get("skipped")):
-        yield Figure("latency_ms", scaled(float(row["real_time"]), _TO_MS[row["time_unit"]]), _name(row["name"]))
+        yield LoggedMetric("latency_ms", scaled(float(row["real_time"]), _TO_MS[row["time_unit"]]), _name(row["name"]))
 
 
-def _genie(name: str, text: str) -> Iterator[Figure]:
+def _genie(name: str, text: str) -> Iterator[LoggedMetric]:
     entry = json.loads(text)
-    yield Figure(name, scaled(float(entry["value"]), _TO_MS[entry["unit"]] if name.endswith("_ms") else 1))
+    yield LoggedMetric(name, scaled(float(entry["value"]), _TO_MS[entry["unit"]] if name.endswith("_ms") else 1))
 
 
-def _executorch(stats: Mapping[str, Any]) -> Iterator[Figure]:
+def _executorch(stats: Mapping[str, Any]) -> Iterator[LoggedMetric]:
     """Its fields are clock readings, and 0 is one that was not taken."""
 
     def between(start: str, end: str) -> float:
@@ -182,18 +185,18 @@ def _executorch(stats: Mapping[str, Any]) -> Iterator[Figure]:
             1000 * (last - first) / float(stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)) if first and last else 0
         )
 
-    yield Figure("load_ms", between("model_load_start", "model_load_end"))
-    yield Figure("ttft_ms", between("inference_start", "first_token"))
+    yield LoggedMetric("load_ms", between("model_load_start", "model_load_end"))
+    yield LoggedMetric("ttft_ms", between("inference_start", "first_token"))
     if elapsed := between("inference_start", "prompt_eval_end"):
-        yield Figure("prefill_tps", 1000 * float(stats["prompt_tokens"]) / elapsed)
+        yield LoggedMetric("prefill_tps", 1000 * float(stats["prompt_tokens"]) / elapsed)
     if elapsed := between("prompt_eval_end", "inference_end"):
-        yield Figure("decode_tps", 1000 * float(stats["generated_tokens"]) / elapsed)
+        yield LoggedMetric("decode_tps", 1000 * float(stats["generated_tokens"]) / elapsed)
 
 
 def counter_metric(event: str) -> str:
     return COUNTER + event.removesuffix(":u")
 
 
-def _counter(count: str, event: str) -> Iterator[Figure]:
+def _counter(count: str, event: str) -> Iterator[LoggedMetric]:
     # The phone adds :u by itself where it may not count the kernel.
-    yield Figure(counter_metric(event), float(count.replace(",", "")))
+    yield LoggedMetric(counter_metric(event), float(count.replace(",", "")))

@@ -8,16 +8,16 @@ from typing import Protocol
 
 from workers.device.apps import Apps
 from workers.device.conditions import Conditions
-from workers.device.flashing import Flasher, Source, model_folder
-from workers.device.phone import Phone
-from workers.measure.contents import Contents
-from workers.measure.gates import Gatekeeper
+from workers.device.flashing import BlobSource, Flasher, model_folder
+from workers.device.phone import AdbDevice
+from workers.measure.contents import ArtifactCache
+from workers.measure.gates import CooldownGate
 from workers.measure.telemetry import ThrottleDetector
 from workers.protocol import Cell, File, JobOrder, Role, Tree
 from workers.runtimes.registry import load_runtime
 
 
-class Blobs(Source, Protocol):
+class Blobs(BlobSource, Protocol):
     def publish(self, chunks: list[bytes]) -> str: ...
 
 
@@ -33,17 +33,17 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Bench:
+class JobContext:
     order: JobOrder
-    phone: Phone
+    phone: AdbDevice
     blobs: Blobs
     flasher: Flasher
-    gatekeeper: Gatekeeper
+    cooldown: CooldownGate
     throttling: ThrottleDetector
     conditions: Conditions
     budget: Budget
     progress: Callable[[str], None]
-    contents: Contents
+    contents: ArtifactCache
     apps: Apps
     has_rusage: bool = False
     # Whose launches the present cell has started, and how many of them the phone outlived.
@@ -51,14 +51,14 @@ class Bench:
     outlived: Counter[Role] = field(default_factory=Counter)
     helps: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def asked_by(self, arm: "Arm") -> str | None:
+    def asked_by(self, variant: "Variant") -> str | None:
         """The backend that its options name."""
         runtime = load_runtime(self.order.runtime)
-        return runtime.backend(runtime.options.model_validate(arm.cell.options))
+        return runtime.backend(runtime.options.model_validate(variant.cell.options))
 
 
 @dataclass(frozen=True)
-class Arm:
+class Variant:
     """One side of a comparison. `name` is what the JSON calls it, and `title` what a sentence does."""
 
     role: Role
@@ -78,5 +78,5 @@ class Arm:
     def folder_of(self, option: str) -> str:
         return model_folder(self.role, option)
 
-    def same_inputs(self, other: "Arm") -> bool:
+    def same_inputs(self, other: "Variant") -> bool:
         return (self.tree, self.files, self.cell.params) == (other.tree, other.files, other.cell.params)

@@ -3,33 +3,33 @@
 import logging
 from contextlib import ExitStack
 
-from workers.errors import NotThePhone, PhonerackError, Unfit
+from workers.errors import HostError, PhonerackError, UnsupportedOnPhone
 from workers.measure import acceleration, error_checks
-from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.bench import Budget, JobContext, Variant
 from workers.measure.circumstances import condition_notice
 from workers.measure.failures import NoVerdict, raised
-from workers.measure.judging import Evidence, Judge
+from workers.measure.judging import CaseChecker, CellEvidence
 from workers.measure.launcher import Launcher
-from workers.measure.lineup import Lineup, line_up, stage_arms
-from workers.measure.policy import Policy
+from workers.measure.lineup import Variants, choose_variants, set_up_variants
+from workers.measure.policy import MetricPolicy
 from workers.measure.rounds import Pairing, run_alone, run_sustained
-from workers.measure.stage import Stage
-from workers.protocol import CaseResult, Cell, Check, Launch, Role
+from workers.measure.stage import LaunchSetup
+from workers.protocol import CaseResult, Cell, Check, LaunchRecord, Role
 from workers.runtimes.registry import load_runtime
 
 log = logging.getLogger(__name__)
 
 
-def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[Launch], list[CaseResult]]:
+def measure_cell(context: JobContext, cell: Cell, cells_left: int = 1) -> tuple[list[LaunchRecord], list[CaseResult]]:
     """`cells_left` includes this one, which gets an equal share of the time that remains."""
-    lineup = line_up(bench.order, cell)
+    sides = choose_variants(context.order, cell)
     try:
-        stages = stage_arms(bench, lineup)
-        if isinstance(stages, Check):
-            _rule_out_a_damaged_copy(bench, lineup.head)
-            return [], _refused(bench, lineup.head, stages)
-        return _measure(bench, lineup, stages, cells_left)
-    except Unfit as error:
+        setups = set_up_variants(context, sides)
+        if isinstance(setups, Check):
+            _rule_out_a_damaged_copy(context, sides.head)
+            return [], _refused(context, sides.head, setups)
+        return _measure(context, sides, setups, cells_left)
+    except UnsupportedOnPhone as error:
         return [], cell.unmeasured(str(error), skipped=True)
     except NoVerdict as error:
         return [], cell.unmeasured(str(error), skipped=False)
@@ -37,44 +37,44 @@ def measure_cell(bench: Bench, cell: Cell, cells_left: int = 1) -> tuple[list[La
         raise
     except Exception as error:  # a plugin's `command`, say: the other cells may not meet it
         log.exception("cell crashed", extra={"cell": cell.index})
-        reason = f"a fault in Phonerack or the runtime '{bench.order.runtime}': {raised(error)}"
+        reason = f"a fault in Phonerack or the runtime '{context.order.runtime}': {raised(error)}"
         return [], cell.unmeasured(f"{reason}; have it fixed, then `phonerack rerun`", skipped=False)
 
 
-def _rule_out_a_damaged_copy(bench: Bench, head: Arm) -> None:
+def _rule_out_a_damaged_copy(context: JobContext, head: Variant) -> None:
     """Preflight reads the host's copies, which a power cut can leave short."""
     files = (*head.files.values(), *head.tree.files)
-    if damaged := [file.path for file in files if bench.blobs.drop_if_damaged(file.sha256)]:
-        raise NotThePhone(f"{damaged[0]} was damaged in the host's store")
+    if damaged := [file.path for file in files if context.blobs.drop_if_damaged(file.sha256)]:
+        raise HostError(f"{damaged[0]} was damaged in the host's store")
 
 
-def _refused(bench: Bench, head: Arm, check: Check) -> list[CaseResult]:
+def _refused(context: JobContext, head: Variant, check: Check) -> list[CaseResult]:
     return head.cell.results(
         checks=[check],
         failure=check.failure,
-        models=bench.contents.model_facts(head.files),
+        models=context.contents.model_facts(head.files),
         acceleration=acceleration.answers(
-            head.cell.expect.backend or bench.asked_by(head), check.failure or "unfit", None
+            head.cell.expect.backend or context.asked_by(head), check.failure or "unfit", None
         ),
     )
 
 
 def _measure(
-    bench: Bench, lineup: Lineup, stages: dict[Role, Stage], cells_left: int
-) -> tuple[list[Launch], list[CaseResult]]:
-    cell, arms = lineup.head.cell, [lineup.head, *lineup.others]
-    policy, trees = Policy(cell, bench.order.measure), [arm.tree for arm in arms]
-    files = {arm.folder_of(option): file for arm in arms for option, file in arm.files.items()}
+    context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup], cells_left: int
+) -> tuple[list[LaunchRecord], list[CaseResult]]:
+    cell, variants = sides.head.cell, [sides.head, *sides.others]
+    policy, trees = MetricPolicy(cell, context.order.measure), [variant.tree for variant in variants]
+    files = {variant.folder_of(option): file for variant in variants for option, file in variant.files.items()}
     for _ in range(2):
-        bench.flasher.flash(trees, files)
+        context.flasher.flash(trees, files)
         with ExitStack() as cleanup:
-            Stage.set_up(list(stages.values()), bench.phone, cleanup)
-            _run_control(bench, lineup, stages)
-            evidence = _gather(bench, policy, lineup, stages, cells_left)
-        cases = Judge(bench, policy, evidence).cases()
+            LaunchSetup.set_up(list(setups.values()), context.phone, cleanup)
+            _run_control(context, sides, setups)
+            evidence = _gather(context, policy, sides, setups, cells_left)
+        cases = CaseChecker(context, policy, evidence).cases()
         statuses = (check.status for case in cases for check in case.checks)
         trouble = error_checks.failures(evidence.observations) or "failed" in statuses
-        if not trouble or not bench.flasher.discard_damaged(trees, files):
+        if not trouble or not context.flasher.discard_damaged(trees, files):
             return [seen.launch for seen in evidence.observations], cases
     message = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
     advice = "make the program write to new files, or test the storage with `phonerack doctor --phone`"
@@ -82,47 +82,49 @@ def _measure(
     return [], cell.results(checks=[check])
 
 
-def _run_control(bench: Bench, lineup: Lineup, stages: dict[Role, Stage]) -> None:
+def _run_control(context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup]) -> None:
     """The head is suspected of rebooting this phone, so the base goes first. These launches are no samples."""
-    bases = [arm for arm in lineup.others if arm.role != "reference"]
-    if bases and lineup.head.cell.index == bench.order.cells[0].index:
-        launcher = Launcher(bench, stages, None)
-        for _ in range(bench.order.control):
+    bases = [variant for variant in sides.others if variant.role != "reference"]
+    if bases and sides.head.cell.index == context.order.cells[0].index:
+        launcher = Launcher(context, setups, None)
+        for _ in range(context.order.control):
             launcher.run(bases[0], "alone")
 
 
-def _gather(bench: Bench, policy: Policy, lineup: Lineup, stages: dict[Role, Stage], cells_left: int) -> Evidence:
-    order, head, others = bench.order, lineup.head, lineup.others
+def _gather(
+    context: JobContext, policy: MetricPolicy, sides: Variants, setups: dict[Role, LaunchSetup], cells_left: int
+) -> CellEvidence:
+    order, head, others = context.order, sides.head, sides.others
     runtime = load_runtime(order.runtime)
     # Distances from two different sides would not be one metric, so only the last gets to hand over.
-    hands_over = others and runtime.hands_over(stages["head"].options)
-    launcher = Launcher(bench, stages, others[-1].role if hands_over else None)
-    pinning = stages["head"].pinning
-    gaps = [*lineup.gaps, *pinning.notices]
-    if (refusal := stages["head"].refused_counters) is not None:
+    hands_over = others and runtime.hands_over(setups["head"].options)
+    launcher = Launcher(context, setups, others[-1].role if hands_over else None)
+    pinning = setups["head"].pinning
+    gaps = [*sides.gaps, *pinning.notices]
+    if (refusal := setups["head"].refused_counters) is not None:
         gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {refusal}"))
-    conditions = [*bench.conditions.held, *pinning.conditions]
-    evidence = Evidence(head, launcher.observations, [], gaps, conditions, lineup.identical, pinning.mask)
+    conditions = [*context.conditions.held, *pinning.conditions]
+    evidence = CellEvidence(head, launcher.observations, [], gaps, conditions, sides.identical, pinning.mask)
 
     sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
-    sustaining = [head, *(arm for arm in others if arm.role != "reference")] if sustain_s else []
-    for_pairs = Budget(bench.budget.left_s - cells_left * sustain_s * len(sustaining))
+    sustaining = [head, *(variant for variant in others if variant.role != "reference")] if sustain_s else []
+    for_pairs = Budget(context.budget.left_s - cells_left * sustain_s * len(sustaining))
     share = Budget(for_pairs.left_s / cells_left)
     # A reference comes last, so one that only informs gets the time that the deciding comparisons leave.
     deciding = sum(other.role != "reference" or bool(head.cell.expect.limit) for other in others)
     for index, other in enumerate(others):
-        pairing, seconds = Pairing(bench, launcher, policy, head, other), share.left_s / max(1, deciding - index)
+        pairing, seconds = Pairing(context, launcher, policy, head, other), share.left_s / max(1, deciding - index)
         if order.noise_pairs is None:
             # A suspicion matters more than even shares, so confirming it may take half of the later cells' time.
             reserve_s = max(0, for_pairs.left_s - seconds) / 2 if index < deciding else 0
             evidence.rounds.append(pairing.until_known(seconds, reserve_s))
         else:
             evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
-        if error_checks.hopeless(evidence.launches("head")):
+        if error_checks.always_fails(evidence.launches("head")):
             return evidence
     if all(error_checks.never_works(round_.other_launches) for round_ in evidence.rounds):
-        run_alone(bench, launcher, policy, head, share.left_s)
-    for arm in order.random_for(head.cell, "sustained").sample(sustaining, len(sustaining)):
-        if evidence.readings(arm.role):
-            run_sustained(launcher, arm, sustain_s)
+        run_alone(context, launcher, policy, head, share.left_s)
+    for variant in order.random_for(head.cell, "sustained").sample(sustaining, len(sustaining)):
+        if evidence.readings(variant.role):
+            run_sustained(launcher, variant, sustain_s)
     return evidence

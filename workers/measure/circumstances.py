@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from workers.measure import ranks, sustained
-from workers.measure.bench import Arm, Bench
+from workers.measure.bench import JobContext, Variant
 from workers.measure.launcher import Observation
 from workers.measure.rounds import Round
 from workers.protocol import Check, CheckCode, DriverChange, LibraryChange, Tree
@@ -80,8 +80,8 @@ def _start_c(launches: Sequence[Observation]) -> str:
     return f"{statistics.median(known):.1f} °C" if known else "an unknown temperature"
 
 
-def changed_libraries(bench: Bench, head: Arm, other: Arm) -> list[LibraryChange]:
-    ours, theirs = (bench.contents.libraries(arm.tree) for arm in (head, other))
+def changed_libraries(context: JobContext, head: Variant, other: Variant) -> list[LibraryChange]:
+    ours, theirs = (context.contents.libraries(variant.tree) for variant in (head, other))
     changed = sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path))
     return [
         LibraryChange(against=other.name, path=path, base=theirs.get(path), head=ours.get(path)) for path in changed
@@ -101,7 +101,7 @@ def changed_drivers(round_: Round) -> list[DriverChange]:
     ]
 
 
-def differences(head: Arm, round_: Round) -> list[str]:
+def differences(head: Variant, round_: Round) -> list[str]:
     other, found = round_.other, []
     ours, theirs = _contents(head.tree), _contents(other.tree)
     if changed := sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path)):

@@ -10,14 +10,14 @@ from workers.artifacts.detect import MODEL_FORMATS, read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in
 from workers.artifacts.window import Artifact
-from workers.device.flashing import Source
+from workers.device.flashing import BlobSource
 from workers.protocol import File, ModelFacts, Tree, is_library
 
 _MOST_LINKS = 40
 
 
-class Contents:
-    def __init__(self, source: Source) -> None:
+class ArtifactCache:
+    def __init__(self, source: BlobSource) -> None:
         self._source = source
         self._known: dict[str, Artifact] = {}
         self._features: dict[str, list[str]] = {}

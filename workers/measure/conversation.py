@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from workers.device.launching import Ended
-from workers.device.phone import Phone
+from workers.device.launching import LaunchResult
+from workers.device.phone import AdbDevice
 from workers.errors import Cancelled, LabError
 from workers.runtimes import Options
 from workers.runtimes.serving import BrokenOff, ServerRuntime
@@ -19,8 +19,8 @@ _PORTS = range(20_000, 30_000)  # below those that the kernel hands out by itsel
 _TIME_TO_DIE_S = 2
 
 
-class Conversation:
-    def __init__(self, phone: Phone, runtime: ServerRuntime[Any], options: Options) -> None:
+class ServerRequest:
+    def __init__(self, phone: AdbDevice, runtime: ServerRuntime[Any], options: Options) -> None:
         taken = phone.ask("cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true", "looking for a free port")
         used = {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w{4}) ", taken, re.M)}
         self.port = random.choice([port for port in _PORTS if port not in used])
@@ -46,7 +46,7 @@ class Conversation:
     def is_done(self, _: object) -> bool:
         return time.monotonic() >= self._done_at
 
-    def mishap(self, ended: Ended) -> str | None:
+    def mishap(self, ended: LaunchResult) -> str | None:
         """Once the launch is over: what kept a server that was still alive from answering, if the lab may have."""
         if not self.error or ended.exit_code is not None:
             return None

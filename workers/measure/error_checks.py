@@ -9,7 +9,7 @@ from typing import Any
 
 from workers.expectations import MOST_MAX_PAIRS, CheckName
 from workers.measure import ranks
-from workers.measure.bench import Arm
+from workers.measure.bench import Variant
 from workers.measure.failures import Failure
 from workers.measure.launcher import Observation
 from workers.measure.trial import MOST_PAIRS_FACTOR
@@ -38,29 +38,29 @@ def never_works(observations: Launches) -> bool:
     return bool(observations) and all(seen.failure for seen in observations)
 
 
-def hopeless(observations: Launches) -> bool:
+def always_fails(observations: Launches) -> bool:
     return len(observations) >= _HOPELESS_AFTER and never_works(observations)
 
 
 def _fails_more(head: Launches, other: Launches, family: int) -> bool:
     # If both sides fail equally often, only the head fails in at most one pair in four.
-    if hopeless(head) and not failures(other) and 0.25 ** len(head) <= _FAMILY_ALPHA / family:
+    if always_fails(head) and not failures(other) and 0.25 ** len(head) <= _FAMILY_ALPHA / family:
         return True
     pairs = [(bool(ours.failure), bool(theirs.failure)) for ours, theirs in zip(head, other, strict=False)]
     alpha = min(_LOOSEST_ALPHA, _FAMILY_ALPHA / family)
     return ranks.p_more_often(pairs.count((True, False)), pairs.count((False, True))) <= alpha
 
 
-def doomed(head: Launches, other: Launches, family: int) -> bool:
+def should_stop(head: Launches, other: Launches, family: int) -> bool:
     """Whether one side has shown that it does not work, so that there is no speed to compare."""
-    if hopeless(other):
+    if always_fails(other):
         return never_works(head) or not failures(head) or len(other) >= _GIVE_UP_AFTER
     return never_works(head) and _fails_more(head, other, family)
 
 
 def unsettled(head: Launches, other: Launches, family: int) -> bool:
     """Whether more pairs are needed to tell if the head fails more often."""
-    if doomed(head, other, family) or _fails_more(head, other, family):
+    if should_stop(head, other, family) or _fails_more(head, other, family):
         return False
     explained = not failures(head) or _is_harmless(failures(head)) or _as_often_as(head, other)
     return never_works(head) or never_works(other) or not explained
@@ -139,31 +139,33 @@ def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool)
     )
 
 
-def check_errors(head: Launches, other: Launches, arm: Arm, family: int) -> Iterator[Check]:
+def check_errors(head: Launches, other: Launches, variant: Variant, family: int) -> Iterator[Check]:
     """A reference is the head's own code, so its failures excuse nothing: the head's count as unpaired."""
     ours, theirs = failures(head), failures(other)
-    if arm.role == "reference":
+    if variant.role == "reference":
         if never_works(other):
-            message = f"{arm.title} is no reference: it {theirs[0]}"
-            yield Check(name="base", status="notice", code="side_unusable", side=arm.role, message=message)
+            message = f"{variant.title} is no reference: it {theirs[0]}"
+            yield Check(name="base", status="notice", code="side_unusable", side=variant.role, message=message)
     elif never_works(other) and never_works(head):
-        message = f"both sides fail: the head {ours[0]}, and {arm.title} {theirs[0]}"
-        yield failure_check("launch", "unknown", "both_sides_fail", message, ours[0], side=arm.role)
+        message = f"both sides fail: the head {ours[0]}, and {variant.title} {theirs[0]}"
+        yield failure_check("launch", "unknown", "both_sides_fail", message, ours[0], side=variant.role)
     elif never_works(other):
-        message = f"{arm.title} is unusable: it {theirs[0]}"
-        yield failure_check("base", "unknown", "side_unusable", message, theirs[0], another_side(arm.role), arm.role)
+        message = f"{variant.title} is unusable: it {theirs[0]}"
+        yield failure_check(
+            "base", "unknown", "side_unusable", message, theirs[0], another_side(variant.role), variant.role
+        )
     elif ours:
         status: CheckStatus = "unknown"  # too rare to blame on the head, and not shown to be the other side's
         if _fails_more(head, other, family):
             status = "failed"
         elif _as_often_as(head, other) or (_is_harmless(ours) and not never_works(head)):
             status = "notice"
-        message = f"the program {ours[0]}, in {_rate(head)} launches; {arm.title} failed in {_rate(other)}"
+        message = f"the program {ours[0]}, in {_rate(head)} launches; {variant.title} failed in {_rate(other)}"
         way = "run it again, in case the phone was at fault; if it recurs,"
         if theirs and len(head) < MOST_PAIRS_FACTOR * MOST_MAX_PAIRS:
             way = "raise measure.max_pairs to compare the rates more closely; or"
         settle = f"{way} {_LIST_IT}"
-        yield failure_check("launch", status, "launch_failed", message, ours[0], settle, arm.role)
+        yield failure_check("launch", status, "launch_failed", message, ours[0], settle, variant.role)
     elif theirs:
-        message = f"{arm.title} {theirs[0]}, in {_rate(other)} launches; the head in none"
-        yield failure_check("launch", "notice", "other_side_failed", message, theirs[0], side=arm.role)
+        message = f"{variant.title} {theirs[0]}, in {_rate(other)} launches; the head in none"
+        yield failure_check("launch", "notice", "other_side_failed", message, theirs[0], side=variant.role)

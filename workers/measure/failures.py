@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from workers.artifacts.instructions import USUALLY_GUARDED
-from workers.device.launching import Ended
+from workers.device.launching import LaunchResult
 from workers.device.phone import OutputFlood
-from workers.errors import CodeError, CutShort
+from workers.errors import CodeError, JobAborted
 from workers.logs.diagnosis import VAGUE
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
@@ -46,7 +46,7 @@ class Failure(CodeError):
         self.quotes_stdout = False
 
 
-class NoVerdict(CutShort):
+class NoVerdict(JobAborted):
     """A cell cannot be finished, and skipping it could hide a fault of the head."""
 
 
@@ -60,7 +60,7 @@ def raised(error: Exception) -> str:
     return f"{type(error).__name__}: {last_lines(str(error), 1)} ({Path(place.filename).name}, line {place.lineno})"
 
 
-def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
+def how_it_died(ended: LaunchResult, timeout_s: float) -> Failure | None:
     if ended.stopped == "timeout":
         return Failure("timeout", f"did not finish within {timeout_s:g} s")
     if ended.stopped:
@@ -75,7 +75,7 @@ def how_it_died(ended: Ended, timeout_s: float) -> Failure | None:
 
 
 def diagnosed(
-    failure: Failure, ended: Ended, logcat: str, has: Collection[str], used: Callable[[], Sequence[str]]
+    failure: Failure, ended: LaunchResult, logcat: str, has: Collection[str], used: Callable[[], Sequence[str]]
 ) -> Failure:
     """`has` are the phone's CPU features, and `used` gives those that the build's code has instructions for."""
     found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")

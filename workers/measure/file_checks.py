@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from workers.device.flashing import Source
+from workers.device.flashing import BlobSource
 from workers.errors import CodeError
 from workers.expectations import FileExpectation
-from workers.measure.output_changes import Witness
+from workers.measure.output_changes import OtherOutput
 from workers.measure.output_checks import GIVE_A_BASE, NOTHING_TO_COMPARE
 from workers.protocol import Check, CheckCode, CheckStatus, Produced, Role, Tree
 
@@ -17,12 +17,12 @@ def _hashes(produced: Sequence[Produced], path: str) -> list[str]:
 def check_file(
     expect: FileExpectation,
     head: Sequence[Produced],
-    others: Sequence[Witness],
+    others: Sequence[OtherOutput],
     accepted: Produced | None,
     *,
     tree: Tree,
-    blobs: Source,
-    is_yardstick: bool,
+    blobs: BlobSource,
+    needs_no_comparison: bool,
 ) -> Iterator[Check]:
     from workers.measure import arrays  # numpy is too large to load for workers that never need it
 
@@ -79,6 +79,6 @@ def check_file(
     if not compared and not (accepted and expect.path in accepted.files):
         yield (
             against("its own first launch", ours, ours[0])
-            if is_yardstick
+            if needs_no_comparison
             else check("unknown", "nothing_to_compare", NOTHING_TO_COMPARE, GIVE_A_BASE)
         )

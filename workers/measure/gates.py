@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from workers.device.load import read_load
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.sensors import read_sensors
-from workers.errors import CutShort
+from workers.errors import JobAborted
 from workers.expectations import Gate
 from workers.protocol import Sensors
 
@@ -46,8 +46,8 @@ class _Heat(NamedTuple):
         )
 
 
-class Gatekeeper:
-    def __init__(self, phone: Phone, gate: Gate, idle_c: float | None, progress: Callable[[str], None]) -> None:
+class CooldownGate:
+    def __init__(self, phone: AdbDevice, gate: Gate, idle_c: float | None, progress: Callable[[str], None]) -> None:
         self._phone = phone
         self._gate = gate
         self._progress = progress
@@ -97,7 +97,7 @@ class Gatekeeper:
             if self._too_flat(sensors):
                 if now >= end:
                     advice = "charge the phone, or lower measure.gate.battery_percent"
-                    raise CutShort(f"{reason}, after waiting {round(now - started)} s; {advice}")
+                    raise JobAborted(f"{reason}, after waiting {round(now - started)} s; {advice}")
             elif now >= end or now - cooled_at >= PLATEAU_S:
                 # Pairs stay fair on a warm phone. Waiting this long before every launch would leave none.
                 self._accepted = self._accepted.raised_to(sensors)

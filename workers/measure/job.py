@@ -9,26 +9,26 @@ from workers.device.flashing import Flasher
 from workers.device.identity import read_id
 from workers.device.launching import stop_leftovers
 from workers.device.lock import Lock, locked
-from workers.device.phone import Phone, StorageFull
+from workers.device.phone import AdbDevice, StorageFull
 from workers.device.rusage import has_rusage
 from workers.device.stalls import blaming_the_host
-from workers.errors import CutShort, LabError, NotThePhone
-from workers.measure.bench import Bench, Blobs, Budget
+from workers.errors import HostError, JobAborted, LabError
+from workers.measure.bench import Blobs, Budget, JobContext
 from workers.measure.cell import measure_cell
-from workers.measure.contents import Contents
-from workers.measure.gates import Gatekeeper
+from workers.measure.contents import ArtifactCache
+from workers.measure.gates import CooldownGate
 from workers.measure.telemetry import ThrottleDetector
-from workers.protocol import CaseResult, Cell, JobOrder, Launch, Loss
+from workers.protocol import CaseResult, Cell, JobOrder, LaunchRecord, PhoneLoss
 from workers.runtimes.android_app import AndroidApp
 from workers.runtimes.registry import load_runtime
 
-Report = Callable[[Cell, list[Launch], list[CaseResult]], None]
+Report = Callable[[Cell, list[LaunchRecord], list[CaseResult]], None]
 
 
-class Job:
+class JobRunner:
     """However it ends, `spent_s` is the time that it had the phone, and `loss` says if a launch lost it."""
 
-    def __init__(self, order: JobOrder, phone: Phone, blobs: Blobs, progress: Callable[[str], None]) -> None:
+    def __init__(self, order: JobOrder, phone: AdbDevice, blobs: Blobs, progress: Callable[[str], None]) -> None:
         self._order = order
         self._phone = phone
         self._blobs = blobs
@@ -36,7 +36,7 @@ class Job:
         self._place = ""
         self.flasher = Flasher(phone, blobs, self._progress)
         self.spent_s = 0.0
-        self.loss: Loss | None = None
+        self.loss: PhoneLoss | None = None
 
     def _progress(self, text: str) -> None:
         self._tell(self._place + text)
@@ -46,7 +46,7 @@ class Job:
         try:
             with blaming_the_host(self._phone.server):
                 return self._run(report, go_on, lease_s)
-        except NotThePhone:
+        except HostError:
             self.loss = None
             raise
 
@@ -62,51 +62,51 @@ class Job:
                 restore_leftovers(phone)
                 for_app = isinstance(load_runtime(order.runtime), AndroidApp)
                 with steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions:
-                    return self._measure(self._bench(conditions), lock, report, go_on)
+                    return self._measure(self._context(conditions), lock, report, go_on)
             finally:
                 self.spent_s = time.monotonic() - started
 
-    def _bench(self, conditions: Conditions) -> Bench:
+    def _context(self, conditions: Conditions) -> JobContext:
         order, phone = self._order, self._phone
-        return Bench(
+        return JobContext(
             order,
             phone,
             self._blobs,
             self.flasher,
-            Gatekeeper(phone, order.measure.gate, order.idle_c, self._progress),
+            CooldownGate(phone, order.measure.gate, order.idle_c, self._progress),
             ThrottleDetector(order.phone.clusters),
             conditions,
             Budget(order.measure.budget_s - order.spent_s),
             self._progress,
-            Contents(self._blobs),
+            ArtifactCache(self._blobs),
             Apps(phone),
             has_rusage(phone),
         )
 
-    def _measure(self, bench: Bench, lock: Lock, report: Report, go_on: Callable[[], bool]) -> bool:
+    def _measure(self, context: JobContext, lock: Lock, report: Report, go_on: Callable[[], bool]) -> bool:
         order, total = self._order, len(self._order.cells)
         for done, cell in enumerate(order.cells):
-            if (done or order.spent_s) and not bench.budget.left_s:
+            if (done or order.spent_s) and not context.budget.left_s:
                 ran_out = f"the budget of {order.measure.budget_s:g} s ran out after {done} of {total} cells"
-                raise CutShort(f"{ran_out}; raise measure.budget_s")
+                raise JobAborted(f"{ran_out}; raise measure.budget_s")
             if done and not go_on():
                 return False
             self._place = f"{done + 1}/{total}: " if total > 1 else ""
-            bench.outlived.clear()
-            bench.launched.clear()
+            context.outlived.clear()
+            context.launched.clear()
             try:
-                measured = measure_cell(bench, cell, total - done)
+                measured = measure_cell(context, cell, total - done)
                 lock.verify()
             except LabError as error:
-                if not bench.launched or isinstance(error, NotThePhone | StorageFull):
+                if not context.launched or isinstance(error, HostError | StorageFull):
                     raise
                 # A phone can go down a moment after the launch that caused it has ended.
-                self.loss = Loss(
-                    role=bench.launched[-1],
+                self.loss = PhoneLoss(
+                    role=context.launched[-1],
                     cell=cell.index,
                     boot_id=lock.boot_id,
-                    head_launches=bench.outlived["head"],
-                    base_launches=bench.outlived["base"] + bench.outlived["baseline"],
+                    head_launches=context.outlived["head"],
+                    base_launches=context.outlived["base"] + context.outlived["baseline"],
                 )
                 raise
             report(cell, *measured)

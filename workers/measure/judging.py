@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from workers.measure import acceleration, circumstances, error_checks, sustained
-from workers.measure.bench import Arm, Bench
+from workers.measure.bench import JobContext, Variant
 from workers.measure.file_checks import check_file
 from workers.measure.launcher import Observation
 from workers.measure.log_checks import worst_of
 from workers.measure.offload_changes import check_change
 from workers.measure.offload_checks import CPU_BACKENDS, check_offload, least_offloaded
-from workers.measure.output_changes import OutputRules, Witness
+from workers.measure.output_changes import OtherOutput, OutputRules
 from workers.measure.output_checks import NOTHING_TO_COMPARE, STORED_TEXT, check_output
-from workers.measure.policy import Policy
+from workers.measure.policy import MetricPolicy
 from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.trial import FIRST_LOOK, Comparison
@@ -37,12 +37,12 @@ _DRIFT_WORTH_TELLING = 0.1
 
 
 @dataclass
-class Evidence:
+class CellEvidence:
     """`gaps` tell of comparisons that were asked for and could not be made. `identical` lists the
     roles that were not launched because they have the head's own files.
     """
 
-    head: Arm
+    head: Variant
     observations: Sequence[Observation]
     rounds: list[Round] = field(default_factory=list)
     gaps: list[Check] = field(default_factory=list)
@@ -65,18 +65,18 @@ class Evidence:
         return list(dict.fromkeys(seen.launch.side for seen in self.observations))
 
     @property
-    def is_yardstick(self) -> bool:
+    def needs_no_comparison(self) -> bool:
         """Whether the head rightly has nothing to be compared with."""
         return not self.rounds and (bool(self.identical) or self.head.cell.reference == self.head.cell.index)
 
 
-class Judge:
-    def __init__(self, bench: Bench, policy: Policy, evidence: Evidence) -> None:
-        self._bench = bench
+class CaseChecker:
+    def __init__(self, context: JobContext, policy: MetricPolicy, evidence: CellEvidence) -> None:
+        self._context = context
         self._policy = policy
         self._evidence = evidence
         self._cell = policy.cell
-        self._noise = bench.order.noise_pairs is not None
+        self._noise = context.order.noise_pairs is not None
 
     def cases(self) -> list[CaseResult]:
         evidence, plans = self._evidence, {plan.name: plan for plan in self._cell.cases}
@@ -91,7 +91,7 @@ class Judge:
     def _launch_checks(self) -> Iterator[Check]:
         evidence = self._evidence
         for round_ in evidence.rounds:
-            family = self._bench.order.family_size
+            family = self._context.order.family_size
             yield from error_checks.check_errors(round_.head_launches, round_.other_launches, round_.other, family)
             yield from circumstances.check_who_throttles(round_)
         yield from error_checks.check_unpaired_errors(
@@ -100,18 +100,22 @@ class Judge:
             same_as_base="base" in evidence.identical,
         )
         yield from circumstances.check_heat(evidence.observations)
-        for refused in self._bench.conditions.refused:
+        for refused in self._context.conditions.refused:
             yield circumstances.condition_notice("setting_refused", f"the phone could not be set to {refused}")
 
     def _result_checks(self) -> Iterator[Check]:
         evidence, expect = self._evidence, self._cell.expect
         head, produced = evidence.readings("head"), evidence.produced("head")
-        rules = OutputRules.of(self._cell, self._bench.order.runtime, head)
+        rules = OutputRules.of(self._cell, self._context.order.runtime, head)
         others = [
-            Witness(
-                arm.role, arm.name, arm.title, evidence.produced(arm.role), rules.texts(evidence.readings(arm.role))
+            OtherOutput(
+                variant.role,
+                variant.name,
+                variant.title,
+                evidence.produced(variant.role),
+                rules.texts(evidence.readings(variant.role)),
             )
-            for arm in (round_.other for round_ in evidence.rounds)
+            for variant in (round_.other for round_ in evidence.rounds)
         ]
         yield from check_output(
             rules,
@@ -119,7 +123,7 @@ class Judge:
             others,
             self._cell.accepted,
             is_language=any(reading.generated for reading in head),
-            is_yardstick=evidence.is_yardstick,
+            needs_no_comparison=evidence.needs_no_comparison,
             same_as_base="base" in evidence.identical,
         )
         for file in expect.files or ():
@@ -129,11 +133,11 @@ class Judge:
                 others,
                 self._cell.accepted,
                 tree=evidence.head.tree,
-                blobs=self._bench.blobs,
-                is_yardstick=evidence.is_yardstick,
+                blobs=self._context.blobs,
+                needs_no_comparison=evidence.needs_no_comparison,
             )
         worst = least_offloaded(head)
-        yield from check_offload(expect, self._bench.asked_by(evidence.head), head)
+        yield from check_offload(expect, self._context.asked_by(evidence.head), head)
         for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
             if before := least_offloaded(evidence.readings(other.role)):
                 for check in check_change(worst, before, other.title):
@@ -209,11 +213,11 @@ class Judge:
             cores=evidence.cores,
             drivers=[one for r in evidence.rounds for one in circumstances.changed_drivers(r)],
             differences={r.other.name: circumstances.differences(evidence.head, r) for r in evidence.rounds},
-            models=self._bench.contents.model_facts(evidence.head.files),
+            models=self._context.contents.model_facts(evidence.head.files),
             libraries=[
                 one
                 for r in evidence.rounds
-                for one in circumstances.changed_libraries(self._bench, evidence.head, r.other)
+                for one in circumstances.changed_libraries(self._context, evidence.head, r.other)
             ],
             acceleration=self._acceleration(kinds, comparisons),
         )
@@ -230,12 +234,12 @@ class Judge:
         references = [round_.other for round_ in evidence.rounds if round_.other.role == "reference"]
         theirs = least_offloaded(evidence.readings("reference"))
         on_cpu = bool(theirs and theirs.cpu_only) or any(
-            self._bench.asked_by(arm) in CPU_BACKENDS for arm in references
+            self._context.asked_by(variant) in CPU_BACKENDS for variant in references
         )
         speeds = [
             one for one in comparisons if on_cpu and one.role == "reference" and self._policy.is_timed(one.metric)
         ]
-        backend = self._cell.expect.backend or self._bench.asked_by(evidence.head)
+        backend = self._cell.expect.backend or self._context.asked_by(evidence.head)
         return acceleration.answers(backend, None if readings else failures[0], least_offloaded(readings), speeds)
 
     def _comparisons(
@@ -286,7 +290,9 @@ class Judge:
         compared = self._policy.direction(plan.name, metric) and not self._policy.is_deterministic(metric)
         return metric == SUSTAINED_RATIO or bool(compared and metric != MEMORY)
 
-    def _lost_metrics(self, plan: CasePlan, other: Arm, levels: Mapping[Role, Mapping[str, float]]) -> Iterator[Check]:
+    def _lost_metrics(
+        self, plan: CasePlan, other: Variant, levels: Mapping[Role, Mapping[str, float]]
+    ) -> Iterator[Check]:
         policy = self._policy
         for metric in levels.get(other.role, {}):
             if (
@@ -308,7 +314,7 @@ class Judge:
 
         def applies(metric: str) -> bool:
             # A bound on decoding is for the cases that decode. If none does, it lacks evidence in all of them.
-            return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.is_yardstick))
+            return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.needs_no_comparison))
 
         measured = [seen for seen in evidence.launches("head") if seen.reading and seen.launch.phase != "sustained"]
         unfit = circumstances.unfit_phone(measured)
@@ -318,7 +324,7 @@ class Judge:
         )
         compared = {comparison.metric for comparison in comparisons}
         for metric in expect.limit:
-            if applies(metric) and metric not in compared and not evidence.is_yardstick:
+            if applies(metric) and metric not in compared and not evidence.needs_no_comparison:
                 why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE
                 advice = "remove it from expect.limit" if evidence.rounds else "give `--base REV`, or pin a baseline"
                 yield unknown_metric("not_compared", metric, f"{metric} has a limit but {why}", advice)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from workers.errors import Unfit
+from workers.errors import UnsupportedOnPhone
 from workers.measure import error_checks, preflight
-from workers.measure.bench import Arm, Bench
+from workers.measure.bench import JobContext, Variant
 from workers.measure.failures import Failure
-from workers.measure.stage import Stage
+from workers.measure.stage import LaunchSetup
 from workers.protocol import BASELINE_RUN, RUN, Cell, Check, JobOrder, Role
 from workers.runtimes.android_app import AppOptions
 
@@ -14,30 +14,30 @@ _CARRY = f"after a rename, run `phonerack baseline {BASELINE_RUN} --carry-to {RU
 
 
 @dataclass
-class Lineup:
-    head: Arm
-    others: list[Arm] = field(default_factory=list)
+class Variants:
+    head: Variant
+    others: list[Variant] = field(default_factory=list)
     gaps: list[Check] = field(default_factory=list)
     identical: list[Role] = field(default_factory=list)
 
 
-def line_up(order: JobOrder, cell: Cell) -> Lineup:
-    def arm(role: Role, name: str, of: Cell, revision: Role) -> Arm | None:
+def choose_variants(order: JobOrder, cell: Cell) -> Variants:
+    def variant(role: Role, name: str, of: Cell, revision: Role) -> Variant | None:
         tree, files = order.trees.get(of.build, {}).get(revision), of.files.get(revision, {})
         if tree is None or files.keys() != of.files.get("head", {}).keys():
             return None
         # A copy of an output that a local run left in the build is not an input.
         outputs = {file.path for file in cell.expect.files or ()}
         tree = tree.model_copy(update={"files": [file for file in tree.files if file.path not in outputs]})
-        return Arm(role, name, of, tree, files)
+        return Variant(role, name, of, tree, files)
 
-    head = arm("head", "head", cell, "head")
+    head = variant("head", "head", cell, "head")
     assert head, "cells whose head was not built are never handed out"
-    lineup = Lineup(head)
-    wanted: dict[Role, Arm | None] = {role: arm(role, role, cell, role) for role in order.against}
+    sides = Variants(head)
+    wanted: dict[Role, Variant | None] = {role: variant(role, role, cell, role) for role in order.against}
     if cell.reference not in (None, cell.index) and order.noise_pairs is None:
         reference = order.references.get(cell.reference)
-        wanted["reference"] = arm("reference", order.reference_name, reference, "head") if reference else None
+        wanted["reference"] = variant("reference", order.reference_name, reference, "head") if reference else None
     gaps: dict[Role, Check] = {
         "base": Check(
             name="base",
@@ -62,29 +62,31 @@ def line_up(order: JobOrder, cell: Cell) -> Lineup:
     }
     for role, other in wanted.items():
         if other is None:
-            lineup.gaps.append(gaps[role].model_copy(update={"side": role}))
+            sides.gaps.append(gaps[role].model_copy(update={"side": role}))
         elif head.same_inputs(other) and order.noise_pairs is None:
-            lineup.identical.append(role)
+            sides.identical.append(role)
         else:
-            lineup.others.append(other)
-    return lineup
+            sides.others.append(other)
+    return sides
 
 
-def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
+def set_up_variants(context: JobContext, sides: Variants) -> dict[Role, LaunchSetup] | Check:
     """Other arms that cannot work leave the lineup. If the head cannot, the check that says so is returned."""
-    stages: dict[Role, Stage] = {}
-    doomed: dict[Role, Failure] = {}
-    unfit: Unfit | None = None
-    for arm in [lineup.head, *lineup.others]:
+    setups: dict[Role, LaunchSetup] = {}
+    should_stop: dict[Role, Failure] = {}
+    unfit: UnsupportedOnPhone | None = None
+    for variant in [sides.head, *sides.others]:
         try:
-            stage = Stage(bench, arm)
-            if bench.order.measure.preflight:
-                preflight.check_arm(bench, arm, stage.options, list(stage.apks.values()))
-            stages[arm.role] = stage
-        except (Failure, Unfit) as error:
-            unfit = error if isinstance(error, Unfit) and arm.role == "head" else unfit
-            doomed[arm.role] = error if isinstance(error, Failure) else Failure("unfit", f"cannot run here: {error}")
-    if unfit and not {"base", "baseline"} & stages.keys():
+            setup = LaunchSetup(context, variant)
+            if context.order.measure.preflight:
+                preflight.check_variant(context, variant, setup.options, list(setup.apks.values()))
+            setups[variant.role] = setup
+        except (Failure, UnsupportedOnPhone) as error:
+            unfit = error if isinstance(error, UnsupportedOnPhone) and variant.role == "head" else unfit
+            should_stop[variant.role] = (
+                error if isinstance(error, Failure) else Failure("unfit", f"cannot run here: {error}")
+            )
+    if unfit and not {"base", "baseline"} & setups.keys():
         raise unfit
     if unfit:  # dropping a phone may be meant, but other phones' passes must not hide it
         return Check(
@@ -94,27 +96,27 @@ def stage_arms(bench: Bench, lineup: Lineup) -> dict[Role, Stage] | Check:
             message=f"the base fits this phone and the head does not: {unfit}",
             advice="if that is meant, leave the phone out with the suite's `phones`",
         )
-    if failure := doomed.get("head"):
-        shared = "base" in lineup.identical or any(role in doomed for role in ("base", "baseline"))
+    if failure := should_stop.get("head"):
+        shared = "base" in sides.identical or any(role in should_stop for role in ("base", "baseline"))
         message = f"the program {failure}; nothing was pushed" + ("; the base fails too" if shared else "")
         check = error_checks.failure_check(
             "preflight", "unknown" if shared else "failed", "cannot_start", message, failure
         )
         return check.model_copy(update={"failure": failure.kind})
-    for arm in [arm for arm in lineup.others if arm.role in doomed]:
-        lineup.others.remove(arm)
-        message = f"{arm.title} is {'no reference' if arm.role == 'reference' else 'unusable'}: it {doomed[arm.role]}"
+    for variant in [variant for variant in sides.others if variant.role in should_stop]:
+        sides.others.remove(variant)
+        message = f"{variant.title} is {'no reference' if variant.role == 'reference' else 'unusable'}: it {should_stop[variant.role]}"
         check = error_checks.failure_check(
             "base",
-            "notice" if arm.role == "reference" else "unknown",
+            "notice" if variant.role == "reference" else "unknown",
             "side_unusable",
             message,
-            doomed[arm.role],
-            error_checks.another_side(arm.role),
-            arm.role,
+            should_stop[variant.role],
+            error_checks.another_side(variant.role),
+            variant.role,
         )
-        lineup.gaps.append(check.model_copy(update={"failure": doomed[arm.role].kind}))
-    options = stages["head"].options
+        sides.gaps.append(check.model_copy(update={"failure": should_stop[variant.role].kind}))
+    options = setups["head"].options
     replace = isinstance(options, AppOptions) and options.replace_installed
-    bench.apps.refuse_conflicts([apk for stage in stages.values() for apk in stage.apks.values()], replace=replace)
-    return stages
+    context.apps.refuse_conflicts([apk for setup in setups.values() for apk in setup.apks.values()], replace=replace)
+    return setups

@@ -55,7 +55,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Witness:
+class OtherOutput:
     """What another side produced: its text in each launch, and each distinct result.
 
     `name` is as the JSON has it. Accepted output has no `role`.
@@ -165,12 +165,14 @@ def is_blank(rules: OutputRules, texts: Sequence[Text]) -> bool:
     return is_compared and not any(text.value.strip() for text in texts)
 
 
-def check_against(rules: OutputRules, ours: Sequence[Text], other: Witness, *, varies: bool = False) -> Iterator[Check]:
+def check_against(
+    rules: OutputRules, ours: Sequence[Text], other: OtherOutput, *, varies: bool = False
+) -> Iterator[Check]:
     """Compares the head's text with another side's. `varies` says that theirs varies, though `texts` do not show it."""
     return (check.model_copy(update={"side": other.role}) for check in _compare(rules, ours, other, varies))
 
 
-def _compare(rules: OutputRules, ours: Sequence[Text], other: Witness, varies: bool) -> Iterator[Check]:
+def _compare(rules: OutputRules, ours: Sequence[Text], other: OtherOutput, varies: bool) -> Iterator[Check]:
     expect, theirs = rules.expect, other.texts
     if is_blank(rules, [*ours, *theirs]):
         advice = "make the program print its result to stdout, or correct the `output` regex"

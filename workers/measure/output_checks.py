@@ -6,9 +6,9 @@ from workers.errors import CodeError
 from workers.expectations import OutputExpectation
 from workers.measure import sanity
 from workers.measure.output_changes import (
+    OtherOutput,
     OutputRules,
     Text,
-    Witness,
     check_against,
     first_difference,
     is_blank,
@@ -28,16 +28,16 @@ GIVE_A_BASE = f"give `--base REV`, or record a run's output with `phonerack acce
 def check_output(
     rules: OutputRules,
     texts: Sequence[Text],
-    others: Sequence[Witness],
+    others: Sequence[OtherOutput],
     accepted: Produced | None,
     *,
     is_language: bool,
-    is_yardstick: bool,
+    needs_no_comparison: bool,
     same_as_base: bool = False,
 ) -> Iterator[Check]:
     """Every launch counts: text that is wrong only sometimes is wrong.
 
-    `is_yardstick` says that there is rightly nothing to compare with, as for a reference cell.
+    `needs_no_comparison` says that there is rightly nothing to compare with, as for a reference cell.
     """
     expect, compared = rules.expect, [other for other in others if other.texts]
     if not texts:
@@ -67,11 +67,11 @@ def check_output(
         # If the base has drifted from it in the same way, this change is not the cause.
         inherited = same_as_base or (base and all(any(map(text.agrees, base)) for text in texts))
         only_informs = inherited or (base and not expect.needs_other)
-        witness = Witness(None, "accepted", "the accepted one", [accepted], [blessed])
+        other_output = OtherOutput(None, "accepted", "the accepted one", [accepted], [blessed])
         # Only one launch's text was accepted, and a text with times in it never matches that again.
         varies = not is_steady(stored) and not any(text.agrees(blessed) for text in stored)
         yield from check_against(
-            OutputRules(_NOTHING, "log") if only_informs else rules, stored, witness, varies=varies
+            OutputRules(_NOTHING, "log") if only_informs else rules, stored, other_output, varies=varies
         )
     needs_sense = expect.sensible or (expect.sensible is None and is_language and expect.equals is None)
     if needs_sense and not (
@@ -80,7 +80,7 @@ def check_output(
         yield _check_sense(list(dict.fromkeys(text.value for text in texts)), others)
     for other in compared:
         yield from check_against(rules, texts, other)
-    if expect.needs_other and not (compared or is_yardstick or has_accepted):
+    if expect.needs_other and not (compared or needs_no_comparison or has_accepted):
         yield Check(
             name="base",
             status="unknown",
@@ -120,7 +120,7 @@ def check_patterns(expect: OutputExpectation, text: str) -> Iterator[Check]:
         )
 
 
-def _check_sense(texts: Sequence[str], others: Sequence[Witness]) -> Check:
+def _check_sense(texts: Sequence[str], others: Sequence[OtherOutput]) -> Check:
     for text in texts:
         if defect := sanity.defect(text):
             detail = repr(shorten(text, 200)) if text.strip() else None

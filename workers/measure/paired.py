@@ -12,8 +12,8 @@ from workers.measure.trial import (
     FIRST_LOOK,
     MOST_PAIRS_FACTOR,
     Comparison,
-    Rule,
-    Trial,
+    SequentialTest,
+    StoppingRule,
 )
 from workers.protocol import Side
 from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, SECONDARY
@@ -21,7 +21,7 @@ from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, SECONDARY
 Measurer = Callable[[Side], Mapping[str, float]]
 
 
-def tossed_order(toss: random.Random) -> tuple[Side, Side]:
+def random_order(toss: random.Random) -> tuple[Side, Side]:
     return ("base", "head") if toss.random() < 0.5 else ("head", "base")
 
 
@@ -48,7 +48,7 @@ def compare(
     if family_size < 1 or max_pairs < FIRST_LOOK:
         raise ValueError(f"need family_size >= 1 and max_pairs >= {FIRST_LOOK}")
 
-    def new_trial(metric: str) -> Trial:
+    def new_trial(metric: str) -> SequentialTest:
         better = (direction or {}).get(metric) or DIRECTIONS.get(metric)
         if better not in ("higher", "lower"):
             raise ValueError(f"say whether higher or lower is better for '{metric}', with direction=")
@@ -57,14 +57,14 @@ def compare(
         for name, value in (("a tolerance", allowed), ("max_slowdown", bound)):
             if not 0 < value < 0.5:
                 raise ValueError(f"{name} is a fraction above 0 and below 0.5, not {value}")
-        rule = Rule(better == "higher", min(allowed, bound), bound, deterministic=metric in deterministic)
-        return Trial(rule, max_pairs, family_size)
+        rule = StoppingRule(better == "higher", min(allowed, bound), bound, deterministic=metric in deterministic)
+        return SequentialTest(rule, max_pairs, family_size)
 
     def is_awaited(metric: str, _: int) -> bool:
         # With only informing metrics, they are what was asked for.
         return metric not in informing or all(name in informing for name in trials)
 
-    trials: dict[str, Trial] = {}
+    trials: dict[str, SequentialTest] = {}
     pairs = MOST_PAIRS_FACTOR * max_pairs
     run_trials(measure, trials, new_trial, is_awaited, random.Random(seed), warmup, pairs, budget_s, reserve_s)
     return {metric: trial.result() for metric, trial in trials.items()}
@@ -72,8 +72,8 @@ def compare(
 
 def run_trials(
     measure: Measurer,
-    trials: dict[str, Trial],
-    new_trial: Callable[[str], Trial],
+    trials: dict[str, SequentialTest],
+    new_trial: Callable[[str], SequentialTest],
     is_awaited: Callable[[str, int], bool],
     toss: random.Random,
     warmup: int,
@@ -84,7 +84,7 @@ def run_trials(
     """Launches pairs and fills `trials`, until each metric that `is_awaited` after so many pairs has its verdict."""
     started = time.monotonic()
     for done in range(1, warmup + most_pairs + 1):
-        values = {side: dict(measure(side)) for side in tossed_order(toss)}
+        values = {side: dict(measure(side)) for side in random_order(toss)}
         for metric in {**values["head"], **values["base"]}:
             trial = trials[metric] = trials.get(metric) or new_trial(metric)
             base, head = values["base"].get(metric, math.nan), values["head"].get(metric, math.nan)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from workers.device.conditions import core_mask
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.protocol import Check, PhoneFacts
 from workers.runtimes import Options
 from workers.runtimes.litert_lm import LitertLmOptions
@@ -25,7 +25,7 @@ class Pinning:
     notices: tuple[Check, ...] = ()
 
 
-def pin(phone: Phone, facts: PhoneFacts, options: Options) -> tuple[Pinning, Options]:
+def pin(phone: AdbDevice, facts: PhoneFacts, options: Options) -> tuple[Pinning, Options]:
     """The arm's cores, and its options with a thread count that suits them."""
     if not options.cores:
         return Pinning(), options

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from workers.expectations import Direction, Measure, fraction, holds
 from workers.logs.records import COUNTER
-from workers.measure.trial import DEFAULT_BOUND, Rule
+from workers.measure.trial import DEFAULT_BOUND, StoppingRule
 from workers.protocol import Cell, Role
 from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, MEMORY, RELATIVE, direction_of
 
 
 @dataclass(frozen=True)
-class Policy:
+class MetricPolicy:
     cell: Cell
     settings: Measure
 
@@ -72,9 +72,9 @@ class Policy:
         bound = self.cell.expect.metric_bounds.get(metric)
         return bound is not None and holds(bound, 0) and not holds(bound, sys.float_info.min)
 
-    def rule(self, case: str, metric: str, against: Role) -> Rule:
+    def rule(self, case: str, metric: str, against: Role) -> StoppingRule:
         higher = self.direction(case, metric) == "higher"
-        return Rule(
+        return StoppingRule(
             higher,
             self.tolerance(metric),
             self.bound(metric),

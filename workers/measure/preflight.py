@@ -14,8 +14,8 @@ from workers.artifacts.detect import MODEL_FORMATS
 from workers.artifacts.elf import Elf
 from workers.artifacts.litertlm import Litertlm
 from workers.device.facts import MACHINES
-from workers.errors import CodeError, Unfit
-from workers.measure.bench import Arm, Bench
+from workers.errors import CodeError, UnsupportedOnPhone
+from workers.measure.bench import JobContext, Variant
 from workers.measure.contents import files_called, program_of
 from workers.measure.failures import Failure, cannot_start
 from workers.protocol import File, PhoneFacts
@@ -33,25 +33,25 @@ _SYSTEM_FOLDERS = (
 _DRIVERS = re.compile(r"lib(OpenCL|vulkan|[acms]dsprpc|neuralnetworks|neuron\w*|GLES\w*|EGL)\.so")
 
 
-def check_arm(bench: Bench, arm: Arm, options: Options, apks: Sequence[Apk]) -> None:
-    runtime, phone = load_runtime(bench.order.runtime), bench.order.phone
-    wanted = (runtime.backend(options), arm.cell.expect.backend)
+def check_variant(context: JobContext, variant: Variant, options: Options, apks: Sequence[Apk]) -> None:
+    runtime, phone = load_runtime(context.order.runtime), context.order.phone
+    wanted = (runtime.backend(options), variant.cell.expect.backend)
     for_npu = any(backend in ("npu", "hexagon") for backend in wanted)
-    for file in arm.files.values():
-        _check_model(bench, file, for_npu)
+    for file in variant.files.values():
+        _check_model(context, file, for_npu)
     for apk in apks:
         _check_apk(apk, phone, for_npu or "qnn" in wanted)
-    paths = {option: file.path for option, file in arm.files.items()}
+    paths = {option: file.path for option, file in variant.files.items()}
     try:
-        command = runtime.command(options, Place(arm.paths, paths, arm.cell.params))
+        command = runtime.command(options, Place(variant.paths, paths, variant.cell.params))
     except CodeError as error:
         raise cannot_start(error) from error
-    if program := program_of(command, arm.tree):
-        _check_program(bench, arm, program, options, sets_its_path="LD_LIBRARY_PATH" in command)
+    if program := program_of(command, variant.tree):
+        _check_program(context, variant, program, options, sets_its_path="LD_LIBRARY_PATH" in command)
 
 
-def _check_model(bench: Bench, file: File, for_npu: bool) -> None:
-    model, phone = bench.contents.of(file), bench.order.phone
+def _check_model(context: JobContext, file: File, for_npu: bool) -> None:
+    model, phone = context.contents.of(file), context.order.phone
     if model.truncated and model.format in (*MODEL_FORMATS, "unknown"):
         raise Failure("bad_model_file", f"cannot load {file.path}: {model.problems[0]}")
     if model.format not in MODEL_FORMATS:
@@ -62,40 +62,48 @@ def _check_model(bench: Bench, file: File, for_npu: bool) -> None:
     made_for = _SOC.findall(getattr(model, "soc", None) or (file.path if for_npu and model.format != "gguf" else ""))
     own = _SOC.search(phone.soc or "") or _OTHER_MAKERS.match(phone.soc or "")
     if made_for and own and own[0].upper() not in map(str.upper, made_for):
-        raise Unfit(f"{file.path} was compiled for {made_for[0].upper()}, and the phone is {phone.soc}")
+        raise UnsupportedOnPhone(f"{file.path} was compiled for {made_for[0].upper()}, and the phone is {phone.soc}")
     if phone.memory_mb and file.size > phone.memory_mb << 20:
-        raise Unfit(
+        raise UnsupportedOnPhone(
             f"too little memory: {file.path} has {file.size >> 20:,} MiB, and the phone {phone.memory_mb:,} MiB"
         )
 
 
 def _check_apk(apk: Apk, phone: PhoneFacts, for_npu: bool) -> None:
     if apk.abis and phone.abi not in apk.abis and not any(MACHINES.get(abi) in phone.machines for abi in apk.abis):
-        raise Unfit(f"wrong ABI: {apk.package} has libraries for {', '.join(apk.abis)}, and the phone is {phone.abi}")
+        raise UnsupportedOnPhone(
+            f"wrong ABI: {apk.package} has libraries for {', '.join(apk.abis)}, and the phone is {phone.abi}"
+        )
     if for_npu and (stranded := apk.stranded_dsp_libraries):
         message = f"cannot load {stranded[0]} on the DSP: the APK's native libraries are not extracted at install"
         raise Failure("dsp_load_failed", message, advice="Set useLegacyPackaging or extractNativeLibs to true.")
 
 
-def _check_program(bench: Bench, arm: Arm, program: File, options: Options, *, sets_its_path: bool) -> None:
-    loaded, machines = list(bench.contents.loaded_with(program, arm.tree)), bench.order.phone.machines
+def _check_program(
+    context: JobContext, variant: Variant, program: File, options: Options, *, sets_its_path: bool
+) -> None:
+    loaded, machines = list(context.contents.loaded_with(program, variant.tree)), context.order.phone.machines
     for file, elf in loaded:
         if elf.machine and machines and elf.machine not in machines:
-            raise Unfit(f"wrong ABI: {file.path} is for {elf.machine}, and the phone runs {', '.join(machines)}")
+            raise UnsupportedOnPhone(
+                f"wrong ABI: {file.path} is for {elf.machine}, and the phone runs {', '.join(machines)}"
+            )
     # An app's own libraries are hidden from the shell.
     if not loaded or options.run_as or sets_its_path:
         return
-    needs = {name: file.path for file, elf in loaded for name in elf.needed if not files_called(name, arm.tree)}
+    needs = {name: file.path for file, elf in loaded for name in elf.needed if not files_called(name, variant.tree)}
     interpreter, folders = loaded[0][1].interpreter, _folders([elf for _, elf in loaded], options)
-    absent = _absent(bench, needs, folders, interpreter)
+    absent = _absent(context, needs, folders, interpreter)
     if interpreter in absent:
-        raise Unfit(f"wrong ABI: {program.path} is for another system, whose loader {interpreter} the phone lacks")
+        raise UnsupportedOnPhone(
+            f"wrong ABI: {program.path} is for another system, whose loader {interpreter} the phone lacks"
+        )
     if own := [name for name in absent if not _DRIVERS.match(name)]:
         raise Failure(
             "missing_library", f"needs {own[0]} (for {needs[own[0]]}), which is neither in the build nor on the phone"
         )
     if absent:
-        raise Unfit(f"lacks {absent[0]}")
+        raise UnsupportedOnPhone(f"lacks {absent[0]}")
 
 
 def _folders(loaded: Sequence[Elf], options: Options) -> list[str]:
@@ -103,7 +111,7 @@ def _folders(loaded: Sequence[Elf], options: Options) -> list[str]:
     return [folder for folder in own if posixpath.isabs(folder)]
 
 
-def _absent(bench: Bench, names: Collection[str], folders: Sequence[str], interpreter: str | None) -> list[str]:
+def _absent(context: JobContext, names: Collection[str], folders: Sequence[str], interpreter: str | None) -> list[str]:
     places = " ".join([_SYSTEM_FOLDERS, *map(quote, folders)])
     plain = [name for name in names if "/" not in name]
     tests = [f"has {quote(name)} || echo {number}" for number, name in enumerate(plain)]
@@ -112,5 +120,5 @@ def _absent(bench: Bench, names: Collection[str], folders: Sequence[str], interp
     has = f'has() {{ for folder in {places}; do [ ! -e "$folder/$1" ] || return 0; done; return 1; }}'
     script = f"{has}; has libc.so || has libc.so.6 || exit 0; " + "; ".join([*tests, "true"])
     return [
-        [*plain, str(interpreter)][int(number)] for number in bench.phone.ask(script, "looking for libraries").split()
+        [*plain, str(interpreter)][int(number)] for number in context.phone.ask(script, "looking for libraries").split()
     ]

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from workers.measure import error_checks
-from workers.measure.bench import Arm, Bench, Budget
+from workers.measure.bench import Budget, JobContext, Variant
 from workers.measure.launcher import Launcher, Observation
 from workers.measure.output_changes import OutputRules, is_in_doubt
-from workers.measure.paired import run_trials, tossed_order
-from workers.measure.policy import Policy
-from workers.measure.trial import MOST_PAIRS_FACTOR, Comparison, Rule, Trial
+from workers.measure.paired import random_order, run_trials
+from workers.measure.policy import MetricPolicy
+from workers.measure.trial import MOST_PAIRS_FACTOR, Comparison, SequentialTest, StoppingRule
 from workers.protocol import Phase, Role, Side
 from workers.runtimes.metrics import MEMORY
 
@@ -23,7 +23,7 @@ _ENOUGH_TO_LACK = 4  # launches without a metric, after which a side is taken no
 _INCIDENTAL_FAMILY_FACTOR = 20
 
 
-class _Hopeless(Exception):
+class _AlwaysFails(Exception):
     """One side fails every time, so there is no speed to compare."""
 
 
@@ -31,7 +31,7 @@ class _Hopeless(Exception):
 class Round:
     """The head against one other arm. `comparisons` is by case name and metric."""
 
-    other: Arm
+    other: Variant
     head_launches: list[Observation]
     other_launches: list[Observation]
     comparisons: dict[tuple[str, str], Comparison] = field(default_factory=dict)
@@ -39,33 +39,35 @@ class Round:
 
 
 class Pairing:
-    def __init__(self, bench: Bench, launcher: Launcher, policy: Policy, head: Arm, other: Arm) -> None:
+    def __init__(
+        self, context: JobContext, launcher: Launcher, policy: MetricPolicy, head: Variant, other: Variant
+    ) -> None:
         assert other.role != "head"
-        self._bench = bench
+        self._context = context
         self._launcher = launcher
         self._policy = policy
-        self._arms: dict[Side, Arm] = {"head": head, "base": other}
+        self._variants: dict[Side, Variant] = {"head": head, "base": other}
         self._phase: Phase = other.role
         self._role: Role = other.role
         self._taken: dict[Side, int] = {"head": 0, "base": 0}
-        self._toss = bench.order.random_for(head.cell, other.role)
+        self._toss = context.order.random_for(head.cell, other.role)
         self._family = 1
         # Kept as launches come, since every metric of every case asks after each pair.
         self._base_worked, self._base_reported = 0, set[str]()
 
     def _launches(self, side: Side) -> list[Observation]:
-        return self._launcher.of(self._arms[side].role, self._phase)
+        return self._launcher.of(self._variants[side].role, self._phase)
 
     def _measure(self, side: Side) -> dict[str, float]:
         taken = self._taken
         if taken["head"] == taken["base"]:
-            if taken["head"] and self._doomed():
-                raise _Hopeless
+            if taken["head"] and self._should_stop():
+                raise _AlwaysFails
             # The head needs what the other side leaves.
             if self._launcher.handover == self._phase and len(self._launches("base")) == taken["base"]:
-                self._launcher.run(self._arms["base"], self._phase)
+                self._launcher.run(self._variants["base"], self._phase)
         if len(self._launches(side)) == taken[side]:
-            self._launcher.run(self._arms[side], self._phase)
+            self._launcher.run(self._variants[side], self._phase)
         taken[side] += 1
         values = self._values(seen := self._launches(side)[-1])
         if side == "base" and seen.reading:
@@ -73,11 +75,11 @@ class Pairing:
             self._base_reported.update(values)
         return values
 
-    def _doomed(self) -> bool:
+    def _should_stop(self) -> bool:
         head, other = self._launches("head"), self._launches("base")
         if self._phase == "reference":
-            return error_checks.hopeless(head) or error_checks.hopeless(other)
-        return error_checks.doomed(head, other, self._bench.order.family_size)
+            return error_checks.always_fails(head) or error_checks.always_fails(other)
+        return error_checks.should_stop(head, other, self._context.order.family_size)
 
     def _values(self, seen: Observation) -> dict[str, float]:
         policy = self._policy
@@ -91,10 +93,12 @@ class Pairing:
             if policy.direction(case, metric)
         }
 
-    def _new_trial(self, key: str) -> Trial:
+    def _new_trial(self, key: str) -> SequentialTest:
         case, _, metric = key.partition(_SEPARATOR)
         family = self._family * (_INCIDENTAL_FAMILY_FACTOR if self._policy.is_incidental(metric) else 1)
-        return Trial(self._policy.rule(case, metric, self._role), self._bench.order.measure.max_pairs, family)
+        return SequentialTest(
+            self._policy.rule(case, metric, self._role), self._context.order.measure.max_pairs, family
+        )
 
     def _is_awaited(self, key: str, pairs: int) -> bool:
         policy, (case, _, metric) = self._policy, key.partition(_SEPARATOR)
@@ -104,7 +108,7 @@ class Pairing:
             return False
         head, other = (
             [value for seen in self._launches(side) if (value := _figure(seen, case, metric)) is not None]
-            for side in self._arms
+            for side in self._variants
         )
         if 2 * min(len(head), len(other)) <= pairs:
             return False
@@ -112,25 +116,25 @@ class Pairing:
         return metric != MEMORY or not is_within(policy.rule(case, metric, self._role), other, head)
 
     def _pair(self) -> dict[Side, dict[str, float]]:
-        return {side: self._measure(side) for side in tossed_order(self._toss)}
+        return {side: self._measure(side) for side in random_order(self._toss)}
 
-    def _round(self, trials: dict[str, Trial], out_of_time: bool) -> Round:
+    def _round(self, trials: dict[str, SequentialTest], out_of_time: bool) -> Round:
         comparisons = {key.partition(_SEPARATOR)[::2]: trial.result() for key, trial in trials.items()}
-        return Round(self._arms["base"], self._launches("head"), self._launches("base"), comparisons, out_of_time)
+        return Round(self._variants["base"], self._launches("head"), self._launches("base"), comparisons, out_of_time)
 
     def _family_size(self) -> int:
         """The plan counted only the metrics that were declared, so the first launch is made early to count the rest."""
-        first: Side = "base" if self._launcher.handover == self._phase else tossed_order(self._toss)[0]
-        keys = self._values(self._launcher.run(self._arms[first], self._phase))
+        first: Side = "base" if self._launcher.handover == self._phase else random_order(self._toss)[0]
+        keys = self._values(self._launcher.run(self._variants[first], self._phase))
         found = sum(self._policy.is_timed(key.partition(_SEPARATOR)[2]) for key in keys)
         declared = sum(max(1, len(plan.metrics)) for plan in self._policy.cell.cases)
-        return math.ceil(self._bench.order.family_size * max(1, found / declared))
+        return math.ceil(self._context.order.family_size * max(1, found / declared))
 
     def until_known(self, share_s: float, reserve_s: float) -> Round:
         """`reserve_s` is further time that only the confirmation of a suspicion may use."""
-        settings, share = self._bench.order.measure, Budget(share_s)
-        trials: dict[str, Trial] = {}
-        with suppress(_Hopeless):
+        settings, share = self._context.order.measure, Budget(share_s)
+        trials: dict[str, SequentialTest] = {}
+        with suppress(_AlwaysFails):
             self._family = self._family_size()
             for _ in range(2):  # again only if a failure hid that there are metrics
                 run_trials(
@@ -155,24 +159,24 @@ class Pairing:
 
     def _needs_another_pair(self, time_allowed: Budget) -> bool:
         head, other = self._launches("head"), self._launches("base")
-        unsettled = self._phase != "reference" and error_checks.unsettled(head, other, self._bench.order.family_size)
+        unsettled = self._phase != "reference" and error_checks.unsettled(head, other, self._context.order.family_size)
         ours, theirs = ((seen.reading and seen.reading.text, seen.files) for seen in (head[0], other[0]))
         # One pair cannot tell a changed output from one that changes by itself.
         if len(head) == 1 and ours != theirs:
             return True
-        most = MOST_PAIRS_FACTOR * self._bench.order.measure.max_pairs
+        most = MOST_PAIRS_FACTOR * self._context.order.measure.max_pairs
         return (unsettled or self._text_is_in_doubt()) and len(head) < most and time_allowed.left_s > 0
 
     def _text_is_in_doubt(self) -> bool:
-        ours, theirs = ([seen.reading for seen in self._launches(side) if seen.reading] for side in self._arms)
-        rules = OutputRules.of(self._policy.cell, self._bench.order.runtime, ours)
+        ours, theirs = ([seen.reading for seen in self._launches(side) if seen.reading] for side in self._variants)
+        rules = OutputRules.of(self._policy.cell, self._context.order.runtime, ours)
         return is_in_doubt(rules, self._role, rules.texts(ours), rules.texts(theirs))
 
     def fixed(self, pairs: int, share_s: float) -> Round:
         """A set number of pairs, to measure noise: stopping early would understate it."""
-        settings, share = self._bench.order.measure, Budget(share_s)
-        trials: dict[str, Trial] = {}
-        with suppress(_Hopeless):
+        settings, share = self._context.order.measure, Budget(share_s)
+        trials: dict[str, SequentialTest] = {}
+        with suppress(_AlwaysFails):
             for done in range(settings.warmup + pairs):
                 if done > settings.warmup and not share.left_s:
                     break
@@ -190,27 +194,27 @@ def _figure(seen: Observation, case: str, metric: str) -> float | None:
     return seen.reading.metrics.get(case, {}).get(metric) if seen.reading else None
 
 
-def is_within(rule: Rule, base: Sequence[float], head: Sequence[float]) -> bool:
+def is_within(rule: StoppingRule, base: Sequence[float], head: Sequence[float]) -> bool:
     """Whether the head's usual figure is over the base's by no more than the rule tolerates."""
     usual = statistics.median(base)
     return statistics.median(head) - usual <= max(rule.slack, rule.tolerance * usual)
 
 
-def run_alone(bench: Bench, launcher: Launcher, policy: Policy, head: Arm, share_s: float) -> None:
-    settings, share = bench.order.measure, Budget(share_s)
+def run_alone(context: JobContext, launcher: Launcher, policy: MetricPolicy, head: Variant, share_s: float) -> None:
+    settings, share = context.order.measure, Budget(share_s)
     declared = [metric for plan in head.cell.cases for metric in plan.metrics]
     once = bool(declared) and all(map(policy.is_deterministic, declared))
     for done in range(1, settings.warmup + settings.launches + 1):
         seen = launcher.run(head, "alone")
-        if (once and seen.reading) or error_checks.hopeless(launcher.of("head", "alone")):
+        if (once and seen.reading) or error_checks.always_fails(launcher.of("head", "alone")):
             return
         if done > settings.warmup and not share.left_s:
             return
 
 
-def run_sustained(launcher: Launcher, arm: Arm, seconds: float) -> None:
+def run_sustained(launcher: Launcher, variant: Variant, seconds: float) -> None:
     """Only the first launch waits for the gate: the point is to let the heat build."""
-    launcher.run(arm, "sustained")
+    launcher.run(variant, "sustained")
     end = time.monotonic() + seconds - launcher.observations[-1].launch.duration_s
-    while time.monotonic() < end and not error_checks.hopeless(launcher.of(arm.role, "sustained")[-3:]):
-        launcher.run(arm, "sustained", gated=False)
+    while time.monotonic() < end and not error_checks.always_fails(launcher.of(variant.role, "sustained")[-3:]):
+        launcher.run(variant, "sustained", gated=False)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from workers.measure.launcher import Observation
-from workers.measure.policy import Policy
-from workers.protocol import Role, Sample, Sustained
+from workers.measure.policy import MetricPolicy
+from workers.protocol import Role, SampleValue, Sustained
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TEMPERATURE, TIME_TO_THROTTLE, level
 
 
 def take_samples(
-    policy: Policy, case: str, observations: Sequence[Observation], curves: Mapping[Role, Sustained]
-) -> list[Sample]:
+    policy: MetricPolicy, case: str, observations: Sequence[Observation], curves: Mapping[Role, Sustained]
+) -> list[SampleValue]:
     anything_failed = any(seen.failure for seen in observations)
     last = {seen.launch.side: index for index, seen in enumerate(observations)}
     samples = []
@@ -27,12 +27,12 @@ def take_samples(
         if index == last[made.side] and (curve := curves.get(made.side)):
             values |= {SUSTAINED_RATIO: curve.ratio, TIME_TO_THROTTLE: curve.time_to_throttle_s}
         samples += [
-            Sample(launch=index, metric=name, value=value) for name, value in values.items() if value is not None
+            SampleValue(launch=index, metric=name, value=value) for name, value in values.items() if value is not None
         ]
     return samples
 
 
-def levels_of(role: Role, samples: Sequence[Sample], observations: Sequence[Observation]) -> dict[str, float]:
+def levels_of(role: Role, samples: Sequence[SampleValue], observations: Sequence[Observation]) -> dict[str, float]:
     by_metric: dict[str, list[tuple[float, bool]]] = {}
     for sample in samples:
         if (made := observations[sample.launch].launch).side == role:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from workers.device.sensors import HOT_C
 from workers.measure.launcher import Observation
-from workers.measure.policy import Policy
-from workers.protocol import Launch, Sustained
+from workers.measure.policy import MetricPolicy
+from workers.protocol import LaunchRecord, Sustained
 
 _WINDOW = 3
 _FALLEN_BELOW = 0.9
@@ -20,11 +20,11 @@ def began_hot(launches: Sequence[Observation]) -> bool:
     return bool(was_hot and first.launch.throttled and not first.began_throttling)
 
 
-def _stayed_cool(launch: Launch) -> bool:
+def _stayed_cool(launch: LaunchRecord) -> bool:
     return all((one.temperature_c or _COOL_C) < _COOL_C and not one.thermal_status for one in launch.trace)
 
 
-def summarise(policy: Policy, case: str, launches: Sequence[Observation]) -> Sustained | None:
+def summarise(policy: MetricPolicy, case: str, launches: Sequence[Observation]) -> Sustained | None:
     rows = [(seen.launch, seen.reading.metrics.get(case, {})) for seen in launches if seen.reading]
     timed = [name for _, row in rows[:1] for name in row if policy.direction(case, name) and policy.is_timed(name)]
     if not timed:

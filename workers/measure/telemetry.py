@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from workers.device.memory import read_memory
-from workers.device.phone import Phone
+from workers.device.phone import AdbDevice
 from workers.device.sensors import HOT_C, read_sensors
 from workers.errors import PhonerackError
-from workers.protocol import Cluster, Probe, Sensors
+from workers.protocol import Cluster, Sensors, SensorSample
 
 # Each reading costs the phone a few short processes, so they are kept rare.
 _FIRST_S, _EVERY_S = 0.5, 3.0
@@ -25,7 +25,7 @@ _WARM_C, _HELD_DOWN_TO = 38, 0.7
 class Recorder:
     """The readings of one launch. With `sample_memory`, its memory is also read between them."""
 
-    def __init__(self, phone: Phone, before: Sensors, sample_memory: bool = False) -> None:
+    def __init__(self, phone: AdbDevice, before: Sensors, sample_memory: bool = False) -> None:
         self._phone = phone
         self._started = time.monotonic()
         self._sample_memory = sample_memory
@@ -33,11 +33,11 @@ class Recorder:
         self._due = self._started + _MEMORY_SOONEST_S if sample_memory else self._sensors_due
         self._reading: threading.Thread | None = None
         self._sampled_mb = 0.0
-        self.trace = [Probe(at_s=0, **dict(before))]
+        self.trace = [SensorSample(at_s=0, **dict(before))]
 
     def _read(self, marker: str | None) -> Sensors:
         sensors = read_sensors(self._phone, marker)
-        self.trace.append(Probe(at_s=round(time.monotonic() - self._started, 2), **dict(sensors)))
+        self.trace.append(SensorSample(at_s=round(time.monotonic() - self._started, 2), **dict(sensors)))
         return sensors
 
     def _read_in_launch(self, marker: str) -> None:

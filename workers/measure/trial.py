@@ -42,7 +42,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Rule:
+class StoppingRule:
     """How one metric is judged. A change under `tolerance` is not reported, and a pass must rule out `bound`.
 
     Both are fractions. `slack` is a change, in the metric's own unit, that is too small to matter whatever its share.
@@ -70,8 +70,8 @@ def _looks(counts: list[int]) -> dict[int, float]:
 
 
 @dataclass
-class Trial:
-    rule: Rule
+class SequentialTest:
+    rule: StoppingRule
     max_pairs: int
     family_size: int = 1
     pairs: list[tuple[float, float]] = field(default_factory=list)

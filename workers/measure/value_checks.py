@@ -7,8 +7,8 @@ from functools import partial
 
 from workers.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
 from workers.measure.launcher import Observation
-from workers.measure.policy import Policy
-from workers.measure.trial import FIRST_LOOK, MOST_PAIRS_FACTOR, Rule, drops_to_zero
+from workers.measure.policy import MetricPolicy
+from workers.measure.trial import FIRST_LOOK, MOST_PAIRS_FACTOR, StoppingRule, drops_to_zero
 from workers.protocol import Check, CheckCode, CheckStatus, MetricComparison, Role
 from workers.runtimes.metrics import POSITIVE, TEMPERATURE
 from workers.text import number, plural
@@ -24,7 +24,7 @@ class Compared:
 
     found: MetricComparison
     title: str
-    rule: Rule
+    rule: StoppingRule
     head: float
     out_of_time: bool
 
@@ -44,7 +44,7 @@ def unknown_metric(
     return Check(name=name, status="unknown", code=code, metric=metric, side=side, message=message, advice=advice)
 
 
-def check_comparison(compared: Compared, policy: Policy) -> Iterator[Check]:
+def check_comparison(compared: Compared, policy: MetricPolicy) -> Iterator[Check]:
     found, rule = compared.found, compared.rule
     name: CheckName = "metric" if rule.deterministic else "speed"
     check = partial(Check, name=name, metric=found.metric, side=found.role)
@@ -78,7 +78,7 @@ def _times_worse(compared: Compared) -> float:
     return 1 / max(1 + change, 1e-9) - 1 if compared.rule.higher_is_better else change
 
 
-def _undecided(name: CheckName, compared: Compared, policy: Policy) -> Check:
+def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Check:
     found, bound, title = compared.found, compared.rule.bound, compared.title
     metric, pairs = found.metric, plural(found.pairs, "pair")
     if not compared.rule.higher_is_better and drops_to_zero(found.base, compared.head):
@@ -119,7 +119,7 @@ def _more_time(settings: Measure, factor: float) -> str:
     return f"raise measure.budget_s to {math.ceil(settings.budget_s * max(2, factor))}"
 
 
-def check_positive(policy: Policy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
+def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
     """A time or a rate of zero measures nothing, even if the base's is zero too. `values` are the head's samples."""
     for metric in sorted(POSITIVE & values.keys()):
         if (zeros := sum(value <= 0 for value in values[metric])) and policy.decides(metric, "base"):

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from workers.protocol.base import VERSION, Message, Role, Sha256, StrictMessage
 from workers.protocol.files import Tree
-from workers.protocol.phones import Sighting
-from workers.protocol.results import CaseResult, Launch
+from workers.protocol.phones import DeviceStatus
+from workers.protocol.results import CaseResult, LaunchRecord
 
 MOST_PHONES = 2000  # on one host
 WorkerState = Literal["up", "draining", "stopped"]
@@ -18,7 +18,7 @@ def _from_base64(value: object) -> object:
     return base64.urlsafe_b64decode(value) if isinstance(value, str) else value
 
 
-class Bid(StrictMessage):
+class ClaimRequest(StrictMessage):
     """The random `owner` lets a claim be repeated after a lost reply, while a doubled message is refused."""
 
     worker: str
@@ -44,7 +44,7 @@ class Heartbeat(StrictMessage):
     fresh: bool = False
     state: WorkerState = "up"
     leases: list[Lease] = []
-    phones: Annotated[list[Sighting], Field(max_length=MOST_PHONES)] | None = None
+    phones: Annotated[list[DeviceStatus], Field(max_length=MOST_PHONES)] | None = None
     tools: list[str] = []
     toolchains: dict[str, str] = {}
 
@@ -63,7 +63,7 @@ class OtherVersion(Message):
         return self
 
 
-class Renewal(StrictMessage):
+class HeartbeatReply(StrictMessage):
     """Work on an attempt that is not in `attempts` must stop. `waiting` are those that Celery has not delivered.
 
     A fresh worker is told of a `home_marker`: the path of a file that only the coordinator's home has.
@@ -86,17 +86,17 @@ class CellResult(StrictMessage):
     attached: list[Annotated[bytes, BeforeValidator(_from_base64)]] = []
     owner: str
     index: int
-    launches: list[Launch]
+    launches: list[LaunchRecord]
     cases: list[CaseResult]
 
 
-class Receipt(StrictMessage):
+class ResultReply(StrictMessage):
     """Unless it is to `go_on`, the job gives up its phone before its next cell."""
 
     go_on: bool = True
 
 
-class Loss(Message):
+class PhoneLoss(Message):
     """A phone that was lost in or after a launch of `role`, and how many launches of that cell it had outlived."""
 
     role: Role
@@ -111,7 +111,7 @@ class Loss(Message):
         return self.role in ("head", "reference")
 
 
-class Outcome(StrictMessage):
+class AttemptOutcome(StrictMessage):
     """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody.
 
     A job's `last` result comes with it, which spares its phone the wait for one more request.
@@ -123,7 +123,7 @@ class Outcome(StrictMessage):
     retry: bool = False
     last: CellResult | None = None
     phone_fault: bool = False
-    loss: Loss | None = None
+    loss: PhoneLoss | None = None
     rebooted: bool = False
     pushed_bytes: int = Field(0, ge=0, lt=2**50)
     spent_s: float = Field(0, ge=0, allow_inf_nan=False)

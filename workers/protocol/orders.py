@@ -11,7 +11,7 @@ from workers.protocol.base import Message, Params, Role, Sha256, StrictMessage
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.results import CaseResult, NotMeasured, Produced
-from workers.redaction import Redactor
+from workers.redaction import SecretMasker
 
 
 class CMakeRecipe(Message):
@@ -146,9 +146,9 @@ class JobOrder(StrictMessage):
         return random.Random(f"{self.seed} {cell.index} {purpose}")
 
     @cached_property
-    def redactor(self) -> Redactor:
+    def redactor(self) -> SecretMasker:
         """Knows the secrets in its cells' parameters."""
-        return Redactor.of_params(cell.params for cell in (*self.cells, *self.references.values()))
+        return SecretMasker.of_params(cell.params for cell in (*self.cells, *self.references.values()))
 
 
 class RepairOrder(StrictMessage):

@@ -59,13 +59,13 @@ class Sensors(Message):
     memory_mb: float | None = None
 
 
-class Probe(Sensors):
+class SensorSample(Sensors):
     """A reading `at_s` seconds into a launch."""
 
     at_s: float
 
 
-class Sighting(Message):
+class DeviceStatus(Message):
     """One entry of a host's adb device list. Only a ready phone has facts.
 
     `holds` has the starts of the hashes of the largest files that are stored on it.

@@ -6,7 +6,7 @@ from workers.expectations import Direction
 from workers.offload import Acceleration, Offload
 from workers.protocol.base import Message, Params, Phase, Role, Sha256, Verdict
 from workers.protocol.checks import Check
-from workers.protocol.phones import Probe, Sensors
+from workers.protocol.phones import Sensors, SensorSample
 
 
 class Produced(Message):
@@ -47,7 +47,7 @@ class DriverChange(Message):
         return f"{self.name} driver: {self.head} against {self.base}"
 
 
-class Launch(Message):
+class LaunchRecord(Message):
     """`trace` starts just before the launch and ends just after it. `throttled` says what showed it."""
 
     side: Role
@@ -60,7 +60,7 @@ class Launch(Message):
     exit_code: int | None
     failure: str | None
     throttled: str | None
-    trace: list[Probe]
+    trace: list[SensorSample]
     log: Sha256
 
     @property
@@ -69,7 +69,7 @@ class Launch(Message):
         return max(self.trace[1:], key=lambda probe: probe.temperature_c or 0, default=Sensors())
 
 
-class Sample(Message):
+class SampleValue(Message):
     launch: int
     metric: str
     value: float
@@ -116,7 +116,7 @@ class CaseResult(Message):
     same_files: bool = False
     failure: str | None = None
     checks: list[Check] = []
-    samples: list[Sample] = []
+    samples: list[SampleValue] = []
     comparisons: list[MetricComparison] = []
     better: dict[str, Direction] = {}
     offload: dict[Role, list[Offload]] = {}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from workers.expectations import Direction, Expect, Written
+from workers.expectations import ConfigModel, Direction, Expect
 from workers.logs.reader import Log
 from workers.patterns import count_groups, find_all
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
@@ -30,7 +30,7 @@ def _own_name(name: str) -> str:
     return name
 
 
-class Pattern(Written):
+class Pattern(ConfigModel):
     regex: Annotated[str, AfterValidator(_one_group)] = Field(
         description="A regular expression with one (group) around the value."
     )

@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar, Generic, TypedDict, TypeVar
 from pydantic import AfterValidator, Field, JsonValue
 
 from workers.errors import CodeError
-from workers.expectations import Direction, OneOrMore, Written
+from workers.expectations import ConfigModel, Direction, OneOrMore
 from workers.logs.reader import Log
 from workers.offload import Offload
 from workers.placeholders import fill_shell
@@ -56,7 +56,7 @@ def _cores(text: str) -> str:
     return text
 
 
-class Options(Written):
+class Options(ConfigModel):
     """The keys of a suite's `with`. Subclass it; it is a pydantic model."""
 
     model: str | None = Field(None, description="A name from `models`.")

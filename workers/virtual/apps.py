@@ -25,7 +25,7 @@ _TO_LOGCAT = """sh "$@" 2>&1 | while IFS= read -r line; do
 done; rm -f "$PID_FILE\""""
 
 
-class Apps:
+class VirtualApps:
     def __init__(self, system: Path) -> None:
         self._system = system
         self._folder = system / "data/app"
@@ -119,7 +119,7 @@ class Apps:
 
 
 def _main(program: str, verb: str = "", *rest: str) -> str:
-    apps = Apps(Path(os.environ["SYSTEM"]))
+    apps = VirtualApps(Path(os.environ["SYSTEM"]))
     if program == "am":
         return apps.am(verb, list(rest))
     names = [word for flag, word in pairwise(("", *rest)) if not word.startswith("-") and flag != "--user"]

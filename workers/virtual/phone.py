@@ -17,7 +17,7 @@ from workers.virtual.shell import Shell
 from workers.virtual.sockets import tcp_service
 from workers.virtual.sync import serve_sync
 from workers.virtual.system import System
-from workers.virtual.transport import Faults, Link, Service, Stream
+from workers.virtual.transport import AdbStream, Faults, Link, Service
 
 
 class VirtualPhone:
@@ -103,7 +103,7 @@ class VirtualPhone:
             return partial(serve_sync, system=self.system)
         return (lambda _: self.reboot()) if kind == b"reboot" else None
 
-    def _run(self, stream: Stream, command: bytes, v2: bool) -> None:
+    def _run(self, stream: AdbStream, command: bytes, v2: bool) -> None:
         self._shell.run(stream, command, v2=v2, before_exit=self._reboot_if_asked)
 
     def _reboot_if_asked(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from workers.process import kill_group
 from workers.virtual.system import System
-from workers.virtual.transport import Stream
+from workers.virtual.transport import AdbStream
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 
@@ -42,7 +42,7 @@ class Shell:
         for group in list(self._groups):
             kill_group(group)
 
-    def run(self, stream: Stream, command: bytes, *, v2: bool, before_exit: Callable[[], None]) -> None:
+    def run(self, stream: AdbStream, command: bytes, *, v2: bool, before_exit: Callable[[], None]) -> None:
         boot = self._system.boots
         with subprocess.Popen(
             [b"/bin/sh", b"-c", self._system.to_host(command)] if command else ["/bin/sh"],
@@ -66,7 +66,7 @@ class Shell:
             code = process.returncode
             stream.write(struct.pack("<BIB", _EXIT, 1, code if code >= 0 else 128 - code))
 
-    def _relay(self, stream: Stream, process: subprocess.Popen[bytes], v2: bool) -> None:
+    def _relay(self, stream: AdbStream, process: subprocess.Popen[bytes], v2: bool) -> None:
         with selectors.DefaultSelector() as selector:
             for kind, pipe in ((_STDOUT, process.stdout), (_STDERR, process.stderr)):
                 if pipe:
@@ -80,7 +80,7 @@ class Shell:
                     if data := paths.feed(chunk):
                         stream.write(struct.pack("<BI", kind, len(data)) + data if v2 else data)
 
-    def _feed(self, stream: Stream, process: subprocess.Popen[bytes], v2: bool, boot: int) -> None:
+    def _feed(self, stream: AdbStream, process: subprocess.Popen[bytes], v2: bool, boot: int) -> None:
         assert process.stdin
         with suppress(EOFError):
             while True:

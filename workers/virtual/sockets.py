@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from functools import partial
 
-from workers.virtual.transport import Service, Stream
+from workers.virtual.transport import AdbStream, Service
 
 
 def tcp_service(port: bytes) -> Service | None:
@@ -18,7 +18,7 @@ def tcp_service(port: bytes) -> Service | None:
     return partial(_relay, connection)
 
 
-def _relay(connection: socket.socket, stream: Stream) -> None:
+def _relay(connection: socket.socket, stream: AdbStream) -> None:
     def to_the_port() -> None:
         with suppress(OSError, EOFError):
             while True:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workers.virtual.system import System
-from workers.virtual.transport import Stream
+from workers.virtual.transport import AdbStream
 
 _FRAME = 64 << 10
 
 
-def serve_sync(stream: Stream, system: System) -> None:
+def serve_sync(stream: AdbStream, system: System) -> None:
     while True:
         request, length = struct.unpack("<4sI", stream.read(8))
         if request == b"QUIT" or length > 1024:
@@ -44,21 +44,21 @@ def _describe(path: Path) -> bytes:
     return struct.pack("<III", info.st_mode, info.st_size % 2**32, int(info.st_mtime) % 2**32)
 
 
-def _list(stream: Stream, folder: Path) -> None:
+def _list(stream: AdbStream, folder: Path) -> None:
     for path in folder.iterdir() if folder.is_dir() else ():
         name = os.fsencode(path.name)
         stream.write(b"DENT" + _describe(path) + struct.pack("<I", len(name)) + name)
     stream.write(b"DONE" + bytes(16))
 
 
-def _send_file(stream: Stream, path: Path) -> None:
+def _send_file(stream: AdbStream, path: Path) -> None:
     with path.open("rb") as file:
         while chunk := file.read(_FRAME):
             stream.write(b"DATA" + struct.pack("<I", len(chunk)) + chunk)
     stream.write(b"DONE" + bytes(4))
 
 
-def _frames(stream: Stream) -> Iterator[bytes | int]:
+def _frames(stream: AdbStream) -> Iterator[bytes | int]:
     """The data, and last the file's time."""
     while True:
         kind, number = struct.unpack("<4sI", stream.read(8))
@@ -70,7 +70,7 @@ def _frames(stream: Stream) -> Iterator[bytes | int]:
         yield stream.read(number)
 
 
-def _receive_file(stream: Stream, system: System, argument: str) -> None:
+def _receive_file(stream: AdbStream, system: System, argument: str) -> None:
     name, _, mode = argument.rpartition(",")
     path = system.host_path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

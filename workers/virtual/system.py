@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workers.blobs import write_atomically
-from workers.virtual.apps import Apps
+from workers.virtual.apps import VirtualApps
 from workers.virtual.commands import scripts
 from workers.virtual.profiles import VULKAN_FEATURES, Profile
 
@@ -50,7 +50,7 @@ class System:
         self.boot()
 
     def close(self) -> None:
-        Apps(self.folder).stop()
+        VirtualApps(self.folder).stop()
         shutil.rmtree(self._alias.parent, ignore_errors=True)
 
     @property
@@ -90,7 +90,7 @@ class System:
 
     def boot(self) -> None:
         self.boots += 1
-        Apps(self.folder).stop()
+        VirtualApps(self.folder).stop()
         self._write("state/logcat", "")
         (self.folder / "state/reboot").unlink(missing_ok=True)
         self._write("proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")

@@ -30,7 +30,7 @@ class Faults:
         self.thawed.set()
 
 
-class Stream:
+class AdbStream:
     def __init__(self, link: "Link", local: int, remote: int) -> None:
         self._link = link
         self._ids = (local, remote)
@@ -83,7 +83,7 @@ class Stream:
         self.hang_up()
 
 
-Service = Callable[[Stream], None]
+Service = Callable[[AdbStream], None]
 
 
 class Link:
@@ -99,7 +99,7 @@ class Link:
         self._is_authorized = False
         self._find = find
         self._sending = threading.Lock()
-        self._streams: dict[int, Stream] = {}
+        self._streams: dict[int, AdbStream] = {}
         self._last_id = 0
 
     def send(self, command: bytes, first: int, second: int, payload: bytes = b"") -> None:
@@ -166,7 +166,7 @@ class Link:
             self.send(b"CLSE", 0, remote)
             return
         local = self._last_id = self._last_id + 1
-        stream = self._streams[local] = Stream(self, local, remote)
+        stream = self._streams[local] = AdbStream(self, local, remote)
         self.send(b"OKAY", local, remote)
 
         def run() -> None:

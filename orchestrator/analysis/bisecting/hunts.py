@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from orchestrator.analysis.bisecting.readings import Estimate, Reading, pool
+from orchestrator.analysis.bisecting.readings import ChangeEstimate, RunOutcome, pool
 from orchestrator.history import Suspect
 
 MOST_TRIES = 5
@@ -14,7 +14,7 @@ _FLAKY_PASSES = 3
 Standing = Literal["good", "bad", "partial", "skipped", "noisy", "open"]
 
 
-class Step(BaseModel, frozen=True):
+class BisectStep(BaseModel, frozen=True):
     """A run to make. `head` and `base` are indices of commits."""
 
     purpose: Literal["confirm", "search", "verify"]
@@ -22,17 +22,17 @@ class Step(BaseModel, frozen=True):
     base: int | None
 
 
-class Probe(BaseModel):
+class BisectRun(BaseModel):
     """One that is `doubted` led to a commit that failed its verification, and counts no longer."""
 
-    step: Step
-    reading: Reading
+    step: BisectStep
+    reading: RunOutcome
     run: int | None = None
     spent_s: float = 0
     doubted: bool = False
 
 
-class Hunt(BaseModel):
+class BisectState(BaseModel):
     """`commits` lead from the good one to the bad one, each a parent of the next.
 
     `expected` is the change that a trend showed. `budget_s` does not limit confirming, and None limits nothing.
@@ -43,7 +43,7 @@ class Hunt(BaseModel):
     merges: list[int] = []
     expected: float | None = None
     budget_s: float | None = None
-    probes: list[Probe] = []
+    probes: list[BisectRun] = []
     refutations: int = 0
 
     @property
@@ -53,25 +53,25 @@ class Hunt(BaseModel):
     def name(self, index: int) -> str:
         return self.commits[index][:7]
 
-    def step(self, purpose: Literal["confirm", "search"], head: int) -> Step:
+    def step(self, purpose: Literal["confirm", "search"], head: int) -> BisectStep:
         """Always against the good commit, which is built and on the phone, and which the change was measured from."""
-        return Step(purpose=purpose, head=head, base=0 if head else None)
+        return BisectStep(purpose=purpose, head=head, base=0 if head else None)
 
-    def verification(self, good: int, bad: int) -> Step:
-        return Step(purpose="verify", head=bad, base=good)
+    def verification(self, good: int, bad: int) -> BisectStep:
+        return BisectStep(purpose="verify", head=bad, base=good)
 
-    def counting(self) -> list[Probe]:
+    def counting(self) -> list[BisectRun]:
         return [probe for probe in self.probes if not probe.doubted and probe.reading.outcome != "trouble"]
 
-    def readings(self, step: Step) -> list[Reading]:
+    def readings(self, step: BisectStep) -> list[RunOutcome]:
         return [probe.reading for probe in self.counting() if probe.step == step]
 
     @property
-    def confirming(self) -> list[Reading]:
+    def confirming(self) -> list[RunOutcome]:
         return self.readings(self.step("confirm", self.last))
 
     @property
-    def whole(self) -> Estimate | None:
+    def whole(self) -> ChangeEstimate | None:
         """The change from good to bad. A check has none, and is judged by passes and failures."""
         found = pool(self.confirming)
         return found if found and found.change else None
@@ -86,22 +86,22 @@ class Hunt(BaseModel):
         return not self.whole and "good" in self.outcomes_when_bad()
 
 
-class Ledger:
+class CommitStatuses:
     """How each commit stands, once the change is confirmed. The first bad one is after `good`, and by `bad`.
 
     `passes` of a check make a commit good.
     """
 
-    def __init__(self, hunt: Hunt, passes: int | None = None) -> None:
-        self._whole = hunt.whole
-        self._failing = {name for reading in hunt.confirming for name in reading.failing}
-        self.readings: dict[int, list[Reading]] = {}
-        for probe in hunt.counting():
+    def __init__(self, state: BisectState, passes: int | None = None) -> None:
+        self._whole = state.whole
+        self._failing = {name for reading in state.confirming for name in reading.failing}
+        self.readings: dict[int, list[RunOutcome]] = {}
+        for probe in state.counting():
             if probe.step.purpose == "search":
                 self.readings.setdefault(probe.step.head, []).append(probe.reading)
-        passes = passes or (_FLAKY_PASSES if hunt.is_flaky else 1)
+        passes = passes or (_FLAKY_PASSES if state.is_flaky else 1)
         self.standings = {index: self.weigh(own, passes) for index, own in self.readings.items()}
-        self.bad = min([hunt.last, *self._all("bad")])
+        self.bad = min([state.last, *self._all("bad")])
         self.good = max([0, *(index for index in self._all("good") if index < self.bad)])
 
     def _all(self, *standings: Standing) -> list[int]:
@@ -110,7 +110,7 @@ class Ledger:
     def between(self, *standings: Standing) -> list[int]:
         return [index for index in self._all(*standings) if self.good < index < self.bad]
 
-    def obstacle(self, readings: Sequence[Reading]) -> str | None:
+    def obstacle(self, readings: Sequence[RunOutcome]) -> str | None:
         for reading in readings:
             if reading.outcome == "skipped":
                 return reading.note
@@ -118,12 +118,12 @@ class Ledger:
                 return f"it fails the {own[0]} check"
         return None
 
-    def share(self, readings: Sequence[Reading]) -> Estimate | None:
+    def share(self, readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
         """0 is no change, and 1 the whole of it."""
         found = pool(readings)
         return found.as_share_of(self._whole.change) if found and self._whole else None
 
-    def weigh(self, readings: Sequence[Reading], passes: int) -> Standing:
+    def weigh(self, readings: Sequence[RunOutcome], passes: int) -> Standing:
         outcomes, spent = [reading.outcome for reading in readings], len(readings) >= MOST_TRIES
         if not self._whole and "bad" in outcomes:
             return "bad"

@@ -17,7 +17,7 @@ BUILD = "build"
 DISTORTING = ("preflight", "launch", "output", "file", "offload")
 
 
-class Reading(BaseModel):
+class RunOutcome(BaseModel):
     """`outcome` is the run's own verdict on the symptom. `trouble` is the lab's, and `skipped` the commit's.
 
     A metric has its `change` and `interval` too. `failing` lists the checks that failed beside it.
@@ -33,42 +33,44 @@ class Reading(BaseModel):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ChangeEstimate:
     change: float
     low: float
     high: float
     pairs: int
 
-    def as_share_of(self, whole: float) -> "Estimate":
+    def as_share_of(self, whole: float) -> "ChangeEstimate":
         low, high = sorted((self.low / whole, self.high / whole))
-        return Estimate(self.change / whole, low, high, self.pairs)
+        return ChangeEstimate(self.change / whole, low, high, self.pairs)
 
     def __str__(self) -> str:
         return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'pair')})"
 
 
-def pool(readings: Sequence[Reading]) -> Estimate | None:
+def pool(readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
     """Weighted by pairs: the width of an interval from so few is too noisy to be a weight."""
     own = [
-        Estimate(one.change, *one.interval, one.pairs) for one in readings if one.change is not None and one.interval
+        ChangeEstimate(one.change, *one.interval, one.pairs)
+        for one in readings
+        if one.change is not None and one.interval
     ]
     if not (pairs := sum(one.pairs for one in own)):
         return None
     change = sum(one.change * one.pairs for one in own) / pairs
     below = math.hypot(*((one.change - one.low) * one.pairs for one in own)) / pairs
     above = math.hypot(*((one.high - one.change) * one.pairs for one in own)) / pairs
-    return Estimate(change, change - below, change + above, pairs)
+    return ChangeEstimate(change, change - below, change + above, pairs)
 
 
-def unusable(outcome: Literal["skipped", "trouble"], why: str | None) -> Reading:
-    return Reading(outcome=outcome, note=shorten((why or "nothing was measured").partition("\n")[0], 300))
+def unusable(outcome: Literal["skipped", "trouble"], why: str | None) -> RunOutcome:
+    return RunOutcome(outcome=outcome, note=shorten((why or "nothing was measured").partition("\n")[0], 300))
 
 
 def against_base(case: CaseView) -> list[ComparisonView]:
     return [one for one in case.comparisons if one.role == "base"]
 
 
-def read_run(run: RunView, suspect: Suspect) -> Reading:
+def read_run(run: RunView, suspect: Suspect) -> RunOutcome:
     if run.status == "cancelled":
         return unusable("trouble", run.reason)
     jobs = [job for job in run.jobs if (job.suite, job.device.id) == (suspect.suite, suspect.phone_id)]
@@ -86,19 +88,19 @@ def read_run(run: RunView, suspect: Suspect) -> Reading:
     return _read_metric(case, suspect.metric) if suspect.metric else _read_check(case, str(suspect.check))
 
 
-def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> Reading | None:
+def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> RunOutcome | None:
     """None if the case is to say."""
     builds = [one for one in run.builds if (one.name, one.target) == (suspect.build, job.device.target)]
     for build in sorted(builds, key=lambda one: one.side != "head"):
         cause = shorten((build.reason or "").partition("\n")[0], 200)
         if build.status == "failed" and (build.side, suspect.check) == ("head", BUILD):
-            return Reading(outcome="bad", note=f"it does not build: {cause}")
+            return RunOutcome(outcome="bad", note=f"it does not build: {cause}")
         if build.status == "failed":
             return unusable("skipped", f"{'it' if build.side == 'head' else 'the base'} does not build: {cause}")
         if build.status != "built":
             return unusable("trouble", next((one.message for one in findings(run) if one.check == BUILD), run.reason))
         if suspect.check == BUILD:
-            return Reading(outcome="good", note="it builds")
+            return RunOutcome(outcome="good", note="it builds")
     return None
 
 
@@ -118,22 +120,22 @@ def _obstacle(case: CaseView) -> str | None:
     return None
 
 
-def _read_check(case: CaseView, name: str) -> Reading:
+def _read_check(case: CaseView, name: str) -> RunOutcome:
     if message := _said(case, [name], "failed", "known"):
-        return Reading(outcome="bad", note=message)
+        return RunOutcome(outcome="bad", note=message)
     if why := _obstacle(case):
         return unusable("skipped", why)
     if message := _said(case, [name], "unknown"):
-        return Reading(outcome="unclear", note=message)
-    return Reading(outcome="good", note=f"the {name} check passes")
+        return RunOutcome(outcome="unclear", note=message)
+    return RunOutcome(outcome="good", note=f"the {name} check passes")
 
 
-def _read_metric(case: CaseView, metric: str) -> Reading:
+def _read_metric(case: CaseView, metric: str) -> RunOutcome:
     if why := _obstacle(case):
         return unusable("skipped", why)
     failing = [name for name in DISTORTING if _said(case, [name], "failed", "known")]
     if metric in case.metrics and not any(launch.side == "base" for launch in case.launches):
-        return Reading(
+        return RunOutcome(
             outcome="good", note="both have the same files", change=0, interval=(0, 0), pairs=1, same_files=True
         )
     found = next((one for one in against_base(case) if one.metric == metric), None)
@@ -141,7 +143,7 @@ def _read_metric(case: CaseView, metric: str) -> Reading:
         return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
     fields = {"change": found.change, "interval": found.interval, "pairs": found.pairs, "failing": failing}
-    reading = Reading.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
+    reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):
         reading.note = f"{metric} {estimate}"
     return reading

@@ -14,7 +14,7 @@ _BROKEN, _SLOWER, _OUT_OF_BOUNDS, _LEANING, _STEADY = range(5)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SymptomFilter:
     """What the user named. `settings` are parameters as they are spelt, and `build` may be one."""
 
     case: str | None = None
@@ -39,7 +39,7 @@ def cell_of(cells: Sequence[Cell], suspect: Suspect) -> Cell | None:
     return next((cell for cell, plan in own if plan.name == suspect.case), own[0][0] if own else None)
 
 
-def gravest_suspect(run: RunView, wanted: Wanted) -> Suspect | None:
+def worst_suspect(run: RunView, wanted: SymptomFilter) -> Suspect | None:
     """If nothing failed, it is the metric that leans the furthest, which more pairs may yet convict."""
     found = [
         ranked
@@ -52,7 +52,7 @@ def gravest_suspect(run: RunView, wanted: Wanted) -> Suspect | None:
 
 
 def _suspects(
-    run: RunView, job: JobView, case: CaseView, wanted: Wanted
+    run: RunView, job: JobView, case: CaseView, wanted: SymptomFilter
 ) -> Iterator[tuple[tuple[int, float], Suspect]]:
     where = Suspect(suite=job.suite, build=case.build, case=case.name, params=case.params, phone_id=job.device.id)
     failed: list[str] = [check.name for check in case.checks if check.status == "failed"]

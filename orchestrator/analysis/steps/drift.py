@@ -23,7 +23,7 @@ WALKS = (0.1, 10)  # variance gained at each point; like a swing's, in units of 
 
 
 @dataclass(frozen=True)
-class Explanation:
+class StepFit:
     cuts: list[int]
     sizes: Floats
     precision: Floats  # of the noise, for each cosine
@@ -38,7 +38,7 @@ def cosines(series: Floats) -> Floats:
     return terms
 
 
-def explain(series: Floats, cuts: list[int]) -> Explanation:
+def explain(series: Floats, cuts: list[int]) -> StepFit:
     """The most probable steps that can be reached from `cuts` by adding, moving and dropping one at a time."""
     models = _models(len(series))
     terms = cosines(series)
@@ -145,11 +145,11 @@ class _Fit:
         which, where = divmod(int(evidence.argmax()), len(NUDGES))
         return evidence.max(), [*self.cuts[:which], int(near[which, where]), *self.cuts[which + 1 :]]
 
-    def averaged(self) -> Explanation:
+    def averaged(self) -> StepFit:
         freedom = self.count - 1
         belief = np.exp(self.base - freedom / 2 * np.log(self.squares) - self.evidence)[:, None]
         precision = (belief * self.models.weights * freedom / self.squares[:, None]).sum(0)
-        return Explanation(self.cuts, (belief * self.sizes).sum(0), precision, self.evidence)
+        return StepFit(self.cuts, (belief * self.sizes).sum(0), precision, self.evidence)
 
     def _without_each(self) -> Floats:
         return self._evidence(self.base[:, None] + STEP_COST, self.squares_without)

@@ -16,14 +16,14 @@ PLAIN_STEP = 4.0  # standard deviations of the noise, from which even a small st
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateStep:
     index: int
     earliest: int
     latest: int
     deviations: float  # its size, in standard deviations of the noise
 
 
-def sift(candidates: list[Candidate], values: Floats, typical: NDArray[np.bool_]) -> list[Change]:
+def sift(candidates: list[CandidateStep], values: Floats, typical: NDArray[np.bool_]) -> list[Change]:
     """Drops the faintest step that fails, which lengthens its neighbours' levels, until none does."""
     kept = list(candidates)
     while True:

@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from orchestrator.analysis.changes import SHORTEST, Change
-from orchestrator.analysis.steps.drift import Explanation, cosines, explain
+from orchestrator.analysis.steps.drift import StepFit, cosines, explain
 from orchestrator.analysis.steps.levels import fit_levels
 from orchestrator.analysis.steps.scaling import even_out, standardise
 from orchestrator.analysis.steps.scatter import Floats, Scatter
-from orchestrator.analysis.steps.sifting import Candidate, sift
+from orchestrator.analysis.steps.sifting import CandidateStep, sift
 
 REACH = 30  # how far from its likeliest place a step is looked for
 TAIL = 0.02  # of the probability, left out at each end of a step's range
@@ -20,10 +20,10 @@ SMOOTHING = 6  # points
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _SeriesFit:
     """One account of a series: steps, with drift around them and points scattered around that."""
 
-    steps: Explanation
+    steps: StepFit
     drift: Floats
     track: Floats  # the steps and the drift together
     scatter: Scatter
@@ -45,7 +45,7 @@ def find_steps(values: Sequence[float]) -> list[Change]:
         return []
     # Taming around flat levels flatters their steps, so read once more around the drift.
     reading = _read(series, reading.steps.cuts, reading.track, reading.scatter)
-    found: list[Candidate] = []
+    found: list[CandidateStep] = []
     for (cut, following), size in zip(pairwise([*reading.steps.cuts, len(series)]), reading.steps.sizes, strict=True):
         previous = found[-1].index if found else 0
         allowed = range(max(previous + SHORTEST, cut - REACH), min(following - SHORTEST, cut + REACH) + 1)
@@ -53,12 +53,12 @@ def find_steps(values: Sequence[float]) -> list[Change]:
     return sift(found, raw, reading.scatter.typical(series - reading.track))
 
 
-def _best_reading(series: Floats) -> _Reading:
+def _best_reading(series: Floats) -> _SeriesFit:
     readings = (_read(series, fit.cuts, fit.track, fit.scatter) for fit in fit_levels(series))
     return max(readings, key=lambda reading: reading.evidence)
 
 
-def _read(series: Floats, cuts: list[int], track: Floats, scatter: Scatter) -> _Reading:
+def _read(series: Floats, cuts: list[int], track: Floats, scatter: Scatter) -> _SeriesFit:
     tamed, left_out = scatter.tame(series - track, scatter.variance(series - track))
     steps = explain(track + tamed, cuts)
     rises = np.zeros(len(series))
@@ -66,7 +66,7 @@ def _read(series: Floats, cuts: list[int], track: Floats, scatter: Scatter) -> _
     drift = _smooth(track + tamed - rises.cumsum())
     track = rises.cumsum() + drift
     evidence = steps.evidence - left_out.sum() - scatter.complexity
-    return _Reading(steps, drift, track, scatter.refit(series - track), evidence)
+    return _SeriesFit(steps, drift, track, scatter.refit(series - track), evidence)
 
 
 def _smooth(noise: Floats) -> Floats:
@@ -76,7 +76,7 @@ def _smooth(noise: Floats) -> Floats:
     return np.convolve(np.pad(noise, 3 * SMOOTHING, "reflect"), bell / bell.sum(), "valid")
 
 
-def _locate(series: Floats, reading: _Reading, cut: int, size: float, allowed: range) -> Candidate:
+def _locate(series: Floats, reading: _SeriesFit, cut: int, size: float, allowed: range) -> CandidateStep:
     """Weighs each place for a step. Moving it can turn a point into an outlier, or back."""
     index, places = np.arange(len(series)), np.array(allowed)
     residuals = series - reading.track
@@ -92,4 +92,4 @@ def _locate(series: Floats, reading: _Reading, cut: int, size: float, allowed: r
     odds = np.exp(cost.min() - cost)
     earliest, latest = places[np.searchsorted(odds.cumsum() / odds.sum(), [TAIL, 1 - TAIL])].tolist()
     likeliest = int(places[np.convolve(np.pad(odds, 2), NEAR_MISS, "valid").argmax()])
-    return Candidate(min(max(likeliest, earliest), latest), earliest, latest, abs(size) / reading.scatter.sd)
+    return CandidateStep(min(max(likeliest, earliest), latest), earliest, latest, abs(size) / reading.scatter.sd)

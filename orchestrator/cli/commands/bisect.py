@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.bisect_runs import Search, print_result, wanted_by
+from orchestrator.cli.bisect_runs import BisectDriver, print_result, wanted_by
 from orchestrator.cli.options import ConfigFile, Virtual, time_option
 from orchestrator.cli.output import JsonFlag
 from orchestrator.config.project import find_config, load_project
@@ -45,7 +45,7 @@ def bisect(
     if metric and check:
         raise UsageError("give --metric or --check, not both")
 
-    search = Search(load_project(config or find_config()), virtual, phone, budget)
+    search = BisectDriver(load_project(config or find_config()), virtual, phone, budget)
     if alert is None:
         result = search.between(str(good), bad, suite, wanted_by(case, metric, check))
     else:

@@ -13,7 +13,7 @@ from orchestrator.config.project import Project, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.demo.repository import BASE, HEAD, demo_repository, other_commits
 from orchestrator.results import ExitStatus
-from orchestrator.submit.prepare import Request
+from orchestrator.submit.prepare import RunRequest
 
 _PHONES = 2
 
@@ -24,7 +24,7 @@ def _measure_history(session: Session, project: Project, folder: Path) -> None:
     commits = [(commit, parent) for commit, parent in other_commits(folder) if commit not in known]
     for number, (commit, parent) in enumerate(commits, 1):
         tell(f"history: commit {number} of {len(commits)}")
-        if session.run(project, Request(commit, parent), quiet=True).status == "cancelled":
+        if session.run(project, RunRequest(commit, parent), quiet=True).status == "cancelled":
             return
 
 
@@ -40,7 +40,7 @@ def demo(
     with open_session(settings, _PHONES) as session:
         if history:
             _measure_history(session, project, folder)
-        run = session.run(project, Request(HEAD, BASE))
+        run = session.run(project, RunRequest(HEAD, BASE))
     print_result(run, as_json)
     if run.status not in ("passed", "failed"):
         raise typer.Exit(ExitStatus.INCONCLUSIVE)

@@ -20,7 +20,7 @@ from typer.core import TyperCommand
 from orchestrator.cli.options import ConfigFile, Virtual
 from orchestrator.cli.output import JsonFlag, json_text, print_json, show, tell
 from orchestrator.config.settings import Settings, configured_adb_port
-from workers.checkup.findings import Finding, Status, failure, gravest
+from workers.checkup.findings import DoctorCheck, Status, failure, gravest
 from workers.errors import UsageError
 from workers.text import plural, printable
 
@@ -108,7 +108,7 @@ def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) ->
     return report.status
 
 
-def _summary(findings: Sequence[Finding]) -> str:
+def _summary(findings: Sequence[DoctorCheck]) -> str:
     statuses = [finding.status for finding in findings]
     counts = [plural(statuses.count(status), status) for status in ("failure", "warning") if status in statuses]
     return f"{' and '.join(counts)}, in {plural(len(findings), 'check')}." if counts else "All is well."
@@ -122,7 +122,7 @@ def _wrapped(text: str, width: int) -> Iterator[str]:
             yield line.replace("\0", " ")
 
 
-def _print(*findings: Finding) -> None:
+def _print(*findings: DoctorCheck) -> None:
     def draw(console: Console) -> None:
         for finding in findings:
             status = (finding.status.ljust(_STATUS_WIDTH), _STYLES[finding.status])

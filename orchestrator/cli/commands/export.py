@@ -20,13 +20,15 @@ from workers.errors import UsageError
 from workers.text import printable
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     csv = "csv"
     json = "json"
 
 
 def export(
-    kind: Annotated[Format | None, typer.Option("--format", help="Default: json for a .json file, else csv.")] = None,
+    kind: Annotated[
+        ExportFormat | None, typer.Option("--format", help="Default: json for a .json file, else csv.")
+    ] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
     project: Annotated[str | None, name_option("Only this project.")] = None,
     suite: Annotated[str | None, name_option("Only this suite.")] = None,
@@ -35,9 +37,9 @@ def export(
     metric: Annotated[str | None, name_option("Only this metric.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    if as_json and kind is Format.csv:
+    if as_json and kind is ExportFormat.csv:
         raise UsageError("--json and --format csv contradict each other")
-    as_json = as_json or (kind is Format.json if kind else bool(output and output.suffix.lower() == ".json"))
+    as_json = as_json or (kind is ExportFormat.json if kind else bool(output and output.suffix.lower() == ".json"))
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
     with connect(Settings.from_environment()) as client:
         points = exporting.read_points(client, filters)

@@ -16,7 +16,7 @@ from orchestrator.cli.output import JsonFlag, print_json, tell, write
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.exchange.importing import read_files, send
-from orchestrator.exchange.samples import Notes, Options
+from orchestrator.exchange.samples import ImportOptions, Notes
 
 
 class DateOrder(StrEnum):
@@ -58,7 +58,7 @@ def import_(
             return project_name(client, found)
 
     reading = date_order, decimal, repo, config, encoding, tuple(param or ()), tuple(ignore or ())
-    options = Options(project, suite, build, phone, commit, date, *reading, name_of)
+    options = ImportOptions(project, suite, build, phone, commit, date, *reading, name_of)
     with read_files(files, options, notes) as spool:
         for note in notes():
             tell(note)

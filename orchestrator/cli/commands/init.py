@@ -9,7 +9,7 @@ from orchestrator.cli.connection import connect
 from orchestrator.cli.output import JsonFlag, print_json, write
 from orchestrator.config.settings import Settings
 from orchestrator.inventory import UNTRUSTED, DeviceView
-from orchestrator.starter.start import Started, config_name, start
+from orchestrator.starter.start import InitResult, config_name, start
 from workers.errors import PhonerackError
 from workers.protocol import PhoneFacts
 from workers.text import printable
@@ -42,7 +42,7 @@ def _phones(settings: Settings) -> tuple[list[PhoneFacts], list[str]]:
     return [*usable], [one.problem for one in known if one.problem and one.health == "unusable"]
 
 
-def _describe(started: Started) -> str:
+def _describe(started: InitResult) -> str:
     sections = {
         "Found": started.found
         or ["nothing to measure, so the config runs a sample script; put your program in its place"],

@@ -8,7 +8,7 @@ from orchestrator.cli.options import ConfigFile, Dirty, Phones, Rev, Suites, Vir
 from orchestrator.cli.output import JsonFlag
 from orchestrator.cli.session import run_project
 from orchestrator.results import ExitStatus
-from orchestrator.submit.prepare import Request
+from orchestrator.submit.prepare import RunRequest
 
 
 def noise(
@@ -21,5 +21,5 @@ def noise(
     dirty: Dirty = False,
     as_json: JsonFlag = False,
 ) -> None:
-    request = Request(rev, None, suite or (), phone or (), dirty, noise_pairs=pairs)
+    request = RunRequest(rev, None, suite or (), phone or (), dirty, noise_pairs=pairs)
     raise typer.Exit(ExitStatus.of(run_project(config, request, virtual, as_json)))

@@ -13,8 +13,8 @@ from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.forecast import Forecast
 from orchestrator.reports.forecast import print_forecast
-from orchestrator.submit.dry import DryUploader, dry_preparer
-from orchestrator.submit.prepare import Request
+from orchestrator.submit.dry import DryUploader, dry_builder
+from orchestrator.submit.prepare import RunRequest
 from workers.virtual.rack import choose_profiles
 
 _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
@@ -30,7 +30,7 @@ def plan(
     dirty: Dirty = False,
     as_json: JsonFlag = False,
 ) -> None:
-    request = Request(rev, base, suite or (), phone or (), dirty)
+    request = RunRequest(rev, base, suite or (), phone or (), dirty)
     forecast = _forecast(load_project(config or find_config()), request, virtual)
     if as_json:
         print_json(forecast)
@@ -38,14 +38,14 @@ def plan(
         show(lambda console: print_forecast(console, forecast))
 
 
-def _forecast(project: Project, request: Request, virtual: int | None) -> Forecast:
+def _forecast(project: Project, request: RunRequest, virtual: int | None) -> Forecast:
     settings, profiles = Settings.from_environment(), choose_profiles(virtual)
     with tempfile.TemporaryDirectory(prefix="phonerack-") as scratch:
-        preparer = dry_preparer(project, request, settings, Path(scratch))
-        for warning in preparer.warnings:
+        builder = dry_builder(project, request, settings, Path(scratch))
+        for warning in builder.warnings:
             tell(f"warning: {warning}")
         with connect(settings, profiles, dry_run=True) as client:
             uploader = DryUploader(client, settings.hash_cache, tell)
-            submission = preparer.submission(uploader, _OWNER, lambda: candidate_phones(client))
+            submission = builder.submission(uploader, _OWNER, lambda: candidate_phones(client))
             forecast = Forecast.model_validate_json(client.call("POST", "/plans", submission))
     return forecast.model_copy(update={"downloads": uploader.downloads})

@@ -20,7 +20,7 @@ from orchestrator.reports.redaction import redact
 from orchestrator.reports.run_terminal import print_run
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     text = "text"
     html = "html"
     md = "md"
@@ -31,7 +31,7 @@ class Format(StrEnum):
 
 def report(
     run: RunName = "last",
-    kind: Annotated[Format, typer.Option("--format", help="The form of the report.")] = Format.text,
+    kind: Annotated[ReportFormat, typer.Option("--format", help="The form of the report.")] = ReportFormat.text,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
     redacted: Annotated[bool, typer.Option("--redact", help="Leave out keys, personal paths and prompts.")] = False,
     as_json: JsonFlag = False,
@@ -44,9 +44,9 @@ def report(
     if redacted:
         view = redact(view, [Path.home(), settings.home])
     text = io.StringIO()
-    if as_json or kind is Format.json:
+    if as_json or kind is ReportFormat.json:
         text.write(json_text(view))
-    elif kind is Format.md:
+    elif kind is ReportFormat.md:
         text.write(render_markdown(view, setting=redacted))
     elif kind in RENDERERS:
         text.write(RENDERERS[kind](view))
@@ -56,7 +56,7 @@ def report(
         show(lambda console: print_run(console, view, setting=redacted))
     if output:
         write_file(output, text.getvalue())
-    elif kind in (Format.md, Format.csv):
+    elif kind in (ReportFormat.md, ReportFormat.csv):
         # These are read as UTF-8, and cells and code blocks do not know entities.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")

@@ -14,7 +14,7 @@ from orchestrator.cli.options import Base, ConfigFile, Dirty, Phones, Rev, Suite
 from orchestrator.cli.output import JsonFlag
 from orchestrator.cli.session import run_project
 from orchestrator.results import ExitStatus
-from orchestrator.submit.prepare import Request
+from orchestrator.submit.prepare import RunRequest
 
 
 class Priority(StrEnum):
@@ -50,7 +50,7 @@ def run(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    request = Request(
+    request = RunRequest(
         rev,
         base,
         suite or (),

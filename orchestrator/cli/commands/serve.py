@@ -12,7 +12,7 @@ from orchestrator.cli import interrupts
 from orchestrator.cli.options import DAY, span, time_option
 from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings
 from orchestrator.scheduling.timing import Timing
-from orchestrator.service.serve import Serving, coordinating
+from orchestrator.service.serve import ServeOptions, coordinating
 from workers.errors import UsageError
 from workers.journal import log_to
 
@@ -65,7 +65,7 @@ def serve(
                 f"--proxy takes an IP address, or a network such as 10.0.0.0/24, not '{address}'"
             ) from None
     log_to(sys.stderr)
-    options = Serving(
+    options = ServeOptions(
         host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep, rate_limit, proxy or ()
     )
     with coordinating(Settings.from_environment(), options, interrupts.arrived) as check:

@@ -17,7 +17,7 @@ from orchestrator.results import ExitStatus
 from orchestrator.service.home import home_marker
 from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
 from workers.agent.settings import SILENT_S, WorkerSettings, is_in_touch
-from workers.agent.worker import Worker, exit_at_once
+from workers.agent.worker import WorkerAgent, exit_at_once
 from workers.blobs import make_private_folder
 from workers.device.recovery import Remedies
 from workers.device.server import is_address, private_server
@@ -116,7 +116,7 @@ def worker(
             adb = stack.enter_context(private_server(folder / "adb.log"))
             own = own.model_copy(update={"adb_port": adb.address, "private_adb": True})
             stack.enter_context(virtual_rack(adb, folder / "virtual", profiles, folder / "virtual.log"))
-        (running := Worker(own)).run()
+        (running := WorkerAgent(own)).run()
     exit_at_once(ExitStatus.INCONCLUSIVE if running.unsent else 0)
 
 

@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from orchestrator.triggers.lab import Lab
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.web.access import Access
 from orchestrator.web.pages.alerts import alert_pages
 from orchestrator.web.pages.assets import asset_routes
@@ -15,11 +15,11 @@ from orchestrator.web.pages.signing import signing_pages
 from orchestrator.web.pages.trends import trend_pages
 
 
-def add_pages(app: FastAPI, lab: Lab, access: Access) -> None:
+def add_pages(app: FastAPI, farm: FarmContext, access: Access) -> None:
     """Call this once the app has its handlers of errors."""
-    database, blobs = lab.database, lab.coordinator.blobs
+    database, blobs = farm.database, farm.coordinator.blobs
     for routes in (
-        overview_page(lab, access),
+        overview_page(farm, access),
         run_pages(database, access),
         log_pages(database, blobs, access),
         trend_pages(database, access),

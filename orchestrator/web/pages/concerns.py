@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from orchestrator.registration import ProjectView
 from orchestrator.reports.wording import stamp
 from orchestrator.results import phone_label
-from orchestrator.store.attention import Rack, is_accepted, last_night
+from orchestrator.store.attention import FarmStatus, is_accepted, last_night
 from workers.text import plural, some
 
 # A night waits for the one before it, and for the phones after a restart.
@@ -25,7 +25,7 @@ _WORKER_STATES = {
 
 
 @dataclass(frozen=True)
-class Concern:
+class FarmWarning:
     """`place` is the page that tells more."""
 
     tone: Literal["failed", "notice"]
@@ -35,39 +35,41 @@ class Concern:
     place: str | None = None
 
 
-def of_project(session: Session, project: ProjectView, now: datetime, may_read_problems: bool) -> Iterator[Concern]:
+def of_project(session: Session, project: ProjectView, now: datetime, may_read_problems: bool) -> Iterator[FarmWarning]:
     name, night = project.name, last_night(session, project.name)
     if night and (run := night.run):
         place, reason = f"runs/{run.id}", [run.reason] if run.reason else []
         if run.status == "failed" and not is_accepted(session, run.id):
-            yield Concern("failed", "Night", f"The last night of {name} failed", reason, place)
+            yield FarmWarning("failed", "Night", f"The last night of {name} failed", reason, place)
         elif run.status in ("inconclusive", "cancelled"):
-            yield Concern("notice", "Night", f"The last night of {name} was {run.status}", reason, place)
+            yield FarmWarning("notice", "Night", f"The last night of {name} was {run.status}", reason, place)
         elif run.away_phones:
             title = f"The last night of {name} ran without {plural(len(run.away_phones), 'phone')}"
-            yield Concern("notice", "Night", title, [some(run.away_phones, _MOST_NAMES)], place)
+            yield FarmWarning("notice", "Night", title, [some(run.away_phones, _MOST_NAMES)], place)
     if night and night.missed:
         detail = f"The night of {stamp(night.slot or night.created_at)} stands in for them."
-        yield Concern("notice", "Night", f"{name} missed {plural(night.missed, 'night')}", [detail])
+        yield FarmWarning("notice", "Night", f"{name} missed {plural(night.missed, 'night')}", [detail])
     if project.next_night and project.next_night < now - _LATE:
         detail = f"It was due at {stamp(project.next_night)}."
-        yield Concern("failed", "Night", f"A night of {name} has not started", [detail], "phones#queue")
+        yield FarmWarning("failed", "Night", f"A night of {name} has not started", [detail], "phones#queue")
     if project.problems:
         title = f"{name} has {plural(len(project.problems), 'problem')}"
         # They can hold the addresses of repositories and the paths of files.
         if may_read_problems:
-            yield Concern("failed", "Project", title, project.problems)
+            yield FarmWarning("failed", "Project", title, project.problems)
         else:
-            yield Concern("failed", "Project", title, ["Sign in to read more."], "sign-in")
+            yield FarmWarning("failed", "Project", title, ["Sign in to read more."], "sign-in")
 
 
-def of_rack(rack: Rack) -> Iterator[Concern]:
+def of_rack(rack: FarmStatus) -> Iterator[FarmWarning]:
     for worker, phones in rack.gone_workers:
         away = some([phone_label(phone.alias, phone.virtual) for phone in phones], _MOST_NAMES)
         detail = f"It was last seen at {stamp(worker.seen_at)}." + (f" Away with it: {away}." if away else "")
         title = f"{worker.name} {_WORKER_STATES[worker.state]}"
-        yield Concern("notice" if worker.state == "stopped" else "failed", "Worker", title, [detail], "phones#workers")
+        yield FarmWarning(
+            "notice" if worker.state == "stopped" else "failed", "Worker", title, [detail], "phones#workers"
+        )
     for phone in rack.troubled_phones:
         title = f"{phone_label(phone.alias, phone.virtual)}: {rack.standing(phone)}"
         details, place = [phone.problem] if phone.problem else [], f"phones?{urlencode({'search': phone.alias})}"
-        yield Concern("failed" if phone.health == "quarantined" else "notice", "Phone", title, details, place)
+        yield FarmWarning("failed" if phone.health == "quarantined" else "notice", "Phone", title, details, place)

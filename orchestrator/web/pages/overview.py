@@ -8,9 +8,9 @@ from sqlalchemy import select
 from orchestrator.alerting.analysis import count_behind
 from orchestrator.reports.sparks import draw_spark
 from orchestrator.store import alerts, browsing, trends
-from orchestrator.store.attention import view_rack
-from orchestrator.store.trigger_tables import Watched
-from orchestrator.triggers.lab import Lab
+from orchestrator.store.attention import view_farm_status
+from orchestrator.store.trigger_tables import RegisteredProject
+from orchestrator.triggers.lab import FarmContext
 from orchestrator.triggers.projects import view_project
 from orchestrator.web.access import ANYONE, PAGES, READ, Access, Who
 from orchestrator.web.pages import concerns
@@ -21,15 +21,15 @@ from orchestrator.web.pages.trends import card
 _ALERTS, _CONCERNS, _RUNS, _NIGHTS, _CARDS = 5, 12, 6, 5, 2
 
 
-def overview_page(lab: Lab, access: Access) -> APIRouter:
+def overview_page(farm: FarmContext, access: Access) -> APIRouter:
     routes = access.router(READ, PAGES)
 
     @routes.get("/")
     def overview(request: Request, who: Who) -> Response:
-        with lab.database.reading() as session:
-            rack, now = view_rack(session), lab.clock.now()
-            watched = session.scalars(select(Watched).order_by(Watched.name)).all()
-            projects = [view_project(session, lab, row) for row in watched]
+        with farm.database.reading() as session:
+            rack, now = view_farm_status(session), farm.clock.now()
+            watched = session.scalars(select(RegisteredProject).order_by(RegisteredProject.name)).all()
+            projects = [view_project(session, farm, row) for row in watched]
             found = [one for own in projects for one in concerns.of_project(session, own, now, who is not ANYONE)]
             found += concerns.of_rack(rack)
             open_alerts = alerts.count_alerts(session)["open"]

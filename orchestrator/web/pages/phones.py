@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from orchestrator.store import browsing
-from orchestrator.store.attention import view_rack
+from orchestrator.store.attention import view_farm_status
 from orchestrator.store.database import Database
 from orchestrator.web.access import PAGES, READ, Access
 from orchestrator.web.pages.frame import PageNumber, Word, show
@@ -17,7 +17,7 @@ def phone_page(database: Database, access: Access) -> APIRouter:
     @routes.get("/phones")
     def phones(request: Request, search: Word = "", page: PageNumber = 1) -> Response:
         with database.reading() as session:
-            rack, work = view_rack(session), browsing.current_work(session)
+            rack, work = view_farm_status(session), browsing.current_work(session)
             queue, unfinished = browsing.view_queue(session, _QUEUED_RUNS)
         words = search.casefold().split()
         found = [
