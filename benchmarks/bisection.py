@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from benchmarks.phone_noise import HOSTILE, PHONES
 from benchmarks.targets import conclude
-from orchestrator.analysis.bisecting import search
-from orchestrator.analysis.bisecting.hunts import BisectRun, BisectState, BisectStep
-from orchestrator.analysis.bisecting.readings import RunOutcome, unusable
-from orchestrator.history import Bisection, Suspect
+from orchestrator.api_models.history import Bisection, Suspect
+from orchestrator.bisection import search
+from orchestrator.bisection.outcomes import RunOutcome, unusable
+from orchestrator.bisection.state import BisectRun, BisectState, BisectStep
 from workers.measure import compare
 
 Noise = Callable[[random.Random], Iterator[float]]

@@ -18,8 +18,8 @@ from benchmarks.targets import conclude, require_adbd
 from tests.support import adbd
 from tests.support.helpers import HostFiles
 from tests.support.projects import COMMAND
+from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.flashing import Flasher
-from workers.device.phone import ROOT, AdbDevice
 from workers.protocol import File, Tree
 
 CONFIG = """

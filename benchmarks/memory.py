@@ -22,8 +22,8 @@ from benchmarks.bodies import FREE, bodies, largest_config, largest_reports
 from benchmarks.targets import conclude
 from orchestrator.store.tables import now
 from orchestrator.store.trigger_tables import RegisteredProject
-from orchestrator.web.bodies import MOST_JSON_BYTES
-from orchestrator.web.pages.frame import MOST_FORM_BYTES
+from orchestrator.web.body_limits import MOST_JSON_BYTES
+from orchestrator.web.pages.layout import MOST_FORM_BYTES
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
 from tests.support.desk import OWNER, TWO_CELLS, open_desk
 from tests.support.projects import Project

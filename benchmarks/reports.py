@@ -16,18 +16,18 @@ from rich.console import Console
 
 from benchmarks.targets import conclude
 from orchestrator.analysis.verdict import judge_case, judge_run
-from orchestrator.cli.files import RENDERERS
-from orchestrator.cli.output import json_text
-from orchestrator.reports.html import report_context
-from orchestrator.reports.redaction import redact
-from orchestrator.reports.run_terminal import print_run
-from orchestrator.reports.side_by_side import side_by_side
+from orchestrator.api_models.runs import RunView
+from orchestrator.cli.support.output import json_text
+from orchestrator.cli.support.report_files import RENDERERS
+from orchestrator.reports.run.html import report_context
+from orchestrator.reports.run.redaction import redact
+from orchestrator.reports.run.side_by_side import side_by_side
+from orchestrator.reports.run.terminal import print_run
 from orchestrator.reports.templating import render
-from orchestrator.results import RunView
-from orchestrator.scheduling.judging import judge_ended_runs
 from orchestrator.scheduling.runs import cell_of, conclude_job
+from orchestrator.scheduling.verdicts import judge_ended_runs
 from orchestrator.store.cases import record_cell
-from orchestrator.store.views import find_run, view_run
+from orchestrator.store.run_views import find_run, view_run
 from tests.support import views
 from tests.support.desk import open_desk, phone
 from tests.support.projects import Project

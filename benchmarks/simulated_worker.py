@@ -11,10 +11,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from workers.agent import attempts, upkeep
+from workers.agent import attempts, maintenance
 from workers.agent.settings import WorkerSettings
 from workers.agent.worker import WorkerAgent, exit_at_once
-from workers.journal import log_to
+from workers.common.logging import log_to
 from workers.protocol import DeviceStatus, LaunchRecord, PhoneFacts, SampleValue, Sensors, SensorSample
 from workers.virtual.profiles import PROFILES
 
@@ -94,12 +94,12 @@ def simulated_job(mean_s, notes):
 
 if __name__ == "__main__":
     count, mean_s, notes, *_, name = sys.argv[1:]
-    upkeep.Watcher = lambda _: SimulatedWatcher(name, int(count))
+    maintenance.Watcher = lambda _: SimulatedWatcher(name, int(count))
     attempts.Job = simulated_job(float(mean_s), Path(notes))
     given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
     home = given.pop("home")
     log_to(sys.stderr)
-    upkeep.HostMaintenance._keep_links = lambda _: None
+    maintenance.HostMaintenance._keep_links = lambda _: None
     given["unattended"] = True  # as on a farm, where it also sends Celery's events
     WorkerAgent(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
     exit_at_once()

@@ -12,8 +12,8 @@ from tests.support.desk import OWNER, open_desk
 from tests.support.helpers import HostFiles, Sleep, require
 from tests.support.projects import CONFIG, Project
 from tests.support.warmth import keep_warm
-from workers.device.server import NO_DISCOVERY, AdbServer
-from workers.process import free_port
+from workers.common.process import free_port
+from workers.device.adb_server import NO_DISCOVERY, AdbServer
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.service.host import configured_adb, own_adb
+from orchestrator.hosting.worker_host import configured_adb, own_adb
 from tests.support.helpers import wait_for
 from tests.support.projects import COMMAND, phonerack, query
-from workers.device.phone import AdbDevice
-from workers.device.server import AdbServer, private_server
-from workers.errors import LabError, UsageError
-from workers.process import free_port
-from workers.virtual.rack import virtual_phones
+from workers.common.errors import LabError, UsageError
+from workers.common.process import free_port
+from workers.device.adb_device import AdbDevice
+from workers.device.adb_server import AdbServer, private_server
+from workers.virtual.attach import virtual_phones
 
 # Like Debian 12's adb, it answers before it has found its two phones, which share a serial.
 SLOW_ADB = """

@@ -11,7 +11,7 @@ from tests.support.history import alerts, commit, levels, post, records
 from tests.support.inboxes import chat_server
 from tests.support.projects import phonerack
 from tests.support.views import checks_of
-from workers.agent.client import Refused
+from workers.client.http import Refused
 from workers.protocol import Check, MetricComparison, SampleValue
 
 DROP = ((100, 30), (90, 12))

@@ -16,7 +16,7 @@ from orchestrator.store import tables
 from orchestrator.web.server import serving
 from tests.support.desk import OWNER, measured, phone
 from tests.support.projects import phonerack
-from workers.agent.client import Refused
+from workers.client.http import Refused
 
 # Written out here, apart from the code, so that a route cannot be added or opened without a decision.
 MAY_CALL = {

@@ -10,13 +10,13 @@ from tests.support.artifacts import apk
 from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for, wait_until_it_answers
 from tests.support.output import replacing, script
+from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
 from workers.device import apps
+from workers.device.adb_device import AdbDevice
 from workers.device.apps import Apps
 from workers.device.launching import stop_leftovers
 from workers.device.lock import locked
 from workers.device.logcat import own_lines
-from workers.device.phone import AdbDevice
-from workers.errors import CodeError, LabError, UnsupportedOnPhone
 
 APP = "org.example.app"
 COUNT = "n=$(($(cat count 2>/dev/null) + 1)); echo $n >count; "

@@ -17,7 +17,7 @@ from tests.support.projects import COMMAND, phonerack
 from workers.artifacts import apk, names
 from workers.artifacts.detect import read_artifact
 from workers.artifacts.instructions import feature_of, features_in
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 SKEL = "lib/arm64-v8a/libQnnHtpV79Skel.so"
 SAMPLES = {

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.projects import CONFIG, Project
 from tests.support.submitting import files_of, prepare
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 PREBUILT = CONFIG.replace("{run: cp tool.sh $OUT}", "{dir: out}")
 WITH_MODEL = "models: {m: {path: m.bin}}" + PREBUILT.replace("      run:", "      model: m\n      run:")

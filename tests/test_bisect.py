@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from orchestrator.bisection.requests import line_of_commits
 from orchestrator.config.project import load_project
-from orchestrator.submit.probes import line_of_commits
 from orchestrator.submit.revisions import find_source
 from tests.support.lineage import make_history
 from tests.support.projects import query
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 CONFIG = """
 builds:

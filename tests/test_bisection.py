@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from benchmarks.bisection import Scenario, new_hunt, pursue
 from benchmarks.phone_noise import PHONES
-from orchestrator.analysis.bisecting import search
-from orchestrator.analysis.bisecting.hunts import BisectRun, BisectState, BisectStep
-from orchestrator.analysis.bisecting.readings import RunOutcome, read_run, unusable
-from orchestrator.analysis.bisecting.suspects import SymptomFilter, worst_suspect
+from orchestrator.bisection import search
+from orchestrator.bisection.outcomes import RunOutcome, read_run, unusable
+from orchestrator.bisection.state import BisectRun, BisectState, BisectStep
+from orchestrator.bisection.suspects import SymptomFilter, worst_suspect
 from tests.support import views
 from workers.protocol import Check
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.building import builder_for, recipe_of
 from tests.support.helpers import require
 from tests.support.projects import CONFIG
-from workers.errors import CodeError, UsageError
+from workers.common.errors import CodeError, UsageError
 from workers.protocol import CMakeRecipe
 
 SOUND = 'touch "$OUT/tool"'

@@ -13,7 +13,7 @@ from tests.support.helpers import require
 from tests.support.projects import CONFIG, Project, home
 from workers.build.inputs import HostInputs
 from workers.build.toolchain import find_toolchain
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.protocol import CMakeRecipe
 
 TOKEN = "a-long-made-up-value"

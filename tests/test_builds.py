@@ -4,13 +4,13 @@ import pytest
 
 from tests.support.helpers import wait_for
 from tests.support.projects import Project
-from workers.blobs import hash_file
 from workers.build.builder import cache_key, run_recipe
 from workers.build.git import Repository, open_repository
 from workers.build.toolchain import find_toolchain
 from workers.build.tree import scan
-from workers.errors import Cancelled, CodeError, UsageError
-from workers.process import try_lock
+from workers.common.blobs import hash_file
+from workers.common.errors import Cancelled, CodeError, UsageError
+from workers.common.process import try_lock
 from workers.protocol import BuildOrder, Recipe
 
 ANDROID = "android-arm64-v8a"

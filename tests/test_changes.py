@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from benchmarks import nights
 from orchestrator.analysis import Change, find_changes
-from orchestrator.analysis.steps.drift import explain
-from orchestrator.analysis.steps.levels import cheapest_path
+from orchestrator.analysis.change_points.drift import explain
+from orchestrator.analysis.change_points.levels import cheapest_path
 
 
 def series(*levels, seed=0, sd=0.01):

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support.bench import ANSWER, GOPS, said
-from workers.expectations import OutputExpectation
-from workers.measure.log_checks import worst_of
-from workers.measure.output_changes import OtherOutput, OutputRules, Text
-from workers.measure.output_checks import check_output
+from workers.measure.checks.logs import worst_of
+from workers.measure.checks.output import check_output
+from workers.measure.checks.output_changes import OtherOutput, OutputRules, Text
 from workers.protocol import Check, Produced
+from workers.protocol.expectations import OutputExpectation
 
 
 def nodes(taken, total=10, delegate="TfLiteGpuDelegateV2", subgraph=0):

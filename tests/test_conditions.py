@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for, wait_until_it_answers
+from workers.common.errors import JobAborted
+from workers.device.adb_device import AdbDevice
 from workers.device.conditions import steady
-from workers.device.phone import AdbDevice
-from workers.errors import JobAborted
-from workers.measure import gates
+from workers.measure.launch import cooldown
 from workers.virtual.profiles import PROFILES
 from workers.virtual.shell import Shell
 
@@ -51,7 +51,7 @@ def test_a_launch_waits_until_the_phone_has_cooled_and_no_longer(measure, profil
 def test_a_phone_that_will_not_cool_is_waited_for_once_and_its_samples_are_marked(
     measure, monkeypatch, wait_s, plateau_s
 ):
-    monkeypatch.setattr(gates, "PLATEAU_S", plateau_s)
+    monkeypatch.setattr(cooldown, "PLATEAU_S", plateau_s)
     case = measure("echo GOPS=1", options=GOPS, profile="hot", settings=f"gate: {{wait_s: {wait_s}}}")
     assert 1 <= sum(text.startswith("waiting") for text in measure.progress) <= 2
     assert (case.status, "4 of 4 launches started warm" in said(case)) == ("passed", True)
@@ -97,8 +97,8 @@ def test_a_mode_that_the_phone_lacks_is_told(measure):
 WORKER = """
 import sys, time
 from workers.device.conditions import steady
-from workers.device.phone import Phone
-from workers.device.server import AdbServer
+from workers.device.adb_device import Phone
+from workers.device.adb_server import AdbServer
 with steady(Phone(AdbServer(int(sys.argv[1])), sys.argv[2]), "off", True):
     print(flush=True)
     time.sleep(100)
@@ -151,7 +151,7 @@ def test_a_head_that_makes_the_phone_throttle_is_a_finding_and_its_slowdown_is_n
     system = measure.plug("legacy").system
     # This phone's only sensor is its battery. A launch heats it, and it cools once the gate waits.
     heat = THROTTLE.replace("policy6", "policy4") + '; echo "  temperature: 400" >"$SYSTEM/state/dumpsys-battery"'
-    monkeypatch.setattr(gates, "_WATCH_EVERY_S", 0)
+    monkeypatch.setattr(cooldown, "_WATCH_EVERY_S", 0)
 
     def cool(text):
         if text.startswith("waiting"):

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.config.project import load_project
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 CONFIG = """\
 project: 模型

@@ -8,7 +8,7 @@ import pytest
 from tests.support.desk import OWNER
 from tests.support.history import alerts, levels, post, records
 from tests.test_pages import browser, text_of, token_for
-from workers.agent.client import Refused
+from workers.client.http import Refused
 
 
 @pytest.fixture

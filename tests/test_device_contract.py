@@ -14,17 +14,17 @@ import pytest
 
 from tests.support import adbd
 from tests.support.helpers import require, wait_for
+from workers.common.errors import Cancelled, CodeError, LabError, UnsupportedOnPhone
+from workers.common.process import free_port
+from workers.device.adb_device import ROOT, AdbDevice, StorageFull
+from workers.device.adb_server import adb_program
 from workers.device.conditions import core_mask
+from workers.device.discovery import survey
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
 from workers.device.launching import Counters, launch, stop_leftovers
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import ROOT, AdbDevice, StorageFull
 from workers.device.run_as import sandbox
 from workers.device.sensors import read_sensors
-from workers.device.server import adb_program
-from workers.device.survey import survey
-from workers.errors import Cancelled, CodeError, LabError, UnsupportedOnPhone
-from workers.process import free_port
 from workers.protocol import Tree
 from workers.virtual.profiles import PROFILES
 
@@ -414,8 +414,8 @@ HOLDER = """
 import sys
 from workers.device.launching import launch
 from workers.device.lock import locked
-from workers.device.phone import Phone
-from workers.device.server import AdbServer
+from workers.device.adb_device import Phone
+from workers.device.adb_server import AdbServer
 phone = Phone(AdbServer(int(sys.argv[1])), sys.argv[2])
 with locked(phone, period_s=float(sys.argv[3])):
     launch(phone, f"trap '' HUP; {sys.argv[4]}", folder="/data", env={}, timeout_s=100)

@@ -12,13 +12,13 @@ from dataclasses import replace
 import psycopg
 
 from orchestrator.config.settings import Settings
-from orchestrator.doctor import checking, host
+from orchestrator.doctor import host, runner
 from orchestrator.doctor.broker import check_broker
-from orchestrator.doctor.checking import Pending
 from orchestrator.doctor.database import aliases, check_database
 from orchestrator.doctor.farm import check_farm, check_workers
 from orchestrator.doctor.phones import PhoneChecks, why_unusable
-from orchestrator.service.host import sole_worker
+from orchestrator.doctor.runner import Pending
+from orchestrator.hosting.worker_host import sole_worker
 from orchestrator.store.database import Database
 from orchestrator.web.server import serving
 from tests.support import servers
@@ -27,8 +27,8 @@ from tests.support.desk import phone
 from tests.support.helpers import require
 from tests.support.projects import COMMAND, CONFIG, home, phonerack, started_by_this_test
 from workers.agent.settings import pulse_file
-from workers.device.survey import sight
-from workers.process import free_port
+from workers.common.process import free_port
+from workers.device.discovery import sight
 from workers.protocol import PhoneFacts
 from workers.virtual.profiles import PROFILES
 from workers.virtual.transport import Faults
@@ -121,7 +121,7 @@ def test_what_would_slow_or_interrupt_a_job_is_named(adb, plug):
 
 
 def test_a_frozen_phone_and_a_silent_server_run_out_of_time(adb, plug, monkeypatch):
-    monkeypatch.setattr(checking, "PATIENCE_S", 1.5)
+    monkeypatch.setattr(runner, "PATIENCE_S", 1.5)
     frozen = plug()
     frozen.faults.thawed.clear()
     found = lines(PhoneChecks(Settings.from_environment(), [], has_farm=False).check())

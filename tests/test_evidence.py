@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from orchestrator.analysis.rejections import Rejections
+from orchestrator.analysis.sweep_rejections import Rejections
 from orchestrator.analysis.sweeps import find_sweeps
 from tests.support import views
 from tests.support.bench import ANSWER, GOPS, said
 from tests.support.desk import TWO_CELLS, phone
 from tests.support.output import script
 from tests.support.projects import CONFIG
-from workers.measure import paired
+from workers.measure.stats import compare
 from workers.protocol import Check, Produced
 from workers.runtimes.command import Command
 
@@ -81,8 +81,8 @@ def test_a_reference_that_only_informs_takes_no_time_from_the_base(measure, monk
             self.launches += "measuring" in progress
 
     clock = Clock()
-    monkeypatch.setattr(paired, "time", clock)
-    monkeypatch.setattr("workers.measure.bench.time", clock)
+    monkeypatch.setattr(compare, "time", clock)
+    monkeypatch.setattr("workers.measure.budget.time", clock)
     more = "matrix: {v: [1, 2]}\n    compare: {v: 1}"
     options = GOPS + ", env: {V: '{v}'}"
     measure("echo GOPS=5", "echo GOPS=5 #", options, settings="budget_s: 42", more=more, watch=clock.count)

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.cells import escape, unescape
-from orchestrator.exchange import exporting
-from orchestrator.exchange.records import NamedPoint
-from orchestrator.reports.csv import render_csv
+from orchestrator.csv_escaping import escape, unescape
+from orchestrator.import_export import exporting
+from orchestrator.import_export.readers.json_points import NamedPoint
+from orchestrator.reports.run.csv import render_csv
 from tests.support import views
 from tests.support.exchange import HEADER, command, exported, imported, read, saved
 from tests.support.history import post
-from workers.errors import LabError
+from workers.common.errors import LabError
 
 PIECES = [*"=+-@'\",;\t\r\n #|\\a1é\xa0\ufeff\u2028\x1b", "e\u0301", "1E+5", "Total", "metric", "sep=;", "'=", "😀"]
 hostile = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)

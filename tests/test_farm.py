@@ -14,7 +14,7 @@ from tests.support.farm import ADMIN_TOKEN, WORKER_TOKEN, running_farm
 from tests.support.helpers import require, wait_for
 from tests.support.projects import CONFIG, Project, home, phonerack
 from tests.support.servers import PASSWORD
-from workers.deadline import Deadline
+from workers.common.deadline import Deadline
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES
 

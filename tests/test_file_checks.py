@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from tests.support.bench import said
-from workers.expectations import FileExpectation
 from workers.protocol import Produced
+from workers.protocol.expectations import FileExpectation
 
 
 def npy(values, dtype="float32"):

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from tests.support import adbd
 from tests.support.helpers import require, wait_for, with_command
 from tests.support.projects import phonerack
-from workers.checkup import contract, examination
-from workers.checkup.examination import examine
+from workers.checkup import contract, runner
 from workers.checkup.redaction import PhoneOutputRedactor
+from workers.checkup.runner import examine
+from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.facts import parse_facts, read_facts
 from workers.device.lock import locked
-from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import parse_sensors, read_sensors
 from workers.virtual.profiles import PROFILES
 from workers.virtual.transport import Faults
@@ -58,8 +58,8 @@ def not_ok(checks):
 
 
 def only(monkeypatch, *checks, reading=()):
-    monkeypatch.setattr(examination, "READING", reading)
-    monkeypatch.setattr(examination, "UNDER_THE_LOCK", checks)
+    monkeypatch.setattr(runner, "READING", reading)
+    monkeypatch.setattr(runner, "UNDER_THE_LOCK", checks)
 
 
 def make_personal(virtual):

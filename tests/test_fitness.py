@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.bench import GOPS, said
+from workers.common.errors import JobAborted
 from workers.device.sensors import parse_sensors
-from workers.errors import JobAborted
-from workers.measure.telemetry import ThrottleDetector
+from workers.measure.launch.telemetry import ThrottleDetector
 from workers.protocol import Cluster, SensorSample
 from workers.runtimes.metrics import level, mostly_throttled
 from workers.virtual.profiles import PROFILES

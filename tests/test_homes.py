@@ -10,14 +10,14 @@ from contextlib import closing
 import pytest
 
 from orchestrator.config.settings import Settings
-from orchestrator.local.records import own_pages
-from orchestrator.service.home import mark_home
-from orchestrator.service.serve import check_address
+from orchestrator.hosting.embedded_api import own_pages
+from orchestrator.hosting.find_coordinator import mark_home
+from orchestrator.hosting.serve import check_address
 from orchestrator.store.database import Database, DatabaseBusy
 from tests.support.desk import OWNER
 from tests.support.projects import COMMAND, home, phonerack
-from workers.blobs import BlobStore
-from workers.errors import UsageError
+from workers.common.blobs import BlobStore
+from workers.common.errors import UsageError
 
 
 def open_to_others(folder):

@@ -5,12 +5,12 @@ import hashlib
 import pytest
 
 from tests.support.helpers import wait_for, wait_until_it_answers, with_command
+from workers.common.errors import LabError
+from workers.device.adb_device import AdbDevice
+from workers.device.discovery import survey
 from workers.device.facts import read_facts
 from workers.device.lock import locked
-from workers.device.phone import AdbDevice
-from workers.device.survey import survey
-from workers.device.watching import Watcher
-from workers.errors import LabError
+from workers.device.watcher import Watcher
 
 ANDROID_ID = "00c10e00c10e00c1"
 SHARED_ID = f"TEST0001-{hashlib.sha256(ANDROID_ID.encode()).hexdigest()[:8]}"

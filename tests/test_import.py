@@ -2,11 +2,11 @@
 
 import pytest
 
-from orchestrator.exchange import importing
+from orchestrator.import_export import importing
 from tests.support.desk import phone
 from tests.support.exchange import HEADER, command, exported, imported, read, saved
 from tests.support.projects import query
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.protocol import PhoneFacts
 
 ROWS = [

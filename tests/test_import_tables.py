@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.exchange.dates import Dates
-from orchestrator.exchange.numbers import Numbers
-from orchestrator.exchange.samples import BadInput, Notes, microseconds
+from orchestrator.import_export.readers.dates import Dates
+from orchestrator.import_export.readers.numbers import Numbers
+from orchestrator.import_export.samples import BadInput, Notes, microseconds
 from tests.support.exchange import HEADER, read
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 ROWS = [
     ["date", "commit", "phone", "case", "metric", "value"],
@@ -194,7 +194,7 @@ def test_rows_without_dates_keep_their_order():
 
 
 def test_a_point_with_more_samples_than_the_coordinator_takes_is_refused(monkeypatch):
-    monkeypatch.setattr("orchestrator.exchange.spool.MOST_SAMPLES", 3)
+    monkeypatch.setattr("orchestrator.import_export.spool.MOST_SAMPLES", 3)
     assert len(read(HEADER + row() * 3 + row(case="other"))) == 2
     with pytest.raises(UsageError, match="line 5: more than 3 samples"):
         read(HEADER + row() * 4)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config.project import load_project
-from orchestrator.exchange import json_stream
-from orchestrator.exchange.samples import Notes
+from orchestrator.import_export.readers import json_stream
+from orchestrator.import_export.samples import Notes
 from tests.support.exchange import HEADER, read
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 ROW = {
     "build_commit": "3c585b3",

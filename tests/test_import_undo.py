@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.exchange import source
+from orchestrator.import_export.readers import import_file
 from tests.support.exchange import HEADER, command, exported, imported, read, saved
 from tests.support.history import alerts, levels, post, records
 from tests.support.projects import COMMAND
-from workers.agent.client import Refused
-from workers.errors import UsageError
+from workers.client.http import Refused
+from workers.common.errors import UsageError
 
 
 def rows(*values, phone="s25", metric="decode_tps", first=1, end=""):
@@ -122,7 +122,7 @@ def test_an_endless_pipe_or_device_is_refused(monkeypatch, tmp_path):
         shell = ["sh", "-c", f"ulimit -f 200000; {line}", "sh", *COMMAND]
         done = subprocess.run(shell, capture_output=True, text=True, timeout=120)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
-    monkeypatch.setattr(source, "MOST_PIPED", 1 << 20)
+    monkeypatch.setattr(import_file, "MOST_PIPED", 1 << 20)
     with pytest.raises(UsageError, match="the limit for a pipe"):
         command("import", "-", stdin=HEADER + rows(1) * 40_000)
-    assert read(HEADER + rows(1) * 40_000) and Path("history.txt").stat().st_size > source.MOST_PIPED
+    assert read(HEADER + rows(1) * 40_000) and Path("history.txt").stat().st_size > import_file.MOST_PIPED

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from orchestrator.config.project import load_project
-from orchestrator.starter.figures import figure_in_program
-from orchestrator.starter.start import start
-from orchestrator.starter.writing import scalar, thread_counts
+from orchestrator.init.config_text import scalar, thread_counts
+from orchestrator.init.create_config import start
+from orchestrator.init.printed_metrics import figure_in_program
 from tests.support import artifacts, desk
 from tests.support.projects import Project
 from workers.protocol import Cluster, PhoneFacts

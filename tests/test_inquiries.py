@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from orchestrator.scheduling.judging import judge_ended_runs
+from orchestrator.scheduling.verdicts import judge_ended_runs
 from tests.support.desk import OWNER, phone
 from tests.support.history import alerts, levels, post, records
 from tests.support.lineage import make_history

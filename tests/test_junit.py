@@ -3,7 +3,7 @@
 import pytest
 from junitparser import JUnitXml
 
-from orchestrator.reports.junit import render_junit
+from orchestrator.reports.run.junit import render_junit
 from tests.support.views import build, case, job, run, skipped
 from workers.protocol import Check
 

@@ -5,7 +5,7 @@ from sqlalchemy.exc import IntegrityError
 
 from orchestrator.store import tables
 from tests.support.desk import measured, phone
-from workers.agent.client import Refused
+from workers.client.http import Refused
 from workers.protocol import AttemptOutcome
 
 pytestmark = pytest.mark.usefixtures("either_database")

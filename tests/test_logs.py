@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support import artifacts
 from tests.support.output import LATENCY, ON_THE_NPU, lm_summary, load, replacing, timings
 from tests.support.projects import COMMAND, phonerack
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.logs import blocks
 from workers.logs.reader import Log
 

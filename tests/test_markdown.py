@@ -9,8 +9,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.reports.markdown import render_markdown
-from orchestrator.reports.markup import literal
+from orchestrator.reports.markdown_escaping import literal
+from orchestrator.reports.run.markdown import render_markdown
 from tests.support.views import build, case, job, run, skipped
 from workers.protocol import Check
 

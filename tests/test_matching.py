@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.desk import TWO_CELLS, phone
-from workers.blobs import hash_file
+from workers.common.blobs import hash_file
 
 pytestmark = pytest.mark.usefixtures("either_database")
 ONE_PER_MODEL = TWO_CELLS + "    phones: {one_per: model}\n"

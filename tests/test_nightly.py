@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 
 from orchestrator.config.settings import Settings
 from orchestrator.config.triggers import Nightly
-from orchestrator.reports.digest import Digest, digest_of
+from orchestrator.notify.mail import send_mail
+from orchestrator.reports.history.nightly_digest import Digest, digest_of
 from orchestrator.store.retention import prune
-from orchestrator.triggers.messages import send_mail
 from tests.support import views
 from tests.support.desk import TWO_CELLS, phone
 from tests.support.inboxes import chat_server, mail_server
-from workers.errors import LabError
+from workers.common.errors import LabError
 
 NIGHTLY = TWO_CELLS + 'nightly: {cron: "0 2 * * *"}\n'
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "America/Santiago", "Australia/Lord_Howe", "Asia/Shanghai"]

@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.output import ON_THE_NPU, load, replacing
 from tests.support.views import status_of
-from workers.expectations import Expect
 from workers.logs.reader import Log
-from workers.measure.offload_changes import check_change
-from workers.measure.offload_checks import check_offload, least_offloaded
+from workers.measure.checks.offload import check_offload, least_offloaded
+from workers.measure.checks.offload_changes import check_change
+from workers.protocol.expectations import Expect
 from workers.runtimes import Reading
 from workers.runtimes.interface import evidence_in
 

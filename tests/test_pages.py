@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.app import app
 from orchestrator.cli.commands.dashboard import show_dashboard
-from orchestrator.store import browsing
+from orchestrator.store import listings
 from orchestrator.web import cookies
 from orchestrator.web.pages import runs as run_pages
 from orchestrator.web.server import serving
@@ -22,7 +22,7 @@ from tests.support.desk import OWNER, TWO_CELLS, phone
 from tests.support.helpers import wait_for
 from tests.support.history import alerts, levels, post, records
 from tests.support.projects import COMMAND
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 SLOWER = levels((100, 20), (90, 20))
 
@@ -125,7 +125,7 @@ def test_errors_are_pages_that_name_their_cause(desk, monkeypatch):
             assert (answer.status_code, cause in text_of(answer)) == (status, True), path
             assert http.get(answer.url.join(re.search(r'stylesheet" href="(.*?)"', answer.text)[1])).is_success
         assert http.get("/api/v1/nothing").json() == {"detail": "Not Found"}
-        monkeypatch.delattr(browsing, "list_runs")
+        monkeypatch.delattr(listings, "list_runs")
         assert "a fault in Phonerack" in text_of(http.get("/runs"))
 
 

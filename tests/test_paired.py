@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.measure import compare, paired, ranks
+from workers.measure import compare
+from workers.measure.stats import compare as paired
+from workers.measure.stats import signed_rank
 
 
 def phone(seed, change=0.0, noise=0.02, metric="decode_tps"):
@@ -102,14 +104,14 @@ def test_an_unknown_direction_is_not_guessed():
 @given(st.lists(st.integers(1, 1000), min_size=6, max_size=9, unique=True))
 def test_the_test_is_exact_over_all_orders(sizes):
     signs = list(itertools.product((1, -1), repeat=len(sizes)))
-    p_values = [ranks.p_above([sign * size for sign, size in zip(way, sizes, strict=True)], 0) for way in signs]
+    p_values = [signed_rank.p_above([sign * size for sign, size in zip(way, sizes, strict=True)], 0) for way in signs]
     for alpha in set(p_values):
         assert sum(p <= alpha for p in p_values) / len(signs) == pytest.approx(alpha)
 
 
 def test_the_interval_covers_the_truth_about_19_times_in_20():
     rng = random.Random(0)
-    intervals = [ranks.interval([rng.gauss(0.1, 0.05) for _ in range(12)]) for _ in range(1000)]
+    intervals = [signed_rank.interval([rng.gauss(0.1, 0.05) for _ in range(12)]) for _ in range(1000)]
     assert 935 <= sum(low <= 0.1 <= high for low, high in intervals) <= 980
 
 

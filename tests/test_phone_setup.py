@@ -7,12 +7,12 @@ import pytest
 from orchestrator.config.schema import Selector
 from orchestrator.config.sources import ModelSource
 from orchestrator.planning.plan import CandidatePhone, matches
+from workers.common.errors import JobAborted
+from workers.device.adb_device import AdbDevice
 from workers.device.conditions import steady
 from workers.device.facts import read_facts
-from workers.device.phone import AdbDevice
 from workers.device.screen import is_locked
-from workers.errors import JobAborted
-from workers.measure.pinning import pin
+from workers.measure.launch.cpu_pinning import pin
 from workers.protocol import PhoneFacts
 from workers.runtimes import Place
 from workers.runtimes.litert_lm import LitertLmOptions

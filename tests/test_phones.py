@@ -10,17 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import with_command
+from workers.common.errors import DeadlineExceeded, LabError
+from workers.common.process import free_port
 from workers.device import launching
+from workers.device.adb_device import ROOT, AdbDevice
+from workers.device.adb_server import AdbServer
 from workers.device.conditions import restore_leftovers
+from workers.device.discovery import survey
 from workers.device.launching import launch, stop_leftovers
-from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import parse_sensors
-from workers.device.server import AdbServer
-from workers.device.survey import survey
 from workers.device.vulkan import Gpu, parse_vkjson
-from workers.device.watching import Watcher
-from workers.errors import DeadlineExceeded, LabError
-from workers.process import free_port
+from workers.device.watcher import Watcher
 from workers.virtual import applets
 from workers.virtual.transport import Faults
 

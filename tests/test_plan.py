@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from orchestrator.cli.app import app
 from tests.support.desk import measured, phone
 from tests.support.projects import home
-from workers.blobs import hash_file
-from workers.errors import UsageError
+from workers.common.blobs import hash_file
+from workers.common.errors import UsageError
 from workers.protocol import HELD_PREFIX, Tree
 
 CONFIG = """

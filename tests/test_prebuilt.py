@@ -1,7 +1,7 @@
 """Programs as their makers publish them."""
 
-from workers.blobs import hash_file
 from workers.build.tree import scan
+from workers.common.blobs import hash_file
 from workers.runtimes import Place
 
 

@@ -8,8 +8,8 @@ import pytest
 from orchestrator.config.project import load_project
 from tests.support.desk import TWO_CELLS, phone
 from tests.support.projects import CONFIG, Project, phonerack
-from workers.agent.client import Refused
-from workers.errors import UsageError
+from workers.client.http import Refused
+from workers.common.errors import UsageError
 
 WITH_A_MODEL = """
 models: {m: {path: "%s"}}

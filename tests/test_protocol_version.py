@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from tests.support.desk import OWNER, phone
 from tests.support.projects import phonerack
 from workers import protocol
-from workers.agent.client import Refused
-from workers.blobs import hash_json
+from workers.client.http import Refused
+from workers.common.blobs import hash_json
 from workers.protocol import VERSION
 
 # Add a line when you raise VERSION. Change none.

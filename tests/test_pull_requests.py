@@ -12,14 +12,14 @@ import httpx
 import pytest
 from sqlalchemy import func, select
 
+from orchestrator.forges.http import Postponed
 from orchestrator.store.trigger_tables import PullRequest
-from orchestrator.triggers.calls import Postponed
-from orchestrator.triggers.notices import Polling
+from orchestrator.triggers.pull_requests.events import Polling
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
 from tests.support.desk import TWO_CELLS, Desk, phone
 from tests.support.github import GitHub, running_github
 from tests.support.helpers import wait_for
-from workers.agent.client import Refused
+from workers.client.http import Refused
 
 RULES = """
 builds: {tool: {dir: .}}

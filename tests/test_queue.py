@@ -2,7 +2,7 @@
 
 from celery.backends.base import DisabledBackend
 
-from workers.agent.queue import make_celery
+from workers.agent.celery_task import make_celery
 
 
 def test_another_projects_variables_are_ignored(monkeypatch):

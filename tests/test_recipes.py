@@ -15,13 +15,13 @@ from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.submit.archives import read_member
 from tests.support.helpers import require
 from tests.support.projects import Project, query
-from workers.blobs import hash_file
 from workers.build import llama_cpp
 from workers.build.builder import cache_key, run_recipe
 from workers.build.toolchain import find_toolchain
 from workers.build.tools import missing_tools
 from workers.build.tree import scan
-from workers.errors import CodeError, UsageError
+from workers.common.blobs import hash_file
+from workers.common.errors import CodeError, UsageError
 from workers.protocol import BuildOrder, CMakeRecipe, Recipe, Tree
 
 ANDROID = "android-arm64-v8a"

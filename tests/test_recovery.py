@@ -7,12 +7,12 @@ import pytest
 
 from tests.support import artifacts
 from tests.support.helpers import wait_for, wait_until_it_answers
+from workers.common.errors import LabError
+from workers.device.adb_device import ROOT, AdbDevice, StorageFull
 from workers.device.facts import read_facts
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import ROOT, AdbDevice, StorageFull
 from workers.device.recovery import Recovery, Remedies
-from workers.device.watching import Watcher
-from workers.errors import LabError
+from workers.device.watcher import Watcher
 from workers.protocol import RepairOrder
 from workers.virtual.profiles import PROFILES
 from workers.virtual.transport import Faults

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.adbd import BUNDLED_ADB
 from tests.support.projects import home
-from workers.redaction import SecretMasker, mask, shown_params
+from workers.common.secret_masking import SecretMasker, mask, shown_params
 
 # In pieces, so that no scanner takes this file for a leak.
 AWS_ID, HUB, FORGE = "AKIA" + "Q7" * 8, "hf_" + "aB3" * 11, "ghp_" + "x9Y" * 12

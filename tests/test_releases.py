@@ -12,8 +12,8 @@ from orchestrator.store.tables import Job, Run, now
 from tests.support.desk import open_desk, phone
 from tests.support.projects import failed_checks, home
 from tests.support.release import CONFIG, RELEASES, answers, tool
-from workers.agent.client import Client
-from workers.blobs import hash_file
+from workers.client.http import Client
+from workers.common.blobs import hash_file
 
 ARCHIVES = sorted(path.name for path in RELEASES.glob("*.zip"))
 

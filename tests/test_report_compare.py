@@ -6,11 +6,11 @@ from html import unescape
 import httpx
 import pytest
 
-from orchestrator.reports.side_by_side import side_by_side
+from orchestrator.reports.run.side_by_side import side_by_side
 from tests.support.desk import OWNER, TWO_CELLS
 from tests.support.views import LAUNCH, build, case, job, run, skipped
-from workers.offload import Offload
 from workers.protocol import Check
+from workers.protocol.offload import Offload
 
 
 def measured(name="a", change=0.0, metric="decode_tps", better="higher", **more):

@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from orchestrator.cli.files import RENDERERS
-from orchestrator.reports.digest import digest_of
-from orchestrator.reports.run_terminal import print_run
+from orchestrator.cli.support.report_files import RENDERERS
+from orchestrator.reports.history.nightly_digest import digest_of
+from orchestrator.reports.run.terminal import print_run
 from tests.support.views import LAUNCH, START, build, case, job, run
 from workers.protocol import Check, LibraryChange
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from orchestrator.reports import chart
+from orchestrator.reports.charts import line_chart
 from tests.support.helpers import require
 from tests.support.projects import CONFIG
 
@@ -59,6 +59,9 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False)
 @given(st.lists(FINITE, max_size=5), st.lists(FINITE, min_size=1, max_size=5))
 def test_any_samples_fit_in_the_chart(base, head):
     lines = {name: [(x, y, False) for x, y in enumerate(side)] for name, side in (("base", base), ("head", head))}
-    marks = [mark for line in chart.plot(lines, "").lines.values() for mark in line]
+    marks = [mark for line in line_chart.plot(lines, "").lines.values() for mark in line]
     assert len(marks) == len(base) + len(head)
-    assert all(chart.TOP <= mark.y <= chart.BOTTOM and chart.LEFT <= mark.x <= chart.RIGHT for mark in marks)
+    assert all(
+        line_chart.TOP <= mark.y <= line_chart.BOTTOM and line_chart.LEFT <= mark.x <= line_chart.RIGHT
+        for mark in marks
+    )

@@ -9,14 +9,14 @@ import pytest
 from fastapi import HTTPException
 from sqlalchemy import func, select
 
-from orchestrator.service.serve import farm_app
+from orchestrator.hosting.serve import farm_app
 from orchestrator.store import tables
-from orchestrator.web.access import Access
-from orchestrator.web.rates import RateLimit
+from orchestrator.web.auth import Access
+from orchestrator.web.rate_limits import RateLimit
 from orchestrator.web.server import serving
 from tests.support.desk import OWNER, measured, phone
 from tests.test_api import calling, new_token
-from workers.agent.client import Client
+from workers.client.http import Client
 from workers.protocol import SampleValue
 
 

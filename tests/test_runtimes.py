@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from tests.support.output import LATENCY, ON_THE_NPU, lm_summary, load, replacing, timings
-from workers import patterns
-from workers.errors import CodeError
+from workers.common import patterns
+from workers.common.errors import CodeError
 from workers.runtimes import Output, Place
 from workers.runtimes.interface import ToolError
 from workers.runtimes.registry import load_runtime

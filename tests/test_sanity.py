@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.measure.sanity import defect, similarity
-from workers.text import decode
+from workers.common.text import decode
+from workers.measure.checks.text_quality import defect, similarity
 
 SENSIBLE = [
     "42",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.cli import settings_file
+from orchestrator.cli.support import settings_file
 from tests.support.commands import whole_command_line
 from tests.support.desk import OWNER
 from tests.support.projects import home, phonerack

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.planning.plan import CandidatePhone
 from tests.support.submitting import models_of, prepare, text_of
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.protocol import PhoneFacts
 
 CONFIG = """

@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.bench import GOPS, said
 from tests.support.helpers import wait_for
+from workers.common.errors import HostError, LabError
+from workers.device.adb_device import AdbDevice
 from workers.device.launching import launch
-from workers.device.phone import AdbDevice
 from workers.device.stalls import blaming_the_host
-from workers.errors import HostError, LabError
 
 
 @contextmanager

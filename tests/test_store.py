@@ -14,7 +14,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.store.database import Database, DatabaseBusy
 from orchestrator.store.schema import alembic_config
 from orchestrator.store.tables import Base, Worker
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("either_database")
 

@@ -17,7 +17,7 @@ from tests.support.desk import TWO_CELLS
 from tests.support.github import running_github
 from tests.support.projects import home, phonerack
 from tests.test_api import calling, new_token
-from workers.agent.client import Refused
+from workers.client.http import Refused
 
 DIGEST_URL = "https://chat.invalid/hooks/the-secret-part"
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.errors import UsageError
-from workers.placeholders import fill_shell
-from workers.text import decode, parse_duration, printable
+from workers.common.errors import UsageError
+from workers.common.placeholders import fill_shell
+from workers.common.text import decode, parse_duration, printable
 
 AWKWARD = st.text("ab \n'\"$`\\(){}#*;&|!中", max_size=12)
 SHAPES = ["{v}", '"{v}"', "'{v}'", """"$(printf %s {v} x)\"""", """"$(printf %s "{v}" x)\""""]

@@ -6,10 +6,10 @@ from datetime import timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.analysis.order import in_history_order
-from orchestrator.history import ChangeView, PointView, TrendView
-from orchestrator.reports import sparks
-from orchestrator.reports.timeline import lay_out
+from orchestrator.analysis.commit_order import in_history_order
+from orchestrator.api_models.history import ChangeView, PointView, TrendView
+from orchestrator.reports.charts import sparklines
+from orchestrator.reports.history.timeline import lay_out
 from tests.support.history import START, commit
 
 
@@ -45,14 +45,16 @@ def test_without_commits_phones_share_a_day():
 @given(st.lists(st.tuples(st.floats(allow_nan=False, allow_infinity=False), st.booleans()), min_size=1, max_size=9))
 def test_any_values_fit_in_a_sparkline(values):
     one = trend("a", [point(at, at, *value) for at, value in enumerate(values)], changes=[0, len(values) - 1])
-    drawn = sparks.draw_spark(lay_out([one]))
+    drawn = sparklines.draw_spark(lay_out([one]))
     numbers = [float(word) for word in re.fullmatch("M(.*)h0", drawn.paths[0])[1].split()]
-    assert all(0 <= x <= sparks.WIDTH for x in numbers[::2]) and all(0 <= y <= sparks.HEIGHT for y in numbers[1::2])
-    assert len(drawn.marks) == 2 and 1 <= len(sparks.text_spark(one.points, 4)) <= 4
+    assert all(0 <= x <= sparklines.WIDTH for x in numbers[::2]) and all(
+        0 <= y <= sparklines.HEIGHT for y in numbers[1::2]
+    )
+    assert len(drawn.marks) == 2 and 1 <= len(sparklines.text_spark(one.points, 4)) <= 4
 
 
 def test_a_sparkline_shows_a_step_but_neither_noise_nor_a_throttled_night():
     def spark(*values):
-        return sparks.text_spark([point(at, at, value, value == 50) for at, value in enumerate(values)], 10)
+        return sparklines.text_spark([point(at, at, value, value == 50) for at, value in enumerate(values)], 10)
 
     assert (spark(100, 50, 100, 85, 85), spark(100, 50, 100.5, 100)) == ("██▁▁", "▄▅▄")

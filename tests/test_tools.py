@@ -13,7 +13,7 @@ from tests.support import artifacts
 from tests.support.bench import GOPS, said
 from tests.support.helpers import require
 from tests.support.output import script
-from workers.measure import conversation
+from workers.measure.launch import server_request
 
 SERVER = """
 import json, os, sys, time
@@ -117,16 +117,16 @@ def test_a_server_that_does_not_answer(measure, prompt, failure):
     ],
 )
 def test_a_lost_stream_or_a_taken_port_could_be_the_phone_once(measure, monkeypatch, prompt, fault, failures, status):
-    monkeypatch.setattr(conversation, "_TIME_TO_DIE_S", 0.1)
+    monkeypatch.setattr(server_request, "_TIME_TO_DIE_S", 0.1)
     case = serve(measure, prompt, f"env: {{{fault}}}", settings="launches: 2")
     assert ([launch.failure for launch in measure.launches], case.status) == (failures, status), said(case)
 
 
 def test_a_refusal_from_another_program_on_the_port_is_not_the_servers(measure, monkeypatch):
-    monkeypatch.setattr(conversation, "_TIME_TO_DIE_S", 0.1)
+    monkeypatch.setattr(server_request, "_TIME_TO_DIE_S", 0.1)
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as other:
         threading.Thread(target=other.serve_forever, args=(0.05,), daemon=True).start()
-        monkeypatch.setattr(conversation, "random", SimpleNamespace(choice=lambda _: other.server_port))
+        monkeypatch.setattr(server_request, "random", SimpleNamespace(choice=lambda _: other.server_port))
         case = serve(measure, "hello", "env: {slow: 1}")
         other.shutdown()
     assert (case.failure, case.status) == ("port_taken", "inconclusive"), said(case)

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import event
 
-from orchestrator.analysis.order import Position, in_history_order
-from orchestrator.store import charts
+from orchestrator.analysis.commit_order import Position, in_history_order
+from orchestrator.store import trend_lookup
 from tests.support.desk import TWO_CELLS, phone
 from tests.support.history import START, commit, levels, post, records
-from workers.agent.client import Refused
+from workers.client.http import Refused
 
 
 @given(st.permutations(range(12)), st.sets(st.integers(0, 11)))
@@ -92,7 +92,7 @@ def test_filters_labels_and_days(desk):
 
 
 def test_a_runs_series_are_looked_up_in_batches_since_every_other_writer_waits(either_database, desk, monkeypatch):
-    monkeypatch.setattr(charts, "_KEYS_AT_ONCE", 8)
+    monkeypatch.setattr(trend_lookup, "_KEYS_AT_ONCE", 8)
     statements = []
     event.listen(desk.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     desk.beat(phones=[phone("p1"), phone("p2")])

@@ -10,7 +10,7 @@ from orchestrator.scheduling.runs import Origin, create_run, plan_submission
 from tests.support.desk import TIMING, measured, phone
 from tests.support.projects import CONFIG
 from tests.test_api import calling, new_token
-from workers.agent.client import Client, Refused
+from workers.client.http import Client, Refused
 from workers.protocol import VERSION, AttemptOutcome, ClaimRequest, File, Tree
 
 pytestmark = pytest.mark.usefixtures("either_database")

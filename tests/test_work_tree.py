@@ -2,14 +2,14 @@
 
 import pytest
 
-from orchestrator.cli.files import RENDERERS
-from orchestrator.cli.output import json_text
+from orchestrator.cli.support.output import json_text
+from orchestrator.cli.support.report_files import RENDERERS
 from orchestrator.submit.worktree import LARGEST_NEW_FILE, MOST_NEW_BYTES
 from tests.support import views
 from tests.support.projects import CONFIG, Project
 from tests.support.submitting import files_of, prepare
 from workers.build.git import Repository
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 PREBUILT = CONFIG.replace("{run: cp tool.sh $OUT}", "{dir: bin}")
 

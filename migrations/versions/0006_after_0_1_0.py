@@ -10,9 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import context, op
 
-from workers.blobs import hash_json
-from workers.redaction import SecretMasker, shown_params
-from workers.text import shorten
+from workers.common.blobs import hash_json
+from workers.common.secret_masking import SecretMasker, shown_params
+from workers.common.text import shorten
 
 revision = "0006"
 down_revision = "0005"

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from orchestrator.analysis.changes import Change
+from orchestrator.analysis.change_points.change import Change
 
 RECENT = 12
 _AROUND, _LAG = 5, 7

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from orchestrator.results import Gap, JobView, RunView
+from orchestrator.api_models.runs import Gap, JobView, RunView
+from workers.common.text import some
 from workers.protocol import Check
-from workers.text import some
 
 _ORDER = ("failed", "unknown", "notice", "known")
 _MOST_NAMES = 4

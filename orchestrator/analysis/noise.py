@@ -5,9 +5,9 @@ import random
 import statistics
 from collections.abc import Sequence
 
-from orchestrator.results import Noise, Pair
-from workers.expectations import Direction
-from workers.measure.trial import DEFAULT_BOUND, FIRST_LOOK, SequentialTest, StoppingRule
+from orchestrator.api_models.runs import Noise, Pair
+from workers.measure.stats.sequential_test import DEFAULT_BOUND, FIRST_LOOK, SequentialTest, StoppingRule
+from workers.protocol.expectations import Direction
 
 _POWER = 0.8
 _SIMULATIONS = 50

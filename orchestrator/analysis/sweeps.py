@@ -4,8 +4,8 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from orchestrator.analysis.rejections import Rejections
-from orchestrator.results import CaseView, JobView, Sweep
+from orchestrator.analysis.sweep_rejections import Rejections
+from orchestrator.api_models.runs import CaseView, JobView, Sweep
 from workers.runtimes.metrics import only_informs
 
 Scores = Mapping[str, Sequence[float]]  # by cell; higher is better

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.analysis.coverage import is_cut_short, not_tested, unmeasured
 from orchestrator.analysis.findings import Finding, finding_of_gap, findings
-from orchestrator.analysis.known import apply_known_failures
+from orchestrator.analysis.known_failures import apply_known_failures
+from orchestrator.analysis.unmeasured import is_cut_short, not_tested, unmeasured
+from orchestrator.api_models.runs import CaseStatus, Gap, JobStatus, RunStatus, RunView
 from orchestrator.config.schema import KnownFailure
-from orchestrator.results import CaseStatus, Gap, JobStatus, RunStatus, RunView
+from workers.common.text import plural
 from workers.protocol import CaseResult, Check, CheckStatus
-from workers.text import plural
 
 TO_SETTLE = "To settle it:"
 # The first of these that any check has gives its case's status.

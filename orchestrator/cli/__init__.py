@@ -4,10 +4,10 @@ import io
 import sys
 import traceback
 
-from orchestrator.cli import interrupts
+from orchestrator.cli.support import interrupts
 from orchestrator.config.home import leave_homes
-from workers.errors import Cancelled, PhonerackError, UsageError
-from workers.text import printable
+from workers.common.errors import Cancelled, PhonerackError, UsageError
+from workers.common.text import printable
 
 _USAGE, _INCONCLUSIVE = 2, 3
 

@@ -53,7 +53,7 @@ class _LazyGroup(TyperGroup):
         name, _, rest = super().resolve_command(ctx, args)
         if name is None:
             return None, None, rest
-        from orchestrator.cli.settings_file import apply_settings_file
+        from orchestrator.cli.support.settings_file import apply_settings_file
         from orchestrator.config.settings import configured_adb_port
 
         # Both come before the import, because adbutils reads its port from the environment when it is imported.

@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from orchestrator.config.project import Project
-from workers.blobs import hash_json
 from workers.build.git import Repository
-from workers.text import printable
+from workers.common.blobs import hash_json
+from workers.common.text import printable
 
 _Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 _REMOTE = re.compile(r"(?:(?!file:)[\w+]+://(?:[^/]*@)?([^/:]+)(?::\d+)?/|[^/@]+@([^/:]+):)/?(.+?)(?:\.git)?/?")

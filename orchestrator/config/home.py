@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 OTHERS = stat.S_IRWXG | stat.S_IRWXO
 # A home may be a folder that has other things too, and those are left as they are.

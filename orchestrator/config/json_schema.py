@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from orchestrator.config.schema import Config
 from workers.build.toolchain import TARGETS
-from workers.expectations import Expect
+from workers.protocol.expectations import Expect
 from workers.runtimes.metrics import BOUNDABLE
 from workers.runtimes.registry import load_runtime
 

@@ -9,18 +9,18 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from orchestrator.config.crosschecks import check_suite, with_references
-from orchestrator.config.document import Document, Location
+from orchestrator.config.cross_checks import check_suite, with_references
 from orchestrator.config.schema import Config, Suite
-from workers.device.phone import COMMAND_LIMIT
-from workers.errors import UsageError
-from workers.expectations import Expect
-from workers.placeholders import fill, fill_shell, placeholders
+from orchestrator.config.yaml_document import Document, Location
+from workers.common.errors import UsageError
+from workers.common.placeholders import fill, fill_shell, placeholders
+from workers.common.secret_masking import shown_params
+from workers.common.text import spell, suggest
+from workers.device.adb_device import COMMAND_LIMIT
 from workers.protocol import CasePlan, Cell, Params
-from workers.redaction import shown_params
+from workers.protocol.expectations import Expect
 from workers.runtimes.metrics import BOUNDABLE, counter_metrics
 from workers.runtimes.registry import load_runtime
-from workers.text import spell, suggest
 
 MOST_CELLS = 1000
 _MOST_CELLS_IN_ALL, _MOST_CASES_IN_ALL = 5000, 20_000

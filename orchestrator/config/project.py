@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.crosschecks import check_triggers
-from orchestrator.config.document import Document, read_document
+from orchestrator.config.cross_checks import check_triggers
 from orchestrator.config.matrix import expand_suites
 from orchestrator.config.schema import Config
-from workers.errors import UsageError
+from orchestrator.config.yaml_document import Document, read_document
+from workers.common.errors import UsageError
 from workers.protocol import Cell
 
 NAMES = ("phonerack.yml", "phonerack.yaml")

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.config.triggers import Bisect, Nightly, PullRequestRule
-from workers.expectations import CheckName, ConfigModel, Measure, OneOrMore, Text
-from workers.redaction import shown_params
+from workers.common.secret_masking import shown_params
+from workers.protocol.expectations import CheckName, ConfigModel, Measure, OneOrMore, Text
 
 
 def _name(text: str) -> str:

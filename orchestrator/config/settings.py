@@ -13,9 +13,9 @@ from pydantic import AfterValidator, ValidationError, ValidationInfo, field_vali
 from pydantic.dataclasses import dataclass
 
 from orchestrator.config.home import open_home, own_scratch
-from workers.addresses import is_loopback
-from workers.errors import UsageError
-from workers.redaction import without_login
+from workers.common.addresses import is_loopback
+from workers.common.errors import UsageError
+from workers.common.secret_masking import without_login
 
 USUAL_RATE_LIMIT = 100
 _SHORTEST_SECRET = 24

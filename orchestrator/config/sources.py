@@ -8,11 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_v
 
 from workers.build.environment import OWN
 from workers.build.toolchain import TARGETS
-from workers.expectations import BuildPath, ConfigModel, OneOrMore, Text
-from workers.placeholders import placeholders
-from workers.process import is_farm_setting
+from workers.common.placeholders import placeholders
+from workers.common.process import is_farm_setting
+from workers.common.text import spell, suggest
+from workers.protocol.expectations import BuildPath, ConfigModel, OneOrMore, Text
 from workers.protocol.phones import soc_names
-from workers.text import spell, suggest
 
 _RECIPE_KEYS = ("source", "targets", "backends", "cflags", "defines", "ccache")
 

@@ -10,7 +10,7 @@ from typing import Annotated, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, model_validator
 
-from workers.expectations import ConfigModel, OneOrMore, Text
+from workers.protocol.expectations import ConfigModel, OneOrMore, Text
 
 _SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FIELDS = 'five fields (minute, hour, day, month, weekday), such as "0 2 * * *"'

@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import Iterator
 
-from orchestrator.doctor.checking import installing, misread, said_by, starting
-from workers.checkup.findings import DoctorCheck, failure, ok
-from workers.errors import LabError
-from workers.redaction import without_login
+from orchestrator.doctor.runner import installing, misread, said_by, starting
+from workers.checkup.results import DoctorCheck, failure, ok
+from workers.common.errors import LabError
+from workers.common.secret_masking import without_login
 
 START_REDIS = starting("Redis", "redis-server", "redis", "PHONERACK_BROKER_URL")
 
@@ -30,7 +30,7 @@ def check_broker(url: str | None) -> Iterator[DoctorCheck]:
     if refusal := misread("broker", "PHONERACK_BROKER_URL", url, "/?#"):
         yield refusal
         return
-    from orchestrator.local.broker import BrokerRefusedLogin, declare_queue  # Celery is slow to load
+    from orchestrator.hosting.local_broker import BrokerRefusedLogin, declare_queue  # Celery is slow to load
 
     where = "Redis at " + without_login(url).partition("://")[2].partition("?")[0]
     try:

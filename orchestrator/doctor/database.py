@@ -10,12 +10,12 @@ from sqlalchemy import Connection, NullPool, create_engine, select
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.config.settings import Settings
-from orchestrator.doctor.checking import misread, starting
+from orchestrator.doctor.runner import misread, starting
 from orchestrator.store.database import Database
 from orchestrator.store.schema import NewerSchema, schema_versions
 from orchestrator.store.tables import Phone
-from workers.checkup.findings import DoctorCheck, failure, ok
-from workers.errors import PhonerackError
+from workers.checkup.results import DoctorCheck, failure, ok
+from workers.common.errors import PhonerackError
 
 _START_POSTGRESQL = starting("PostgreSQL", "postgresql", "postgresql", "PHONERACK_DATABASE_URL")
 MEND_DATABASE = "Correct PHONERACK_DATABASE_URL, or unset it to use SQLite in PHONERACK_HOME."

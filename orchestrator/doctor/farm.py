@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator
 
+from orchestrator.api_models.farm import ROLE_HEADER
 from orchestrator.config.settings import Settings
-from orchestrator.doctor.checking import misread
-from orchestrator.inventory import ROLE_HEADER
-from workers.agent.client import Client, Refused, Unavailable
+from orchestrator.doctor.runner import misread
 from workers.agent.settings import SILENT_S, is_in_touch
-from workers.checkup.findings import DoctorCheck, failure, ok, warning
-from workers.errors import LabError
-from workers.process import try_lock
+from workers.checkup.results import DoctorCheck, failure, ok, warning
+from workers.client.http import Client, Refused, Unavailable
+from workers.common.errors import LabError
+from workers.common.process import try_lock
+from workers.common.text import plural
 from workers.protocol import READY
-from workers.text import plural
 
 REACH_FARM = "Check PHONERACK_URL, and that `phonerack serve` runs there. Unset it to run on this computer's phones."
 _NEW_TOKEN = "Set PHONERACK_TOKEN to what `phonerack token create NAME --role submit` prints for the farm's admin."

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.config.project import find_config, load_project
-from orchestrator.doctor.checking import installing, said_by
+from orchestrator.doctor.runner import installing, said_by
 from workers.build.toolchain import API_LEVEL, find_toolchain
 from workers.build.tools import installed_tools, missing_tools_for
-from workers.checkup.findings import DoctorCheck, failure, ok, warning
-from workers.errors import LabError, UsageError
+from workers.checkup.results import DoctorCheck, failure, ok, warning
+from workers.common.errors import LabError, UsageError
+from workers.common.text import plural
 from workers.protocol import PhoneFacts
-from workers.text import plural
 
 _USUAL_TARGET = PhoneFacts(id="").target
 _ROOMY_BYTES, _LEAST_BYTES = 5 * 10**9, 200 * 10**6

@@ -8,20 +8,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from orchestrator.config.settings import Settings
-from orchestrator.doctor.checking import Pending, installing, said_by
-from orchestrator.service.host import local_adb, own_adb
-from workers.checkup.findings import DoctorCheck, failure, ok, warning
+from orchestrator.doctor.runner import Pending, installing, said_by
+from orchestrator.hosting.worker_host import local_adb, own_adb
+from workers.checkup.results import DoctorCheck, failure, ok, warning
+from workers.common.errors import LabError
+from workers.device.adb_device import ROOT, AdbDevice
+from workers.device.adb_server import AdbServer, adb_program, private_server
 from workers.device.conditions import ALLOW_SETTINGS, refuses_settings
+from workers.device.discovery import LINK_ADVICE, describe_link, one_per_phone, sight, told_apart
 from workers.device.flashing import free_and_reserve, is_full
 from workers.device.load import read_load
-from workers.device.phone import ROOT, AdbDevice
 from workers.device.sensors import HOT_C
-from workers.device.server import AdbServer, adb_program, private_server
-from workers.device.survey import LINK_ADVICE, describe_link, one_per_phone, sight, told_apart
-from workers.errors import LabError
-from workers.expectations import Gate
 from workers.protocol import DeviceStatus, PhoneFacts, Sensors, is_wireless
-from workers.virtual.rack import virtual_phones
+from workers.protocol.expectations import Gate
+from workers.virtual.attach import virtual_phones
 
 _ROOMY_BYTES = 2 * 10**9
 _LOAD_WINDOW_S = 0.5

@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 
 from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
+from workers.common.errors import UsageError
+from workers.common.text import suggest
 from workers.device.serials import serial_hider, serials_of
-from workers.errors import UsageError
 from workers.protocol import Cell, DeviceStatus, PhoneFacts
 from workers.protocol.phones import soc_names
-from workers.text import suggest
 
 _MOST_SUSTAINED_SHARE = 0.75
 

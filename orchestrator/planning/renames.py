@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pydantic import BaseModel
 
 from orchestrator.planning.submission import Submission, SuiteRequest
-from workers.errors import UsageError
+from workers.common.errors import UsageError
+from workers.common.text import suggest
 from workers.protocol import Cell
-from workers.text import suggest
 
 
 class OldNames(BaseModel):

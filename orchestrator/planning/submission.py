@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.checkouts import Checkout
 from orchestrator.config.schema import KnownFailure, SuitePhones
-from orchestrator.results import Revision
-from workers.expectations import Measure
 from workers.protocol import WORKER_NAME, Cell, Message, Recipe, Side, Tree
+from workers.protocol.expectations import Measure
 
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}

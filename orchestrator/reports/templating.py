@@ -8,10 +8,12 @@ from functools import cache
 from humanize import naturalsize
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from orchestrator.reports import chart, evidence, rows, shapes, wording
+from orchestrator.api_models.runs import phone_label
+from orchestrator.reports import formatting
+from orchestrator.reports.charts import line_chart, run_charts
+from orchestrator.reports.run import rows, shapes
 from orchestrator.resources import resource
-from orchestrator.results import phone_label
-from workers.text import number, plural, printable, shorten, spell
+from workers.common.text import number, plural, printable, shorten, spell
 
 
 @cache
@@ -47,13 +49,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"words": rows, "chart": chart, "evidence": evidence}
-    environment.globals |= {"wording": wording, "asset": _asset_link, "phone_label": phone_label}
+    environment.globals |= {"run_rows": rows, "chart": line_chart, "run_charts": run_charts}
+    environment.globals |= {"formatting": formatting, "asset": _asset_link, "phone_label": phone_label}
     environment.filters |= {"number": number, "plural": plural, "spell": spell, "shorten": shorten}
-    environment.filters |= {"percent": wording.percent, "commit": wording.short_commit, "stamp": wording.stamp}
+    environment.filters |= {"percent": formatting.percent, "commit": formatting.short_commit, "stamp": formatting.stamp}
     environment.filters["naturalsize"] = naturalsize
     environment.tests |= {"table": _is(shapes.Table), "findings": _is(shapes.Findings), "status": _is(shapes.Status)}
-    environment.filters["ago"] = lambda moment: wording.ago(moment, datetime.now(UTC))
+    environment.filters["ago"] = lambda moment: formatting.ago(moment, datetime.now(UTC))
     return environment
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.api_models.runs import NIGHTLY, Gap
 from orchestrator.planning.renames import look_alike
 from orchestrator.planning.submission import Submission
-from orchestrator.results import NIGHTLY, Gap
+from orchestrator.store.baselines import files_of
 from orchestrator.store.tables import Baseline, Job, Json, Run
-from orchestrator.store.yardsticks import files_of
-from workers.blobs import BlobStore
-from workers.errors import UsageError
+from workers.common.blobs import BlobStore
+from workers.common.errors import UsageError
 from workers.protocol import RUN
 
 

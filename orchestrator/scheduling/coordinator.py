@@ -11,17 +11,17 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling import health, hosts, leases
-from orchestrator.scheduling.building import match_builds
-from orchestrator.scheduling.containment import RunFault, abandon
-from orchestrator.scheduling.judging import judge_ended_runs
-from orchestrator.scheduling.matching import expire_jobs, match_jobs
+from orchestrator.scheduling import attempts, phone_health, workers
+from orchestrator.scheduling.assign_builds import match_builds
+from orchestrator.scheduling.assign_jobs import expire_jobs, match_jobs
+from orchestrator.scheduling.internal_errors import RunFault, abandon
 from orchestrator.scheduling.runs import cancel_run
 from orchestrator.scheduling.timing import Timing
+from orchestrator.scheduling.verdicts import judge_ended_runs
 from orchestrator.store.database import Database
 from orchestrator.store.tables import Attempt, Phone, Run, Worker, now
-from workers.blobs import BlobStore
-from workers.periodic import Periodic
+from workers.common.blobs import BlobStore
+from workers.common.periodic import Periodic
 
 _SWEEP_S = 1.0
 # The least time between two turns of a loop, so that under load each turn does much.
@@ -69,9 +69,9 @@ class Coordinator:
         if not self.timing.unattended:  # a farm's runs wait for the next sweep, and are judged together
             self._to_judge.set()
 
-    def hand_out(self, attempts: list[Attempt]) -> None:
+    def hand_out(self, started: list[Attempt]) -> None:
         """After the commit, or a quick worker would find nothing to claim."""
-        for attempt in attempts:
+        for attempt in started:
             if attempt.worker not in self.without_broker:
                 self._dispatch(attempt.worker, attempt.id)
 
@@ -96,15 +96,17 @@ class Coordinator:
         if now() - self.swept_at > max(timing.silence, timedelta(seconds=3 * _SWEEP_S)):
             self.in_touch_since = now()
         settled = self.settled
-        leases.expire(session, timing, overdue=settled)
+        attempts.expire(session, timing, overdue=settled)
         if settled:
-            hosts.mark_silent_workers_lost(session, timing)
-        started = health.start_repairs(session, timing)
+            workers.mark_silent_workers_lost(session, timing)
+        started = phone_health.start_repairs(session, timing)
         in_grace_period = timing.unattended and not settled
         if not in_grace_period:
             expire_jobs(session, timing)
         return (
-            started + match_builds(session, self.blobs, timing, in_grace_period) + leases.to_redeliver(session, timing)
+            started
+            + match_builds(session, self.blobs, timing, in_grace_period)
+            + attempts.to_redeliver(session, timing)
         )
 
     def _take_turn(self) -> None:
@@ -134,13 +136,13 @@ class Coordinator:
         with self.database.writing() as session:
             for run in session.scalars(select(Run).filter_by(owner=name, status="running")).all():
                 cancel_run(run, "the command that started it ended")
-            hosts.release_all(session, name, self.timing, "the worker stopped")
+            workers.release_all(session, name, self.timing, "the worker stopped")
             # Those of a farm that was served from here cannot reach a local coordinator, so no run may wait for them.
             for worker in session.scalars(
-                select(Worker).where(Worker.state.not_in(hosts.GONE) | (Worker.name == name))
+                select(Worker).where(Worker.state.not_in(workers.GONE) | (Worker.name == name))
             ):
-                hosts.lose(session, worker)
+                workers.lose(session, worker)
             # Between two commands their owner has them in hand, so each starts afresh.
             for phone in session.scalars(select(Phone).filter_by(worker=name)):
                 phone.strikes = phone.quarantines = 0
-                health.set_health(phone, "ok")
+                phone_health.set_health(phone, "ok")

@@ -2,15 +2,15 @@
 
 from sqlalchemy.orm import Session
 
+from orchestrator.api_models.runs import NIGHTLY
 from orchestrator.planning.renames import OldNames, builds_in, models_in
 from orchestrator.planning.submission import SuiteRequest
-from orchestrator.results import NIGHTLY
 from orchestrator.scheduling.baseline_builds import baseline_tree, old_names
-from orchestrator.scheduling.reboots import control_launches
+from orchestrator.scheduling.reboot_blame import control_launches
 from orchestrator.scheduling.runs import builds_of, cells_left
+from orchestrator.store.baselines import accepted_outputs
+from orchestrator.store.run_views import view_job
 from orchestrator.store.tables import Job, Run
-from orchestrator.store.views import view_job
-from orchestrator.store.yardsticks import accepted_outputs
 from workers.protocol import Cell, File, JobOrder
 from workers.runtimes.metrics import mostly_throttled
 

@@ -5,8 +5,8 @@ from functools import cache
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.results import Progress, ProgressLine
-from orchestrator.scheduling.matching import why_waiting
+from orchestrator.api_models.runs import Progress, ProgressLine
+from orchestrator.scheduling.assign_jobs import why_waiting
 from orchestrator.store.tables import Attempt, Job, Run
 
 

@@ -9,19 +9,19 @@ from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import judge_job
-from orchestrator.inventory import UNTRUSTED
+from orchestrator.api_models.farm import UNTRUSTED
+from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
-from orchestrator.results import UNFINISHED
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.checkouts import project_name, remember_checkout
 from orchestrator.store.phones import ABSENT, FORGOTTEN, why_unavailable
 from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker, now
-from workers.blobs import BlobStore, hash_json
 from workers.build.tools import missing_tools
-from workers.errors import LabError
+from workers.common.blobs import BlobStore, hash_json
+from workers.common.errors import LabError
 from workers.protocol import RUN, Cell, DeviceStatus, PhoneFacts, Recipe, Tree
 
 MOST_UNFINISHED_JOBS = 100_000

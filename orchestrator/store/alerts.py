@@ -6,13 +6,13 @@ from typing import get_args
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.history import AlertStatus, AlertView, DecisionView, SymptomView
+from orchestrator.api_models.history import AlertStatus, AlertView, DecisionView, SymptomView
 from orchestrator.store.history_tables import Alert, Symptom
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.tables import Phone
 from orchestrator.store.trends import fraction_changed
 from orchestrator.store.trigger_tables import RegisteredProject
-from orchestrator.store.views import NotFound
-from workers.text import magnitude, number, plural
+from workers.common.text import magnitude, number, plural
 
 _LISTED_SYMPTOMS = 5
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import JudgedCase, judge_case, judge_job
 from orchestrator.store import tables
-from workers.blobs import hash_json
+from workers.common.blobs import hash_json
 from workers.protocol import CaseResult, Cell, LaunchRecord
 
 _IDS = tables.Series.key, tables.Series.id

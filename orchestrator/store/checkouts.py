@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.config.checkouts import Checkout
 from orchestrator.store.tables import KnownCheckout, Run
-from workers.blobs import hash_json
+from workers.common.blobs import hash_json
 
 
 def project_name(session: Session, name: str, checkout: Checkout | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Exists, exists, insert, select, true, update
 from sqlalchemy.orm import Session
 
-from orchestrator.history import HASH, KnownCommit, LineReport
+from orchestrator.api_models.history import HASH, KnownCommit, LineReport
 from orchestrator.store.history_tables import Chart, Commit, Point, Trend
 from orchestrator.store.tables import Run, now
 

@@ -16,8 +16,8 @@ from sqlalchemy.orm import Session
 from orchestrator.config.settings import Settings
 from orchestrator.store import history_tables, trigger_tables  # noqa: F401 - importing defines them
 from orchestrator.store.schema import bring_up_to_date
-from orchestrator.store.vault import Vault
-from workers.errors import LabError, UsageError
+from orchestrator.store.secret_vault import Vault
+from workers.common.errors import LabError, UsageError
 
 _TURN_TIMEOUT_S = 30
 # SQLite's own wait for a lock cannot be interrupted, so it is made in steps.

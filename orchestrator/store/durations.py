@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.store.tables import Attempt, Build, Job, Launch, Run, StoredCase
-from workers.blobs import hash_json
+from workers.common.blobs import hash_json
 from workers.protocol import Cell
 
 Seconds = tuple[float, float]

@@ -7,12 +7,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.units import contradicts_name, unit_in_name, usual_spelling
-from orchestrator.history import ImportView, OfferedSeries
+from orchestrator.api_models.history import ImportView, OfferedSeries
 from orchestrator.store.history_tables import Import, ImportedTrend, Point, Trend
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.tables import now
-from orchestrator.store.views import NotFound
-from workers.errors import UsageError
-from workers.text import number, printable, shorten
+from workers.common.errors import UsageError
+from workers.common.text import number, printable, shorten
 
 # Seconds and minutes are the nearest that two units of one kind usually come.
 _OTHER_SCALE, _RECENT_POINTS = 30, 15

@@ -8,15 +8,15 @@ from datetime import datetime, timedelta
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from orchestrator.inventory import UNTRUSTED, DeviceView
+from orchestrator.api_models.farm import UNTRUSTED, DeviceView
+from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone
-from orchestrator.results import UNFINISHED
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
-from orchestrator.store.views import NotFound
+from workers.common.errors import UsageError
+from workers.common.text import suggest
 from workers.device.serials import serial_hider, serials_of
-from workers.errors import UsageError
 from workers.protocol import READY, DeviceStatus, PhoneFacts, is_wireless
-from workers.text import suggest
 
 ABSENT, FORGOTTEN = "absent", "forgotten"
 MOST_STRIKES = 3

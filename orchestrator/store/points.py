@@ -10,14 +10,14 @@ from typing import Any
 from sqlalchemy import select, tuple_, update
 from sqlalchemy.orm import Session
 
-from orchestrator.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
-from orchestrator.store.charts import TrendLookup
+from orchestrator.api_models.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
 from orchestrator.store.commits import dropped_commits, note_commits
 from orchestrator.store.history_tables import Addition, Context, Point, Trend
 from orchestrator.store.imports import ImportRecorder
 from orchestrator.store.tables import Phone
+from orchestrator.store.trend_lookup import TrendLookup
 from orchestrator.store.trends import Filter, matching_trends
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.runtimes.metrics import level, mostly_throttled
 
 # Of a point in its series: the time unless it is not known, and the commit.

@@ -7,11 +7,11 @@ from datetime import timedelta
 from sqlalchemy import Select, Text, cast, func, or_, select, union
 from sqlalchemy.orm import Session
 
-from orchestrator.inventory import Pruned
+from orchestrator.api_models.farm import Pruned
+from orchestrator.store.baselines import nightly_references
 from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.store.tables import Accepted, Baseline, Build, Job, Launch, Run, StoredCase, now
-from orchestrator.store.yardsticks import nightly_references
-from workers.blobs import BlobStore
+from workers.common.blobs import BlobStore
 
 # A submitter stores its files, or learns that they are stored, before any run names them.
 _GRACE_S = 86_400

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, inspect, text
 
 from orchestrator.resources import resource
-from orchestrator.store.vault import Vault
-from workers.errors import UsageError
+from orchestrator.store.secret_vault import Vault
+from workers.common.errors import UsageError
 
 if TYPE_CHECKING:
     from alembic.config import Config

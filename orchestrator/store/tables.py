@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from orchestrator.inventory import UNTRUSTED
+from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.planning.submission import ALREADY_CHECKED, Submission, SuiteRequest
 
 Json = dict[str, Any]

@@ -6,11 +6,11 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.inventory import NewToken, TokenRequest, TokenRole, TokenView
+from orchestrator.api_models.farm import NewToken, TokenRequest, TokenRole, TokenView
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.tables import Token, now
-from orchestrator.store.views import NotFound
-from workers.errors import UsageError
-from workers.text import suggest
+from workers.common.errors import UsageError
+from workers.common.text import suggest
 
 
 def new_secret() -> str:

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true
 from sqlalchemy.orm import Session, aliased
 
-from orchestrator.analysis.order import in_history_order
-from orchestrator.history import ChangeView, ChartSummary, PointView, TrendState, TrendView
+from orchestrator.analysis.commit_order import in_history_order
+from orchestrator.api_models.history import ChangeView, ChartSummary, PointView, TrendState, TrendView
 from orchestrator.store.history_tables import Alert, Chart, Commit, Point, Step, Symptom, Trend
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.tables import Phone, Series
-from orchestrator.store.views import NotFound
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from workers.blobs import CHUNK
-from workers.errors import UsageError
-from workers.text import shorten, suggest
+from workers.common.blobs import CHUNK
+from workers.common.errors import UsageError
+from workers.common.text import shorten, suggest
 
 MOST_BYTES = 8 << 30
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError, OSError)

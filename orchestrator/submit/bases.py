@@ -1,8 +1,8 @@
 """The commit that `--base` means."""
 
-from orchestrator.results import Revision
+from orchestrator.api_models.runs import Revision
 from orchestrator.submit.revisions import GitSource
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 
 def _is_branch(source: GitSource, name: str) -> bool:

@@ -9,10 +9,10 @@ from orchestrator.planning.submission import BuildRequest
 from orchestrator.submit.archives import read_member
 from orchestrator.submit.downloads import download_url
 from orchestrator.submit.inputs import Inputs, file_name
-from workers.blobs import BlobStore, hash_json
 from workers.build.tree import scan
-from workers.errors import UsageError
-from workers.placeholders import fill
+from workers.common.blobs import BlobStore, hash_json
+from workers.common.errors import UsageError
+from workers.common.placeholders import fill
 from workers.protocol import CMakeRecipe, File, Recipe, Side, Tree
 from workers.runtimes.registry import load_runtime
 

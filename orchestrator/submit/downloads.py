@@ -4,9 +4,9 @@ from pathlib import Path
 
 import httpx
 
-from workers.blobs import CHUNK, BlobStore, HashMismatch
-from workers.deadline import Deadline
-from workers.errors import LabError, UsageError
+from workers.common.blobs import CHUNK, BlobStore, HashMismatch
+from workers.common.deadline import Deadline
+from workers.common.errors import LabError, UsageError
 
 _TOTAL_S = 6 * 3600
 

@@ -10,14 +10,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.document import Document, read_document
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.project import NAMES, Project
-from orchestrator.results import Revision
+from orchestrator.config.yaml_document import Document, read_document
 from orchestrator.submit.revisions import GitSource
 from workers.build.git import Repository
 from workers.build.tree import MOST_FILES
-from workers.errors import UsageError
-from workers.placeholders import placeholders
+from workers.common.errors import UsageError
+from workers.common.placeholders import placeholders
 
 _LINK, _SUBMODULE = "120000", "160000"
 _MOST_LINKS = 40

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from orchestrator.config.document import Location
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.results import Revision
+from orchestrator.config.yaml_document import Location
 from orchestrator.submit.files import Reader
 from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.uploads import Uploader
-from workers.errors import CodeError, UsageError
+from workers.common.errors import CodeError, UsageError
+from workers.common.text import printable
 from workers.protocol import Pack, Side
-from workers.text import printable
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
+from orchestrator.api_models.history import MOST_COMMITS, KnownCommit, LineReport
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.triggers import Nightly
-from orchestrator.history import MOST_COMMITS, KnownCommit, LineReport
-from orchestrator.results import Revision
 from orchestrator.submit.revisions import GitSource
-from workers.agent.client import Client
 from workers.build.git import Repository, is_url
-from workers.text import printable, shorten
+from workers.client.http import Client
+from workers.common.text import printable, shorten
 
 _USUAL_NAMES = ("main", "master")
 _MOST_LOG_ENTRIES = 1000

@@ -11,11 +11,11 @@ from orchestrator.config.sources import ModelFile
 from orchestrator.planning.plan import CandidatePhone, matches
 from orchestrator.submit.downloads import cached_from_hugging_face, download_hugging_face, download_url
 from orchestrator.submit.inputs import Inputs, file_name
-from orchestrator.submit.proposals import refuse_from_a_fork
+from orchestrator.submit.pull_request_config import refuse_from_a_fork
 from orchestrator.submit.sides import NamedModel, SideConfig
-from workers.blobs import BlobStore
-from workers.errors import UsageError
-from workers.placeholders import fill, placeholders
+from workers.common.blobs import BlobStore
+from workers.common.errors import UsageError
+from workers.common.placeholders import fill, placeholders
 from workers.protocol import Cell, File, Role, Side
 
 

@@ -8,32 +8,32 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.checkouts import checkout_of
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.planning.submission import BuildRequest, Priority, Submission, SuiteRequest
-from orchestrator.results import Revision
 from orchestrator.submit.builds import build_request
-from orchestrator.submit.choosing import Revisions
-from orchestrator.submit.dependence import Dependence
 from orchestrator.submit.files import CommitInputs, Reader, config_at, local_reader
+from orchestrator.submit.head_and_base import Revisions
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.main_line import MainLine, find_main_line
 from orchestrator.submit.models import Models
-from orchestrator.submit.proposals import limit_build
+from orchestrator.submit.pull_request_config import limit_build
+from orchestrator.submit.revision_dependence import Dependence
 from orchestrator.submit.revisions import GitSource, find_source
 from orchestrator.submit.sides import SideConfig
 from orchestrator.submit.untracked import is_ours, is_secret
 from orchestrator.submit.uploads import Uploader
 from orchestrator.submit.worktree import DIRTY
-from workers.blobs import hash_file
 from workers.build.packs import pack
-from workers.errors import UsageError
+from workers.common.blobs import hash_file
+from workers.common.errors import UsageError
+from workers.common.secret_masking import shown_params
+from workers.common.text import printable, spell, suggest
 from workers.protocol import Cell, Pack, Recipe, Side
-from workers.redaction import shown_params
 from workers.runtimes.registry import load_runtime
-from workers.text import printable, spell, suggest
 
 _OWN_CONFIG = "each side takes its builds and models from its own commit's config, so choose a commit where it is valid"
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.project import Project
-from orchestrator.results import Revision
 from workers.build.git import GitError, Repository, is_url, open_repository
-from workers.errors import UsageError
-from workers.text import printable, shorten
+from workers.common.errors import UsageError
+from workers.common.text import printable, shorten
 
 
 def writing_to(objects: Path | None, folder: Path) -> Repository:

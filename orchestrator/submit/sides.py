@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
-from orchestrator.config.document import Document, Location
 from orchestrator.config.project import Project
 from orchestrator.config.schema import Suite
 from orchestrator.config.sources import BuildConfig, ModelFile, ModelSource
-from workers.placeholders import fill
+from orchestrator.config.yaml_document import Document, Location
+from workers.common.placeholders import fill
+from workers.common.text import spell, suggest
 from workers.protocol import Cell, Params
 from workers.runtimes.registry import load_runtime
-from workers.text import spell, suggest
 
 Value = TypeVar("Value")
 # These choose phones and limit the lab's time, which is for the governing config to do.

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from workers.agent.client import Client, Refused
-from workers.agent.transfers import missing, size_of, upload
-from workers.blobs import BlobStore, HashMismatch, hash_file, read_chunks, write_atomically
-from workers.errors import UsageError
+from workers.client.http import Client, Refused
+from workers.client.transfers import missing, size_of, upload
+from workers.common.blobs import BlobStore, HashMismatch, hash_file, read_chunks, write_atomically
+from workers.common.errors import UsageError
 
 # A file that changed this recently can change again without a new timestamp.
 _SETTLED_NS = 2 * 10**9

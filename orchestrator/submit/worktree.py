@@ -9,15 +9,15 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from orchestrator.api_models.runs import Revision
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.results import Revision
-from orchestrator.submit.dependence import is_documentation, path_pattern
+from orchestrator.submit.revision_dependence import is_documentation, path_pattern
 from orchestrator.submit.revisions import GitSource, writing_to
 from orchestrator.submit.untracked import is_generated, is_ours, is_secret
 from workers.build.git import GitError, Repository, fixed_identity
-from workers.errors import UsageError
-from workers.text import printable, shorten, some
+from workers.common.errors import UsageError
+from workers.common.text import printable, shorten, some
 
 DIRTY = "+dirty"
 LARGEST_NEW_FILE, MOST_NEW_FILES, MOST_NEW_BYTES = 16 << 20, 10_000, 256 << 20

@@ -3,16 +3,16 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.alerting.grouping import rests_on, review
+from orchestrator.alerts.grouping import rests_on, review
+from orchestrator.api_models.history import LineReport
+from orchestrator.api_models.runs import Revision
+from orchestrator.bisection.automatic_state import abandon
 from orchestrator.config.triggers import Nightly
-from orchestrator.history import LineReport
-from orchestrator.results import Revision
+from orchestrator.projects.context import FarmContext
 from orchestrator.store.commits import list_commits, store_report
 from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.submit.main_line import find_main_line
 from orchestrator.submit.revisions import GitSource
-from orchestrator.triggers.docket import abandon
-from orchestrator.triggers.lab import FarmContext
 
 
 def apply_report(session: Session, report: LineReport) -> None:

@@ -9,17 +9,17 @@ from sqlalchemy import select
 from sqlalchemy.exc import NoResultFound, OperationalError
 from sqlalchemy.orm import Session
 
+from orchestrator.bisection.automatic import AutoBisect
+from orchestrator.notify.outbox import CHAT, COMMENT, MAIL, STATUS, PostOutbox
+from orchestrator.projects.context import FarmContext, LoadedProject
+from orchestrator.store.run_views import NotFound
 from orchestrator.store.trigger_tables import RegisteredProject
-from orchestrator.store.views import NotFound
-from orchestrator.triggers.answers import PostVerdicts
-from orchestrator.triggers.inquiries import AutoBisect
-from orchestrator.triggers.lab import FarmContext, LoadedProject
-from orchestrator.triggers.nights import NightlyRuns
-from orchestrator.triggers.notices import Polling
-from orchestrator.triggers.outbox import CHAT, COMMENT, MAIL, STATUS, PostOutbox
-from orchestrator.triggers.pulls import CancelOutdated, PullRequests
-from workers.errors import Cancelled
-from workers.periodic import Periodic, log_failure
+from orchestrator.triggers.nightly import NightlyRuns
+from orchestrator.triggers.pull_requests.events import Polling
+from orchestrator.triggers.pull_requests.feedback import PostVerdicts
+from orchestrator.triggers.pull_requests.schedule import CancelOutdated, PullRequests
+from workers.common.errors import Cancelled
+from workers.common.periodic import Periodic, log_failure
 
 _LOOK_S, _AFTER_FAILURE_S, _STOP_S = 1.0, 10, 5
 

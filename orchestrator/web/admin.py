@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from sqlalchemy import select
 
-from orchestrator.inventory import NewToken, Page, Pruned, PruneRequest, TokenRequest, TokenView
+from orchestrator.api_models.farm import NewToken, Page, Pruned, PruneRequest, TokenRequest, TokenView
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store import retention, tokens
 from orchestrator.store.tables import Token
-from orchestrator.web.access import ADMIN, Access, Who
+from orchestrator.web.auth import ADMIN, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
 
 log = logging.getLogger(__name__)

@@ -10,23 +10,23 @@ from fastapi.responses import JSONResponse
 from sqlalchemy import exc
 from starlette.requests import ClientDisconnect
 
+from orchestrator.scheduling.attempts import LeaseRefused, WrongProtocol
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.leases import LeaseRefused, WrongProtocol
 from orchestrator.scheduling.runs import QueueFull
 from orchestrator.store.database import DatabaseBusy
-from orchestrator.store.views import NotFound
-from orchestrator.web.access import FETCH, Access
+from orchestrator.store.run_views import NotFound
 from orchestrator.web.admin import admin_routes
 from orchestrator.web.attempts import worker_routes
+from orchestrator.web.auth import FETCH, Access
 from orchestrator.web.blobs import blob_routes
 from orchestrator.web.devices import device_routes
 from orchestrator.web.history import history_routes
 from orchestrator.web.runs import run_routes
 from orchestrator.web.untrusted import Confinement
-from workers.blobs import BlobBusy, HashMismatch
-from workers.errors import UsageError
+from workers.common.blobs import BlobBusy, HashMismatch
+from workers.common.errors import UsageError
+from workers.common.text import printable, shorten
 from workers.protocol import API
-from workers.text import printable, shorten
 
 _MOST_DETAIL = 10_000  # a message may quote the request
 _STATUSES: dict[type[Exception], int] = {

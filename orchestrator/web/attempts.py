@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path
 from starlette.concurrency import run_in_threadpool
 
-from orchestrator.scheduling import hosts, leases
-from orchestrator.scheduling.batching import Batcher
+from orchestrator.scheduling import attempts, workers
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.web.access import WORK, Access, Caller, Who
+from orchestrator.scheduling.group_commit import Batcher
+from orchestrator.web.auth import WORK, Access, Caller, Who
 from orchestrator.web.untrusted import Confinement, own_host
 from workers.protocol import (
     WORKER_NAME,
@@ -53,10 +53,10 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
             beat = beat.model_copy(update={"host": own_host(who, beat.host)})
         if isinstance(beat, OtherVersion):
             with database.writing() as session:
-                refusal = hosts.mark_outdated(session, name, beat)
+                refusal = workers.mark_outdated(session, name, beat)
             raise refusal
         with database.writing() as session:
-            renewal = hosts.heartbeat(session, name, beat, timing, beat.trusted and coordinator.broker_works())
+            renewal = workers.heartbeat(session, name, beat, timing, beat.trusted and coordinator.broker_works())
         if not beat.trusted:
             coordinator.without_broker.add(name)
         if beat.phones is not None:
@@ -68,13 +68,13 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
         if not who.trusted:
             await run_in_threadpool(admit, who, attempt)
         return await wrap_future(
-            batcher.submit(attempt, lambda session: leases.claim(session, attempt, claimant, timing))
+            batcher.submit(attempt, lambda session: attempts.claim(session, attempt, claimant, timing))
         )
 
     @routes.post("/attempts/{attempt}/results")
     async def record(attempt: Id, result: CellResult, who: Who) -> ResultReply:
         await run_in_threadpool(admit, who, attempt, result)
-        return await wrap_future(batcher.submit(attempt, lambda session: leases.record(session, attempt, result)))
+        return await wrap_future(batcher.submit(attempt, lambda session: attempts.record(session, attempt, result)))
 
     @routes.post("/attempts/{attempt}/finish")
     async def finish(attempt: Id, outcome: AttemptOutcome, who: Who) -> FinishReply:
@@ -82,7 +82,7 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
         if not who.trusted:
             await run_in_threadpool(confinement.require_sent, who, attempt, outcome.tree, outcome.log)
         reply = await wrap_future(
-            batcher.submit(attempt, lambda session: leases.finish(session, attempt, outcome, timing))
+            batcher.submit(attempt, lambda session: attempts.finish(session, attempt, outcome, timing))
         )
         # After anything but a finished job, there may be a build, a repair or a retry to start.
         coordinator.wake(sweep=outcome.status != "done" or not outcome.last)

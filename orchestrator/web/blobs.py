@@ -10,9 +10,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
-from orchestrator.web.access import FETCH, STORE, Access, Caller, Who
+from orchestrator.web.auth import FETCH, STORE, Access, Caller, Who
 from orchestrator.web.untrusted import Confinement
-from workers.blobs import CHUNK, BlobStore, BlobWriter
+from workers.common.blobs import CHUNK, BlobStore, BlobWriter
 from workers.protocol import Hashes
 
 Hash = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]

@@ -9,12 +9,12 @@ from fastapi import APIRouter, HTTPException, Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.inventory import DeviceView, HoldRequest, Page, TagRequest, WorkerView
-from orchestrator.scheduling import health
+from orchestrator.api_models.farm import DeviceView, HoldRequest, Page, TagRequest, WorkerView
+from orchestrator.scheduling import phone_health
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store.phones import busy_phones, find_phone, retag, view_phone, view_phones, why_unavailable
 from orchestrator.store.tables import Phone, Worker
-from orchestrator.web.access import ADMIN, READ, SUBMIT, Access, Caller, Who
+from orchestrator.web.auth import ADMIN, READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
 
 PhoneName = Annotated[str, Path(max_length=200, description="Its alias, serial or id.")]
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def _unless_anothers(who: Caller, phone: Phone) -> Phone:
-    if who.role != "admin" and health.holder_of(phone) not in (None, who.name):
+    if who.role != "admin" and phone_health.holder_of(phone) not in (None, who.name):
         raise HTTPException(403, f"{why_unavailable(phone)}; only they or an admin may change that")
     return phone
 
@@ -54,14 +54,14 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         """It is `busy` until the cell that is running has ended, and then `held`."""
 
         def action(_: Session, row: Phone) -> None:
-            health.hold(_unless_anothers(who, row), timedelta(seconds=request.seconds), who.name, request.reason)
+            phone_health.hold(_unless_anothers(who, row), timedelta(seconds=request.seconds), who.name, request.reason)
 
         return change(phone, who, "held", action)
 
     @lending.post("/devices/{phone}/release")
     def release(phone: PhoneName, who: Who) -> DeviceView:
         """Ends a hold, or has a quarantined phone checked now."""
-        return change(phone, who, "released", lambda _, row: health.release(_unless_anothers(who, row)))
+        return change(phone, who, "released", lambda _, row: phone_health.release(_unless_anothers(who, row)))
 
     @managing.post("/devices/{phone}/tags")
     def tag(phone: PhoneName, request: TagRequest, who: Who) -> DeviceView:
@@ -73,6 +73,6 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @managing.post("/devices/{phone}/forget")
     def forget(phone: PhoneName, who: Who) -> DeviceView:
         """Runs stop missing it. Its results stay, and it rejoins if it is attached again."""
-        return change(phone, who, "forgotten", lambda _, row: health.forget(row))
+        return change(phone, who, "forgotten", lambda _, row: phone_health.forget(row))
 
     return [reading, lending, managing]

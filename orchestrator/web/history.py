@@ -9,9 +9,10 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import select
 
-from orchestrator.alerting import analysis
-from orchestrator.alerting.triage import decide
-from orchestrator.history import (
+from orchestrator.alerts import loop
+from orchestrator.alerts.decisions import decide
+from orchestrator.api_models.farm import Page
+from orchestrator.api_models.history import (
     MOST_NAME,
     MOST_RECORDS,
     AlertStatus,
@@ -25,18 +26,17 @@ from orchestrator.history import (
     SeriesRecord,
     TrendView,
 )
-from orchestrator.inventory import Page
+from orchestrator.bisection.automatic_state import conclude
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store import alerts, commits, points, trends
 from orchestrator.store.history_tables import Trend
 from orchestrator.store.imports import start_import, unfinished_import
-from orchestrator.triggers.docket import conclude
 from orchestrator.triggers.force_pushes import apply_report
-from orchestrator.web.access import READ, SUBMIT, Access, Who
-from orchestrator.web.bodies import parse_body
+from orchestrator.web.auth import READ, SUBMIT, Access, Who
+from orchestrator.web.body_limits import parse_body
 from orchestrator.web.imports import import_routes
 from orchestrator.web.paging import USUAL_LIMIT, Limit, first_page
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 Wanted = Annotated[trends.Filter, Depends()]
 Number = Annotated[int | None, Query(ge=0, lt=2**31)]
@@ -86,14 +86,14 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         wanted: Wanted, days: Number = None, limit: Limit = USUAL_LIMIT, after: Number = None
     ) -> Page[TrendView]:
         """`days` counts back from each series' newest point."""
-        analysis.pass_over_short(database)
+        loop.pass_over_short(database)
         with database.reading() as session:
             found = trends.matching_trends(session, wanted, limit + 1, after)
         ready, until = [], time.monotonic() + _WORK_S
         for trend in found[:limit]:
             ready.append(trend.series_id)
             if trend.touched_at:
-                analysis.analyse(database, trend.series_id)
+                loop.analyse(database, trend.series_id)
                 if time.monotonic() >= until:
                     break
         views: list[TrendView] = []
@@ -111,9 +111,9 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def count_trends_behind() -> dict[str, int]:
         """Works on them for a few seconds first. The alerts are complete once none is behind."""
         until = time.monotonic() + _WORK_S
-        analysis.catch_up(database, enough=lambda: time.monotonic() >= until)
+        loop.catch_up(database, enough=lambda: time.monotonic() >= until)
         with database.reading() as session:
-            return {"behind": analysis.count_behind(session)}
+            return {"behind": loop.count_behind(session)}
 
     @reading.get("/commits")
     def list_commits(project: Word, limit: Limit = USUAL_LIMIT, after: Word = "") -> Page[KnownCommit]:

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from orchestrator.history import ImportStart, ImportView, Undone
-from orchestrator.inventory import Page
+from orchestrator.api_models.farm import Page
+from orchestrator.api_models.history import ImportStart, ImportView, Undone
+from orchestrator.import_export.undo import undo_import
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store import imports
 from orchestrator.store.trends import Filter
-from orchestrator.triggers.undoing import undo_import
-from orchestrator.web.access import READ, SUBMIT, Access, Who
+from orchestrator.web.auth import READ, SUBMIT, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, Limit, first_page
 
 _WORK_S = 3.0

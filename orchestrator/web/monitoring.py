@@ -13,12 +13,12 @@ from pydantic import BaseModel
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from orchestrator.results import UNFINISHED
+from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store.phones import view_phones
 from orchestrator.store.tables import Attempt, Build, Job, Run, Worker, now
 from orchestrator.store.trigger_tables import Post
-from orchestrator.web.access import READ, Access
+from orchestrator.web.auth import READ, Access
 
 _STUCK = timedelta(seconds=30)
 _OUTCOMES = ("done", "failed", "error", "cancelled", "yielded", "expired")

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Query
 
-from orchestrator.inventory import Page
+from orchestrator.api_models.farm import Page
 
 T = TypeVar("T")
 Limit = Annotated[int, Query(ge=1, le=500)]

@@ -9,15 +9,16 @@ from fastapi import APIRouter, BackgroundTasks, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import select
 
-from orchestrator.inventory import Page
-from orchestrator.registration import NewProject, ProjectRequest, ProjectView
+from orchestrator.api_models.farm import Page
+from orchestrator.api_models.projects import NewProject, ProjectRequest, ProjectView
+from orchestrator.forges.interface import BadSignature
+from orchestrator.projects.context import FarmContext
 from orchestrator.store.trigger_tables import RegisteredProject
-from orchestrator.triggers import notices, projects
-from orchestrator.triggers.forge import BadSignature
-from orchestrator.triggers.lab import FarmContext
-from orchestrator.web.access import ADMIN, SIGNED, SUBMIT, Access, Who
+from orchestrator.triggers import register_project
+from orchestrator.triggers.pull_requests import events
+from orchestrator.web.auth import ADMIN, SIGNED, SUBMIT, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
-from orchestrator.web.rates import address_of
+from orchestrator.web.rate_limits import address_of
 from workers.protocol import API
 
 ProjectName = Annotated[str, Path(max_length=100)]
@@ -36,17 +37,18 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
     def list_projects(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[ProjectView]:
         with farm.database.reading() as session:
             found = [
-                projects.view_project(session, farm, row) for row in session.scalars(select(RegisteredProject)).all()
+                register_project.view_project(session, farm, row)
+                for row in session.scalars(select(RegisteredProject)).all()
             ]
         return page_of(found, lambda one: one.name, limit, after)
 
     @managing.post("/projects", status_code=201)
     def add_project(request: ProjectRequest, who: Who, later: BackgroundTasks) -> NewProject:
         """The answer comes once the repository has been fetched, which can take minutes."""
-        row = projects.register(farm, request, later.add_task)
+        row = register_project.register(farm, request, later.add_task)
         log.info("project registered", extra={"project": row.name, "by": who.name})
         with farm.database.reading() as session:
-            view = projects.view_project(session, farm, row)
+            view = register_project.view_project(session, farm, row)
         path = f"{API}/projects/{quote(row.name, safe='')}/webhook" if view.settings.forge else None
         url = path and farm.settings.public_url and farm.settings.public_url + path
         secret = farm.secrets_of(row).webhook_secret
@@ -54,20 +56,20 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
 
     @managing.delete("/projects/{project}", status_code=204)
     def remove_project(project: ProjectName, who: Who, later: BackgroundTasks) -> None:
-        projects.remove(farm, project, later.add_task)
+        register_project.remove(farm, project, later.add_task)
         log.info("project removed", extra={"project": project, "by": who.name})
 
     @running.post("/projects/{project}/nightly", status_code=202)
     def start_a_night(project: ProjectName) -> None:
         """As if a slot had come."""
-        projects.ask_for_a_night(farm, project)
+        register_project.ask_for_a_night(farm, project)
 
     @signed.post("/projects/{project}/webhook", status_code=202)
     async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
         """It needs the forge's signature in place of a token, and is answered before any work is done."""
         try:
             body = await asyncio.wait_for(request.body(), _DELIVERY_S)
-            return {"noted": await run_in_threadpool(notices.receive, farm, project, request.headers, body)}
+            return {"noted": await run_in_threadpool(events.receive, farm, project, request.headers, body)}
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {_DELIVERY_S} s") from None
         except BadSignature:

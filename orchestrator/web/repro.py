@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from orchestrator.reports.repro import Repro, script
-from orchestrator.reports.rows import gravity
-from orchestrator.results import CaseView, ReproView
+from orchestrator.api_models.runs import CaseView, ReproView
+from orchestrator.reports.run.repro_script import Repro, script
+from orchestrator.reports.run.rows import gravity
 from orchestrator.scheduling.runs import builds_of
 from orchestrator.store.phones import as_candidate
+from orchestrator.store.run_views import view_job
 from orchestrator.store.tables import Job, Run
-from orchestrator.store.views import view_job
-from workers.blobs import BlobStore
-from workers.errors import UsageError
-from workers.measure.contents import ArtifactCache
+from workers.common.blobs import BlobStore
+from workers.common.errors import UsageError
+from workers.common.text import shorten, suggest
+from workers.measure.artifact_cache import ArtifactCache
 from workers.protocol import Side, Tree
 from workers.runtimes.android_app import AndroidApp
 from workers.runtimes.registry import load_runtime
-from workers.text import shorten, suggest
 
 
 def view_repro(

@@ -6,25 +6,25 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query
 
-from orchestrator.alerting.recording import enters_history
-from orchestrator.alerting.triage import follow_acceptance
+from orchestrator.alerts.decisions import follow_acceptance
+from orchestrator.alerts.record_run import enters_history
+from orchestrator.api_models.farm import BaselineRequest, CarryRequest, Page, PinView
+from orchestrator.api_models.plans import Forecast
+from orchestrator.api_models.runs import BISECT, PULL_REQUEST, Progress, ReproView, RunSummary, RunView
 from orchestrator.config.checkouts import NameRequest
-from orchestrator.inventory import BaselineRequest, CarryRequest, Page, PinView
-from orchestrator.planning.forecast import Forecast
 from orchestrator.planning.submission import RerunRequest, Submission
-from orchestrator.results import BISECT, PULL_REQUEST, Progress, ReproView, RunSummary, RunView
 from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.forecasting import Forecaster
+from orchestrator.scheduling.estimates import Forecaster
 from orchestrator.scheduling.progress import view_progress
 from orchestrator.scheduling.runs import Origin, cancel_run, create_run, plan_submission
-from orchestrator.store import yardsticks
+from orchestrator.store import baselines
 from orchestrator.store.checkouts import project_name
-from orchestrator.store.views import find_run, recent_runs, view_run
-from orchestrator.web.access import READ, SUBMIT, Access, Caller, Who
+from orchestrator.store.run_views import find_run, recent_runs, view_run
+from orchestrator.web.auth import READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, first_page, page_of
 from orchestrator.web.repro import view_repro
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.protocol import Side
 
 RunName = Annotated[str, Path(max_length=100, description="A run's number, or `last`.")]
@@ -72,7 +72,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @reading.get("/baselines")
     def list_baselines(limit: Limit = USUAL_LIMIT, after: After = None) -> Page[PinView]:
         with database.reading() as session:
-            return page_of(yardsticks.view_pins(session), lambda pin: f"{pin.project} /{pin.suite}", limit, after)
+            return page_of(baselines.view_pins(session), lambda pin: f"{pin.project} /{pin.suite}", limit, after)
 
     @submitting.post("/runs", status_code=201)
     def submit_run(submission: Submission, who: Who) -> dict[str, int]:
@@ -94,7 +94,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
                 (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)
                 for job in old.jobs
                 # A pin may have been carried over since, to settle this very run.
-                if job.baseline_run_id and not yardsticks.was_carried(session, job)
+                if job.baseline_run_id and not baselines.was_carried(session, job)
             }
         if not all(map(coordinator.blobs.renew, submission.blobs)):
             raise UsageError(f"the files of run {old.id} are no longer stored; run that revision again")
@@ -135,7 +135,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def accept_output(run: RunName, request: BaselineRequest, who: Who) -> dict[str, int]:
         with database.writing() as session:
             found = find_run(session, run)
-            cases, jobs = yardsticks.accept(session, found, request.suites, _reason(request), coordinator.blobs.renew)
+            cases, jobs = baselines.accept(session, found, request.suites, _reason(request), coordinator.blobs.renew)
             follow_acceptance(session, found, _reason(request), who.name)
         return {"id": found.id, "cases": cases, "references": jobs}
 
@@ -143,8 +143,8 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def pin_baseline(run: RunName, request: BaselineRequest) -> None:
         with database.writing() as session:
             found = find_run(session, run)
-            yardsticks.pin(session, found, request.suites, _reason(request))
-            if not all(map(coordinator.blobs.renew, yardsticks.files_of(found))):
+            baselines.pin(session, found, request.suites, _reason(request))
+            if not all(map(coordinator.blobs.renew, baselines.files_of(found))):
                 raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
 
     @submitting.post("/runs/{run}/carry", status_code=204)
@@ -152,8 +152,8 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         """Keeps this run as the baseline after a project, suite, build or model was renamed."""
         with database.writing() as session:
             found = find_run(session, run)
-            yardsticks.carry(session, found, find_run(session, request.to), request.suites, request.reason)
-            if not all(map(coordinator.blobs.renew, yardsticks.files_of(found))):
+            baselines.carry(session, found, find_run(session, request.to), request.suites, request.reason)
+            if not all(map(coordinator.blobs.renew, baselines.files_of(found))):
                 raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
 
     @submitting.post("/checkouts/name")
@@ -165,7 +165,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @submitting.post("/runs/{run}/unpin", status_code=204)
     def unpin_baseline(run: RunName, request: BaselineRequest) -> None:
         with database.writing() as session:
-            yardsticks.unpin(session, find_run(session, run), request.suites)
+            baselines.unpin(session, find_run(session, run), request.suites)
 
     return [reading, submitting]
 

@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 _MOST_HEAD_BYTES, _MOST_HEADERS = 64 << 10, 200
 

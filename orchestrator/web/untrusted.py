@@ -7,14 +7,14 @@ from pathlib import Path
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from orchestrator.scheduling.building import build_order
-from orchestrator.scheduling.leases import WANTED, LeaseRefused
+from orchestrator.scheduling.assign_builds import build_order
+from orchestrator.scheduling.attempts import WANTED, LeaseRefused
 from orchestrator.scheduling.orders import job_order
 from orchestrator.store.database import Database
 from orchestrator.store.tables import Attempt, Worker
-from orchestrator.web.access import Caller
-from workers.blobs import BlobStore, hash_json, write_atomically
-from workers.errors import UsageError
+from orchestrator.web.auth import Caller
+from workers.common.blobs import BlobStore, hash_json, write_atomically
+from workers.common.errors import UsageError
 from workers.protocol import File, Pack, Produced, Tree
 
 _ORDERS_KEPT = 256

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import adbutils
 
-from workers.device.server import NO_DISCOVERY, AdbServer
+from workers.device.adb_server import NO_DISCOVERY, AdbServer
 
 PACKAGES = Path(__file__).parents[2] / ".cache/adbd"
 BUNDLED_ADB = str(Path(adbutils.__file__).parent / "binaries/adb")

@@ -6,9 +6,9 @@ from pathlib import Path
 from orchestrator.analysis.verdict import judge_case
 from orchestrator.config.project import load_project
 from workers.build.tree import scan
+from workers.device.adb_device import AdbDevice
 from workers.device.facts import read_facts
 from workers.device.flashing import Flasher, build_folder
-from workers.device.phone import AdbDevice
 from workers.measure.job import JobRunner
 from workers.protocol import JobOrder, Tree
 

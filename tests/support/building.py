@@ -3,9 +3,9 @@
 import threading
 
 from workers.agent.masking import redactor_for
-from workers.blobs import BlobStore
 from workers.build.blame import Builder
 from workers.build.toolchain import find_toolchain
+from workers.common.blobs import BlobStore
 from workers.protocol import BuildOrder, Recipe
 
 

@@ -22,8 +22,8 @@ from tests.support.audit import TOOL, audit
 from tests.support.farm import running_farm
 from tests.support.helpers import wait_for
 from tests.support.projects import COMMAND, Project
-from workers.agent.queue import make_celery
-from workers.errors import LabError
+from workers.agent.celery_task import make_celery
+from workers.common.errors import LabError
 from workers.protocol import TASK, queue_of
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES

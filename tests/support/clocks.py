@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.cli import main
+from orchestrator.hosting import serve
+from orchestrator.projects.context import FarmContext
 from orchestrator.scheduling import coordinator
-from orchestrator.service import serve
-from orchestrator.triggers.clock import Clock
-from orchestrator.triggers.lab import FarmContext
-from workers.blobs import write_atomically
+from orchestrator.scheduling.clock import Clock
+from workers.common.blobs import write_atomically
 
 
 class StillClock(Clock):

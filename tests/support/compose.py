@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from tests.support.servers import postgres_folder
-from workers.deadline import Deadline
-from workers.device.server import NO_DISCOVERY
-from workers.process import Service, free_port
+from workers.common.deadline import Deadline
+from workers.common.process import Service, free_port
+from workers.device.adb_server import NO_DISCOVERY
 
 ROOT = Path(__file__).parents[2]
 

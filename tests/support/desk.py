@@ -9,21 +9,21 @@ from sqlalchemy import select
 
 from orchestrator.config.project import load_project
 from orchestrator.config.settings import Settings
+from orchestrator.hosting.serve import farm_app
+from orchestrator.projects.context import FarmContext
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.scheduling.judging import judge_ended_runs
 from orchestrator.scheduling.timing import Timing
-from orchestrator.service.serve import farm_app
+from orchestrator.scheduling.verdicts import judge_ended_runs
 from orchestrator.store import tables
 from orchestrator.store.database import Database
 from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
-from orchestrator.triggers.lab import FarmContext
 from orchestrator.triggers.loop import Triggers
-from orchestrator.web.access import Access
+from orchestrator.web.auth import Access
 from orchestrator.web.server import serving
 from tests.support.clocks import StillClock
-from workers.agent.client import Client
-from workers.blobs import BlobStore
+from workers.client.http import Client
+from workers.common.blobs import BlobStore
 from workers.protocol import (
     VERSION,
     AttemptOutcome,

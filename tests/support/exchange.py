@@ -6,9 +6,9 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from orchestrator.cli.app import app
-from orchestrator.exchange.importing import batches, read_files
-from orchestrator.exchange.records import NamedPoint
-from orchestrator.exchange.samples import ImportOptions, Notes
+from orchestrator.import_export.importing import batches, read_files
+from orchestrator.import_export.readers.json_points import NamedPoint
+from orchestrator.import_export.samples import ImportOptions, Notes
 
 HEADER = "date,commit,phone,case,metric,value\n"
 

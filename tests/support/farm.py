@@ -12,9 +12,9 @@ import httpx
 from tests.support import servers
 from tests.support.adbd import give_adb_a_key
 from tests.support.projects import COMMAND
-from workers.agent.client import Client
-from workers.device.server import NO_DISCOVERY, AdbServer
-from workers.process import Service, environment_without_secrets, free_port
+from workers.client.http import Client
+from workers.common.process import Service, environment_without_secrets, free_port
+from workers.device.adb_server import NO_DISCOVERY, AdbServer
 
 ROOT = Path(__file__).parents[2]
 ADMIN_TOKEN, WORKER_TOKEN = "an-admin-token-for-the-tests", "a-worker-token-for-the-tests"

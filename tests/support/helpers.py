@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from workers.blobs import BlobStore, hash_file
-from workers.device.phone import AdbDevice
-from workers.errors import LabError
+from workers.common.blobs import BlobStore, hash_file
+from workers.common.errors import LabError
+from workers.device.adb_device import AdbDevice
 from workers.protocol import File
 
 

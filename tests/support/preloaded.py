@@ -7,15 +7,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.reports.html import render_html
-from orchestrator.results import RunView
+from orchestrator.api_models.runs import RunView
+from orchestrator.reports.run.html import render_html
 from tests.support.desk import open_desk
 from tests.support.projects import Project
 from tests.support.warmth import keep_warm
 
 # The programs' own modules, and those that their libraries import only when first used.
 _MODULES = """
-    pytest orchestrator.cli.app orchestrator.cli.session orchestrator.local.records workers.agent.worker
+    pytest orchestrator.cli.app orchestrator.cli.support.session orchestrator.hosting.embedded_api workers.agent.worker
     celery.app.amqp celery.app.task celery.apps.worker celery.backends.base celery.concurrency.solo
     celery.events.dispatcher celery.fixups.django celery.loaders.app celery.result celery.worker.autoscale
     celery.worker.components celery.worker.consumer celery.worker.strategy kombu.transport.redis pydantic.v1

@@ -21,8 +21,8 @@ from tests.support.github import running_github
 from tests.support.history import alerts, levels, post, records
 from tests.support.inboxes import chat_server
 from tests.support.projects import Project, home
-from workers.device.server import NO_DISCOVERY
-from workers.process import free_port
+from workers.common.process import free_port
+from workers.device.adb_server import NO_DISCOVERY
 
 RELEASES = Path(__file__).parents[1] / "releases"
 CONFIG = """

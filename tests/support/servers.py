@@ -13,8 +13,8 @@ from pathlib import Path
 import psycopg
 import redis
 
-from workers.deadline import Deadline
-from workers.process import Service, free_port
+from workers.common.deadline import Deadline
+from workers.common.process import Service, free_port
 
 PASSWORD = "a-password-for-tests"
 

@@ -4,7 +4,7 @@ from orchestrator.config.project import load_project
 from orchestrator.config.settings import Settings
 from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
-from workers.blobs import BlobStore
+from workers.common.blobs import BlobStore
 
 
 def blobs():

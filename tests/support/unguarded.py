@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from orchestrator.cli import main
-from orchestrator.scheduling import leases
+from orchestrator.scheduling import attempts
 from workers.agent import worker
 from workers.measure import job
 
@@ -25,7 +25,7 @@ def replace(owner, name, value):
 
 
 if __name__ == "__main__":
-    replace(leases, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
+    replace(attempts, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
     replace(worker.WorkerAgent, "_take", take_every_hint)
     replace(job, "locked", no_lock)
     main()

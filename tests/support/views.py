@@ -2,14 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
-from orchestrator.analysis.coverage import not_tested
+from orchestrator.analysis.unmeasured import not_tested
 from orchestrator.analysis.verdict import judge_case, judge_job, judge_run
-from orchestrator.results import BuildView, CaseView, JobView, RunView
-from workers.expectations import Expect, Measure
-from workers.measure.policy import MetricPolicy
-from workers.measure.trial import StoppingRule
-from workers.measure.value_checks import Compared, check_comparison
+from orchestrator.api_models.runs import BuildView, CaseView, JobView, RunView
+from workers.measure.checks.metrics import Compared, check_comparison
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.stats.sequential_test import StoppingRule
 from workers.protocol import CaseResult, Cell, LaunchRecord, MetricComparison
+from workers.protocol.expectations import Expect, Measure
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 LAUNCH = LaunchRecord(

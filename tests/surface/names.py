@@ -12,19 +12,19 @@ from pathlib import Path
 import yaml
 from pydantic import TypeAdapter
 
-from orchestrator.cli import settings_file
-from orchestrator.cli.bisect_runs import BisectResult
+from orchestrator.api_models.farm import DeviceView, NewToken, PinView, Pruned, TokenView
+from orchestrator.api_models.history import AlertView, Imported, TrendView
+from orchestrator.api_models.plans import Forecast
+from orchestrator.api_models.projects import NewProject, ProjectView
+from orchestrator.api_models.runs import ExitStatus, RunSummary, RunView
 from orchestrator.cli.commands import bisect
+from orchestrator.cli.support import settings_file
+from orchestrator.cli.support.bisect_driver import BisectResult
 from orchestrator.config.json_schema import json_schema
 from orchestrator.config.settings import home_folder
-from orchestrator.doctor.first_phone import PhoneReport
-from orchestrator.history import AlertView, Imported, TrendView
-from orchestrator.inventory import DeviceView, NewToken, PinView, Pruned, TokenView
-from orchestrator.planning.forecast import Forecast
-from orchestrator.registration import NewProject, ProjectView
-from orchestrator.reports.explanation import LogExplanation
-from orchestrator.results import ExitStatus, RunSummary, RunView
-from orchestrator.starter.start import InitResult
+from orchestrator.doctor.phone_report import PhoneReport
+from orchestrator.init.create_config import InitResult
+from orchestrator.reports.explain import LogExplanation
 from tests.support.commands import whole_command_line
 from tests.support.projects import home, phonerack
 from tests.surface.record import REQUIRED, with_parents
@@ -33,7 +33,7 @@ from workers.artifacts.elf import Elf
 from workers.artifacts.gguf import Gguf
 from workers.artifacts.litertlm import Litertlm
 from workers.artifacts.tflite import Tflite
-from workers.checkup.findings import DoctorCheck
+from workers.checkup.results import DoctorCheck
 from workers.runtimes.registry import load_runtime
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import sys
 
 from workers.agent.settings import WorkerSettings
 from workers.agent.worker import WorkerAgent, exit_at_once
-from workers.journal import log_to
+from workers.common.logging import log_to
 
 if __name__ == "__main__":
     log_to(sys.stderr)

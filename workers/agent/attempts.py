@@ -7,23 +7,23 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from workers.agent.client import Client, Refused, Unavailable
-from workers.agent.leases import LEASE_MARGIN, HeldAttempt, Leases
+from workers.agent.celery_task import AttemptFailed
+from workers.agent.heartbeat import LEASE_MARGIN, HeldAttempt, Leases
 from workers.agent.masking import masked_case, redactor_for
 from workers.agent.outbox import ReportOutbox, ReportRejected
-from workers.agent.queue import AttemptFailed
 from workers.agent.settings import WorkerSettings
-from workers.agent.transfers import BlobCache
-from workers.blobs import read_chunks
 from workers.build.blame import Builder
 from workers.build.inputs import HostInputs
 from workers.build.toolchain import find_toolchain
-from workers.deadline import POLL_S
-from workers.device.phone import AdbDevice
+from workers.client.http import Client, Refused, Unavailable
+from workers.client.transfers import BlobCache
+from workers.common.blobs import read_chunks
+from workers.common.deadline import POLL_S
+from workers.common.errors import Cancelled, CodeError, HostError, JobAborted, LabError, UsageError
+from workers.device.adb_device import AdbDevice
+from workers.device.adb_server import AdbServer
 from workers.device.recovery import Recovery
-from workers.device.server import AdbServer
-from workers.device.watching import Watcher
-from workers.errors import Cancelled, CodeError, HostError, JobAborted, LabError, UsageError
+from workers.device.watcher import Watcher
 from workers.measure.job import JobRunner
 from workers.protocol import (
     VERSION,

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from workers.build.environment import passed_variables
+from workers.common.secret_masking import SecretMasker, has_secret_name
 from workers.protocol import BuildOrder, CaseResult, JobOrder, Order
-from workers.redaction import SecretMasker, has_secret_name
 
 # A variable that the work was not given is masked only if it cannot be an ordinary word or a path.
 _SHORTEST_OF_THE_HOST = 10

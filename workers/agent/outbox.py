@@ -10,10 +10,10 @@ from typing import Literal
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from workers.agent.client import Client, Refused, Unavailable
-from workers.agent.transfers import missing, upload
-from workers.blobs import BlobStore, write_atomically
-from workers.errors import HostError
+from workers.client.http import Client, Refused, Unavailable
+from workers.client.transfers import missing, upload
+from workers.common.blobs import BlobStore, write_atomically
+from workers.common.errors import HostError
 from workers.protocol import AttemptOutcome, CellResult
 
 # Any other refusal, such as that of a revoked token, can be mended and loses nothing.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from workers.common.errors import UsageError
 from workers.device.recovery import Remedies
-from workers.errors import UsageError
 
 # How long a worker takes, at most, to stop what is running and leave.
 STOP_TIMEOUT_S = 25

@@ -10,18 +10,18 @@ from contextlib import suppress
 from typing import NoReturn
 
 from workers.agent.attempts import Host, run_attempt
-from workers.agent.client import Client, Refused, Unavailable
-from workers.agent.leases import Leases
+from workers.agent.celery_task import CeleryWorker
+from workers.agent.heartbeat import Leases
+from workers.agent.maintenance import HostMaintenance
 from workers.agent.outbox import ReportOutbox, ReportRejected
-from workers.agent.queue import CeleryWorker
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings, pulse_file
-from workers.agent.upkeep import HostMaintenance
-from workers.blobs import BlobStore
-from workers.device.server import AdbServer
-from workers.errors import LabError, UsageError
-from workers.process import hide_from_children
+from workers.client.http import Client, Refused, Unavailable
+from workers.common.blobs import BlobStore
+from workers.common.errors import LabError, UsageError
+from workers.common.process import hide_from_children
+from workers.common.text import plural
+from workers.device.adb_server import AdbServer
 from workers.protocol import HeartbeatReply
-from workers.text import plural
 
 _FAREWELL_S = 3
 _PATIENCE_S = 20

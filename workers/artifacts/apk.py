@@ -7,7 +7,7 @@ import struct
 import zipfile
 from dataclasses import dataclass, field
 
-from workers.artifacts.window import Artifact, Malformed, Window, as_text
+from workers.artifacts.bounded_reader import Artifact, Malformed, Window, as_text
 
 MOST_LIBRARY_BYTES = 2 << 30
 _MOST_MANIFEST, _MOST_DIRECTORY = 4 << 20, 12 << 20

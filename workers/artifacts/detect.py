@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from workers.artifacts.apk import Apk, read_apk
+from workers.artifacts.bounded_reader import Artifact, Malformed, Window
 from workers.artifacts.elf import Elf, read_elf
 from workers.artifacts.gguf import Gguf, read_gguf
 from workers.artifacts.litertlm import Litertlm, read_litertlm
 from workers.artifacts.tflite import Tflite, read_tflite
-from workers.artifacts.window import Artifact, Malformed, Window
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 UNKNOWN = "unknown"
 MODEL_FORMATS = ("gguf", "litertlm", "tflite")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
-from workers.artifacts.window import Artifact, Malformed, Window, WindowFile, as_text
+from workers.artifacts.bounded_reader import Artifact, Malformed, Window, WindowFile, as_text
 
 _MACHINES = {"EM_AARCH64": "aarch64", "EM_ARM": "arm", "EM_X86_64": "x86_64", "EM_386": "x86", "EM_QDSP6": "hexagon"}
 _MOST_SEGMENTS, _MOST_SECTIONS, _MOST_TAGS = 256, 5000, 2000

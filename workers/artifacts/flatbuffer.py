@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from workers.artifacts.window import Malformed, Window, as_text
+from workers.artifacts.bounded_reader import Malformed, Window, as_text
 
 _MOST_ENTRIES = 200_000
 _MOST_STRING = 4096

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 
-from workers.artifacts.window import MOST_BYTES, Artifact, Malformed, Window, as_text
+from workers.artifacts.bounded_reader import MOST_BYTES, Artifact, Malformed, Window, as_text
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from workers.artifacts.bounded_reader import Window
 from workers.artifacts.elf import code_ranges
-from workers.artifacts.window import Window
 
 MOST_CODE = 32 << 20
 # Masks and values from the A64 encoding tables. Only what inference code is likely to use is here.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from workers.artifacts.bounded_reader import Artifact, Malformed, Window
 from workers.artifacts.flatbuffer import FlatBufferTable
 from workers.artifacts.tflite import Operator, Tflite, read_tflite
-from workers.artifacts.window import Artifact, Malformed, Window
 
 _HEADER_AT, _MOST_HEADER = 32, 16 << 20
 _KINDS = {1: "binary", 3: "tflite", 4: "sentencepiece", 5: "llm metadata", 6: "hf tokenizer", 7: "tflite weights"}

@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import dataclass, field
 
+from workers.artifacts.bounded_reader import Artifact, Window, as_text
 from workers.artifacts.flatbuffer import FlatBufferTable
-from workers.artifacts.window import Artifact, Window, as_text
 
 # The numbers of fields in the schema: of a model, a subgraph, an operator code, a buffer and a node.
 _OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _METADATA = 1, 2, 4, 6

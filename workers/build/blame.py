@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.blobs import BlobStore, hash_file
 from workers.build.builder import StepFailed, build_space, cache_key, run_recipe
 from workers.build.environment import variable_advice
 from workers.build.git import GitError, open_repository
@@ -16,10 +15,11 @@ from workers.build.inputs import HostInputs, Inputs
 from workers.build.logs import has_compile_error, host_advice, stored_log
 from workers.build.toolchain import Toolchain
 from workers.build.tree import scan
-from workers.errors import CodeError, UsageError
+from workers.common.blobs import BlobStore, hash_file
+from workers.common.errors import CodeError, UsageError
+from workers.common.secret_masking import SecretMasker
+from workers.common.text import last_lines
 from workers.protocol import BuildOrder, Recipe, Tree
-from workers.redaction import SecretMasker
-from workers.text import last_lines
 
 _MEND = "mend the host or the build's config; `phonerack logs` has the log"
 _GIVE_A_BASE = "run with `--base REV`, a revision that builds"

@@ -11,16 +11,16 @@ from shlex import quote
 
 from workers.artifacts.detect import read_artifact
 from workers.artifacts.elf import Elf
-from workers.blobs import BlobStore, hash_json
 from workers.build.cmake import build_with_cmake
 from workers.build.environment import build_environment, naming_advice, needed_settings
 from workers.build.git import open_repository
 from workers.build.packs import unpack
 from workers.build.toolchain import CXX_LIBRARY, Toolchain
 from workers.build.tools import missing_compiler
-from workers.deadline import Deadline
-from workers.errors import CodeError, DeadlineExceeded, UsageError
-from workers.process import Child
+from workers.common.blobs import BlobStore, hash_json
+from workers.common.deadline import Deadline
+from workers.common.errors import CodeError, DeadlineExceeded, UsageError
+from workers.common.process import Child
 from workers.protocol import BuildOrder
 
 _LOG_LIMIT = 200 << 20

@@ -11,9 +11,9 @@ from typing import Any
 
 from workers.build import llama_cpp, spirv
 from workers.build.toolchain import API_LEVEL, Toolchain
-from workers.errors import CodeError, UsageError
+from workers.common.errors import CodeError, UsageError
+from workers.common.text import suggest
 from workers.protocol import CMakeRecipe
-from workers.text import suggest
 
 _PROGRAM, _LIBRARIES = "EXECUTABLE", ("SHARED_LIBRARY", "MODULE_LIBRARY")
 

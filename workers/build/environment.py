@@ -3,10 +3,10 @@
 import os
 import re
 
-from workers.process import environment_without_secrets, fixed_environment, variables_in
+from workers.common.process import environment_without_secrets, fixed_environment, variables_in
+from workers.common.secret_masking import has_secret_name
+from workers.common.text import some
 from workers.protocol import BuildOrder
-from workers.redaction import has_secret_name
-from workers.text import some
 
 # Compilers and build systems read these unasked, so their values are part of a toolchain.
 FLAGS = (

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from workers.blobs import hash_file, hash_json
-from workers.process import fixed_environment
-from workers.text import decode
+from workers.common.blobs import hash_file, hash_json
+from workers.common.process import fixed_environment
+from workers.common.text import decode
 
 ABSENT = "absent"
 # The system's own copies of these do not change what a build makes.

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from workers.deadline import Deadline
-from workers.errors import LabError
-from workers.process import Child, environment_without_secrets, fixed_environment
-from workers.text import decode, last_lines
+from workers.common.deadline import Deadline
+from workers.common.errors import LabError
+from workers.common.process import Child, environment_without_secrets, fixed_environment
+from workers.common.text import decode, last_lines
 
 _TIMEOUT_S = 1800
 _STALE_LOCK_S = 300

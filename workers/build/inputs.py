@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from workers.blobs import hash_json
 from workers.build.environment import FLAGS, OWN, build_environment, needed_settings, passed_variables
 from workers.build.fingerprints import ABSENT, SYSTEM_FOLDERS, UTILITIES, of_path, of_tool
 from workers.build.scripts import Scripts, commands_in, paths_in, read_scripts
 from workers.build.spirv import SYSTEM_COPIES
-from workers.process import variables_in
+from workers.common.blobs import hash_json
+from workers.common.process import variables_in
+from workers.common.secret_masking import slow_digest
+from workers.common.text import decode, printable
 from workers.protocol import BuildOrder
-from workers.redaction import slow_digest
-from workers.text import decode, printable
 
 Inputs = dict[str, str]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from humanize import naturalsize
 
-from workers.redaction import SecretMasker
-from workers.text import decode
+from workers.common.secret_masking import SecretMasker
+from workers.common.text import decode
 
 _START_BYTES, _END_BYTES = 1 << 20, 3 << 20
 _PACKAGE = (

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from workers.blobs import BlobStore
 from workers.build.git import Repository, is_url
+from workers.common.blobs import BlobStore
+from workers.common.secret_masking import without_login
 from workers.protocol import Pack
-from workers.redaction import without_login
 
 # One thread makes the same pack each time, so that it is uploaded once.
 _UPLOAD_PACK = "git -c pack.threads=1 -c uploadpack.allowAnySHA1InWant=true upload-pack"

@@ -10,8 +10,8 @@ from pathlib import Path
 from string import Template
 
 from workers.build.git import Repository
+from workers.common.text import decode
 from workers.protocol import Recipe
-from workers.text import decode
 
 _MOST_BYTES = 1 << 20
 _COMMENT = re.compile(r"(?m)^[ \t]*#(?!!).*")

@@ -8,9 +8,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from workers.blobs import hash_json
 from workers.build.environment import ANDROID_SDK_NAMES, FLAGS, NDK_NAMES, SDKS
 from workers.build.fingerprints import of_command, of_release, of_tool, replaced_utilities
+from workers.common.blobs import hash_json
 
 API_LEVEL = 28
 _TRIPLES = {

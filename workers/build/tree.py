@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from workers.errors import CodeError
+from workers.common.errors import CodeError
+from workers.common.text import printable
 from workers.protocol import File, Tree, is_library
-from workers.text import printable
 
 MOST_FILES = 10_000
 _MOST_DEPTH = 40

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from shlex import quote
 
-from workers.checkup.subject import AWKWARD, Mismatch, PhoneUnderCheck, Shortfall, expect, output
+from workers.checkup.phone_under_check import AWKWARD, Mismatch, PhoneUnderCheck, Shortfall, expect, output
+from workers.common.errors import UnsupportedOnPhone
+from workers.device.adb_device import AdbDevice, StorageFull
 from workers.device.apps import Apps
 from workers.device.conditions import core_mask
 from workers.device.facts import read_facts
 from workers.device.flashing import build_folder, free_and_reserve, is_full, model_path, stored_path
 from workers.device.lock import PhoneBusy, locked
 from workers.device.logcat import read_logcat
-from workers.device.phone import AdbDevice, StorageFull
 from workers.device.sensors import read_sensors
-from workers.errors import UnsupportedOnPhone
 
 Check = Callable[[PhoneUnderCheck], str]
 

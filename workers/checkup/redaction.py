@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from workers.checkup.contract import SHELL_APP
+from workers.common.process import user_name
+from workers.common.secret_masking import HIDDEN
+from workers.common.text import printable, shorten
 from workers.device.facts import parse_props
-from workers.process import user_name
-from workers.redaction import HIDDEN
-from workers.text import printable, shorten
 
 _MOST_LINES, _MOST_MASKED, _MOST_OF_THE_LOG, _LONGEST_LINE = 400, 20, 3, 2000
 

@@ -5,7 +5,7 @@ kept/<package>.apk    the owner's APK, while `replace_installed` has put another
 apps/<package>        the hashes of APKs that Phonerack 0.1 installed and left
 """
 
-from workers.device.phone import ROOT
+from workers.device.adb_device import ROOT
 
 INSTALLED, KEPT, LEFT = f"{ROOT}/installed", f"{ROOT}/kept", f"{ROOT}/apps"
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from shlex import quote
 
 from workers.artifacts.apk import Apk
+from workers.common.errors import CodeError, DeadlineExceeded, LabError, UnsupportedOnPhone
+from workers.common.text import decode, last_lines
+from workers.device.adb_device import AdbDevice
 from workers.device.app_records import INSTALLED, KEPT, LEFT
-from workers.device.phone import AdbDevice
-from workers.errors import CodeError, DeadlineExceeded, LabError, UnsupportedOnPhone
-from workers.text import decode, last_lines
 
 # Some makers hold an install until a person answers a prompt, so the wait is short, and grows with the APK.
 INSTALL_S, _SLOWEST_BYTES_PER_S = 60.0, 4_000_000

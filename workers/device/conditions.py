@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from workers.device.phone import ROOT, AdbDevice, removing
+from workers.common.errors import JobAborted, LabError, UnsupportedOnPhone
+from workers.common.text import decode, last_lines, shorten
+from workers.device.adb_device import ROOT, AdbDevice, removing
 from workers.device.screen import Screen, SettingChange, read_screen, unlock
-from workers.errors import JobAborted, LabError, UnsupportedOnPhone
 from workers.protocol import Cluster, is_wireless
-from workers.text import decode, last_lines, shorten
 
 _UNDO = f"{ROOT}/undo"
 _SCREEN_ON = "screen on"

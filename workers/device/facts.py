@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from workers.common.errors import LabError
+from workers.device.adb_device import AdbDevice
 from workers.device.identity import read_id as read_id
-from workers.device.phone import AdbDevice
 from workers.device.vulkan import VKJSON, parse_vkjson
-from workers.errors import LabError
 from workers.protocol import Cluster, PhoneFacts
 
 _CPUS = "/sys/devices/system/cpu"

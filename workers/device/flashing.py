@@ -16,8 +16,8 @@ from pathlib import Path
 from shlex import quote
 from typing import Protocol
 
-from workers.device.phone import ROOT, AdbDevice, StorageFull
-from workers.errors import LabError, PhonerackError, UnsupportedOnPhone
+from workers.common.errors import LabError, PhonerackError, UnsupportedOnPhone
+from workers.device.adb_device import ROOT, AdbDevice, StorageFull
 from workers.protocol import File, Tree
 
 _RESERVE_SHARE = 0.02

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Sequence
 
-from workers.device.phone import ROOT, AdbDevice, StorageFull
+from workers.device.adb_device import ROOT, AdbDevice, StorageFull
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _MARK, _BOOTS = f"{ROOT}/id", f"{ROOT}/boots"

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from shlex import quote
 
+from workers.common.errors import Cancelled, DeadlineExceeded, LabError
+from workers.common.text import decode
+from workers.device.adb_device import ROOT, AdbDevice, OutputFlood, Transcript, removing
 from workers.device.app_records import UNDO_INSTALLS
-from workers.device.phone import ROOT, AdbDevice, OutputFlood, Transcript, removing
 from workers.device.rusage import split_rusage, with_rusage
 from workers.device.stalls import Stalled, StallMeter, stalls_to
-from workers.errors import Cancelled, DeadlineExceeded, LabError
-from workers.text import decode
 
 _RECORDS = f"{ROOT}/launches"
 # A launch's $TMPDIR. The next launch empties it, and so does the end of the job.

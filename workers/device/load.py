@@ -2,7 +2,7 @@
 
 import re
 
-from workers.device.phone import AdbDevice
+from workers.device.adb_device import AdbDevice
 
 # user, nice, system, idle, iowait, irq, softirq and steal, in ticks since the boot.
 _TICKS = re.compile(r"cpu((?: +\d+){8})")

@@ -17,11 +17,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from workers.common.errors import HostError, LabError
+from workers.common.process import user_name
+from workers.device.adb_device import ROOT, AdbDevice, LockLost, ShellSession, StorageFull
 from workers.device.identity import BOOT_ID
 from workers.device.launching import STOP_LEFTOVERS
-from workers.device.phone import ROOT, AdbDevice, LockLost, ShellSession, StorageFull
-from workers.errors import HostError, LabError
-from workers.process import user_name
 
 _FOLDER = f"{ROOT}/lock"
 _RENEWALS_PER_PERIOD = 5

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workers.device.adb_device import AdbDevice
 from workers.device.launching import LaunchResult
-from workers.device.phone import AdbDevice
 
 _MOST_BYTES = 8_000_000
 _LINE = re.compile(r"\d\d-\d\d \S+ +(?:(?P<user>\w+) +)?(?P<pid>\d+) +\d+ [VDIWEFA] (?P<tag>[^:]*?) *:")

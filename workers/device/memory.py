@@ -2,8 +2,8 @@
 
 import re
 
+from workers.device.adb_device import AdbDevice
 from workers.device.launching import processes_of
-from workers.device.phone import AdbDevice
 
 
 def memory_command(marker: str) -> str:

@@ -8,19 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from workers.deadline import Deadline
+from workers.common.deadline import Deadline
+from workers.common.errors import DeadlineExceeded, LabError
+from workers.common.process import Child, fixed_environment, variables_in
+from workers.common.secret_masking import SecretMasker
+from workers.common.text import decode, last_lines
+from workers.device.adb_device import AdbDevice, StorageFull
+from workers.device.adb_server import AdbServer, is_address
+from workers.device.discovery import sight
 from workers.device.flashing import clear_if_full
 from workers.device.launching import stop_leftovers
 from workers.device.lock import PhoneBusy, locked
-from workers.device.phone import AdbDevice, StorageFull
-from workers.device.server import AdbServer, is_address
-from workers.device.survey import sight
-from workers.device.watching import Watcher
-from workers.errors import DeadlineExceeded, LabError
-from workers.process import Child, fixed_environment, variables_in
+from workers.device.watcher import Watcher
 from workers.protocol import RepairOrder
-from workers.redaction import SecretMasker
-from workers.text import decode, last_lines
 
 _COMMAND_S = 300
 _LOOK_EVERY_S = 0.5

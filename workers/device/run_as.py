@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from shlex import quote
 
+from workers.common.errors import LabError, UnsupportedOnPhone
+from workers.common.text import decode, last_lines
+from workers.device.adb_device import AdbDevice, CommandFailed
 from workers.device.launching import as_user
-from workers.device.phone import AdbDevice, CommandFailed
-from workers.errors import LabError, UnsupportedOnPhone
-from workers.text import decode, last_lines
 
 # Android itself may empty this folder, so nothing of the app's own is at stake there.
 INSIDE = "code_cache/phonerack"

@@ -3,7 +3,7 @@
 import re
 from shlex import quote
 
-from workers.device.phone import AdbDevice
+from workers.device.adb_device import AdbDevice
 
 _TIME = "toybox time -v"  # the shell's own `time` knows no memory
 _FOLLOWS = "\n--- rusage\n"

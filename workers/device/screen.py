@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workers.device.phone import AdbDevice
+from workers.device.adb_device import AdbDevice
 from workers.device.sensors import is_plugged_in
 
 # The setting and value that keep a screen on. The first does nothing on battery.

@@ -2,8 +2,8 @@
 
 import re
 
+from workers.device.adb_device import AdbDevice
 from workers.device.memory import memory_command, parse_memory
-from workers.device.phone import AdbDevice
 from workers.protocol import Sensors
 
 # Phones throttle by this skin temperature, whether or not a sensor says so.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
+from workers.common.secret_masking import HIDDEN
 from workers.protocol import PhoneFacts
-from workers.redaction import HIDDEN
 
 _SHOWN, _SURELY_ONE = 4, 8
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from workers.device.phone import AdbDevice, LockLost
-from workers.device.server import AdbLost, AdbServer
-from workers.errors import Cancelled, DeadlineExceeded, HostError, LabError, PhonerackError
+from workers.common.errors import Cancelled, DeadlineExceeded, HostError, LabError, PhonerackError
+from workers.device.adb_device import AdbDevice, LockLost
+from workers.device.adb_server import AdbLost, AdbServer
 
 _PING_EVERY_S = 0.5
 _STALL_S = 1.0

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from workers.common.text import printable
+from workers.device.adb_device import ROOT
 from workers.device.identity import BOOT_ID
-from workers.device.phone import ROOT
-from workers.text import printable
 
 # The question restarts some phones. So its answer is kept until the OS or the driver changes, and each try is noted
 # first. A try with no answer is repeated only in the same boot, and only a few times.

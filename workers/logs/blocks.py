@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
-from workers.errors import UsageError
-from workers.text import printable, shorten, strip_colours
+from workers.common.errors import UsageError
+from workers.common.text import printable, shorten, strip_colours
 
 MOST_FINDINGS = 5000
 NUMBER = r"\d{1,20}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,3})?"

@@ -5,9 +5,9 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
+from workers.common.text import printable
 from workers.logs.blocks import MOST_FINDINGS, LogBlock, in_order
-from workers.offload import Offload
-from workers.text import printable
+from workers.protocol.offload import Offload
 
 _N = r"\d{1,9}"
 _REPLACED = re.compile(

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from workers.common.text import printable
 from workers.logs.blocks import MOST_FINDINGS, NUMBER, LogBlock, in_order
-from workers.offload import Offload
-from workers.text import printable
+from workers.protocol.offload import Offload
 
 _MODEL = re.compile(r"loaded meta data with [^\n]{1,100}? from ([^\n]{1,1000}?) \(version")
 _DEVICE = re.compile(r"using device ([\w:]{1,40}) ")

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
+from workers.common.text import printable
 from workers.logs.blocks import LogBlock, blocks
 from workers.logs.diagnosis import Diagnoser, Diagnosis
 from workers.logs.figures import FigureReader
 from workers.logs.litert_offload import LitertReader
 from workers.logs.llama_offload import LlamaReader
 from workers.logs.records import COUNTER, LoggedMetric
-from workers.offload import Offload
-from workers.text import printable
+from workers.protocol.offload import Offload
 
 _GGML_PREFIXES = {"ggml_vulkan": "vulkan", "ggml_opencl": "opencl", "ggml-hex": "hexagon"}
 _DRIVERS = {

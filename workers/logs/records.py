@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from workers.common.text import printable, shorten
 from workers.logs.blocks import NUMBER, LogBlock
-from workers.text import printable, shorten
 
 COUNTER = "counter."
 _TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}

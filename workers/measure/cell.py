@@ -3,17 +3,19 @@
 import logging
 from contextlib import ExitStack
 
-from workers.errors import HostError, PhonerackError, UnsupportedOnPhone
-from workers.measure import acceleration, error_checks
-from workers.measure.bench import Budget, JobContext, Variant
-from workers.measure.circumstances import condition_notice
-from workers.measure.failures import NoVerdict, raised
-from workers.measure.judging import CaseChecker, CellEvidence
-from workers.measure.launcher import Launcher
-from workers.measure.lineup import Variants, choose_variants, set_up_variants
-from workers.measure.policy import MetricPolicy
+from workers.common.errors import HostError, PhonerackError, UnsupportedOnPhone
+from workers.measure.budget import Budget
+from workers.measure.case_results import CaseChecker, CellEvidence
+from workers.measure.checks import acceleration, crashes
+from workers.measure.checks.conditions import condition_notice
+from workers.measure.choose_variants import Variants, choose_variants, set_up_variants
+from workers.measure.context import JobContext
+from workers.measure.launch.failures import NoVerdict, raised
+from workers.measure.launch.launcher import Launcher
+from workers.measure.launch.setup import LaunchSetup
+from workers.measure.metric_policy import MetricPolicy
 from workers.measure.rounds import Pairing, run_alone, run_sustained
-from workers.measure.stage import LaunchSetup
+from workers.measure.variant import Variant
 from workers.protocol import CaseResult, Cell, Check, LaunchRecord, Role
 from workers.runtimes.registry import load_runtime
 
@@ -73,7 +75,7 @@ def _measure(
             evidence = _gather(context, policy, sides, setups, cells_left)
         cases = CaseChecker(context, policy, evidence).cases()
         statuses = (check.status for case in cases for check in case.checks)
-        trouble = error_checks.failures(evidence.observations) or "failed" in statuses
+        trouble = crashes.failures(evidence.observations) or "failed" in statuses
         if not trouble or not context.flasher.discard_damaged(trees, files):
             return [seen.launch for seen in evidence.observations], cases
     message = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
@@ -120,9 +122,9 @@ def _gather(
             evidence.rounds.append(pairing.until_known(seconds, reserve_s))
         else:
             evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
-        if error_checks.always_fails(evidence.launches("head")):
+        if crashes.always_fails(evidence.launches("head")):
             return evidence
-    if all(error_checks.never_works(round_.other_launches) for round_ in evidence.rounds):
+    if all(crashes.never_works(round_.other_launches) for round_ in evidence.rounds):
         run_alone(context, launcher, policy, head, share.left_s)
     for variant in order.random_for(head.cell, "sustained").sample(sustaining, len(sustaining)):
         if evidence.readings(variant.role):

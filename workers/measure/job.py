@@ -3,21 +3,22 @@
 import time
 from collections.abc import Callable
 
+from workers.common.errors import HostError, JobAborted, LabError
+from workers.device.adb_device import AdbDevice, StorageFull
 from workers.device.apps import Apps
 from workers.device.conditions import Conditions, restore_leftovers, steady
 from workers.device.flashing import Flasher
 from workers.device.identity import read_id
 from workers.device.launching import stop_leftovers
 from workers.device.lock import Lock, locked
-from workers.device.phone import AdbDevice, StorageFull
 from workers.device.rusage import has_rusage
 from workers.device.stalls import blaming_the_host
-from workers.errors import HostError, JobAborted, LabError
-from workers.measure.bench import Blobs, Budget, JobContext
+from workers.measure.artifact_cache import ArtifactCache
+from workers.measure.budget import Budget
 from workers.measure.cell import measure_cell
-from workers.measure.contents import ArtifactCache
-from workers.measure.gates import CooldownGate
-from workers.measure.telemetry import ThrottleDetector
+from workers.measure.context import Blobs, JobContext
+from workers.measure.launch.cooldown import CooldownGate
+from workers.measure.launch.telemetry import ThrottleDetector
 from workers.protocol import CaseResult, Cell, JobOrder, LaunchRecord, PhoneLoss
 from workers.runtimes.android_app import AndroidApp
 from workers.runtimes.registry import load_runtime

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from workers.measure import error_checks
-from workers.measure.bench import Budget, JobContext, Variant
-from workers.measure.launcher import Launcher, Observation
-from workers.measure.output_changes import OutputRules, is_in_doubt
-from workers.measure.paired import random_order, run_trials
-from workers.measure.policy import MetricPolicy
-from workers.measure.trial import MOST_PAIRS_FACTOR, Comparison, SequentialTest, StoppingRule
+from workers.measure.budget import Budget
+from workers.measure.checks import crashes
+from workers.measure.checks.output_changes import OutputRules, is_in_doubt
+from workers.measure.context import JobContext
+from workers.measure.launch.launcher import Launcher, Observation
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.stats.compare import random_order, run_trials
+from workers.measure.stats.sequential_test import MOST_PAIRS_FACTOR, Comparison, SequentialTest, StoppingRule
+from workers.measure.variant import Variant
 from workers.protocol import Phase, Role, Side
 from workers.runtimes.metrics import MEMORY
 
@@ -78,8 +80,8 @@ class Pairing:
     def _should_stop(self) -> bool:
         head, other = self._launches("head"), self._launches("base")
         if self._phase == "reference":
-            return error_checks.always_fails(head) or error_checks.always_fails(other)
-        return error_checks.should_stop(head, other, self._context.order.family_size)
+            return crashes.always_fails(head) or crashes.always_fails(other)
+        return crashes.should_stop(head, other, self._context.order.family_size)
 
     def _values(self, seen: Observation) -> dict[str, float]:
         policy = self._policy
@@ -148,7 +150,7 @@ class Pairing:
                     share.left_s,
                     reserve_s,
                 )
-                if trials or not error_checks.failures(self._launches("head") + self._launches("base")):
+                if trials or not crashes.failures(self._launches("head") + self._launches("base")):
                     break
             time_is_up = share.left_s <= (share_s - share.left_s) / self._taken["head"]  # no room for another pair
             extended = Budget(share.left_s + reserve_s)
@@ -159,7 +161,7 @@ class Pairing:
 
     def _needs_another_pair(self, time_allowed: Budget) -> bool:
         head, other = self._launches("head"), self._launches("base")
-        unsettled = self._phase != "reference" and error_checks.unsettled(head, other, self._context.order.family_size)
+        unsettled = self._phase != "reference" and crashes.unsettled(head, other, self._context.order.family_size)
         ours, theirs = ((seen.reading and seen.reading.text, seen.files) for seen in (head[0], other[0]))
         # One pair cannot tell a changed output from one that changes by itself.
         if len(head) == 1 and ours != theirs:
@@ -206,7 +208,7 @@ def run_alone(context: JobContext, launcher: Launcher, policy: MetricPolicy, hea
     once = bool(declared) and all(map(policy.is_deterministic, declared))
     for done in range(1, settings.warmup + settings.launches + 1):
         seen = launcher.run(head, "alone")
-        if (once and seen.reading) or error_checks.always_fails(launcher.of("head", "alone")):
+        if (once and seen.reading) or crashes.always_fails(launcher.of("head", "alone")):
             return
         if done > settings.warmup and not share.left_s:
             return
@@ -216,5 +218,5 @@ def run_sustained(launcher: Launcher, variant: Variant, seconds: float) -> None:
     """Only the first launch waits for the gate: the point is to let the heat build."""
     launcher.run(variant, "sustained")
     end = time.monotonic() + seconds - launcher.observations[-1].launch.duration_s
-    while time.monotonic() < end and not error_checks.always_fails(launcher.of(variant.role, "sustained")[-3:]):
+    while time.monotonic() < end and not crashes.always_fails(launcher.of(variant.role, "sustained")[-3:]):
         launcher.run(variant, "sustained", gated=False)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from workers.measure.launcher import Observation
-from workers.measure.policy import MetricPolicy
+from workers.measure.launch.launcher import Observation
+from workers.measure.metric_policy import MetricPolicy
 from workers.protocol import Role, SampleValue, Sustained
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TEMPERATURE, TIME_TO_THROTTLE, level
 

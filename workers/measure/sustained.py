@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 
 from workers.device.sensors import HOT_C
-from workers.measure.launcher import Observation
-from workers.measure.policy import MetricPolicy
+from workers.measure.launch.launcher import Observation
+from workers.measure.metric_policy import MetricPolicy
 from workers.protocol import LaunchRecord, Sustained
 
 _WINDOW = 3

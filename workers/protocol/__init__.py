@@ -3,6 +3,20 @@
 Both sides speak exactly one version of the protocol, `VERSION`.
 """
 
+from workers.protocol.attempts import (
+    AttemptOutcome,
+    CellResult,
+    ClaimRequest,
+    FinishReply,
+    Hashes,
+    Heartbeat,
+    HeartbeatReply,
+    Lease,
+    OtherVersion,
+    PhoneLoss,
+    ResultReply,
+    WorkerState,
+)
 from workers.protocol.base import (
     API,
     TASK,
@@ -19,20 +33,6 @@ from workers.protocol.base import (
 )
 from workers.protocol.checks import BASELINE_RUN, RUN, Check, CheckCode, CheckStatus
 from workers.protocol.files import File, Tree, is_library
-from workers.protocol.leases import (
-    AttemptOutcome,
-    CellResult,
-    ClaimRequest,
-    FinishReply,
-    Hashes,
-    Heartbeat,
-    HeartbeatReply,
-    Lease,
-    OtherVersion,
-    PhoneLoss,
-    ResultReply,
-    WorkerState,
-)
 from workers.protocol.orders import (
     BuildOrder,
     CasePlan,

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from workers.expectations import CheckName
 from workers.protocol.base import Message, Role
+from workers.protocol.expectations import CheckName
 
 CheckStatus = Literal["passed", "failed", "unknown", "notice", "known"]
 

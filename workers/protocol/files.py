@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.protocol.base import Message, Sha256
 
 

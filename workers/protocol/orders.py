@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from workers.expectations import BuildPath, Direction, Expect, Measure
+from workers.common.secret_masking import SecretMasker
 from workers.protocol.base import Message, Params, Role, Sha256, StrictMessage
+from workers.protocol.expectations import BuildPath, Direction, Expect, Measure
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.results import CaseResult, NotMeasured, Produced
-from workers.redaction import SecretMasker
 
 
 class CMakeRecipe(Message):

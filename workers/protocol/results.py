@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from workers.expectations import Direction
-from workers.offload import Acceleration, Offload
 from workers.protocol.base import Message, Params, Phase, Role, Sha256, Verdict
 from workers.protocol.checks import Check
+from workers.protocol.expectations import Direction
+from workers.protocol.offload import Acceleration, Offload
 from workers.protocol.phones import Sensors, SensorSample
 
 

@@ -8,13 +8,13 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from workers.artifacts.apk import Apk
-from workers.errors import CodeError
-from workers.expectations import BuildPath, OneOrMore, Pattern, Text
-from workers.patterns import find_all
-from workers.placeholders import fill
+from workers.common.errors import CodeError
+from workers.common.patterns import find_all
+from workers.common.placeholders import fill
+from workers.common.text import spell, suggest
+from workers.protocol.expectations import BuildPath, OneOrMore, Pattern, Text
 from workers.runtimes.command import OwnMetrics
 from workers.runtimes.interface import Case, Output, Package, Place, Reading, Runtime, ToolError
-from workers.text import spell, suggest
 
 _CRASHES = ("FATAL EXCEPTION", "Fatal signal ")
 _EXTRA_FLAGS: dict[type, str] = {bool: "--ez", int: "--ei", float: "--ef", str: "--es"}

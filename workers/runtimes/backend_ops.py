@@ -5,11 +5,11 @@ import shlex
 
 from pydantic import Field
 
-from workers.expectations import OneOrMore, Text
+from workers.common.text import strip_colours
 from workers.logs.llama_offload import backend_of
+from workers.protocol.expectations import OneOrMore, Text
 from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime, ToolError
 from workers.runtimes.metrics import TESTS_PASSED
-from workers.text import strip_colours
 
 _CASE = "ops"
 _TOTAL = re.compile(r"^ *(\d{1,9})/(\d{1,9}) tests passed", re.M)

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from workers.expectations import ConfigModel, Direction, Expect
+from workers.common.patterns import count_groups, find_all
+from workers.common.text import strip_colours, without
 from workers.logs.reader import Log
-from workers.patterns import count_groups, find_all
+from workers.protocol.expectations import ConfigModel, Direction, Expect
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE
-from workers.text import strip_colours, without
 
 _CASE = "run"
 _RESERVED = {*Expect.model_fields, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE}

@@ -4,8 +4,8 @@ import shlex
 
 from pydantic import Field
 
-from workers.expectations import BuildPath, Text
 from workers.logs.reader import Log
+from workers.protocol.expectations import BuildPath, Text
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.usage import Usage
 

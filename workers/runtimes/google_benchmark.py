@@ -6,8 +6,8 @@ import statistics
 
 from pydantic import Field
 
-from workers.expectations import Text
 from workers.logs.reader import Log
+from workers.protocol.expectations import Text
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError
 
 _CASE = "benchmarks"

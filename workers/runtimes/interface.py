@@ -10,11 +10,11 @@ from typing import Annotated, ClassVar, Generic, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from workers.errors import CodeError
-from workers.expectations import ConfigModel, Direction, OneOrMore
+from workers.common.errors import CodeError
+from workers.common.placeholders import fill_shell
 from workers.logs.reader import Log
-from workers.offload import Offload
-from workers.placeholders import fill_shell
+from workers.protocol.expectations import ConfigModel, Direction, OneOrMore
+from workers.protocol.offload import Offload
 
 __all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
 

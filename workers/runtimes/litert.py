@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from workers.errors import CodeError
-from workers.expectations import BuildPath
+from workers.common.errors import CodeError
 from workers.logs.reader import Log
-from workers.offload import Hardware
+from workers.protocol.expectations import BuildPath
+from workers.protocol.offload import Hardware
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError, evidence_in
 from workers.runtimes.usage import Usage
 

@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from workers.errors import CodeError
-from workers.expectations import Text
+from workers.common.errors import CodeError
 from workers.logs.reader import Log
+from workers.protocol.expectations import Text
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
 from workers.runtimes.litert import dispatch_folder
 from workers.runtimes.usage import Usage

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from workers.errors import CodeError
+from workers.common.errors import CodeError
 from workers.logs.llama_offload import backend_of
 from workers.runtimes.interface import ANY_ACCELERATOR, Options, Place
 from workers.runtimes.usage import Usage

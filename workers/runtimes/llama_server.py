@@ -8,14 +8,14 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
 
-from workers.errors import CodeError, LabError
+from workers.common.errors import CodeError, LabError
+from workers.common.text import decode, shorten
 from workers.logs.reader import Log
 from workers.runtimes.interface import Case, Output, Place, Reading, evidence_in
 from workers.runtimes.llama_completion import CASE, CompletionOptions
 from workers.runtimes.llama_options import NO_FITTING, load_logging
 from workers.runtimes.serving import PORT_VARIABLE, BrokenOff, Connect, ServerRuntime
 from workers.runtimes.usage import Usage
-from workers.text import decode, shorten
 
 _POLL_S = 0.2
 _MOST_REPLY = 32 << 20

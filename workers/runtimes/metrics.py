@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterable, Sequence
 
-from workers.expectations import Direction
 from workers.logs.records import COUNTER, counter_metric
+from workers.protocol.expectations import Direction
 
 MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
 DIRECTIONS: dict[str, Direction] = {

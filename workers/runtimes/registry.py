@@ -4,9 +4,9 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from workers.errors import UsageError
+from workers.common.errors import UsageError
+from workers.common.text import suggest
 from workers.runtimes.interface import Runtime
-from workers.text import suggest
 
 
 @cache

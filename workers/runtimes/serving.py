@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from workers.errors import CodeError
+from workers.common.errors import CodeError
 from workers.runtimes.interface import OptionsT, Runtime
 
 PORT_VARIABLE = "PHONERACK_PORT"

@@ -4,9 +4,9 @@ import signal
 import sys
 from pathlib import Path
 
-from workers.device.server import AdbServer
-from workers.errors import PhonerackError
-from workers.virtual.rack import virtual_phones
+from workers.common.errors import PhonerackError
+from workers.device.adb_server import AdbServer
+from workers.virtual.attach import virtual_phones
 
 
 def _stop(*_: object) -> None:

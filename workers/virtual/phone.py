@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from workers.deadline import Deadline
-from workers.device.server import AdbServer
-from workers.errors import LabError
+from workers.common.deadline import Deadline
+from workers.common.errors import LabError
+from workers.device.adb_server import AdbServer
 from workers.virtual.keys import Keys
 from workers.virtual.profiles import Profile
 from workers.virtual.shell import Shell

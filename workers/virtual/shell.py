@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from workers.process import kill_group
+from workers.common.process import kill_group
 from workers.virtual.system import System
 from workers.virtual.transport import AdbStream
 

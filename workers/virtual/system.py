@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from workers.blobs import write_atomically
+from workers.common.blobs import write_atomically
 from workers.virtual.apps import VirtualApps
 from workers.virtual.commands import scripts
 from workers.virtual.profiles import VULKAN_FEATURES, Profile

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import act_on_run, connect
-from orchestrator.cli.options import Suites
-from orchestrator.cli.output import tell
+from orchestrator.cli.support.connection import act_on_run, connect
+from orchestrator.cli.support.options import Suites
+from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
-from workers.text import plural
+from workers.common.text import plural
 
 
 def accept(

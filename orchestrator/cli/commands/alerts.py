@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.output import JsonFlag, print_json, show, tell
+from orchestrator.api_models.history import AlertView
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
-from orchestrator.history import AlertView
-from orchestrator.reports.alerts import print_alert, print_alerts
-from workers.agent.client import Client
-from workers.errors import UsageError
-from workers.text import plural
+from orchestrator.reports.history.alerts import print_alert, print_alerts
+from workers.client.http import Client
+from workers.common.errors import UsageError
+from workers.common.text import plural
 
 alerts = typer.Typer()
 Number = Annotated[int, typer.Argument(metavar="ALERT", help="An alert's number.")]

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import act_on_run, connect
-from orchestrator.cli.options import Suites
-from orchestrator.cli.output import JsonFlag, print_json, show, tell
+from orchestrator.cli.support.connection import act_on_run, connect
+from orchestrator.cli.support.options import Suites
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
-from orchestrator.reports.terminal import table
-from workers.errors import UsageError
+from orchestrator.reports.terminal_tables import table
+from workers.common.errors import UsageError
 
 
 def baseline(

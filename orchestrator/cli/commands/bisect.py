@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.bisect_runs import BisectDriver, print_result, wanted_by
-from orchestrator.cli.options import ConfigFile, Virtual, time_option
-from orchestrator.cli.output import JsonFlag
+from orchestrator.cli.support.bisect_driver import BisectDriver, print_result, wanted_by
+from orchestrator.cli.support.options import ConfigFile, Virtual, time_option
+from orchestrator.cli.support.output import JsonFlag
 from orchestrator.config.project import find_config, load_project
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 _EXIT_STATUS = {"found": 0, "confirmed": 0, "absent": 1}
 _CANNOT_TELL = 3

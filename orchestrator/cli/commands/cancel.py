@@ -1,10 +1,10 @@
 """Cancel a run, and stop what it runs on phones."""
 
-from orchestrator.cli.connection import connect, segment
-from orchestrator.cli.options import RunName
-from orchestrator.cli.output import tell
+from orchestrator.api_models.runs import RunSummary
+from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.options import RunName
+from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
-from orchestrator.results import RunSummary
 
 
 def cancel(run: RunName) -> None:

@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import interrupts
-from orchestrator.cli.output import tell, write
+from orchestrator.cli.support import interrupts
+from orchestrator.cli.support.output import tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.local.records import own_pages
-from orchestrator.service.home import find_farm
+from orchestrator.hosting.embedded_api import own_pages
+from orchestrator.hosting.find_coordinator import find_farm
 
 
 def dashboard(

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.options import span, time_option
-from orchestrator.cli.output import JsonFlag, print_json, tell
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.options import span, time_option
+from orchestrator.cli.support.output import JsonFlag, print_json, tell
 from orchestrator.config.settings import Settings
-from orchestrator.local import records
-from orchestrator.service.home import served
-from workers.errors import UsageError
-from workers.text import plural
+from orchestrator.hosting import embedded_api
+from orchestrator.hosting.find_coordinator import served
+from workers.common.errors import UsageError
+from workers.common.text import plural
 
 db = typer.Typer(no_args_is_help=True)
 
@@ -28,7 +28,7 @@ def after_restore() -> None:
     settings = Settings.from_environment()
     if settings.url or served(settings):
         raise UsageError("stop `phonerack serve`, and run this with its settings, without PHONERACK_URL")
-    tokens, posts = records.after_restore(settings, tell)
+    tokens, posts = embedded_api.after_restore(settings, tell)
     tell(f"Revoked {plural(tokens, 'token')}, and dropped {plural(posts, 'unsent post')}.")
     tell("Make new tokens with `phonerack token create`.")
     tell("If PHONERACK_ADMIN_TOKEN or PHONERACK_WORKER_TOKEN is set, change it.")

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.api_models.runs import ExitStatus
 from orchestrator.cli.commands.dashboard import show_dashboard
-from orchestrator.cli.output import JsonFlag, tell
-from orchestrator.cli.session import Session, open_session, print_result
+from orchestrator.cli.support.output import JsonFlag, tell
+from orchestrator.cli.support.session import Session, open_session, print_result
 from orchestrator.config.project import Project, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.demo.repository import BASE, HEAD, demo_repository, other_commits
-from orchestrator.results import ExitStatus
 from orchestrator.submit.prepare import RunRequest
 
 _PHONES = 2

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, segment
-from orchestrator.cli.options import span, time_option
-from orchestrator.cli.output import JsonFlag, print_json, show, tell
+from orchestrator.api_models.farm import DeviceView, WorkerView
+from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.options import span, time_option
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
-from orchestrator.inventory import DeviceView, WorkerView
-from orchestrator.reports.terminal import status_text, table
-from orchestrator.service.home import find_farm
+from orchestrator.hosting.find_coordinator import find_farm
+from orchestrator.reports.terminal_tables import status_text, table
 
 devices = typer.Typer()
 PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="Its alias, serial or id.")]

@@ -17,12 +17,12 @@ from rich.console import Console
 from rich.text import Text
 from typer.core import TyperCommand
 
-from orchestrator.cli.options import ConfigFile, Virtual
-from orchestrator.cli.output import JsonFlag, json_text, print_json, show, tell
+from orchestrator.cli.support.options import ConfigFile, Virtual
+from orchestrator.cli.support.output import JsonFlag, json_text, print_json, show, tell
 from orchestrator.config.settings import Settings, configured_adb_port
-from workers.checkup.findings import DoctorCheck, Status, failure, gravest
-from workers.errors import UsageError
-from workers.text import plural, printable
+from workers.checkup.results import DoctorCheck, Status, failure, gravest
+from workers.common.errors import UsageError
+from workers.common.text import plural, printable
 
 _REPORT = Path("phonerack-phone-report.json")
 _STYLES = {"ok": "green", "warning": "yellow", "failure": "bold red"}
@@ -59,7 +59,7 @@ def doctor(
 
 
 def _profiles(virtual: int | None) -> list[str]:
-    from workers.virtual.rack import choose_profiles
+    from workers.virtual.attach import choose_profiles
 
     return choose_profiles(virtual)
 
@@ -71,13 +71,13 @@ def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> Sta
     except UsageError as error:
         findings.append(failure("settings", str(error), "Correct it, or unset it."))
         del os.environ["ANDROID_ADB_SERVER_PORT"]  # or adbutils could not be imported
-    from orchestrator.service.host import configured_adb
+    from orchestrator.hosting.worker_host import configured_adb
 
     try:
         configured_adb()
     except UsageError as error:
         findings.append(failure("settings", str(error), "Correct it, or unset it."))
-    from orchestrator.doctor.setup import check_setup
+    from orchestrator.doctor.all_checks import check_setup
 
     findings += check_setup(config, _profiles(virtual), with_adb=not findings)
     if as_json:
@@ -90,8 +90,8 @@ def _check_setup(config: Path | None, virtual: int | None, as_json: bool) -> Sta
 
 def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) -> Status:
     configured_adb_port()
-    from orchestrator.cli.files import clear_places, write_file
-    from orchestrator.doctor.first_phone import choose_phone, report_on
+    from orchestrator.cli.support.report_files import clear_places, write_file
+    from orchestrator.doctor.phone_report import choose_phone, report_on
     from orchestrator.doctor.phones import adb_server
 
     settings = Settings.from_environment()

@@ -6,10 +6,10 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from orchestrator.cli.output import JsonFlag, print_json, show
-from orchestrator.reports.explanation import explanation_of, print_explanation
+from orchestrator.cli.support.output import JsonFlag, print_json, show
+from orchestrator.reports.explain import explanation_of, print_explanation
 from workers.artifacts.detect import UNKNOWN, format_of
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 from workers.logs.blocks import decoded
 from workers.logs.reader import Log
 

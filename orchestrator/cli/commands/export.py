@@ -10,14 +10,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.files import write_pieces
-from orchestrator.cli.options import name_option
-from orchestrator.cli.output import JsonFlag, tell, write
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.options import name_option
+from orchestrator.cli.support.output import JsonFlag, tell, write
+from orchestrator.cli.support.report_files import write_pieces
 from orchestrator.config.settings import Settings
-from orchestrator.exchange import exporting
-from workers.errors import UsageError
-from workers.text import printable
+from orchestrator.import_export import exporting
+from workers.common.errors import UsageError
+from workers.common.text import printable
 
 
 class ExportFormat(StrEnum):

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.connection import connect, project_name
-from orchestrator.cli.options import name_option
-from orchestrator.cli.output import JsonFlag, print_json, tell, write
+from orchestrator.cli.support.connection import connect, project_name
+from orchestrator.cli.support.options import name_option
+from orchestrator.cli.support.output import JsonFlag, print_json, tell, write
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
-from orchestrator.exchange.importing import read_files, send
-from orchestrator.exchange.samples import ImportOptions, Notes
+from orchestrator.import_export.importing import read_files, send
+from orchestrator.import_export.samples import ImportOptions, Notes
 
 
 class DateOrder(StrEnum):

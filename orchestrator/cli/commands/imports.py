@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
+from orchestrator.api_models.history import ImportView
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.exchange.importing import undo_import
-from orchestrator.history import ImportView
-from orchestrator.reports.terminal import table
-from orchestrator.reports.wording import day
-from workers.text import plural
+from orchestrator.import_export.importing import undo_import
+from orchestrator.reports.formatting import day
+from orchestrator.reports.terminal_tables import table
+from workers.common.text import plural
 
 imports = typer.Typer()
 

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.output import JsonFlag, print_json, write
+from orchestrator.api_models.farm import UNTRUSTED, DeviceView
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.output import JsonFlag, print_json, write
 from orchestrator.config.settings import Settings
-from orchestrator.inventory import UNTRUSTED, DeviceView
-from orchestrator.starter.start import InitResult, config_name, start
-from workers.errors import PhonerackError
+from orchestrator.init.create_config import InitResult, config_name, start
+from workers.common.errors import PhonerackError
+from workers.common.text import printable
 from workers.protocol import PhoneFacts
-from workers.text import printable
 
 
 def init(

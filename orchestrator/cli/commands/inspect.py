@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.output import JsonFlag, print_json, show
-from orchestrator.reports.inspection import print_inspection
+from orchestrator.cli.support.output import JsonFlag, print_json, show
+from orchestrator.reports.inspect import print_inspection
 from workers.artifacts.detect import read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, load_run
-from orchestrator.cli.options import RunName
-from orchestrator.cli.output import JsonFlag, print_json, write
+from orchestrator.api_models.runs import RunView
+from orchestrator.cli.support.connection import connect, load_run
+from orchestrator.cli.support.options import RunName
+from orchestrator.cli.support.output import JsonFlag, print_json, write
 from orchestrator.config.settings import Settings
-from orchestrator.reports.rows import case_name
-from orchestrator.results import RunView
-from workers.agent.client import Client, Refused
-from workers.text import decode, printable
+from orchestrator.reports.run.rows import case_name
+from workers.client.http import Client, Refused
+from workers.common.text import decode, printable
 
 
 def logs(

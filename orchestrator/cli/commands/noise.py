@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import ConfigFile, Dirty, Phones, Rev, Suites, Virtual
-from orchestrator.cli.output import JsonFlag
-from orchestrator.cli.session import run_project
-from orchestrator.results import ExitStatus
+from orchestrator.api_models.runs import ExitStatus
+from orchestrator.cli.support.options import ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.support.output import JsonFlag
+from orchestrator.cli.support.session import run_project
 from orchestrator.submit.prepare import RunRequest
 
 

@@ -6,16 +6,16 @@ Nothing is built, pushed, uploaded, downloaded or recorded.
 import tempfile
 from pathlib import Path
 
-from orchestrator.cli.connection import candidate_phones, connect
-from orchestrator.cli.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
-from orchestrator.cli.output import JsonFlag, print_json, show, tell
+from orchestrator.api_models.plans import Forecast
+from orchestrator.cli.support.connection import candidate_phones, connect
+from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
-from orchestrator.planning.forecast import Forecast
-from orchestrator.reports.forecast import print_forecast
-from orchestrator.submit.dry import DryUploader, dry_builder
+from orchestrator.reports.plan import print_forecast
+from orchestrator.submit.dry_run import DryUploader, dry_builder
 from orchestrator.submit.prepare import RunRequest
-from workers.virtual.rack import choose_profiles
+from workers.virtual.attach import choose_profiles
 
 _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
 

@@ -9,15 +9,15 @@ from typing import Annotated
 import httpx
 import typer
 
-from orchestrator.cli.connection import connect, segment
-from orchestrator.cli.options import span, time_option
-from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
+from orchestrator.api_models.projects import NewProject, ProjectView
+from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.options import span, time_option
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.registration import NewProject, ProjectView
-from orchestrator.reports.terminal import table
-from orchestrator.service.home import find_farm
+from orchestrator.hosting.find_coordinator import find_farm
+from orchestrator.reports.terminal_tables import table
 from workers.build.git import is_url
-from workers.errors import UsageError
+from workers.common.errors import UsageError
 
 project = typer.Typer(no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The project's name.")]

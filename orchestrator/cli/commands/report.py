@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from orchestrator.cli.connection import connect, load_run
-from orchestrator.cli.files import RENDERERS, write_file
-from orchestrator.cli.options import RunName
-from orchestrator.cli.output import JsonFlag, json_text, show, write
+from orchestrator.cli.support.connection import connect, load_run
+from orchestrator.cli.support.options import RunName
+from orchestrator.cli.support.output import JsonFlag, json_text, show, write
+from orchestrator.cli.support.report_files import RENDERERS, write_file
 from orchestrator.config.settings import Settings
-from orchestrator.reports.html import report_path
-from orchestrator.reports.markdown import render_markdown
-from orchestrator.reports.redaction import redact
-from orchestrator.reports.run_terminal import print_run
+from orchestrator.reports.run.html import report_path
+from orchestrator.reports.run.markdown import render_markdown
+from orchestrator.reports.run.redaction import redact
+from orchestrator.reports.run.terminal import print_run
 
 
 class ReportFormat(StrEnum):

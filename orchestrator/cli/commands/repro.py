@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, segment
-from orchestrator.cli.options import RunName
-from orchestrator.cli.output import JsonFlag, print_json, tell, write
+from orchestrator.api_models.runs import ReproView
+from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.options import RunName
+from orchestrator.cli.support.output import JsonFlag, print_json, tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.results import ReproView
-from workers.agent.transfers import download
-from workers.blobs import BlobStore
-from workers.text import plural
+from workers.client.transfers import download
+from workers.common.blobs import BlobStore
+from workers.common.text import plural
 
 
 class Side(StrEnum):

@@ -2,11 +2,11 @@
 
 import typer
 
-from orchestrator.cli.options import RunName, Virtual
-from orchestrator.cli.output import JsonFlag
-from orchestrator.cli.session import open_session, print_result
+from orchestrator.api_models.runs import ExitStatus
+from orchestrator.cli.support.options import RunName, Virtual
+from orchestrator.cli.support.output import JsonFlag
+from orchestrator.cli.support.session import open_session, print_result
 from orchestrator.config.settings import Settings
-from orchestrator.results import ExitStatus
 
 
 def rerun(run: RunName = "last", virtual: Virtual = None, as_json: JsonFlag = False) -> None:

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.files import clear_places
-from orchestrator.cli.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
-from orchestrator.cli.output import JsonFlag
-from orchestrator.cli.session import run_project
-from orchestrator.results import ExitStatus
+from orchestrator.api_models.runs import ExitStatus
+from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.support.output import JsonFlag
+from orchestrator.cli.support.report_files import clear_places
+from orchestrator.cli.support.session import run_project
 from orchestrator.submit.prepare import RunRequest
 
 

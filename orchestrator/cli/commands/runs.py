@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.output import JsonFlag, print_json, show, tell
+from orchestrator.api_models.runs import RunSummary
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.settings import Settings
-from orchestrator.reports.rows import revisions
-from orchestrator.reports.terminal import status_text, table
-from orchestrator.results import RunSummary
+from orchestrator.reports.run.rows import revisions
+from orchestrator.reports.terminal_tables import status_text, table
 
 
 def runs(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.output import write
+from orchestrator.cli.support.output import write
 from orchestrator.config.json_schema import schema_text
 
 

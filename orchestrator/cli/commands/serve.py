@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import interrupts
-from orchestrator.cli.options import DAY, span, time_option
+from orchestrator.cli.support import interrupts
+from orchestrator.cli.support.options import DAY, span, time_option
 from orchestrator.config.settings import USUAL_RATE_LIMIT, Settings
+from orchestrator.hosting.serve import ServeOptions, coordinating
 from orchestrator.scheduling.timing import Timing
-from orchestrator.service.serve import ServeOptions, coordinating
-from workers.errors import UsageError
-from workers.journal import log_to
+from workers.common.errors import UsageError
+from workers.common.logging import log_to
 
 
 def serve(

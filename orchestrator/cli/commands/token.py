@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.connection import connect, segment
-from orchestrator.cli.output import JsonFlag, print_json, show, tell, write
+from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.reports.terminal import table
+from orchestrator.reports.terminal_tables import table
 
 token = typer.Typer(no_args_is_help=True)
 

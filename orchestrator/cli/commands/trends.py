@@ -9,18 +9,18 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.connection import connect
-from orchestrator.cli.output import JsonFlag, json_text, show, tell, write
+from orchestrator.api_models.farm import Page
+from orchestrator.api_models.history import TrendView
+from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.output import JsonFlag, json_text, show, tell, write
 from orchestrator.config.settings import Settings
-from orchestrator.history import TrendView
-from orchestrator.inventory import Page
-from orchestrator.reports.site import write_site
-from orchestrator.reports.sparks import BLOCKS
-from orchestrator.reports.trends import print_trends
-from workers.agent.client import Client
-from workers.errors import UsageError
-from workers.redaction import without_login
-from workers.text import plural
+from orchestrator.reports.charts.sparklines import BLOCKS
+from orchestrator.reports.history.static_site import write_site
+from orchestrator.reports.history.trends import print_trends
+from workers.client.http import Client
+from workers.common.errors import UsageError
+from workers.common.secret_masking import without_login
+from workers.common.text import plural
 
 _TERMINAL_DAYS, _PAGE = 90, 500
 _NO_HISTORY = "There is no history yet. Nightly runs, runs of the main line and `phonerack import` make it."

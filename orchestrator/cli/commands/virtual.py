@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.interrupts import Interrupted
-from orchestrator.cli.output import tell
+from orchestrator.cli.support.interrupts import Interrupted
+from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
-from orchestrator.service.host import adb_for_virtual_phones
+from orchestrator.hosting.worker_host import adb_for_virtual_phones
+from workers.virtual.attach import choose_profiles, virtual_phones
 from workers.virtual.profiles import PROFILES
-from workers.virtual.rack import choose_profiles, virtual_phones
 
 
 def virtual(

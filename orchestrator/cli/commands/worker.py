@@ -10,21 +10,21 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import DAY, span, time_option
-from orchestrator.cli.output import tell
+from orchestrator.api_models.runs import ExitStatus
+from orchestrator.cli.support.options import DAY, span, time_option
+from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
-from orchestrator.results import ExitStatus
-from orchestrator.service.home import home_marker
-from orchestrator.service.host import configured_adb, sole_worker, virtual_rack
+from orchestrator.hosting.find_coordinator import home_marker
+from orchestrator.hosting.worker_host import configured_adb, sole_worker, virtual_rack
 from workers.agent.settings import SILENT_S, WorkerSettings, is_in_touch
 from workers.agent.worker import WorkerAgent, exit_at_once
-from workers.blobs import make_private_folder
+from workers.common.blobs import make_private_folder
+from workers.common.errors import UsageError
+from workers.common.logging import log_to
+from workers.device.adb_server import is_address, private_server
 from workers.device.recovery import Remedies
-from workers.device.server import is_address, private_server
-from workers.errors import UsageError
-from workers.journal import log_to
 from workers.protocol import WORKER_NAME
-from workers.virtual.rack import choose_profiles
+from workers.virtual.attach import choose_profiles
 
 
 def worker(

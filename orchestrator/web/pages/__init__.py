@@ -2,16 +2,16 @@
 
 from fastapi import FastAPI
 
-from orchestrator.triggers.lab import FarmContext
-from orchestrator.web.access import Access
+from orchestrator.projects.context import FarmContext
+from orchestrator.web.auth import Access
 from orchestrator.web.pages.alerts import alert_pages
 from orchestrator.web.pages.assets import asset_routes
 from orchestrator.web.pages.errors import show_errors_as_pages
+from orchestrator.web.pages.login import signing_pages
 from orchestrator.web.pages.logs import log_pages
 from orchestrator.web.pages.overview import overview_page
 from orchestrator.web.pages.phones import phone_page
 from orchestrator.web.pages.runs import run_pages
-from orchestrator.web.pages.signing import signing_pages
 from orchestrator.web.pages.trends import trend_pages
 
 

@@ -7,18 +7,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy.orm import Session
 
-from orchestrator.alerting.analysis import count_behind
-from orchestrator.alerting.triage import decide
-from orchestrator.history import MOST_REASON, AlertStatus, AlertView
-from orchestrator.reports.timeline import Timeline, chart_data, lay_out
-from orchestrator.store import alerts, browsing, trends
+from orchestrator.alerts.decisions import decide
+from orchestrator.alerts.loop import count_behind
+from orchestrator.api_models.history import MOST_REASON, AlertStatus, AlertView
+from orchestrator.reports.history.timeline import Timeline, chart_data, lay_out
+from orchestrator.store import alerts, listings, trends
 from orchestrator.store.database import Database
-from orchestrator.store.views import NotFound
-from orchestrator.web.access import PAGES, READ, SUBMIT, Access, Who
-from orchestrator.web.pages.frame import MOST_FORM_BYTES, Before, Form, Number, Word, go_to, show
-from orchestrator.web.pages.unsaved import show_unsaved
-from workers.blobs import BlobStore
-from workers.errors import UsageError
+from orchestrator.store.run_views import NotFound
+from orchestrator.web.auth import PAGES, READ, SUBMIT, Access, Who
+from orchestrator.web.pages.layout import MOST_FORM_BYTES, Before, Form, Number, Word, go_to, show
+from orchestrator.web.pages.unsaved_note import show_unsaved
+from workers.common.blobs import BlobStore
+from workers.common.errors import UsageError
 
 _ALERTS, _SYMPTOMS = 20, 50
 _DAYS_AROUND, _POINTS_PER_PHONE = 60, 2000
@@ -56,7 +56,7 @@ def alert_pages(database: Database, blobs: BlobStore, access: Access) -> list[AP
                 "alerts",
                 alerts=found[:_ALERTS],
                 counts=alerts.count_alerts(session, project),
-                projects=sorted({*trends.projects(session), *browsing.run_projects(session)}),
+                projects=sorted({*trends.projects(session), *listings.run_projects(session)}),
                 behind=count_behind(session),
                 status=status,
                 project=project,

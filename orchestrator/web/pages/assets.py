@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
 
 from orchestrator.resources import resource
-from orchestrator.web.access import PAGES, SIGNED, Access
-from orchestrator.web.pages.frame import HEADERS
+from orchestrator.web.auth import PAGES, SIGNED, Access
+from orchestrator.web.pages.layout import HEADERS
 
 
 def asset_routes(access: Access) -> APIRouter:

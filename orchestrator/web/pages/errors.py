@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from orchestrator.web.access import PAGES, Access
-from orchestrator.web.pages.frame import go_to, place_of, show
-from orchestrator.web.pages.unsaved import refused_note, show_unsaved
+from orchestrator.web.auth import PAGES, Access
+from orchestrator.web.pages.layout import go_to, place_of, show
+from orchestrator.web.pages.unsaved_note import refused_note, show_unsaved
 from workers.protocol import API
 
 Handler = Callable[[Request, Any], Awaitable[Response]]

@@ -7,16 +7,16 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from orchestrator.results import phone_label
-from orchestrator.store import browsing
+from orchestrator.api_models.runs import phone_label
+from orchestrator.store import listings
 from orchestrator.store.database import Database
+from orchestrator.store.run_views import NotFound, find_run
 from orchestrator.store.tables import Run
-from orchestrator.store.views import NotFound, find_run
-from orchestrator.web.access import PAGES, READ, Access
-from orchestrator.web.pages.frame import HEADERS, Number, Word, show
+from orchestrator.web.auth import PAGES, READ, Access
+from orchestrator.web.pages.layout import HEADERS, Number, Word, show
 from orchestrator.web.runs import RunName
-from workers.blobs import BlobStore
-from workers.text import decode, printable
+from workers.common.blobs import BlobStore
+from workers.common.text import decode, printable
 
 _LAUNCHES = 100
 _END_BYTES = 200_000
@@ -53,14 +53,14 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
     ) -> Response:
         with database.reading() as session:
             found = find_run(session, run)
-            launches = browsing.list_launches(session, found.id, _LAUNCHES + 1, before, phone, failed)
+            launches = listings.list_launches(session, found.id, _LAUNCHES + 1, before, phone, failed)
             return show(
                 request,
                 "logs",
                 run=found,
                 builds=found.builds,
                 launches=launches[:_LAUNCHES],
-                phones=browsing.run_phones(session, found.id),
+                phones=listings.run_phones(session, found.id),
                 phone=phone,
                 failed=failed,
                 before=before,
@@ -70,7 +70,7 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
     @routes.get("/runs/{run}/builds/{number}")
     def build_log(request: Request, run: RunName, number: Number, raw: bool = False) -> Response:
         with database.reading() as session:
-            build = browsing.find_build(session, (found := find_run(session, run)).id, number)
+            build = listings.find_build(session, (found := find_run(session, run)).id, number)
         heading = f"Build {build.name} ({build.side}, {build.target})"
         return show_log(request, found, build.log, raw, heading=heading, build=build, launch=None)
 
@@ -79,7 +79,7 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
         request: Request, run: RunName, number: Annotated[int, Path(ge=1, lt=2**63)], raw: bool = False
     ) -> Response:
         with database.reading() as session:
-            launch, job = browsing.find_launch(session, (found := find_run(session, run)).id, number)
+            launch, job = listings.find_launch(session, (found := find_run(session, run)).id, number)
             heading = f"{job.suite} on {phone_label(job.phone.alias, bool(job.phone_facts.get('virtual')))}"
         return show_log(request, found, launch.log, raw, heading=heading, build=None, launch=launch)
 

@@ -5,17 +5,17 @@ from collections import Counter
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
-from orchestrator.alerting.analysis import count_behind
-from orchestrator.reports.sparks import draw_spark
-from orchestrator.store import alerts, browsing, trends
-from orchestrator.store.attention import view_farm_status
+from orchestrator.alerts.loop import count_behind
+from orchestrator.projects.context import FarmContext
+from orchestrator.reports.charts.sparklines import draw_spark
+from orchestrator.store import alerts, listings, trends
+from orchestrator.store.farm_status import view_farm_status
 from orchestrator.store.trigger_tables import RegisteredProject
-from orchestrator.triggers.lab import FarmContext
-from orchestrator.triggers.projects import view_project
-from orchestrator.web.access import ANYONE, PAGES, READ, Access, Who
-from orchestrator.web.pages import concerns
+from orchestrator.triggers.register_project import view_project
+from orchestrator.web.auth import ANYONE, PAGES, READ, Access, Who
+from orchestrator.web.pages import warnings
 from orchestrator.web.pages.alerts import evidence_of
-from orchestrator.web.pages.frame import show
+from orchestrator.web.pages.layout import show
 from orchestrator.web.pages.trends import card
 
 _ALERTS, _CONCERNS, _RUNS, _NIGHTS, _CARDS = 5, 12, 6, 5, 2
@@ -30,8 +30,8 @@ def overview_page(farm: FarmContext, access: Access) -> APIRouter:
             rack, now = view_farm_status(session), farm.clock.now()
             watched = session.scalars(select(RegisteredProject).order_by(RegisteredProject.name)).all()
             projects = [view_project(session, farm, row) for row in watched]
-            found = [one for own in projects for one in concerns.of_project(session, own, now, who is not ANYONE)]
-            found += concerns.of_rack(rack)
+            found = [one for own in projects for one in warnings.of_project(session, own, now, who is not ANYONE)]
+            found += warnings.of_rack(rack)
             open_alerts = alerts.count_alerts(session)["open"]
             latest = alerts.list_alerts(session, "open", None, _ALERTS)
             drops, drop_count = trends.drops_without_alert(session, _ALERTS)
@@ -46,8 +46,8 @@ def overview_page(farm: FarmContext, access: Access) -> APIRouter:
                 drops=drops,
                 drop_count=drop_count,
                 concerns=found[:_CONCERNS],
-                runs=browsing.latest_runs(session, _RUNS),
-                unfinished=browsing.view_queue(session, 0)[1],
+                runs=listings.latest_runs(session, _RUNS),
+                unfinished=listings.view_queue(session, 0)[1],
                 rack=rack,
                 standings=Counter(map(rack.standing, rack.phones)),
                 nights=nights[:_NIGHTS],

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from orchestrator.store import browsing
-from orchestrator.store.attention import view_farm_status
+from orchestrator.store import listings
 from orchestrator.store.database import Database
-from orchestrator.web.access import PAGES, READ, Access
-from orchestrator.web.pages.frame import PageNumber, Word, show
+from orchestrator.store.farm_status import view_farm_status
+from orchestrator.web.auth import PAGES, READ, Access
+from orchestrator.web.pages.layout import PageNumber, Word, show
 
 _PHONES, _QUEUED_RUNS = 100, 50
 
@@ -17,8 +17,8 @@ def phone_page(database: Database, access: Access) -> APIRouter:
     @routes.get("/phones")
     def phones(request: Request, search: Word = "", page: PageNumber = 1) -> Response:
         with database.reading() as session:
-            rack, work = view_farm_status(session), browsing.current_work(session)
-            queue, unfinished = browsing.view_queue(session, _QUEUED_RUNS)
+            rack, work = view_farm_status(session), listings.current_work(session)
+            queue, unfinished = listings.view_queue(session, _QUEUED_RUNS)
         words = search.casefold().split()
         found = [
             one

@@ -2,15 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
-from orchestrator.reports.html import report_context
-from orchestrator.reports.side_by_side import side_by_side
-from orchestrator.results import RunSummary
+from orchestrator.api_models.runs import RunSummary
+from orchestrator.reports.run.html import report_context
+from orchestrator.reports.run.side_by_side import side_by_side
 from orchestrator.scheduling.progress import view_progress
-from orchestrator.store import browsing
+from orchestrator.store import listings
 from orchestrator.store.database import Database
-from orchestrator.store.views import NotFound, find_run, view_run
-from orchestrator.web.access import PAGES, READ, Access
-from orchestrator.web.pages.frame import Before, PageNumber, Word, show
+from orchestrator.store.run_views import NotFound, find_run, view_run
+from orchestrator.web.auth import PAGES, READ, Access
+from orchestrator.web.pages.layout import Before, PageNumber, Word, show
 from orchestrator.web.runs import RunName
 
 _RUNS, _MATCHES, _LATEST_LAUNCHES = 50, 200, 10
@@ -25,7 +25,7 @@ def run_pages(database: Database, access: Access) -> APIRouter:
     ) -> Response:
         filters = {"project": project, "status": status, "trigger": trigger}
         with database.reading() as session:
-            found, projects = browsing.list_runs(session, _RUNS + 1, before, **filters), browsing.run_projects(session)
+            found, projects = listings.list_runs(session, _RUNS + 1, before, **filters), listings.run_projects(session)
         older = found[_RUNS - 1].id if found[_RUNS:] else None
         return show(request, "runs", runs=found[:_RUNS], projects=projects, filters=filters, before=before, older=older)
 
@@ -40,7 +40,7 @@ def run_pages(database: Database, access: Access) -> APIRouter:
                     run=RunSummary.model_validate(found, from_attributes=True),
                     steps=view_progress(session, found).steps,
                     builds=found.builds,
-                    launches=browsing.list_launches(session, found.id, _LATEST_LAUNCHES),
+                    launches=listings.list_launches(session, found.id, _LATEST_LAUNCHES),
                 )
             session.expunge(found)  # or its parts would be loaded one by one
             view = view_run(find_run(session, found.id, whole=True))
@@ -50,10 +50,10 @@ def run_pages(database: Database, access: Access) -> APIRouter:
     def compare(request: Request, a: Word = "", b: Word = "", page: PageNumber = 1) -> Response:
         """With only `b`, the other is the run that best shows what `b` changed."""
         with database.reading() as session:
-            recent, a, b = browsing.list_runs(session, _RUNS), a.strip(), b.strip()
+            recent, a, b = listings.list_runs(session, _RUNS), a.strip(), b.strip()
             try:
                 if b and not a:
-                    a = str(browsing.partner_of(session, find_run(session, b)) or "")
+                    a = str(listings.partner_of(session, find_run(session, b)) or "")
                 views = [view_run(find_run(session, name, whole=True)) for name in (a, b) if a and b]
             except NotFound as error:
                 return show(request, "compare", 404, a=a, b=b, recent=recent, pair=None, mistake=str(error))

@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy.orm import Session
 
-from orchestrator.history import ChartSummary
-from orchestrator.reports.cards import MOST_DRAWN, Card, card_of
-from orchestrator.reports.timeline import Timeline, chart_data, lay_out
+from orchestrator.api_models.history import ChartSummary
+from orchestrator.reports.history.cards import MOST_DRAWN, Card, card_of
+from orchestrator.reports.history.timeline import Timeline, chart_data, lay_out
 from orchestrator.store import trends
 from orchestrator.store.database import Database
-from orchestrator.store.views import NotFound
-from orchestrator.web.access import PAGES, READ, Access
-from orchestrator.web.pages.frame import Number, PageNumber, Word, go_to, place_of, show
+from orchestrator.store.run_views import NotFound
+from orchestrator.web.auth import PAGES, READ, Access
+from orchestrator.web.pages.layout import Number, PageNumber, Word, go_to, place_of, show
 
 _USUAL_DAYS = 90
 _CARDS, _TABLE_ROWS = 9, 50

@@ -1,0 +1,175 @@
+"""Puts each symptom under an alert, so that one change is one alert."""
+
+from collections.abc import Container, Iterator, Sequence
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from orchestrator.analysis.change_causes import NO_NEW_COMMIT, Cause
+from orchestrator.analysis.commit_order import Position, Span
+from orchestrator.api_models.history import Suspect
+from orchestrator.store.alerts import gravest
+from orchestrator.store.history_tables import Alert, Symptom
+from orchestrator.store.tables import now
+from orchestrator.store.trends import fraction_changed
+
+_VOTERS, _MOST_CANDIDATES = 15, 100
+
+
+def span_of(symptom: Symptom) -> Span:
+    return Span.model_validate({"good": symptom.good, "bad": symptom.bad})
+
+
+def rests_on(symptom: Symptom, commits: Container[str]) -> bool:
+    """Whether it begins or ends at one of them."""
+    return any(end and end["commit"] in commits for end in (symptom.good, symptom.bad))
+
+
+def describe(symptom: Symptom, span: Span, run: int | None, before: float | None, after: float | None) -> None:
+    stored = span.model_dump(mode="json")
+    symptom.good, symptom.bad, symptom.run_id = stored["good"], stored["bad"], run
+    symptom.before, symptom.after = before, after
+    # What a night's job proved outranks what a trend suggests, and a wrong result outranks a slow one.
+    size = fraction_changed(before, after)
+    symptom.gravity = 4 * symptom.nightly + (
+        2 if symptom.kind == "failure" else min(1, 1 if size is None else abs(size))
+    )
+
+
+def new_symptom(kind: str, suspect: Suspect, label: str, series_id: int | None, nightly: bool = False) -> Symptom:
+    where = {"phone_id": suspect.phone_id, "suite": suspect.suite, "label": label, "series_id": series_id}
+    return Symptom(kind=kind, nightly=nightly, suspect=suspect.model_dump(mode="json"), recovered=False, **where)
+
+
+def _voters(session: Session, alert: Alert) -> Sequence[Symptom]:
+    return session.scalars(select(Symptom).filter_by(alert_id=alert.id).order_by(Symptom.id).limit(_VOTERS)).all()
+
+
+def _standing(session: Session, project: str, *conditions: ColumnElement[bool]) -> Sequence[Alert]:
+    query = select(Alert).where(Alert.project == project, Alert.status != "recovered", *conditions)
+    return session.scalars(query.order_by(Alert.id.desc()).limit(_MOST_CANDIDATES)).all()
+
+
+def _most_overlap(span: Span, voters: Sequence[Symptom]) -> bool:
+    """Most of them, since one from a phone that was away for a month overlaps everything."""
+    return 2 * sum(span.overlaps(span_of(one)) for one in voters) > len(voters)
+
+
+def _is_more_of(symptom: Symptom, other: Symptom) -> bool:
+    same = other.suspect["metric"] == symptom.suspect["metric"] is not None
+    return same and symptom.gravity % 4 <= 2 * (other.gravity % 4)
+
+
+def covers(session: Session, alert: Alert, symptom: Symptom) -> bool:
+    """A decision covers more of what was decided on, and never something that is worse or of another kind."""
+    return alert.status == "open" or any(_is_more_of(symptom, one) for one in _voters(session, alert))
+
+
+def _belongs(session: Session, symptom: Symptom, alert: Alert) -> bool:
+    if alert.cause and alert.cause_key != NO_NEW_COMMIT.key and alert.status == "open":
+        return True  # an update reaches each phone on a night of its own
+    voters, span = _voters(session, alert), span_of(symptom)
+    if not span.good and not any(one.good is None for one in voters):
+        return False
+    return _most_overlap(span, voters) and covers(session, alert, symptom)
+
+
+def _is_misplaced(session: Session, symptom: Symptom, alert: Alert, near: Span, is_sharp: bool) -> bool:
+    """Whether it is this alert's step, though one of the two is a night or two off."""
+    voters, span = _voters(session, alert), span_of(symptom)
+    if alert.kind == "failure" or alert.inquiry == "unconfirmed" or not _most_overlap(near, voters):
+        return False
+    # A night can be slow by accident, but not far too fast: this trend was surely well after the alert began.
+    if is_sharp and all(other.bad.precedes(span.bad) and not other.overlaps(span) for other in map(span_of, voters)):
+        phones = {one.phone_id for one in voters}
+        if alert.inquiry != "suspected" or len(phones) > 1 or symptom.phone_id in phones:
+            return False
+    return covers(session, alert, symptom)
+
+
+def _alike(session: Session, project: str, cause: Cause | None, is_creep: bool) -> Sequence[Alert]:
+    same_cause = Alert.cause_key.is_not_distinct_from(cause.key if cause else None)
+    return _standing(session, project, same_cause, (Alert.kind == "creep") == is_creep)
+
+
+def file_symptom(session: Session, project: str, symptom: Symptom, cause: Cause | None) -> None:
+    alike = _alike(session, project, cause, symptom.kind == "creep")
+    alert = next((one for one in alike if _belongs(session, symptom, one)), None)
+    attach(session, alert or _new_alert(session, project, symptom, cause), symptom)
+
+
+def file_step(
+    session: Session, project: str, symptom: Symptom, cause: Cause | None, near: Span, is_sharp: bool
+) -> Alert:
+    """One that is only a stretch of a known creep is not stored."""
+    alike = _alike(session, project, cause, is_creep=False)
+    alert = next((one for one in alike if _belongs(session, symptom, one)), None)
+    alert = alert or next((one for one in alike if _is_misplaced(session, symptom, one, near, is_sharp)), None)
+    if not alert and not is_sharp:
+        for creep in _alike(session, project, cause, is_creep=True):
+            crept = (one for one in _voters(session, creep) if not one.recovered and _is_more_of(symptom, one))
+            if any(span_of(one).overlaps(span_of(symptom)) for one in crept):
+                return creep
+    attach(session, alert or _new_alert(session, project, symptom, cause), symptom)
+    return symptom.alert
+
+
+def slowdowns_since(session: Session, project: str, pin: Position) -> Iterator[tuple[Alert, Span]]:
+    """Those that a commit may be blamed for, each with the place of its gravest symptom."""
+    for alert in _standing(session, project, Alert.kind == "slowdown", Alert.cause.is_(None)):
+        if alert.inquiry != "unconfirmed" and pin.precedes((span := span_of(gravest(session, alert, 1)[0])).bad):
+            yield alert, span
+
+
+def _new_alert(session: Session, project: str, first: Symptom, cause: Cause | None) -> Alert:
+    key, text = cause or (None, None)
+    session.add(alert := Alert(project=project, status="open", kind=first.kind, cause=text, cause_key=key))
+    _follow(alert, first, [])
+    return alert
+
+
+def attach(session: Session, alert: Alert, symptom: Symptom) -> None:
+    symptom.alert = alert
+    session.add(symptom)
+    session.flush()
+    review(session, alert)
+
+
+def withdraw(session: Session, symptom: Symptom) -> None:
+    """An alert keeps its last symptom, to say what it was about."""
+    alert = symptom.alert
+    if len(_voters(session, alert)) > 1:
+        session.delete(symptom)
+    else:
+        symptom.recovered = True
+    review(session, alert)
+
+
+def revive(symptom: Symptom) -> None:
+    symptom.recovered = False
+    if symptom.alert.status == "recovered":
+        symptom.alert.status, symptom.alert.decided_at = "open", None
+
+
+def _follow(alert: Alert, lead: Symptom, voters: Sequence[Symptom]) -> None:
+    span = span_of(lead)
+    # The gravest may be the one that is misplaced, and pairs across the wrong commits would dismiss them all.
+    for other in () if lead.nightly or alert.cause else map(span_of, voters):
+        span = span if other.overlaps(span_of(lead)) else span.widened(other)
+    alert.kind = "slowdown" if lead.kind == "creep" != alert.kind else lead.kind
+    alert.began_at, alert.suspect = span.bad.time, lead.suspect
+    alert.good, alert.bad = span.good.commit if span.good else None, span.bad.commit
+    # A night's comparison is made of pairs already. Its other checks may only have met a bad night.
+    is_paired = lead.nightly and lead.kind == "slowdown" and lead.run_id
+    alert.inquiry, alert.runs = ("confirmed", [lead.run_id or 0]) if is_paired else ("suspected", [])
+
+
+def review(session: Session, alert: Alert) -> None:
+    """Call after any of its symptoms has changed."""
+    if alert.status != "open":
+        return
+    [lead] = gravest(session, alert, 1)
+    if lead.recovered:
+        alert.status, alert.reason, alert.decided_by, alert.decided_at = "recovered", None, None, now()
+    elif alert.hunt is None and alert.finding is None:
+        _follow(alert, lead, [one for one in _voters(session, alert) if not one.recovered])

@@ -1,0 +1,58 @@
+"""Known failures: they do not fail a run, and are reported once they pass."""
+
+from collections.abc import Sequence
+
+from orchestrator.config.schema import KnownFailure
+from workers.common.text import spell
+from workers.protocol import CaseResult, Check
+from workers.runtimes.metrics import ERROR_RATE
+
+
+def _applies(known: KnownFailure, build: str, case: CaseResult) -> bool:
+    own = {**case.params, "build": build, "case": case.name}
+    return all(key in own and spell(own[key]) in map(spell, values) for key, values in known.when.items())
+
+
+def _excuses(known: KnownFailure, check: Check) -> bool:
+    # A crash that the base shares is unknown rather than failed, and is just as known.
+    # Other missing evidence is excused only by name.
+    excusable = check.name in ("preflight", "launch", "output", *(known.checks or ()))
+    failing = check.status == "failed" or (check.status == "unknown" and excusable)
+    return failing and (known.checks is None or check.name in known.checks)
+
+
+def _a_base_crashed(case: CaseResult) -> bool:
+    refused = any(check.name == "base" and check.failure for check in case.checks)
+    return refused or any(one.metric == ERROR_RATE and one.value for one in case.samples)
+
+
+def _now_passes(known: KnownFailure, checks: Sequence[Check]) -> bool:
+    """A check that did not run, as speed does not without a base, has not started to pass."""
+    passed = {"preflight", "launch", *(check.name for check in checks if check.status == "passed")}
+    was_tried = known.checks is None or not passed.isdisjoint(known.checks)
+    return was_tried and all(check.status in ("passed", "notice") for check in checks)
+
+
+def apply_known_failures(
+    entries: Sequence[KnownFailure], build: str, case: CaseResult, *, has_failed: bool, checked: bool
+) -> tuple[list[Check], str | None]:
+    """Returns the case's checks with the excused ones marked `known`, and the reason of the entry that excused them."""
+    checks, reason = case.checks, None
+    for known in entries if case.checks or case.samples else ():
+        if not _applies(known, build, case):
+            continue
+        if (known.checks is None or "launch" in known.checks) and not has_failed and _a_base_crashed(case):
+            # This is the change that fixes it, so a base that does not work is expected.
+            checks = [c.model_copy(update={"status": "notice"}) if c.name == "base" else c for c in checks]
+        if any(_excuses(known, check) for check in checks):
+            reason = known.reason
+            checks = [
+                check.model_copy(update={"status": "known", "message": f"{check.message} (known: {reason})"})
+                if _excuses(known, check)
+                else check
+                for check in checks
+            ]
+        elif checked and _now_passes(known, checks):
+            message = f"a known failure now passes, so remove it from the config: {known.reason}"
+            checks = [*checks, Check(name="known", status="notice", code="now_passes", message=message)]
+    return checks, reason

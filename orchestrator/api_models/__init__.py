@@ -1,0 +1,1 @@
+"""The JSON formats of the API and of `--json`, as pydantic models. Their keys are public."""

@@ -1,0 +1,71 @@
+"""What a run would do, as `phonerack plan` prints it, and the sums behind its estimates."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from orchestrator.api_models.runs import Revision
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.stats.sequential_test import FIRST_LOOK
+from workers.protocol import Cell, Params, Side
+from workers.protocol.expectations import Measure
+
+
+class CaseForecast(BaseModel):
+    name: str
+    label: str
+    build: str
+    params: Params
+    skipped: str | None
+
+
+class BuildForecast(BaseModel):
+    """`reason` names a tool that is missing. With no host to ask about its compilers, the status is unknown."""
+
+    name: str
+    side: Side
+    revision: str
+    target: str
+    status: Literal["prebuilt", "cached", "needed", "unknown"]
+    reason: str | None = None
+    minutes: tuple[float, float] = (0, 0)
+
+
+class JobForecast(BaseModel):
+    """It has no `phone` if none can take the suite. `unsized` names what is pushed on top of `push_bytes`."""
+
+    suite: str
+    phone: str | None
+    other_phones: list[str] = []
+    against: list[str] = []
+    cases: list[CaseForecast]
+    push_bytes: int = 0
+    held_bytes: int = 0
+    unsized: list[str] = []
+    launches: tuple[int, int] = (0, 0)
+    minutes: tuple[float, float] = (0, 0)
+
+
+class Forecast(BaseModel):
+    project: str
+    head: Revision
+    base: Revision | None
+    builds: list[BuildForecast]
+    jobs: list[JobForecast]
+    minutes: tuple[float, float]
+    assumptions: list[str]
+    not_tested: list[str]
+    warnings: list[str]
+    downloads: list[str] = []
+
+
+def count_launches(cell: Cell, measure: Measure, rounds: int) -> tuple[int, int]:
+    """The fewest and the most, if nothing fails or differs, and no metric needs further pairs."""
+    policy, declared = MetricPolicy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
+    if declared and all(map(policy.is_deterministic, declared)):
+        return max(1, 2 * rounds), max(1, 4 * rounds)
+    if not rounds:
+        return measure.warmup + measure.launches, measure.warmup + measure.launches
+    # A program that declares no timed metric may still print one that is understood.
+    fewest = measure.warmup + FIRST_LOOK if any(map(policy.is_timed, declared)) else 1
+    return 2 * rounds * fewest, 2 * rounds * (measure.warmup + measure.max_pairs)

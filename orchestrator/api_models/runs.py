@@ -1,0 +1,235 @@
+"""A run as users see it. This is the JSON format, and every other report is drawn from it."""
+
+from datetime import datetime
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel
+
+from workers.protocol import (
+    Check,
+    DriverChange,
+    File,
+    LaunchRecord,
+    LibraryChange,
+    MetricComparison,
+    ModelFacts,
+    Params,
+    PhoneFacts,
+    Produced,
+    Role,
+    Side,
+    Sustained,
+)
+from workers.protocol.expectations import Direction
+from workers.protocol.offload import Acceleration, Offload
+from workers.runtimes.metrics import steady_values
+
+RunStatus = Literal["running", "passed", "failed", "inconclusive", "cancelled"]
+BuildStatus = Literal["queued", "running", "built", "failed", "error", "skipped", "cancelled"]
+CaseStatus = Literal["passed", "failed", "skipped", "inconclusive"]
+JobStatus = Literal["waiting", "queued", "running", "passed", "failed", "skipped", "inconclusive", "cancelled"]
+NIGHTLY, PULL_REQUEST, BISECT = "nightly", "pull_request", "bisect"
+UNFINISHED = ("waiting", "queued", "running")
+
+
+def phone_label(phone: str, virtual: bool) -> str:
+    return phone + (" (virtual)" if virtual and "virtual" not in phone else "")
+
+
+class ExitStatus(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    INCONCLUSIVE = 3
+
+    @classmethod
+    def of(cls, status: RunStatus) -> "ExitStatus":
+        return {"passed": cls.PASSED, "failed": cls.FAILED}.get(status, cls.INCONCLUSIVE)
+
+
+class Revision(BaseModel):
+    """`name` is as the user gave it. A release that exists only as a folder has no commit.
+
+    With `merge_base`, `name` is a branch, and `commit` is where the head left it.
+    """
+
+    name: str
+    commit: str | None = None
+    subject: str | None = None
+    merge_base: bool = False
+
+    @property
+    def short(self) -> str:
+        if not self.commit:
+            return self.name
+        if self.merge_base:
+            return f"the merge base with {self.name} ({self.commit[:7]})"
+        return self.commit[:7] if self.commit.startswith(self.name) else f"{self.name} ({self.commit[:7]})"
+
+
+class Gap(BaseModel):
+    """Evidence that a whole run lacks, so that it cannot pass. `advice` is the command or key that settles it."""
+
+    message: str
+    advice: str
+
+
+class BuildView(BaseModel):
+    name: str
+    side: Side | Literal["baseline"]
+    revision: str
+    target: str
+    cached: bool
+    status: BuildStatus
+    reason: str | None
+    digest: str | None
+    log: str | None
+
+
+class MetricView(BaseModel):
+    """`value` is the median of the head's samples that were not throttled; for temperature, their peak."""
+
+    value: float
+    samples: list[float]
+    throttled: list[bool]
+    better: Direction | None
+
+    @property
+    def steady(self) -> list[float]:
+        return steady_values(list(zip(self.samples, self.throttled, strict=True)))
+
+
+class Pair(BaseModel):
+    base: float
+    head: float
+    base_throttled: bool
+    head_throttled: bool
+
+
+class ComparisonView(MetricComparison):
+    points: list[Pair]
+
+
+class Noise(BaseModel):
+    """Fractions: the spread of one launch, and the smallest slowdown that is found 4 times in 5."""
+
+    metric: str
+    pairs: int
+    throttled: int
+    noise: float | None
+    detectable: float | None
+
+
+class Sweep(BaseModel):
+    """`close` lists the cells that the best one does not clearly beat."""
+
+    case: str
+    metric: str
+    best: str
+    value: float
+    close: list[str]
+    moved_from: str | None
+
+
+class CaseView(BaseModel):
+    name: str
+    label: str
+    build: str
+    params: Params
+    status: CaseStatus
+    reason: str | None
+    failure: str | None
+    known_failure: str | None
+    checks: list[Check]
+    metrics: dict[str, MetricView]
+    comparisons: list[ComparisonView]
+    offload: list[Offload]
+    base_offload: list[Offload]
+    output: str | None
+    base_output: str | None
+    produced: dict[Role, Produced]
+    files: dict[Role, dict[str, File]]
+    sustained: dict[Role, Sustained]
+    noise: list[Noise]
+    conditions: list[str]
+    cores: str | None = None
+    differences: dict[str, list[str]]
+    models: dict[str, ModelFacts]
+    libraries: list[LibraryChange]
+    drivers: list[DriverChange] = []
+    acceleration: Acceleration | None
+    launches: list[LaunchRecord]
+
+
+class JobView(BaseModel):
+    suite: str
+    phone: str
+    device: PhoneFacts
+    status: JobStatus
+    reason: str | None
+    pushed_bytes: int
+    seed: int | None = None
+    baseline_run: int | None
+    baseline: Revision | None = None
+    sweeps: list[Sweep]
+    changes: list[str]
+    cases: list[CaseView]
+
+    def short_label(self, case: CaseView) -> str:
+        """Without the case's name, if all of the job's cases share it."""
+        return case.label.removeprefix(case.name).strip() if self._case_names <= {case.name} else case.label
+
+    @cached_property
+    def _case_names(self) -> set[str]:
+        return {case.name for case in self.cases}
+
+    @property
+    def phone_label(self) -> str:
+        return phone_label(self.phone, self.device.virtual)
+
+
+class RunSummary(BaseModel):
+    id: int
+    project: str
+    trigger: str
+    trusted: bool = True
+    status: RunStatus
+    reason: str | None
+    head: Revision
+    base: Revision | None
+    started_at: datetime
+    finished_at: datetime | None
+
+
+class RunView(RunSummary):
+    report: str | None = None
+    strict: bool
+    suites: list[str]
+    warnings: list[str]
+    not_tested: list[str]
+    missing_phones: list[str] = []
+    gaps: list[Gap] = []
+    builds: list[BuildView]
+    jobs: list[JobView]
+
+
+class ReproView(BaseModel):
+    """`others` counts the cells that matched too. The script expects each of `blobs` in the folder that was named."""
+
+    title: str
+    script: str
+    blobs: list[str]
+    others: int
+
+
+class ProgressLine(BaseModel):
+    name: str
+    status: str
+    detail: str
+
+
+class Progress(BaseModel):
+    status: RunStatus
+    steps: list[ProgressLine]

@@ -1,0 +1,149 @@
+"""What one run says of a symptom, and what several runs say together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from orchestrator.analysis.findings import findings
+from orchestrator.api_models.history import Suspect
+from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunView
+from workers.common.text import plural, shorten
+
+BUILD = "build"
+# A head that fails one of these did other work than the base, so its speed says nothing of the symptom.
+DISTORTING = ("preflight", "launch", "output", "file", "offload")
+
+
+class RunOutcome(BaseModel):
+    """`outcome` is the run's own verdict on the symptom. `trouble` is the lab's, and `skipped` the commit's.
+
+    A metric has its `change` and `interval` too. `failing` lists the checks that failed beside it.
+    """
+
+    outcome: Literal["bad", "good", "unclear", "skipped", "trouble"]
+    note: str
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    pairs: int = 0
+    failing: list[str] = []
+    same_files: bool = False
+
+
+@dataclass(frozen=True)
+class ChangeEstimate:
+    change: float
+    low: float
+    high: float
+    pairs: int
+
+    def as_share_of(self, whole: float) -> "ChangeEstimate":
+        low, high = sorted((self.low / whole, self.high / whole))
+        return ChangeEstimate(self.change / whole, low, high, self.pairs)
+
+    def __str__(self) -> str:
+        return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'pair')})"
+
+
+def pool(readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
+    """Weighted by pairs: the width of an interval from so few is too noisy to be a weight."""
+    own = [
+        ChangeEstimate(one.change, *one.interval, one.pairs)
+        for one in readings
+        if one.change is not None and one.interval
+    ]
+    if not (pairs := sum(one.pairs for one in own)):
+        return None
+    change = sum(one.change * one.pairs for one in own) / pairs
+    below = math.hypot(*((one.change - one.low) * one.pairs for one in own)) / pairs
+    above = math.hypot(*((one.high - one.change) * one.pairs for one in own)) / pairs
+    return ChangeEstimate(change, change - below, change + above, pairs)
+
+
+def unusable(outcome: Literal["skipped", "trouble"], why: str | None) -> RunOutcome:
+    return RunOutcome(outcome=outcome, note=shorten((why or "nothing was measured").partition("\n")[0], 300))
+
+
+def against_base(case: CaseView) -> list[ComparisonView]:
+    return [one for one in case.comparisons if one.role == "base"]
+
+
+def read_run(run: RunView, suspect: Suspect) -> RunOutcome:
+    if run.status == "cancelled":
+        return unusable("trouble", run.reason)
+    jobs = [job for job in run.jobs if (job.suite, job.device.id) == (suspect.suite, suspect.phone_id)]
+    if not jobs:
+        return unusable("trouble", run.reason)
+    if reading := _read_builds(run, jobs[0], suspect):
+        return reading
+    wanted = suspect.build, suspect.case, suspect.params
+    case = next((one for one in jobs[0].cases if (one.build, one.name, one.params) == wanted), None)
+    if case is None:
+        # Some cases are known only from what a launch prints.
+        return unusable("trouble", jobs[0].reason) if jobs[0].reason else unusable("skipped", f"it has no {wanted[1]}")
+    if not case.launches and not case.checks:
+        return unusable("skipped" if case.status == "skipped" else "trouble", case.reason)
+    return _read_metric(case, suspect.metric) if suspect.metric else _read_check(case, str(suspect.check))
+
+
+def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> RunOutcome | None:
+    """None if the case is to say."""
+    builds = [one for one in run.builds if (one.name, one.target) == (suspect.build, job.device.target)]
+    for build in sorted(builds, key=lambda one: one.side != "head"):
+        cause = shorten((build.reason or "").partition("\n")[0], 200)
+        if build.status == "failed" and (build.side, suspect.check) == ("head", BUILD):
+            return RunOutcome(outcome="bad", note=f"it does not build: {cause}")
+        if build.status == "failed":
+            return unusable("skipped", f"{'it' if build.side == 'head' else 'the base'} does not build: {cause}")
+        if build.status != "built":
+            return unusable("trouble", next((one.message for one in findings(run) if one.check == BUILD), run.reason))
+        if suspect.check == BUILD:
+            return RunOutcome(outcome="good", note="it builds")
+    return None
+
+
+def _said(case: CaseView, names: Sequence[str], *statuses: str) -> str | None:
+    found = (one.message for one in case.checks if one.name in names and one.status in statuses)
+    return shorten(next(found, ""), 300) or None
+
+
+def _obstacle(case: CaseView) -> str | None:
+    """Why the head, or the base beside it, could not be tried."""
+    worked = {launch.side for launch in case.launches if not launch.failure}
+    why = _said(case, ("preflight", "launch"), "failed", "known", "unknown") or case.reason
+    if "head" not in worked:
+        return why or "no launch worked"
+    if "base" not in worked:
+        return next((one.message for one in case.checks if (one.code, one.side) == ("side_unusable", "base")), None)
+    return None
+
+
+def _read_check(case: CaseView, name: str) -> RunOutcome:
+    if message := _said(case, [name], "failed", "known"):
+        return RunOutcome(outcome="bad", note=message)
+    if why := _obstacle(case):
+        return unusable("skipped", why)
+    if message := _said(case, [name], "unknown"):
+        return RunOutcome(outcome="unclear", note=message)
+    return RunOutcome(outcome="good", note=f"the {name} check passes")
+
+
+def _read_metric(case: CaseView, metric: str) -> RunOutcome:
+    if why := _obstacle(case):
+        return unusable("skipped", why)
+    failing = [name for name in DISTORTING if _said(case, [name], "failed", "known")]
+    if metric in case.metrics and not any(launch.side == "base" for launch in case.launches):
+        return RunOutcome(
+            outcome="good", note="both have the same files", change=0, interval=(0, 0), pairs=1, same_files=True
+        )
+    found = next((one for one in against_base(case) if one.metric == metric), None)
+    if found is None:
+        return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")
+    outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
+    fields = {"change": found.change, "interval": found.interval, "pairs": found.pairs, "failing": failing}
+    reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
+    if estimate := pool([reading]):
+        reading.note = f"{metric} {estimate}"
+    return reading

@@ -1,0 +1,49 @@
+"""Kinds of option that several commands take."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workers.common.text import duration, parse_duration
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's number, or 'last'.")]
+Rev = Annotated[str | None, typer.Argument(metavar="REV", help="The revision to test. Default: the work tree.")]
+Base = Annotated[
+    str | None, typer.Option(metavar="REV", help="Compare with this revision; for a branch, with the merge base.")
+]
+Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help="Only this suite. Repeatable.")]
+Phones = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Use only this phone: its alias, serial or id. Repeatable.")
+]
+Virtual = Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")]
+Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes, though REV is named.")]
+DAY = timedelta(days=1)
+_YEAR = timedelta(days=365)
+
+
+def time_option(
+    *names: str, help: str, least_s: float = 0, most: timedelta = 100 * _YEAR, envvar: str | None = None
+) -> Any:
+    """For a parameter of type `timedelta`, whose default is given as text."""
+
+    def parse(text: str) -> timedelta:
+        span = parse_duration(text)
+        if span is None:
+            raise typer.BadParameter(f"expected a time with its unit, such as 90s, 10m, 2h or 30d, not '{text}'")
+        if not timedelta(seconds=least_s) <= span <= most:
+            raise typer.BadParameter(f"must be from {duration(timedelta(seconds=least_s))} to {duration(most)}")
+        return span
+
+    return typer.Option(*names, parser=parse, metavar="TIME", help=help, envvar=envvar)
+
+
+def name_option(help: str) -> Any:
+    return typer.Option(metavar="NAME", help=help)
+
+
+def span(text: str) -> Any:
+    """A default for a `time_option`, which parses it like anything typed."""
+    return text

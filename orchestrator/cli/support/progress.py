@@ -1,0 +1,56 @@
+"""Progress on stderr: a live table on a terminal, and a line for each change of status in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+
+from orchestrator.api_models.runs import Progress
+from orchestrator.cli.support.output import tell
+from orchestrator.reports.terminal_tables import status_text, table
+
+# CI services end a job that stays silent for long.
+_QUIET_S = 30
+_WAIT_WORTH_TELLING_S = 3
+
+
+@contextmanager
+def showing_progress(quiet: bool = False) -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True)
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield _Lines(_QUIET_S if quiet else 0).show
+        return
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+
+        def show(progress: Progress) -> None:
+            # What is running must stay in view when there are more steps than lines.
+            steps = progress.steps
+            if len(steps) >= console.height:
+                steps = sorted(steps, key=lambda step: step.status != "running")
+            rows = [(status_text(step.status), step.name, step.detail) for step in steps]
+            live.update(table(("", "", ""), rows), refresh=True)
+
+        yield show
+
+
+class _Lines:
+    def __init__(self, silent_s: float) -> None:
+        self._silent_until = time.monotonic() + silent_s
+        self._told: dict[int, tuple[str, float]] = {}
+
+    def show(self, progress: Progress) -> None:
+        if time.monotonic() < self._silent_until:
+            return
+        for index, step in enumerate(progress.steps):
+            status, told_at = self._told.get(index, ("", 0.0))
+            # A job that is queued is news only once it has had to wait.
+            if step.status == "queued" and status != "queued":
+                self._told[index] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
+                continue
+            overdue = step.status in ("running", "queued") and step.detail and time.monotonic() - told_at > _QUIET_S
+            if step.status != "waiting" and (step.status != status or overdue):
+                detail = f"queued: {step.detail}" if step.status == "queued" else step.detail
+                tell(f"{step.name}: {detail if status == step.status else step.status}")
+                self._told[index] = step.status, time.monotonic()

@@ -1,0 +1,75 @@
+"""The parts of a config that refer to others: to a suite's cells as a whole, or to suites."""
+
+from orchestrator.config.schema import Config
+from orchestrator.config.yaml_document import Document, Location
+from workers.common.text import spell, suggest
+from workers.protocol import Cell
+from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO, counter_metrics
+from workers.runtimes.registry import load_runtime
+
+
+def _axes(config: Config, name: str) -> dict[str, list[str]]:
+    suite = config.suites[name]
+    return {"build": suite.build, **{key: list(map(spell, values)) for key, values in suite.matrix.items()}}
+
+
+def with_references(document: Document, config: Config, name: str, cells: list[Cell]) -> list[Cell]:
+    """Points each cell at the one that has `compare:`'s values, and its own on every other axis."""
+    axes, wanted = _axes(config, name), {key: spell(value) for key, value in config.suites[name].compare.items()}
+    if not wanted:
+        return cells
+    for key, value in wanted.items():
+        at = ("suites", name, "compare", key)
+        if key not in axes:
+            raise document.error(at, f"not build or a key of matrix; {suggest(key, axes)}")
+        if value not in axes[key]:
+            raise document.error(at, f"'{value}' is not among its values; {suggest(value, axes[key])}")
+        if len(axes[key]) < 2:
+            raise document.error(at, "has only one value, so there is nothing to compare with it")
+
+    def reference_of(index: int) -> int:
+        # Cells are in the order of the axes' product, so an index is a number with one digit for each axis.
+        found, stride = 0, 1
+        for key, values in reversed(axes.items()):
+            found += stride * (values.index(wanted[key]) if key in wanted else index // stride % len(values))
+            stride *= len(values)
+        return found
+
+    return [cell.model_copy(update={"reference": reference_of(cell.index)}) for cell in cells]
+
+
+def check_suite(document: Document, config: Config, name: str, cells: list[Cell]) -> None:
+    suite, at = config.suites[name], ("suites", name)
+    measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
+    metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+    options = load_runtime(suite.runtime).options
+    metrics.update(name for cell in cells for name in counter_metrics(options(**cell.options).counters or ()))
+    named = {("expect", "limit"): cells[0].expect.limit, ("measure", "informing"): suite.measure.informing or []}
+    for location, names in named.items():
+        for metric in names:
+            if metric not in metrics:
+                raise document.error(
+                    (*at, *location, metric), f"no metric is called '{metric}'; {suggest(metric, metrics)}"
+                )
+    if SUSTAINED_RATIO in suite.expect and not measure.sustained_minutes:
+        raise document.error((*at, "expect", SUSTAINED_RATIO), "needs sustained_minutes under measure")
+    values: dict[str, set[str]] = {"build": set(suite.build), "case": {case.name for case in cases}}
+    for case in cases:
+        for key, value in case.params.items():
+            values.setdefault(key, set()).add(spell(value))
+    for index, known in enumerate(suite.known_failures or ()):
+        for key, wanted in known.when.items():
+            where = (*at, "known_failures", index, "when", key)
+            if key not in values:
+                raise document.error(where, f"no case has '{key}'; {suggest(key, values)}")
+            if unknown := [text for text in map(spell, wanted) if text not in values[key]]:
+                raise document.error(where, f"no case has {key} '{unknown[0]}'; {suggest(unknown[0], values[key])}")
+
+
+def check_triggers(document: Document, config: Config) -> None:
+    named: dict[Location, list[str] | None] = {("nightly",): config.nightly.suites if config.nightly else None}
+    named |= {("pull_requests", index): rule.suites for index, rule in enumerate(config.pull_requests or ())}
+    for at, suites in named.items():
+        if unknown := [name for name in suites or () if name not in config.suites]:
+            problem = f"no suite is called '{unknown[0]}'; {suggest(unknown[0], config.suites)}"
+            raise document.error((*at, "suites"), problem)

@@ -1,0 +1,1 @@
+"""Clients for the services that host pull requests. `interface.py` says what each must provide."""

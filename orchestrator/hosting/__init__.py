@@ -1,0 +1,1 @@
+"""Starts the coordinator, the broker and workers: for one command, or as lasting services."""

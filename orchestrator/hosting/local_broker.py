@@ -1,0 +1,51 @@
+"""The broker of a local farm: the configured one, a private Redis, or else a SQLite file."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kombu import Queue
+from redis import AuthenticationError
+
+from orchestrator.config.settings import Settings
+from workers.agent.celery_task import make_celery
+from workers.common.errors import LabError
+from workers.common.process import Service, environment_without_secrets
+from workers.protocol import queue_of
+
+
+class BrokerRefusedLogin(LabError):
+    """Redis answered, and wants another password."""
+
+
+@contextmanager
+def local_broker(settings: Settings) -> Iterator[str]:
+    if settings.broker_url:
+        yield settings.broker_url
+        return
+    # Only this user can enter it.
+    # It is under /tmp because a socket's path holds about 100 bytes, and a broker URL takes no spaces.
+    with tempfile.TemporaryDirectory(prefix="phonerack-", dir="/tmp") as folder:
+        program = shutil.which("redis-server")
+        if not program:
+            yield f"sqla+sqlite:///{folder}/broker.db"
+            return
+        socket = Path(folder, "redis.sock")
+        argv = [program, "--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"]
+        argv += ["--save", "", "--dir", folder]
+        with Service("redis-server", argv, settings.logs / "redis.log", environment_without_secrets(), 0) as redis:
+            redis.wait_until(socket.exists)
+            yield f"redis+socket://{socket}"
+
+
+def declare_queue(broker_url: str, worker: str) -> None:
+    """Shows that the broker answers, and spares two processes racing to make the SQLite one's tables."""
+    with make_celery(broker_url) as app, app.connection_for_write() as connection:
+        try:
+            connection.ensure_connection(max_retries=0)
+            Queue(queue_of(worker)).bind(connection.default_channel).queue_declare()
+        except Exception as error:  # each transport has errors of its own
+            kind = BrokerRefusedLogin if isinstance(error.__cause__, AuthenticationError) else LabError
+            raise kind(f"cannot reach the broker: {error}") from error

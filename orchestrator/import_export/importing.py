@@ -1,0 +1,112 @@
+"""Reads and checks every file first, and only then sends anything."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from orchestrator.api_models.history import (
+    MOST_NAME,
+    MOST_RECORDS,
+    Imported,
+    ImportStart,
+    ImportView,
+    PointRecord,
+    Undone,
+)
+from orchestrator.import_export.commit_positions import Lineage
+from orchestrator.import_export.readers.csv_table import column_name
+from orchestrator.import_export.readers.dates import Dates
+from orchestrator.import_export.readers.detect_format import find_reader
+from orchestrator.import_export.readers.import_file import open_source
+from orchestrator.import_export.samples import BadInput, ImportOptions, Notes, quoted
+from orchestrator.import_export.series_names import Naming
+from orchestrator.import_export.spool import Spool, open_spool
+from workers.client.http import Client, Query, Refused, Unavailable
+from workers.common.errors import LabError, UsageError
+from workers.common.text import printable, shorten, suggest
+
+_BATCH_CHARACTERS = 4 << 20
+
+
+@contextmanager
+def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> Iterator[Spool]:
+    try:
+        date = Dates(options.date_order).read(options.date or "")
+    except BadInput as flaw:
+        raise UsageError(f"--date: {flaw}") from None
+    lineage = Lineage(options.repo, notes)
+    with open_spool(Naming(options, notes).whole) as spool:
+        for path in paths:
+            with open_source(path, options, notes, find_reader) as source:
+                before = spool.count
+                spool.add(source, find_reader(source)(), lineage, date)
+                if spool.count == before:
+                    notes.add(f"{source.name} has no samples.")
+        for flag, names in (("--param", options.params), ("--ignore", options.ignored)):
+            for name in (name for name in map(column_name, names) if name not in notes.columns):
+                raise UsageError(f"{flag}: no unknown column is called {quoted(name)}; {suggest(name, notes.columns)}")
+        if left_out := sorted(notes.columns.difference(map(column_name, options.params))):
+            notes.add(f"Columns left out: {shorten(', '.join(left_out), 200)}.")
+        spool.check_points()
+        if spool.undated:
+            notes.add(f"Samples without a date: {spool.undated:,}; --date gives them one.")
+        if spool.without_commit:
+            notes.add(f"Samples without a commit: {spool.without_commit:,}; --commit gives them one.")
+        if spool.unplaced:
+            notes.add(f"Samples whose commit git does not know: {spool.unplaced:,}; --repo orders them by commit.")
+        yield spool
+
+
+def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[bytes]:
+    """Request bodies of a limited size, each a list of SeriesRecord."""
+    batch: list[dict[str, Any]] = []
+    count, size, last = 0, 0, None
+    for series, point in points:
+        if series is not last:
+            batch.append((last := series) | {"points": []})
+            size += len(to_json(series))
+        batch[-1]["points"].append(point)
+        count, size = count + 1, size + len(point.model_dump_json())
+        if count == MOST_RECORDS or size > _BATCH_CHARACTERS:
+            yield to_json(batch)
+            batch, count, size, last = [], 0, 0, None
+    if batch:
+        yield to_json(batch)
+
+
+class ImportResult(Imported):
+    """`id` is the import's, unless it added no sample."""
+
+    id: int | None
+
+
+def send(spool: Spool, client: Client, source: str) -> ImportResult:
+    """Only the coordinator can tell that a row does not fit the history that it has. Then the rest is taken back."""
+    start = ImportStart(source=shorten(printable(source), MOST_NAME))
+    number = ImportView.model_validate_json(client.call("POST", "/imports", start)).id
+    half_done = f"import {number} is unfinished: import again to add the rest, or `phonerack imports undo {number}`"
+    try:
+        try:
+            for batch in batches(spool.points()):
+                client.call("POST", "/points", batch, query={"import": number})
+        except Refused:
+            undo_import(client, number, {})
+            raise
+        added = ImportView.model_validate_json(client.call("POST", f"/imports/{number}/finish")).samples
+    except Unavailable as error:
+        raise LabError(f"{error}; {half_done}") from error
+    return ImportResult(imported=added, duplicates=spool.count - added, id=number if added else None)
+
+
+def undo_import(client: Client, number: int, filters: Query) -> dict[str, int]:
+    """Returns the numbers of samples, trends, phones and alerts that were removed."""
+    counts: Counter[str] = Counter()
+    while True:
+        undone = Undone.model_validate_json(client.call("POST", f"/imports/{number}/undo", query=filters))
+        counts.update(undone.model_dump(exclude={"more"}))
+        if not undone.more:
+            return dict(counts)

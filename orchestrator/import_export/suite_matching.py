@@ -1,0 +1,59 @@
+"""Finds the case of a suite that a row was measured like, so that runs continue its series."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from orchestrator.config.project import Project
+from orchestrator.import_export.readers.llama_settings import params_of_options
+from orchestrator.import_export.samples import ImportedSeries
+from workers.common.placeholders import fill
+from workers.common.text import spell
+from workers.protocol import CasePlan, Cell, Params
+
+# llama-bench prints these whether or not they were asked for.
+_ALWAYS_PRINTED = ("threads", "backend")
+_NOT_OPTIONS = ("model", "model_size", "pp", "tg", "depth")
+# These name their cases only when they run.
+_OPEN_ENDED = ("google-benchmark", "command", "android-app")
+
+
+def fitting_cases(
+    project: Project, suite: str, build: str, series: ImportedSeries, params: Params
+) -> Iterator[CasePlan]:
+    runtime = project.config.suites[suite].runtime
+    for cell in (cell for cell in project.cells[suite] if cell.build == build):
+        cases = [case for case in cell.cases if case.name == series.case]
+        for case in cases or (cell.cases[:1] if runtime in _OPEN_ENDED else ()):
+            if series.origin == runtime == "llama-bench":
+                fits = _has_settings(cell, params) and _has_model(project, cell, params)
+            elif series.origin == "table" or series.origin == runtime:
+                fits = all(_agrees(case.params, key, value) for key, value in params.items())
+            else:
+                fits = runtime == "command"  # a tool's output, which the command may print
+            if fits:
+                yield case
+
+
+def _agrees(written: Params, key: str, value: object) -> bool:
+    """A column that the suite has no word for, such as the backend, cannot disagree."""
+    if key == "program" and key in written:
+        return PurePosixPath(str(written[key])).name == value
+    return spell(written.get(key, value)) == spell(value)
+
+
+def _has_settings(cell: Cell, params: Params) -> bool:
+    wanted = params_of_options(cell.options)
+    ignored = (*_NOT_OPTIONS, *(name for name in _ALWAYS_PRINTED if name not in wanted))
+    return wanted == {name: value for name, value in params.items() if name not in ignored}
+
+
+def _has_model(project: Project, cell: Cell, params: Params) -> bool:
+    model = str(params.get("model", ""))
+    locations = project.config.models[str(cell.options["model"])].locations
+    files = [PurePosixPath(fill(location, cell.params)).name.removesuffix(".gguf") for location in locations]
+    # The Markdown table has no file, but a description such as "llama 1B Q4_K - Medium".
+    if described := re.fullmatch(r"\S+ \S+ (?:.* )?([A-Z]+\d\w*)(?: - (\w).*| \(.*)?", model):
+        quantisation = described[1] + (f"_{described[2]}" if described[2] and described[2].isalpha() else "")
+        return any(quantisation.lower() in file.lower() for file in files)
+    return not model or model in files

@@ -1,0 +1,93 @@
+"""Chooses the few suites of a first config."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.init.binaries import Model, find_models, prebuilt_proposals
+from orchestrator.init.cmake import cmake_proposals, llama_proposal, llama_trees
+from orchestrator.init.folder import Folder, Place
+from orchestrator.init.printed_metrics import figure_in_script
+from orchestrator.init.programs import make_proposals, script_proposals, source_proposals
+from orchestrator.init.proposal import Proposal, Rank
+
+_MOST_SUITES = 3
+_TOOL_FOR = {"gguf": "llama-bench", "tflite": "benchmark_model", "litertlm": "litert_lm_main"}
+SAMPLE = Place("phonerack-sample/bench.sh")
+SAMPLE_SCRIPT = """\
+# A stand-in for your own program: it counts for a while, and prints how long that took.
+start=$(date +%s%N)
+count=0
+while [ $count -lt 50000 ]; do count=$((count + 1)); done
+end=$(date +%s%N)
+# Android's shell has 32-bit numbers, so only the last digits of the milliseconds are subtracted.
+recent_ms() { echo "1$(echo "${1%??????}" | tail -c 9)"; }
+echo "latency_ms=$(( ($(recent_ms $end) - $(recent_ms $start) + 100000000) % 100000000 ))"
+"""
+
+
+@dataclass
+class Choice:
+    """A model that is `absent` has a place in the config, for the user to fill."""
+
+    proposals: list[Proposal]
+    models: list[Model] = field(default_factory=list)
+    absent: list[Model] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_sample: bool = False
+
+
+def _proposals(folder: Folder) -> list[Proposal]:
+    trees = llama_trees(folder)
+    found = [llama_proposal(folder, top) for top in trees[:1]]
+    if Place() in trees or any(one.repo for one in found):  # a config has one repository
+        return found
+    own, checked_out = folder.without(trees), folder.without([*trees, *folder.clones()])
+    # A build system knows better than we do how its sources go together.
+    found += (
+        list(cmake_proposals(checked_out, trees)) or list(make_proposals(checked_out)) or source_proposals(checked_out)
+    )
+    return [*found, *prebuilt_proposals(own), *script_proposals(checked_out)]
+
+
+def _sample() -> Proposal:
+    build, options = {"dir": str(SAMPLE.parent)}, {"run": f"sh {SAMPLE.name}"}
+    return Proposal("sample", "", Rank.PROGRAM, build, "command", options, figure=figure_in_script(SAMPLE_SCRIPT))
+
+
+def _best(proposals: Sequence[Proposal]) -> list[Proposal]:
+    """One of each name. Of two copies of a tool, that for a phone is taken."""
+    ranked = sorted(proposals, key=lambda one: (one.rank, one.build.get("target") == "host"))
+    good = [one for one in ranked if one.rank <= Rank.BENCHMARK] or ranked[:1]
+    distinct: dict[str, Proposal] = {}
+    for one in good:
+        if all(one.model_format != other.model_format or not one.model_format for other in distinct.values()):
+            distinct.setdefault(one.name, one)
+    return list(distinct.values())[:_MOST_SUITES]
+
+
+def choose(folder: Folder) -> Choice:
+    proposals, (models, notes) = _proposals(folder), find_models(folder)
+    formats = {model.format for model in models}
+    unfed = [one for one in proposals if one.model_format and one.model_format not in formats]
+    fed = _best([one for one in proposals if one not in unfed])
+    chosen = fed if fed and (fed[0].rank <= Rank.BENCHMARK or not unfed) else _best(unfed)[:1]
+    needed = {one.model_format for one in chosen if one.model_format}
+    notes += [
+        f"{one.found} is left out: it needs a .{one.model_format} model" for one in _best(unfed) if one not in chosen
+    ]
+    notes += [
+        f"{model.place} is left out: add {_TOOL_FOR[model.format]} to run it, then `phonerack init --force`"
+        for model in models
+        if model.format not in needed
+    ]
+    if others := [
+        name
+        for name in dict.fromkeys(one.name for one in proposals if one not in unfed)
+        if all(name != one.name for one in chosen)
+    ]:
+        notes.append(f"other programs are left out: {', '.join(others[:8])}" + (" and more" if others[8:] else ""))
+    if not chosen:
+        notes += [f"{place} is a repository of its own: try `phonerack init` there" for place in folder.clones()[:5]]
+    used = [model for model in models if model.format in needed]
+    absent = [Model(Place(f"model.{kind}"), kind) for kind in needed - formats]
+    return Choice(chosen or [_sample()], used, absent, notes, is_sample=not chosen)

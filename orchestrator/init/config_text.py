@@ -1,0 +1,106 @@
+"""The text of a first config."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from orchestrator.init.choose_suites import Choice
+from orchestrator.init.proposal import Proposal, name_for, written_path
+from workers.protocol import PhoneFacts
+
+SCHEMA_FILE = ".phonerack.schema.json"
+_USUAL_THREADS = 4
+# By the name in /proc/cpuinfo, the compiler's.
+_EXTENSIONS = {"asimddp": "dotprod", "asimdhp": "fp16", "i8mm": "i8mm"}
+_QUICK: dict[str, dict[str, Any]] = {
+    "llama-bench": {"pp": 64, "tg": 32},
+    "litert-lm": {"prompt": "Name three colours."},
+}
+
+
+def scalar(value: object) -> str:
+    """A value as YAML, on one line."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 10**9, False  # type: ignore[assignment]
+    yaml.dump([value], text)
+    return text.getvalue().strip()[1:-1]
+
+
+def thread_counts(phones: Sequence[PhoneFacts]) -> list[int]:
+    """The usual number, and each phone's fast cores. No phone gets more threads than it has cores."""
+    sizes = [[len(cluster.cores) for cluster in sorted(one.clusters, key=lambda c: c.max_mhz or 0)] for one in phones]
+    sizes = [own for own in sizes if own]
+    # Where the slowest cluster is most of the chip, it is not one of little cores.
+    fast = [sum(own[1:]) if sum(own[1:]) >= _USUAL_THREADS else max(own) for own in sizes]
+    fewest = min(map(sum, sizes), default=_USUAL_THREADS)
+    return sorted({min(count, fewest) for count in (_USUAL_THREADS, *fast)})[:3]
+
+
+def _tuned(build: dict[str, Any], phones: Sequence[PhoneFacts]) -> dict[str, Any] | None:
+    """llama.cpp for the best of these phones. Those that lack a feature, and virtual ones, skip it."""
+    own = [[name for name in _EXTENSIONS if name in phone.features] for phone in phones if phone.abi == "arm64-v8a"]
+    needs = max(own, key=len, default=[])
+    if build.get("recipe") != "llama.cpp" or "asimddp" not in needs:
+        return None
+    cflags = "+".join(["-march=armv8.2-a", *(_EXTENSIONS[name] for name in needs)])
+    return build | {"target": "android-arm64-v8a", "cflags": cflags, "needs": needs}
+
+
+def _block(name: str, keys: dict[str, Any]) -> Iterator[str]:
+    yield f"  {scalar(name)}:"
+    yield from (f"    {key}: {scalar(value)}" for key, value in keys.items())
+
+
+def _metric_lines(proposal: Proposal) -> Iterator[str]:
+    figure = proposal.figure
+    name, regex, better = ("latency_ms", r"latency_ms=([\d.]+)", "lower")
+    if figure:
+        name, regex, better = figure.name, figure.regex, figure.better
+    line = f"metrics: {scalar({name: {'regex': regex, 'better': better}})}"
+    if figure and figure.is_certain:
+        yield "      # A figure to read from what it prints. A confirmed change for the worse fails the run."
+        yield f"      {line}"
+    else:
+        yield "      # As it is, a crash fails the run. To compare speed too, name a figure that it prints:"
+        yield f"      # {line}"
+
+
+def _suite(proposal: Proposal, model: str | None, is_tuned: bool, phones: Sequence[PhoneFacts]) -> Iterator[str]:
+    name = proposal.name
+    builds: dict[str, Any] = {"build": [name, f"{name}-tuned"], "compare": {"build": name}}
+    yield from _block(name, (builds if is_tuned else {"build": name}) | {"runtime": proposal.runtime})
+    if proposal.runtime == "command":
+        yield "    with:"
+        yield "      # Runs on the phone, in the build's folder. Add the arguments that it needs."
+        yield f"      run: {scalar(proposal.options['run'])}"
+        yield from _metric_lines(proposal)
+        return
+    options = ({"model": model} if model else {}) | _QUICK.get(proposal.runtime, {}) | proposal.options
+    yield f"    with: {scalar(options)}"
+    if proposal.runtime in ("llama-bench", "benchmark_model"):
+        yield f"    matrix: {scalar({'threads': thread_counts(phones)})}  # each value is measured apart"
+
+
+def config_text(project: str, choice: Choice, phones: Sequence[PhoneFacts]) -> str:
+    models = {model.format: model.place for model in (*choice.models, *choice.absent)}
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
+        "# `phonerack plan` shows what this would do. `phonerack run --base REV` compares with REV.",
+        f"project: {scalar(name_for(project, 'project'))}",
+        *(f"repo: {scalar(written_path(one.repo))}" for one in choice.proposals if one.repo),
+        *(["models:"] if models else []),
+        *(f"  {kind}: {scalar({'path': written_path(place)})}" for kind, place in models.items()),
+        "builds:  # the files that go on a phone",
+    ]
+    suites = ["suites:  # what is measured, on every phone"]
+    for proposal in choice.proposals:
+        if "run" in proposal.build:
+            lines.append("  # Runs in a clean checkout, with the compilers for each phone, and fills $OUT.")
+        lines += _block(proposal.name, proposal.build)
+        if tuned := _tuned(proposal.build, phones):
+            lines.append("  # With the instructions that your phones have. Any that lacks one skips this build.")
+            lines += _block(f"{proposal.name}-tuned", tuned)
+        suites += _suite(proposal, proposal.model_format, bool(tuned), phones)
+    return "\n".join([*lines, *suites, '    # expect: {temperature_c: "< 42"}  # bounds a metric', ""])

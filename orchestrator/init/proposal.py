@@ -1,0 +1,77 @@
+"""One suite that a first config could have, with its build."""
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from orchestrator.init.folder import Place
+from orchestrator.init.printed_metrics import PrintedMetric
+
+_OF_SPEED = re.compile(r"bench|perf(?!ect|orm(?!ance))|speed|measure|latency|throughput", re.I)
+_OF_TESTS = re.compile(r"(^|[\W_])(unit)?tests?($|[\W_])", re.I)
+
+
+class Rank(IntEnum):
+    """The first two are always proposed. Of the others only the best is, and only if there is nothing else."""
+
+    KNOWN_TOOL = 0
+    BENCHMARK = 1
+    PROGRAM = 2
+    DOUBTFUL = 3
+
+
+@dataclass
+class Proposal:
+    """`sources` must be committed. `model_format` is the kind of model that its runtime needs."""
+
+    name: str
+    found: str
+    rank: Rank
+    build: dict[str, Any]
+    runtime: str
+    options: dict[str, Any]
+    sources: list[Place] = field(default_factory=list)
+    model_format: str | None = None
+    figure: PrintedMetric | None = None
+    repo: Place | None = None  # if its code is in a repository of its own
+
+
+def name_for(text: str, otherwise: str = "main") -> str:
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.+")[:48] or otherwise
+
+
+def word(place: Place | str) -> str:
+    """For a shell command, where it must not be taken for a flag."""
+    return shlex.quote(f"./{place}" if str(place).startswith(("-", "@")) else str(place))
+
+
+def written_path(place: Place) -> str:
+    return f"./{place}" if str(place).startswith("~") else str(place)
+
+
+def rank_of(place: Place, figure: PrintedMetric | None) -> Rank:
+    if _OF_SPEED.search(str(place)) or (figure and figure.is_certain):
+        return Rank.BENCHMARK
+    return Rank.DOUBTFUL if _OF_TESTS.search(str(place)) else Rank.PROGRAM
+
+
+def running(
+    program: str,
+    found: str,
+    build: dict[str, Any],
+    sources: list[Place],
+    figure: PrintedMetric | None,
+    *,
+    is_google: bool,
+) -> Proposal:
+    """For a program that ends up at the top of its build. The first of `sources` is where it comes from."""
+    name = name_for(program)
+    if is_google:
+        options = {"program": program}
+        return Proposal(
+            name, f"{found}, with Google Benchmark", Rank.KNOWN_TOOL, build, "google-benchmark", options, sources
+        )
+    rank = rank_of(sources[0].parent / program, figure)
+    return Proposal(name, found, rank, build, "command", {"run": word(f"./{program}")}, sources, figure=figure)

@@ -1,1 +1,0 @@
-"""A whole farm on one machine, for the length of one command."""

@@ -1,0 +1,1 @@
+"""Delivers commit statuses, pull-request comments and nightly digests."""

@@ -1,0 +1,1 @@
+"""Loads a registered project: its settings, secrets, forge, repositories and config."""

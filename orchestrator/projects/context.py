@@ -1,0 +1,120 @@
+"""What the triggers share: the farm, the clock, and the way from a registered project to a run."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.api_models.projects import Registration, Secrets
+from orchestrator.config.settings import Settings
+from orchestrator.forges.github.forge import GitHub
+from orchestrator.forges.http import CallThrottle
+from orchestrator.forges.interface import Forge
+from orchestrator.planning.plan import CandidatePhone
+from orchestrator.projects.repositories import EffectiveConfig, Repositories
+from orchestrator.scheduling.clock import Clock
+from orchestrator.scheduling.coordinator import Coordinator
+from orchestrator.scheduling.runs import Origin, Planned, plan_submission
+from orchestrator.store.phones import FORGOTTEN, as_candidate
+from orchestrator.store.run_views import NotFound
+from orchestrator.store.tables import Phone
+from orchestrator.store.trigger_tables import RegisteredProject
+from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
+from orchestrator.submit.registered_files import confined_reader
+from orchestrator.submit.revisions import GitSource
+from orchestrator.submit.uploads import Uploader
+from workers.common.blobs import hash_json
+from workers.common.errors import PhonerackError
+from workers.common.text import printable, suggest
+
+FORGES: dict[str, Callable[[Registration, Secrets, Callable[[str], CallThrottle]], Forge]] = {"github": GitHub}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoadedProject:
+    name: str
+    settings: Registration
+    secrets: Secrets
+    forge: Forge | None
+    repositories: Repositories
+
+
+def find_project(session: Session, name: str) -> RegisteredProject:
+    if found := session.get(RegisteredProject, name):
+        return found
+    raise NotFound(f"no project is called '{name}'; {suggest(name, session.scalars(select(RegisteredProject.name)))}")
+
+
+def cause_of(error: Exception) -> str:
+    """What is not expected is logged in full."""
+    if isinstance(error, PhonerackError | OSError):
+        return printable(str(error))
+    log.error("a trigger crashed", exc_info=error)
+    return f"a fault in Phonerack ({type(error).__name__}); the coordinator's log has it"
+
+
+class FarmContext:
+    def __init__(self, coordinator: Coordinator, settings: Settings, clock: Clock | None = None) -> None:
+        self.coordinator = coordinator
+        self.database = coordinator.database
+        self.settings = settings
+        self.clock = clock or Clock()
+        self.stopping, self.has_news = threading.Event(), threading.Event()
+        self.config_read_at: dict[str, datetime] = {}  # by project
+        self._gates: dict[str, CallThrottle] = {}
+
+    def throttle_for(self, secret: str) -> CallThrottle:
+        channel = hash_json(secret)
+        return self._gates.setdefault(channel, CallThrottle(channel, self.database, self.clock))
+
+    def assemble(self, name: str, settings: Registration, secrets: Secrets) -> LoadedProject:
+        forge = FORGES[settings.forge](settings, secrets, self.throttle_for) if settings.forge else None
+        repositories = Repositories(settings, forge.git_login() if forge else None, self.settings, self.stopping)
+        return LoadedProject(name, settings, secrets, forge, repositories)
+
+    def project(self, name: str) -> LoadedProject:
+        with self.database.reading() as session:
+            row = find_project(session, name)
+        return self.assemble(name, Registration.model_validate(row.settings), self.secrets_of(row))
+
+    def secrets_of(self, row: RegisteredProject) -> Secrets:
+        return Secrets.model_validate(self.database.vault.decrypt(row.name, row.secrets))
+
+    def note_problem(self, project: str, activity: str, problem: str | None) -> None:
+        """None says that the activity works again."""
+        with self.database.reading() as session:
+            if find_project(session, project).problems.get(activity) == problem:
+                return
+        with self.database.writing() as session:
+            row = find_project(session, project)
+            row.problems = {key: text for key, text in (row.problems | {activity: problem}).items() if text}
+        if problem:
+            log.warning("%s: %s", activity, problem, extra={"project": project})
+
+    def link_to(self, run: int) -> str | None:
+        return self.settings.public_url and f"{self.settings.public_url}/runs/{run}"
+
+    def plan(
+        self, project: LoadedProject, code: GitSource, config: EffectiveConfig, request: RunRequest, origin: Origin
+    ) -> Planned:
+        """This stores the run's files, which can take long."""
+
+        def phones() -> list[CandidatePhone]:
+            with self.database.reading() as session:
+                known = session.scalars(select(Phone).where(Phone.state != FORGOTTEN))
+                return [as_candidate(phone) for phone in known if phone.trusted == origin.trusted]
+
+        uploader = Uploader(self.coordinator.blobs, self.settings.hash_cache, log.info)
+        with confined_reader(config.place, project.settings.folders, self.settings.scratch) as read:
+            commits = project.repositories.commits(code, config, origin)
+            builder = SubmissionBuilder(config.project, request, self.settings, code, read, commits)
+            submission = builder.submission(uploader, None, phones)
+        submission = submission.model_copy(update={"project": project.name, "checkout": None})
+        with self.database.reading() as session:
+            return plan_submission(session, self.coordinator.blobs, submission, origin, self.coordinator.timing)

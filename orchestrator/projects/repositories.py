@@ -1,0 +1,163 @@
+"""A registered project's code and config, through mirrors on the coordinator's host."""
+
+import base64
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from orchestrator.api_models.projects import Registration
+from orchestrator.api_models.runs import PULL_REQUEST, Revision
+from orchestrator.config.project import Project, load_project
+from orchestrator.config.settings import Settings
+from orchestrator.config.yaml_document import Document, read_document
+from orchestrator.scheduling.runs import Origin
+from orchestrator.submit.files import CommitInputs
+from orchestrator.submit.registered_files import ConfigLocation, confine, listed
+from orchestrator.submit.revisions import GitSource
+from workers.build.git import GitError, Repository, open_repository
+from workers.common.errors import UsageError
+from workers.common.text import printable
+
+# A fetch that stalls would otherwise have half an hour.
+_IMPATIENT = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "300"}
+
+
+class NoConfig(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class EffectiveConfig:
+    """The config that governs a run, and where its relative paths start.
+
+    It `lives_with_the_code` if each commit's own copy says which builds and models are that commit's.
+    """
+
+    project: Project
+    place: ConfigLocation
+    lives_with_the_code: bool = False
+
+
+def _login_environment(repo: str, login: tuple[str, str]) -> dict[str, str]:
+    """For that server alone. It is not in a URL or an argument, where logs and other users would see it."""
+    parts, basic = urlsplit(repo), base64.b64encode(":".join(login).encode()).decode()
+    if parts.scheme not in ("http", "https"):
+        return {}
+    key = f"http.{parts.scheme}://{parts.netloc}/.extraHeader"
+    return {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": key, "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}"}
+
+
+class Repositories:
+    def __init__(
+        self, registered: Registration, login: tuple[str, str] | None, settings: Settings, cancel: threading.Event
+    ) -> None:
+        self._registered = registered
+        self._settings = settings
+        self._cancel = cancel
+        self._env = _IMPATIENT | (_login_environment(registered.repo, login) if login else {})
+
+    def _mirror(self, url: str, also: Sequence[str] = ()) -> Repository:
+        try:
+            return open_repository(url, self._settings.mirrors, also=also, cancel=self._cancel, env=self._env)
+        except GitError as error:
+            raise GitError(f"cannot fetch {url}: {' '.join(str(error).split())}") from error
+
+    def fetch(self, *also: str) -> GitSource:
+        """Workers get its commits from the coordinator, so they need no credentials."""
+        return GitSource(self._registered.repo, self._mirror(self._registered.repo, also), None)
+
+    def config(self, code: GitSource, branch: str | None = None) -> EffectiveConfig:
+        """One that lives with the code is read from `branch`, unless it has a branch of its own."""
+        registered, path = self._registered, PurePosixPath(self._registered.config)
+        if path.is_absolute():
+            file = listed(str(path), Path(), registered.folders)
+            return EffectiveConfig(load_project(file, Path(path.name)), ConfigLocation(path.parent))
+        if registered.config_repo:
+            repository = self._mirror(registered.config_repo)
+            commit = _tip(repository, registered.config_branch)
+            return EffectiveConfig(self._load(repository, commit), ConfigLocation(path.parent, repository, commit))
+        commit = _tip(code.repository, registered.config_branch or branch)
+        # One that is kept on a branch of its own stands for every commit.
+        default = (code.repository.try_git("symbolic-ref", "HEAD") or "").removeprefix("refs/heads/")
+        is_shared = registered.config_branch in (None, branch or default)
+        return EffectiveConfig(
+            self._load(code.repository, commit), ConfigLocation(path.parent, code.repository), is_shared
+        )
+
+    def commits(self, code: GitSource, config: EffectiveConfig, origin: Origin) -> CommitInputs:
+        return CommitInputs(
+            lambda revision: self._config_at(code, revision) if config.lives_with_the_code else None,
+            vary=config.place.repository is code.repository,
+            merged=origin.trigger != PULL_REQUEST,
+            trusted=origin.trusted,
+        )
+
+    def _config_at(self, code: GitSource, revision: Revision) -> Document | None:
+        path, commit = self._registered.config, str(revision.commit)
+        try:
+            with self._file(code.repository, commit) as file:
+                return read_document(file, Path(f"{path} of commit {commit[:7]}"))
+        except NoConfig:
+            return None
+
+    def _load(self, repository: Repository, commit: str) -> Project:
+        with self._file(repository, commit) as file:
+            return load_project(file, Path(self._registered.config))
+
+    @contextmanager
+    def _file(self, repository: Repository, commit: str) -> Iterator[Path]:
+        path = self._registered.config
+        if not repository.git("ls-tree", commit, "--", path).startswith("100"):
+            raise NoConfig(f"commit {commit[:7]} has no file {path}; name the config with --config")
+        self._settings.scratch.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._settings.scratch, prefix="config-") as folder:
+            (files := Path(folder, "files")).mkdir()
+            env = {"GIT_INDEX_FILE": f"{folder}/index", "GIT_WORK_TREE": str(files)}
+            repository.git("checkout", "--quiet", commit, "--", path, env=env)
+            yield confine(files / path, [files], f"{path} leaves its repository")
+
+
+def _tip(repository: Repository, branch: str | None) -> str:
+    commit = repository.commit_of(f"refs/heads/{branch}" if branch else "HEAD")
+    if commit is None:
+        raise UsageError(
+            f"the repository has no branch '{branch}'" if branch else "the repository has no default branch"
+        )
+    return commit
+
+
+def revision(code: GitSource, reference: str, name: str) -> Revision | None:
+    found = code.revision(reference)
+    return found and found.model_copy(update={"name": printable(name)})
+
+
+def branch_or_tag(code: GitSource, name: str | None) -> Revision:
+    """Without a name, the default branch."""
+    name = name or code.repository.git("symbolic-ref", "HEAD").removeprefix("refs/heads/")
+    for reference in (f"refs/heads/{name}", f"refs/tags/{name}", name):
+        if found := revision(code, reference, name):
+            return found
+    raise UsageError(f"{code.location} has no branch or tag '{name}'")
+
+
+def newest_tag(code: GitSource, pattern: str) -> Revision:
+    """By date; the last of several keys sorts first."""
+    order = ("--sort=-version:refname", "--sort=-creatordate")
+    for name in code.repository.git("for-each-ref", *order, "--format=%(refname:strip=2)", "refs/tags").splitlines():
+        if fnmatchcase(name, pattern) and (found := revision(code, f"refs/tags/{name}", name)):
+            return found
+    raise UsageError(f"no tag of {code.location} matches '{pattern}'")
+
+
+def head_and_merge_base(code: GitSource, commit: str, target: str) -> tuple[Revision, Revision]:
+    if not (head := code.revision(commit)):
+        raise GitError(f"{code.location} does not have commit {commit[:7]} yet")
+    shared = code.repository.try_git("merge-base", _tip(code.repository, target), commit)
+    if not (base := shared and code.revision(shared)):
+        raise UsageError(f"commit {commit[:7]} shares no history with {target}")
+    return head, base

@@ -1,0 +1,74 @@
+"""What `explain` prints."""
+
+from pydantic import BaseModel
+from rich.console import Console
+
+from orchestrator.reports.run import offload
+from orchestrator.reports.terminal_tables import plain, table
+from workers.common.text import number
+from workers.logs.blocks import MOST_FINDINGS
+from workers.logs.reader import Log
+from workers.logs.records import LoggedMetric
+from workers.logs.signatures import FALLBACK_ADVICE
+from workers.protocol.offload import Offload
+
+_MOST_ROWS = 60
+
+
+class LogExplanation(BaseModel):
+    """`line` shows the failure, and `fallback` that the CPU took over."""
+
+    failure: str | None
+    line: str | None
+    fallback: str | None
+    cpu_only: bool
+    advice: str | None
+    metrics: list[LoggedMetric]
+    offload: list[Offload]
+    drivers: dict[str, str]
+    complete: bool
+
+
+def explanation_of(log: Log) -> LogExplanation:
+    found = log.diagnosis()
+    return LogExplanation(
+        failure=found.kind if found else None,
+        line=found.line if found else None,
+        fallback=None if found else log.fallback,
+        cpu_only=log.cpu_only and not found,
+        advice=found.advice if found else FALLBACK_ADVICE if log.fallback else None,
+        metrics=log.figures,
+        offload=log.offload,
+        drivers=log.drivers,
+        complete=not log.is_cut,
+    )
+
+
+def print_explanation(console: Console, found: LogExplanation) -> None:
+    if found.failure:
+        console.print(plain(f"Failed: {found.failure}", "bold red"))
+    elif found.fallback:
+        console.print("Fell back to the CPU", style="bold yellow")
+    else:
+        console.print(
+            "No failure is shown" if found.metrics or found.offload else "Nothing in it is known", style="bold"
+        )
+    if found.advice:
+        console.print(plain(f"  {found.line or found.fallback}", "dim"))
+        console.print(plain(found.advice))
+    if found.metrics:
+        rows = [(figure.case, figure.name, number(figure.value)) for figure in found.metrics[:_MOST_ROWS]]
+        console.print()
+        console.print(table(("case", "metric", "value"), rows, right=["value"]))
+    if found.offload:
+        console.print()
+        console.print(table(offload.HEADERS, map(offload.cells, found.offload[:_MOST_ROWS])))
+    elif found.metrics and not found.fallback:
+        where = "The CPU did the work." if found.cpu_only else "The log does not show where the work ran."
+        console.print(f"\n{where}", style="dim")
+    for name, version in found.drivers.items():
+        console.print(plain(f"{name}: {version}", "dim"))
+    if max(len(found.metrics), len(found.offload)) > _MOST_ROWS:
+        console.print(
+            "--json lists more" + ("" if found.complete else f", up to {MOST_FINDINGS:,} of each"), style="dim"
+        )

@@ -1,0 +1,1 @@
+"""Reports of many runs: trends, alerts and the nightly digest."""

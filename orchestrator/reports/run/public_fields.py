@@ -1,0 +1,36 @@
+"""The fields of a run that `report --redact` may show. The text of any field that is not listed here is hidden."""
+
+from pydantic import BaseModel
+
+from orchestrator.api_models import runs
+from workers import protocol
+from workers.protocol import offload
+
+# For each model: the fields whose text is safe as it is, and those that are shown once secrets, paths and prompts are
+# taken out. A field that holds other models lists only its keys here. Numbers, switches and times are always shown.
+FIELDS: dict[type[BaseModel], tuple[str, str]] = {
+    runs.RunView: ("trigger status missing_phones", "project reason suites warnings not_tested"),
+    runs.Revision: ("commit", "name subject"),
+    runs.Gap: ("", "message advice"),
+    runs.BuildView: ("side target status digest log", "name revision reason"),
+    runs.JobView: ("phone status", "suite reason changes"),
+    runs.Sweep: ("", "case metric best close moved_from"),
+    runs.CaseView: (
+        "status failure files sustained cores",
+        "name label build params reason known_failure metrics conditions differences models",
+    ),
+    runs.MetricView: ("better", ""),
+    runs.ComparisonView: ("role verdict", "against metric"),
+    runs.Noise: ("", "metric"),
+    protocol.PhoneFacts: ("model soc gpu gpu_driver vulkan_features abi machines android os_build features", ""),
+    protocol.Check: ("name status code side failure", "metric message detail advice"),
+    protocol.File: ("sha256", "path"),
+    protocol.LaunchRecord: ("side phase command failure throttled log", ""),
+    protocol.SensorSample: ("temperature_source", ""),
+    protocol.Sustained: ("", "metric"),
+    protocol.ModelFacts: ("format", "architecture quantisation licence soc"),
+    protocol.LibraryChange: ("base head", "against path"),
+    protocol.DriverChange: ("", "against name base head"),
+    offload.Offload: ("backend unit extent weight_bytes", "model hardware subgraph_name"),
+    offload.Acceleration: ("backend obstacle", ""),
+}

@@ -1,0 +1,130 @@
+"""A shell script of plain adb commands that repeats one launch of a stored case."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from shlex import join, quote
+
+from workers.common.blobs import BlobStore
+from workers.common.secret_masking import SecretMasker
+from workers.common.text import printable
+from workers.device.adb_device import ROOT
+from workers.device.flashing import model_folder, model_path, stored_path
+from workers.device.launching import Counters, as_user
+from workers.device.run_as import INSIDE
+from workers.measure.launch.setup import library_paths
+from workers.protocol import Cell, File, LaunchRecord, Tree
+from workers.runtimes.registry import load_runtime
+from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
+
+# The next flash removes it.
+_PLACE = f"{ROOT}/repro"
+_PORT = 28080
+
+
+@dataclass(frozen=True)
+class Repro:
+    """`apks` are paths in the tree, and `mask` the cores that the launch was pinned to.
+
+    Only a script `with_secrets` has those of the config.
+    """
+
+    title: str
+    runtime: str
+    cell: Cell
+    tree: Tree
+    files: dict[str, File]
+    launch: LaunchRecord
+    mask: str | None
+    apks: Sequence[str]
+    package: str | None
+    counted: bool
+    with_secrets: bool
+
+
+def script(repro: Repro, blobs: BlobStore) -> str:
+    lines = [
+        "#!/bin/sh",
+        f"# {' '.join(printable(repro.title).split())}",
+        "# With several phones attached, set ANDROID_SERIAL.",
+        "set -e",
+        *_pushes(repro, blobs),
+        *_launch(repro),
+    ]
+    text = "".join(f"{line}\n" for line in lines)
+    if repro.with_secrets or "[redacted" not in (masked := SecretMasker.of_params([repro.cell.params]).text(text)):
+        return text
+    return f"{masked}# Secrets are left out, since this token may only read. Fill them in, or use a `submit` token.\n"
+
+
+def _shell(command: str) -> str:
+    return f"adb shell -n {quote(command)}"  # or it would read the rest of a script that is piped to sh
+
+
+def _model_place(option: str, file: File) -> str:
+    return f"{_PLACE}/{option}/{file.path}"
+
+
+def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
+    def push(file: File, path: str) -> str:
+        return f"adb push {join([str(blobs.path(file.sha256)), path])}"
+
+    build, tree = f"{_PLACE}/build", repro.tree
+    folders = {"", *tree.folders, *map(posixpath.dirname, tree.links)}
+    yield _shell(
+        f"rm -rf {_PLACE}; mkdir -p {join([f'{_PLACE}/scratch', *(f'{build}/{one}' for one in sorted(folders))])}"
+    )
+    for file in tree.files:
+        yield push(file, f"{build}/{file.path}")
+        if file.mode & 0o100:
+            yield _shell(f"chmod {file.mode:o} {quote(f'{build}/{file.path}')}")
+    yield from (_shell(f"ln -s -- {join([target, f'{build}/{path}'])}") for path, target in tree.links.items())
+    yield from (push(file, _model_place(option, file)) for option, file in repro.files.items())
+    for path in repro.apks:
+        yield f"# If a later version is in the way: adb uninstall {repro.package}"
+        yield _shell(f"pm install -r -t -d {quote(f'{build}/{path}')}")
+
+
+def _relocated(repro: Repro, scratch: str) -> str:
+    """The stored command, with our own folders replaced by this script's."""
+    command, side, params = repro.launch.command, repro.launch.side, repro.cell.params
+    if repro.with_secrets:
+        command = SecretMasker.of_params([params]).restored(command, params)
+    for option, file in repro.files.items():
+        folder = posixpath.dirname(model_path(model_folder(side, option), file))
+        command = re.sub(rf"{re.escape(folder)}(?![\w-])", f"{_PLACE}/{option}", command)
+        command = command.replace(stored_path(file), _model_place(option, file))
+    return re.sub(rf"{re.escape(ROOT)}/models/scratch|/data/[\w./]+/phonerack/scratch", scratch, command)
+
+
+def _launch(repro: Repro) -> Iterator[str]:
+    runtime = load_runtime(repro.runtime)
+    options = runtime.options.model_validate(repro.cell.options)
+    folder, scratch, env = f"{_PLACE}/build", f"{_PLACE}/scratch", dict[str, str]()
+    if package := options.run_as:
+        home = f"/data/data/{package}"
+        inside = f"{home}/{INSIDE}"
+        unpack = f"rm -rf {inside}; mkdir -p {inside}/build {inside}/scratch && cd {inside}/build && tar -xof -"
+        yield _shell(f"cd {folder} && tar -cf - . | {as_user(package, unpack)}")
+        folder, scratch, env = f"{inside}/build", f"{inside}/scratch", {"PREFIX": f"{home}/files/usr"}
+    env |= {"PHONERACK_LAUNCH": "no-mark"} if repro.package else library_paths(folder) | options.env
+    if isinstance(runtime, ServerRuntime):
+        env[PORT_VARIABLE] = str(_PORT)
+        yield f"adb forward tcp:{_PORT} tcp:{_PORT}"
+        question = join(runtime.curl_arguments(options, f"http://127.0.0.1:{_PORT}"))
+        yield f"# Once it is listening, in another terminal: curl {question}"
+    if "/handover" in repro.launch.command and repro.launch.side == "head":
+        yield "# It reads a file that the other side's launch leaves, which this script does not make."
+    if repro.package:
+        yield f"# Ctrl-C ends this; then: adb shell am force-stop {repro.package}"
+    command = _relocated(repro, scratch)
+    counters = options.counters if repro.counted else None
+    if repro.mask or counters:
+        command = f"{f'taskset {repro.mask} ' if repro.mask else ''}sh -c {quote(command)}"
+    if counters:
+        command = f"status=; {Counters(counters, repro.package).around(command, scratch)}; exit $status"
+    settings = [f"{name}={quote(value)}" for name, value in env.items()]
+    settings += ['PATH="$PREFIX/bin:$PATH"'] if package else []
+    exports = "".join(f"export {setting}; " for setting in settings)
+    yield _shell(as_user(package, f"cd {folder} || exit; {exports}{command}"))

@@ -1,0 +1,196 @@
+"""The sections of a run's report, in order. To add one, write a function here and list it in `SECTIONS`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestrator.analysis.findings import Finding
+from orchestrator.api_models.runs import CaseView, JobView, RunView
+from orchestrator.reports.charts import run_charts
+from orchestrator.reports.run import offload, rows, summary
+from orchestrator.reports.run.rows import Row
+from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
+from workers.common.text import plural
+
+_NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "pairs", "throttled")
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the sections are made from. `said` is the headline, which they need not repeat.
+
+    With `units`, a metric such as decode_tps is called "decode", and its figures end in "t/s".
+    """
+
+    run: RunView
+    said: str
+    units: bool = False
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return summary.telling_rows(self.run)
+
+    @cached_property
+    def changed(self) -> list[Row]:
+        return [row for row in self.rows if row.changed]
+
+    @cached_property
+    def cases(self) -> list[tuple[JobView, CaseView]]:
+        return [(job, case) for job in self.run.jobs for case in job.cases]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Less the slowdowns, which the table of changes tells of."""
+        found = summary.findings_below(self.run, self.said)
+        return [one for one in found if (one.check, one.status) != ("speed", "failed") or one.advice]
+
+    def sections(self, most: Level = Level.BACKGROUND) -> list[Section]:
+        """Those that have anything to show, down to this level."""
+        return [one for one in (make(self) for make in SECTIONS) if one.body.items and one.level <= most]
+
+
+def _metric_table(report: Report, measured: Sequence[Row]) -> Table:
+    others = {row.against for row in measured} - {""}
+    only = next(iter(others)) if len(others) == 1 else None  # then it can head its own column
+
+    def cells(row: Row) -> tuple[Cell, ...]:
+        name, unit = rows.name_and_unit(row.metric) if report.units else (row.metric, "")
+        known = " (known)" * (row.speed_check == "known")
+        return (
+            *(
+                Status(row.verdict + known, row.informs) if row.verdict else "",
+                row.job.phone_label,
+                row.case_name,
+                name,
+            ),
+            *("" if only else row.against, row.base and f"{row.base} {unit}".rstrip(), f"{row.head} {unit}".rstrip()),
+            *(row.change, row.throttling, rows.temperature_text(row.case)),
+        )
+
+    headers = ("", "phone", "case", "metric", "against", only or "other", "head", "change (95%)", "throttled", "peak")
+    return Table(headers, list(map(cells, measured)), numeric=(*headers[5:7], "peak"), extra=["peak"])
+
+
+def _changes(report: Report) -> Section:
+    def figures() -> Iterator[run_charts.CaptionedChart]:
+        return (figure for row in report.changed for figure in run_charts.sample_figures(row))
+
+    return Section("Changes", "changed result", 2, _metric_table(report, report.changed), figures=figures)
+
+
+def _noise(report: Report) -> Section:
+    table = Table(_NOISE_HEADERS, rows.noise_rows(report.run), numeric=_NOISE_HEADERS[3:])
+    note = "Noise is the spread of one launch. A slowdown as large as the detectable one is found 4 times in 5."
+    return Section("Noise", "noise figure", 2, table, note=note)
+
+
+def _findings(report: Report) -> Section:
+    return Section("Findings", "finding", 1, Findings(report.findings))
+
+
+def _how_the_sides_compared(report: Report) -> Section:
+    places = [(row.job, row.case, row.against) for row in report.changed]
+    places += [(job, case, one) for job, case in report.cases if case.status == "failed" for one in case.differences]
+    distinct = {(id(case), other): (job, case, other) for job, case, other in places if case.differences}
+    lines = [rows.comparison_text(*place) for place in distinct.values()]
+    return Section("How the sides compared", "comparison note", 3, Lines(lines), Level.ROUTINE)
+
+
+def _warnings(report: Report) -> Section:
+    return Section("Warnings", "warning", 4, Lines(report.run.warnings))
+
+
+def _libraries(report: Report) -> Section:
+    return Section("Libraries and drivers that changed", "library note", 4, Lines(rows.change_lines(report.run)))
+
+
+def _output(report: Report) -> Section:
+    """Output that was wrong or changed is among the findings. Beside other news, it helps to know that it was not."""
+    every = ([check for check in case.checks if check.name == "output"] for _, case in report.cases)
+    right = (checks for checks in every if all(check.status == "passed" for check in checks))
+    count = sum(any(check.code in ("matches", "accepted") for check in checks) for checks in right)
+    lines = [f"It is identical to what it was compared with in {plural(count, 'case')}"] * bool(count)
+    return Section("Output", "output note", 4, Lines(lines), Level.NEWS if report.changed else Level.BACKGROUND)
+
+
+def _not_tested(report: Report) -> Section:
+    return Section("Not tested", "untested item", 0, Lines(report.run.not_tested))
+
+
+def _measurements(report: Report) -> Section:
+    table = _metric_table(report, [row for row in report.rows if not row.changed])
+    return Section("Unchanged" if report.changed else "Measurements", "other result", 5, table, Level.ROUTINE)
+
+
+def _offload(report: Report) -> Section:
+    table = Table(offload.RUN_HEADERS, offload.run_rows(report.run))
+    return Section("Where the work ran", "offload row", 6, table, Level.ROUTINE)
+
+
+def _acceleration(report: Report) -> Section:
+    answers = [case.acceleration for _, case in report.cases if case.acceleration]
+    says_more = any(not one.accelerated or one.faster_than_cpu is not None for one in answers)
+    table = Table(offload.ANSWER_HEADERS, offload.answer_rows(report.run))
+    return Section("Acceleration", "acceleration row", 6, table, Level.ROUTINE if says_more else Level.BACKGROUND)
+
+
+def _sweeps(report: Report) -> Section:
+    lines = [rows.sweep_text(job, one) for job in report.run.jobs for one in job.sweeps]
+    return Section("Best of each sweep", "sweep", 6, Lines(lines), Level.ROUTINE)
+
+
+def _sustained(report: Report) -> Section:
+    def figures() -> Iterator[run_charts.CaptionedChart]:
+        return (figure for job, case in report.cases for figure in run_charts.sustained_figures(job, case))
+
+    lines = [
+        f"{rows.case_name(job, case)} on {job.phone_label}, {role}: {rows.sustained_text(one)}"
+        for job, case in report.cases
+        for role, one in case.sustained.items()
+    ]
+    note = "Each side ran once without a pause, so this is shown and not judged."
+    return Section("Sustained", "sustained run", 6, Lines(lines), Level.ROUTINE, note, figures)
+
+
+def _models(report: Report) -> Section:
+    return Section("Models", "model", 7, Lines(rows.model_lines(report.run)), Level.ROUTINE)
+
+
+def _coverage(report: Report) -> Section:
+    lines = ["No suite, case or attached phone was left out."] * (not report.run.not_tested)
+    lines += ["Nothing was compared, because the run has no base."] * (not summary.has_other_side(report.run))
+    return Section("Coverage", "coverage note", 8, Lines(lines), Level.BACKGROUND)
+
+
+def _library_hashes(report: Report) -> Section:
+    shown = set(rows.change_lines(report.run))
+    lines = [line for line in rows.change_lines(report.run, whole=True) if line not in shown]
+    return Section("Library hashes", "library hash", 8, Lines(lines), Level.BACKGROUND)
+
+
+def _phones(report: Report) -> Section:
+    def cells(job: JobView) -> tuple[str, ...]:
+        phone = job.device
+        cores = ", ".join(f"{len(one.cores)} at {one.max_mhz or '?'} MHz" for one in phone.clusters)
+        facts = phone.model, phone.soc, cores, phone.gpu, phone.gpu_driver, phone.os_build
+        return job.phone_label, *(fact or "" for fact in facts)
+
+    headers = ("name", "model", "SoC", "cores", "GPU", "GPU driver", "OS build")
+    table = Table(headers, list(dict.fromkeys(map(cells, report.run.jobs))), extra=["cores"])
+    return Section("Phones", "phone", 2, table, Level.BACKGROUND)
+
+
+def _builds(report: Report) -> Section:
+    builds = [
+        (Status(one.status), "yes" * one.cached, one.name, one.side, one.revision, one.target, (one.digest or "")[:16])
+        for one in report.run.builds
+    ]
+    headers = ("", "cached", "build", "side", "revision", "target", "hash of its files")
+    return Section("Builds", "build", 8, Table(headers, builds, extra=headers[-1:]), Level.BACKGROUND)
+
+
+SECTIONS: list[Callable[[Report], Section]] = [
+    *(_changes, _noise, _findings, _how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
+    *(_measurements, _offload, _acceleration, _sweeps, _sustained, _models),
+    *(_coverage, _library_hashes, _phones, _builds),
+]

@@ -1,0 +1,279 @@
+"""Any two runs, case by case. They were not launched in pairs, so nothing here is a verdict."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestrator.api_models.runs import UNFINISHED, CaseView, JobView, RunView
+from orchestrator.reports.run import rows
+from orchestrator.reports.run.rows import Row
+from orchestrator.reports.run.serials import without_serials
+from workers.common.text import magnitude, plural
+from workers.protocol.offload import Offload
+
+_CONTEXT = 60
+_SMALLEST = 0.015
+_KINDS = {
+    "outcome": "{} ended differently",
+    "output": "The output changed in {}",
+    "files": "Produced files changed in {}",
+    "offload": "Where the work ran changed in {}",
+    "checks": "Other checks fail in only one run, in {}",
+}
+_RAN, _NOT_LAUNCHED = "ran", "not launched"
+_ENDINGS = {"crash": "crashed", "illegal_instruction": "crashed", "timeout": "hung", "killed": "killed"}
+
+
+@dataclass(frozen=True)
+class CaseLocation:
+    job: JobView
+    case: CaseView
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Something other than a figure, as each run had it. A `quoted` one is a program's own text."""
+
+    kind: str
+    place: CaseLocation
+    case_name: str
+    first: str
+    second: str
+    quoted: bool = False
+
+
+@dataclass(frozen=True)
+class Match:
+    """One metric of one case. `absence` says why one run has no figure."""
+
+    case_name: str
+    first: Row | None
+    second: Row | None
+    absence: str
+
+    @property
+    def row(self) -> Row:
+        row = self.second or self.first
+        assert row
+        return row
+
+    @property
+    def difference(self) -> float | None:
+        if not (self.first and self.second and self.first.measured.value):
+            return None
+        return (self.second.measured.value - self.first.measured.value) / abs(self.first.measured.value)
+
+    @cached_property
+    def direction(self) -> str | None:
+        """Whether B is `better` or `worse`."""
+        if not (self.first and self.second and self.first.measured.better == self.second.measured.better):
+            return None
+        old, new = self.first.measured, self.second.measured
+        if not new.better or old.value == new.value:
+            return None
+        # A figure that drops to zero has gone missing.
+        return "better" if new.value and (new.value > old.value) == (new.better == "higher") else "worse"
+
+    @cached_property
+    def stands_out(self) -> bool:
+        """Whether the difference is beyond both the usual tolerance and the spread of the runs' own launches."""
+        if not (self.first and self.second and self.direction) or abs(self.difference or 1) < _SMALLEST:
+            return False
+        old, new = self.first.measured.steady, self.second.measured.steady
+        return min(old) > max(new) or min(new) > max(old)
+
+    @property
+    def times(self) -> float:
+        """The larger figure over the smaller, so that half the speed ranks with twice the time."""
+        low, high = sorted(abs(row.measured.value) if row else 1 for row in (self.first, self.second))
+        return high / low if low else float("inf") if high else 1
+
+    @property
+    def note(self) -> str:
+        """Why a figure is missing, or what else set the two apart."""
+        return ", ".join(_caveats(self.first, self.second)) if self.first and self.second else self.absence
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    first: RunView
+    second: RunView
+    differences: list[Difference]
+    matches: list[Match]
+
+    @property
+    def summary(self) -> list[str]:
+        """What sets B apart from A, the gravest first."""
+        lines = [
+            f"{letter} {words}" for letter, run in (("B", self.second), ("A", self.first)) for words in _troubles(run)
+        ]
+        counts = Counter(one.kind for one in self.differences)
+        lines += [words.format(plural(counts[kind], "case")) for kind, words in _KINDS.items() if counts[kind]]
+        for direction in ("worse", "better"):
+            if found := [one for one in self.matches if one.stands_out and one.direction == direction]:
+                most = max(found, key=lambda one: one.times)
+                size = "" if most.difference is None else f"{magnitude(most.difference)} "
+                rest = f" (the most of {len(found)} figures)" if found[1:] else ""
+                where = f"{most.case_name} on {most.row.job.phone_label}"
+                lines.append(f"{most.row.metric} is {size}{direction} in B, in {where}{rest}")
+        if alone := sum(not (one.first and one.second) for one in self.matches):
+            lines.append(f"{plural(alone, 'figure')} of one run cannot be compared with the other")
+        return lines
+
+
+def _troubles(run: RunView) -> Iterator[str]:
+    for build in run.builds:
+        if build.side == "head" and build.status in ("failed", "error"):
+            verb = "does not build" if build.status == "failed" else "could not be built"
+            cause = (build.reason or build.status).partition("\n")[0]
+            yield f"{verb} ({build.name}, for {build.target}): {cause}"
+    if run.status in ("running", "cancelled"):
+        yield (
+            "is still running, so it lacks some results" if run.status == "running" else "was cancelled before its end"
+        )
+
+
+def _caveats(first: Row, second: Row) -> Iterator[str]:
+    for key, name in (("os_build", "OS build"), ("gpu_driver", "GPU driver")):
+        if getattr(first.job.device, key) != getattr(second.job.device, key):
+            yield f"another {name}"
+    old, new = (row.case.files.get("head", {}) for row in (first, second))
+    yield from (
+        f"another {option} file" for option in old if option in new and old[option].sha256 != new[option].sha256
+    )
+    yield from (f"{side} throttled" for side, row in (("A", first), ("B", second)) if any(row.measured.throttled))
+
+
+class _Side:
+    """One run, with its cases by series."""
+
+    def __init__(self, letter: str, run: RunView) -> None:
+        self.letter, self.run = letter, without_serials(run)
+        self.places = {
+            (
+                run.project,
+                job.suite,
+                own.build,
+                own.name,
+                json.dumps(own.params, sort_keys=True),
+                job.device.id,
+            ): CaseLocation(job, case)
+            for whole, job in zip(run.jobs, self.run.jobs, strict=True)
+            for own, case in zip(whole.cases, job.cases, strict=True)
+        }
+        self._jobs = {(job.suite, job.device.id): job for job in self.run.jobs}
+        self._unbuilt = {
+            (one.name, one.target): one.status
+            for one in run.builds
+            if one.side == "head" and one.status in ("failed", "error")
+        }
+
+    def why_no_figure(self, own: CaseLocation | None, other: CaseLocation) -> str:
+        """`other` is the case as the other run has it."""
+        letter, job = self.letter, self._jobs.get((other.job.suite, other.job.device.id))
+        if status := self._unbuilt.get((other.case.build, other.job.device.target)):
+            return f"the build failed in {letter}" if status == "failed" else f"could not be built in {letter}"
+        if own:
+            outcome = _outcome(own.case)
+            return f"{'not reported' if outcome == _RAN else outcome} in {letter}"
+        if other.job.suite not in self.run.suites:
+            return f"{letter} did not run this suite"
+        if not job:
+            return f"{letter} did not use this phone"
+        if job.status in UNFINISHED:
+            return f"not yet measured in {letter}"
+        if job.status == "cancelled" or job.reason:
+            return (
+                f"{letter} was cancelled before it"
+                if job.status == "cancelled"
+                else f"not reached in {letter}: {job.reason}"
+            )
+        return f"{letter} has no such case"
+
+
+def _outcome(case: CaseView) -> str:
+    """What became of the head itself. Whether it passed depends on what its run compared it with."""
+    own = [launch for launch in case.launches if launch.side == "head"]
+    if kind := next((launch.failure for launch in own if launch.failure), None):
+        return _ENDINGS.get(kind, f"did not work ({kind.replace('_', ' ')})")
+    return _RAN if own else _NOT_LAUNCHED
+
+
+def _failed_checks(case: CaseView) -> dict[str, str]:
+    return {one.name: one.message for one in case.checks if one.status == "failed" and one.name != "speed"}
+
+
+def _where_they_part(old: str, new: str) -> tuple[str, str]:
+    at = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    start, end = max(0, at - _CONTEXT), at + _CONTEXT
+    first, second = ("…" * bool(start) + text[start:end] + "…" * (len(text) > end) for text in (old, new))
+    return first, second
+
+
+def _offload(entries: list[Offload]) -> str:
+    def words(entry: Offload) -> str:
+        pieces = (("partition", entry.partitions), ("split", entry.splits))
+        return ", ".join([rows.offload_text([entry]), *(plural(count, noun) for noun, count in pieces if count)])
+
+    return "; ".join(map(words, entries)) or "none was logged"
+
+
+def _differences(first: CaseLocation, second: CaseLocation, name: str) -> Iterator[Difference]:
+    old, new = first.case, second.case
+    if (outcomes := [_outcome(old), _outcome(new)])[0] != outcomes[1]:
+        a, b = (
+            word if word == _RAN or not case.reason else f"{word}: {case.reason}"
+            for word, case in zip(outcomes, (old, new), strict=True)
+        )
+        yield Difference("outcome", second, name, a, b)
+    if _NOT_LAUNCHED in outcomes:
+        return
+    if old.output is not None and new.output is not None and old.output != new.output:
+        yield Difference("output", second, name, *_where_they_part(old.output, new.output), quoted=True)
+    before, after = (case.produced["head"].files if "head" in case.produced else {} for case in (old, new))
+    if changed := [path for path in before if after.get(path, before[path]) != before[path]]:
+        a, b = (", ".join(f"{path} ({files[path][:8]})" for path in changed) for files in (before, after))
+        yield Difference("files", second, name, a, b)
+    if (a := _offload(old.offload)) != (b := _offload(new.offload)) and (
+        outcomes == [_RAN, _RAN] or (old.offload and new.offload)
+    ):
+        yield Difference("offload", second, name, a, b)
+
+
+def _other_failures(first: CaseLocation, second: CaseLocation, name: str) -> list[Difference]:
+    """Checks such as bounds, which one run failed though nothing else tells the two apart."""
+    old, new = _failed_checks(first.case), _failed_checks(second.case)
+    a, b = ("; ".join(failed.values()) or "none failed" for failed in (old, new))
+    return [Difference("checks", second, name, a, b)] if old.keys() != new.keys() else []
+
+
+def _figures(place: CaseLocation | None) -> dict[str, Row]:
+    return {row.metric: row for row in rows.case_rows(place.job, place.case)} if place else {}
+
+
+def side_by_side(first: RunView, second: RunView) -> SideBySide:
+    """Only cases of one series are matched. The worst figures come first, and those with no match last."""
+    a, b = _Side("A", first), _Side("B", second)
+    differences, matches = list[Difference](), list[Match]()
+    for key in a.places | b.places:
+        old, new = a.places.get(key), b.places.get(key)
+        # Each run names only the parameters that vary in it.
+        name = max((rows.case_name(place.job, place.case) for place in (old, new) if place), key=len)
+        if old and new:
+            differences += list(_differences(old, new, name)) or _other_failures(old, new, name)
+        before, after = _figures(old), _figures(new)
+        for metric in before | after:
+            absence = ""
+            if old and metric not in after:
+                absence = b.why_no_figure(new, old)
+            elif new and metric not in before:
+                absence = a.why_no_figure(old, new)
+            matches.append(Match(name, before.get(metric), after.get(metric), absence))
+    kinds = list(_KINDS)
+    differences.sort(key=lambda one: kinds.index(one.kind))
+    matches.sort(
+        key=lambda one: (bool(one.absence), not one.stands_out, one.stands_out and one.direction != "worse", -one.times)
+    )
+    return SideBySide(a.run, b.run, differences, matches)

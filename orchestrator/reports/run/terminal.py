@@ -1,0 +1,73 @@
+"""Draws a run's report in the terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from orchestrator.analysis.findings import Finding
+from orchestrator.api_models.runs import RunView
+from orchestrator.reports.run import rows
+from orchestrator.reports.run.sections import Report
+from orchestrator.reports.run.serials import without_serials
+from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
+from orchestrator.reports.terminal_tables import plain, status_style, status_text, table
+
+_MOST_ITEMS = {Table: 30, Findings: 15, Lines: 10}
+
+
+def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
+    """`setting` adds the phones and the builds, for a reader who does not know them."""
+    run = without_serials(run)
+    # Not broken into lines, so that a command in it can be copied from a log.
+    console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"), soft_wrap=run.status == "inconclusive")
+    console.print(plain(rows.summary(run), "dim"))
+    for section in Report(run, run.reason or "").sections(Level.BACKGROUND if setting else Level.ROUTINE):
+        _print_section(console, section)
+    if any(job.device.virtual for job in run.jobs):
+        console.print(plain(f"\n{rows.VIRTUAL_NOTE}", "dim"))
+    if run.report:
+        console.print(plain(f"Report: {run.report}"), soft_wrap=True)
+
+
+def _print_section(console: Console, section: Section) -> None:
+    body, most = section.body, _MOST_ITEMS[type(section.body)]
+    if isinstance(body, Table):
+        _print_table(console, section.title, body, body.items[:most])
+    else:
+        console.print(plain(f"\n{section.title}", "bold"))
+    if isinstance(body, Findings):
+        console.print(table(("", "", ""), map(_finding, body.items[:most])))
+    for line in body.items[:most] if isinstance(body, Lines) else ():
+        console.print(Padding.indent(plain(line), 2))
+    if len(body.items) > most:
+        console.print(f"and {len(body.items) - most} more in the report", style="dim")
+    if section.note:
+        console.print(plain(section.note, "dim"))
+
+
+def _print_table(console: Console, title: str, whole: Table, items: Sequence[Sequence[Cell]]) -> None:
+    """Prints a table for each phone, since a terminal has no room for the phones' column."""
+    by_phone = {"": items}
+    if "phone" in whole.headers:
+        at = whole.headers.index("phone")
+        by_phone = {f" on {row[at]}": [other for other in items if other[at] == row[at]] for row in items}
+    columns = [index for index in whole.columns() if whole.headers[index] != "phone"]
+    for place, own in by_phone.items():
+        console.print(plain(f"\n{title}{place}", "bold"))
+        cells = [[_cell(row[index]) for index in columns] for row in own]
+        console.print(table([whole.headers[index] for index in columns], cells, whole.numeric))
+
+
+def _cell(cell: Cell) -> Text:
+    return (
+        plain(cell) if not isinstance(cell, Status) else plain(cell, "dim") if cell.informs else status_text(cell.name)
+    )
+
+
+def _finding(finding: Finding) -> tuple[Text, str, Text]:
+    text = plain(finding.message)
+    for more in filter(None, (finding.where, finding.detail)):
+        text.append(plain(f"\n{more}", "dim"))
+    return status_text(finding.status), finding.check, text + plain(f"\n{finding.advice}" if finding.advice else "")

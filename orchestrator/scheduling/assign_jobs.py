@@ -1,0 +1,151 @@
+"""Gives queued jobs to free phones, tells running ones when to yield, and ends those that no phone can take."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, or_, select
+from sqlalchemy.orm import QueryableAttribute, Session, joinedload
+
+from orchestrator.scheduling.availability import OCCUPIED, takes_work
+from orchestrator.scheduling.internal_errors import on_behalf_of
+from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store.phones import why_unavailable
+from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
+from workers.common.text import duration
+from workers.protocol import HELD_PREFIX, Tree
+
+_WARM_OVER_IDLE_C = 3
+_MOST_REASONS = 3
+_QUEUED_HERE = (Job.status == "queued", Job.pool == PoolMember.pool, Job.not_before <= bindparam("now"))
+
+
+def _first(*order: QueryableAttribute[Any]) -> ScalarSelect[int]:
+    return select(Job.id).where(*_QUEUED_HERE).order_by(*order).limit(1).correlate(PoolMember).scalar_subquery()
+
+
+# For each pool of each free phone: its most urgent job, and the one that has waited longest. Both come from indexes,
+# so the cost does not grow with the queue.
+_OFFERS = (
+    select(PoolMember.phone_id, _first(Job.lane, Job.id), _first(Job.not_before))
+    .join(Phone, Phone.id == PoolMember.phone_id)
+    .join(Worker, Worker.name == Phone.worker)
+    .where(Phone.unavailable_since.is_(None), takes_work(bindparam("heard")), ~OCCUPIED)
+)
+_JOBS = select(Job).where(Job.id.in_(bindparam("ids", expanding=True))).options(joinedload(Job.run))
+_PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
+
+
+def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
+    """The attempts get their ids with the next flush."""
+    started: list[Attempt] = []
+    contested = True
+    while contested:
+        moment = now()
+        wishes = _wishes(session, moment, timing)
+        for job, candidates in wishes.items():
+            with on_behalf_of(job):
+                phone, is_fair_turn = _best(job, candidates)
+            job.status, job.reason = "running", None
+            if job.phone_id != phone.id or not job.spent_s:
+                job.phone, job.phone_facts = phone, phone.facts
+            attempt = Attempt(job=job, phone=phone, worker=phone.worker, expires_at=moment + timing.lease)
+            if is_fair_turn:
+                phone.fair_turn_at, attempt.protected_until = moment, moment + timing.turn
+            started.append(attempt)
+            session.add(attempt)
+        contested = any(len(candidates) > 1 for candidates in wishes.values())
+    return started
+
+
+def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
+    """The phones that would take each job, and whether they would only for fairness."""
+    offered: dict[str, set[int]] = {}
+    given = {"now": moment, "heard": moment - timing.silence}
+    for phone_id, *ids in session.execute(_OFFERS, given):
+        if all(ids):
+            offered.setdefault(phone_id, set()).update(ids)
+    if not offered:
+        return {}
+    jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
+    wishes: dict[Job, list[tuple[Phone, bool]]] = {}
+    for phone in session.scalars(_PHONES, {"ids": list(offered)}).all():
+        # A phone's mark can change between a run's plan and its rows.
+        if not (own := [jobs[job_id] for job_id in offered[phone.id] if jobs[job_id].run.trusted == phone.trusted]):
+            continue
+        urgent, oldest = min(own, key=lambda job: (job.lane, job.id)), min(own, key=lambda job: job.not_before)
+        passed_over_since = max(oldest.not_before, phone.fair_turn_at or oldest.not_before)
+        is_fair_turn = oldest.lane > urgent.lane and moment - passed_over_since > timing.patience
+        wishes.setdefault(oldest if is_fair_turn else urgent, []).append((phone, is_fair_turn))
+    return wishes
+
+
+def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
+    """A phone that is cool, then the one with the least to push, then the coolest."""
+    if len(candidates) == 1:
+        return candidates[0]
+    files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
+    files += [file for index in cells_left(job) for own in cell_of(job, index).files.values() for file in own.values()]
+    sizes = {file.sha256[:HELD_PREFIX]: file.size for file in files}
+
+    def cost(phone: Phone) -> tuple[bool, int, float, str]:
+        now_c = phone.sensors.get("temperature_c") or 0
+        warm = now_c > (phone.idle_c or now_c) + _WARM_OVER_IDLE_C or bool(phone.sensors.get("thermal_status"))
+        return warm, -sum(sizes.get(prefix, 0) for prefix in phone.holds), now_c, phone.alias
+
+    return min(candidates, key=lambda suitor: cost(suitor[0]))
+
+
+def should_yield(session: Session, attempt: Attempt, job: Job) -> bool:
+    if job.phone.held_until:
+        return True
+    if attempt.protected_until and now() < attempt.protected_until:
+        return False
+    ahead = select(Job.id).where(*_QUEUED_HERE, PoolMember.phone_id == job.phone_id, Job.lane < job.lane)
+    return session.scalar(ahead.limit(1), {"now": now()}) is not None
+
+
+def why_waiting(session: Session, pool: str) -> str:
+    phones = session.scalars(select(Phone).join(PoolMember).where(PoolMember.pool == pool).order_by(Phone.alias)).all()
+    reasons = [why_unavailable(phone) or _why_not_started(session, phone) for phone in phones]
+    more = f"; and {len(reasons) - _MOST_REASONS} more" if len(reasons) > _MOST_REASONS else ""
+    return "; ".join(reasons[:_MOST_REASONS]) + more
+
+
+def _why_not_started(session: Session, phone: Phone) -> str:
+    if session.scalar(select(Worker.state).filter_by(name=phone.worker)) == "draining":
+        return f"the worker of {phone.alias} is stopping"
+    is_busy = session.scalar(select(OCCUPIED).select_from(Phone).where(Phone.id == phone.id))
+    return f"{phone.alias} is busy" if is_busy else f"waiting for the worker of {phone.alias}"
+
+
+def expire_jobs(session: Session, timing: Timing) -> None:
+    moment = now()
+    # A first repair has deadlines of its own, and is waited for.
+    hopeful: ColumnElement[bool] = or_(
+        Phone.unavailable_since.is_(None),
+        Phone.unavailable_since > moment - timing.absence,
+        (Phone.health != "quarantined") & OCCUPIED,
+    )
+    pools = select(PoolMember.pool).join(Phone)
+    always_fails = set(session.scalars(pools.where(~hopeful)))
+    always_fails -= (
+        set(session.scalars(pools.where(PoolMember.pool.in_(always_fails), hopeful))) if always_fails else set()
+    )
+    overdue = Job.not_before < moment - timing.longest_wait
+    for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(always_fails) | overdue)).all():
+        lead = (
+            "no phone could take it" if job.pool in always_fails else f"it waited for {duration(timing.longest_wait)}"
+        )
+        conclude_job(job, "; ".join(filter(None, [job.reason, f"{lead}: {why_waiting(session, job.pool)}"])))
+        if job.pool in always_fails and _was_away_from_the_start(session, job):
+            job.run.away_phones = sorted({*job.run.away_phones, job.phone.alias})
+
+
+def _was_away_from_the_start(session: Session, job: Job) -> bool:
+    """A farm waits a while for a phone that has only just gone, and so gives it a job."""
+    started = job.run.started_at
+    gone = or_(Phone.unavailable_since <= started, Worker.seen_at <= started)
+    pool = select(gone).select_from(Phone).join(PoolMember).outerjoin(Worker).where(PoolMember.pool == job.pool)
+    return all(session.scalars(pool))

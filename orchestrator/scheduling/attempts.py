@@ -1,0 +1,200 @@
+"""What a worker may do with an attempt: claim it, report on it and finish it.
+
+Every step can be repeated after a lost reply, and none works for a holder whose lease has ended.
+"""
+
+import logging
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from orchestrator.scheduling import phone_health
+from orchestrator.scheduling.assign_builds import claimed_order, conclude_build
+from orchestrator.scheduling.assign_jobs import should_yield
+from orchestrator.scheduling.internal_errors import on_behalf_of
+from orchestrator.scheduling.orders import job_order
+from orchestrator.scheduling.record_cases import record_cases
+from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store.phones import by_alias
+from orchestrator.store.tables import Attempt, Build, Job, Phone, now
+from workers.common.errors import LabError, UsageError
+from workers.protocol import VERSION, AttemptOutcome, CellResult, Claim, ClaimRequest, FinishReply, Order, ResultReply
+
+# As `_is_wanted`, for many at once.
+WANTED = (
+    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
+    .outerjoin(Job, Job.id == Attempt.job_id)
+    .outerjoin(Build, Build.id == Attempt.build_id)
+    .outerjoin(Phone, Phone.id == Attempt.phone_id)
+    .where(Attempt.ended_at.is_(None))
+    .where(
+        or_(
+            Job.status == "running",
+            Build.status == "running",
+            Job.id.is_(None) & Build.id.is_(None) & Phone.held_until.is_(None),
+        )
+    )
+)
+
+log = logging.getLogger(__name__)
+
+
+class LeaseRefused(LabError):
+    """A worker asked for something that it does not hold, or no longer holds."""
+
+
+class WrongProtocol(LabError):
+    """A worker speaks another version of the protocol than the coordinator."""
+
+    def __init__(self, worker: str, version: int) -> None:
+        older = "the worker" if version < VERSION else "the coordinator"
+        super().__init__(f"{worker} speaks protocol {version} and the coordinator {VERSION}; upgrade {older}")
+
+
+def _is_wanted(attempt: Attempt) -> bool:
+    if attempt.work:
+        return attempt.work.status == "running"
+    return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
+
+
+def claim(session: Session, attempt_id: int, claimant: ClaimRequest, timing: Timing) -> Claim:
+    if claimant.version != VERSION:
+        raise WrongProtocol(claimant.worker, claimant.version)
+    attempt = session.get(Attempt, attempt_id)
+    is_theirs = attempt and attempt.worker == claimant.worker and attempt.owner in (None, claimant.owner)
+    if not attempt or not is_theirs or attempt.ended_at or not _is_wanted(attempt):
+        raise LeaseRefused(f"attempt {attempt_id} is not open")
+    with session.no_autoflush:  # so that the rows of a whole batch are written together
+        order = _order(session, attempt)
+    attempt.owner, attempt.expires_at = claimant.owner, now() + timing.lease
+    return Claim(attempt=attempt.id, title=_title(attempt), order=order, lease_s=timing.lease.total_seconds())
+
+
+def _title(attempt: Attempt) -> str:
+    if build := attempt.build:
+        return f"run {build.run_id}, build {build.name} ({build.side})"
+    assert attempt.phone
+    job, alias = attempt.job, attempt.phone.alias
+    return f"run {job.run_id}, suite {job.suite} on {alias}" if job else f"repair of {alias}"
+
+
+def to_redeliver(session: Session, timing: Timing) -> list[Attempt]:
+    """The attempts whose tasks seem to be lost. Those that stay unclaimed for longer go out with a heartbeat."""
+    sent = Attempt.created_at.between(now() - 2 * timing.resend, now() - timing.resend)
+    return list(session.scalars(select(Attempt).filter_by(ended_at=None, owner=None).where(sent)))
+
+
+def _order(session: Session, attempt: Attempt) -> Order:
+    if attempt.build:
+        return claimed_order(session, attempt.build)
+    assert attempt.phone
+    return job_order(session, attempt.job) if attempt.job else phone_health.repair_order(session, attempt.phone)
+
+
+def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
+    attempt = session.get(Attempt, attempt_id)
+    if not attempt or attempt.owner != owner:
+        raise LeaseRefused(f"attempt {attempt_id} is not yours")
+    return attempt
+
+
+def record(session: Session, attempt_id: int, result: CellResult) -> ResultReply:
+    attempt = _owned(session, attempt_id, result.owner)
+    if attempt.ended_at or not (job := attempt.job):
+        raise LeaseRefused(f"attempt {attempt_id} takes no results")
+    _record(session, job, result)
+    return ResultReply(go_on=not cells_left(job) or not should_yield(session, attempt, job))
+
+
+def _record(session: Session, job: Job, result: CellResult) -> None:
+    if not result.cases or any(not 0 <= s.launch < len(result.launches) for c in result.cases for s in c.samples):
+        raise UsageError("a result needs a case, and each sample a launch")
+    if result.index in cells_left(job):
+        record_cases(session, job, cell_of(job, result.index), result.launches, result.cases)
+        job.lab_faults = 0  # the cap is on faults in a row
+
+
+def finish(session: Session, attempt_id: int, outcome: AttemptOutcome, timing: Timing) -> FinishReply:
+    attempt = _owned(session, attempt_id, outcome.owner)
+    if attempt.outcome == "expired":
+        raise LeaseRefused(f"the lease on attempt {attempt_id} ran out")
+    if not attempt.ended_at:  # or this repeats a request whose reply was lost
+        _finish(session, attempt, outcome, timing)
+    return FinishReply(status=attempt.work.status if attempt.work else outcome.status)
+
+
+def _finish(session: Session, attempt: Attempt, outcome: AttemptOutcome, timing: Timing) -> None:
+    work, phone = attempt.work, attempt.phone
+    if phone and outcome.reason:
+        outcome = outcome.model_copy(update={"reason": by_alias(phone, outcome.reason)})
+    if isinstance(work, Job) and phone:
+        if outcome.last:
+            _record(session, work, outcome.last)
+        work.pushed_bytes += outcome.pushed_bytes
+        work.spent_s += outcome.spent_s if outcome.status in ("done", "yielded") else 0
+        attempt.loss = outcome.loss.model_dump() if outcome.loss else None
+        phone_health.note_job_end(session, attempt, work, outcome)
+    elif isinstance(work, Build):
+        work.log = outcome.log
+    elif phone:
+        phone_health.conclude_repair(session, attempt, phone, outcome, timing)
+    if work and work.status == "running":  # or it was cancelled meanwhile
+        _conclude(session, attempt, work, outcome, timing)
+    _end(attempt, outcome.status, outcome.reason)
+
+
+def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: AttemptOutcome, timing: Timing) -> None:
+    # A fault while putting the phone back takes nothing from what was measured.
+    if isinstance(work, Job) and not cells_left(work):
+        conclude_job(work)
+    elif outcome.status == "yielded":
+        work.status, work.not_before = "queued", now()
+    elif outcome.loss and outcome.loss.under_head and outcome.phone_fault:
+        # What follows depends on whether the phone rebooted, so the job waits for its repair.
+        work.lab_faults += 1
+        work.status, work.reason, work.not_before = "queued", outcome.reason, now() + timing.absence
+    elif outcome.status == "cancelled" or outcome.retry:
+        _retry(session, work, outcome.reason or "the worker lost its lease", timing, pause=not outcome.phone_fault)
+    elif isinstance(work, Job):
+        conclude_job(work, outcome.reason or "the worker left cases out")
+    else:
+        conclude_build(session, attempt, work, outcome, timing)
+
+
+def expire(session: Session, timing: Timing, overdue: bool) -> None:
+    """End attempts that were cancelled before their claim and, if `overdue`, those past their time."""
+    live = select(Attempt).filter_by(ended_at=None)
+    unclaimed = WANTED.with_only_columns(Attempt.id).where(Attempt.owner.is_(None)).correlate(None)
+    for attempt in session.scalars(live.where(Attempt.owner.is_(None), Attempt.id.not_in(unclaimed))).all():
+        release(session, attempt, timing, None)
+    for attempt in session.scalars(live.where(Attempt.expires_at < now())).all() if overdue else ():
+        release(session, attempt, timing, "the worker stopped answering" if attempt.owner else "no worker took it")
+
+
+def release(session: Session, attempt: Attempt, timing: Timing, fault: str | None) -> None:
+    """End a lease whose holder is gone, or never took it."""
+    _end(attempt, "expired", fault)
+    if not (work := attempt.work) or work.status != "running":
+        return
+    with on_behalf_of(work):
+        if isinstance(work, Job) and not cells_left(work):
+            conclude_job(work)
+        elif fault:
+            _retry(session, work, fault, timing, pause=False)
+        else:
+            work.status = "queued"
+
+
+def _end(attempt: Attempt, outcome: str, reason: str | None) -> None:
+    attempt.ended_at, attempt.outcome, attempt.reason = now(), outcome, reason
+    about = {"attempt": attempt.id, "worker": attempt.worker, "job": attempt.job_id, "build": attempt.build_id}
+    log.info("attempt ended", extra=about | {"phone": attempt.phone_id, "outcome": outcome, "reason": reason})
+
+
+def _retry(session: Session, work: Build | Job, reason: str, timing: Timing, *, pause: bool) -> None:
+    work.lab_faults += 1
+    if work.lab_faults >= timing.most_attempts:
+        give_up(session, work, f"{reason} (tried {work.lab_faults} times)")
+    else:
+        work.status, work.reason, work.not_before = "queued", reason, now() + pause * timing.retry_pause

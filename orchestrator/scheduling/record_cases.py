@@ -1,0 +1,50 @@
+"""Records a cell's cases, with the suite's known failures applied."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.analysis.verdict import judge_case
+from orchestrator.planning.plan import matches
+from orchestrator.store.cases import record_cell
+from orchestrator.store.phones import as_candidate
+from orchestrator.store.tables import Attempt, Job
+from workers.common.text import plural
+from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, LaunchRecord, PhoneLoss
+
+
+def record_cases(
+    session: Session, job: Job, cell: Cell, launches: Sequence[LaunchRecord], cases: Sequence[CaseResult]
+) -> None:
+    known = [entry for entry in job.request.known_failures if matches(entry.phones, as_candidate(job.phone))]
+    reboot = _reboot_under_the_head(session, job, cell) if launches else None
+    judged = []
+    for case in cases:
+        checks = [_with_run_numbers(check, job) for check in (*case.checks, reboot) if check]
+        case = case.model_copy(update={"checks": checks})
+        judged.append(judge_case(case, known, cell.build, checked=job.run.trigger != "noise"))
+    record_cell(session, job, cell, launches, judged)
+    # Its cells are set beside each other, so the rest must come from this phone too.
+    job.pool = job.phone_id
+
+
+def _with_run_numbers(check: Check, job: Job) -> Check:
+    if not check.advice:
+        return check
+    advice = check.advice.replace(RUN, str(job.run_id)).replace(BASELINE_RUN, str(job.baseline_run_id))
+    return check.model_copy(update={"advice": advice})
+
+
+def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | None:
+    """A retry that succeeds does not undo a crash of the whole phone, unless the phone does that under the base too."""
+    if not job.lab_faults:
+        return None
+    stored = session.scalars(select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)))
+    reboots = [loss for loss in map(PhoneLoss.model_validate, stored) if loss.rebooted]
+    ours = sum(loss.under_head and loss.cell == cell.index for loss in reboots)
+    if ours <= sum(not loss.under_head for loss in reboots):
+        return None
+    message = f"the phone rebooted or hung in {plural(ours, 'launch')} of the head, though it outlived the last try"
+    advice = f"run `phonerack rerun {RUN}`; if it recurs, `adb bugreport` has the phone's last kernel log"
+    return Check(name="launch", status="unknown", code="rebooted", message=message, advice=advice)

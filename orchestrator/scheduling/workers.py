@@ -1,0 +1,105 @@
+"""Workers as they join, beat, drain and fall silent."""
+
+import logging
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from orchestrator.scheduling.attempts import WANTED, LeaseRefused, WrongProtocol, release
+from orchestrator.scheduling.timing import Timing
+from orchestrator.store.phones import duplicates_of, record_device_statuses
+from orchestrator.store.tables import Attempt, Worker, now
+from workers.protocol import Heartbeat, HeartbeatReply, OtherVersion
+
+GONE = ("stopped", "lost", "outdated")
+
+log = logging.getLogger(__name__)
+
+
+def _worker_of(session: Session, name: str, beat: Heartbeat | OtherVersion) -> Worker:
+    worker = session.get(Worker, name) or Worker(name=name, state="stopped", trusted=beat.trusted)
+    if worker.trusted != beat.trusted:
+        raise LeaseRefused(
+            f"'{name}' names {'a trusted' if worker.trusted else 'an untrusted'} worker; choose another --name"
+        )
+    if worker.state not in GONE and worker.host != beat.host:
+        raise LeaseRefused(f"another host's worker is called '{name}'; choose another --name")
+    return worker
+
+
+def mark_outdated(session: Session, name: str, beat: OtherVersion) -> WrongProtocol:
+    """Takes a worker of another protocol version out of service. Returns the refusal to send it."""
+    worker, refusal = _worker_of(session, name, beat), WrongProtocol(name, beat.version)
+    worker.host, worker.seen_at = beat.host, now()
+    session.add(worker)
+    _set_state(worker, "outdated")
+    record_device_statuses(session, worker, [], f"its worker {refusal}")
+    return refusal
+
+
+def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool = True) -> HeartbeatReply:
+    """Records a heartbeat and renews its leases. A worker that has no broker is told of its attempts at once."""
+    worker = _worker_of(session, name, beat)
+    was_gone = worker.state in GONE
+    worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
+    # Until it says which phones it has, they would all seem to need repair.
+    if worker.state not in ("lost", "outdated") or beat.phones is not None:
+        _set_state(worker, beat.state)
+    session.add(worker)
+    if beat.fresh or beat.state == "stopped":
+        release_all(session, name, timing, "the worker restarted" if beat.fresh else "the worker stopped")
+    elif beat.state == "draining":
+        for attempt in session.scalars(select(Attempt).filter_by(worker=name, ended_at=None, owner=None)).all():
+            release(session, attempt, timing, None)
+    if beat.state == "stopped":
+        record_device_statuses(session, worker, [], f"its worker, {name}, was stopped")
+    elif beat.phones is not None:
+        record_device_statuses(session, worker, beat.phones)
+    renewed, waiting = _renew(session, name, beat, timing, has_broker)
+    return HeartbeatReply(
+        attempts=renewed,
+        waiting=waiting,
+        wants_phones=was_gone and beat.phones is None,
+        duplicates=duplicates_of(worker),
+        lease_s=timing.lease.total_seconds(),
+        interval_s=timing.heartbeat.total_seconds(),
+    )
+
+
+def _renew(
+    session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool
+) -> tuple[list[int], list[int]]:
+    reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
+    wanted = session.execute(WANTED.where(Attempt.worker == name)).all()
+    held = [row for row in wanted if (row.id, row.owner) in reported]
+    if renewed := [row.id for row in held]:
+        extend = update(Attempt).where(Attempt.id.in_(renewed)).values(expires_at=now() + timing.lease)
+        session.execute(extend, execution_options={"synchronize_session": False})
+    if news := [
+        {"id": row.id, "progress": text} for row in held if (text := reported[row.id, row.owner]) != row.progress
+    ]:
+        session.execute(update(Attempt), news)
+    overdue = now() - 2 * timing.resend if has_broker else now()
+    return renewed, [row.id for row in wanted if row.owner is None and row.created_at <= overdue]
+
+
+def _set_state(worker: Worker, state: str) -> None:
+    if state != worker.state:
+        log.info("worker's state changed", extra={"worker": worker.name, "state": state})
+    worker.state = state
+
+
+def release_all(session: Session, name: str, timing: Timing, fault: str) -> None:
+    for attempt in session.scalars(select(Attempt).filter_by(worker=name, ended_at=None)).all():
+        release(session, attempt, timing, fault if attempt.owner else None)
+
+
+def lose(session: Session, worker: Worker) -> None:
+    _set_state(worker, "lost")
+    record_device_statuses(session, worker, [], f"its worker, {worker.name}, does not answer")
+
+
+def mark_silent_workers_lost(session: Session, timing: Timing) -> None:
+    silent = select(Worker).where(Worker.state.not_in(GONE), Worker.seen_at < now() - timing.lease)
+    for worker in session.scalars(silent).all():
+        lose(session, worker)

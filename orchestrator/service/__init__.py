@@ -1,1 +1,0 @@
-"""The coordinator and a worker as lasting services."""

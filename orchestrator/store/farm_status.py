@@ -1,0 +1,70 @@
+"""Which phones, workers and nights need a person."""
+
+import re
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload
+
+from orchestrator.api_models.farm import DeviceView, WorkerView
+from orchestrator.store.phones import ABSENT, view_phones
+from orchestrator.store.tables import Job, Worker
+from orchestrator.store.trigger_tables import Night
+from workers.protocol import READY
+
+# The worker of a local `run`, which ends with its command.
+_LOCAL_WORKER = re.compile("local-[0-9a-f]{8}")
+_GONE = ("lost", "stopped", "outdated")
+
+
+@dataclass(frozen=True)
+class FarmStatus:
+    """`workers` leaves out those of local runs that have ended. No one misses those, nor their phones."""
+
+    phones: list[DeviceView]
+    workers: dict[str | None, WorkerView]
+
+    def standing(self, phone: DeviceView) -> str:
+        """One word for its state and its health."""
+        if phone.state == ABSENT and phone.worker not in self.workers:
+            return "offline"
+        return phone.health if phone.health in ("recovering", "quarantined") else phone.state
+
+    def is_in_trouble(self, phone: DeviceView) -> bool:
+        return self.standing(phone) not in (READY, "busy", "held", "offline")
+
+    @property
+    def gone_workers(self) -> list[tuple[WorkerView, list[DeviceView]]]:
+        """Each with the phones that it took away. One that has none was retired, unless it needs an upgrade."""
+        gone = (worker for worker in self.workers.values() if worker.state in _GONE)
+        found = [(one, [phone for phone in self.phones if phone.worker == one.name]) for one in gone]
+        return [(one, phones) for one, phones in found if phones or one.needs_upgrade]
+
+    @property
+    def troubled_phones(self) -> list[DeviceView]:
+        """But for those whose worker is gone."""
+        gone = {worker.name for worker in self.workers.values() if worker.state in _GONE}
+        return [phone for phone in self.phones if self.is_in_trouble(phone) and phone.worker not in gone]
+
+
+def view_farm_status(session: Session) -> FarmStatus:
+    workers: dict[str | None, WorkerView] = {
+        worker.name: WorkerView.model_validate(worker, from_attributes=True)
+        for worker in session.scalars(select(Worker).order_by(Worker.name))
+        if not (worker.state in _GONE and _LOCAL_WORKER.fullmatch(worker.name))
+    }
+    rack = FarmStatus(view_phones(session), workers)
+    rack.phones.sort(key=lambda one: (not rack.is_in_trouble(one), rack.standing(one) == "offline", one.alias))
+    return rack
+
+
+def last_night(session: Session, project: str) -> Night | None:
+    """The last one that has ended."""
+    ended = select(Night).filter_by(project=project, closed=True).options(joinedload(Night.run))
+    return session.scalar(ended.order_by(Night.id.desc()).limit(1))
+
+
+def is_accepted(session: Session, run: int) -> bool:
+    """Whether a user has declared all that failed in it to be right."""
+    reasons = session.scalars(select(Job.accepted).filter_by(run_id=run, status="failed")).all()
+    return bool(reasons) and all(reasons)

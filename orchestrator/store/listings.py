@@ -1,0 +1,152 @@
+"""What pages list of runs, their logs and the queue. No answer grows with the length of history."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, defer
+
+from orchestrator.api_models.runs import BISECT, UNFINISHED, RunSummary
+from orchestrator.store.run_views import NotFound
+from orchestrator.store.tables import Attempt, Build, Job, Launch, Phone, Run, StoredCase
+from workers.protocol import Params
+
+_MOST_PROJECTS, _MOST_PARTNERS = 200, 200
+
+
+@dataclass(frozen=True)
+class LaunchEntry:
+    launch: Launch
+    suite: str
+    phone: str
+    virtual: bool
+    params: Params
+
+
+@dataclass(frozen=True)
+class QueuedRun:
+    run: RunSummary
+    priority: int
+    jobs: Counter[str]
+
+
+@dataclass(frozen=True)
+class CurrentWork:
+    run_id: int
+    suite: str
+    progress: str
+
+
+def _summary(run: Run) -> RunSummary:
+    return RunSummary.model_validate(run, from_attributes=True)
+
+
+def list_runs(session: Session, limit: int, before: int | None = None, **equal: str) -> list[RunSummary]:
+    """The latest first. An empty filter is none."""
+    query = select(Run).filter_by(**{column: value for column, value in equal.items() if value})
+    query = query.where(Run.id < before) if before else query
+    return [_summary(run) for run in session.scalars(query.order_by(Run.id.desc()).limit(limit))]
+
+
+def latest_runs(session: Session, limit: int) -> list[RunSummary]:
+    """Without a bisection's probes, which would crowd out the rest and fail by design."""
+    query = select(Run).where(Run.trigger != BISECT).order_by(Run.id.desc()).limit(limit)
+    return [_summary(run) for run in session.scalars(query)]
+
+
+def partner_of(session: Session, run: Run) -> int | None:
+    """The earlier run to set beside this one: a run of its base, or its baseline, or the last that passed.
+
+    The last that passed can be of a later commit, which has the same faults. One that shares no suite comes last.
+    """
+    earlier = [one for one in list_runs(session, _MOST_PARTNERS, run.id, project=run.project) if one.trigger != BISECT]
+    own = session.execute(select(Job.suite, Job.baseline_run_id).where(Job.run_id == run.id).distinct()).all()
+    alike = select(Job.run_id).where(
+        Job.run_id.in_([one.id for one in earlier]), Job.suite.in_({job.suite for job in own})
+    )
+    sharing, baselines = set(session.scalars(alike.distinct())), {job.baseline_run_id for job in own} - {None}
+    base = run.base and run.base.get("commit")
+
+    def is_base(one: RunSummary) -> bool:
+        return bool(base) and one.head.commit == base and one.status in ("passed", "failed")
+
+    def fitness(one: RunSummary) -> tuple[bool, ...]:
+        return one.id in sharing, is_base(one), one.status == "passed", one.trigger == run.trigger
+
+    best = max(earlier, key=fitness, default=None)
+    if baselines and not (best and best.id in sharing and is_base(best)):
+        return int(max(baselines))
+    return best.id if best else None
+
+
+def run_projects(session: Session) -> list[str]:
+    """One step along the index for each."""
+    found: list[str] = []
+    while len(found) < _MOST_PROJECTS:
+        name = session.scalar(select(func.min(Run.project)).where(Run.project > (found[-1] if found else "")))
+        if name is None:
+            break
+        found.append(name)
+    return found
+
+
+def list_launches(
+    session: Session, run: int, limit: int, before: int | None = None, phone: str = "", failed: bool = False
+) -> list[LaunchEntry]:
+    """The latest first."""
+    jobs = select(Job.id, Job.suite, Phone.alias, Job.phone_facts).join(Job.phone).where(Job.run_id == run)
+    of_job = {job.id: job for job in session.execute(jobs.where(Phone.alias == phone) if phone else jobs)}
+    # The ids are read first. Asked for the latest rows at once, a planner may walk back through all of history.
+    own = select(Launch.id).where(Launch.job_id.in_(of_job))
+    found = session.scalars(own.where(Launch.failure.is_not(None)) if failed else own)
+    shown = sorted((one for one in found if not before or one < before), reverse=True)[:limit]
+    rows = select(Launch).where(Launch.id.in_(shown)).options(defer(Launch.trace)).order_by(Launch.id.desc())
+    launches = session.scalars(rows).all()
+    cases = select(StoredCase.job_id, StoredCase.cell, StoredCase.params).where(
+        StoredCase.job_id.in_({one.job_id for one in launches})
+    )
+    cells: dict[tuple[int, int], Params] = {}
+    for job_id, cell, params in session.execute(cases):
+        shared = cells.get((job_id, cell), params)  # a cell's cases differ in the rest
+        cells[job_id, cell] = {key: value for key, value in shared.items() if params.get(key) == value}
+    return [
+        LaunchEntry(one, job.suite, job.alias, bool(job.phone_facts.get("virtual")), cells.get((job.id, one.cell), {}))
+        for one in launches
+        for job in [of_job[one.job_id]]
+    ]
+
+
+def run_phones(session: Session, run: int) -> list[str]:
+    return sorted(set(session.scalars(select(Phone.alias).join(Job).where(Job.run_id == run))))
+
+
+def find_launch(session: Session, run: int, number: int) -> tuple[Launch, Job]:
+    launch = session.get(Launch, number)
+    if not launch or (job := session.get_one(Job, launch.job_id)).run_id != run:
+        raise NotFound(f"run {run} has no launch {number}")
+    return launch, job
+
+
+def find_build(session: Session, run: int, number: int) -> Build:
+    build = session.get(Build, number)
+    if not build or build.run_id != run:
+        raise NotFound(f"run {run} has no build {number}")
+    return build
+
+
+def view_queue(session: Session, limit: int) -> tuple[list[QueuedRun], int]:
+    """The first of the runs that have not ended, by priority and age, and the number of them all."""
+    unfinished = Run.status == "running"
+    runs = session.scalars(select(Run).where(unfinished).order_by(Run.priority.desc(), Run.id).limit(limit)).all()
+    queue = {run.id: QueuedRun(_summary(run), run.priority, Counter()) for run in runs}
+    counting = select(Job.run_id, Job.status, func.count()).where(Job.run_id.in_(queue))
+    for run_id, status, count in session.execute(counting.group_by(Job.run_id, Job.status)):
+        queue[run_id].jobs[status if status in UNFINISHED else "ended"] += count
+    return list(queue.values()), session.scalar(select(func.count()).where(unfinished)) or 0
+
+
+def current_work(session: Session) -> dict[str | None, CurrentWork]:
+    """The job that each phone has, by the phone's id."""
+    live = select(Attempt.phone_id, Job.run_id, Job.suite, Attempt.progress).join(Attempt.job)
+    rows = session.execute(live.where(Attempt.ended_at.is_(None)))
+    return {row.phone_id: CurrentWork(row.run_id, row.suite, row.progress) for row in rows}

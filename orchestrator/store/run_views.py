@@ -1,0 +1,166 @@
+"""Reads runs as users see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload, selectinload, undefer
+
+from orchestrator.analysis.unmeasured import missing_phones, not_tested
+from orchestrator.api_models.runs import (
+    BuildView,
+    CaseView,
+    JobView,
+    MetricView,
+    Pair,
+    RunSummary,
+    RunView,
+)
+from orchestrator.store.tables import Build, Job, Run, StoredCase, StoredComparison
+from workers.common.errors import UsageError
+from workers.common.text import shorten, spell
+from workers.protocol import LaunchRecord, Params, Tree
+from workers.runtimes.metrics import level
+
+# All that a view of a run reads, in a few queries however large it is.
+WHOLE_RUN = (
+    undefer(Run.submission_json),
+    selectinload(Run.builds),
+    selectinload(Run.jobs).options(
+        joinedload(Job.phone),
+        selectinload(Job.baseline),
+        selectinload(Job.launches),
+        selectinload(Job.cases).options(selectinload(StoredCase.samples), selectinload(StoredCase.comparisons)),
+    ),
+)
+
+
+class NotFound(UsageError):
+    pass
+
+
+def find_run(session: Session, name: str | int, *, whole: bool = False) -> Run:
+    """By its number, or "last"."""
+    run, query = None, select(Run).options(*WHOLE_RUN if whole else ())
+    if name == "last":
+        run = session.scalar(query.order_by(Run.id.desc()).limit(1))
+    elif str(name).isdecimal() and len(str(name)) < 10:
+        run = session.scalar(query.filter_by(id=int(name)))
+    if run is None:
+        raise NotFound(f"there is no run '{name}'; `phonerack runs` lists them")
+    return run
+
+
+def _summary(run: Run) -> RunSummary:
+    return RunSummary.model_validate(run, from_attributes=True)
+
+
+def recent_runs(session: Session, limit: int, before: int | None = None) -> list[RunSummary]:
+    query = select(Run).order_by(Run.id.desc()).limit(limit)
+    return [_summary(run) for run in session.scalars(query if before is None else query.where(Run.id < before))]
+
+
+def view_run(run: Run) -> RunView:
+    view = RunView(
+        **dict(_summary(run)),
+        strict=run.submission.strict,
+        suites=list(run.submission.suites),
+        warnings=run.submission.warnings,
+        not_tested=[],
+        gaps=run.gaps,
+        builds=[_build(build) for build in run.builds],
+        jobs=[view_job(job) for job in run.jobs],
+    )
+    view.not_tested = not_tested(view, run.absences)
+    view.missing_phones = missing_phones(view, run.away_phones)
+    if unselected := run.submission.unselected_suites:
+        view.not_tested.append(f"not selected: suite {', '.join(unselected)}")
+    return view
+
+
+def _columns(row: object, *names: str) -> dict[str, object]:
+    return {name: getattr(row, name) for name in names}
+
+
+def _build(build: Build) -> BuildView:
+    columns = _columns(build, "name", "side", "revision", "target", "cached", "status", "reason", "log")
+    return BuildView.model_validate(columns | {"digest": build.tree and Tree.model_validate(build.tree).digest})
+
+
+def view_job(job: Job) -> JobView:
+    launches: dict[int, list[LaunchRecord]] = {}
+    for launch in job.launches:
+        launches.setdefault(launch.cell, []).append(LaunchRecord.model_validate(launch, from_attributes=True))
+    labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
+    cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
+    return JobView.model_validate(
+        _columns(job, "suite", "status", "reason", "pushed_bytes", "seed", "sweeps", "changes")
+        | {"phone": job.phone.alias, "device": job.phone_facts, "cases": cases}
+        | {"baseline_run": job.baseline_run_id, "baseline": job.baseline.head if job.baseline else None}
+    )
+
+
+def labels_of(cases: Sequence[tuple[str, str, Params]]) -> list[str]:
+    """From each case's name, build and parameters: its name, with whatever tells it from others of that name."""
+    settings = [(name, {"build": build, **params}) for name, build, params in cases]
+    seen: dict[tuple[str, str], list[str]] = {}
+    for name, own in settings:
+        for key, value in own.items():
+            seen.setdefault((name, key), []).append(spell(value))
+    counts = Counter(name for name, _ in settings)
+    telling = {key for key, values in seen.items() if len(set(values)) > 1 or len(values) < counts[key[0]]}
+    return [
+        " ".join([name, *(f"{k}={shorten(spell(v), 30)}" for k, v in own.items() if (name, k) in telling)])
+        for name, own in settings
+    ]
+
+
+def _metrics(case: StoredCase) -> dict[str, MetricView]:
+    by_name: dict[str, list[tuple[float, bool]]] = {}
+    for sample in case.samples:
+        if sample.launch.side == "head":
+            by_name.setdefault(sample.series.metric, []).append((sample.value, bool(sample.launch.throttled)))
+    return {
+        name: MetricView(
+            value=level(name, samples),
+            samples=[value for value, _ in samples],
+            throttled=[throttled for _, throttled in samples],
+            better=case.better.get(name),
+        )
+        for name, samples in by_name.items()
+    }
+
+
+def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
+    own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
+    theirs = {sample.launch.pair: sample for sample in own if sample.launch.side != "head"}
+    points = [
+        Pair(
+            base=other.value,
+            head=sample.value,
+            base_throttled=bool(other.launch.throttled),
+            head_throttled=bool(sample.launch.throttled),
+        )
+        for sample in own
+        if sample.launch.side == "head" and (other := theirs.get(sample.launch.pair))
+    ]
+    columns = _columns(row, "role", "against", "metric", "base", "change", "verdict", "pairs", "decides")
+    # Later pairs only counted errors.
+    return columns | {"interval": None if row.low is None else (row.low, row.high), "points": points[: row.pairs]}
+
+
+def _case(case: StoredCase, label: str, launches: list[LaunchRecord]) -> CaseView:
+    stored = _columns(case, *(name for name in CaseView.model_fields if name in StoredCase.__table__.columns))
+    return CaseView.model_validate(
+        stored
+        | {
+            "label": label,
+            "metrics": _metrics(case),
+            "comparisons": [_comparison(case, row) for row in case.comparisons],
+            "offload": case.offload.get("head", []),
+            "base_offload": case.offload.get("base", []),
+            "output": case.produced.get("head", {}).get("text"),
+            "base_output": case.produced.get("base", {}).get("text"),
+            "launches": launches,
+        }
+    )

@@ -1,0 +1,34 @@
+"""What a pull request's own config may name. Its paths are also confined, like all of a registered project's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.config.project import Project
+from orchestrator.config.sources import BuildConfig
+from orchestrator.submit.inputs import Inputs
+from workers.common.errors import UsageError
+
+
+def refuse_from_a_fork(location: str, *, is_path: bool) -> None:
+    """For a location that only a fork's config names. The lab would read it with its own rights and credentials."""
+    if not is_path or location.startswith(("/", "~")):
+        raise UsageError(
+            f"a fork may name only files of the repository, and those that its target names, so not {location};"
+            " a maintainer can push this change to a branch of the repository"
+        )
+
+
+def limit_build(inputs: Inputs, name: str, merged: Sequence[BuildConfig], trusted: bool) -> Project:
+    """The head's project, whose build gets no variable of the host's beyond those that the `merged` ones get."""
+    project, build = inputs.project, inputs.project.config.builds[name]
+    if not trusted:
+        with inputs.blaming(("builds", name)):
+            if build.dir and all(build.dir != one.dir for one in merged):
+                refuse_from_a_fork(build.dir, is_path=True)
+            for added in build.add or ():
+                if all(added not in (one.add or ()) for one in merged):
+                    refuse_from_a_fork(added.location, is_path=bool(added.path))
+    passed = {variable for one in merged for variable, value in one.env.items() if value is None}
+    env = {variable: value for variable, value in build.env.items() if value is not None or variable in passed}
+    builds = project.config.builds | {name: build.model_copy(update={"env": env})}
+    return replace(project, config=project.config.model_copy(update={"builds": builds}))

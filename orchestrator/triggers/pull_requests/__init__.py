@@ -1,0 +1,1 @@
+"""Starts a run for each pull request, and posts its verdict."""

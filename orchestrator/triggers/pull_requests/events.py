@@ -1,0 +1,79 @@
+"""How a change to a pull request becomes known: by webhook, or by polling.
+
+Either is only a hint to look at it. What is done follows from what the forge then says, so a delivery that is repeated,
+late or out of order changes nothing.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from orchestrator.forges.interface import BadSignature
+from orchestrator.projects.context import FarmContext, LoadedProject, cause_of, find_project
+from orchestrator.store.run_views import NotFound
+from orchestrator.store.secret_vault import KeyLost
+from orchestrator.store.trigger_tables import PullRequest, RegisteredProject
+
+
+def _find(session: Session, project: str, number: int) -> PullRequest | None:
+    return session.scalar(select(PullRequest).filter_by(project=project, number=number))
+
+
+def _hint(session: Session, project: str, number: int, moment: datetime) -> None:
+    row = _find(session, project, number) or PullRequest(project=project, number=number, hints=0)
+    row.hints, row.look_at = row.hints + 1, moment
+    session.add(row)
+
+
+def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: bytes) -> bool:
+    """Whether the delivery was of interest. A stranger does not learn which projects there are."""
+    try:
+        forge = farm.project(name).forge
+    except (NotFound, KeyLost):
+        raise BadSignature from None
+    if forge is None:
+        raise BadSignature
+    if number := forge.read_delivery(headers, body):
+        with farm.database.writing() as session:
+            _hint(session, name, number, farm.clock.now())
+        farm.has_news.set()
+    return bool(number)
+
+
+class Polling:
+    """It goes on beside webhooks too, since a forge does not repeat a delivery that failed."""
+
+    def __init__(self, farm: FarmContext) -> None:
+        self._farm = farm
+        self._polled_at: dict[str, datetime] = {}
+
+    def due(self, session: Session) -> list[str]:
+        moment, last = self._farm.clock.now(), self._polled_at
+        return [
+            name
+            for name, settings in session.execute(select(RegisteredProject.name, RegisteredProject.settings))
+            if settings["forge"]
+            and (name not in last or abs(moment - last[name]).total_seconds() >= settings["poll_s"])
+        ]
+
+    def work(self, project: LoadedProject) -> None:
+        farm = self._farm
+        self._polled_at[project.name] = farm.clock.now()
+        with farm.database.reading() as session:
+            cursor = find_project(session, project.name).poll_cursor
+        try:
+            changes, following = project.forge.changes(cursor) if project.forge else ([], cursor)
+        except Exception as error:
+            farm.note_problem(project.name, "polling", cause_of(error))
+            return
+        farm.note_problem(project.name, "polling", None)
+        if not changes and following == cursor:
+            return
+        with farm.database.writing() as session:
+            find_project(session, project.name).poll_cursor = following
+            for change in changes:
+                row = _find(session, project.name, change.number)
+                if row.seen != change.model_dump(mode="json") if row else change.is_open:
+                    _hint(session, project.name, change.number, farm.clock.now())

@@ -1,0 +1,105 @@
+"""The attempts that this host holds, and the heartbeat that keeps them and reports its phones."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from workers.client.http import Client, Refused
+from workers.common.periodic import Periodic
+from workers.protocol import DeviceStatus, Heartbeat, HeartbeatReply, Lease, WorkerState
+
+# Work stops a little before the coordinator may give the phone to someone else.
+LEASE_MARGIN = 0.9
+_PHONES_AGAIN_S = 15.0
+_RETRY_S = 1.0
+
+
+@dataclass
+class HeldAttempt:
+    attempt: int
+    expires: float
+    adb_serial: str | None
+    owner: str
+    progress: str = "starting"
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def report(self, progress: str) -> None:
+        self.progress = progress
+
+
+class Leases:
+    """`describe` gives this host's part of a heartbeat, with all of its phones."""
+
+    def __init__(self, name: str, client: Client, describe: Callable[[], Heartbeat]) -> None:
+        self._name = name
+        self._client = client
+        self._describe = describe
+        self._held: dict[int, HeldAttempt] = {}
+        self._beating = threading.Lock()
+        self._reported: list[object] | None = None
+        self._reported_at = 0.0
+        self.state: WorkerState = "up"
+        # The coordinator speaks another protocol, or another host has taken this one's name and with it its queue.
+        self.is_refused = False
+
+    @property
+    def held(self) -> list[HeldAttempt]:
+        return list(self._held.values())
+
+    @contextmanager
+    def holding(self, attempt: int, owner: str, lease_s: float, adb_serial: str | None) -> Iterator[HeldAttempt]:
+        held = self._held[attempt] = HeldAttempt(attempt, time.monotonic() + LEASE_MARGIN * lease_s, adb_serial, owner)
+        try:
+            yield held
+        finally:
+            del self._held[attempt]
+
+    def cancel_overdue(self) -> None:
+        """Apart from the heartbeat, which can be stuck in a request when a lease runs out."""
+        for held in self.held:
+            if time.monotonic() > held.expires:
+                held.cancel.set()
+
+    def start_heartbeat(self, heard: Callable[[HeartbeatReply], None]) -> None:
+        """Renews the leases from now on. `heard` is given each of the coordinator's replies."""
+
+        def renew() -> None:
+            try:
+                renewal = self.beat()
+            except Refused:
+                self.is_refused = True
+                raise
+            self.is_refused, loop.every_s = False, renewal.interval_s
+            heard(renewal)
+
+        loop = Periodic("the heartbeat", renew, _RETRY_S, retry_s=_RETRY_S)
+        loop.start()
+        Periodic("watching leases", self.cancel_overdue, 0.25).start()
+
+    def beat(self, *, fresh: bool = False) -> HeartbeatReply:
+        with self._beating:
+            sent, asked, about = time.monotonic(), self.held, self._describe()
+            outline = _outline(about.phones or [])
+            is_news = outline != self._reported or sent - self._reported_at > _PHONES_AGAIN_S
+            leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
+            news = {"leases": leases, "fresh": fresh, "state": self.state, "phones": about.phones if is_news else None}
+            self._reported = None  # if this fails, the coordinator may have lost sight of them
+            answer = self._client.call(
+                "POST", f"/workers/{self._name}/heartbeat", about.model_copy(update=news), patience_s=0
+            )
+            renewal = HeartbeatReply.model_validate_json(answer)
+            self._reported = None if renewal.wants_phones else outline
+            self._reported_at = sent if is_news else self._reported_at
+        for held in asked:
+            if held.attempt in renewal.attempts:
+                held.expires = sent + LEASE_MARGIN * renewal.lease_s
+            else:
+                held.cancel.set()
+        return renewal
+
+
+def _outline(phones: list[DeviceStatus]) -> list[object]:
+    """What is reported at once. Readings change all the time, and can wait."""
+    return [(seen.adb_serial, seen.state, seen.boot_id, seen.holds, seen.facts) for seen in phones]

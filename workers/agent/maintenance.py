@@ -1,0 +1,75 @@
+"""What a host does between jobs: watch its phones, and keep its adb server, links, tools and cache in order."""
+
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from workers.agent.outbox import ReportOutbox
+from workers.agent.settings import WorkerSettings
+from workers.build.tools import installed_tools, toolchain_identities
+from workers.client.transfers import trim_cache
+from workers.common.blobs import BlobStore, write_atomically
+from workers.common.periodic import Periodic
+from workers.device.adb_server import AdbServer, is_address
+from workers.device.watcher import Watcher
+from workers.protocol import Heartbeat
+
+_LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
+
+
+class HostMaintenance:
+    def __init__(self, settings: WorkerSettings, adb: AdbServer, outbox: ReportOutbox) -> None:
+        self._settings = settings
+        self._adb = adb
+        self._outbox = outbox
+        self._own_adb = ExitStack()
+        self._addresses = set(settings.addresses)
+        identity = settings.folder / "identity"
+        if not identity.exists():
+            write_atomically(identity, uuid.uuid4().hex)
+        self._about = Heartbeat(host=identity.read_text() if settings.unattended else "", trusted=settings.trusted)
+        self.watcher = Watcher(adb)
+        self.tools_changed = threading.Event()
+
+    def describe(self) -> Heartbeat:
+        return self._about.model_copy(update={"phones": self.watcher.sightings})
+
+    def start(self, in_use: Callable[[], set[str]]) -> None:
+        """Returns once `describe` is true."""
+        if self._settings.unattended:
+            self._keep_links()
+        self._find_tools()
+        self.watcher.poll(in_grace_period=True)
+        self._note_addresses()
+
+        def look() -> None:
+            self.watcher.poll(in_use())
+            self._note_addresses()
+
+        Periodic("watching phones", look, _LOOK_S).start(at_once=False)
+        Periodic("connecting phones", self._keep_links, _CONNECT_S).start(at_once=False)
+        Periodic("finding tools", self._find_tools, _TOOLS_S, self.tools_changed).start(at_once=False)
+        if most := self._settings.cache_bytes:
+            cache = BlobStore(self._settings.blobs)
+            Periodic("trimming the cache", lambda: trim_cache(cache, most, self._outbox.blobs()), _TRIM_S).start(
+                at_once=False
+            )
+
+    def _find_tools(self) -> None:
+        if self._settings.builds:
+            found = {"tools": installed_tools(), "toolchains": toolchain_identities()}
+            self._about = self._about.model_copy(update=found)
+
+    def _note_addresses(self) -> None:
+        """adb gives up on a wireless phone after about a minute, and a new server knows none."""
+        wireless = {seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)}
+        self._addresses = self._addresses | wireless
+
+    def _keep_links(self) -> None:
+        if not self._adb.is_listening():
+            self._own_adb.close()
+            log_file = self._settings.folder / "adb.log"
+            self._own_adb.enter_context(self._adb.running(log_file, private=self._settings.private_adb))
+        for address in self._addresses - self._adb.devices().keys():
+            self._adb.connect(address)

@@ -1,0 +1,123 @@
+"""The phone under examination, and the files that the checks put on it."""
+
+import random
+import threading
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from workers.common.blobs import BlobStore
+from workers.common.errors import LabError
+from workers.common.text import shorten
+from workers.device.adb_device import ROOT, AdbDevice
+from workers.device.adb_server import AdbServer
+from workers.device.flashing import Flasher, build_folder, stored_path
+from workers.device.launching import LaunchResult, launch
+from workers.protocol import File, PhoneFacts, Tree
+
+AWKWARD = 'it\'s a "$(name)" 中*'
+_MODEL_BYTES = 3_000_001  # several of a push's writes, and an odd end
+
+
+class Mismatch(LabError):
+    """The phone did not do what Phonerack relies on. `what` is in our own words, and `got` in the phone's."""
+
+    def __init__(self, what: str, got: object = "") -> None:
+        self.what, self.got = what, shorten(got if isinstance(got, str) else repr(got), 400).strip()
+        super().__init__(f"{what}: {self.got}" if self.got else what)
+
+
+class Shortfall(Mismatch):
+    """Phonerack works on this phone, with less."""
+
+
+def expect(what: str, got: object, wanted: object) -> None:
+    if got != wanted:
+        raise Mismatch(f"{what} should be {wanted!r}, but was", repr(got))
+
+
+def output(ended: LaunchResult) -> str:
+    """Of a launch that had to succeed."""
+    if ended.exit_code != 0:
+        raise Mismatch(f"a command ended with {ended.stopped or f'status {ended.exit_code}'}", ended.stderr)
+    return ended.stdout
+
+
+class RecordingPhone(AdbDevice):
+    """Keeps what the parsers were given, by the name of its section."""
+
+    def __init__(self, server: AdbServer, adb_serial: str, cancel: threading.Event | None) -> None:
+        super().__init__(server, adb_serial, cancel)
+        self.outputs: dict[str, str] = {}
+
+    def sections(self, commands: dict[str, str], what: str, seconds: float = 30) -> dict[str, str]:
+        found = super().sections(commands, what, seconds)
+        self.outputs |= found
+        return found
+
+    def script(self, script: str, what: str, seconds: float = 60) -> str:
+        output = super().script(script, what, seconds)
+        if script.startswith("df "):
+            self.outputs["df"] = output
+        return output
+
+
+class PhoneUnderCheck:
+    """Every file has a mark of this examination in it, so none is shared with a user's build."""
+
+    def __init__(self, phone: RecordingPhone, scratch: Path) -> None:
+        self.phone = phone
+        self.facts: PhoneFacts | None = None
+        self.mark = f"check-{uuid.uuid4().hex[:12]}"
+        self.folder = f"{ROOT}/{self.mark}"
+        self._store = BlobStore(scratch)
+        self.content = random.Random(self.mark).randbytes(_MODEL_BYTES)
+        self.model = self._file("model", self.content, 0o644)
+        self.tree = Tree(
+            files=[
+                self._file("bin/tool", f"# {self.mark}\ncat lib/current\n".encode(), 0o755),
+                self._file(f"lib/{AWKWARD}", self.mark.encode(), 0o640),
+            ],
+            links={"lib/current": AWKWARD},
+            folders=["-empty"],
+        )
+
+    def _file(self, path: str, content: bytes, mode: int) -> File:
+        return File(path=path, sha256=self._store.add([content]), size=len(content), mode=mode)
+
+    def flash(self) -> int:
+        """Returns the bytes that were pushed."""
+        flasher = Flasher(self.phone, self._store)
+        flasher.flash([self.tree], {self.mark: self.model})
+        return flasher.pushed_bytes
+
+    def run(
+        self,
+        command: str,
+        *,
+        folder: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout_s: float = 30,
+        cores: str | None = None,
+        watch: Callable[[str], object] = lambda _: None,
+    ) -> LaunchResult:
+        return launch(
+            self.phone,
+            command,
+            folder=folder or self.folder,
+            env=env or {},
+            timeout_s=timeout_s,
+            cores=cores,
+            scratch=f"{self.folder}/scratch",
+            watch=watch,
+        )
+
+    @property
+    def removal(self) -> str:
+        """A command that removes all that the checks put on the phone. Run again, it does nothing."""
+        stored = [build_folder(self.tree), *map(stored_path, [self.model, *self.tree.files])]
+        keys = [path.removeprefix(f"{ROOT}/") for path in stored]
+        paths = [*keys, *(f"stamps/{key}" for key in keys), "partial", f"models/{self.mark}", self.mark]
+        # A check's children may still be writing there, and a new file makes `rm` fail.
+        removing = f"for _ in 1 2 3 4 5 6 7 8; do rm -rf {' '.join(paths)} && break; done"
+        return f"[ ! -d {self.folder} ] || {{ cd {ROOT} && {removing}; }}"

@@ -1,0 +1,1 @@
+"""Utilities that both the orchestrator and workers use."""

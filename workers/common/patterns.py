@@ -1,0 +1,22 @@
+"""Users' regular expressions, which get a deadline like everything else."""
+
+import regex
+
+from workers.common.errors import CodeError
+
+MATCH_TIMEOUT_S = 10.0
+
+
+def count_groups(pattern: str) -> int:
+    try:
+        return regex.compile(pattern).groups
+    except (regex.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a valid regular expression: {error}") from error
+
+
+def find_all(pattern: str, text: str, group: int = 0) -> list[str]:
+    try:
+        matches = regex.finditer(pattern, text, regex.MULTILINE, concurrent=True, timeout=MATCH_TIMEOUT_S)
+        return [match[group] or "" for match in matches]
+    except TimeoutError:
+        raise CodeError(f"the regex {pattern} ran for over {MATCH_TIMEOUT_S:g} s on the output") from None

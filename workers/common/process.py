@@ -1,0 +1,188 @@
+"""Host processes that have a deadline and cannot outlive their owner."""
+
+import ctypes
+import fcntl
+import getpass
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+from workers.common.deadline import POLL_S, Deadline
+from workers.common.errors import LabError
+from workers.common.secret_masking import passwords_in
+from workers.common.text import decode, last_lines
+
+# A watcher in the child's group blocks on a pipe that only the owner holds. However the owner ends,
+# kill -9 included, the read returns and the watcher ends the group.
+_LIFELINE = """exec 3<&0 </dev/null
+(trap '' TERM; read -r _ <&3; kill -s TERM 0
+ n=0; while [ $((n += 1)) -le 50 ] && kill -0 $$; do sleep 0.2; done; kill -s KILL 0) >/dev/null 2>&1 &
+exec "$@" 3<&-"""
+_FARM_SETTING = re.compile(r"(PHONERACK|CELERY|POSTGRES|REDIS|REDISCLI)_|PG(PASS|HOST|USER|SERVICE|SSL)")
+# A shorter one may be an ordinary word, which PATH could hold.
+_SHORTEST_SECRET = 12
+_PR_SET_DUMPABLE = 4
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_FIXED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "XDG_CACHE_HOME", *_PROXIES, *map(str.upper, _PROXIES)),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
+)
+
+
+def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal_number)
+
+
+def environment_without_secrets() -> dict[str, str]:
+    """This process's environment, less the farm's settings and any other variable that repeats a secret of theirs."""
+    ours = {name: value for name, value in os.environ.items() if _FARM_SETTING.match(name)}
+    secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD"))]
+    secrets += [found for value in ours.values() for found in passwords_in(value)]
+    telling = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ours and not any(secret in value for secret in telling)
+    }
+
+
+def is_farm_setting(name: str) -> bool:
+    return bool(_FARM_SETTING.match(name))
+
+
+def fixed_environment(*more: str) -> dict[str, str]:
+    """What any program needs to run and reach the network, and `more`. A proxy that has a login is a secret."""
+    own = environment_without_secrets()
+    usual = [name for name in _FIXED if not (name.lower() in _PROXIES and "@" in own.get(name, ""))]
+    return {name: own[name] for name in (*usual, *more) if name in own}
+
+
+def variables_in(script: str) -> list[str]:
+    """The names that it reads, as the shell, make or CMake spells that."""
+    found = re.findall(r"(?<!\\)\$(?:\{|ENV\{)?([A-Za-z_]\w*)|\$\(([A-Z_][A-Z\d_]*)\)", script)
+    return list(dict.fromkeys(one or other for one, other in found))
+
+
+def hide_from_children() -> None:
+    """On Linux, stops processes of the same user from reading this one's environment and memory under /proc."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+class Child:
+    """A process in a session of its own, so that Ctrl-C reaches only the owner, who stops it in order."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        *,
+        stdout: IO[bytes],
+        stderr: IO[bytes] | None = None,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        grace_s: float = 0,
+    ) -> None:
+        self._grace_s = grace_s
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _LIFELINE, "sh", *argv],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr or stdout,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+        )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def wait(self, deadline: Deadline, watch: Callable[[], None] = lambda: None) -> int:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return self._process.wait(POLL_S)
+            deadline.check()
+            watch()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._grace_s and self.running:
+                self._process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(self._grace_s)
+        finally:
+            kill_group(self.pid)
+            self._process.communicate()
+
+
+class Service(Child):
+    """A server that logs to a file, whose end is shown if the server dies."""
+
+    def __init__(
+        self,
+        name: str,
+        argv: Sequence[str],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        grace_s: float = 5,
+    ) -> None:
+        self._name = name
+        self._log = log
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(0o600)
+        with log.open("wb") as file:
+            super().__init__(argv, stdout=file, env=env, cwd=log.parent, grace_s=grace_s)
+
+    def check_running(self) -> None:
+        if not self.running:
+            raise LabError(f"{self._name} stopped unexpectedly:\n{last_lines(decode(self._log.read_bytes()), 8)}")
+
+    def wait_until(self, ready: Callable[[], object], seconds: float = 60) -> None:
+        deadline = Deadline(seconds, f"starting {self._name}")
+        while not ready():
+            self.check_running()
+            deadline.check()
+            time.sleep(0.02)
+
+
+def free_port() -> int:
+    """For a server that is yet to start, and that sets SO_REUSEADDR, as servers do.
+
+    A connection is left in TIME_WAIT on it, so that for a minute the kernel gives the port to no one else.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname(), 10):
+        probe.settimeout(10)
+        probe.accept()[0].close()
+        return int(probe.getsockname()[1])
+
+
+def try_lock(file: IO[Any], *, shared: bool = False) -> bool:
+    """The lock lasts until the file is closed."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have none
+        return "someone"

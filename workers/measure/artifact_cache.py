@@ -1,0 +1,94 @@
+"""What the files of a build or a cell are, read from the host's copies once in a job."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+
+from workers.artifacts.apk import Apk
+from workers.artifacts.bounded_reader import Artifact
+from workers.artifacts.detect import MODEL_FORMATS, read_artifact
+from workers.artifacts.elf import Elf
+from workers.artifacts.instructions import features_in
+from workers.device.flashing import BlobSource
+from workers.protocol import File, ModelFacts, Tree, is_library
+
+_MOST_LINKS = 40
+
+
+class ArtifactCache:
+    def __init__(self, source: BlobSource) -> None:
+        self._source = source
+        self._known: dict[str, Artifact] = {}
+        self._features: dict[str, list[str]] = {}
+
+    def of(self, file: File) -> Artifact:
+        if file.sha256 not in self._known:
+            self._known[file.sha256] = read_artifact(self._source.fetch(file.sha256))
+        return self._known[file.sha256]
+
+    def model_facts(self, files: Mapping[str, File]) -> dict[str, ModelFacts]:
+        found = {option: self.of(file) for option, file in files.items()}
+        return {key: ModelFacts(**vars(one)) for key, one in found.items() if one.format in MODEL_FORMATS}
+
+    def apks(self, tree: Tree) -> dict[str, Apk]:
+        named = ((file.path, self.of(file)) for file in tree.files if file.path.endswith(".apk"))
+        return {path: apk for path, apk in named if isinstance(apk, Apk)}
+
+    def libraries(self, tree: Tree) -> dict[str, str]:
+        """Their hashes by path, those inside APKs too."""
+        loose = {file.path: file.sha256 for file in tree.files if is_library(file.path)}
+        return loose | {path: sha256 for apk in self.apks(tree).values() for path, sha256 in apk.libraries.items()}
+
+    def loaded_with(self, program: File, tree: Tree) -> Iterator[tuple[File, Elf]]:
+        """The program, and each library of the build that it needs, directly or not."""
+        waiting, seen = [program], {program.path}
+        while waiting:
+            file = waiting.pop(0)
+            if isinstance(elf := self.of(file), Elf):
+                yield file, elf
+                for name in elf.needed:
+                    candidates = [one for one in files_called(name, tree) if one.path not in seen]
+                    # A build may carry a library for several ABIs.
+                    fitting = [one for one in candidates if getattr(self.of(one), "machine", None) == elf.machine]
+                    seen |= {one.path for one in candidates}
+                    waiting += (fitting or candidates)[:1]
+
+    def cpu_features(self, command: str, tree: Tree) -> list[str]:
+        """Those that the programs which a command names have code for; failing that, any file of the build."""
+        named = [file for word in words_of(command) if (file := file_at(word, tree))]
+        files = [pair for program in named for pair in self.loaded_with(program, tree)]
+        files = files or [(file, elf) for file in tree.files if isinstance(elf := self.of(file), Elf)]
+        for file, elf in files:
+            if file.sha256 not in self._features:
+                self._features[file.sha256] = (
+                    features_in(self._source.fetch(file.sha256)) if elf.machine == "aarch64" else []
+                )
+        return list(dict.fromkeys(name for file, _ in files for name in self._features[file.sha256]))
+
+
+def words_of(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return command.split()
+
+
+def program_of(command: str, tree: Tree) -> File | None:
+    """The file of the build that a command starts with, if it plainly does."""
+    first = next((word for word in words_of(command) if not re.match(r"\w+=|exec$", word)), "")
+    return file_at(first, tree) if "/" in first else None
+
+
+def file_at(path: str, tree: Tree) -> File | None:
+    path = posixpath.normpath(path)
+    for _ in range(_MOST_LINKS):
+        if path not in tree.links:
+            break
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), tree.links[path]))
+    return next((file for file in tree.files if file.path == path), None)
+
+
+def files_called(name: str, tree: Tree) -> list[File]:
+    paths = [path for path in (*(file.path for file in tree.files), *tree.links) if posixpath.basename(path) == name]
+    return [file for path in paths if (file := file_at(path, tree))]

@@ -1,0 +1,49 @@
+"""Whether a case runs, is accelerated, and is faster than the CPU: three separate answers."""
+
+from collections.abc import Sequence
+
+from workers.measure.checks.offload import CPU_BACKENDS, is_hollow
+from workers.protocol import MetricComparison
+from workers.protocol.offload import Acceleration
+from workers.runtimes import Reading
+
+_MEMORY, _NO_DEVICE, _NO_WORK, _UNSUPPORTED = (
+    "out of memory",
+    "no device",
+    "no work given to it",
+    "unsupported type or operator",
+)
+_OBSTACLES = {
+    "out_of_memory": _MEMORY,
+    **dict.fromkeys(("no_device", "gpu_feature_missing", "dsp_load_failed"), _NO_DEVICE),
+    **dict.fromkeys(("unsupported_op", "model_not_compiled_for_npu"), _UNSUPPORTED),
+}
+
+
+def answers(
+    backend: str | None, failure: str | None, evidence: Reading | None, against_cpu: Sequence[MetricComparison] = ()
+) -> Acceleration | None:
+    """`failure` is the class of a case that never ran. `against_cpu` has its speeds against a reference on the CPU."""
+    if backend is None or backend in CPU_BACKENDS:
+        return None
+    if failure:
+        return Acceleration(backend=backend, runs=False, obstacle=_OBSTACLES.get(failure, failure.replace("_", " ")))
+    if evidence is None:
+        return Acceleration(backend=backend, runs=True)
+    working = [entry for entry in evidence.offload if entry.accelerates]
+    if not working or all(map(is_hollow, working)):
+        seen = [entry for entry in evidence.offload if entry.processor != "cpu" and entry.delegated == 0]
+        # A delegate that is offered a graph and takes none of it supports none of it.
+        obstacle = (
+            _UNSUPPORTED
+            if working or any(entry.unit == "nodes" for entry in seen)
+            else _NO_WORK
+            if seen
+            else _NO_DEVICE
+        )
+        return Acceleration(
+            backend=working[0].backend if working else backend, runs=True, accelerated=False, obstacle=obstacle
+        )
+    verdicts = {one.verdict for one in against_cpu}
+    faster = True if verdicts == {"better"} else False if verdicts and verdicts <= {"worse", "same"} else None
+    return Acceleration(backend=working[0].backend, runs=True, accelerated=True, faster_than_cpu=faster)

@@ -1,0 +1,174 @@
+"""Checks numbers: comparisons, bounds on metrics, and temperature."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from workers.common.text import number, plural
+from workers.measure.launch.launcher import Observation
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.stats.sequential_test import FIRST_LOOK, MOST_PAIRS_FACTOR, StoppingRule, drops_to_zero
+from workers.protocol import Check, CheckCode, CheckStatus, MetricComparison, Role
+from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
+from workers.runtimes.metrics import POSITIVE, TEMPERATURE
+
+LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
+_REPORT_IT = "make the program report it, or remove it from the suite's `expect`"
+_WIDEST_BOUND = 0.49
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One metric's comparison, with the head's figure and whether the budget cut it short."""
+
+    found: MetricComparison
+    title: str
+    rule: StoppingRule
+    head: float
+    out_of_time: bool
+
+    def worse_by(self, change: float) -> float:
+        return -change if self.rule.higher_is_better else change
+
+
+def unknown_metric(
+    code: CheckCode,
+    metric: str | None,
+    message: str,
+    advice: str | None,
+    side: Role | None = None,
+    name: CheckName = "metric",
+) -> Check:
+    """A check on a metric that lacks evidence."""
+    return Check(name=name, status="unknown", code=code, metric=metric, side=side, message=message, advice=advice)
+
+
+def check_comparison(compared: Compared, policy: MetricPolicy) -> Iterator[Check]:
+    found, rule = compared.found, compared.rule
+    name: CheckName = "metric" if rule.deterministic else "speed"
+    check = partial(Check, name=name, metric=found.metric, side=found.role)
+    size = "" if found.change is None else f" {abs(found.change):.1%}"
+    changed = f"{found.metric} is{size} {found.verdict} than {compared.title}"
+    if limit := policy.cell.expect.limit.get(found.metric):
+        changed += f" (limit {limit})"
+    elif found.decides and found.verdict == "worse" and policy.has_default_limit(found.metric):
+        changed += f" (default limit {rule.tolerance:.0%})"
+    if not found.decides:
+        if rule.deterministic and found.verdict == "worse":
+            yield check(status="notice", code="worse", message=changed)
+    elif found.verdict == "inconclusive":
+        yield _undecided(name, compared, policy)
+    elif found.verdict == "same":
+        yield check(status="passed", code="same", message=f"{found.metric} is no worse than {compared.title}")
+    elif found.verdict == "better":
+        yield check(status="passed", code="better", message=changed)
+    else:
+        advice = None
+        if policy.has_default_limit(found.metric):
+            advice = f"if that is meant, set expect.limit.{found.metric}, or list it under measure.informing"
+        yield check(status="failed", code="worse", message=changed, advice=advice, severity=_times_worse(compared))
+
+
+def _times_worse(compared: Compared) -> float:
+    """Half the speed and twice the time are both 1."""
+    change = compared.found.change
+    if change is None:  # it rose from zero
+        return 1
+    return 1 / max(1 + change, 1e-9) - 1 if compared.rule.higher_is_better else change
+
+
+def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Check:
+    found, bound, title = compared.found, compared.rule.bound, compared.title
+    metric, pairs = found.metric, plural(found.pairs, "pair")
+    if not compared.rule.higher_is_better and drops_to_zero(found.base, compared.head):
+        message = (
+            f"{metric} fell from {number(found.base)} on {title} to {number(compared.head)}, as if no work was done"
+        )
+        advice = (
+            f'if zero is right, add `{metric}: "== 0"` to the suite\'s `expect`, or list it under measure.informing'
+        )
+        return unknown_metric("zero", metric, message, advice, found.role, name)
+    if found.interval is None or found.change is None or found.pairs < FIRST_LOOK:
+        why = f"ran out of time after {pairs}" if compared.out_of_time else f"had only {pairs}"
+        more = _more_time(policy.settings, (1 + 2 * FIRST_LOOK) / (1 + found.pairs)) if compared.out_of_time else None
+        code: CheckCode = "out_of_time" if compared.out_of_time else "too_few_pairs"
+        return unknown_metric(code, metric, f"{metric} against {title} {why}", more, found.role, name)
+    usual, worst = compared.worse_by(found.change), max(map(compared.worse_by, found.interval))
+    why = f"ran out of time after {pairs}" if compared.out_of_time else f"was too noisy to judge in {pairs}"
+    message = f"{metric} against {title} {why}: it may be {worst:.1%} worse, and a pass must rule out {100 * bound:g}%"
+    # An interval narrows with the root of the pairs. It must clear the bound, from one side or the other.
+    factor = max(1.5, ((worst - usual) / max(abs(bound - usual), bound / 2)) ** 2)
+    ways = []
+    if compared.out_of_time:
+        ways.append(_more_time(policy.settings, factor))
+    elif (wanted := math.ceil(found.pairs * factor / MOST_PAIRS_FACTOR)) <= MOST_MAX_PAIRS:
+        ways.append(f"raise measure.max_pairs to {max(wanted, policy.settings.max_pairs + 1)}")
+    else:
+        ways.append("make each launch longer or the phone quieter, which `phonerack noise` measures")
+    if worst < _WIDEST_BOUND:
+        has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
+        key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
+        ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
+    code = "out_of_time" if compared.out_of_time else "too_noisy"
+    check = unknown_metric(code, metric, message, ", or ".join(ways), found.role, name)
+    return check.model_copy(update={"severity": worst})
+
+
+def _more_time(settings: Measure, factor: float) -> str:
+    return f"raise measure.budget_s to {math.ceil(settings.budget_s * max(2, factor))}"
+
+
+def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
+    """A time or a rate of zero measures nothing, even if the base's is zero too. `values` are the head's samples."""
+    for metric in sorted(POSITIVE & values.keys()):
+        if (zeros := sum(value <= 0 for value in values[metric])) and policy.decides(metric, "base"):
+            if policy.zero_is_real(metric):
+                continue
+            message = f"{metric} was {number(min(values[metric]))} in {zeros} of {len(values[metric])} samples"
+            advice = "give the program enough work to time, or list the metric under measure.informing"
+            yield unknown_metric("zero", metric, f"{message}, which no real work gives", advice)
+
+
+def check_bounds(
+    bounds: Mapping[str, str], levels: Mapping[str, float], excuses: Mapping[str, tuple[str, str]]
+) -> Iterator[Check]:
+    """`excuses` says, for a metric that was measured on an unfit phone, what was wrong and what to do."""
+    for metric, bound in bounds.items():
+        if metric not in levels:
+            yield unknown_metric("no_evidence", metric, f"{metric} was not reported; expected {bound}", _REPORT_IT)
+            continue
+        message = f"{metric} is {number(levels[metric])}; expected {bound}"
+        if not (met := holds(bound, levels[metric])) and metric in excuses:
+            why, advice = excuses[metric]
+            yield unknown_metric("unsteady_phone", metric, f"{message}, but {why}", advice)
+        else:
+            yield Check(
+                name="metric", status="passed" if met else "failed", code="bound", metric=metric, message=message
+            )
+
+
+def check_temperature(bound: str | None, observations: Sequence[Observation]) -> Iterator[Check]:
+    """`observations` are the launches of all sides, in order. Only heat that follows a cool start is the code's."""
+    if bound is None:
+        return
+    peaks, was_cool = [], False
+    for seen in observations:
+        start, hottest = seen.launch.trace[0], seen.launch.hottest
+        within = start.temperature_c is None or holds(bound, start.temperature_c)
+        was_cool = was_cool or (within and not seen.too_warm)
+        if seen.launch.side == "head" and hottest.temperature_c is not None:
+            peaks.append((was_cool and not holds(bound, hottest.temperature_c), hottest.temperature_c, hottest))
+    if not peaks:
+        message = f"the phone has no usable temperature sensor; expected {bound}"
+        advice = "leave this phone out with the suite's `phones`, or remove expect.temperature_c"
+        yield unknown_metric("no_evidence", TEMPERATURE, message, advice, name="temperature")
+        return
+    is_the_codes, peak, reading = max(peaks, key=lambda row: row[:2])
+    message = f"temperature peaked at {peak:.1f} °C ({reading.temperature_source}); expected {bound}"
+    if is_the_codes or holds(bound, peak):
+        status: CheckStatus = "failed" if is_the_codes else "passed"
+        yield Check(name="temperature", status=status, code="bound", metric=TEMPERATURE, message=message)
+    else:
+        message += ", but the phone was already hot"
+        yield unknown_metric("hot", TEMPERATURE, message, LET_IT_COOL, name="temperature")

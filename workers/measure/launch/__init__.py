@@ -1,0 +1,1 @@
+"""Prepares, starts and watches one launch of a program on a phone."""

@@ -1,0 +1,174 @@
+"""Where and how one arm is started: in its build's folder, inside an app, as a server or as an app."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from shlex import quote
+from typing import Any
+
+from workers.artifacts.apk import Apk
+from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
+from workers.common.text import decode, last_lines
+from workers.device.adb_device import ROOT, AdbDevice, Transcript
+from workers.device.flashing import build_folder, model_path, stored_path
+from workers.device.launching import SCRATCH, Counters, LaunchResult, as_user, launch
+from workers.device.run_as import home_of, sandbox
+from workers.measure.context import JobContext
+from workers.measure.launch.cpu_pinning import pin
+from workers.measure.launch.failures import cannot_start
+from workers.measure.launch.server_request import ServerRequest
+from workers.measure.variant import Variant
+from workers.runtimes import Place
+from workers.runtimes.android_app import AndroidApp, AppOptions
+from workers.runtimes.registry import load_runtime
+from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
+
+_HELP_S = 30
+
+
+def library_paths(folder: str) -> dict[str, str]:
+    return {"LD_LIBRARY_PATH": f"{folder}/lib:{folder}", "ADSP_LIBRARY_PATH": f"{folder}/lib;{folder}"}
+
+
+class LaunchSetup:
+    """Making one pushes nothing. It raises Unfit or Failure if the arm cannot be started at all."""
+
+    def __init__(self, context: JobContext, variant: Variant) -> None:
+        self._context = context
+        self._runtime = load_runtime(context.order.runtime)
+        self.variant = variant
+        options = self._runtime.options.model_validate(variant.cell.options)
+        self.pinning, self.options = pin(context.phone, context.order.phone, options)
+        self.apks: dict[str, Apk] = {}
+        self.package: str | None = None
+        self.folder, self._scratch, self._env = build_folder(variant.tree), SCRATCH, dict[str, str]()
+        # Beside the models' links, so that the next flash removes it.
+        self.handover = f"{ROOT}/models/handover"
+        self.mask = self.pinning.mask
+        self.refused_counters: str | None = None
+        if isinstance(self._runtime, AndroidApp) and isinstance(self.options, AppOptions):
+            self._find_app(self._runtime, self.options)
+        if self.options.run_as:
+            home_of(context.phone, self.options.run_as)
+        if self.options.counters:
+            self._try_counters(self.options.counters)
+
+    def _find_app(self, runtime: AndroidApp, options: AppOptions) -> None:
+        apks = self._context.contents.apks(self.variant.tree)
+        for path, apk in apks.items():
+            if not apk.package and path in (options.apk or apks):
+                raise cannot_start(f"{path}: {apk.problems[0]}")
+        try:
+            self.options = resolved = runtime.resolve(options, apks)
+        except CodeError as error:
+            raise cannot_start(error) from error
+        self.package, self.apks = resolved.package, {path: apks[path] for path in resolved.apk or ()}
+        has_own = any(apk.package == self.package for apk in self.apks.values())
+        if not has_own and not self._context.apps.installed(str(self.package)):
+            raise UnsupportedOnPhone(f"{self.package} is not installed, and the build has no APK of it")
+
+    def _try_counters(self, events: Sequence[str]) -> None:
+        """Here, so that a refusal is not taken for the program's failure."""
+        phone, trial = self._context.phone, f"simpleperf stat -e {','.join(events)} true"
+        result = phone.shell(as_user(self.options.run_as, trial), phone.deadline(30, "trying simpleperf").check)
+        if result.exit_code:
+            self.refused_counters = last_lines(decode(bytes(result.stderr or result.stdout)), 1)
+
+    @staticmethod
+    def set_up(setups: Sequence["LaunchSetup"], phone: AdbDevice, cleanup: ExitStack) -> None:
+        """After the flash."""
+        for package in {setup.options.run_as for setup in setups if setup.options.run_as}:
+            inside = cleanup.enter_context(sandbox(phone, package))
+            for setup in (setup for setup in setups if setup.options.run_as == package):
+                setup.folder, setup._env = inside.copy(build_folder(setup.variant.tree), setup.variant.role), inside.env
+                setup._scratch, setup.handover = f"{inside.folder}/scratch", f"{inside.folder}/handover"
+        for package in {setup.package for setup in setups if setup.package}:
+            cleanup.enter_context(phone.when_dropped(f"am force-stop {quote(package)}"))
+
+    @property
+    def follows_logcat(self) -> bool:
+        """Whether its stdout is its logcat."""
+        return isinstance(self.options, AppOptions) and self.options.until is not None
+
+    def shell_in_folder(self, command: str) -> str:
+        return as_user(self.options.run_as, f"cd {quote(self.folder)} && {command}")
+
+    def install(self) -> bool:
+        """Whether the phone had another APK until now."""
+        hashes, changed = {file.path: file.sha256 for file in self.variant.tree.files}, False
+        for path, apk in self.apks.items():
+            try:
+                changed |= self._context.apps.install(str(apk.package), f"{self.folder}/{path}", hashes[path])
+            except CodeError as error:
+                raise cannot_start(error) from error
+        return changed
+
+    def command(self, write: bool, read: bool) -> str:
+        variant = self.variant
+        # An app may read our files, but may not follow our symlinks.
+        as_app = self.package or self.options.run_as
+        paths = {
+            key: stored_path(file) if as_app else model_path(variant.folder_of(key), file)
+            for key, file in variant.files.items()
+        }
+        handover = {"write": self.handover if write else None, "read": self.handover if read else None}
+        place = Place(variant.paths, paths, variant.cell.params, **handover, scratch=self._scratch, _ask=self._help)
+        return self._runtime.command(self.options, place)
+
+    def _launcher(self, command: str, timeout_s: float, **env: str) -> Callable[..., LaunchResult]:
+        variables = {} if self.package else self._env | library_paths(self.folder) | self.options.env | env
+        where: dict[str, Any] = {"folder": self.folder, "scratch": self._scratch}
+        return partial(
+            launch,
+            self._context.phone,
+            command,
+            env=variables,
+            timeout_s=timeout_s,
+            run_as=self.options.run_as,
+            **where,
+        )
+
+    def _help(self, command: str) -> str:
+        key, known = (self.variant.tree.digest, command), self._context.helps
+        if key not in known:
+            ended = self._launcher(command, min(_HELP_S, self._context.order.measure.timeout_s))()
+            known[key] = f"{ended.stdout}\n{ended.stderr}"[:200_000]
+        return known[key]
+
+    def start(self, command: str, watch: Callable[[str], object]) -> tuple[LaunchResult, Exception | None]:
+        """Also returns what went wrong in asking a server."""
+        runtime, options, timeout_s = self._runtime, self.options, self._context.order.measure.timeout_s
+        counters = (
+            Counters(options.counters, self.package) if options.counters and self.refused_counters is None else None
+        )
+        rusage = self._context.has_rusage and not self.package
+        settings = {"cores": self.mask, "counters": counters, "watch": watch, "rusage": rusage}
+        if isinstance(runtime, ServerRuntime):
+            with ServerRequest(self._context.phone, runtime, options) as talk:
+                ended = self._launcher(command, timeout_s, **{PORT_VARIABLE: str(talk.port)})(
+                    **settings, is_done=talk.is_done
+                )
+            stopped = ended.stopped or talk.mishap(ended)
+            return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr, stopped=stopped), talk.error
+        if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
+            try:
+                is_done = _by_new_lines(partial(runtime.is_over, options))
+                return self._launcher(command, timeout_s)(**settings, is_done=is_done), None
+            finally:
+                with suppress(LabError):
+                    self._context.phone.uncancellable().ask(
+                        f"am force-stop {quote(str(self.package))}", "stopping the app"
+                    )
+        return self._launcher(command, timeout_s)(**settings), None
+
+
+def _by_new_lines(test: Callable[[str], bool]) -> Callable[[Transcript], bool]:
+    seen = 0
+
+    def is_done(transcript: Transcript) -> bool:
+        nonlocal seen
+        start, seen = seen, max(seen, transcript.stdout.rfind(b"\n", seen) + 1)
+        return seen > start and test(decode(bytes(transcript.stdout[start:seen])))
+
+    return is_done

@@ -1,0 +1,101 @@
+"""Watches a phone during a launch, and tells whether it throttled."""
+
+import math
+import threading
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from workers.common.errors import PhonerackError
+from workers.device.adb_device import AdbDevice
+from workers.device.memory import read_memory
+from workers.device.sensors import HOT_C, read_sensors
+from workers.protocol import Cluster, Sensors, SensorSample
+
+# Each reading costs the phone a few short processes, so they are kept rare.
+_FIRST_S, _EVERY_S = 0.5, 3.0
+# Frequent samples of memory are a tenth of the launch's age apart, within these bounds.
+_MEMORY_SOONEST_S, _MEMORY_LATEST_S = 0.1, 1.0
+
+_CAPPED_BELOW = 0.95
+# On a warm phone, a cap this far under the hardware's limit is throttling even if the job has seen no higher.
+_WARM_C, _HELD_DOWN_TO = 38, 0.7
+
+
+class Recorder:
+    """The readings of one launch. With `sample_memory`, its memory is also read between them."""
+
+    def __init__(self, phone: AdbDevice, before: Sensors, sample_memory: bool = False) -> None:
+        self._phone = phone
+        self._started = time.monotonic()
+        self._sample_memory = sample_memory
+        self._sensors_due = self._started + _FIRST_S
+        self._due = self._started + _MEMORY_SOONEST_S if sample_memory else self._sensors_due
+        self._reading: threading.Thread | None = None
+        self._sampled_mb = 0.0
+        self.trace = [SensorSample(at_s=0, **dict(before))]
+
+    def _read(self, marker: str | None) -> Sensors:
+        sensors = read_sensors(self._phone, marker)
+        self.trace.append(SensorSample(at_s=round(time.monotonic() - self._started, 2), **dict(sensors)))
+        return sensors
+
+    def _read_in_launch(self, marker: str) -> None:
+        all_sensors = time.monotonic() >= self._sensors_due
+        with suppress(PhonerackError):  # the launch's own stream decides whether the phone is gone
+            memory_mb = self._read(marker).memory_mb if all_sensors else read_memory(self._phone, marker)
+            self._sampled_mb = max(self._sampled_mb, memory_mb or 0)
+        now = time.monotonic()
+        if all_sensors:
+            self._sensors_due = now + _EVERY_S
+        pause_s = min(max((now - self._started) / 10, _MEMORY_SOONEST_S), _MEMORY_LATEST_S)
+        self._due = min(self._sensors_due, now + pause_s) if self._sample_memory else self._sensors_due
+
+    def read_if_due(self, marker: str) -> None:
+        """On a thread, because a slow `dumpsys` must not hold up the program's output."""
+        if time.monotonic() >= self._due:
+            self._due = math.inf
+            self._reading = threading.Thread(target=self._read_in_launch, args=(marker,), daemon=True)
+            self._reading.start()
+
+    def finish(self) -> Sensors:
+        if self._reading:
+            self._reading.join()  # its own deadline bounds this
+        return self._read(None)
+
+    @property
+    def peak_memory_mb(self) -> float | None:
+        return self._sampled_mb or None
+
+
+class ThrottleDetector:
+    """Tells from one job's readings whether the phone was held below its ordinary speed.
+
+    Caps are judged against the highest seen in the job: many phones never allow their hardware's limit.
+    """
+
+    def __init__(self, clusters: Sequence[Cluster] = ()) -> None:
+        self._limits = {index: cluster.max_mhz or 0 for index, cluster in enumerate(clusters)}
+        self._best_caps: dict[int, int] = {}
+
+    def why(self, readings: Sequence[Sensors], clusters: Collection[int] | None = None) -> str | None:
+        """`readings` start just before a launch. `clusters` has the indexes of those that it could use."""
+        caps = [(sensors, index, cap) for sensors in readings for index, cap in enumerate(sensors.caps_mhz) if cap]
+        for _, index, cap in caps:
+            self._best_caps[index] = max(cap, self._best_caps.get(index, 0))
+        if status := max((sensors.thermal_status or 0 for sensors in readings), default=0):
+            return f"thermal status {status}"
+        shares = [self._share(*cap) for cap in caps if clusters is None or cap[1] in clusters]
+        if (share := min(shares, default=1)) < _CAPPED_BELOW:
+            return f"clocks capped at {share:.0%}"
+        if any(sensors.battery_saver for sensors in readings):
+            return "battery saver"
+        start_c = readings[0].temperature_c or 0 if readings else 0
+        return f"started at {start_c:.1f} °C" if start_c >= HOT_C else None
+
+    def _share(self, sensors: Sensors, index: int, cap: int) -> float:
+        """A cap as a share of what the cluster should be allowed."""
+        limit = self._limits.get(index, 0)
+        if (sensors.temperature_c or 0) >= _WARM_C and cap <= _HELD_DOWN_TO * limit:
+            return cap / limit
+        return cap / self._best_caps[index]

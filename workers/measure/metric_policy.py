@@ -1,0 +1,85 @@
+"""What each metric of a cell means: its direction, whether it is worth launches, and what makes it fail."""
+
+import sys
+from dataclasses import dataclass
+
+from workers.logs.records import COUNTER
+from workers.measure.stats.sequential_test import DEFAULT_BOUND, StoppingRule
+from workers.protocol import Cell, Role
+from workers.protocol.expectations import Direction, Measure, fraction, holds
+from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, MEMORY, RELATIVE, direction_of
+
+
+@dataclass(frozen=True)
+class MetricPolicy:
+    cell: Cell
+    settings: Measure
+
+    def direction(self, case: str, metric: str) -> Direction | None:
+        """None for what is not compared."""
+        declared = (plan.metrics.get(metric) for plan in self.cell.cases if plan.name == case)
+        return next(declared, None) or direction_of(metric)
+
+    def is_deterministic(self, metric: str) -> bool:
+        return metric in DETERMINISTIC | RELATIVE or any(metric in plan.deterministic for plan in self.cell.cases)
+
+    def _was_asked_for(self, metric: str) -> bool:
+        return metric in self.cell.expect.limit or any(metric in plan.metrics for plan in self.cell.cases)
+
+    def is_incidental(self, metric: str) -> bool:
+        """Whether it is a load time, memory figure or counter that came with the launch, unasked."""
+        is_extra = metric in DEFAULT_LIMITS or metric.startswith(COUNTER)
+        return is_extra and not self.is_deterministic(metric) and not self._was_asked_for(metric)
+
+    def is_optional(self, metric: str) -> bool:
+        """Whether a side may lack it. Phonerack reads memory itself, and has no figure for a brief, small program."""
+        return metric == MEMORY and self.is_incidental(metric)
+
+    def is_timed(self, metric: str) -> bool:
+        """Whether it is a noisy figure that launches are repeated for."""
+        return not self.is_incidental(metric) and not self.is_deterministic(metric)
+
+    def decides(self, metric: str, against: Role) -> bool:
+        if metric in self.cell.expect.limit:
+            return True
+        is_counter = metric.startswith(COUNTER) and self.is_incidental(metric)
+        return not (is_counter or metric in (self.settings.informing or ()) or against == "reference")
+
+    def has_default_limit(self, metric: str) -> bool:
+        """A timed metric that a suite declares is held to the suite's tolerance, whatever its name."""
+        return metric in DEFAULT_LIMITS and metric not in self.cell.expect.limit and not self.is_timed(metric)
+
+    def tolerance(self, metric: str) -> float:
+        if limit := self.cell.expect.limit.get(metric):
+            return fraction(limit)
+        own = fraction(self.settings.tolerance)
+        if self.has_default_limit(metric):
+            # A tolerance that was widened for noise says nothing of a figure that has none.
+            return max(DEFAULT_LIMITS[metric][0], 0 if self.is_deterministic(metric) else own)
+        return min(own, fraction(self.settings.max_slowdown or self.settings.tolerance))
+
+    def bound(self, metric: str) -> float:
+        """The change for the worse that a pass must rule out."""
+        tolerance = self.tolerance(metric)
+        if metric in self.cell.expect.limit:
+            return tolerance
+        if self.has_default_limit(metric):
+            return 2 * tolerance
+        return fraction(self.settings.max_slowdown) if self.settings.max_slowdown else max(DEFAULT_BOUND, tolerance)
+
+    def zero_is_real(self, metric: str) -> bool:
+        """Whether the suite expects exactly zero, as it may of a count of errors."""
+        bound = self.cell.expect.metric_bounds.get(metric)
+        return bound is not None and holds(bound, 0) and not holds(bound, sys.float_info.min)
+
+    def rule(self, case: str, metric: str, against: Role) -> StoppingRule:
+        higher = self.direction(case, metric) == "higher"
+        return StoppingRule(
+            higher,
+            self.tolerance(metric),
+            self.bound(metric),
+            slack=DEFAULT_LIMITS[metric][1] if self.has_default_limit(metric) and not higher else 0,
+            deterministic=self.is_deterministic(metric),
+            zero_is_real=self.zero_is_real(metric),
+            must_settle=self.decides(metric, against),
+        )

@@ -1,0 +1,1 @@
+"""The statistics that decide whether one side is slower than the other."""

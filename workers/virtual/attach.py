@@ -1,0 +1,51 @@
+"""Several virtual phones on one adb server."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from workers.common.errors import UsageError
+from workers.common.text import suggest
+from workers.device.adb_server import AdbServer
+from workers.virtual.phone import VirtualPhone
+from workers.virtual.profiles import HEALTHY, PROFILES
+
+MOST_PHONES = 64
+
+
+def choose_profiles(count: int | None, names: Sequence[str] = ()) -> list[str]:
+    """`count` profile names, taking `names` (by default, the healthy ones) in turn."""
+    if count is None:
+        return []
+    if not 1 <= count <= MOST_PHONES:
+        raise UsageError(f"the number of virtual phones must be from 1 to {MOST_PHONES}, not {count}")
+    for name in names:
+        if name not in PROFILES:
+            raise UsageError(f"no virtual phone profile is called '{name}'; {suggest(name, PROFILES)}")
+    return list(itertools.islice(itertools.cycle(names or HEALTHY), count))
+
+
+@contextmanager
+def virtual_phones(server: AdbServer, folder: Path, profiles: Sequence[str]) -> Iterator[list[VirtualPhone]]:
+    """Each phone keeps its storage and identity under `folder` from one start to the next."""
+    with ExitStack() as stack:
+        phones = []
+        for profile in profiles:
+            name = _reserve(stack, folder, profile)
+            phone = VirtualPhone(folder / name, PROFILES[profile], f"VIRTUAL-{name.upper()}")
+            phones.append(stack.enter_context(phone))
+            phone.plug_in(server)
+        yield phones
+
+
+def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
+    """The first phone of this profile that is not running, in this process or another."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (f"{profile}-{number}" for number in itertools.count(1)):
+        with suppress(Timeout):
+            stack.enter_context(FileLock(folder / f"{name}.lock", timeout=0))
+            break
+    return name
