@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 BENCHMARKS := verdicts bisection overhead flashing reading history formats reports scale memory faults
 
-.PHONY: demo demo-llama test test-slow test-llama lint benchmark schema pins
+.PHONY: demo demo-llama test test-unit test-lowest test-slow test-llama lint benchmark schema pins
 
 demo: .venv/.product
 	$(BIN)/phonerack demo
@@ -14,14 +14,25 @@ demo-llama: .venv/.product
 	$(BIN)/phonerack run $$release --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/test_llama_example.py -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/cli/test_llama_example.py -m "not slow" $(ARGS)
+
+test-unit: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal tests/unit $(ARGS)
+
+# The unit tests, on the oldest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip compile --quiet --python .venv/lowest --resolution lowest-direct --no-deps --extra postgresql \
+		--output-file .venv/lowest/constraints.txt pyproject.toml >/dev/null
+	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/constraints.txt --editable '.[dev]'
+	.venv/lowest/bin/pytest --numprocesses auto --dist worksteal -W default tests/unit $(ARGS)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
 # Real llama.cpp and real weights, which `make demo-llama` fetches.
 test-llama: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 tests/test_llama_example.py $(ARGS)
+	$(BIN)/pytest --numprocesses 2 tests/cli/test_llama_example.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

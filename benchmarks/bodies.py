@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tests.support.desk import measured, phone
+from tests.support.coordinator import measured, phone
 from workers.protocol import VERSION, AttemptOutcome, File, Message, SampleValue, SensorSample, Tree
 
 HOLE = "<hole>"

@@ -25,34 +25,36 @@ from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.web.body_limits import MOST_JSON_BYTES
 from orchestrator.web.pages.layout import MOST_FORM_BYTES
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
-from tests.support.desk import OWNER, TWO_CELLS, open_desk
+from tests.support.coordinator import OWNER, TWO_CELLS, open_coordinator
 from tests.support.projects import Project
 
 _SECRET = "a-secret-for-the-webhook"
 _LARGEST = (5, 1000)
 _JSON = {"Content-Type": "application/json"}
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tests.support.desk"])
+_context.set_forkserver_preload(["tests.support.coordinator"])
 
 
 def _serve(folder: str, config: str, pipe) -> None:
     """A coordinator with a project, and a run whose job is claimed."""
     os.environ["PHONERACK_HOME"] = f"{folder}/home"
     (project := Project(Path(folder, "project"))).commit({"tool.sh": "true"})
-    with open_desk(project) as desk:
-        desk.submit()
-        desk.take()
+    with open_coordinator(project) as coordinator:
+        coordinator.submit()
+        coordinator.take()
         for suites in _LARGEST:  # the build of these submissions holds their config
-            desk.coordinator.blobs.add([largest_config(suites).encode()])
-        with desk.database.writing() as session:
-            secrets = desk.database.vault.encrypt({"forge_token": "t", "webhook_secret": _SECRET, "digest_url": None})
+            coordinator.service.blobs.add([largest_config(suites).encode()])
+        with coordinator.database.writing() as session:
+            secrets = coordinator.database.vault.encrypt(
+                {"forge_token": "t", "webhook_secret": _SECRET, "digest_url": None}
+            )
             settings = {"repo": "http://127.0.0.1/acme/tool", "forge": "github"}  # which is never called
             session.add(
                 RegisteredProject(
                     name="p", settings=settings, secrets=secrets, registered_at=now(), scheduled_since=now()
                 )
             )
-        pipe.send((desk.url, desk.submission(config).model_dump(mode="json") | {"key": None}))
+        pipe.send((coordinator.url, coordinator.submission(config).model_dump(mode="json") | {"key": None}))
         pipe.recv()
 
 

@@ -29,7 +29,7 @@ from orchestrator.scheduling.verdicts import judge_ended_runs
 from orchestrator.store.cases import record_cell
 from orchestrator.store.run_views import find_run, view_run
 from tests.support import views
-from tests.support.desk import open_desk, phone
+from tests.support.coordinator import open_coordinator, phone
 from tests.support.projects import Project
 from workers.protocol import CaseResult, Check, LaunchRecord, MetricComparison, Produced, SampleValue
 
@@ -93,10 +93,10 @@ def result(name: str, params: dict, number: int, failed: bool) -> CaseResult:
     return judge_case(result)
 
 
-def store(desk, cases: int, one_cell: bool, failed: bool) -> None:
-    desk.beat(phones=[phone("R5CT1234ABC")])
-    desk.submit(_CONFIG, history=False)
-    with desk.database.writing() as session:
+def store(coordinator, cases: int, one_cell: bool, failed: bool) -> None:
+    coordinator.beat(phones=[phone("R5CT1234ABC")])
+    coordinator.submit(_CONFIG, history=False)
+    with coordinator.database.writing() as session:
         [job] = find_run(session, 1).jobs
         cell = cell_of(job, 0)
         if one_cell:
@@ -107,7 +107,7 @@ def store(desk, cases: int, one_cell: bool, failed: bool) -> None:
         session.flush()
         session.expire(job)
         conclude_job(job)
-    judge_ended_runs(desk.database)
+    judge_ended_runs(coordinator.database)
 
 
 def compare_page(run: RunView) -> str:
@@ -141,11 +141,11 @@ def cpu_seconds(work: Callable[[], object], repeats: int) -> float:
 def measure(cases: int, one_cell: bool, failed: bool, repeats: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PHONERACK_HOME"] = f"{folder}/home"
-        with open_desk(Project(Path(folder, "project"))) as desk:
-            store(desk, cases, one_cell, failed)
+        with open_coordinator(Project(Path(folder, "project"))) as coordinator:
+            store(coordinator, cases, one_cell, failed)
 
             def load() -> RunView:
-                with desk.database.reading() as session:
+                with coordinator.database.reading() as session:
                     return view_run(find_run(session, 1, whole=True))
 
             run = load()

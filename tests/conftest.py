@@ -7,11 +7,10 @@ from hypothesis import settings
 
 from tests.support import servers
 from tests.support.adbd import give_adb_a_key
-from tests.support.bench import ScriptBench
-from tests.support.desk import OWNER, open_desk
+from tests.support.cells import CellRunner
+from tests.support.coordinator import OWNER, open_coordinator
 from tests.support.helpers import HostFiles, Sleep, require
 from tests.support.projects import CONFIG, Project
-from tests.support.warmth import keep_warm
 from workers.common.process import free_port
 from workers.device.adb_server import NO_DISCOVERY, AdbServer
 from workers.virtual.phone import VirtualPhone
@@ -19,7 +18,12 @@ from workers.virtual.profiles import PROFILES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
-keep_warm()
+
+
+def pytest_collection_modifyitems(items):
+    """Marks each test with its folder, so that `-m "unit or coordinator"` chooses by kind."""
+    for item in items:
+        item.add_marker(item.path.parent.name)
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +54,7 @@ def adb(isolated, tmp_path):
 
 
 @pytest.fixture
-def plug(adb, tmp_path_factory):
+def attach_phone(adb, tmp_path_factory):
     """Attaches a virtual phone to this test's adb server."""
     with ExitStack() as stack:
 
@@ -82,8 +86,8 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def measure(adb, plug, files, tmp_path):
-    return ScriptBench(adb, plug, files, tmp_path)
+def run_cell(adb, attach_phone, files, tmp_path):
+    return CellRunner(adb, attach_phone, files, tmp_path)
 
 
 @pytest.fixture(scope="session")
@@ -100,16 +104,16 @@ def either_database(request, isolated, monkeypatch):
 
 
 @pytest.fixture
-def desk(project):
+def coordinator(project):
     """A coordinator whose workers and clock are the test itself."""
-    with open_desk(project) as desk:
-        yield desk
+    with open_coordinator(project) as coordinator:
+        yield coordinator
 
 
 @pytest.fixture
-def exchange(desk, monkeypatch, tmp_path):
-    """A desk that commands talk to, from a folder that is no project's."""
-    monkeypatch.setenv("PHONERACK_URL", desk.url)
+def cli_on_coordinator(coordinator, monkeypatch, tmp_path):
+    """A coordinator that commands talk to, from a folder that is no project's."""
+    monkeypatch.setenv("PHONERACK_URL", coordinator.url)
     monkeypatch.setenv("PHONERACK_TOKEN", OWNER)
     monkeypatch.chdir(tmp_path)
-    return desk
+    return coordinator

@@ -127,7 +127,7 @@ def json_schema() -> Schema:
     suite["allOf"] = [
         _suite_rule(runtime, name, filled[name], required[name]) for runtime, name in zip(runtimes, names, strict=True)
     ]
-    definitions["Build"]["properties"]["target"]["enum"] = list(TARGETS)
+    definitions["BuildConfig"]["properties"]["target"]["enum"] = list(TARGETS)
     top = definitions.pop("Config")
     definitions |= filled | {"Bound": _BOUND, "Placeholder": _PLACEHOLDER}
     return {

@@ -47,7 +47,7 @@ class SharedClock(Clock):
         self.set(self.now() + timedelta(seconds=seconds))
 
 
-class HurriedLab(FarmContext):
+class HurriedContext(FarmContext):
     """It looks as soon as the clock is set or a run ends, and its workers have had their time to come back."""
 
     def __init__(self, farm, settings):
@@ -74,5 +74,5 @@ def _followed(call, then):
 
 
 if __name__ == "__main__":
-    serve.Lab = HurriedLab
+    serve.Lab = HurriedContext
     main()

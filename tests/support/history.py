@@ -30,14 +30,14 @@ def records(values, first=0, each=lambda night: {}, **shared):
     ]
 
 
-def post(desk, *batches):
+def post(coordinator, *batches):
     """Each record has the names of its series and the fields of its point, and the route picks from both."""
     series = [record | {"points": [record]} for batch in batches for record in batch]
-    return desk.call("POST", "/points", json.dumps(series).encode())
+    return coordinator.call("POST", "/points", json.dumps(series).encode())
 
 
-def alerts(desk, **query):
+def alerts(coordinator, **query):
     """The oldest first."""
-    while desk.call("GET", "/trends/behind")["behind"]:
+    while coordinator.call("GET", "/trends/behind")["behind"]:
         pass
-    return desk.client.pages("/alerts", query=query)[::-1]
+    return coordinator.client.pages("/alerts", query=query)[::-1]

@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 
 from orchestrator.store.tables import Base
 from tests.support import servers
-from tests.support.desk import TWO_CELLS, open_desk, phone
+from tests.support.coordinator import TWO_CELLS, open_coordinator, phone
 from tests.support.github import running_github
 from tests.support.history import alerts, levels, post, records
 from tests.support.inboxes import chat_server
@@ -49,11 +49,13 @@ def tool(gops, says="你好"):
     return {"tool.sh": f"echo GOPS={gops}; echo said: {says}; echo '{_OFFLOAD} for the whole graph.' >&2"}
 
 
-def answers(desk):
-    found = {path: desk.client.pages(path) for path in _LISTS}
-    found["/projects"] = [{key: one[key] for key in ("name", "settings")} for one in desk.client.pages("/projects")]
+def answers(coordinator):
+    found = {path: coordinator.client.pages(path) for path in _LISTS}
+    found["/projects"] = [
+        {key: one[key] for key in ("name", "settings")} for one in coordinator.client.pages("/projects")
+    ]
     singles = [f"{path}/{one['id']}" for path in ("/runs", "/alerts") for one in found[path]]
-    return found | {path: desk.call("GET", path) for path in singles}
+    return found | {path: coordinator.call("GET", path) for path in singles}
 
 
 def _measure(project):
@@ -65,28 +67,30 @@ def _measure(project):
     project.run("--virtual", 1, "--base", "HEAD~", expect=1)
 
 
-def _run_a_farm(desk, folder):
-    post(desk, records(levels((100, 30), (90, 12)), project="imported", context={"os": "15"}))
-    post(desk, records(levels((100, 20), (80, 22)), project="imported", case="pp"))
-    desk.call("POST", f"/alerts/{alerts(desk)[0]['id']}/decide", {"status": "accepted", "reason": "meant"})
+def _run_a_farm(coordinator, folder):
+    post(coordinator, records(levels((100, 30), (90, 12)), project="imported", context={"os": "15"}))
+    post(coordinator, records(levels((100, 20), (80, 22)), project="imported", case="pp"))
+    coordinator.call(
+        "POST", f"/alerts/{alerts(coordinator)[0]['id']}/decide", {"status": "accepted", "reason": "meant"}
+    )
     with running_github(folder / "github", False) as github, chat_server() as chat:
-        github.clock = lambda: desk.lab.clock.now().timestamp()
-        desk.project.commit({"phonerack.yml": TWO_CELLS + 'nightly: {cron: "0 2 * * *"}\n'})
-        github.push(desk.project.path, "main")
+        github.clock = lambda: coordinator.farm.clock.now().timestamp()
+        coordinator.project.commit({"phonerack.yml": TWO_CELLS + 'nightly: {cron: "0 2 * * *"}\n'})
+        github.push(coordinator.project.path, "main")
         secrets = {"forge_token": github.token, "digest_url": chat.url}
-        desk.register(github.clone_url, forge="github", forge_api=github.api_url, secrets=secrets)
-        desk.beat(phones=[phone()])
-        desk.let_pass(hours=1)  # so that the virtual phone is missed, and not waited for
-        desk.settle(days=1)
-        desk.work_off(host="failed")
-        desk.project.git("checkout", "--quiet", "-b", "topic")
-        desk.project.commit({"tool.sh": "# a change"})
-        github.open_pull(desk.project.path, "topic")
-        desk.settle(minutes=5)
-        desk.work_off()
-    desk.submit()  # which is still queued
-    alerts(desk)
-    with desk.database.reading() as session:
+        coordinator.register(github.clone_url, forge="github", forge_api=github.api_url, secrets=secrets)
+        coordinator.beat(phones=[phone()])
+        coordinator.let_pass(hours=1)  # so that the virtual phone is missed, and not waited for
+        coordinator.settle(days=1)
+        coordinator.work_off(host="failed")
+        coordinator.project.git("checkout", "--quiet", "-b", "topic")
+        coordinator.project.commit({"tool.sh": "# a change"})
+        github.open_pull(coordinator.project.path, "topic")
+        coordinator.settle(minutes=5)
+        coordinator.work_off()
+    coordinator.submit()  # which is still queued
+    alerts(coordinator)
+    with coordinator.database.reading() as session:
         empty = {
             name
             for name, table in Base.metadata.tables.items()
@@ -99,10 +103,10 @@ def write(kind, folder, url=None):
     own = {"PHONERACK_HOME": str(folder / "home"), "ANDROID_ADB_SERVER_PORT": str(free_port())}
     os.environ.update(NO_DISCOVERY | own | {"PHONERACK_DATABASE_URL": url or "", "PHONERACK_URL": ""})
     _measure(Project(folder / "kept"))
-    with open_desk(Project(folder / "kernels")) as desk:
-        token = desk.call("POST", "/tokens", {"name": "reader", "role": "read"})["token"]
-        _run_a_farm(desk, folder)
-        (home() / "expected.json").write_text(json.dumps({"token": token, "answers": answers(desk)}))
+    with open_coordinator(Project(folder / "kernels")) as coordinator:
+        token = coordinator.call("POST", "/tokens", {"name": "reader", "role": "read"})["token"]
+        _run_a_farm(coordinator, folder)
+        (home() / "expected.json").write_text(json.dumps({"token": token, "answers": answers(coordinator)}))
     if url:
         dump = ["pg_dump", "--inserts", "--no-owner", "--file", home() / "dump.sql", url]
         subprocess.run(dump, check=True, timeout=60)

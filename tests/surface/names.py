@@ -120,8 +120,8 @@ def _config():
         yield from _keys(options, options, ("runtimes", runtime), given=True)
 
 
-def _routes(desk):
-    whole = desk.call("GET", "/openapi.json")
+def _routes(coordinator):
+    whole = coordinator.call("GET", "/openapi.json")
     for address, methods in whole["paths"].items():
         for method, route in methods.items():
             # A caller never sees what a part of the path is called.
@@ -202,7 +202,15 @@ def _python():
                 yield from (_members if inspect.isclass(found) else signature)(found, ("python", module, name))
 
 
-def public_names(desk):
+def public_names(coordinator):
     """The desk's home holds a release's runs, for the commands that need something to print."""
-    parts = (_settings(), _config(), _routes(desk), _printed(desk.project.path), _exit_codes(), _action(), _python())
+    parts = (
+        _settings(),
+        _config(),
+        _routes(coordinator),
+        _printed(coordinator.project.path),
+        _exit_codes(),
+        _action(),
+        _python(),
+    )
     return with_parents({path for part in (_commands(whole_command_line(), ("commands",)), *parts) for path in part})

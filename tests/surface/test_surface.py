@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.desk import OWNER, open_desk
+from tests.support.coordinator import OWNER, open_coordinator
 from tests.support.projects import home
 from tests.support.release import RELEASES
 from tests.surface.names import ROOT, public_names, signature
@@ -27,10 +27,10 @@ def recorded(release):
 def test_no_public_name_has_gone_without_an_upgrade_step(project, monkeypatch):
     with zipfile.ZipFile(RELEASES / "0.1.0-sqlite.zip") as archive:
         archive.extractall(home())
-    with open_desk(project) as desk:
-        monkeypatch.setenv("PHONERACK_URL", desk.url)
+    with open_coordinator(project) as coordinator:
+        monkeypatch.setenv("PHONERACK_URL", coordinator.url)
         monkeypatch.setenv("PHONERACK_TOKEN", OWNER)
-        today = public_names(desk)
+        today = public_names(coordinator)
     for release in RECORDS:
         steps = upgrade_steps((ROOT / "CHANGELOG.md").read_text(), release)
         lost = unexplained(recorded(release), today, steps)

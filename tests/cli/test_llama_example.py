@@ -1,0 +1,107 @@
+"""Real llama.cpp with real weights, through Celery and adb. `make demo-llama` prepares the files."""
+
+import json
+from pathlib import Path
+from shlex import quote
+
+import pytest
+
+from tests.support.helpers import require
+from tests.support.output import script
+from tests.support.projects import Project, query
+
+EXAMPLE = Path(__file__).parents[2] / "examples/llama.cpp"
+
+
+@pytest.fixture
+def llama(tmp_path):
+    require((EXAMPLE / "work/b9222").is_dir() and list(EXAMPLE.glob("work/*.gguf")), "`make demo-llama` to have run")
+    project = Project(tmp_path / "llama")
+    (project.path / "work").mkdir()
+    for path in [EXAMPLE / "work/b9222", *EXAMPLE.glob("work/*.gguf")]:
+        (project.path / "work" / path.name).symlink_to(path)
+    return project
+
+
+def write_thin_build(folder, program):
+    """Runs the real program where it lies. The first and last tests flash its 520 MB, and the others need not."""
+    folder.mkdir()
+    (folder / program).write_bytes(script(f'exec {quote(str(EXAMPLE / "work/b9222/bin" / program))} "$@"'))
+    (folder / program).chmod(0o755)
+
+
+def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
+    config = (EXAMPLE / "phonerack.yml").read_text()
+    short = config.replace("{launches: 3}", "{launches: 1, warmup: 0}").replace("[Q8_0, Q4_0]", "[Q8_0]")
+    llama.write({"phonerack.yml": short})
+    llama.run("b9222", "--virtual", 1)
+    stored = query("select case_name, metric, value from samples join series on series.id = series_id")
+    rates = {(case, metric): value for case, metric, value in stored if metric.endswith("_tps")}
+    assert set(rates) == {
+        ("pp16", "prefill_tps"),
+        ("tg16", "decode_tps"),
+        ("completion", "prefill_tps"),
+        ("completion", "decode_tps"),
+    }
+    assert all(value > 0 for value in rates.values())
+    [(text,)] = query("select produced -> 'head' ->> 'text' from cases where name = 'completion'")
+    assert text.startswith(" Paris")
+
+
+def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
+    llama.write({name: (EXAMPLE / name).read_text() for name in ("quality.yml", "corpus.txt")})
+    write_thin_build(llama.path / "work/thin", "llama-perplexity")
+    result = llama.run("thin", "--virtual", 1, "--config", "quality.yml", expect=1)
+    reference, smaller = result["jobs"][0]["cases"]
+    [comparison] = smaller["comparisons"]
+    assert (reference["status"], smaller["status"]) == ("passed", "failed")
+    assert (comparison["against"], comparison["verdict"], comparison["pairs"]) == ("quant=Q8_0", "worse", 1)
+    assert comparison["base"] == reference["metrics"]["perplexity"]["value"]
+    assert smaller["metrics"]["kl_divergence"]["value"] > 0.01
+    assert len(smaller["launches"]) == 2
+
+
+def test_a_build_against_itself_is_not_red(llama):
+    # A marker makes the sides differ, so that they really are measured against each other.
+    for release in ("a", "b"):
+        write_thin_build(llama.path / release, "llama-completion")
+        llama.write({f"{release}/marker": release})
+    config = """
+        models: {m: {path: work/SmolLM2-135M-Instruct-Q8_0.gguf}}
+        builds: {b: {dir: "{rev}"}}
+        suites:
+          s:
+            build: b
+            runtime: llama-completion
+            with: {model: m, prompt: The capital of France is, tokens: 4, context: 128, threads: 1}
+            expect: {output: {exact: true}}
+            measure: {max_pairs: 8}
+    """
+    llama.write({"phonerack.yml": config})
+    [case] = json.loads(llama.phonerack("run", "b", "--base", "a", "--virtual", 1, "--json").stdout)["jobs"][0]["cases"]
+    # A busy host may leave its speed undecided.
+    doubts = {(one["name"], one["status"]) for one in case["checks"] if one["status"] in ("failed", "unknown")}
+    assert doubts <= {("speed", "unknown")}
+    assert min(one["pairs"] for one in case["comparisons"] if one["decides"]) >= 8
+
+
+def test_where_real_llama_cpp_does_its_work(llama, run_cell):
+    require(list(Path("/usr/share/vulkan/icd.d").glob("lvp_*")), "Mesa's software Vulkan driver")
+    build, models = EXAMPLE / "work/b9222", {"m.gguf": EXAMPLE / "work/SmolLM2-135M-Instruct-Q4_0.gguf"}
+
+    def bench(options, expect=""):
+        quick = "model: m, tg: 1, repetitions: 1, threads: 1"
+        return run_cell.tool("llama-bench", f"{quick}, {options}", build, models=models, expect=expect)
+
+    # The software GPU is used only if it is chosen.
+    absent = bench("gpu_layers: 99, env: {GGML_VK_VISIBLE_DEVICES: ''}")
+    assert (absent.status, absent.failure) == ("failed", "cpu_fallback")
+    lavapipe = "env: {GGML_VK_VISIBLE_DEVICES: 0}"
+    part = bench(f"gpu_layers: 10, {lavapipe}, args: [--no-warmup]", "backend: vulkan")
+    assert (part.status, part.offload["head"][0].share_text) == ("passed", "10 of 31 layers (32.3%)")
+    hollow = bench(f"gpu_layers: 99, {lavapipe}, args: [--no-warmup, -ot, 'ffn_.*=CPU']")
+    assert (hollow.status, "claims 31 of 31 layers" in hollow.reason) == ("failed", True)
+
+    options = "model: m, prompt: The capital of France is, tokens: 4, context: 128, threads: 1"
+    served = run_cell.tool("llama-server", options, build, models=models, expect="backend: cpu")
+    assert (served.status, "ttft_ms" in served.better) == ("passed", True)

@@ -1,0 +1,119 @@
+"""Two runs side by side."""
+
+import re
+from html import unescape
+
+import httpx
+import pytest
+
+from orchestrator.reports.run.side_by_side import side_by_side
+from tests.support.coordinator import OWNER, TWO_CELLS
+from tests.support.views import LAUNCH, build, case, job, run, skipped
+from workers.protocol import Check
+from workers.protocol.offload import Offload
+
+
+def measured(name="a", change=0.0, metric="decode_tps", better="higher", **more):
+    value = 20 * (1 + change)
+    figure = {"value": value, "samples": [value - 0.1, value + 0.1], "throttled": [False] * 2, "better": better}
+    return case(name, None, **{"metrics": {metric: figure}} | more)
+
+
+def test_a_gain_and_a_loss_of_one_size_are_told_apart():
+    def both(change, slight):
+        return run(
+            job(measured("time", change, "latency_ms", "lower"), measured("rate", change), measured("c", slight))
+        )
+
+    pair = side_by_side(both(0, 0), both(-0.2, -0.005))
+    assert [(one.case_name, one.direction, one.stands_out) for one in pair.matches] == [
+        ("gpu rate", "worse", True),
+        ("gpu time", "better", True),
+        ("gpu c", "worse", False),
+    ]
+    assert pair.summary == [
+        "decode_tps is 20% worse in B, in gpu rate on s25",
+        "latency_ms is 20% better in B, in gpu time on s25",
+    ]
+    assert side_by_side(both(0, 0), both(0, 0)).summary == []
+    assert {one.direction for one in side_by_side(both(0, 0), both(-1, -1)).matches} == {"worse"}
+
+
+def test_output_and_offload_that_changed_are_shown_from_both_runs():
+    def side(ending, nodes):
+        offload = [Offload(backend="gpu", unit="nodes", delegated=nodes, total=7)]
+        return run(job(measured(output="x" * 500 + ending, offload=offload)))
+
+    output, offload = side_by_side(side("right", 6), side("wrong", 4)).differences
+    assert (output.kind, output.first[-6:], output.second[-6:], len(output.first) < 100) == (
+        "output",
+        "xright",
+        "xwrong",
+        True,
+    )
+    assert (offload.kind, "6 of 7" in offload.first, "4 of 7" in offload.second) == ("offload", True, True)
+
+
+def test_a_bound_that_only_one_run_failed_is_shown():
+    hot = Check(name="temperature", code="bound", status="failed", message="it peaked at 50 °C")
+    [found] = side_by_side(run(job(measured())), run(job(measured(checks=[hot])))).differences
+    assert (found.first, found.second) == ("none failed", "it peaked at 50 °C")
+
+
+def dead(kind):
+    check = Check(name="launch", code="launch_failed", status="failed", message="the program died")
+    return measured(metrics={}, checks=[check], failure=kind, launches=[LAUNCH.model_copy(update={"failure": kind})])
+
+
+UNBUILT = build("head", "failed", "exit 1\nno such header").model_copy(update={"target": "android-arm64-v8a"})
+ABSENCES = {
+    "crashed in B": (run(job(dead("crash"))), "1 case ended differently"),
+    "hung in B": (run(job(dead("timeout"))), "1 case ended differently"),
+    "the build failed in B": (run(job(skipped("a", "not built")), builds=[UNBUILT]), "B does not build (tool, for"),
+    "not yet measured in B": (run(job(status="running"), status="running"), "B is still running"),
+    "B was cancelled before it": (run(job(status="cancelled"), status="cancelled"), "B was cancelled"),
+    "not reached in B: lost s25": (run(job(status="inconclusive", reason="lost s25")), ""),
+    "B did not run this suite": (run(job(measured(), suite="npu")), ""),
+    "B did not use this phone": (run(job(measured(), device={"id": "other"})), ""),
+    "B has no such case": (run(job(measured("b"))), ""),
+    "not reported in B": (run(job(measured(metric="gops"))), ""),
+}
+
+
+@pytest.mark.parametrize("note", ABSENCES)
+def test_a_missing_figure_says_why(note):
+    (second, first_line), first = ABSENCES[note], run(job(measured()))
+    pair = side_by_side(first, second)
+    assert [one.note for one in pair.matches if one.first] == [note]
+    assert pair.summary[0].startswith(first_line)
+    assert [one.note for one in side_by_side(second, first).matches if one.second] == [note.replace("B", "A")]
+
+
+def test_a_run_is_set_beside_its_base_or_else_the_last_that_passed(coordinator):
+    def measure(status, config=TWO_CELLS, **request):
+        config = config.replace("{dir: .}", "{run: 'true'}")
+        number = coordinator.submit(config, history=False, **request)
+        while attempts := coordinator.turn():
+            order = coordinator.claim(attempts[0])
+            if order.kind == "job":
+                for cell in order.cells:
+                    coordinator.report(attempts[0], cell.index, status=status)
+            coordinator.finish(attempts[0], **{} if order.kind == "job" else {"tree": {"files": []}})
+        assert coordinator.run(number)["status"] == status
+
+    def page(query):
+        answer = httpx.get(
+            f"{coordinator.url}/compare?{query}", headers={"Authorization": f"Bearer {OWNER}"}, trust_env=False
+        )
+        return answer.status_code, re.findall(r'name="[ab]"[^>]* value="(.*?)"', answer.text), unescape(answer.text)
+
+    measure("passed", head="HEAD")
+    coordinator.project.commit({"tool.sh": "echo later"})
+    measure("passed", head="HEAD")
+    measure("passed", TWO_CELLS.replace("main:", "other:"), head="HEAD")
+    measure("failed", head="HEAD")
+    measure("failed", head="HEAD")
+    measure("failed", head="HEAD", base="HEAD~1")
+    assert [page(f"b={b}")[1][0] for b in (1, 2, 5, 6)] == ["", "1", "2", "1"]
+    status, typed, text = page("a=1&b=77")
+    assert (status, typed, "There is no run '77'" in text) == (404, ["1", "77"], True)
