@@ -31,7 +31,7 @@ services:
   redis:
     <<: *service
     image: redis:7-bookworm
-    # It carries only hints, so nothing is saved.
+    # The coordinator sends a lost task again, so nothing is saved.
     command:
       - redis-server
       - --bind

@@ -38,7 +38,7 @@ CREATE TABLE samples (
 # A point's `identity` is its time, or NULL if its file gave it none.
 _POINT = "series, identity, revision, file"
 _BAD_POINTS = f"""
-SELECT file, max(line), count(*) > {MOST_SAMPLES} AS large, min(depth) < max(depth) AS depths FROM samples
+SELECT file, max(line), count(*) > ? AS large, min(depth) < max(depth) AS depths FROM samples
 GROUP BY {_POINT} HAVING large OR depths OR min(context) < max(context)
 """
 _MOST_PHONES = 1000
@@ -105,7 +105,7 @@ class Spool:
         self._database.executemany(f"INSERT INTO samples VALUES ({', '.join('?' * 12)})", map(row_of, samples))
 
     def check_points(self) -> None:
-        for file, line, is_large, by_depth in self._database.execute(_BAD_POINTS):
+        for file, line, is_large, by_depth in self._database.execute(_BAD_POINTS, [MOST_SAMPLES]):
             what, flag = ("depths", "depth") if by_depth else ("values of os, driver or context", "COLUMN")
             problem = f"rows of one series, date and commit have different {what}; `--param {flag}` keeps them apart"
             if is_large:

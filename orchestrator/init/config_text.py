@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
 from orchestrator.init.choose_suites import Choice
 from orchestrator.init.proposal import Proposal, name_for, written_path
@@ -20,11 +21,21 @@ _QUICK: dict[str, dict[str, Any]] = {
 }
 
 
+class _Representer(SafeRepresenter):
+    """Quotes text that starts with ? or :, which ruamel leaves bare inside brackets and then cannot read."""
+
+    def represent_str(self, data: str) -> Any:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if data.startswith(("?", ":")) else None)
+
+    yaml_representers = {**SafeRepresenter.yaml_representers, str: represent_str}
+
+
 def scalar(value: object) -> str:
     """A value as YAML, on one line."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = True, 10**9, False  # type: ignore[assignment]
-    yaml.dump([value], text)
+    yaml: Any = YAML(typ="safe", pure=True)
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, True, 10**9
+    yaml.sort_base_mapping_type_on_output, yaml.brace_single_entry_mapping_in_flow_sequence = False, True
+    yaml.dump([value], text := io.StringIO())
     return text.getvalue().strip()[1:-1]
 
 

@@ -44,7 +44,7 @@ def test_the_page_leads_with_the_decision_charts_the_samples_and_keeps_text_as_t
     assert page.inner_text("h2:text('Not tested') + ul") == "suite npu: no phone matches soc: z9"
     page.click("summary")
     assert page.locator("details figcaption b").all_inner_texts() == ["Temperature, °C", "Fastest cores, MHz"]
-    assert "files that differ: tool.sh" in page.inner_text("main > .charts")
+    assert "files that differ: tool.sh" in page.inner_text("h2:text('How the sides compared') + ul")
     assert MARKUP in page.inner_text("header") and MARKUP in page.inner_text("details")
     assert (page.locator("img, script").count(), trouble) == (0, [])
     assert page.evaluate("document.documentElement.scrollWidth") <= 380

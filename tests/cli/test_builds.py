@@ -86,7 +86,8 @@ def test_the_ndks_cxx_library_goes_along_with_a_program_that_needs_it(build, mon
     library.write_text("library")
     monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path))
     for needed, shipped in (("libc++_shared.so", True), ("libm.so", False)):
-        out = build(rf"printf '\177ELF\0{needed}\0' >$OUT/tool", target=ANDROID)
+        library = f"echo | /usr/bin/cc -shared -xc - -Wl,-soname,{needed} -o needed.so"
+        out = build(f"{library} && /usr/bin/cc -shared -Wl,--no-as-needed ./needed.so -o $OUT/tool", target=ANDROID)
         assert (out / "lib/libc++_shared.so").exists() is shipped
 
 

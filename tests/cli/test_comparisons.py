@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.cells import GOPS, said
+from tests.support.cells import GOPS, codes
 from tests.support.projects import CONFIG, Project, query
 
 SWEEP = CONFIG.replace("tool.sh\n", "tool.sh {threads}\n").replace(
@@ -38,7 +38,7 @@ def test_a_crash_is_not_excused_by_a_reference_that_crashes_too(run_cell):
 
 def test_a_limit_with_nothing_to_compare_is_not_a_pass(run_cell):
     case = run_cell("echo GOPS=1", options=GOPS, expect="limit: {gops: 5%}")
-    assert (case.status, "nothing to be compared with" in said(case)) == ("inconclusive", True)
+    assert (case.status, "unknown base nothing_to_compare" in codes(case)) == ("inconclusive", True)
 
 
 def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doubt(run_cell):
@@ -134,7 +134,7 @@ def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(pr
 
     project.commit({"tool.sh": "echo GOPS=1"})
     mended = cases(project.run("--virtual", 1, "--base", "HEAD~1"))[2]
-    assert any("now passes" in check["message"] for check in mended["checks"])
+    assert any(check["code"] == "now_passes" for check in mended["checks"])
 
 
 def test_noise_tells_each_phones_spread_and_smallest_detectable_change(project):
@@ -189,3 +189,14 @@ def test_published_release_figures_get_their_verdicts_from_a_scripted_llama_benc
     result = project.run("next", "--base", "stable", "--virtual", 1)
     verdicts = {(case["params"]["size"], case["name"]): case["comparisons"][0]["verdict"] for case in cases(result)}
     assert verdicts == {key: figures[2] for key, figures in PUBLISHED.items()}
+
+
+def test_a_jobs_seed_repeats_its_order_of_launches(project):
+    def order(run):
+        return [launch["side"] for launch in run["jobs"][0]["cases"][0]["launches"]]
+
+    project.commit({"tool.sh": "echo GOPS=100 # again"})
+    first = project.run("--base", "HEAD~1", "--virtual", 1)
+    again = project.run("--base", "HEAD~1", "--virtual", 1, "--seed", first["jobs"][0]["seed"])
+    assert len(order(first)) >= 16
+    assert (again["jobs"][0]["seed"], order(again)) == (first["jobs"][0]["seed"], order(first))

@@ -190,7 +190,7 @@ def test_sqlite_is_read_and_never_changed():
     with Database(settings):
         pass
     assert checked(check_database, settings).startswith("ok")
-    for schema, expected in (("0001", "schema 0001; the next run brings it"), ("9999", "failure")):
+    for schema, expected in (("0005", "schema 0005; the next run brings it"), ("9999", "failure")):
         with closing(sqlite3.connect(file, isolation_level=None)) as database:
             database.executescript(f"pragma journal_mode=delete; update alembic_version set version_num = '{schema}'")
         before = file.read_bytes()

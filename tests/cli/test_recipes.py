@@ -118,7 +118,9 @@ def test_llama_cpps_settings_follow_the_target_and_every_one_is_in_the_key():
 
 def test_the_tools_that_a_recipe_needs():
     def missing(installed=(), **recipe):
-        return " ".join(missing_tools(Recipe(repo="r", commit="c", timeout_s=1, **recipe), ANDROID, installed))
+        return " ".join(
+            map(str, missing_tools(Recipe(repo="r", commit="c", timeout_s=1, **recipe), ANDROID, installed))
+        )
 
     everything = missing(cmake=CMakeRecipe(kind="llama.cpp", backends=["hexagon", "vulkan"]))
     assert all(name in everything for name in ("Android NDK", "CMake", "HEXAGON_SDK_ROOT", "glslc"))

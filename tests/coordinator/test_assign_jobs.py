@@ -116,7 +116,7 @@ def test_a_job_behind_one_that_never_ends_expires_too(coordinator):
     coordinator.take()
     coordinator.let_pass(hours=25)
     coordinator.beat((1, "a"))
-    assert "it waited for 24 h: pixel is busy" in coordinator.run(2)["reason"]
+    assert "it waited for 1 day: pixel is busy" in coordinator.run(2)["reason"]
 
 
 def test_a_hold_takes_the_phone_from_a_job_between_cells(coordinator):

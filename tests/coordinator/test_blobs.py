@@ -35,8 +35,8 @@ def breaking_link(url, every):
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
-            time.sleep(0.3)  # what is on its way arrives
-            source.shutdown(socket.SHUT_RDWR)
+            while source.recv(1 << 16):  # closing with unread data would reset the link, and lose what is on its way
+                pass
 
     def serve(near, index):
         with near, socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as far:

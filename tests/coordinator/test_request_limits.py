@@ -66,7 +66,7 @@ def test_headers_have_a_limit(coordinator, headers):
 
 def limited_to_one_a_second(coordinator, **options):
     access = Access(coordinator.database, {OWNER: "owner"}, rate_limit=1)
-    return serving(farm_app(coordinator.farm, access, lambda: True), **options)
+    return serving(farm_app(coordinator.farm, access), **options)
 
 
 def first_refusal(request):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.cells import ANSWER, GOPS, said
+from tests.support.cells import ANSWER, GOPS, codes, said
 from workers.measure.checks.logs import worst_of
 from workers.measure.checks.output import check_output
 from workers.measure.checks.output_changes import OtherOutput, OutputRules, Text
@@ -61,40 +61,40 @@ LOOP = "echo A:" + "again " * 12
 @pytest.mark.parametrize(
     ("head", "base", "options", "expect", "status", "words"),
     [
-        ("echo A:same; echo $$", "echo A:same", ANSWER, EXACT, "passed", "identical"),
+        ("echo A:same; echo $$", "echo A:same", ANSWER, EXACT, "passed", "passed output matches"),
         ("echo A:word", "echo A:work", ANSWER, EXACT, "failed", "differs from the base at character 4"),
         ("echo A:word", "echo A:work", ANSWER, "", "failed", "differs from the base at character 4"),
-        ("echo word", "echo work", "", "", "passed", "notice output: output differs"),
-        ("echo A:42 at $$", "echo A:0 at $$", ANSWER, "", "failed", "a part that is the same in every launch"),
-        ("echo A:42 at $$", "echo A:42 at $$", ANSWER, "output: {contains: '42'}", "passed", "contains"),
-        (FOX, DOG, ANSWER, INEXACT, "passed", "notice output: output differs"),
-        (WORD_SALAD, PARIS, ANSWER, INEXACT, "inconclusive", "nothing else shows that it is still sensible"),
+        ("echo word", "echo work", "", "", "passed", "notice output differs"),
+        ("echo A:42 at $$", "echo A:0 at $$", ANSWER, "", "failed", "failed output differs"),
+        ("echo A:42 at $$", "echo A:42 at $$", ANSWER, "output: {contains: '42'}", "passed", "passed output pattern"),
+        (FOX, DOG, ANSWER, INEXACT, "passed", "notice output differs"),
+        (WORD_SALAD, PARIS, ANSWER, INEXACT, "inconclusive", "unknown output similarity"),
         (
             "echo A:It is Paris, of course",
             PARIS,
             ANSWER,
             "output: {exact: false, contains: Paris}",
             "passed",
-            "contains",
+            "passed output pattern",
         ),
         ("echo A:ok; [ $((n % 2)) = 0 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "failed", "in 6 of 11 launches"),
         ("echo A:ok; [ $n != 1 ] || echo A:odd", "echo A:ok", ANSWER, EXACT, "inconclusive", "in 1 of 24 launches"),
-        (r"printf '\376'", r"printf '\377'", "", EXACT, "failed", "differs"),
-        ("echo A:x$n", "echo A:y$n", ANSWER, EXACT, "inconclusive", "varies"),
-        ("true", "echo", "", EXACT, "inconclusive", "nothing to compare"),
-        ("echo text", None, "", EXACT, "inconclusive", "nothing to be compared with"),
+        (r"printf '\376'", r"printf '\377'", "", EXACT, "failed", "failed output differs"),
+        ("echo A:x$n", "echo A:y$n", ANSWER, EXACT, "inconclusive", "unknown output varies"),
+        ("true", "echo", "", EXACT, "inconclusive", "unknown output empty"),
+        ("echo text", None, "", EXACT, "inconclusive", "unknown base nothing_to_compare"),
         (FOX, DOG, ANSWER, "output: {similarity: '>= 85%'}", "passed", "90% similar"),
         (FOX, DOG, ANSWER, "output: {similarity: '>= 95%'}", "failed", "90% similar"),
-        ("true", "echo A:text $n", ANSWER, "", "failed", "output is empty"),
+        ("true", "echo A:text $n", ANSWER, "", "failed", "failed output sense"),
         (LOOP, None, ANSWER, "", "failed", "looping: 'again' 12 times"),
-        (LOOP, LOOP + "again", ANSWER, INEXACT, "inconclusive", "the base's is broken too"),
-        (LOOP, None, ANSWER, "output: {sensible: false, contains: again}", "passed", "contains"),
-        ("echo A:" + "0.5 " * 30, None, ANSWER, "output: {contains: '0.5'}", "passed", "contains"),
+        (LOOP, LOOP + "again", ANSWER, INEXACT, "inconclusive", "unknown output sense"),
+        (LOOP, None, ANSWER, "output: {sensible: false, contains: again}", "passed", "passed output pattern"),
+        ("echo A:" + "0.5 " * 30, None, ANSWER, "output: {contains: '0.5'}", "passed", "passed output pattern"),
         ("echo 41", None, "", "output: {equals: 42}", "failed", "expected text at character 2"),
         ("echo Lyon", None, "", "output: {contains: Paris}", "failed", "lacks 'Paris'"),
-        ("echo 2024", None, "", r"output: {matches: '^\d{4}$', forbids: [nan]}", "passed", "is free of"),
+        ("echo 2024", None, "", r"output: {matches: '^\d{4}$', forbids: [nan]}", "passed", "passed output pattern"),
         ("echo 1 NaN", None, "", "output: {forbids: '(?i)nan'}", "failed", "has 'NaN'"),
-        ("true", None, "", "", "passed", "only the exit status was checked"),
+        ("true", None, "", "", "passed", "notice metric exit_status_only"),
     ],
     ids=range(27),
 )
@@ -131,7 +131,7 @@ def test_a_programs_own_timings_are_no_change_of_output(texts, role, exact, foun
     ("head", "base", "status"),
     [("new", "old", "passed"), ("odd", "odd", "passed"), ("odd", "new", "failed"), ("odd", None, "failed")],
 )
-def test_accepted_output_blesses_a_change_and_is_the_yardstick_without_a_base(run_cell, head, base, status):
+def test_accepted_output_blesses_a_change_and_is_the_reference_without_a_base(run_cell, head, base, status):
     case = run_cell(f"echo {head}", base and f"echo {base}", expect=EXACT, accepted=Produced(text="new", reason="r"))
     assert case.status == status
 
@@ -148,17 +148,23 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
         ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 24 launches"),
         (CRASHES_EVERY_EIGHTH, "[ $n != 6 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 24"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
-        ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "the head in none"),
+        ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "notice launch other_side_failed"),
         ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),
-        ("[ $n != 2 ] || sleep 60; echo GOPS=1", None, "inconclusive", "timeout", "did not finish"),
+        ("[ $n != 2 ] || sleep 60; echo GOPS=1", None, "inconclusive", "timeout", "unknown launch launch_failed"),
         ("kill -s ILL $$", None, "failed", "illegal_instruction", "SIGILL"),
         ("echo GOPS=nan", None, "failed", "missing_metric", "exited 0 but reported no gops"),
         (r"printf '\177ELF\0' >../x; chmod +x ../x; ../x", None, "inconclusive", "wrong_architecture", "processor"),
         ("sleep 60", "echo GOPS=1", "failed", "timeout", "did not finish within 1 s"),
         ("kill -s SEGV $$", "[ $n != 1 ] || exit 3; echo GOPS=1", "failed", "crash", "in 8 of 8 launches"),
-        ("[ $((n % 2)) = 0 ] || exit 3; echo GOPS=1", "exit 3", "inconclusive", "exit_status", "base is unusable"),
-        ("exit 1", "exit 2", "inconclusive", "exit_status", "both sides fail"),
-        ("echo GOPS=1", "exit 1", "inconclusive", None, "the base is unusable"),
+        (
+            "[ $((n % 2)) = 0 ] || exit 3; echo GOPS=1",
+            "exit 3",
+            "inconclusive",
+            "exit_status",
+            "unknown base side_unusable",
+        ),
+        ("exit 1", "exit 2", "inconclusive", "exit_status", "unknown launch both_sides_fail"),
+        ("echo GOPS=1", "exit 1", "inconclusive", None, "unknown base side_unusable"),
     ],
     ids=range(17),
 )
@@ -230,13 +236,13 @@ def test_a_file_that_rotted_on_the_phone_is_mended_rather_than_reported(run_cell
 def test_sides_that_never_work_in_the_same_pair_have_not_been_compared(run_cell):
     head, base = (f"[ $((n % 2)) = {turn} ] || exit 3; echo GOPS={speed}" for turn, speed in ((0, 1), (1, 100)))
     case = run_cell(head, base, GOPS, settings="max_pairs: 8, warmup: 0")
-    assert (case.status, "has no pair" in said(case)) == ("inconclusive", True)
+    assert (case.status, "unknown speed too_few_pairs" in codes(case)) == ("inconclusive", True)
 
 
 def test_similarity_holds_for_late_launches_too(run_cell):
     head = f"if [ $n -lt 14 ]; then {DOG} $n; else echo A:something else entirely; fi; echo GOPS=50"
     case = run_cell(head, f"{DOG}; echo GOPS=100", f"{GOPS}, {ANSWER}", "output: {similarity: '>= 80%'}")
-    assert "failed output: output is 0% similar" in said(case)
+    assert "failed output similarity" in codes(case)
 
 
 @pytest.mark.parametrize(("expect", "status"), [("contains: NaN", "passed"), ("forbids: NaN", "failed")])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.cells import GOPS, said
+from tests.support.cells import GOPS, codes, said
 from tests.support.helpers import wait_for, wait_until_it_answers
 from workers.common.errors import JobAborted
 from workers.device.adb_device import AdbDevice
@@ -163,7 +163,7 @@ def test_a_head_that_makes_the_phone_throttle_is_a_finding_and_its_slowdown_is_n
             system.set_temperature(29)
 
     case = run_cell(f"{heat}; echo GOPS=5", f"{'true' if guilty else heat}; echo GOPS=10", GOPS, idle_c=29, watch=cool)
-    assert (case.status, "the head makes the phone throttle" in said(case)) == ("failed", guilty)
+    assert (case.status, "notice throttling head_throttles" in codes(case)) == ("failed", guilty)
 
 
 def test_a_launch_is_traced_while_it_runs(run_cell):
@@ -178,7 +178,7 @@ def test_the_budget_is_spread_so_that_the_last_cell_is_measured_too(run_cell):
     head, base = "sleep 0.2; echo GOPS=$((70 + n % 2 * 70))", "sleep 0.2; echo GOPS=100"
     run_cell(head, base, GOPS + ", env: {K: '{k}'}", settings="budget_s: 6", more="matrix: {k: [1, 2]}")
     assert [1 <= case.comparisons[0].pairs < 8 for case in run_cell.cases] == [True, True]
-    assert (run_cell.cases[0].status, "ran out of time after" in said(run_cell.cases[0])) == ("inconclusive", True)
+    assert (run_cell.cases[0].status, "unknown speed out_of_time" in codes(run_cell.cases[0])) == ("inconclusive", True)
 
 
 def test_cells_that_the_budget_never_reached_cut_the_job_short(run_cell):

@@ -31,17 +31,17 @@ def raw(*values):
     [
         (npy([[1, 2.001]]), npy([[1, 2]]), "atol: 0.01", "passed", "the largest difference is 0.000999"),
         (npy([[1, 2.1]]), npy([[1, 2]]), "atol: 0.01", "failed", "1 of 2 values are outside the tolerance; at [0, 1]"),
-        (npy([1000.5, 0.1]), npy([1000, 0.1]), "rtol: 0.001", "passed", "agrees"),
+        (npy([1000.5, 0.1]), npy([1000, 0.1]), "rtol: 0.001", "passed", "passed file matches"),
         (npy([0], "uint8"), npy([255], "uint8"), "atol: 2", "failed", "it has 0, not 255"),
         (npy([1, np.nan]), npy([1, 2]), "atol: 1000", "failed", "1 of its 2 values are NaN"),
-        (npy([np.nan]), npy([np.nan]), "atol: 1", "inconclusive", "cannot be compared with"),
+        (npy([np.nan]), npy([np.nan]), "atol: 1", "inconclusive", "unknown file varies"),
         (npy([1, 2, 3]), npy([1, 2]), "", "failed", "its shape is (3,), not (2,)"),
-        (npy([1, 2])[:-3], npy([1, 2]), "", "failed", "cannot be read"),
-        (npy([1, 2]).replace(b"}", b"("), npy([1, 2]), "", "failed", "cannot be read"),
+        (npy([1, 2])[:-3], npy([1, 2]), "", "failed", "failed file unreadable"),
+        (npy([1, 2]).replace(b"}", b"("), npy([1, 2]), "", "failed", "failed file unreadable"),
         (png(1), png(0), "psnr_db: 40", "passed", "PSNR is 48.1 dB"),
         (png(9), png(0), "psnr_db: 40", "failed", "PSNR is 29.0 dB"),
         (raw(1, 2.5), raw(1, 2), "dtype: float32, atol: 0.1", "failed", "it has 2.5, not 2"),
-        (b"\xef\xbb\xbf1.0, 2e0\r\n", b"1 2", "", "passed", "agrees"),
+        (b"\xef\xbb\xbf1.0, 2e0\r\n", b"1 2", "", "passed", "passed file matches"),
         (b"", b"1 2", "", "failed", "must hold from 1"),
     ],
     ids=range(14),
@@ -53,7 +53,7 @@ def test_against_the_base(run_cell, head, base, tolerance, status, words):
 
 def test_against_a_reference_in_the_build_on_every_launch(run_cell):
     case = run_cell("echo 1 $((2 + n / 4)) >out", expect="files: {path: out, reference: good}", files={"good": b"1 2"})
-    assert "failed file: out differs from good" in said(case)
+    assert "failed file differs: out differs from good" in said(case)
 
 
 def test_a_file_left_by_an_earlier_launch_does_not_count(run_cell):

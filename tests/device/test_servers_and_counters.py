@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import artifacts
-from tests.support.cells import GOPS, said
+from tests.support.cells import GOPS, codes, said
 from tests.support.helpers import require
 from tests.support.output import script
 from workers.measure.launch import server_request
@@ -145,7 +145,7 @@ def test_counters_wrap_any_runtime_and_keep_its_status(run_cell, simpleperf):
 
 def test_a_phone_without_simpleperf_is_measured_without_it(run_cell):
     case = run_cell("echo GOPS=5", options=f"{GOPS}, counters: cpu-cycles")
-    assert (case.status, "simpleperf cannot count here" in said(case)) == ("passed", True)
+    assert (case.status, "notice conditions counters_refused" in codes(case)) == ("passed", True)
 
 
 def test_real_google_benchmark(run_cell):

@@ -122,7 +122,8 @@ class CellRunner:
 
 
 def said(case):
-    return " | ".join(f"{check.status} {check.name}: {check.message}" for check in case.checks)
+    """Each check as `status name code: message`."""
+    return " | ".join(f"{check.status} {check.name} {check.code}: {check.message}" for check in case.checks)
 
 
 def codes(case, status=None):

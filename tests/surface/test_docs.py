@@ -2,12 +2,14 @@
 
 import json
 import re
+from typing import get_args
 
 import pytest
 
 from orchestrator.config.project import load_project
 from tests.support.docs import PAGES, ROOT, blocks
 from tests.support.projects import COMMAND, Project, phonerack
+from workers.protocol.checks import CheckCode
 
 
 @pytest.mark.parametrize("config", blocks("yaml"), ids=lambda text: text.split()[0])
@@ -48,3 +50,15 @@ def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp
     done = phonerack("run", "--virtual", 1, "--json", cwd=project.path, command=COMMAND)
     [case] = json.loads(done.stdout)["jobs"][0]["cases"]
     assert (case["name"], case["metrics"]["latency_ms"]["value"]) == ("matmul", 7)
+
+
+def test_every_check_code_is_explained():
+    listed = (ROOT / "docs/verdicts.md").read_text().partition("### Codes")[2].partition("\n#")[0]
+    explained = {code for row in re.findall(r"(?m)^\|.*?\|(.*?)\|", listed) for code in re.findall(r"`(\w+)`", row)}
+    assert explained == set(get_args(CheckCode))
+
+
+def test_every_source_file_that_the_docs_name_exists():
+    named = {path for page in PAGES for path in re.findall(r"`((?:orchestrator|workers)/[\w./]*)`", page.read_text())}
+    assert len(named) > 30
+    assert [path for path in named if not (ROOT / path).exists()] == []

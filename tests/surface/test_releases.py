@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import select, update
 
-from orchestrator.store.tables import Job, Run, now
+from orchestrator.store.tables import Job, Run, StoredCase, now
 from tests.support.coordinator import open_coordinator, phone
 from tests.support.projects import failed_checks, home
 from tests.support.release import CONFIG, RELEASES, answers, tool
@@ -62,6 +62,15 @@ def test_it_opens_whole(name, project, request, monkeypatch):
         with coordinator.database.reading() as session:
             suites = [suite for run in session.scalars(select(Run)) for suite in run.submission_json["suites"].values()]
             assert False not in {cell["expect"]["output"]["exact"] for suite in suites for cell in suite["cells"]}
+            checks = [check for case in session.scalars(select(StoredCase)) for check in case.checks]
+        assert {(check["name"], check["code"], check["metric"], check["side"]) for check in checks} >= {
+            ("base", "nothing_to_compare", None, None),
+            ("offload", "same", None, "base"),
+            ("output", "differs", None, None),
+            ("output", "differs", None, "base"),
+            ("output", "sense", None, None),
+            ("speed", "worse", "gops", "base"),
+        }
         listed = coordinator.client.pages("/imports")
         assert [one["source"].startswith("all earlier imports") and one["samples"] > 0 for one in listed] == [True]
         assert then["/runs"][0]["status"] == "running"

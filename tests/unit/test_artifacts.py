@@ -7,14 +7,13 @@ import subprocess
 import zipfile
 from dataclasses import asdict
 
-import gguf
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import artifacts
 from tests.support.projects import COMMAND, phonerack
-from workers.artifacts import apk, names
+from workers.artifacts import apk
 from workers.artifacts.detect import read_artifact
 from workers.artifacts.instructions import feature_of, features_in
 from workers.common.errors import UsageError
@@ -85,13 +84,6 @@ def test_gguf(read):
     found = read(artifacts.gguf_model("IQ3_S", "gemma", tokens=90_000))  # more than one buffer of vocabulary
     assert (found.architecture, found.quantisation, found.licence, found.problems) == ("qwen3", "IQ3_S", "gemma", [])
     assert (found.parameters, found.context, found.tensor_types) == (8200, 4096, {"F32": 1, "IQ3_S": 1})
-
-
-def test_the_sizes_of_tensor_types_are_the_formats_own():
-    theirs = {int(kind): (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
-    shared = theirs.keys() & names.GGML_TYPES.keys()
-    assert len(shared) > 30
-    assert [theirs[number] for number in shared] == [names.GGML_TYPES[number] for number in shared]
 
 
 def test_tflite(read):

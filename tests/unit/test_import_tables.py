@@ -2,10 +2,11 @@
 
 import csv
 import io
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orchestrator.import_export.readers.dates import Dates
@@ -229,3 +230,11 @@ def test_a_column_of_dates_is_read_rightly_or_called_ambiguous(times, day, clock
         assert "ambiguous" in str(flaw) and day[2] in "/-." and ("%y" in day or all(time.day <= 12 for time in times))
     else:
         assert found == [microseconds(time.replace(microsecond=0, tzinfo=UTC)) for time in times]
+
+
+@given(st.text("0123456789-/.:T +Z", min_size=1, max_size=20))
+@example("1")
+@example("202603011")
+def test_any_text_is_a_date_or_is_refused_with_its_cause(text):
+    with suppress(BadInput):
+        assert isinstance(Dates(None).read(text), int) or text.isspace()

@@ -30,7 +30,7 @@ def evidence(*logs):
 
 def outcome(checks):
     checks = list(checks)
-    return status_of(checks)[0], " | ".join(check.message for check in checks)
+    return status_of(checks)[0], " | ".join(f"{check.code}: {check.message}" for check in checks)
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def outcome(checks):
     [
         (load(None, CPU=9), "accelerator", {}, "failed", "a silent CPU fallback"),
         (load(None, CPU=9), "cpu", {}, "passed", ""),
-        ("", "vulkan", {}, "inconclusive", "does not show whether"),
-        ("", "vulkan", {"backend": "vulkan"}, "inconclusive", "does not show where"),
+        ("", "vulkan", {}, "inconclusive", "no_evidence:"),
+        ("", "vulkan", {"backend": "vulkan"}, "inconclusive", "no_evidence:"),
         (WHOLE, "hexagon", {}, "failed", "ran on vulkan"),
         (WHOLE, None, {"backend": "gpu", "offload": {"bytes": ">= 65%", "splits": 2}}, "passed", "75% of the weights"),
         (HOLLOW, "vulkan", {}, "failed", "claims 25 of 25 layers"),
@@ -47,7 +47,7 @@ def outcome(checks):
         (HOLLOW, None, {"offload": {"bytes": ">= 65%"}}, "failed", "30.8% of the weights, with 52 graph splits"),
         (HOLLOW, "vulkan", {"offload": {"bytes": ">= 25%"}}, "passed", ""),
         (load(25, 2, CPU_Mapped=90, Vulkan0=40), "vulkan", {}, "passed", ""),  # large embeddings
-        (load(None, CPU=9), None, {"offload": {"splits": 4}}, "failed", "nothing left the CPU"),
+        (load(None, CPU=9), None, {"offload": {"splits": 4}}, "failed", "bound:"),
         (replacing(9, 9, XNNPACK), "gpu", {}, "failed", "a silent CPU fallback"),
         (replacing(9, 9, XNNPACK), None, {"backend": "cpu"}, "passed", ""),
         (
@@ -57,11 +57,11 @@ def outcome(checks):
             "failed",
             "",
         ),
-        (replacing(9, 9, QNN), None, {"backend": "npu"}, "inconclusive", "does not say that it was npu"),
+        (replacing(9, 9, QNN), None, {"backend": "npu"}, "inconclusive", "no_evidence:"),
         (replacing(9, 9, QNN) + "[backend_type:gpu;]", None, {"backend": "npu"}, "failed", "ran on qnn"),
         (ON_THE_NPU, None, {"backend": "npu", "offload": {"nodes": "== 100%"}}, "passed", "precompiled"),
         (ON_THE_NPU + "No usable Dispatch runtime found", "npu", {}, "failed", "CPU fallback"),
-        (replacing(2, 7, "DispatchDelegate"), None, {"offload": {"nodes": ">= 90%"}}, "inconclusive", "no count"),
+        (replacing(2, 7, "DispatchDelegate"), None, {"offload": {"nodes": ">= 90%"}}, "inconclusive", "no_evidence:"),
         (
             JUST_IN_TIME + replacing(2, 7, "DispatchDelegate"),
             None,
@@ -70,7 +70,7 @@ def outcome(checks):
             "95 of 100",
         ),
         (IN_WORDS.format("completely"), None, {"offload": {"nodes": ">= 90%"}}, "passed", "everything"),
-        (IN_WORDS.format("partially"), None, {"offload": {"nodes": ">= 9%"}}, "inconclusive", "no count"),
+        (IN_WORDS.format("partially"), None, {"offload": {"nodes": ">= 9%"}}, "inconclusive", "no_evidence:"),
         (replacing(90, 99, GPU, partitions=7), None, {"offload": {"partitions": 3}}, "failed", "has 7 partitions"),
         (TWO_GRAPHS, None, {"offload": {"nodes": ">= 40%"}}, "failed", "(subgraph decode) took 7 of 49"),
         (TWO_GRAPHS, None, {"offload": {"nodes": ">= 40%", "subgraphs": "embed"}}, "passed", ""),
@@ -97,7 +97,7 @@ def test_against_what_was_wanted(log, asked, expect, status, words):
         (WHOLE, HOLLOW, "passed", ""),
         (load(None, 300, CPU=9), load(None, 1, CPU=9), "passed", ""),
         (load(None, CPU=9), WHOLE, "failed", "to 0 of 25 layers"),
-        ("", WHOLE, "inconclusive", "the head's does not say"),
+        ("", WHOLE, "inconclusive", "no_evidence:"),
         (replacing(90, 99, GPU, partitions=9), replacing(90, 99, GPU, partitions=3), "failed", "partitions rose"),
         (
             replacing(9, 20, QNN, partitions=9),
@@ -108,8 +108,8 @@ def test_against_what_was_wanted(log, asked, expect, status, words):
         (replacing(80, 89, GPU), replacing(90, 99, GPU), "passed", ""),  # fused
         (replacing(9, 9, XNNPACK), IN_WORDS.format("completely"), "failed", "from everything to nothing"),
         (IN_WORDS.format("partially"), replacing(9, 9, GPU), "failed", "to a part"),
-        (IN_WORDS.format("partially"), replacing(8, 9, GPU), "inconclusive", "has no count"),
-        (replacing(2, 7, "DispatchDelegate"), replacing(1, 1, "DispatchDelegate"), "failed", "fell"),
+        (IN_WORDS.format("partially"), replacing(8, 9, GPU), "inconclusive", "no_evidence:"),
+        (replacing(2, 7, "DispatchDelegate"), replacing(1, 1, "DispatchDelegate"), "failed", "offload_fell:"),
         (replacing(1, 1, "DispatchDelegate", partitions=1), ON_THE_NPU, "passed", ""),
         (load(25, 40, CPU=30, OpenCL=90), WHOLE, "passed", "moved from vulkan to opencl"),
         (WHOLE, load(25, 2, CPU=30, HTP0=90), "failed", "moved from hexagon to vulkan"),

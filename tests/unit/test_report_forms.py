@@ -10,8 +10,13 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
+from orchestrator.api_models.runs import RunView
 from orchestrator.cli.support.report_files import RENDERERS
 from orchestrator.reports.history.nightly_digest import digest_of
+from orchestrator.reports.run import sections
+from orchestrator.reports.run.public_fields import FIELDS
+from orchestrator.reports.run.redaction import redact
+from orchestrator.reports.run.shapes import Lines, Section, Table
 from orchestrator.reports.run.terminal import print_run
 from tests.support.views import LAUNCH, START, build, case, job, run
 from workers.protocol import Check, LibraryChange
@@ -159,3 +164,22 @@ def test_many_rebuilt_libraries_take_one_line():
         assert "25 libraries of tool, against the base, were changed: lib0.so, lib1.so, lib2.so and 22 more" in text
         assert "libOpenCL.so of tool, against the base: removed" in text and "lib3.so" not in text
     assert "lib24.so" in words_of("html", view)
+
+
+@pytest.mark.parametrize("form", ["terminal", "md", "html"])
+def test_a_new_section_shows_in_each_form(form, monkeypatch):
+    added = [
+        Section("Energy", "figure", 1, Table(("case", "joules"), [("tg64", "4.25")])),
+        Section("Remarks", "remark", 1, Lines(["The charger was off"])),
+    ]
+    monkeypatch.setattr(sections, "SECTIONS", [*sections.SECTIONS, *(lambda _, one=one: one for one in added)])
+    text = words_of(form, run(job(case())))
+    assert [word for word in ("Energy", "joules", "4.25", "Remarks", "The charger was off") if word not in text] == []
+
+
+def test_redaction_hides_a_field_until_it_is_listed(monkeypatch):
+    view = run(job(case()), warnings=["a remark"])
+    assert redact(view).warnings == ["a remark"]
+    safe, scrubbed = FIELDS[RunView]
+    monkeypatch.setitem(FIELDS, RunView, (safe, scrubbed.replace("warnings", "")))
+    assert "a remark" not in redact(view).model_dump_json()

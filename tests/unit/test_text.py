@@ -49,7 +49,7 @@ def test_any_output_can_be_stored_and_shown(data):
         ("1.5d", 129_600),
         ("10 min", 600),
         ("30", None),
-        ("2ms", None),
+        ("2ms", 0.002),
         ("", None),
     ],
 )

@@ -51,7 +51,7 @@ def decoded(file: BinaryIO, name: str) -> Iterator[str]:
     data = file.read(_BLOCK)
     decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
     text = decoder.decode(data)
-    if len(_NOT_TEXT.findall(text)) > 0.3 * len(text):
+    if len(_NOT_TEXT.findall(text)) > 0.3 * len(text) or len(text.encode("ascii", "ignore")) < 0.01 * len(text):
         raise UsageError(f"{name} is not a text log; if it is compressed, unpack it first")
     yield text
     while data := file.read(_BLOCK):

@@ -84,7 +84,8 @@ class Dates:
             return datetime.fromtimestamp(float(f"{unix[1]}.{unix[2] or unix[3] or 0}"), UTC)
         if _SERIAL.fullmatch(text) and int(text[:5]) in _SERIALS:
             return _SERIAL_ZERO + timedelta(seconds=round(86_400 * float(text.replace(",", "."))))
-        if len(text) == 8 or not text[:8].isdecimal() or not text[8].isdecimal():
+        # fromisoformat would take the ninth digit of a long number for the T before a time.
+        if not re.match(r"\d{9}", text):
             with suppress(ValueError):
                 return datetime.fromisoformat(text)
         if found := _NUMERIC.search(text):
