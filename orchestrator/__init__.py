@@ -1,1 +1,4 @@
-"""Decides, remembers, judges and tells. Private unless docs/python.md lists the name."""
+"""Phonerack's coordinator and command line: plans and schedules runs, stores results and reports them.
+
+A name is private unless docs/python.md lists it.
+"""

@@ -1,3 +1,5 @@
+"""The entry point for `python -m orchestrator`."""
+
 from orchestrator.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Text in the cells of a CSV file, written so that no spreadsheet runs it and read back as it was."""
+"""Escapes CSV cells so that no spreadsheet runs them as formulas, and unescapes them without loss."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ MANGLED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 
 
 def tidy(text: str) -> str:
-    """One spelling for names that look the same."""
+    """Strips and normalises text, so that names that look the same are equal."""
     return text.strip() if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
@@ -26,6 +26,7 @@ def _needs_mark(text: str) -> bool:
 
 
 def is_literal(cell: str) -> bool:
+    """Whether the cell starts with the apostrophe that `escape` adds."""
     return cell.startswith(_MARK) and _needs_mark(cell)
 
 
@@ -35,7 +36,7 @@ def escape(text: str) -> str:
 
 
 def unescape(cell: str) -> str:
-    """A cell that was not escaped loses its padding."""
+    """Reverses `escape`. A cell that was not escaped is stripped and normalised."""
     text = cell[1:] if is_literal(cell) else tidy(cell)
     return _MARKED.sub("", text) if _MARK in text else text
 

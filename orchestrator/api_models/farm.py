@@ -1,4 +1,4 @@
-"""The farm as users see it, and what they may ask of it. These are JSON formats of the API."""
+"""API models for running a farm: phones, workers, tokens, baselines and pruning."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Generic, Literal, TypeVar
@@ -10,22 +10,28 @@ from workers.protocol import PhoneFacts, Sensors
 
 T = TypeVar("T")
 TokenRole = Literal["read", "submit", "worker", "untrusted", "admin"]
-# A refusal for lack of a role gives the token's own in this header.
+# When a request is refused for lack of a role, this response header gives the role that the token has.
 ROLE_HEADER = "Phonerack-Role"
-# The tag of the phones that run forks' code, and nothing else.
+# The tag of phones that are set aside to run only code from forks.
 UNTRUSTED = "untrusted"
 Words = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(printable)]
 
 
 class Page(BaseModel, Generic[T]):
-    """To get the page after this one, give `next` as `after`. It is null on the last."""
+    """One page of a paginated list.
+
+    To get the following page, pass `next` as the `after` parameter. `next` is null on the last page.
+    """
 
     items: list[T]
     next: str | None
 
 
 class DeviceView(Sensors, PhoneFacts):
-    """`state` is what the phone is doing, and `health` whether the farm trusts it. `problem` explains both."""
+    """A phone, with its hardware facts, sensor readings and status in the farm.
+
+    `state` is what the phone is doing, and `health` is whether the farm trusts it. `problem` explains both.
+    """
 
     alias: str
     tags: list[str] = []
@@ -39,6 +45,8 @@ class DeviceView(Sensors, PhoneFacts):
 
 
 class WorkerView(BaseModel):
+    """A worker host, with its state and the tools that it has installed."""
+
     name: str
     state: Literal["up", "draining", "stopped", "lost", "outdated"]
     trusted: bool
@@ -47,11 +55,13 @@ class WorkerView(BaseModel):
 
     @property
     def needs_upgrade(self) -> bool:
-        """Whether it has lately tried to join with another version of the protocol."""
+        """Whether the worker tried to join with another protocol version within the last day."""
         return self.state == "outdated" and datetime.now(UTC) - self.seen_at < timedelta(days=1)
 
 
 class TokenView(BaseModel):
+    """An API token, without its secret."""
+
     name: str
     role: TokenRole
     created_at: datetime
@@ -59,10 +69,14 @@ class TokenView(BaseModel):
 
 
 class NewToken(TokenView):
+    """A newly created API token with its secret, which is shown only this once."""
+
     token: str
 
 
 class PinView(BaseModel):
+    """The run that is pinned as a suite's baseline."""
+
     project: str
     suite: str
     run: int
@@ -71,38 +85,51 @@ class PinView(BaseModel):
 
 
 class Pruned(BaseModel):
+    """The number and total size of the files that pruning removed, or would remove in a dry run."""
+
     blobs: int
     bytes: int
 
 
 class TokenRequest(BaseModel):
+    """A request to create an API token."""
+
     name: Annotated[str, Field(pattern=r"^\w[\w.@-]{0,63}$")]
     role: TokenRole
 
 
 class HoldRequest(BaseModel):
+    """A request to reserve a phone for a person, so that it gets no jobs for a time."""
+
     seconds: float = Field(gt=0, le=30 * 86_400)
     reason: Words | None = None
 
 
 class TagRequest(BaseModel):
+    """A request to add or remove a phone's tags."""
+
     add: list[Words] = Field([], max_length=100)
     remove: list[Words] = Field([], max_length=100)
 
 
 class BaselineRequest(BaseModel):
-    """No `suites` means all of the run's."""
+    """A request to pin, unpin or accept a run. An empty `suites` means all of the run's suites."""
 
     reason: Words | None = None
     suites: list[Words] = []
 
 
 class CarryRequest(BaselineRequest):
-    """`to` is a run that has the new names: its number, or `last`."""
+    """A request to keep a baseline after a rename.
+
+    `to` is a run that has the new names: its number, or `last`.
+    """
 
     to: Annotated[str, Field(max_length=100)]
 
 
 class PruneRequest(BaseModel):
+    """A request to remove the stored files of runs older than `keep_s` seconds."""
+
     keep_s: float = Field(ge=0, le=100 * 365 * 86_400)
     dry_run: bool = False

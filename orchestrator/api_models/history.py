@@ -1,4 +1,4 @@
-"""Trends and alerts as users see them, and history as it is imported and exported. These are JSON formats."""
+"""API models for history: trends, alerts, bisection results, and imported or exported points."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ BisectionStatus = Literal["found", "range", "confirmed", "absent", "unclear"]
 
 
 class ChartSubject(BaseModel):
-    """What a chart shows. With a phone, it is a series."""
+    """The key of a chart: one metric of one case, on all phones. Adding a phone identifies a series."""
 
     project: Name
     suite: Name
@@ -37,6 +37,8 @@ class ChartSubject(BaseModel):
 
 
 class SeriesName(ChartSubject):
+    """The key of a series (a chart's key and a phone), with the metric's direction and unit."""
+
     phone: Name
     phone_id: Name | None = None
     virtual: bool = False
@@ -47,8 +49,9 @@ class SeriesName(ChartSubject):
 class PointRecord(BaseModel):
     """The samples of one series, taken at one time from one commit.
 
-    `depth` is the commit's number along first parents. A record is not `dated` if its file did not give the time.
-    `throttled` is empty, or has a flag for each sample. A force-push took a `dropped` commit off the main line.
+    `depth` is the commit's position in first-parent history. `dated` is false if the imported file gave no time.
+    `throttled` is empty, or has a flag for each sample. `dropped` means that a force-push took the commit off the main
+    line.
     """
 
     time: Annotated[AwareDatetime, Field(ge=EARLIEST, lt=LATEST)]
@@ -63,32 +66,35 @@ class PointRecord(BaseModel):
 
 
 class SeriesRecord(SeriesName):
-    """Some or all of its points."""
+    """A series with some or all of its points."""
 
     points: Annotated[list[PointRecord], Field(min_length=1, max_length=MOST_RECORDS)]
 
 
 class Imported(BaseModel):
-    """Counts of samples."""
+    """The number of samples that an import added, and the number that it skipped as duplicates."""
 
     imported: int = 0
     duplicates: int = 0
 
 
 class OfferedSeries(SeriesRecord):
-    """A series on its way in. `left_out` has the cells of its file's columns that are no part of its name."""
+    """A series sent for import.
+
+    `left_out` has the values of the file's columns that are not part of the series' key.
+    """
 
     left_out: Annotated[dict[Name, Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(max_length=MOST_COLUMNS)] = {}
 
 
 class ImportStart(BaseModel):
-    """`source` says what is imported, such as the names of files."""
+    """A request to start an import. `source` describes what is imported, such as the file names."""
 
     source: Name
 
 
 class ImportView(BaseModel):
-    """One import. `samples` counts those that it added and that are still stored."""
+    """An import of history. `samples` counts the samples that it added and that are still stored."""
 
     id: int
     status: ImportStatus
@@ -99,7 +105,10 @@ class ImportView(BaseModel):
 
 
 class Undone(BaseModel):
-    """What one call removed, and the samples that it `kept` for later imports. Repeat it while there is `more`."""
+    """The counts of what one request to undo an import removed.
+
+    `kept` counts the samples that stay because a later import had them too. Repeat the request while `more` is true.
+    """
 
     samples: int = 0
     kept: int = 0
@@ -110,7 +119,10 @@ class Undone(BaseModel):
 
 
 class KnownCommit(BaseModel):
-    """A commit that has points. It was seen on the main line `line`, or else `dropped` from it, at `since`."""
+    """A commit that has points, and whether it is on the project's main line.
+
+    At the time `since`, the commit was seen on the main line named `line`, or was `dropped` from it.
+    """
 
     commit: str
     line: str | None = None
@@ -119,7 +131,10 @@ class KnownCommit(BaseModel):
 
 
 class LineReport(BaseModel):
-    """What a repository shows of a project's main line. The commits in `tagged` were measured as releases."""
+    """A report, read from the repository, of which commits are on a project's main line.
+
+    The commits in `tagged` were measured as releases.
+    """
 
     project: Name
     line: Name
@@ -128,9 +143,12 @@ class LineReport(BaseModel):
     tagged: Annotated[list[Hash], Field(max_length=MOST_COMMITS)] = []
 
 
-@dataclass(slots=True)  # a page may hold 100,000, and models take three times as long to make
+@dataclass(slots=True)  # a page may hold 100,000 points, and pydantic models take three times as long to make
 class PointView:
-    """An imported one has no `run`. It is `throttled` if over two thirds of its samples were."""
+    """One point of a trend.
+
+    An imported point has no `run`. A point is `throttled` if over two thirds of its samples were.
+    """
 
     time: datetime
     commit: str | None
@@ -142,7 +160,10 @@ class PointView:
 
 
 class ChangeView(BaseModel):
-    """`index` is that of the first point at the new level. With a `cause`, no commit is to blame."""
+    """A change point: the place where a series moved to a new level.
+
+    `index` is the position of the first point at the new level. If `cause` is set, no commit is to blame.
+    """
 
     index: int
     time: datetime
@@ -156,7 +177,10 @@ class ChangeView(BaseModel):
 
 
 class ChartSummary(ChartSubject):
-    """`label` is the case, with the parameters that tell it from its neighbours."""
+    """A chart's key, id and label, without its points.
+
+    `label` is the case's name, with the parameters that distinguish it from similar cases.
+    """
 
     chart: int
     label: str
@@ -164,10 +188,10 @@ class ChartSummary(ChartSubject):
 
 
 class TrendState(BaseModel):
-    """What is known of a whole series, whichever of its points are shown.
+    """The status of a whole series, regardless of which of its points are shown.
 
-    The `index` of `last_change` is -1 if its point is not among them. Until a series is `analysed`, its newest points
-    have not been searched for changes.
+    The `index` of `last_change` is -1 if its point is not among those shown. While `analysed` is false, the newest
+    points have not been searched for changes.
     """
 
     last_change: ChangeView | None = None
@@ -186,7 +210,7 @@ class TrendView(TrendState, ChartSummary):
 
 
 class Suspect(BaseModel):
-    """Where to look for an alert's cause: a metric that moved, or else a check that fails."""
+    """The metric or failing check, of one case on one phone, that a bisection measures."""
 
     suite: str
     build: str
@@ -199,7 +223,10 @@ class Suspect(BaseModel):
 
 
 class Bisection(BaseModel):
-    """How a search ended. `culprits` has the commit that was `found`, or those of the `range`, the oldest first."""
+    """The result of a bisection.
+
+    `culprits` has one commit if the status is `found`, or the candidate commits, oldest first, if it is `range`.
+    """
 
     status: BisectionStatus
     finding: Annotated[str, Field(min_length=1, max_length=10_000)]
@@ -208,7 +235,11 @@ class Bisection(BaseModel):
 
 
 class Decision(BaseModel):
-    """With `seen`, the number of the alert's decisions that its author knew of, it is refused if there are more."""
+    """A request to accept, dismiss or reopen an alert.
+
+    `seen` is the number of earlier decisions that the author knew of. If it is given and the alert has more, the
+    request is refused.
+    """
 
     status: Literal["accepted", "dismissed", "open"]
     reason: Annotated[str, Field(max_length=MOST_REASON)] | None = None
@@ -216,6 +247,8 @@ class Decision(BaseModel):
 
 
 class DecisionView(BaseModel):
+    """A recorded decision on an alert, with who made it and when."""
+
     status: Literal["accepted", "dismissed", "open"]
     reason: str | None
     by: str
@@ -223,7 +256,7 @@ class DecisionView(BaseModel):
 
 
 class SymptomView(BaseModel):
-    """A metric that moved, or else a check that began to fail."""
+    """One symptom of an alert: a metric that moved, or a check that began to fail, on one phone."""
 
     phone: str
     virtual: bool
@@ -241,16 +274,17 @@ class SymptomView(BaseModel):
 
     @property
     def case_name(self) -> str:
-        """A cell with one case calls it "run", which tells nothing."""
+        """The suite and the case's label, without "run", the placeholder name of a cell's only case."""
         return f"{self.suite} {re.sub(r'^run( |$)', '', self.label)}".strip()
 
 
 class AlertView(BaseModel):
-    """It began after `good` and by `bad`. With a `cause`, no commit is to blame.
+    """An alert: one change for the worse, with its symptoms and what is known of its cause.
 
-    `inquiry` says how far confirming and bisecting have come, and `finding` what they found. `culprits` has one commit,
-    or the range that holds it. `symptoms` are the gravest of `symptom_count`. `suspect` is the one to search
-    for, and `change` its size. `decisions` has all that were made, the oldest first.
+    The change began after commit `good` and no later than commit `bad`. If `cause` is set, no commit is to blame.
+    `inquiry` is the progress of automatic confirmation and bisection, and `finding` is their result. `culprits` has one
+    commit, or the range that holds it. `symptoms` lists the most severe ones, out of `symptom_count`. `suspect` is the
+    symptom to bisect, and `change` is its size. `decisions` has every decision, oldest first.
     """
 
     id: int

@@ -1,4 +1,4 @@
-"""What a run would do, as `phonerack plan` prints it, and the sums behind its estimates."""
+"""API models for `phonerack plan`, which forecasts a run, and the launch count behind its estimates."""
 
 from typing import Literal
 
@@ -12,6 +12,8 @@ from workers.protocol.expectations import Measure
 
 
 class CaseForecast(BaseModel):
+    """A case in a planned job. `skipped` is the reason why it would not run, if any."""
+
     name: str
     label: str
     build: str
@@ -20,7 +22,10 @@ class CaseForecast(BaseModel):
 
 
 class BuildForecast(BaseModel):
-    """`reason` names a tool that is missing. With no host to ask about its compilers, the status is unknown."""
+    """A build that a run would need, and whether it exists already.
+
+    `reason` names a missing tool. The status is `unknown` if there is no host to ask about its compilers.
+    """
 
     name: str
     side: Side
@@ -32,7 +37,11 @@ class BuildForecast(BaseModel):
 
 
 class JobForecast(BaseModel):
-    """It has no `phone` if none can take the suite. `unsized` names what is pushed on top of `push_bytes`."""
+    """A job that a run would have, with estimates of its transfers, launches and time.
+
+    `phone` is null if no phone can take the suite. `unsized` names the files of unknown size, which are pushed in
+    addition to `push_bytes`.
+    """
 
     suite: str
     phone: str | None
@@ -47,6 +56,8 @@ class JobForecast(BaseModel):
 
 
 class Forecast(BaseModel):
+    """The builds and jobs that a run would have, and the least and most time that it should take."""
+
     project: str
     head: Revision
     base: Revision | None
@@ -60,12 +71,15 @@ class Forecast(BaseModel):
 
 
 def count_launches(cell: Cell, measure: Measure, rounds: int) -> tuple[int, int]:
-    """The fewest and the most, if nothing fails or differs, and no metric needs further pairs."""
+    """Returns the fewest and the most launches that a cell needs.
+
+    The counts assume that nothing fails or differs, and that no metric needs further pairs.
+    """
     policy, declared = MetricPolicy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
     if declared and all(map(policy.is_deterministic, declared)):
         return max(1, 2 * rounds), max(1, 4 * rounds)
     if not rounds:
         return measure.warmup + measure.launches, measure.warmup + measure.launches
-    # A program that declares no timed metric may still print one that is understood.
+    # A program that declares no timed metric may still print one that Phonerack recognises.
     fewest = measure.warmup + FIRST_LOOK if any(map(policy.is_timed, declared)) else 1
     return 2 * rounds * fewest, 2 * rounds * (measure.warmup + measure.max_pairs)

@@ -1,4 +1,4 @@
-"""A registered project, as an admin describes it and as the farm shows it. These are JSON formats of the API."""
+"""API models for projects that are registered for nightly runs and pull requests."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -14,7 +14,11 @@ class _Strict(BaseModel):
 
 
 class Registration(_Strict):
-    """`config` is a path in `config_repo` or else in `repo`; an absolute one is a file of the coordinator's."""
+    """A registered project's settings: its repository, config file, forge and digest recipients.
+
+    `config` is a path in `config_repo` if that is set, or else in `repo`. An absolute path names a file on the
+    coordinator's host.
+    """
 
     repo: Line
     config: Line = "phonerack.yml"
@@ -28,13 +32,18 @@ class Registration(_Strict):
 
 
 class Secrets(_Strict):
+    """A registered project's credentials."""
+
     forge_token: Secret | None = None
     webhook_secret: Secret | None = None
     digest_url: Secret | None = None
 
 
 class ProjectRequest(_Strict):
-    """With `replace`, the forge's token and the webhook's secret stay unless new ones are given."""
+    """A request to register a project, or with `replace` to change its settings.
+
+    On replacement, the forge token and the webhook secret are kept unless new ones are given.
+    """
 
     name: str
     settings: Registration
@@ -43,7 +52,7 @@ class ProjectRequest(_Strict):
 
 
 class ProjectView(BaseModel):
-    """`unsent` counts the posts in the outbox."""
+    """A registered project and its status. `unsent` counts its posts that are waiting in the outbox."""
 
     name: str
     settings: Registration
@@ -54,6 +63,8 @@ class ProjectView(BaseModel):
 
 
 class NewProject(ProjectView):
+    """A project that was just registered, with the details needed to set up its webhook."""
+
     webhook_path: str | None
     webhook_url: str | None
     webhook_secret: str | None

@@ -1,4 +1,4 @@
-"""A run as users see it. This is the JSON format, and every other report is drawn from it."""
+"""API models for a run and its results. Every report format is rendered from these."""
 
 from datetime import datetime
 from enum import IntEnum
@@ -39,6 +39,8 @@ def phone_label(phone: str, virtual: bool) -> str:
 
 
 class ExitStatus(IntEnum):
+    """The exit statuses of commands that start a run."""
+
     PASSED = 0
     FAILED = 1
     USAGE = 2
@@ -50,9 +52,10 @@ class ExitStatus(IntEnum):
 
 
 class Revision(BaseModel):
-    """`name` is as the user gave it. A release that exists only as a folder has no commit.
+    """A tested revision: its name as the user gave it, and the commit that it resolved to.
 
-    With `merge_base`, `name` is a branch, and `commit` is where the head left it.
+    A release that exists only as a folder has no commit. With `merge_base`, `name` is a branch, and `commit` is where
+    the head forked from it.
     """
 
     name: str
@@ -70,13 +73,15 @@ class Revision(BaseModel):
 
 
 class Gap(BaseModel):
-    """Evidence that a whole run lacks, so that it cannot pass. `advice` is the command or key that settles it."""
+    """Missing evidence that keeps a whole run from passing. `advice` is the command or config key that fixes it."""
 
     message: str
     advice: str
 
 
 class BuildView(BaseModel):
+    """One build of a run, and its outcome."""
+
     name: str
     side: Side | Literal["baseline"]
     revision: str
@@ -89,7 +94,10 @@ class BuildView(BaseModel):
 
 
 class MetricView(BaseModel):
-    """`value` is the median of the head's samples that were not throttled; for temperature, their peak."""
+    """The head's samples of one metric in one case.
+
+    `value` is the median of the samples that were not throttled. For temperature, it is the peak.
+    """
 
     value: float
     samples: list[float]
@@ -102,6 +110,8 @@ class MetricView(BaseModel):
 
 
 class Pair(BaseModel):
+    """One pair of samples in a comparison: one from each side."""
+
     base: float
     head: float
     base_throttled: bool
@@ -109,11 +119,17 @@ class Pair(BaseModel):
 
 
 class ComparisonView(MetricComparison):
+    """The comparison of one metric between two sides, with the pairs of samples behind it."""
+
     points: list[Pair]
 
 
 class Noise(BaseModel):
-    """Fractions: the spread of one launch, and the smallest slowdown that is found 4 times in 5."""
+    """The measurement noise of one metric, from running a build against itself.
+
+    `noise` is the spread of one launch, and `detectable` is the smallest slowdown that is found 4 times in 5. Both are
+    fractions.
+    """
 
     metric: str
     pairs: int
@@ -123,7 +139,10 @@ class Noise(BaseModel):
 
 
 class Sweep(BaseModel):
-    """`close` lists the cells that the best one does not clearly beat."""
+    """The best cell of a matrix for one metric of one case.
+
+    `close` lists the cells that the best one does not clearly beat.
+    """
 
     case: str
     metric: str
@@ -134,6 +153,8 @@ class Sweep(BaseModel):
 
 
 class CaseView(BaseModel):
+    """The results of one case on one phone: its status, checks, metrics, comparisons and launches."""
+
     name: str
     label: str
     build: str
@@ -164,6 +185,8 @@ class CaseView(BaseModel):
 
 
 class JobView(BaseModel):
+    """The results of one suite on one phone."""
+
     suite: str
     phone: str
     device: PhoneFacts
@@ -178,7 +201,7 @@ class JobView(BaseModel):
     cases: list[CaseView]
 
     def short_label(self, case: CaseView) -> str:
-        """Without the case's name, if all of the job's cases share it."""
+        """Returns the case's label, without the case's name if all of the job's cases share that name."""
         return case.label.removeprefix(case.name).strip() if self._case_names <= {case.name} else case.label
 
     @cached_property
@@ -191,6 +214,8 @@ class JobView(BaseModel):
 
 
 class RunSummary(BaseModel):
+    """A run's revisions and status, without its results."""
+
     id: int
     project: str
     trigger: str
@@ -204,6 +229,8 @@ class RunSummary(BaseModel):
 
 
 class RunView(RunSummary):
+    """A run with all its builds, jobs and results."""
+
     report: str | None = None
     strict: bool
     suites: list[str]
@@ -216,7 +243,11 @@ class RunView(RunSummary):
 
 
 class ReproView(BaseModel):
-    """`others` counts the cells that matched too. The script expects each of `blobs` in the folder that was named."""
+    """A script of adb commands that repeats one launch.
+
+    `others` counts the other cells that matched the request. The script expects each of `blobs` in the folder that the
+    request named.
+    """
 
     title: str
     script: str
@@ -225,11 +256,15 @@ class ReproView(BaseModel):
 
 
 class ProgressLine(BaseModel):
+    """The status of one build or job in a run's progress display."""
+
     name: str
     status: str
     detail: str
 
 
 class Progress(BaseModel):
+    """The current status of a run and of each of its steps."""
+
     status: RunStatus
     steps: list[ProgressLine]

@@ -25,7 +25,7 @@ def main() -> None:
     except (PhonerackError, OSError) as error:
         _leave(str(error), _USAGE if isinstance(error, UsageError) else _INCONCLUSIVE)
     except Exception:
-        # Python's own status for this is 1, which would read as a failed run.
+        # Python exits with 1 on an uncaught exception, which would read as a failed run.
         traceback.print_exc()
         _leave("this is a fault in Phonerack; please report it", _INCONCLUSIVE)
     finally:

@@ -43,7 +43,7 @@ def load_command(name: str) -> Any:
 
 
 class _LazyGroup(TyperGroup):
-    """Holds only a placeholder for each command, until the user has named one."""
+    """A command group that holds placeholders, and imports only the command that the user names."""
 
     def __init__(self, **options: Any) -> None:
         options["commands"] = {name: TyperCommand(name) for name in COMMANDS}
@@ -58,7 +58,7 @@ class _LazyGroup(TyperGroup):
 
         # Both come before the import, because adbutils reads its port from the environment when it is imported.
         apply_settings_file()
-        if name != "doctor":  # which reports a wrong port among its checks
+        if name != "doctor":  # doctor reports a wrong port as one of its checks
             configured_adb_port()
         return name, load_command(name), rest
 

@@ -1,4 +1,4 @@
-"""Tells that two folders hold one project, so that a clone under another name keeps its history and baselines."""
+"""Recognises two checkouts as one project, so that a clone under another name keeps its history and baselines."""
 
 import re
 import socket
@@ -16,10 +16,11 @@ _REMOTE = re.compile(r"(?:(?!file:)[\w+]+://(?:[^/]*@)?([^/:]+)(?::\d+)?/|[^/@]+
 
 
 class Checkout(BaseModel):
-    """Where a config lies. `folder` and `remote` are hashes, since paths and addresses may be private.
+    """The identity of the folder and git repository that hold a config.
 
-    `root` is the repository's first commit, which a shallow clone lacks, and `prefix` the config's folder within it.
-    A config that `is_named` has a `project` key.
+    `folder` and `remote` are hashes, since paths and addresses may be private. `root` is the repository's first commit,
+    which a shallow clone lacks. `prefix` is the config's folder within the repository. `is_named` says whether the
+    config has a `project` key.
     """
 
     folder: _Text
@@ -29,18 +30,21 @@ class Checkout(BaseModel):
     is_named: bool = False
 
     def is_same_project(self, other: "Checkout") -> bool:
-        """Forks share a first commit, so two remotes outrank it."""
+        """Whether both checkouts are the same folder, or the same place in the same repository.
+
+        Forks share a first commit, so the remotes decide when both are known.
+        """
         ours, theirs = (self.remote, other.remote) if self.remote and other.remote else (self.root, other.root)
         return self.folder == other.folder or bool(ours and ours == theirs and self.prefix == other.prefix)
 
     def is_other_repository(self, other: "Checkout") -> bool:
-        """Whether that is certain."""
+        """Whether the checkouts are certainly of different repositories."""
         ours, theirs = (self.root, other.root) if self.root and other.root else (self.remote, other.remote)
         return bool(ours and theirs and ours != theirs) and not self.is_same_project(other)
 
 
 class NameRequest(BaseModel):
-    """`name` is the folder's."""
+    """A request for the project name that a checkout's results are kept under. `name` is the folder's name."""
 
     name: Annotated[_Text, Field(min_length=1)]
     checkout: Checkout

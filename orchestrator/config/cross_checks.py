@@ -1,4 +1,4 @@
-"""The parts of a config that refer to others: to a suite's cells as a whole, or to suites."""
+"""Validates the parts of a config that refer to other parts, such as suites, metrics and matrix values."""
 
 from orchestrator.config.schema import Config
 from orchestrator.config.yaml_document import Document, Location
@@ -14,7 +14,7 @@ def _axes(config: Config, name: str) -> dict[str, list[str]]:
 
 
 def with_references(document: Document, config: Config, name: str, cells: list[Cell]) -> list[Cell]:
-    """Points each cell at the one that has `compare:`'s values, and its own on every other axis."""
+    """Sets each cell's reference: the cell with the values in `compare:`, and the same values on every other axis."""
     axes, wanted = _axes(config, name), {key: spell(value) for key, value in config.suites[name].compare.items()}
     if not wanted:
         return cells
@@ -39,6 +39,7 @@ def with_references(document: Document, config: Config, name: str, cells: list[C
 
 
 def check_suite(document: Document, config: Config, name: str, cells: list[Cell]) -> None:
+    """Checks that the metrics and known failures that a suite names match its cells."""
     suite, at = config.suites[name], ("suites", name)
     measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
     metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
@@ -67,6 +68,7 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
 
 
 def check_triggers(document: Document, config: Config) -> None:
+    """Checks that `nightly` and `pull_requests` name only suites that exist."""
     named: dict[Location, list[str] | None] = {("nightly",): config.nightly.suites if config.nightly else None}
     named |= {("pull_requests", index): rule.suites for index, rule in enumerate(config.pull_requests or ())}
     for at, suites in named.items():

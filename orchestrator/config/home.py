@@ -1,4 +1,4 @@
-"""Keeps a home closed to other users, and gives each process a scratch folder in it."""
+"""Keeps the home folder (PHONERACK_HOME) private, and gives each process a scratch folder in it."""
 
 import fcntl
 import os
@@ -13,26 +13,27 @@ from pathlib import Path
 from workers.common.errors import UsageError
 
 OTHERS = stat.S_IRWXG | stat.S_IRWXO
-# A home may be a folder that has other things too, and those are left as they are.
+# Phonerack's own entries. The home folder may hold other files too, whose modes are left alone.
 _OURS = ("blobs", "cache", "logs", "reports", "phonerack.db*", "coordinator*", "*.key", "workers")
-# Where adb and git add to folders that are closed already.
+# Places where adb and git create files inside folders that are already private.
 _GROWING = ("logs/**/*", "cache/*", "cache/*/*")
-# What lies inside these are the files of builds and phones, whose modes have a meaning.
+# Only these folders themselves are made private: they hold files of builds and phones, whose modes matter.
 _SEALED_ONLY = ("demo", "scratch", "virtual")
 
 _opened: set[Path] = set()
 _guard = threading.Lock()
-_scratch: dict[tuple[int, Path], tuple[Path, int]] = {}  # with its lock, by process and home
+_scratch: dict[tuple[int, Path], tuple[Path, int]] = {}  # (pid, home) -> (folder, lock descriptor)
 
 
 def open_home(home: Path) -> None:
+    """Creates the home folder if needed, checks that it is writable, and removes other users' access to it."""
     try:
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:
         raise UsageError(f"PHONERACK_HOME: cannot use {home} as a folder: {error.strerror}") from error
     if not os.access(home, os.W_OK):
         raise UsageError(f"PHONERACK_HOME: cannot write to {home}")
-    if (mode := home.stat().st_mode) & OTHERS and not mode & stat.S_ISVTX:  # /tmp is not ours to close
+    if (mode := home.stat().st_mode) & OTHERS and not mode & stat.S_ISVTX:  # leave a shared folder like /tmp alone
         with suppress(OSError):
             home.chmod(mode & ~OTHERS)
     if home.stat().st_mode & OTHERS:
@@ -45,26 +46,29 @@ def open_home(home: Path) -> None:
 
 
 def _close_contents(home: Path) -> None:
-    """Only a folder that is open is searched, so a home that is closed costs a few listings."""
+    """Removes other users' access to Phonerack's files in the home.
+
+    Folders that are already private are not searched, so a private home costs only a few listings.
+    """
     for pattern in (*_OURS, *_SEALED_ONLY, *_GROWING):
         for path in home.glob(pattern):
             _close(path)
 
 
 def _close(path: Path) -> None:
-    # The home itself is closed already, so one that is gone or another user's is no leak.
+    # The home itself is already private, so skipping a vanished file or another user's leaks nothing.
     with suppress(OSError):
         mode = path.lstat().st_mode
         if mode & OTHERS and not stat.S_ISLNK(mode):
             if stat.S_ISDIR(mode) and path.name not in _SEALED_ONLY:
                 for inner in path.iterdir():
                     _close(inner)
-            path.chmod(mode & ~OTHERS)  # last, so that a search that was cut short is made again
+            path.chmod(mode & ~OTHERS)  # last, so that an interrupted search is repeated next time
 
 
 @contextmanager
 def _sole_user_of(folder: Path) -> Iterator[None]:
-    """So that no scratch folder is seen between being made and being locked."""
+    """Locks the scratch root, so that no process sees a new scratch folder before its owner has locked it."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -75,7 +79,7 @@ def _sole_user_of(folder: Path) -> Iterator[None]:
 
 
 def own_scratch(home: Path) -> Path:
-    """This process's folder. The first call also removes those of processes that were killed."""
+    """Returns this process's scratch folder. The first call also removes those left by killed processes."""
     with _guard:
         key, root = (os.getpid(), home), home / "scratch"
         if key not in _scratch or not _scratch[key][0].is_dir():
@@ -100,7 +104,7 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 
 def leave_homes() -> None:
-    """At a command's end: removes its scratch folders, and closes what git and other tools have made."""
+    """Cleans up after a command: removes its scratch folders, and makes files from git and other tools private."""
     for key in [key for key in _scratch if key[0] == os.getpid()]:
         folder, lock = _scratch.pop(key)
         shutil.rmtree(folder, ignore_errors=True)

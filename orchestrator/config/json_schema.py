@@ -41,7 +41,7 @@ def _reshaped(validator: Callable[[object], object], value: object) -> object:
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what may be typed, where pydantic describes what it becomes."""
+    """A schema generator that describes what users may write, rather than the values after validation."""
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
@@ -62,7 +62,7 @@ class _AsWritten(GenerateJsonSchema):
         return super().str_schema(schema) | {"type": ["string", "number"]}  # a serial or a commit may be all digits
 
     def function_before_schema(self, schema: Any) -> Schema:
-        """Such a validator turns short forms into the full one, and trying it shows which it takes."""
+        """Adds the short forms that a before-validator accepts, found by calling it with sample values."""
         full, validator = self.generate_inner(schema["schema"]), schema["function"]["function"]
         if _reshaped(validator, "text") == ["text"]:
             return {"anyOf": [full["items"], full]}
@@ -82,7 +82,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 class _WithNames(_AsWritten):
-    """Under `with` and `expect`, a `{name}` may stand for any single value."""
+    """A schema generator for `with` and `expect`, where a `{name}` placeholder may replace any scalar."""
 
     def generate_inner(self, schema: Any) -> Schema:
         found = super().generate_inner(schema)
@@ -91,7 +91,7 @@ class _WithNames(_AsWritten):
 
 
 def _definitions(models: list[type[BaseModel]], generator: type[_AsWritten]) -> tuple[list[str], dict[str, Schema]]:
-    """Each model's name, and all that is defined."""
+    """Returns each model's name in the schema, and all the schema's definitions."""
     references, whole = models_json_schema(
         [(model, "validation") for model in models], ref_template=_DEFINITIONS + "{model}", schema_generator=generator
     )
@@ -99,7 +99,7 @@ def _definitions(models: list[type[BaseModel]], generator: type[_AsWritten]) -> 
 
 
 def _suite_rule(runtime: str, name: str, options: Schema, required: list[str]) -> Schema:
-    """An option is set under `with` or under `matrix`."""
+    """Returns the rule for suites of one runtime, whose options may be set under `with` or under `matrix`."""
     axes = {key: _one_or_more(_reference(f"{name}/properties/{key}")) for key in options["properties"]}
     then: Schema = {"properties": {"with": _reference(name), "matrix": {"properties": axes}}}
     for key in required:
@@ -109,7 +109,7 @@ def _suite_rule(runtime: str, name: str, options: Schema, required: list[str]) -
 
 
 def json_schema() -> Schema:
-    """It covers every runtime that is installed. Draft 7 is the one that all editors read."""
+    """Builds the schema, covering every installed runtime. It uses draft 7, which all editors read."""
     runtimes = sorted(entry_points(group="phonerack.runtimes").names)
     _, definitions = _definitions([Config], _AsWritten)
     (_, *names), filled = _definitions([Expect, *(load_runtime(name).options for name in runtimes)], _WithNames)
@@ -139,7 +139,7 @@ def json_schema() -> Schema:
 
 
 def _laid_out(value: object, indent: str = "") -> str:
-    """A line for each key of the config, so that a change to one is a change to one line."""
+    """Formats the schema with one line for each config key, so that changing a key changes one line."""
     inner = f"{indent}  "
     if len(indent) < 8 and isinstance(value, dict) and value and "description" not in value:
         lines = [f"{inner}{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items()]

@@ -48,7 +48,7 @@ def _filled(value: JsonValue, values: Mapping[str, JsonValue]) -> Any:
 
 
 def _length_when_filled(value: JsonValue, values: Mapping[str, JsonValue]) -> int:
-    """Known without filling, since a few names can stand for gigabytes."""
+    """Estimates the length after placeholders are filled, without filling them: a few can expand to gigabytes."""
     lengths = {name: len(spell(one)) for name, one in values.items()}
     return sum(
         len(text) + sum(lengths.get(name, 0) for name in re.findall(r"\{([\w-]+)\}", text))
@@ -61,7 +61,7 @@ def _count_cells(suite: Suite) -> int:
 
 
 def expand_suites(document: Document, config: Config) -> dict[str, list[Cell]]:
-    """Sizes are checked first, so that a config that is too large is refused at once."""
+    """Returns each suite's cells. Counts them first, so that an oversized config is refused at once."""
     counts = {name: _count_cells(suite) for name, suite in config.suites.items()}
     for name, count in counts.items():
         if count > MOST_CELLS:
@@ -76,7 +76,7 @@ def expand_suites(document: Document, config: Config) -> dict[str, list[Cell]]:
 
 
 class _SuiteExpander:
-    """`cases` counts those of every suite."""
+    """Expands and validates one suite. `cases` is a counter shared by all suites, for the limit on cases."""
 
     def __init__(self, document: Document, config: Config, name: str, cases: Iterator[int]) -> None:
         self._cases = cases
@@ -129,7 +129,7 @@ class _SuiteExpander:
                 raise self._error(("matrix", key), "is also set in 'with'; keep one of the two")
 
     def _refuse_unused_keys(self, models: Iterable[str]) -> None:
-        """A key that is no option and that nothing refers to is most likely a misspelt option."""
+        """Rejects keys that are neither runtime options nor used as placeholders: they are most likely typos."""
         suite, locations = self._suite, [text for name in models for text in self._config.models[name].locations]
         texts = _templates([suite.with_, suite.expect, *suite.matrix.values(), *locations])
         used = {name for text in texts for name in placeholders(text)}
@@ -172,7 +172,7 @@ class _SuiteExpander:
         return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect)
 
     def _check_quoting(self, params: Params) -> None:
-        """A file's path is known only on the phone."""
+        """Checks that placeholders in shell commands can be filled. File paths are known only on the phone."""
         values = {key: value for key, value in params.items() if key not in self._runtime.file_options}
         for key in self._runtime.shell_options:
             if isinstance(command := params.get(key), str):

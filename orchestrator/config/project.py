@@ -1,4 +1,4 @@
-"""A project: its config file, found, read and checked whole."""
+"""Finds, reads and validates a project's phonerack.yml."""
 
 import os
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ NAMES = ("phonerack.yml", "phonerack.yaml")
 
 @dataclass(frozen=True)
 class Project:
+    """A validated phonerack.yml: the YAML document, the typed config and each suite's cells."""
+
     document: Document
     config: Config
     cells: dict[str, list[Cell]]
@@ -29,8 +31,8 @@ class Project:
         return self.config.project or self.folder.name
 
     def resolve(self, path: str) -> Path:
-        """Relative paths start from the config's folder."""
-        return self.folder / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
+        """Resolves a path from the config. Relative paths start from the config's folder."""
+        return self.folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown user
 
 
 def find_config() -> Path:
@@ -45,7 +47,7 @@ def find_config() -> Path:
 
 
 def load_project(path: Path, shown: Path | None = None) -> Project:
-    """`shown` is the file's name in errors."""
+    """Reads and validates a config file. `shown` replaces the file's path in error messages."""
     document = read_document(path, shown)
     config = document.validate(Config, document.data)
     check_triggers(document, config)

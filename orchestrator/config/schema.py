@@ -1,4 +1,4 @@
-"""The shape of phonerack.yml."""
+"""The pydantic models of phonerack.yml: the top level, suites and phone selectors."""
 
 import re
 from typing import Annotated, Literal
@@ -21,7 +21,10 @@ Name = Annotated[str, AfterValidator(_name)]
 
 
 class Selector(ConfigModel):
-    """Every key must match. A list means any of its values, but for `tag` and `feature` all of them."""
+    """A filter that selects phones.
+
+    Every key must match. A list means any of its values, except that `tag` and `feature` need all of them.
+    """
 
     soc: OneOrMore[Text] | None = Field(None, description="Any of these SoCs, such as sm8750. * is a wildcard.")
     model: OneOrMore[Text] | None = Field(None, description="Any of these phone models.")
@@ -32,18 +35,21 @@ class Selector(ConfigModel):
 
 
 class SuitePhones(Selector):
-    """With `one_per`, whichever matching phone of each model is free runs the suite."""
+    """The phones that run a suite. With `one_per`, any one free matching phone of each model runs it."""
 
     one_per: Literal["model"] | None = Field(None, description="Run on one phone of each model.")
 
 
 def _as_shown(when: dict[str, list[JsonValue]]) -> dict[str, list[JsonValue]]:
-    """As a case's own parameters are."""
+    """Masks secrets in the values as in a case's parameters, so that the two can be compared."""
     return {key: [shown_params({key: value})[key] for value in values] for key, values in when.items()}
 
 
 class KnownFailure(ConfigModel):
-    """Without `when`, `phones` or `checks`, it covers every failure of the suite."""
+    """An expected failure, which does not fail the run.
+
+    Without `when`, `phones` or `checks`, it covers every failure of the suite.
+    """
 
     reason: Text = Field(description="Why it fails, for the report.")
     when: Annotated[dict[str, OneOrMore[JsonValue]], AfterValidator(_as_shown)] = Field(
@@ -54,7 +60,10 @@ class KnownFailure(ConfigModel):
 
 
 class Suite(ConfigModel):
-    """`with` and `expect` are checked cell by cell, once their `{names}` are filled."""
+    """A suite: what to run, on which phones, and what to expect of it.
+
+    `with` and `expect` are validated for each cell, after their `{names}` are filled.
+    """
 
     build: OneOrMore[Name] = Field(description="A name from `builds`, or a list of them.")
     runtime: Text = Field(description="The tool to run. `command` runs any program.")
@@ -94,5 +103,6 @@ class Config(ConfigModel):
     bisect: Bisect = Bisect()
 
     def measure_of(self, suite: Suite) -> Measure:
+        """Returns the project's `measure` settings with the suite's overrides applied."""
         shared, own = (measure.model_dump(exclude_unset=True) for measure in (self.measure, suite.measure))
         return Measure.model_validate(shared | own | {"gate": shared.get("gate", {}) | own.get("gate", {})})

@@ -23,7 +23,10 @@ PRIVATE_NETWORK = "or set PHONERACK_PRIVATE_NETWORK=1 if no stranger can listen 
 
 
 def configured_adb_port() -> int:
-    """Call this before adbutils is imported: it reads the variable too, and crashes on a bad one."""
+    """Returns the adb server's port from ANDROID_ADB_SERVER_PORT, or the default.
+
+    Call this before adbutils is imported: it reads the variable too, and crashes on a bad value.
+    """
     text = os.environ.get("ANDROID_ADB_SERVER_PORT")
     if not text:
         os.environ.pop("ANDROID_ADB_SERVER_PORT", None)
@@ -34,7 +37,7 @@ def configured_adb_port() -> int:
 
 
 def setting(name: str) -> str | None:
-    """A file saved on Windows leaves a carriage return at the end of each value."""
+    """Returns PHONERACK_<name>, or None if empty. Strips it, since a file saved on Windows adds a carriage return."""
     return os.environ.get(f"PHONERACK_{name}", "").strip() or None
 
 
@@ -45,14 +48,14 @@ def _token(text: str) -> str:
 
 
 def _secret(text: str) -> str:
-    """A token that its owner chose."""
+    """Validates a secret that the user chose, which must be long enough."""
     if len(_token(text)) < _SHORTEST_SECRET:
         raise ValueError(f"needs at least {_SHORTEST_SECRET} random characters; try `openssl rand -hex 24`")
     return text
 
 
 def home_folder() -> Path:
-    # Path's own raises for an unknown user.
+    # Path.expanduser raises for an unknown user.
     return Path(os.path.expanduser(setting("HOME") or platformdirs.user_data_dir("phonerack")))  # noqa: PTH111
 
 
@@ -69,6 +72,7 @@ def is_web_address(url: str) -> bool:
 
 
 def crosses_in_clear(url: str) -> bool:
+    """Whether the URL would send unencrypted traffic to another host."""
     parts = urlsplit(url)
     return parts.scheme in ("http", "redis") and not is_loopback(parts.hostname or "")
 
@@ -99,7 +103,7 @@ _Secret = Annotated[str, AfterValidator(_secret)] | None
 
 
 class WrongSettings(UsageError):
-    """`problems` has a message for each wrong setting, by its field's name."""
+    """Raised for invalid settings. `problems` maps each invalid field's name to a message."""
 
     def __init__(self, problems: dict[str, str]) -> None:
         super().__init__(next(iter(problems.values())))
@@ -108,7 +112,7 @@ class WrongSettings(UsageError):
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """This machine's settings. Each field is the variable of its name, in capitals and after `PHONERACK_`."""
+    """This machine's settings. Each field comes from a variable, such as `broker_url` from PHONERACK_BROKER_URL."""
 
     home: Path
     private_network: bool = False
@@ -143,14 +147,14 @@ class Settings:
 
     @classmethod
     def from_environment(cls, home: Path | None = None, ignoring: Collection[str] = ()) -> Self:
-        """Reads the variables, less those whose fields are in `ignoring`, and opens the home."""
+        """Reads the settings, except the fields in `ignoring`, and prepares the home folder."""
         given: dict[str, Any] = {one.name: setting(one.name.upper()) for one in fields(cls) if one.name not in ignoring}
         open_home(home := home or home_folder())
         given["home"] = home.resolve()
         try:
             return cls(**{name: value for name, value in given.items() if value})
         except ValidationError as invalid:
-            # The only field without a validator of its own that can be wrong is the switch.
+            # Only the boolean `private_network` can fail without a message from one of our validators.
             wrong = {str(one["loc"][0]): one.get("ctx", {}).get("error", "must be 1 or 0") for one in invalid.errors()}
             raise WrongSettings({name: f"PHONERACK_{name.upper()} {why}" for name, why in wrong.items()}) from None
 
@@ -167,7 +171,7 @@ class Settings:
 
     @property
     def reports(self) -> Path:
-        """Each farm numbers its own runs."""
+        """The folder of saved reports. There is one for each farm, because each farm numbers its own runs."""
         return self.home / "reports" / re.sub(r"[^\w.-]+", "-", without_login(self.url or "").split("//")[-1])
 
     @property
@@ -188,7 +192,7 @@ class Settings:
 
     @property
     def scratch(self) -> Path:
-        """This process's own. It exists, and is removed when the command ends."""
+        """This process's scratch folder, which is created on first use and removed when the command ends."""
         return own_scratch(self.home)
 
     @property

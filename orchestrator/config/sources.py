@@ -39,7 +39,7 @@ def _path_alone(value: object) -> object:
 
 
 def _variables(value: object) -> object:
-    """`NAME`, `NAME=VALUE`, a list of those, or a mapping. A name with no value gets the host's."""
+    """Parses `env`: `NAME`, `NAME=VALUE`, a list of those, or a mapping. A bare name gets the host's value."""
     if isinstance(value, dict):
         return {name: spell(one) if isinstance(one, bool) else one for name, one in value.items()}
     entries = value if isinstance(value, list) else [value]
@@ -116,7 +116,7 @@ class ModelSource(ModelFile):
         return [file.location for file in (self.by_soc or {"": self}).values()]
 
     def on(self, soc: str) -> ModelFile | None:
-        """The entry of the SoC or of its plain variant, else the first pattern that matches, else `default`."""
+        """Returns a SoC's file: its own entry or its plain variant's, the first matching pattern, or `default`."""
         if self.by_soc is None:
             return self
         entries = {key.casefold(): file for key, file in self.by_soc.items()}

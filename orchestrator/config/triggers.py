@@ -77,19 +77,28 @@ class Nightly(ConfigModel):
         return zoneinfo.ZoneInfo(self.timezone)
 
     def slots_after(self, moment: datetime) -> Iterator[datetime]:
-        """In UTC. A time of day that the clocks skip comes when they have, and one that they repeat comes once."""
+        """Yields the scheduled times after `moment`, in UTC.
+
+        A time that daylight saving skips comes right after the clock change. A time that it repeats comes once.
+        """
         slots = (slot.astimezone(UTC) for slot in CronSim(self.cron, moment.astimezone(self.zone)))
         return (slot for slot in slots if slot > moment)
 
 
 class Bisect(ConfigModel):
-    """`budget_s` is the phone and build time for one alert. With 0, alerts are only confirmed."""
+    """The settings for automatic bisection of alerts.
+
+    `budget_s` is the phone and build time allowed for one alert. With 0, alerts are only confirmed.
+    """
 
     budget_s: float = Field(7200, ge=0, le=30 * 86_400)
 
 
 class PullRequestRule(ConfigModel):
-    """Every key must match, and a list means any of its values. Without `suites` it chooses them all."""
+    """A rule that chooses suites for a pull request.
+
+    Every key must match, and a list means any of its values. Without `suites`, the rule chooses all suites.
+    """
 
     suites: OneOrMore[Text] | None = Field(None, description="Default: every suite.")
     paths: OneOrMore[Annotated[Text, AfterValidator(_path_pattern)]] | None = Field(

@@ -1,4 +1,4 @@
-"""A YAML file as plain data that remembers its lines, so that every error can point at one."""
+"""Reads a YAML file into plain data with line numbers, so that every error can point at a line."""
 
 import re
 from collections.abc import Callable
@@ -41,6 +41,8 @@ _EXPECTED = {
 
 @dataclass
 class Document:
+    """A parsed YAML file, with the line number of each key and value."""
+
     path: Path
     text: str
     data: Any = None
@@ -50,6 +52,7 @@ class Document:
         return UsageError(f"{self.path}:{line}: {message}")
 
     def error(self, location: Location, message: str) -> UsageError:
+        """Returns an error that points at the line of `location`, or of its nearest parent that is in the file."""
         wanted, location = location, ()
         for part in wanted:
             if (*location, part) in self.lines:
@@ -60,7 +63,10 @@ class Document:
         return self.error_at(self.lines.get(location, 1), f"{keys}: {message}" if keys else message)
 
     def validate(self, model: type[Model], data: object, locate: Callable[[Location], Location] = tuple) -> Model:
-        """`locate` turns a place in `data` into one in this file."""
+        """Validates `data` as `model`, and raises an error with a line number if it is invalid.
+
+        `locate` turns a location in `data` into a location in this file.
+        """
         try:
             return model.model_validate(data)
         except ValidationError as invalid:
@@ -151,6 +157,8 @@ def _syntax_error(document: Document, error: MarkedYAMLError) -> UsageError:
 
 
 class _Converter:
+    """Converts YAML nodes to plain data, recording line numbers and enforcing the size limits."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
         self._count = 0
@@ -208,7 +216,10 @@ class _Converter:
 
 
 def _scalar(kind: str, text: str) -> object:
-    """A number only if it prints back as it was written: `0123` and `1e5` may be a serial or a commit."""
+    """Converts a scalar, keeping as text any number that would not print back as it was written.
+
+    Values such as `0123` and `1e5` may be a serial or a commit.
+    """
     if kind == "null":
         return None
     if kind == "bool":

@@ -1,1 +1,1 @@
-"""Checks of this computer, its phones and its servers, each with how to mend what it finds."""
+"""The checks of `phonerack doctor`: this computer, its phones and its servers, each with advice on a fix."""

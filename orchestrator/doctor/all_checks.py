@@ -1,4 +1,4 @@
-"""Every check of `phonerack doctor`, in the order shown."""
+"""Runs every check of `phonerack doctor`, and returns the results in the order shown."""
 
 import tempfile
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from workers.common.errors import UsageError
 
 
 def _settings(spare_home: Path) -> tuple[Settings, dict[str, str]]:
-    """The settings without the wrong ones, and what is wrong with each of those."""
+    """Returns the valid settings, and an error message for each invalid one that was left out."""
     wrong, home = {}, home_folder()
     try:
         open_home(home)

@@ -1,4 +1,4 @@
-"""The broker that is configured, or else the one that a local run would start."""
+"""Checks the configured broker, or else the one that a local run would start."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Whether the database can be reached and its schema is known. Nothing here changes it."""
+"""Checks that the database can be reached and that its schema is known, without changing it."""
 
 import os
 import re
@@ -23,7 +23,7 @@ MEND_DATABASE = "Correct PHONERACK_DATABASE_URL, or unset it to use SQLite in PH
 
 @contextmanager
 def _untouched(database: Database) -> Iterator[Connection]:
-    """With no migration, and without the settings that Phonerack's own connections write into a SQLite file."""
+    """Connects without migrating, and without the settings that normal connections write into a SQLite file."""
     is_file = database.engine.name == "sqlite"
     engine = create_engine(database.engine.url, poolclass=NullPool) if is_file else database.engine
     try:
@@ -88,7 +88,7 @@ def _schema(connection: Connection, where: str) -> DoctorCheck:
 
 
 def aliases(settings: Settings) -> dict[str, str]:
-    """By phone id, as far as the database can tell."""
+    """Returns the phones' aliases by phone id, or nothing if the database cannot be read."""
     with suppress(PhonerackError, DBAPIError):
         store = Database(settings)
         if (file := _file_of(store)) is None or file.exists():

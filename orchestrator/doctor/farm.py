@@ -1,4 +1,4 @@
-"""The farm, the token for it, and the workers that run in this home."""
+"""Checks the farm's coordinator, the token for it, and the workers that run in this home folder."""
 
 import json
 from collections.abc import Iterator
@@ -44,6 +44,7 @@ def check_farm(url: str, token: str | None) -> Iterator[DoctorCheck]:
 
 
 def _access(client: Client) -> Iterator[DoctorCheck]:
+    """Checks the token's role and, if that role may list phones, whether any can take jobs."""
     try:
         client.call("GET", "/tokens", query={"limit": 1})
         role = "admin"
@@ -62,7 +63,7 @@ def _access(client: Client) -> Iterator[DoctorCheck]:
 
 
 def check_workers(settings: Settings) -> Iterator[DoctorCheck]:
-    """Those that are running in this home, judged as `worker --check` does."""
+    """Checks each worker that is running in this home folder, as `worker --check` does."""
     for lock in sorted(settings.worker_folder("").glob("*/lock")):
         with lock.open() as file:
             if try_lock(file, shared=True):

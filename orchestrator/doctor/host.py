@@ -1,4 +1,4 @@
-"""This computer's space and tools, and what the config needs of them."""
+"""Checks this computer's disk space and build tools, and that the config's builds have the tools they need."""
 
 import os
 import shlex
@@ -43,7 +43,10 @@ def home(folder: Path) -> Iterator[DoctorCheck]:
 
 
 def _version(command: str | None) -> str:
-    """Finding a program is not enough: macOS has stubs, and an NDK may be for another kind of computer."""
+    """Runs a program and returns its version line.
+
+    Finding the program is not enough: macOS has stubs, and an NDK may be for another kind of computer.
+    """
     words = [command] if command and Path(command).exists() else shlex.split(command or "")
     if not (words and shutil.which(words[0])):
         raise LabError("not found")
@@ -105,6 +108,6 @@ def config(path: Path | None, phones: Sequence[PhoneFacts], builds_here: bool) -
                 advice = "; ".join(remedies) + "."
                 if not build.target and not missing("host", installed):
                     advice += " With `--virtual` it builds as it is."
-                # Only a run that would be tried, on a phone that is here, is doomed.
+                # A missing tool is a failure only if an attached phone needs this target.
                 make = failure if target in targets else warning
                 yield make(f"build {name}", "; ".join(causes), advice[0].upper() + advice[1:])

@@ -1,4 +1,4 @@
-"""`doctor --phone`: which phone is meant, and the report on it."""
+"""Implements `doctor --phone`: chooses the phone, tests it in depth and builds the report."""
 
 import platform
 import re
@@ -23,6 +23,8 @@ from workers.protocol import DeviceStatus, PhoneFacts, is_wireless
 
 
 class PhoneReport(BaseModel):
+    """The report that `doctor --phone` writes: the checks of one phone, and the command output behind them."""
+
     status: Status
     phonerack: str
     host: str
@@ -36,7 +38,7 @@ def _label(seen: DeviceStatus) -> str:
 
 
 def _named(name: str, attached: list[DeviceStatus], settings: Settings) -> list[DeviceStatus]:
-    """As `run` knows it, or else by its model, since a new phone has no alias yet."""
+    """Returns the phones that `name` matches as in `run`, or else by model, since a new phone has no alias yet."""
 
     def plain(text: str | None) -> str:
         return re.sub(r"[\W_]+", "", text or "").casefold()
@@ -51,7 +53,10 @@ def _named(name: str, attached: list[DeviceStatus], settings: Settings) -> list[
 
 
 def choose_phone(server: AdbServer, name: str, settings: Settings) -> DeviceStatus:
-    """One that adb can reach will do, even if Phonerack cannot read it: its report is the most useful of all."""
+    """Returns the attached phone called `name`, or the only one if `name` is empty.
+
+    Any phone that adb can reach is accepted, even one that Phonerack cannot read: its report is the most useful.
+    """
     if not (attached := survey(server)):
         raise LabError(f"no phone is attached. {NO_PHONE}")
     if not (chosen := _named(name, attached, settings) if name else attached):

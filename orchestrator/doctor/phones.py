@@ -1,4 +1,4 @@
-"""adb, and each phone that it lists."""
+"""Checks the adb program, the adb server and each phone that it lists."""
 
 import re
 import shlex
@@ -54,7 +54,7 @@ NO_PHONE = (
 
 
 def _for_this_adb(advice: str, serial: str | None = None) -> str:
-    """The adb that comes with Phonerack is not on PATH."""
+    """Fills `{adb}` in advice with a command that works here: the adb that comes with Phonerack is not on PATH."""
     program = "adb"
     with suppress(LabError):
         program = program if shutil.which(program) else adb_program()
@@ -64,14 +64,14 @@ def _for_this_adb(advice: str, serial: str | None = None) -> str:
 
 def why_unusable(seen: DeviceStatus) -> DoctorCheck:
     advice = _MAKE_ROOM if seen.storage_full else _BY_STATE.get(seen.state, "Restart it into Android.")
-    # A link's problem ends in short advice of its own.
+    # For a connection problem, `seen.problem` ends in short advice, which would repeat ours.
     detail = describe_link(seen.adb_serial, seen.state) if seen.state in LINK_ADVICE else seen.problem or seen.state
     return failure("phone", detail, _for_this_adb(advice, seen.adb_serial))
 
 
 @contextmanager
 def adb_server(settings: Settings, virtual: Sequence[str]) -> Iterator[AdbServer]:
-    """The one that `run` would use."""
+    """Yields the adb server that `run` would use, with the `virtual` phones attached if there are any."""
     if not virtual:
         with own_adb() as server:
             yield server
@@ -84,7 +84,7 @@ def adb_server(settings: Settings, virtual: Sequence[str]) -> Iterator[AdbServer
 
 
 class PhoneChecks:
-    """`ready` is filled as phones are checked."""
+    """Checks adb and the attached phones. After `check()`, `ready` lists the phones whose facts could be read."""
 
     def __init__(self, settings: Settings, virtual: Sequence[str], has_farm: bool) -> None:
         self._settings = settings
@@ -166,9 +166,7 @@ class PhoneChecks:
 def _temperature(sensors: Sensors) -> DoctorCheck:
     name, status = "phone sensors", sensors.thermal_status or 0
     if sensors.temperature_c is None:
-        advice = (
-            "Runs cannot wait for it to cool. `phonerack doctor --phone` writes a report from which that can be mended."
-        )
+        advice = "Runs cannot wait for it to cool. `phonerack doctor --phone` writes a report that helps to fix that."
         return warning(name, "no temperature can be read", advice)
     reading = f"{sensors.temperature_c} °C from {sensors.temperature_source}"
     advice = "Let it cool: take it out of its case, and close what runs on it."
@@ -190,7 +188,7 @@ def _battery(percent: int | None, serial: str) -> DoctorCheck:
 
 
 def _hindrances(phone: AdbDevice, sensors: Sensors) -> Iterator[DoctorCheck]:
-    """Warnings of whatever else would slow or interrupt a job."""
+    """Yields warnings about anything else that would slow or interrupt a job."""
     if sensors.battery_saver:
         yield warning("phone battery", "battery saver is on, which slows it", "Turn it off in Settings, Battery.")
     if sensors.plugged_in is False and is_wireless(phone.adb_serial):

@@ -1,4 +1,4 @@
-"""Runs checks side by side, so that one that breaks or hangs stops no other."""
+"""Runs doctor's checks in parallel, so that one that fails or hangs stops no other. Also has their helpers."""
 
 import tempfile
 import threading
@@ -17,7 +17,7 @@ _PROGRAM_S = 10.0
 
 
 class Pending:
-    """A check under way. `advice` is for one that raises or never ends."""
+    """A check that runs on its own thread. `advice` is shown if the check raises or times out."""
 
     def __init__(self, name: str, check: Callable[[], Iterable[DoctorCheck]], advice: str) -> None:
         self._name = name
@@ -36,6 +36,7 @@ class Pending:
             self._findings.append(failure(self._name, cause, self._advice))
 
     def findings(self) -> list[DoctorCheck]:
+        """Waits for the check until its deadline, and returns its results with secrets masked."""
         self._thread.join(max(0, self._end - time.monotonic()))
         late = [failure(self._name, f"no answer within {PATIENCE_S:g} s", self._advice)] * self._thread.is_alive()
         return [
@@ -45,7 +46,7 @@ class Pending:
 
 
 def said_by(argv: Sequence[str]) -> str:
-    """What a program prints. Raises LabError if it does not work."""
+    """Runs a program and returns its output. Raises LabError if it fails."""
     with tempfile.TemporaryFile() as output:
         with Child(argv, stdout=output, env=environment_without_secrets()) as child:
             status = child.wait(Deadline(_PROGRAM_S, " ".join(argv)))
@@ -57,10 +58,12 @@ def said_by(argv: Sequence[str]) -> str:
 
 
 def installing(debian: str, macos: str) -> str:
+    """Returns advice on installing a package on Debian and macOS."""
     return f"Debian or Ubuntu: `sudo apt install {debian}`. macOS: `{macos}`."
 
 
 def starting(name: str, linux: str, macos: str, variable: str) -> str:
+    """Returns advice for a server that cannot be reached."""
     return (
         f"Check the host and port in {variable}, and that {name} runs there. Linux: `sudo systemctl start {linux}`."
         f" macOS: `brew services start {macos}`. Local runs also work with the variable unset."
@@ -68,7 +71,10 @@ def starting(name: str, linux: str, macos: str, variable: str) -> str:
 
 
 def misread(name: str, variable: str, url: str, symbols: str) -> DoctorCheck | None:
-    """Part of such a password would be taken for the host, sent to DNS and printed in errors."""
+    """Returns a failure if the URL's password has any of `symbols` unescaped.
+
+    Part of such a password would be taken for the host, sent to DNS and printed in errors.
+    """
     if set(symbols) & set(url.partition("://")[2].rpartition("@")[0]):
         advice = "Percent-encode them: @ is %40, / is %2F, ? is %3F and # is %23."
         return failure(name, f"the password in {variable} has symbols that end it early", advice)

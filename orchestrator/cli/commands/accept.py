@@ -1,4 +1,4 @@
-"""Record a run's output, and a nightly run's speed, as right."""
+"""Accept a run's output, and a nightly run's speed, as correct."""
 
 import json
 from typing import Annotated
@@ -14,7 +14,7 @@ from workers.common.text import plural
 
 def accept(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's number, or 'last'.")] = "last",
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it is right. Required.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why the results are correct. Required.")] = None,
     suites: Suites = None,
 ) -> None:
     with connect(Settings.from_environment()) as client:
@@ -22,4 +22,4 @@ def accept(
     if done["cases"]:
         tell(f"Accepted the output of {plural(done['cases'], 'case')} from run {done['id']}.")
     if done["references"]:
-        tell(f"Run {done['id']} now counts as passed for the next night to be paired against.")
+        tell(f"Run {done['id']} now counts as passed, so the next nightly run can be compared with it.")

@@ -1,4 +1,4 @@
-"""List what changed for the worse, and accept or dismiss it."""
+"""List regression alerts, and accept or dismiss them."""
 
 import json
 from typing import Annotated
@@ -16,11 +16,11 @@ from workers.common.text import plural
 
 alerts = typer.Typer()
 Number = Annotated[int, typer.Argument(metavar="ALERT", help="An alert's number.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Stored, and shown to whoever meets it later.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is stored and shown with the alert.")]
 
 
 def _wait_for_analysis(client: Client) -> None:
-    """Unless new points keep coming, as during an import."""
+    """Waits until every trend is analysed, or until the backlog stops shrinking, as during an import."""
     before = None
     while (behind := json.loads(client.call("GET", "/trends/behind"))["behind"]) and behind < (before or behind + 1):
         if before is None:
@@ -31,8 +31,8 @@ def _wait_for_analysis(client: Client) -> None:
 @alerts.callback(invoke_without_command=True)
 def _list(
     context: typer.Context,
-    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project's.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Not only the open ones.")] = False,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project's alerts.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List closed alerts too.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     if context.invoked_subcommand:
@@ -64,7 +64,7 @@ def show_alert(alert: Number, as_json: JsonFlag = False) -> None:
 
 @alerts.command()
 def accept(alert: Number, reason: Reason = None, as_json: JsonFlag = False) -> None:
-    """The change is meant: its level becomes the baseline."""
+    """Accept a change as intended, and make its level the baseline."""
     if not (reason and reason.strip()):
         raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
     _ask("POST", f"/alerts/{alert}/decide", {"status": "accepted", "reason": reason}, as_json)

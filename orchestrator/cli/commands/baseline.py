@@ -1,4 +1,4 @@
-"""Pin a run for later runs to be compared with."""
+"""Pin a run as the baseline that later runs are compared with."""
 
 from typing import Annotated
 
@@ -14,11 +14,13 @@ from workers.common.errors import UsageError
 
 def baseline(
     run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run to pin; without it, list the pins.")] = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why this run. Required to pin.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why this run is the baseline. Required to pin.")
+    ] = None,
     suites: Suites = None,
     unpin: Annotated[bool, typer.Option("--unpin", help="Stop comparing with this run.")] = False,
     carry_to: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Keep it after a rename, under the names that this run has.")
+        str | None, typer.Option(metavar="RUN", help="Keep the baseline after a rename, under the names in this run.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,6 +1,6 @@
-"""Confirm a fault, and find the commit that brought it.
+"""Confirm a regression, and find the commit that caused it.
 
-The fault may be a slowdown, a failed check or a broken build.
+The regression may be a slowdown, a failed check or a broken build.
 
 Exit status: 0 found, 1 nothing is worse, 2 wrong usage or config, 3 a range, unclear or cancelled.
 """
@@ -21,20 +21,23 @@ _CANNOT_TELL = 3
 
 
 def bisect(
-    good: Annotated[str | None, typer.Argument(metavar="GOOD", help="A revision without the fault.")] = None,
-    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")] = "HEAD",
+    good: Annotated[str | None, typer.Argument(metavar="GOOD", help="A revision without the regression.")] = None,
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later revision that has it.")] = "HEAD",
     alert: Annotated[
         int | None, typer.Option(metavar="N", help="Search for this alert's commit, and record the result on it.")
     ] = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME", help="Look only at this suite.")] = None,
-    case: Annotated[str | None, typer.Option(metavar="LABEL", help="Such as tg128, or 'tg128 threads=4'.")] = None,
+    case: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The case, such as tg128 or 'tg128 threads=4'.")
+    ] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The metric that became worse.")] = None,
     check: Annotated[str | None, typer.Option(metavar="NAME", help="The check that fails, such as offload.")] = None,
     phone: Annotated[str | None, typer.Option(metavar="NAME", help="Use this phone: its alias, serial or id.")] = None,
     virtual: Virtual = None,
     config: ConfigFile = None,
     budget: Annotated[
-        timedelta | None, time_option(help="Start no more runs after this long. 0s only confirms. Default: no limit.")
+        timedelta | None,
+        time_option(help="Start no more runs after this long. 0s only confirms the regression. Default: no limit."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

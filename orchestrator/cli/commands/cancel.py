@@ -1,4 +1,4 @@
-"""Cancel a run, and stop what it runs on phones."""
+"""Cancel a run, and stop its processes on the phones."""
 
 from orchestrator.api_models.runs import RunSummary
 from orchestrator.cli.support.connection import connect, segment

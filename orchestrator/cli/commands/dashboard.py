@@ -1,6 +1,6 @@
 """Browse runs, trends and phones.
 
-It serves the dashboard of this home until Ctrl-C, or prints the address of the farm's.
+Serves the dashboard for PHONERACK_HOME until Ctrl-C. With a farm, prints the address of the farm's dashboard.
 """
 
 import time
@@ -17,14 +17,15 @@ from orchestrator.hosting.find_coordinator import find_farm
 
 def dashboard(
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8471, or else any that is free.")
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. Default: 8471, or else any free one."),
     ] = None,
 ) -> None:
     show_dashboard(Settings.from_environment(), port)
 
 
 def show_dashboard(settings: Settings, port: int | None = None) -> None:
-    """Returns on Ctrl-C, or at once if a farm serves the pages."""
+    """Serves the dashboard until Ctrl-C. If a farm serves it already, prints its address and returns."""
 
     if farm := find_farm(settings):
         tell("The farm's coordinator serves the dashboard. To sign in: phonerack token create NAME --role submit")

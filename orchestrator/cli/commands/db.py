@@ -1,4 +1,4 @@
-"""Look after what is stored."""
+"""Maintain the database and the stored files."""
 
 import json
 from datetime import timedelta
@@ -39,7 +39,7 @@ def prune(
     keep: Annotated[timedelta, time_option(envvar="PHONERACK_KEEP", help="Keep the files of runs this recent.")] = span(
         "30d"
     ),
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the files, but remove none.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove old builds, models and logs. Results stay, and so does what a baseline needs."""

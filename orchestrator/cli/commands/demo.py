@@ -1,4 +1,4 @@
-"""Find three planted faults, on virtual phones."""
+"""Run a demo that finds three planted faults on virtual phones."""
 
 import dataclasses
 from pathlib import Path
@@ -29,7 +29,9 @@ def _measure_history(session: Session, project: Project, folder: Path) -> None:
 
 
 def demo(
-    history: Annotated[bool, typer.Option(help="Measure its other commits too, for trends and an alert.")] = True,
+    history: Annotated[
+        bool, typer.Option(help="Measure the demo's other commits too, for trends and an alert.")
+    ] = True,
     serve: Annotated[bool, typer.Option("--serve", help="Then serve the dashboard, until Ctrl-C.")] = False,
     as_json: JsonFlag = False,
 ) -> None:

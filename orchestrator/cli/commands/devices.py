@@ -15,7 +15,7 @@ from orchestrator.hosting.find_coordinator import find_farm
 from orchestrator.reports.terminal_tables import status_text, table
 
 devices = typer.Typer()
-PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="Its alias, serial or id.")]
+PhoneName = Annotated[str, typer.Argument(metavar="PHONE", help="The phone's alias, serial or id.")]
 
 
 @devices.callback(invoke_without_command=True)
@@ -86,12 +86,12 @@ def tag(
 @devices.command()
 def hold(
     phone: PhoneName,
-    length: Annotated[timedelta, time_option("--for", help="For how long.", least_s=1, most=timedelta(days=30))] = span(
-        "1h"
-    ),
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown to whoever misses the phone.")] = None,
+    length: Annotated[
+        timedelta, time_option("--for", help="How long to hold it.", least_s=1, most=timedelta(days=30))
+    ] = span("1h"),
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it is held. Shown in its status.")] = None,
 ) -> None:
-    """Lend a phone to a person: it gets no work until the time is up."""
+    """Reserve a phone for a person: it gets no jobs until the time is up."""
     view = _change(phone, "hold", {"seconds": length.total_seconds(), "reason": reason or None})
     tell(
         f"{view.problem}." + (" It is ending a cell: wait until it is listed as held." if view.state == "busy" else "")
@@ -107,5 +107,5 @@ def release(phone: PhoneName) -> None:
 
 @devices.command()
 def forget(phone: PhoneName) -> None:
-    """Take a phone that is gone for good off the list. Its results stay."""
+    """Remove a retired phone from the list. Its results stay."""
     tell(f"{_change(phone, 'forget').alias} is forgotten, until it is attached again.")

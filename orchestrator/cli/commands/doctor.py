@@ -3,7 +3,7 @@
 Exit status: 0 unless a check fails, then 1.
 """
 
-# Whatever needs adbutils is imported late: that import fails on a wrong adb port, which is one of the checks.
+# Modules that need adbutils are imported late: its import fails on a wrong adb port, which doctor has to report.
 
 import os
 import re
@@ -30,7 +30,7 @@ _STATUS_WIDTH, _INDENT = 9, 26
 
 
 class Parser(TyperCommand):
-    """Lets `--phone` stand without its value, which typer's own options cannot."""
+    """A command parser that accepts `--phone` without a value, which typer's options do not support."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         pairs = zip(args, [*args[1:], "-"], strict=False)
@@ -40,9 +40,13 @@ class Parser(TyperCommand):
 def doctor(
     phone: Annotated[
         str | None,
-        typer.Option(metavar="[NAME]", help="Test one phone in depth, and write a report. A lone phone needs no name."),
+        typer.Option(
+            metavar="[NAME]", help="Test one phone in depth, and write a report. NAME is optional with one phone."
+        ),
     ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help=f"For --phone. Default: {_REPORT}.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Where --phone writes its report. Default: {_REPORT}.")
+    ] = None,
     virtual: Virtual = None,
     config: ConfigFile = None,
     as_json: JsonFlag = False,
@@ -104,7 +108,7 @@ def _check_phone(name: str, output: Path, virtual: int | None, as_json: bool) ->
     if as_json:
         print_json(report)
     tell(f"\n{_summary(report.checks)} The report is in {output}, and nothing was sent.")
-    tell("Please read it and send it to Phonerack's maintainers: a mismatch can be mended from it.")
+    tell("Please read it and send it to Phonerack's maintainers: it helps them fix any mismatch with this phone.")
     return report.status
 
 
@@ -115,7 +119,7 @@ def _summary(findings: Sequence[DoctorCheck]) -> str:
 
 
 def _wrapped(text: str, width: int) -> Iterator[str]:
-    """Paths and commands are never cut, so that they can be copied."""
+    """Wraps text to `width` without breaking paths or `commands`, so that they can be copied."""
     for paragraph in printable(text).splitlines():
         glued = re.sub("`[^`]*`", lambda command: command[0].replace(" ", "\0"), paragraph)
         for line in textwrap.wrap(glued, width, break_long_words=False, break_on_hyphens=False):

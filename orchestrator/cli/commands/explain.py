@@ -1,4 +1,4 @@
-"""Find the figures, offload and failures in any tool's log."""
+"""Find the metrics, offload and failures in any tool's log."""
 
 import sys
 from pathlib import Path

@@ -21,6 +21,8 @@ from workers.common.text import printable
 
 
 class ExportFormat(StrEnum):
+    """The values of `export --format`."""
+
     csv = "csv"
     json = "json"
 
@@ -51,6 +53,6 @@ def export(
             return
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
-        with suppress(BrokenPipeError):  # a reader that has left, as `head` does
+        with suppress(BrokenPipeError):  # the reader closed the pipe, as `head` does
             sys.stdout.writelines(map(printable, pieces) if sys.stdout.isatty() else pieces)
         write("")

@@ -1,7 +1,7 @@
 """Add history from files.
 
-It reads tables, exports, and the output of llama-bench and Google Benchmark.
-Importing twice adds nothing, and neither does a bad file. `phonerack imports undo` takes an import back.
+Reads tables, Phonerack's exports, and the output of llama-bench and Google Benchmark.
+Importing a file again adds nothing, and neither does an invalid file. `phonerack imports undo` reverts an import.
 """
 
 from enum import StrEnum
@@ -20,12 +20,16 @@ from orchestrator.import_export.samples import ImportOptions, Notes
 
 
 class DateOrder(StrEnum):
+    """The values of `--date-order`: the order of day, month and year."""
+
     dmy = "dmy"
     mdy = "mdy"
     ymd = "ymd"
 
 
 class Decimal(StrEnum):
+    """The values of `--decimal`: the decimal mark in numbers."""
+
     point = "point"
     comma = "comma"
 
@@ -35,19 +39,26 @@ def _column(help: str) -> Any:
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is stdin.")],
-    project: Annotated[str | None, name_option("Default: the file's, else phonerack.yml's.")] = None,
-    suite: Annotated[str | None, name_option("With a suite of phonerack.yml, its runs continue the series.")] = None,
-    build: Annotated[str | None, name_option("Default: the file's, else the suite's only one.")] = None,
-    phone: Annotated[str | None, name_option("An alias, serial or id; or a new name.")] = None,
-    commit: Annotated[str | None, typer.Option(metavar="HASH", help="For rows that have none.")] = None,
-    date: Annotated[str | None, typer.Option("--date", metavar="DATE", help="For rows that have none.")] = None,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The files to import; - for stdin.")],
+    project: Annotated[str | None, name_option("The project. Default: the file's, else phonerack.yml's.")] = None,
+    suite: Annotated[
+        str | None, name_option("The suite. If phonerack.yml has it, its runs continue the imported series.")
+    ] = None,
+    build: Annotated[str | None, name_option("The build. Default: the file's, else the suite's only one.")] = None,
+    phone: Annotated[str | None, name_option("The phone's alias, serial or id, or a new name.")] = None,
+    commit: Annotated[str | None, typer.Option(metavar="HASH", help="The commit for rows that have none.")] = None,
+    date: Annotated[
+        str | None, typer.Option("--date", metavar="DATE", help="The date for rows that have none.")
+    ] = None,
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/26.")] = None,
     decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, for a value such as 1,234.")] = None,
     encoding: Annotated[str | None, name_option("Such as gbk or cp1252. Default: UTF-8, or UTF-16 with a BOM.")] = None,
-    param: Annotated[list[str] | None, _column("Make this unknown column a param.")] = None,
-    ignore: Annotated[list[str] | None, _column("Rows that differ only in this unknown column are alike.")] = None,
-    repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Orders the commits. Default: this one.")] = None,
+    param: Annotated[list[str] | None, _column("Treat this unknown column as a case parameter.")] = None,
+    ignore: Annotated[list[str] | None, _column("Join rows that differ only in this unknown column.")] = None,
+    repo: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The repository that orders the commits. Default: the current one."),
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

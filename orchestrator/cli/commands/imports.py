@@ -1,4 +1,4 @@
-"""List what was imported, and undo it."""
+"""List imports of history, or undo one."""
 
 from typing import Annotated, Any
 
@@ -47,7 +47,7 @@ def undo(
     metric: Annotated[str | None, _only("metric")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove the samples that an import added, and the trends, phones and alerts that had no others."""
+    """Remove the samples that an import added, and any trends, phones and alerts left without samples."""
 
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
     if empty := next((name for name, value in filters.items() if value == ""), None):

@@ -16,10 +16,10 @@ from workers.protocol import PhoneFacts
 
 
 def init(
-    force: Annotated[bool, typer.Option("--force", help="Replace the config that is here.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace this folder's existing config.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    config_name(Path.cwd(), force)  # a refusal should not wait for the phones
+    config_name(Path.cwd(), force)  # fail on an existing config before the slow search for phones
     settings = Settings.from_environment()
     phones, problems = _phones(settings)
     started = start(Path.cwd(), force, phones, builds_here=not settings.url)
@@ -31,7 +31,7 @@ def init(
 
 
 def _phones(settings: Settings) -> tuple[list[PhoneFacts], list[str]]:
-    """Those that a run would use, and why others cannot be. A config can be written without any."""
+    """Returns the phones that a run would use, and why others are unusable. A config can be written with none."""
 
     try:
         with connect(settings, phones=[], dry_run=True) as client:

@@ -1,6 +1,6 @@
 """Describe a model, a program or an APK.
 
-It reads GGUF, .litertlm, .tflite, ELF and APK files, and exits 1 if one has problems.
+Reads GGUF, .litertlm, .tflite, ELF and APK files. Exits 1 if the file has problems.
 """
 
 from dataclasses import asdict

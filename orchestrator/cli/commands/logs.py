@@ -17,7 +17,9 @@ from workers.common.text import decode, printable
 
 def logs(
     run: RunName = "last",
-    every: Annotated[bool, typer.Option("--all", help="Every launch, not only the last of each side.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Print every launch, not only failed ones and each side's last.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     with connect(Settings.from_environment()) as client:

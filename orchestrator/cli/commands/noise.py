@@ -1,4 +1,4 @@
-"""Run a build against itself, to learn each phone's noise."""
+"""Run a build against itself, to measure each phone's noise."""
 
 from typing import Annotated
 

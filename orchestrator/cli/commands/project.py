@@ -43,32 +43,39 @@ def add(
     name: Name,
     repo: Annotated[str, typer.Argument(metavar="REPO", help="A git URL, or a folder on the coordinator's host.")],
     config: Annotated[
-        str, typer.Option(metavar="PATH", help="In the repository; or the full path of a file in a --folder.")
+        str,
+        typer.Option(
+            metavar="PATH", help="The config's path in the repository, or the full path of a file in a --folder."
+        ),
     ] = "phonerack.yml",
     config_repo: Annotated[
-        str | None, typer.Option(metavar="REPO", help="If the config lives apart from the code.")
+        str | None, typer.Option(metavar="REPO", help="The config's repository, if it is not the code's.")
     ] = None,
     config_branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="Always read the config from this branch.")
     ] = None,
     folder: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="The config may name files under it. Repeatable.")
+        list[str] | None, typer.Option(metavar="PATH", help="A folder whose files the config may use. Repeatable.")
     ] = None,
     github: Annotated[
         bool, typer.Option("--github", help="Test its pull requests, with the token in PHONERACK_GITHUB_TOKEN.")
     ] = False,
-    github_api: Annotated[str | None, typer.Option(metavar="URL", help="Default: what REPO's host has.")] = None,
+    github_api: Annotated[
+        str | None, typer.Option(metavar="URL", help="GitHub's API address. Default: derived from REPO's host.")
+    ] = None,
     poll: Annotated[
         timedelta, time_option(least_s=1, most=timedelta(days=1), help="How often to ask for pull requests.")
     ] = span("1m"),
-    mail: Annotated[list[str] | None, typer.Option(metavar="ADDRESS", help="Gets each digest. Repeatable.")] = None,
+    mail: Annotated[
+        list[str] | None, typer.Option(metavar="ADDRESS", help="Email each digest to this address. Repeatable.")
+    ] = None,
     digest_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A Slack-compatible webhook for digests; or PHONERACK_DIGEST_URL.")
     ] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Give a registered project these settings.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a registered project's settings.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Register a repository, once its config has been read."""
+    """Register a repository, after fetching it and checking its config."""
 
     github = github or bool(github_api)
     described = {

@@ -21,6 +21,8 @@ from orchestrator.reports.run.terminal import print_run
 
 
 class ReportFormat(StrEnum):
+    """The values of `report --format`."""
+
     text = "text"
     html = "html"
     md = "md"
@@ -31,7 +33,7 @@ class ReportFormat(StrEnum):
 
 def report(
     run: RunName = "last",
-    kind: Annotated[ReportFormat, typer.Option("--format", help="The form of the report.")] = ReportFormat.text,
+    kind: Annotated[ReportFormat, typer.Option("--format", help="The report's format.")] = ReportFormat.text,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
     redacted: Annotated[bool, typer.Option("--redact", help="Leave out keys, personal paths and prompts.")] = False,
     as_json: JsonFlag = False,
@@ -57,10 +59,10 @@ def report(
     if output:
         write_file(output, text.getvalue())
     elif kind in (ReportFormat.md, ReportFormat.csv):
-        # These are read as UTF-8, and cells and code blocks do not know entities.
+        # Markdown and CSV are read as UTF-8. Character entities would not work in CSV cells or code blocks.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         write(text.getvalue())
     else:
-        # As ASCII, so that a page is right whatever the terminal's encoding.
+        # Write ASCII with character entities, so that HTML and XML are right whatever the terminal's encoding.
         write(text.getvalue().encode("ascii", "xmlcharrefreplace").decode())

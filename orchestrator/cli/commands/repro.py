@@ -1,4 +1,7 @@
-"""Print plain adb commands that repeat one launch of a case. By default, of the first that failed."""
+"""Print plain adb commands that repeat one launch of a case.
+
+The default is the first case that failed.
+"""
 
 from enum import StrEnum
 from typing import Annotated
@@ -16,16 +19,18 @@ from workers.common.text import plural
 
 
 class Side(StrEnum):
+    """The values of `--side`: the side of the comparison whose launch is repeated."""
+
     head = "head"
     base = "base"
 
 
 def repro(
     run: RunName = "last",
-    case: Annotated[str | None, typer.Argument(metavar="CASE", help="Words of its name, as reports show it.")] = None,
+    case: Annotated[str | None, typer.Argument(metavar="CASE", help="Words from the case's name in reports.")] = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    phone: Annotated[str | None, typer.Option(metavar="NAME", help="Its alias, serial or id.")] = None,
-    side: Annotated[Side, typer.Option(help="Whose launch to repeat.")] = Side.head,
+    phone: Annotated[str | None, typer.Option(metavar="NAME", help="The phone's alias, serial or id.")] = None,
+    side: Annotated[Side, typer.Option(help="Which side's launch to repeat.")] = Side.head,
     as_json: JsonFlag = False,
 ) -> None:
     settings = Settings.from_environment()

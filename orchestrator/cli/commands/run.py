@@ -18,6 +18,8 @@ from orchestrator.submit.prepare import RunRequest
 
 
 class Priority(StrEnum):
+    """The values of `--priority`: a run's place in a farm's queue."""
+
     high = "high"
     normal = "normal"
     low = "low"
@@ -34,10 +36,12 @@ def run(
     virtual: Virtual = None,
     config: ConfigFile = None,
     dirty: Dirty = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Missing phones and unmet gates do not pass.")] = False,
-    priority: Annotated[Priority, typer.Option(help="Its place in a farm's queue.")] = Priority.normal,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Do not pass if a phone is missing or a gate is not met.")
+    ] = False,
+    priority: Annotated[Priority, typer.Option(help="The run's priority in a farm's queue.")] = Priority.normal,
     history: Annotated[
-        bool | None, typer.Option(help="Enter the figures in the trends. Default: if REV is on the main line.")
+        bool | None, typer.Option(help="Add the results to the trends. Default: if REV is on the main line.")
     ] = None,
     seed: Annotated[
         int | None,

@@ -19,7 +19,7 @@ from workers.common.logging import log_to
 
 def serve(
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="Listen here; 0.0.0.0 is everywhere.")
+        str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="The address to listen on; 0.0.0.0 for all.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT")] = 8470,
     open_reading: Annotated[
@@ -31,14 +31,15 @@ def serve(
     ] = span("90s"),
     absence: Annotated[
         timedelta,
-        time_option(
-            envvar="PHONERACK_ABSENCE", least_s=1, most=DAY, help="How long a job waits for a phone that is away."
-        ),
+        time_option(envvar="PHONERACK_ABSENCE", least_s=1, most=DAY, help="How long a job waits for an absent phone."),
     ] = span("10m"),
     quarantine: Annotated[
         timedelta,
         time_option(
-            envvar="PHONERACK_QUARANTINE", least_s=1, most=DAY, help="The first one's length; each next doubles."
+            envvar="PHONERACK_QUARANTINE",
+            least_s=1,
+            most=DAY,
+            help="The length of a phone's first quarantine. Each later one is twice as long.",
         ),
     ] = span("5m"),
     keep: Annotated[

@@ -15,6 +15,8 @@ token = typer.Typer(no_args_is_help=True)
 
 
 class Role(StrEnum):
+    """The values of `--role`: what a token may do."""
+
     read = "read"
     submit = "submit"
     worker = "worker"
@@ -55,7 +57,7 @@ def list_tokens(as_json: JsonFlag = False) -> None:
 
 @token.command()
 def revoke(name: str) -> None:
-    """Make a token worthless, at once."""
+    """Revoke a token, with immediate effect."""
 
     with connect(Settings.from_environment()) as client:
         client.call("DELETE", f"/tokens/{segment(name)}")

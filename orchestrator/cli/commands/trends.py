@@ -31,7 +31,9 @@ def _only(what: str) -> Any:
 
 
 def trends(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[WORD]...", help="Search for these.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[WORD]...", help="Only series that match these words.")
+    ] = None,
     project: Annotated[str | None, _only("project")] = None,
     suite: Annotated[str | None, _only("suite")] = None,
     phone: Annotated[str | None, _only("phone")] = None,
@@ -39,7 +41,9 @@ def trends(
     metric: Annotated[str | None, _only("metric")] = None,
     days: Annotated[
         int | None,
-        typer.Option(min=1, max=36_500, metavar="N", help="Only the last N days. Default: 90 as sparklines, else all."),
+        typer.Option(
+            min=1, max=36_500, metavar="N", help="Only the last N days. Default: 90 for sparklines, else all."
+        ),
     ] = None,
     site: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the charts as a static site.")] = None,
     as_json: JsonFlag = False,
@@ -66,7 +70,7 @@ def trends(
 
 
 def _read(client: Client, **query: str | int | None) -> Iterator[TrendView]:
-    """A page at a time, since all of history may not fit in memory."""
+    """Yields the matching trends, fetching a page at a time because all of history may not fit in memory."""
 
     after = None
     while True:

@@ -17,7 +17,9 @@ from workers.virtual.profiles import PROFILES
 
 
 def virtual(
-    count: Annotated[int | None, typer.Argument(metavar="N", help="Default: one of each --profile, or 1.")] = None,
+    count: Annotated[
+        int | None, typer.Argument(metavar="N", help="How many phones. Default: one of each --profile, or 1.")
+    ] = None,
     profile: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help=f"One of {', '.join(PROFILES)}. Repeatable.")
     ] = None,

@@ -30,19 +30,23 @@ from workers.virtual.attach import choose_profiles
 def worker(
     name: Annotated[
         str | None,
-        typer.Option(metavar="NAME", envvar="PHONERACK_NAME", help="Unique in the farm. Default: the host's name."),
+        typer.Option(
+            metavar="NAME",
+            envvar="PHONERACK_NAME",
+            help="The worker's name, unique in the farm. Default: the host's name.",
+        ),
     ] = None,
     recover: Annotated[
         str | None,
         typer.Option(
-            metavar="COMMAND", envvar="PHONERACK_RECOVER", help="Run when a phone answers to no other remedy."
+            metavar="COMMAND",
+            envvar="PHONERACK_RECOVER",
+            help="A command to run when all other ways to recover a phone fail.",
         ),
     ] = None,
     boot_timeout: Annotated[
         timedelta,
-        time_option(
-            envvar="PHONERACK_BOOT_TIMEOUT", least_s=1, most=DAY, help="How long a phone may take to come back."
-        ),
+        time_option(envvar="PHONERACK_BOOT_TIMEOUT", least_s=1, most=DAY, help="How long a phone may take to restart."),
     ] = span("3m"),
     connect: Annotated[
         list[str] | None,
@@ -56,24 +60,30 @@ def worker(
         typer.Option(
             "--trust-builds",
             envvar="PHONERACK_TRUST_BUILDS",
-            help="Build even where the coordinator's home can be read.",
+            help="Start even if a config's commands could read the coordinator's home folder.",
         ),
     ] = False,
     untrusted: Annotated[
-        bool, typer.Option("--untrusted", envvar="PHONERACK_UNTRUSTED", help="Take the runs of forks, and no others.")
+        bool, typer.Option("--untrusted", envvar="PHONERACK_UNTRUSTED", help="Take only runs of code from forks.")
     ] = False,
     cache_gb: Annotated[
         int,
         typer.Option(
-            min=1, max=10**6, metavar="N", envvar="PHONERACK_CACHE_GB", help="For builds and models on this host."
+            min=1,
+            max=10**6,
+            metavar="N",
+            envvar="PHONERACK_CACHE_GB",
+            help="The size of this host's cache of builds and models, in GB.",
         ),
     ] = 50,
     drain: Annotated[
         timedelta,
-        time_option(envvar="PHONERACK_DRAIN", most=DAY, help="How long a stop waits for cells and builds to end."),
+        time_option(envvar="PHONERACK_DRAIN", most=DAY, help="How long a shutdown waits for cells and builds to end."),
     ] = span("10m"),
     virtual: Annotated[int | None, typer.Option(metavar="N", help="Offer N virtual phones, and no real one.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Exit 0 if this worker is running and in touch.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 0 if this worker is running and reaches the coordinator.")
+    ] = False,
 ) -> None:
     settings, name = Settings.from_environment(), _worker_name(name)
     folder = settings.worker_folder(name)
@@ -130,4 +140,4 @@ def _worker_name(given: str | None) -> str:
 def _check(name: str, folder: Path) -> None:
     if not is_in_touch(folder):
         tell(f"The coordinator has not answered {name} in the last {SILENT_S} s.")
-        raise typer.Exit(1)  # the only failure that Docker's health checks allow
+        raise typer.Exit(1)  # the only failure status that Docker's health checks allow

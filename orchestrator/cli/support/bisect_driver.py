@@ -1,4 +1,4 @@
-"""Makes a bisection's runs, one after another, and tells of each."""
+"""Drives `phonerack bisect`: starts each run of the search in turn, and prints its progress and result."""
 
 import re
 import time
@@ -28,7 +28,10 @@ _MOST_LISTED = 20
 
 
 class BisectResult(Bisection):
-    """What the command prints. `subjects` are by commit, for the first few culprits and the last."""
+    """A bisection's result, with the extra details that `phonerack bisect` prints.
+
+    `subjects` maps commits to their subject lines, for the first few culprits and the last one.
+    """
 
     good: str
     bad: str
@@ -39,6 +42,7 @@ class BisectResult(Bisection):
 
 
 def wanted_by(case: str | None, metric: str | None, check: str | None) -> SymptomFilter:
+    """Builds a symptom filter from the `--case`, `--metric` and `--check` options."""
     if check and check not in (checks := (BUILD, *get_args(CheckName))):
         raise UsageError(f"no check is called '{check}'; {suggest(check, checks)}")
     name, *rest = re.split(r"(?:^|\s+)(\w+)=", (case or "").strip())
@@ -46,6 +50,8 @@ def wanted_by(case: str | None, metric: str | None, check: str | None) -> Sympto
 
 
 class BisectDriver:
+    """Runs a bisection from the command line, between two revisions or for an alert."""
+
     def __init__(self, project: Project, virtual: int | None, phone: str | None, budget: timedelta | None) -> None:
         self._project, self._virtual, self._phone = project, virtual, phone
         self._budget_s = None if budget is None else budget.total_seconds()
@@ -56,6 +62,7 @@ class BisectDriver:
         self._where: str | None = None
 
     def between(self, good: str, bad: str, suite: str | None, wanted: SymptomFilter) -> BisectResult:
+        """Compares `bad` with `good`, and bisects the worst symptom that matches `wanted`."""
         commits, merges = line_of_commits(self._source, good, bad)
         cells = cells_wanted(self._project, suite, wanted)
         phones = [self._phone] if self._phone else []
@@ -74,6 +81,7 @@ class BisectDriver:
             return self._result(self._pursue(session, state), commits, suspect)
 
     def for_alert(self, number: int) -> BisectResult:
+        """Bisects an alert's suspect, and records the result on the alert."""
         with open_session(self._settings, self._virtual) as session:
             alert = AlertView.model_validate_json(session.client.call("GET", f"/alerts/{number}"))
             if alert.project != (name := project_name(session.client, self._project)):
@@ -107,6 +115,7 @@ class BisectDriver:
         raise UsageError(f"the phone of alert {alert.id} is not here; attach it, or name another with --phone")
 
     def _pursue(self, session: Session, state: BisectState) -> Bisection:
+        """Runs the search's steps until it ends, is cancelled or meets an infrastructure error."""
         try:
             while isinstance(step := search.next_step(state), BisectStep):
                 interrupts.resume()
@@ -158,6 +167,7 @@ class BisectDriver:
 
 
 def _without_a_suspect(run: RunView, wanted: SymptomFilter) -> Bisection:
+    """Returns the result for a first comparison that showed no symptom, or raises if the filter names nothing."""
     cases = [case for job in run.jobs for case in job.cases if wanted.covers(case.build, case.name, case.params)]
     if run.status in ("cancelled", "inconclusive") or (run.status == "failed" and not any(c.metrics for c in cases)):
         return Bisection(status="unclear", finding=f"The two could not be compared: {run.reason}.", runs=[run.id])
@@ -182,10 +192,11 @@ def _announcement(state: BisectState, step: BisectStep) -> str:
 
 
 def _judgement(state: BisectState, probe: BisectRun) -> str:
+    """Returns the end of a probe's progress line, which says what the search made of the probe."""
     if probe.reading.outcome == "trouble":
-        return "; that is the lab's trouble"
+        return "; that is an infrastructure problem"
     if probe.doubted:
-        return "; that does not bear it out, so the search goes back"
+        return "; that does not confirm the earlier result, so the search goes back"
     if probe.step.purpose != "search":
         return ""
     words = {"open": "not clear yet", "noisy": "unclear, so set aside", "partial": "part of the change"}

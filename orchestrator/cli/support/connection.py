@@ -1,4 +1,7 @@
-"""Which coordinator a command talks to: the one at PHONERACK_URL, one that serves this home, or its own."""
+"""Connects a command to a coordinator's API, and has the API calls that several commands share.
+
+The coordinator is the one at PHONERACK_URL, one that serves this home folder, or one embedded in the command.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,6 +25,7 @@ from workers.protocol import PhoneFacts
 
 @contextmanager
 def as_usage_error() -> Iterator[None]:
+    """Turns the API's refusals into usage errors, except for rate limits and full storage."""
     try:
         yield
     except Refused as refused:
@@ -34,8 +38,8 @@ def as_usage_error() -> Iterator[None]:
 def connect(settings: Settings, phones: Sequence[str] | None = None, dry_run: bool = False) -> Iterator[Client]:
     """Connects to the API, which is how every command reads and changes what is stored.
 
-    Without a farm, the command serves the API to itself. Give `phones` if that must know this computer's phones: an
-    empty list for the attached ones, or the profiles of virtual ones, which no farm has.
+    Without a farm, the command runs an embedded API. Pass `phones` if that API must know this computer's phones: an
+    empty list for the attached ones, or the profiles of virtual ones. With virtual phones, a farm is never used.
     """
     if not phones and (farm := find_farm(settings)):
         with as_usage_error(), Client(*farm) as client:
@@ -57,7 +61,7 @@ def candidate_phones(client: Client, *, absent_too: bool = True) -> list[Candida
 
 
 def project_name(client: Client, project: Project) -> str:
-    """The name that the coordinator keeps its results under."""
+    """Returns the name under which the coordinator keeps the project's results."""
     if project.config.project:
         return project.name
     request = NameRequest(name=printable(project.name), checkout=checkout_of(project))
@@ -65,14 +69,14 @@ def project_name(client: Client, project: Project) -> str:
 
 
 def segment(name: str) -> str:
-    """A user's word as one part of a path."""
+    """Quotes a name that the user typed, for use as one segment of a URL path."""
     if "/" in name or not name.strip("."):
         raise UsageError(f"nothing can be called '{name}'")
     return quote(name, safe="", errors="backslashreplace")
 
 
 def load_run(client: Client, run: str) -> RunView:
-    """`run` is a run's number, or "last"."""
+    """Fetches a run by its number, or "last"."""
     return RunView.model_validate_json(client.call("GET", f"/runs/{segment(run)}"))
 
 

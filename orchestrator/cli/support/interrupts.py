@@ -1,4 +1,7 @@
-"""Ctrl-C, SIGTERM and a closed terminal all cancel, once. Clean-up is never interrupted."""
+"""Signal handling: Ctrl-C, SIGTERM and SIGHUP all cancel the command.
+
+Only the first signal raises, so clean-up is never interrupted.
+"""
 
 import os
 import signal
@@ -7,7 +10,10 @@ import threading
 
 
 class Interrupted(BaseException):
-    """Not KeyboardInterrupt, which typer would answer with an exit status of its own."""
+    """Raised in the main thread when a signal cancels the command.
+
+    It is not a KeyboardInterrupt, because typer would catch that and choose its own exit status.
+    """
 
 
 class _State:
@@ -22,7 +28,7 @@ def _handle(*_: object) -> None:
 
 
 def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that lands in a finaliser, as it can during an import."""
+    """Sends the interrupt again if Python dropped it in a finaliser, as can happen during an import."""
     if isinstance(unraisable.exc_value, Interrupted):
         _State.arrived = False
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -39,7 +45,7 @@ def install() -> None:
 
 
 def defer() -> None:
-    """From now on an interrupt raises nothing: the caller polls `arrived`."""
+    """Stops interrupts from raising. The caller must poll `arrived` instead."""
     _State.deferred = True
 
 

@@ -1,4 +1,4 @@
-"""Kinds of option that several commands take."""
+"""Arguments and options that several commands share."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -19,7 +19,7 @@ Phones = Annotated[
 ]
 Virtual = Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")]
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")]
-Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes, though REV is named.")]
+Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes, even if REV is given.")]
 DAY = timedelta(days=1)
 _YEAR = timedelta(days=365)
 
@@ -27,7 +27,7 @@ _YEAR = timedelta(days=365)
 def time_option(
     *names: str, help: str, least_s: float = 0, most: timedelta = 100 * _YEAR, envvar: str | None = None
 ) -> Any:
-    """For a parameter of type `timedelta`, whose default is given as text."""
+    """Declares a `timedelta` option that takes a duration such as 90s. Give its default with `span`."""
 
     def parse(text: str) -> timedelta:
         span = parse_duration(text)
@@ -45,5 +45,5 @@ def name_option(help: str) -> Any:
 
 
 def span(text: str) -> Any:
-    """A default for a `time_option`, which parses it like anything typed."""
+    """Marks text as the default of a `time_option`, which parses it like user input."""
     return text

@@ -1,4 +1,4 @@
-"""Data goes to stdout, and everything else to stderr."""
+"""Output helpers for commands. Data goes to stdout, and everything else to stderr."""
 
 import io
 import json
@@ -17,6 +17,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def tell(message: str) -> None:
+    """Prints a message for the user on stderr."""
     try:
         print(printable(message), file=sys.stderr, flush=True)
     except OSError:  # a closed terminal must not stop the clean-up
@@ -33,7 +34,7 @@ def json_text(data: object) -> str:
 
 
 def write(text: str) -> None:
-    """A reader that has left, as `head` does, must not change the exit status."""
+    """Writes to stdout. A closed pipe, as after `| head`, is ignored so that it cannot change the exit status."""
     try:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -46,6 +47,7 @@ def print_json(data: object) -> None:
 
 
 def show(draw: Callable[[Console], object]) -> None:
+    """Calls `draw` with a rich console, and writes what it drew to stdout."""
     terminal, text = Console(), io.StringIO()
     draw(Console(file=text, force_terminal=terminal.is_terminal, width=terminal.width))
     write(text.getvalue())

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live table on a terminal, and a line for each change of status in a log."""
+"""Shows a run's progress on stderr: a live table on a terminal, or else a line for each change of status."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -36,6 +36,8 @@ def showing_progress(quiet: bool = False) -> Iterator[Callable[[Progress], None]
 
 
 class _Lines:
+    """Prints progress as plain lines, for logs. It prints nothing for the first `silent_s` seconds."""
+
     def __init__(self, silent_s: float) -> None:
         self._silent_until = time.monotonic() + silent_s
         self._told: dict[int, tuple[str, float]] = {}
@@ -45,7 +47,7 @@ class _Lines:
             return
         for index, step in enumerate(progress.steps):
             status, told_at = self._told.get(index, ("", 0.0))
-            # A job that is queued is news only once it has had to wait.
+            # Report a queued job only after it has waited a few seconds.
             if step.status == "queued" and status != "queued":
                 self._told[index] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
                 continue

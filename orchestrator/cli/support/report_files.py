@@ -1,4 +1,4 @@
-"""Reports that a user asked to have in files."""
+"""Writes reports and exports to the files that the user named."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,7 +36,7 @@ def write_file(path: Path, text: str) -> None:
 
 
 def write_pieces(path: Path, pieces: Iterable[str]) -> None:
-    """The file appears whole or not at all. A pipe or a device is written as it is."""
+    """Writes the pieces to a file atomically. A pipe or a device is written directly."""
     with _writing(path):
         is_special = path.exists() and not path.is_file()
         with path.open("wb") if is_special else replacing(Path(os.path.realpath(path))) as file:
@@ -44,13 +44,16 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
 
 
 def clear_places(files: Mapping[str, Path]) -> None:
-    """Before phone time is spent. An earlier report goes, so that it cannot stand in for a run that never ends."""
+    """Checks that the report files can be written, and removes earlier reports.
+
+    Call this before phone time is spent. An earlier report could be mistaken for that of a run that never ends.
+    """
     if len({os.path.realpath(path) for path in files.values()}) < len(files):
         raise UsageError("each report needs a file of its own")
     for path in files.values():
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_fifo():  # its reader would take this for the report
+            if path.is_fifo():  # the pipe's reader would take the empty write for the report
                 continue
             path.write_text("")
         if path.is_file() and not path.is_symlink():

@@ -1,4 +1,7 @@
-"""A command's runs: on a farm, or on one that is started for them. Submit, follow, report."""
+"""Submits a command's runs, follows their progress and reports their results.
+
+The runs go to an existing farm, or to a local one that is started for the command.
+"""
 
 import dataclasses
 import json
@@ -36,18 +39,24 @@ _OUTAGE_S = 900
 
 @dataclasses.dataclass(frozen=True)
 class Session:
-    """`local` is the farm, if it was started for this command."""
+    """A connection to a farm, through which a command starts runs and waits for them.
+
+    `local` is set if the farm was started for this command.
+    """
 
     settings: Settings
     client: Client
     local: LocalFarm | None = None
 
     def run(self, project: Project, request: RunRequest, quiet: bool = False) -> RunView:
-        """A `quiet` run writes its progress to a log only when that is slow."""
+        """Starts a run and waits for its result. With `quiet`, progress goes to a log only if the run is slow."""
         return self.run_prepared(SubmissionBuilder(project, request, self.settings), quiet)
 
     def run_prepared(self, builder: SubmissionBuilder, quiet: bool = False) -> RunView:
-        """An interrupt cancels the run, which is still returned. No other starts after that."""
+        """Submits the builder's run and waits for its result.
+
+        An interrupt cancels the run, which is still returned. No other run starts after that.
+        """
         interrupts.resume()
         uploader, local = Uploader(self.client, self.settings.hash_cache, tell), self.local
         submission = builder.submission(uploader, local.worker if local else None, self.phones)
@@ -81,6 +90,7 @@ class Session:
 
 @contextmanager
 def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
+    """Connects to the configured farm, or starts a local one if there is none or `virtual` phones are wanted."""
     profiles = choose_profiles(virtual)
     if profiles and settings.url:
         tell("Virtual phones run on this computer, so this run does not go to PHONERACK_URL.")
@@ -104,6 +114,7 @@ def run_project(
     as_json: bool,
     files: Mapping[str, Path] | None = None,
 ) -> RunStatus:
+    """Loads the config, performs one run, prints its result and writes its report files."""
     settings = Settings.from_environment()
     builder = SubmissionBuilder(load_project(config or find_config()), request, settings)
     for warning in builder.warnings:
@@ -125,6 +136,7 @@ def print_result(run: RunView, as_json: bool) -> None:
 def _follow(
     client: Client, run_id: int, poll_s: float, quiet: bool, check: Callable[[], None] = lambda: None
 ) -> RunView:
+    """Polls a run and shows its progress until it ends, waiting out a coordinator outage of up to `_OUTAGE_S`."""
     heard_at, told = time.monotonic(), False
     with showing_progress(quiet) as show_progress:
         while True:
@@ -137,7 +149,7 @@ def _follow(
                     return RunView.model_validate_json(client.call("GET", f"/runs/{run_id}", patience_s=0))
                 heard_at, told = time.monotonic(), False
             except Unavailable as error:
-                check()  # which may know the cause
+                check()  # a local farm may raise a more specific error
                 if interrupts.arrived() or time.monotonic() - heard_at > _OUTAGE_S:
                     raise LabError(f"{error}; run {run_id} may go on, until `phonerack cancel {run_id}`") from error
                 if not told:

@@ -1,4 +1,4 @@
-"""The settings file, whose lines count as variables of the environment where those are not set."""
+"""Loads settings.env from the home folder into the environment. Variables that are already set win."""
 
 import io
 import os
@@ -18,7 +18,7 @@ _SETTINGS = [f"PHONERACK_{one.name.upper()}" for one in fields(Settings)]
 _OF_ANDROID = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_PORT", "ANDROID_NDK_HOME", "ANDROID_HOME")
 
 
-# The variables that stand in for flags. Reading them from the commands would import every one of those.
+# The variables that stand in for flags. Reading them from the commands would import every command.
 _OF_FLAGS = [
     f"PHONERACK_{name}"
     for names in (
@@ -31,7 +31,7 @@ _OF_FLAGS = [
 
 def apply_settings_file() -> None:
     path = home_folder() / NAME
-    if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises if the folder is closed to us
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises if the folder is unreadable
         return
     if path.stat().st_mode & OTHERS:
         raise UsageError(f"other users can read or change the settings; type: chmod 600 {shlex.quote(str(path))}")
