@@ -1,1 +1,1 @@
-"""Starts the coordinator, the broker and workers: for one command, or as lasting services."""
+"""Starts the coordinator, the broker and workers, either for one command or as long-running services."""

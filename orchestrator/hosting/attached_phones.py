@@ -1,4 +1,4 @@
-"""Answers for this computer's phones when no worker runs to report them, as in a local `devices` or `plan`."""
+"""Reports this computer's phones when no worker is running, for a local `phonerack devices` or `plan`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,7 +30,7 @@ _WORKER = "(plan)"  # no real worker can have this name
 
 
 def find_attached(settings: Settings, virtual: Sequence[str], scratch: Path) -> list[DeviceStatus]:
-    """Asks adb for this computer's phones or, given their profiles, looks at virtual ones."""
+    """Returns the status of this computer's phones, or of virtual phones if `virtual` lists their profiles."""
     with ExitStack() as stack:
         if not virtual:
             return survey(stack.enter_context(own_adb()))
@@ -41,7 +41,7 @@ def find_attached(settings: Settings, virtual: Sequence[str], scratch: Path) -> 
 
 
 def attached_routes(coordinator: Coordinator, access: Access, phones: list[DeviceStatus], dry_run: bool) -> APIRouter:
-    """Routes that take the place of a farm's. A phone that is new gets its row, unless this is a `dry_run`."""
+    """Returns routes that override `/devices` and `/plans`. New phones are saved unless `dry_run` is set."""
     routes = access.router(READ, "devices")
 
     @contextmanager
@@ -61,7 +61,7 @@ def attached_routes(coordinator: Coordinator, access: Access, phones: list[Devic
 
     @routes.post("/plans")
     def plan(submission: Submission, who: Who) -> Forecast:
-        """Plans on the rows as they would be once this computer's worker had reported, and then discards them."""
+        """Plans a run as if this computer's worker had sent a heartbeat, and then rolls the changes back."""
         beat = Heartbeat(phones=phones, tools=installed_tools(), toolchains=toolchain_identities())
         with transaction(keep=False) as session:
             for worker in session.scalars(select(Worker)).all():

@@ -1,4 +1,4 @@
-"""This home's records and phones, for commands that need no worker."""
+"""Serves the API or the dashboard inside a command's own process, for commands that need no worker."""
 
 import socket
 import tempfile
@@ -37,10 +37,10 @@ _DASHBOARD_PORT = 8471
 
 @contextmanager
 def own_api(settings: Settings, virtual: Sequence[str] | None = None, dry_run: bool = False) -> Iterator[Client]:
-    """Serves the farm's routes, with no scheduler behind them, for the length of one command.
+    """Serves the API, without a scheduler, for the length of one command. Yields a client for it.
 
-    Unless `virtual` is None, the routes also answer for this computer's phones, or for virtual ones of these profiles.
-    A `dry_run` records none of them, and gives no database to a home that has none.
+    Unless `virtual` is None, the API also reports this computer's phones, or virtual ones with these profiles. With
+    `dry_run`, no phone is saved, and no database is created in a home that has none.
     """
     token = new_secret()
     with ExitStack() as stack:
@@ -65,15 +65,15 @@ def _listener(port: int | None) -> socket.socket:
 
 @contextmanager
 def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]:
-    """The dashboard, without the API. Yields its URL, and the token that its pages need.
+    """Serves the dashboard without the API. Yields its URL and the token for signing in.
 
-    It is no coordinator, so runs come and go in this home while it serves.
+    It does not take the coordinator lock, so other commands can start runs in this home meanwhile.
     """
     token = new_secret()
     with _listener(port) as listener, Database(settings) as database, analysing(database):
         farm = FarmContext(Coordinator(database, BlobStore(settings.blobs), Timing()), settings)
         app = FastAPI(openapi_url=None, redirect_slashes=False)
-        # Any site can point a name of its own at loopback, and then read what answers to it.
+        # Prevents DNS rebinding: any site can point its own host name at loopback, and then read the responses.
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
         app.middleware("http")(refuse_other_users)
         answer_errors(app)
@@ -83,7 +83,7 @@ def own_pages(settings: Settings, port: int | None) -> Iterator[tuple[str, str]]
 
 
 def after_restore(settings: Settings, tell: Callable[[str], None]) -> tuple[int, int]:
-    """Revokes a restored database's tokens and empties its outbox, as its only coordinator. Returns both counts."""
+    """Revokes a restored database's tokens and empties its outbox, under the coordinator lock. Returns both counts."""
     with sole_coordinator(settings, tell), Database(settings) as database:
         database.claim_coordination()
         with database.writing() as session:

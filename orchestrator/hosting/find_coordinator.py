@@ -1,4 +1,4 @@
-"""One coordinator for each PHONERACK_HOME, and how other commands in that home find it."""
+"""Allows one coordinator for each PHONERACK_HOME, and lets other commands in that home find it."""
 
 import fcntl
 import itertools
@@ -20,7 +20,7 @@ _ADDRESS = "coordinator.json"
 
 @contextmanager
 def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
-    """Waits for a local run, which ends by itself."""
+    """Holds the home's coordinator lock. Waits for a local run to end, but fails if `phonerack serve` is running."""
     lock = FileLock(settings.home / "coordinator.lock", mode=0o600)
     for tries in itertools.count():
         with suppress(Timeout):
@@ -37,7 +37,10 @@ def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterato
 
 
 def home_marker(settings: Settings) -> Path | None:
-    """The file that shows that `serve` has used this home. Its name is random, since two hosts may use one path."""
+    """Returns the file that shows that `serve` has used this home, if there is one.
+
+    Its name is random, since two hosts may use the same path.
+    """
     return next(settings.home.glob("coordinator-*.marker"), None)
 
 
@@ -48,7 +51,10 @@ def mark_home(settings: Settings) -> Path:
 
 @contextmanager
 def announcing(settings: Settings, url: str, token: str) -> Iterator[None]:
-    """The file is locked for as long as it is true, and only this user can read it."""
+    """Publishes the coordinator's URL and token in a file that only this user can read.
+
+    The file stays locked while the coordinator runs, so that readers can recognise a stale one.
+    """
     path = settings.home / _ADDRESS
     write_atomically(path, json.dumps({"url": url, "token": token}), private=True)
     with path.open() as file:
@@ -60,12 +66,12 @@ def announcing(settings: Settings, url: str, token: str) -> Iterator[None]:
 
 
 def find_farm(settings: Settings) -> tuple[str, str | None] | None:
-    """The URL and the token of the coordinator that commands are to use, if one is running."""
+    """Returns the URL and token of the configured coordinator, or else of the `serve` running in this home."""
     return (settings.url, settings.token) if settings.url else served(settings)
 
 
 def served(settings: Settings) -> tuple[str, str] | None:
-    """The URL and the owner's token of the `serve` that runs in this home."""
+    """Returns the URL and the owner's token of the `serve` running in this home, if there is one."""
     with suppress(FileNotFoundError), (settings.home / _ADDRESS).open() as file:
         if not try_lock(file, shared=True):
             found = json.load(file)

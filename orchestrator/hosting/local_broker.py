@@ -1,4 +1,4 @@
-"""The broker of a local farm: the configured one, a private Redis, or else a SQLite file."""
+"""Provides a local farm's Celery broker: the configured one, a private Redis, or else a SQLite file."""
 
 import shutil
 import tempfile
@@ -17,15 +17,16 @@ from workers.protocol import queue_of
 
 
 class BrokerRefusedLogin(LabError):
-    """Redis answered, and wants another password."""
+    """The Redis broker is reachable, but rejected the password."""
 
 
 @contextmanager
 def local_broker(settings: Settings) -> Iterator[str]:
+    """Yields the broker's URL, and starts a temporary broker if none is configured."""
     if settings.broker_url:
         yield settings.broker_url
         return
-    # Only this user can enter it.
+    # Only this user can enter the folder.
     # It is under /tmp because a socket's path holds about 100 bytes, and a broker URL takes no spaces.
     with tempfile.TemporaryDirectory(prefix="phonerack-", dir="/tmp") as folder:
         program = shutil.which("redis-server")
@@ -41,7 +42,10 @@ def local_broker(settings: Settings) -> Iterator[str]:
 
 
 def declare_queue(broker_url: str, worker: str) -> None:
-    """Shows that the broker answers, and spares two processes racing to make the SQLite one's tables."""
+    """Declares a worker's queue, which checks that the broker is reachable.
+
+    It also creates a SQLite broker's tables, so that two processes do not race to create them.
+    """
     with make_celery(broker_url) as app, app.connection_for_write() as connection:
         try:
             connection.ensure_connection(max_retries=0)

@@ -38,6 +38,8 @@ _MOST_TROUBLE_S = 60
 
 @dataclass
 class LocalFarm:
+    """A running farm that lasts for one command: its API client, coordinator and child processes."""
+
     client: Client
     worker: str
     coordinator: Coordinator
@@ -46,7 +48,7 @@ class LocalFarm:
     _fine_at: datetime | None = None
 
     def wait_until_ready(self) -> None:
-        """The worker's first heartbeat brings its phones."""
+        """Waits for the worker's first heartbeat, which reports its phones."""
 
         def reported() -> bool:
             self.check_database()
@@ -79,7 +81,10 @@ def local_farm(
     tell: Callable[[str], None],
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Iterator[LocalFarm]:
-    """`virtual` lists profiles. With any, the farm has a private adb server and sees no real phone."""
+    """Runs a farm on this computer for the length of the `with` block.
+
+    `virtual` lists the profiles of virtual phones. With any, the farm has a private adb server and sees no real phone.
+    """
     with ExitStack() as stack:
         stack.enter_context(sole_coordinator(settings, tell))
         stack.enter_context(_logging_to_file(settings))
@@ -99,10 +104,10 @@ def local_farm(
             coordinator.forget_local_worker(name)
 
         def tidy_if_possible() -> None:
-            with suppress(DatabaseBusy, OperationalError):  # the next start does it
+            with suppress(DatabaseBusy, OperationalError):  # the next start cleans up instead
                 tidy()
 
-        tidy()  # after an owner that was killed
+        tidy()  # in case the previous command was killed
         stack.callback(tidy_if_possible)
         folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(dir=settings.scratch, ignore_cleanup_errors=True))

@@ -1,6 +1,6 @@
-"""Refuses connections that another user of this computer makes.
+"""Middleware that refuses connections from other users of this computer.
 
-A browser sends a host's cookies to all of its ports, so another user's server could come by the dashboard's.
+A browser sends a host's cookies to all of its ports, so another user's server could capture the dashboard's cookie.
 """
 
 import os
@@ -10,9 +10,9 @@ from pathlib import Path
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
-# Linux lists each socket with its owner. One for IPv6 can reach an IPv4 address too.
+# Linux lists each socket with its owner. An IPv6 socket can also connect to an IPv4 address.
 _TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
-_ROOT = 0  # who can read the home anyway, and owns the relays of WSL and Docker
+_ROOT = 0  # root is allowed: it can read the home anyway, and it owns the port relays of WSL and Docker
 
 
 def _owners(from_port: int, to_port: int) -> set[int]:

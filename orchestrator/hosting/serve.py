@@ -1,4 +1,4 @@
-"""The coordinator of a farm."""
+"""Runs a farm's long-running coordinator for `phonerack serve`: API, dashboard, scheduler and background loops."""
 
 import gc
 import logging
@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ServeOptions:
+    """The command-line options of `phonerack serve`."""
+
     host: str
     port: int
     open_reading: bool
@@ -68,6 +70,7 @@ def farm_app(farm: FarmContext, access: Access) -> FastAPI:
 
 
 def check_address(settings: Settings, host: str, proxies: Sequence[str]) -> None:
+    """Refuses to listen beyond loopback, unless there is a proxy or the network is declared private."""
     if not (is_loopback(host) or proxies or settings.private_network):
         raise UsageError(
             f"on {host}, tokens would reach `serve` unencrypted; put it behind a proxy with TLS, and name that with"
@@ -79,7 +82,7 @@ def check_address(settings: Settings, host: str, proxies: Sequence[str]) -> None
 def coordinating(
     settings: Settings, options: ServeOptions, interrupted: Callable[[], bool] = lambda: False
 ) -> Iterator[Callable[[], None]]:
-    """Yields a check, which raises once the farm cannot go on."""
+    """Runs the coordinator for the length of the `with` block. Yields a function that raises on a fatal failure."""
     check_address(settings, options.host, options.proxies)
     dispatcher, tokens, owner = Dispatcher(settings.require_broker("serve")), _initial_tokens(settings), new_secret()
     with ExitStack() as stack:
@@ -107,7 +110,7 @@ def coordinating(
         stack.enter_context(analysing(database))
         stack.enter_context(Triggers(farm).running())
         stack.enter_context(announcing(settings, url, owner))
-        # At each start too, or a coordinator that is restarted often would never prune.
+        # Pruning also runs at start-up, or a coordinator that is restarted often would never prune.
         stack.enter_context(Periodic("pruning", lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, stop_s=0))
         log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
         yield lambda: _check_database(database)
@@ -116,7 +119,7 @@ def coordinating(
 
 
 def _check_database(database: Database) -> None:
-    """One that is only locked or away is waited for."""
+    """Raises if the database is unwritable. A locked or unreachable one is not fatal, since it may recover."""
     if isinstance(database.failure, DatabaseUnwritable):
         raise database.failure
 

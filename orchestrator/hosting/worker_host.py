@@ -1,4 +1,4 @@
-"""What a worker needs on its host: a folder of its own and, if asked, virtual phones."""
+"""Sets up what a worker needs on its host: an adb server, a locked folder and, optionally, virtual phones."""
 
 import os
 import sys
@@ -14,11 +14,12 @@ from workers.device.adb_server import AdbServer, private_server
 
 
 def module(name: str) -> list[str]:
+    """Returns the command line that runs a Python module with this interpreter."""
     return [sys.executable, "-P", "-m", name]
 
 
 def configured_adb() -> AdbServer:
-    """The server that the adb program would use."""
+    """Returns the adb server that the `adb` program would use."""
     port, host = configured_adb_port(), os.environ.get("ANDROID_ADB_SERVER_ADDRESS", "").strip()
     return AdbServer(os.environ.get("ADB_SERVER_SOCKET", "").strip() or (f"tcp:{host}:{port}" if host else port))
 
@@ -28,12 +29,15 @@ def _is_adb_named() -> bool:
 
 
 def _virtual_link() -> Path:
-    """A symlink to the socket of `phonerack virtual`, while that runs."""
+    """Returns the path of the symlink that points to the adb socket of `phonerack virtual` while it runs."""
     return Settings.from_environment().virtual / "adb"
 
 
 def local_adb() -> AdbServer:
-    """The server of a command on this computer: one that is named, else that of `phonerack virtual`, else adb's own."""
+    """Returns the adb server for local commands.
+
+    That is the one set in the environment, or else that of `phonerack virtual`, or else adb's default.
+    """
     if not _is_adb_named():
         with suppress(OSError):
             socket = _virtual_link().readlink()
@@ -57,7 +61,10 @@ def own_adb() -> Iterator[AdbServer]:
 
 @contextmanager
 def adb_for_virtual_phones() -> Iterator[AdbServer]:
-    """A private server that this home's other commands find, unless the user names one."""
+    """Starts a private adb server that this home's other commands can find.
+
+    If the environment names a server, or `phonerack virtual` already has one, that is used instead.
+    """
     if _is_adb_named() or not local_adb().port:
         with own_adb() as server:
             yield server
@@ -74,6 +81,7 @@ def adb_for_virtual_phones() -> Iterator[AdbServer]:
 
 @contextmanager
 def sole_worker(folder: Path) -> Iterator[None]:
+    """Locks a worker's folder, so that only one worker of that name runs here."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         if not try_lock(lock):
@@ -83,7 +91,7 @@ def sole_worker(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def virtual_rack(adb: AdbServer, folder: Path, profiles: Sequence[str], log: Path) -> Iterator[Service]:
-    """In a process of their own, so that their work does not slow the worker's."""
+    """Runs virtual phones in a separate process, so that their work does not slow the worker."""
     argv = [*module("workers.virtual"), str(adb.address), str(folder), *profiles]
     with Service("the virtual phones", argv, log, environment_without_secrets()) as rack:
         rack.wait_until(lambda: list(adb.devices().values()) == ["device"] * len(profiles))

@@ -1,1 +1,1 @@
-"""One view of a run, rendered for the terminal and as HTML."""
+"""Renders runs, trends and alerts for the terminal, the dashboard and report files."""

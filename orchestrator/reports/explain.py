@@ -1,4 +1,4 @@
-"""What `explain` prints."""
+"""Builds and prints the output of `phonerack explain`, which diagnoses a runtime's log."""
 
 from pydantic import BaseModel
 from rich.console import Console
@@ -16,7 +16,10 @@ _MOST_ROWS = 60
 
 
 class LogExplanation(BaseModel):
-    """`line` shows the failure, and `fallback` that the CPU took over."""
+    """The failure, metrics and offload found in one log.
+
+    `line` is the log line that shows the failure. `fallback` is the one that shows a fallback to the CPU.
+    """
 
     failure: str | None
     line: str | None
@@ -51,7 +54,8 @@ def print_explanation(console: Console, found: LogExplanation) -> None:
         console.print("Fell back to the CPU", style="bold yellow")
     else:
         console.print(
-            "No failure is shown" if found.metrics or found.offload else "Nothing in it is known", style="bold"
+            "No failure is shown" if found.metrics or found.offload else "Nothing in the log was recognised",
+            style="bold",
         )
     if found.advice:
         console.print(plain(f"  {found.line or found.fallback}", "dim"))

@@ -1,4 +1,4 @@
-"""How pages and the terminal word times, commits, phones and changes."""
+"""Formats times, commits, chart names and changes for web pages and the terminal."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -20,11 +20,12 @@ DECISIONS = {"accepted": "Accepted", "dismissed": "Dismissed", "open": "Reopened
 
 
 def percent(change: float | None) -> str:
+    """Formats a relative change as a signed percentage, or as a multiple if it is 1000% or more."""
     return "" if change is None else f"{change:+.1%}" if abs(change) < 10 else f"{number(1 + change)} times"
 
 
 def short_commit(commit: str | None) -> str:
-    """Imported history may have a version's name in its place."""
+    """Abbreviates a commit hash. Imported history may have a version name instead, which keeps up to 24 characters."""
     commit = commit or ""
     return commit[:7] if re.fullmatch(r"[0-9a-f]{12,64}", commit) else shorten(commit, 24)
 
@@ -42,10 +43,10 @@ def ago(moment: datetime, now: datetime) -> str:
 
 
 def chart_name(chart: ChartSummary) -> str:
-    """A cell with one case calls it "run", which tells nothing."""
+    """Returns a chart's display name. A cell's only case is called "run", so the suite's name replaces that."""
     return chart.suite + chart.label.removeprefix("run") if chart.case == "run" else chart.label
 
 
 def size_of(change: ChangeView) -> str:
-    """A change from zero has no percentage."""
+    """Formats a change as a percentage, or as "before to after" if it started from zero."""
     return percent(change.change) or f"{number(change.before)} to {number(change.after)}"

@@ -1,4 +1,4 @@
-"""What `inspect` prints."""
+"""Prints the output of `phonerack inspect`: the facts read from a model, program or APK."""
 
 from collections.abc import Mapping
 from typing import Any

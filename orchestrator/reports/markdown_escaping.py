@@ -1,7 +1,7 @@
-"""Keeps other people's text as text in GitHub's and GitLab's Markdown.
+"""Escapes untrusted text for GitHub's and GitLab's Markdown.
 
-Mentions, references and emoji are found after rendering, everywhere but in code. So escapes do not stop
-them, and a word that could be one goes in a code span.
+Forges detect mentions, references and emoji after rendering, everywhere except in code. Backslash escapes do not stop
+that, so a word that could be one of them goes in a code span.
 """
 
 import re
@@ -31,8 +31,8 @@ def _visible(text: str) -> str:
 
 
 def literal(text: str) -> str:
-    """One line that is inert anywhere: at the start of a line, in a table cell, in bold."""
-    # No code span can hold these two in every place, so they stand between spans.
+    """Escapes text as one line that is safe anywhere: at the start of a line, in a table cell or in bold."""
+    # Pipes and backticks are not always safe inside a code span, so they are escaped between spans.
     pieces = re.split(r"([|`])", " ".join(_visible(text).split()))
     between = {"|": r"\|", "`": "&#96;"}
     return "".join(between.get(piece) or _words(piece, first=not index) for index, piece in enumerate(pieces))
@@ -54,12 +54,12 @@ def _word(word: str, first: bool) -> str:
 
 
 def brief(text: str, width: int = 300) -> str:
-    """Cut before it is marked up, so that no markup is."""
+    """Shortens text and then escapes it. In that order, the cut cannot break any markup."""
     return literal(shorten(text, width))
 
 
 def with_code(text: str) -> str:
-    """A message of ours, whose commands are in backticks."""
+    """Escapes one of Phonerack's own messages, but keeps its backticked commands as code spans."""
     # Spans that touched one another would be read as a longer fence.
     pieces = re.split(r"(?<!\S)`([^`\s](?:[^`]*[^`\s])?)`([.,;:)]*)(?!\S)", text)
     words = [literal(pieces[0])]
@@ -74,7 +74,10 @@ def fits_in_code(text: str) -> bool:
 
 
 def code_block(text: str) -> str:
-    """The last lines, indented: that puts them in a list item, and lets none start with a quick action."""
+    """Formats the last lines of the text as an indented code block.
+
+    The indent nests the block in a list item, and stops any line from starting with a GitLab quick action.
+    """
     lines = text.strip("\n").rsplit("\n", _MOST_LINES)
     shown = [shorten(_visible(line[: 2 * _WIDEST_LINE]), _WIDEST_LINE) for line in lines[-_MOST_LINES:]]
     if len(lines) > _MOST_LINES:
@@ -88,7 +91,7 @@ def table_row(cells: Iterable[str]) -> str:
 
 
 def hyperlink(title: str, address: str) -> str:
-    """A path leads nowhere on a web page, so it is only shown."""
+    """Formats a link to an HTTP(S) URL. A file path is shown as text, since a web page cannot link to it."""
     if not re.match(r"https?://", address, re.IGNORECASE):
         return f"{title}: {literal(address)}"
     return f"[{title}]({quote(address, safe=':/?#@&=+,;%', errors='backslashreplace')})"

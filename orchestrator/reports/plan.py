@@ -1,4 +1,4 @@
-"""A plan in the terminal."""
+"""Prints the output of `phonerack plan`: what a run would build and test, and how long it would take."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The templates, and the files that pages load."""
+"""Renders the Jinja templates, and loads the static files that pages use."""
 
 import hashlib
 from collections.abc import Callable
@@ -18,19 +18,22 @@ from workers.common.text import number, plural, printable, shorten, spell
 
 @cache
 def assets() -> dict[str, bytes]:
-    """By their paths under `static/`."""
+    """Returns the contents of the static files, keyed by their paths under `static/`."""
     folder = resource("templates") / "static"
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @cache
 def _asset_link(name: str) -> str:
-    """It changes with the content, so browsers may keep the file for good."""
+    """Returns a static file's URL with a content hash in it, so that browsers can cache the file forever."""
     return f"static/{name}?v={hashlib.sha256(assets()[name]).hexdigest()[:10]}"
 
 
 def _without_controls(value: object) -> object:
-    """What macros return is of a subclass, and is made of values that have been through here."""
+    """Makes control characters in a template value harmless.
+
+    Macro output is a `str` subclass and is skipped, since its values have already been through here.
+    """
     return printable(value) if type(value) is str else value
 
 

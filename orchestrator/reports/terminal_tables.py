@@ -16,6 +16,7 @@ _STYLES = {
 
 
 def plain(text: object, style: str = "") -> Text:
+    """Wraps a value as printable `Text`, which Rich does not parse as markup."""
     return Text(printable("" if text is None else str(text)), style)
 
 
@@ -28,7 +29,7 @@ def status_text(status: str | None) -> Text:
 
 
 def table(headers: Sequence[str], body: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
-    """Columns that are empty throughout are left out."""
+    """Builds a borderless table, without its empty columns. `right` names the right-aligned columns."""
     cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in body]
     used = [index for index in range(len(headers)) if any(row[index] for row in cells)]
     result = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))

@@ -1,1 +1,1 @@
-"""The coordinator over HTTP."""
+"""The coordinator's HTTP API and web dashboard."""

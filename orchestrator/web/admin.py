@@ -1,4 +1,4 @@
-"""Routes for whoever runs the farm."""
+"""Admin-only API routes, which manage tokens and prune stored blobs."""
 
 import logging
 from datetime import timedelta
@@ -28,7 +28,7 @@ def admin_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @routes.post("/tokens", status_code=201)
     def create_token(request: TokenRequest, who: Who) -> NewToken:
-        """The token is in this answer, and nowhere else."""
+        """Creates a token. Its secret appears only in this response."""
         with database.writing() as session:
             created = tokens.create_token(session, request)
         log.info("token created", extra={"token": created.name, "role": created.role, "by": who.name})

@@ -1,4 +1,4 @@
-"""Puts the routes together, and turns errors into answers."""
+"""Assembles the FastAPI app from its routers, and maps exceptions to HTTP responses."""
 
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -40,7 +40,7 @@ _STATUSES: dict[type[Exception], int] = {
     QueueFull: 429,
     DatabaseBusy: 503,
 }
-# Their own messages hold SQL and addresses.
+# These errors get fixed messages, because their own can contain SQL and addresses.
 _REWORDED: dict[type[Exception], tuple[int, str]] = {
     exc.DataError: (400, "the request has a value that cannot be stored, such as a NUL character"),
     UnicodeEncodeError: (400, "the request has text that is not valid Unicode"),
@@ -51,7 +51,7 @@ _REWORDED: dict[type[Exception], tuple[int, str]] = {
 
 
 def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> FastAPI:
-    """Builds the API. `more` are further routes, which come first and so can take the place of the usual ones."""
+    """Builds the API. `more` are extra routers, which are matched first and so can override the standard routes."""
     app = FastAPI(title="Phonerack", openapi_url=None, redirect_slashes=False)
     confinement = Confinement(coordinator.database, coordinator.blobs)
     for routes in (
@@ -70,6 +70,7 @@ def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> Fa
 
 
 def answer_errors(app: FastAPI) -> None:
+    """Registers the exception handlers that turn errors into JSON responses."""
     for error, status in _STATUSES.items():
         app.add_exception_handler(error, _answer_with(status))
     for error, (status, detail) in _REWORDED.items():
@@ -99,7 +100,7 @@ def _answer_with(status: int, detail: str | None = None) -> Callable[[Request, E
 
 
 async def _name_the_mistake(_: Request, error: Exception) -> Response:
-    """FastAPI's own answer repeats the input, however large."""
+    """Responds with the first validation error only. FastAPI's default response echoes the input, however large."""
     assert isinstance(error, RequestValidationError)
     first = error.errors()[0]
     return JSONResponse({"detail": printable(shorten(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", 500))}, 422)

@@ -1,4 +1,4 @@
-"""Routes for workers."""
+"""API routes that workers call to send heartbeats, claim attempts and report results."""
 
 import hashlib
 from asyncio import wrap_future
@@ -33,7 +33,7 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
     batcher, timing = Batcher(database), coordinator.timing
 
     def admit(who: Caller, attempt: int, result: CellResult | None = None) -> None:
-        """Refuses an untrusted token another worker's attempt, and stores the blobs that came with a result."""
+        """Checks that an untrusted caller owns the attempt, and stores the blobs attached to a result."""
         if not who.trusted:
             confinement.require_attempt(who, attempt)
         for content in result.attached if result else ():
@@ -46,7 +46,7 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
     def heartbeat(
         name: Annotated[str, Path(pattern=WORKER_NAME)], beat: Heartbeat | OtherVersion, who: Who
     ) -> HeartbeatReply:
-        """A worker of another protocol version is refused with 426, and listed as `outdated`."""
+        """Records a heartbeat. A worker of another protocol version gets a 426, and is listed as `outdated`."""
         if beat.trusted != who.trusted:
             raise HTTPException(403, "`worker --untrusted` and a token of the role untrusted go only together")
         if not who.trusted:

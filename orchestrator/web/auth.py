@@ -1,4 +1,4 @@
-"""Who is calling, what they may do, and how often. All of it is settled before any of a request's body is read."""
+"""Authenticates, authorises and rate-limits requests, before any of the body is read."""
 
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -25,19 +25,21 @@ _WORKERS: Roles = ("worker", "untrusted")
 WORK: Roles = (*_WORKERS, *ADMIN)
 FETCH: Roles = (*_WORKERS, *READ)
 STORE: Roles = (*_WORKERS, *SUBMIT)
-# For a route that checks its caller by other means.
+# No token is required: the route is public, or checks its caller by other means.
 SIGNED: Roles = ()
 # The tag of routes for browsers. Only these take a cookie in place of a token.
 PAGES = "pages"
 
-# The tags of routes that honest callers use in bulk. Each has a limit of its own, so no upload holds up a heartbeat.
+# The tags of high-volume routes. Each tag has its own rate limit, so that uploads cannot hold up heartbeats.
 _IN_BULK, _BULK_FACTOR, _BURST_S = ("blobs", "workers"), 10, 10
-# A revocation through this coordinator holds at once, and one made straight in the database within twice this.
+# How long a token is cached. Revoking it through the API works at once, and in the database within twice this time.
 _REMEMBER_S = 2.0
 
 
 @dataclass(frozen=True)
 class Caller:
+    """The identity behind a request: a token's name and role."""
+
     name: str
     role: TokenRole
 
@@ -55,7 +57,10 @@ ANYONE = Caller("anyone", "read")
 
 
 class Access:
-    """`owners` are tokens that exist only in this process, each with the name that it acts under."""
+    """The access control of an app: identifies callers, checks roles and applies rate limits.
+
+    `owners` maps admin tokens that exist only in this process to the names that they act under.
+    """
 
     def __init__(
         self,
@@ -72,14 +77,16 @@ class Access:
         self._known: dict[str, tuple[Caller, float]] = {}
         self._usual = RateLimit("requests", rate_limit, _BURST_S * rate_limit)
         self._bulk = RateLimit("requests", _BULK_FACTOR * rate_limit, _BURST_S * _BULK_FACTOR * rate_limit)
-        # Only failures meet these two, so a stranger cannot lock out whoever shares its address.
+        # These two limits apply only to failures, so an attacker cannot lock out users who share its address.
         self.wrong_secrets = RateLimit("wrong tokens or signatures from this address", 1, 120)
         self.failed_sign_ins = RateLimit("failed sign-ins from this address", 0.1, 10)
 
     def forget(self) -> None:
+        """Clears the token cache, so that a revocation takes effect at once."""
         self._known = {}
 
     async def admit(self, request: Request, roles: Roles, tag: str) -> Caller:
+        """Returns the request's caller, or raises a 401, 403 or 429."""
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         reads = request.method in ("GET", "HEAD")
         by_cookie = tag == PAGES and not scheme
@@ -96,7 +103,7 @@ class Access:
                 self.wrong_secrets.count(address_of(request))
             detail = "the token is unknown or revoked" if scheme else "a token is needed: set PHONERACK_TOKEN"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-        if sha256 not in self._owners:  # who could as well open the database
+        if sha256 not in self._owners:  # owners have no rate limit: they could open the database directly
             self._count(caller.name, tag)
         caller.require(roles)
         return caller
@@ -108,18 +115,19 @@ class Access:
             self._usual.count(who)
 
     async def visitor(self, request: Request) -> Caller | None:
-        """Whoever signed in with this browser."""
+        """Returns the caller that the browser's session cookie identifies, if any."""
         sha256 = self.cookies.read(request)
         return await self.identify(sha256) if sha256 else None
 
     async def identify(self, sha256: str) -> Caller | None:
+        """Returns the caller whose token has this hash, if any. Valid tokens are cached briefly."""
         if sha256 in self._owners:
             return self._owners[sha256]
-        known = self._known  # so that an answer from before a revocation is not kept after it
+        known = self._known  # `forget` replaces the dict, so a lookup that races with a revocation is discarded
         caller, until = known.get(sha256, (None, 0.0))
         if time.monotonic() < until:
             return caller
-        if caller and time.monotonic() < until + _REMEMBER_S:  # of the many requests that find it stale, one asks
+        if caller and time.monotonic() < until + _REMEMBER_S:  # only one request refreshes a stale entry
             known[sha256] = caller, until + _REMEMBER_S
         if caller := await run_in_threadpool(self._look_up, sha256):
             known[sha256] = caller, time.monotonic() + _REMEMBER_S
@@ -133,10 +141,15 @@ class Access:
         return Caller(token.name, token.role) if token else None
 
     def router(self, roles: Roles, tag: str, most_bytes: int = MOST_JSON_BYTES) -> APIRouter:
-        """The only way that routes are made, so that none can be without a role."""
+        """Creates a router whose routes require one of `roles`, and limit the body's size.
+
+        Routers are created here so that no route is left without a role by mistake.
+        """
         admit = self.admit
 
         class Guarded(APIRoute):
+            """A route that checks the caller and the body's limits before its handler runs."""
+
             def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
                 options["openapi_extra"] = {"security": [{"token": []}] if roles else [], "x-roles": list(roles)}
                 super().__init__(path, endpoint, **options)

@@ -1,4 +1,4 @@
-"""Routes for blobs. Both ways they are streamed, and can be resumed."""
+"""API routes that upload and download blobs. Transfers are streamed and resumable in both directions."""
 
 import asyncio
 import errno
@@ -18,11 +18,13 @@ from workers.protocol import Hashes
 Hash = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 MOST_BLOB_BYTES = 64 << 30
 _STALL_S = 60
-# The database may be on the same disk.
+# Uploads must leave this much space free, since the database may be on the same disk.
 _KEPT_FREE = 64 << 20
 
 
 class Upload(BaseModel):
+    """The state of a blob's upload: whether it is complete, and how many bytes of a partial one have arrived."""
+
     stored: bool
     received: int
 
@@ -42,13 +44,13 @@ def blob_routes(blobs: BlobStore, access: Access, confinement: Confinement) -> l
         return who.trusted or confinement.needs(who, sha256)
 
     def is_stored(who: Caller, sha256: str) -> bool:
-        """A stranger does not learn what others have stored."""
+        """Whether the blob is stored. An untrusted caller learns this only of blobs that it uploaded."""
         return (who.trusted or confinement.has_sent(who, sha256)) and blobs.renew(sha256)
 
     @fetching.head("/blobs/{sha256}", response_class=FileResponse)
     @fetching.get("/blobs/{sha256}", response_class=FileResponse)
     def download(sha256: Hash, who: Who) -> FileResponse:
-        """Obeys `Range`."""
+        """Downloads a blob. The `Range` header is supported."""
         if not (may_fetch(who, sha256) and blobs.has(sha256)):
             raise HTTPException(404, f"blob {sha256} is not stored")
         return _BlobResponse(
@@ -57,22 +59,22 @@ def blob_routes(blobs: BlobStore, access: Access, confinement: Confinement) -> l
 
     @asking.post("/blobs/missing")
     def find_missing(asked: Hashes, who: Who) -> Hashes:
-        """The others are kept for at least another day."""
+        """Returns the hashes of the blobs that are not stored. The stored ones are kept for at least another day."""
         return Hashes(hashes=[sha256 for sha256 in asked.hashes if not is_stored(who, sha256)])
 
     @asking.get("/blobs/{sha256}/upload")
     def get_upload(sha256: Hash, who: Who) -> Upload:
-        """`received` is where an upload that broke off can go on."""
+        """Returns an upload's state. `received` is the offset from which an interrupted upload can resume."""
         return Upload(stored=is_stored(who, sha256), received=receiving(who).partial_size(sha256))
 
     @asking.post("/blobs/{sha256}/verify")
     def verify(sha256: Hash, who: Who) -> dict[str, bool]:
-        """Hashes it afresh, and removes it if it is damaged."""
+        """Hashes a stored blob again, and removes it if it is damaged."""
         return {"damaged": may_fetch(who, sha256) and blobs.drop_if_damaged(sha256)}
 
     @storing.put("/blobs/{sha256}", status_code=204)
     async def upload(sha256: Hash, request: Request, who: Who, offset: Annotated[int, Query(ge=0)] = 0) -> None:
-        """The body runs from `offset` to the blob's end."""
+        """Uploads a blob. The body holds its bytes from `offset` to the end."""
         full, length = (
             HTTPException(507, "the coordinator's disk is full"),
             int(request.headers.get("content-length", 0)),

@@ -1,7 +1,7 @@
 """Reads a request's body within limits on its size and on the memory that it takes once parsed.
 
-Size alone is no limit: `[{},{},...]` grows a hundredfold as models, and six hundredfold as errors. So a body has a
-budget. Its text is charged before it is parsed, and each model, list and dict as it is made.
+A size limit is not enough: `[{},{},...]` grows a hundredfold as models, and six hundredfold as validation errors. So
+each body has a memory budget. Its text is charged before parsing, and each model, list and dict as it is created.
 """
 
 import sys
@@ -21,17 +21,17 @@ from workers.protocol import CasePlan
 
 MOST_JSON_BYTES = 64 << 20
 _BUDGET_BYTES, _BUDGET_PER_BYTE = 30_000_000, 18
-# What CPython needs for each, in bytes.
+# The memory that CPython needs for each kind of value, in bytes.
 _OBJECT, _LIST, _VALUE, _STRING, _INSTANCE = 130, 90, 40, 100, 64
 _DEFAULT, _DEFAULT_MODEL, _UNKNOWN_KEY = 100, 700, 3000
 # Text is copied on its way to the database. One wide character widens a whole string, and DEL is stored as an escape.
 _SHORT_TEXT, _TEXT_COPIES, _WIDE_TEXT_COPIES, _DEL = 32, 7, 13, 40
-# JSON of the sender's own design, as in `params`, is copied for each row that holds it.
+# Free-form JSON, such as `params`, is copied for each row that holds it.
 _FREE_FORM_COPIES = 6
-# What planning makes of each.
+# The extra bytes that planning allocates for each instance of these models.
 _PLANNED: dict[type[BaseModel], int] = {SuiteRequest: 8000, CasePlan: 1000}
 _SLICE = 256 << 10
-_QUICK_BYTES = 16 << 10  # parsed in less time than a change of threads takes
+_QUICK_BYTES = 16 << 10  # a body this small parses faster than a switch to another thread
 _NOT_SCHEMAS = ("metadata", "serialization", "default")
 
 
@@ -50,6 +50,7 @@ _budget: ContextVar[_Budget] = ContextVar("budget")
 
 
 def _charge_text(body: bytes, budget: _Budget) -> None:
+    """Charges the budget for the estimated memory of the parsed JSON, without parsing it."""
     copies = _TEXT_COPIES if body.isascii() and b"\\u" not in body else _WIDE_TEXT_COPIES
     budget.charge(_DEL * body.count(b"\x7f"))
     # With these escapes gone, every quote opens or closes a string.
@@ -74,7 +75,7 @@ def _model_charger(model: type[BaseModel]) -> core_schema.NoInfoValidatorFunctio
     defaults = {
         name: _DEFAULT_MODEL if isinstance(field.default, BaseModel) else _DEFAULT for name, field in fields.items()
     }
-    # Unless they are ignored, each can be an error of its own.
+    # Each unknown key can become a validation error, unless the model ignores them.
     unknown = _UNKNOWN_KEY if model.model_config.get("extra", "ignore") != "ignore" else 0
 
     def charge(value: object) -> object:
@@ -88,7 +89,7 @@ def _model_charger(model: type[BaseModel]) -> core_schema.NoInfoValidatorFunctio
 
 
 def _charging(schema: Any, copies: int = 1) -> Any:
-    """A copy of a pydantic schema that charges the budget, and that stops at a container's first wrong item."""
+    """Copies a pydantic schema so that it charges the budget, and stops at a container's first invalid item."""
     if isinstance(schema, list | tuple):
         return type(schema)(_charging(part, copies) for part in schema)
     if not isinstance(schema, dict):
@@ -116,7 +117,7 @@ def _validator(kind: Any) -> SchemaValidator:
 
 
 def parse_body(body: bytes, kind: Any) -> Any:
-    """The JSON as a value of the type `kind`."""
+    """Parses and validates a JSON body as the type `kind`, within the memory budget."""
     _budget.set(budget := _Budget(body))
     if len(body) > _QUICK_BYTES:
         _charge_text(body, budget)
@@ -132,7 +133,7 @@ def parse_body(body: bytes, kind: Any) -> Any:
 
 
 class LimitedRequest(Request):
-    """A request that is refused once its body passes `most_bytes`."""
+    """A request that raises a 413 once its body exceeds `most_bytes`."""
 
     def __init__(self, request: Request, most_bytes: int) -> None:
         limit = f"{most_bytes >> 20:,} MiB" if most_bytes >> 20 else f"{most_bytes >> 10} KiB"
@@ -150,7 +151,7 @@ class LimitedRequest(Request):
         super().__init__(request.scope, receive)
 
     async def body(self) -> bytes:
-        """Starlette keeps a list of the pieces, which a sender can make one byte each."""
+        """Reads the body into one buffer. Starlette keeps a list of chunks, which a sender can make one byte each."""
         if not hasattr(self, "_body"):
             whole = bytearray()
             async for piece in self.stream():
@@ -159,7 +160,7 @@ class LimitedRequest(Request):
         return self._body
 
     async def parse(self, kind: Any) -> None:
-        """FastAPI is then handed the finished model, and parses nothing."""
+        """Parses the body and caches the model, so that FastAPI does not parse it again."""
         if body := await self.body():
             is_quick = len(body) <= _QUICK_BYTES
             self._json = parse_body(body, kind) if is_quick else await run_in_threadpool(parse_body, body, kind)

@@ -1,6 +1,7 @@
-"""Keeps a browser signed in, and tells a form of our own pages from one of another site.
+"""Session cookies and cross-site request forgery (CSRF) protection for the dashboard.
 
-A cookie names a token's hash and is signed. So it is no token itself, and it dies with the token.
+A cookie holds a token's hash and is signed. It cannot be used as a token, and it stops working when the token is
+revoked.
 """
 
 import hashlib
@@ -19,6 +20,8 @@ _KEY_BYTES = 32
 
 
 class Cookies:
+    """Sets, reads and deletes the signed session cookie."""
+
     def __init__(self, key: bytes | None = None) -> None:
         self._signer = TimestampSigner(key or secrets.token_bytes(_KEY_BYTES), digest_method=hashlib.sha256)
         # Browsers share cookies between the ports of a host, which may serve several homes.
@@ -26,7 +29,7 @@ class Cookies:
 
     @classmethod
     def of_home(cls, settings: Settings) -> Self:
-        """These outlast a restart."""
+        """Uses a signing key that is stored in the Phonerack home, so that sessions survive a restart."""
         with open(settings.home / "cookies.key", "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             if file.tell() < _KEY_BYTES:
                 file.write(secrets.token_bytes(_KEY_BYTES))
@@ -34,6 +37,7 @@ class Cookies:
             return cls(file.read(_KEY_BYTES))
 
     def give(self, request: Request, response: Response, sha256: str) -> None:
+        """Sets the session cookie for the token with this hash."""
         # Behind a proxy, only the browser knows that it uses TLS.
         secure = request.headers.get("origin", "").startswith("https:")
         value = self._signer.sign(sha256).decode()
@@ -44,14 +48,17 @@ class Cookies:
         response.delete_cookie(self._name, httponly=True)
 
     def read(self, request: Request) -> str | None:
-        """The hash of the token that it was given for."""
+        """Returns the token hash in the request's cookie, or None if the cookie is missing, forged or expired."""
         with suppress(BadSignature):
             return self._signer.unsign(request.cookies.get(self._name, ""), _LIFE_S).decode()
         return None
 
 
 def require_own_page(request: Request) -> None:
-    """No page can set these two headers. Browsers send the first only over TLS or to loopback."""
+    """Rejects a cross-site request with a 403, based on its `Sec-Fetch-Site` or `Origin` header.
+
+    A page cannot forge either header. Browsers send the first only over TLS or to loopback.
+    """
     if site := request.headers.get("sec-fetch-site"):
         own = site == "same-origin"
     else:

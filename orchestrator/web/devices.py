@@ -1,4 +1,4 @@
-"""Routes for phones and the workers that have them."""
+"""API routes that list phones and workers, and hold, release, tag or forget a phone."""
 
 import logging
 from collections.abc import Callable
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def _unless_anothers(who: Caller, phone: Phone) -> Phone:
+    """Returns the phone, or raises a 403 if someone else holds it and the caller is not an admin."""
     if who.role != "admin" and phone_health.holder_of(phone) not in (None, who.name):
         raise HTTPException(403, f"{why_unavailable(phone)}; only they or an admin may change that")
     return phone
@@ -51,7 +52,7 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @lending.post("/devices/{phone}/hold")
     def hold(phone: PhoneName, request: HoldRequest, who: Who) -> DeviceView:
-        """It is `busy` until the cell that is running has ended, and then `held`."""
+        """Reserves a phone. It stays `busy` until its running cell ends, and is then `held`."""
 
         def action(_: Session, row: Phone) -> None:
             phone_health.hold(_unless_anothers(who, row), timedelta(seconds=request.seconds), who.name, request.reason)
@@ -60,7 +61,7 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @lending.post("/devices/{phone}/release")
     def release(phone: PhoneName, who: Who) -> DeviceView:
-        """Ends a hold, or has a quarantined phone checked now."""
+        """Ends a hold, or has a quarantined phone checked immediately."""
         return change(phone, who, "released", lambda _, row: phone_health.release(_unless_anothers(who, row)))
 
     @managing.post("/devices/{phone}/tags")
@@ -72,7 +73,7 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @managing.post("/devices/{phone}/forget")
     def forget(phone: PhoneName, who: Who) -> DeviceView:
-        """Runs stop missing it. Its results stay, and it rejoins if it is attached again."""
+        """Stops runs from reporting a phone as missing. Its results stay, and it rejoins if it is attached again."""
         return change(phone, who, "forgotten", lambda _, row: phone_health.forget(row))
 
     return [reading, lending, managing]

@@ -1,4 +1,4 @@
-"""Routes for points, trends and alerts."""
+"""API routes for points, trends, commits and alerts."""
 
 import logging
 import time
@@ -42,7 +42,7 @@ Wanted = Annotated[trends.Filter, Depends()]
 Number = Annotated[int | None, Query(ge=0, lt=2**31)]
 Word = Annotated[str, Query(max_length=MOST_NAME, pattern=r"^[^\x00]*$")]
 _RECORDS = Annotated[list[OfferedSeries], Field(max_length=MOST_RECORDS)]
-# A page of trends ends early past either of these.
+# A page of trends ends early once it reaches this analysis time or this many points.
 _WORK_S, _MOST_POINTS = 3.0, 50_000
 
 log = logging.getLogger(__name__)
@@ -65,8 +65,11 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     async def add_points(
         request: Request, who: Who, number: Annotated[int | None, Query(alias="import")] = None
     ) -> Imported:
-        """A list of series as `GET /points` gives them. All or none; samples that are stored count as duplicates."""
-        # FastAPI would parse it more slowly, and on the thread that answers everyone.
+        """Stores a list of series, in the format of `GET /points`.
+
+        Either all are stored or none. Samples that are already stored count as duplicates.
+        """
+        # FastAPI would parse the body more slowly, and would block the event loop.
         return await run_in_threadpool(store_points, await request.body(), number, who.name)
 
     @reading.get("/points")
@@ -75,7 +78,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
         limit: Annotated[int, Query(ge=1, le=MOST_RECORDS)] = USUAL_LIMIT,
         after: Annotated[str | None, Query(pattern=r"^[0-9]{1,9}:[0-9]{1,18}$")] = None,
     ) -> Page[SeriesRecord]:
-        """`limit` counts points, so a series may go on in the next page."""
+        """Lists points by series. `limit` counts points, so a series may continue on the next page."""
         series, _, point = (after or "").partition(":")
         with database.reading() as session:
             records, last = points.read_points(session, wanted, limit, (int(series), int(point)) if after else None)
@@ -85,7 +88,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def list_trends(
         wanted: Wanted, days: Number = None, limit: Limit = USUAL_LIMIT, after: Number = None
     ) -> Page[TrendView]:
-        """`days` counts back from each series' newest point."""
+        """Lists trends with their change points. `days` counts back from each series' newest point."""
         loop.pass_over_short(database)
         with database.reading() as session:
             found = trends.matching_trends(session, wanted, limit + 1, after)
@@ -109,7 +112,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @reading.get("/trends/behind")
     def count_trends_behind() -> dict[str, int]:
-        """Works on them for a few seconds first. The alerts are complete once none is behind."""
+        """Analyses pending trends for a few seconds, and returns how many remain. Alerts are up to date at zero."""
         until = time.monotonic() + _WORK_S
         loop.catch_up(database, enough=lambda: time.monotonic() >= until)
         with database.reading() as session:
@@ -117,7 +120,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @reading.get("/commits")
     def list_commits(project: Word, limit: Limit = USUAL_LIMIT, after: Word = "") -> Page[KnownCommit]:
-        """Those that have points, and whether a force-push dropped each."""
+        """Lists the commits that have points, and whether a force-push dropped each."""
         with database.reading() as session:
             return first_page(commits.list_commits(session, project, limit + 1, after), lambda one: one.commit, limit)
 
@@ -130,7 +133,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def list_alerts(
         status: AlertStatus | None = None, project: str | None = None, limit: Limit = USUAL_LIMIT, after: Number = None
     ) -> Page[AlertView]:
-        """The latest first."""
+        """Lists alerts, the latest first."""
         with database.reading() as session:
             return first_page(
                 alerts.list_alerts(session, status, project, limit + 1, after), lambda one: str(one.id), limit
@@ -153,7 +156,7 @@ def history_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/alerts/{alert}/bisection")
     def record_bisection(alert: int, result: Bisection) -> AlertView:
-        """What `phonerack bisect --alert` found. It ends the coordinator's own search."""
+        """Records the result of `phonerack bisect --alert`, and ends the alert's automatic bisection."""
         with coordinator.changing() as session:
             conclude(session, found := alerts.find_alert(session, alert), result)
             return alerts.view_alert(session, found)

@@ -28,13 +28,13 @@ def import_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def list_imports(
         limit: Limit = USUAL_LIMIT, after: Annotated[int | None, Query(ge=1, lt=2**31)] = None
     ) -> Page[ImportView]:
-        """The latest first."""
+        """Lists imports, the latest first."""
         with database.reading() as session:
             return first_page(imports.list_imports(session, limit + 1, after), lambda one: str(one.id), limit)
 
     @submitting.post("/imports")
     def start_import(start: ImportStart, who: Who) -> ImportView:
-        """For an import of several requests, each of which is `POST /points?import=ID`."""
+        """Starts an import that spans several requests. Send each as `POST /points?import=ID`."""
         with database.writing() as session:
             return imports.view_import(session, imports.start_import(session, start.source, who.name))
 
@@ -47,7 +47,7 @@ def import_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/imports/{number}/undo")
     def undo(number: int, wanted: Annotated[Filter, Depends()], who: Who) -> Undone:
-        """Works for a few seconds. Call it again while there is `more`."""
+        """Undoes an import, working for a few seconds at a time. Call it again while the response has `more`."""
         undone = undo_import(coordinator, number, wanted, time.monotonic() + _WORK_S)
         log.info("import undone", extra={"import": number, "samples": undone.samples, "by": who.name})
         return undone

@@ -1,4 +1,4 @@
-"""`/healthz` and Prometheus's `/metrics`."""
+"""Monitoring routes: the `/healthz` health check and Prometheus's `/metrics`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ _OUTCOMES = ("done", "failed", "error", "cancelled", "yielded", "expired")
 
 
 class Health(BaseModel):
-    """Without its broker the farm is `degraded`: work still goes out, a few seconds later."""
+    """The response of `/healthz`.
+
+    Without its broker the farm is `degraded`: work still goes out, a few seconds later.
+    """
 
     status: Literal["ok", "degraded", "failing"]
     scheduler: bool
@@ -70,7 +73,7 @@ def _counts(session: Session) -> Iterator[Metric]:
 
 
 def monitoring_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
-    # It needs no token: it tells a supervisor three things, and touches no database.
+    # `/healthz` needs no token: it reveals only three status fields, and does not touch the database.
     public, reading = APIRouter(tags=["monitoring"]), access.router(READ, "monitoring")
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_Farm(coordinator))

@@ -1,4 +1,4 @@
-"""Lists come in pages, each starting after a key, so that new rows do not shift the pages that follow."""
+"""Keyset pagination for API lists. Each page starts after a key, so new rows do not shift the later pages."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, TypeVar
@@ -14,10 +14,10 @@ USUAL_LIMIT = 100
 
 
 def page_of(items: Iterable[T], key: Callable[[T], str], limit: int, after: str | None) -> Page[T]:
-    """For lists that are small enough to be read whole."""
+    """Sorts the items and returns the page that follows `after`. Use it for lists small enough to load whole."""
     return first_page(sorted((item for item in items if after is None or key(item) > after), key=key), key, limit)
 
 
 def first_page(items: list[T], key: Callable[[T], str], limit: int) -> Page[T]:
-    """`items` are in order, and have one more than `limit` if there is another page."""
+    """Returns the first `limit` of the sorted `items`. Pass at least one more if there is a next page."""
     return Page(items=items[:limit], next=key(items[limit - 1]) if len(items) > limit else None)

@@ -1,4 +1,4 @@
-"""Routes for registered projects, and for their forges' webhooks."""
+"""API routes for registered projects, and for their forges' webhooks."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from orchestrator.web.rate_limits import address_of
 from workers.protocol import API
 
 ProjectName = Annotated[str, Path(max_length=100)]
-# A forge may send more, but not about one pull request or comment.
+# A forge may send larger webhook events, but not about one pull request or comment.
 MOST_DELIVERY_BYTES = 4 << 20
 _DELIVERY_S = 10
 
@@ -44,7 +44,7 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
 
     @managing.post("/projects", status_code=201)
     def add_project(request: ProjectRequest, who: Who, later: BackgroundTasks) -> NewProject:
-        """The answer comes once the repository has been fetched, which can take minutes."""
+        """Registers a project. It responds once the repository has been fetched, which can take minutes."""
         row = register_project.register(farm, request, later.add_task)
         log.info("project registered", extra={"project": row.name, "by": who.name})
         with farm.database.reading() as session:
@@ -61,12 +61,12 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
 
     @running.post("/projects/{project}/nightly", status_code=202)
     def start_a_night(project: ProjectName) -> None:
-        """As if a slot had come."""
+        """Requests a nightly run, as if its scheduled time had come."""
         register_project.ask_for_a_night(farm, project)
 
     @signed.post("/projects/{project}/webhook", status_code=202)
     async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
-        """It needs the forge's signature in place of a token, and is answered before any work is done."""
+        """Receives a webhook event, which needs the forge's signature instead of a token. The work is done later."""
         try:
             body = await asyncio.wait_for(request.body(), _DELIVERY_S)
             return {"noted": await run_in_threadpool(events.receive, farm, project, request.headers, body)}

@@ -1,4 +1,4 @@
-"""Limits on the rate of requests, as token buckets."""
+"""Limits the rate of requests with token buckets."""
 
 import ipaddress
 import math
@@ -12,7 +12,10 @@ _MOST_KEYS = 10_000
 
 
 class RateLimit:
-    """Allows each key a `burst`, and then `per_s`. Only the event loop's thread may use it."""
+    """A token bucket for each key, which allows `burst` requests at once and then `per_s` a second.
+
+    It is not thread-safe: only the event loop's thread may use it.
+    """
 
     def __init__(self, what: str, per_s: float, burst: float) -> None:
         self._what = what
@@ -21,7 +24,7 @@ class RateLimit:
         self._buckets: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()
 
     def count(self, key: Hashable) -> None:
-        """Raises a 429 past the limit. A request that is refused does not count."""
+        """Counts one request, or raises a 429 if the key is over its limit. A refused request does not count."""
         moment = time.monotonic()
         left, then = self._buckets.pop(key, (self._burst, moment))
         left = min(self._burst, left + (moment - then) * self._per_s)
@@ -34,7 +37,7 @@ class RateLimit:
 
 
 def address_of(request: Request) -> str:
-    """The sender's. One IPv6 host can use all of its /64."""
+    """Returns the client's IP address as a rate-limit key. For IPv6 it is the /64, all of which one host can use."""
     try:
         address = ipaddress.ip_address(request.client.host if request.client else "")
     except ValueError:

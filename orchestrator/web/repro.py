@@ -1,4 +1,4 @@
-"""Finds the launch that a user wants to repeat, and all that its script needs."""
+"""Finds the launch that a user wants to reproduce, and gathers what its repro script needs."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def view_repro(
 def _choose(
     run: Run, words: str | None, suite: str | None, phone: str | None, side: Side
 ) -> list[tuple[Job, int, CaseView]]:
-    """The cases that were launched, with their jobs and cells, the gravest first."""
+    """Returns the matching cases that were launched, with their jobs and cell indexes, the worst first."""
     jobs = [job for job in run.jobs if suite in (None, job.suite)]
     if not jobs and suite:
         raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, {job.suite for job in run.jobs})}")

@@ -1,4 +1,4 @@
-"""Routes for runs: submitting, following, and choosing what later ones are held to."""
+"""API routes that submit, plan, follow and cancel runs, and manage baselines and accepted output."""
 
 import logging
 import pathlib
@@ -39,7 +39,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def list_runs(
         limit: Limit = USUAL_LIMIT, after: Annotated[int | None, Query(ge=0, lt=2**31)] = None
     ) -> Page[RunSummary]:
-        """The latest first."""
+        """Lists runs, the latest first."""
         with database.reading() as session:
             return first_page(recent_runs(session, limit + 1, after), lambda run: str(run.id), limit)
 
@@ -76,14 +76,14 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/runs", status_code=201)
     def submit_run(submission: Submission, who: Who) -> dict[str, int]:
-        """Every file that it names must be stored as a blob first."""
+        """Submits a run. Every file that the submission names must be uploaded as a blob first."""
         if absent := sorted(sha256 for sha256 in submission.blobs if not coordinator.blobs.renew(sha256)):
             raise UsageError(f"blob {absent[0]} is not stored")
         return start(submission, who, {})
 
     @submitting.post("/runs/{run}/rerun", status_code=201)
     def rerun(run: RunName, request: RerunRequest, who: Who) -> dict[str, int]:
-        """A new run of the same commits, config and files, on the phones that there are now."""
+        """Starts a new run with the same commits, config and files, on the farm's current phones."""
         with database.reading() as session:
             old = find_run(session, run)
             if old.trigger == PULL_REQUEST or not old.trusted:
@@ -93,7 +93,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             references = {
                 (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)
                 for job in old.jobs
-                # A pin may have been carried over since, to settle this very run.
+                # Drop a baseline that was carried over a rename since, perhaps so that this rerun gets a verdict.
                 if job.baseline_run_id and not baselines.was_carried(session, job)
             }
         if not all(map(coordinator.blobs.renew, submission.blobs)):
@@ -114,7 +114,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/plans")
     def forecast_run(submission: Submission, who: Who) -> Forecast:
-        """What this submission would do. Its files need not be stored, and nothing changes."""
+        """Returns what a submission would do, and changes nothing. Its files need not be uploaded."""
         with database.reading() as session:
             planned = plan_submission(
                 session, coordinator.blobs, submission, Origin("cli", who.name), coordinator.timing
@@ -123,7 +123,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/runs/{run}/cancel")
     def cancel(run: RunName, who: Who) -> RunSummary:
-        """Only an admin may cancel another token's run. One that has ended stays as it is."""
+        """Cancels a run, unless it has ended. Only an admin may cancel another token's run."""
         with coordinator.changing() as session:
             found = find_run(session, run)
             if who.role != "admin" and found.submitter != who.name:
@@ -158,7 +158,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @submitting.post("/checkouts/name")
     def name_checkout(request: NameRequest) -> dict[str, str]:
-        """The project that a config with no `project` key belongs to. Nothing changes."""
+        """Returns the project name for a config that has no `project` key, and changes nothing."""
         with database.reading() as session:
             return {"project": project_name(session, request.name, request.checkout)}
 

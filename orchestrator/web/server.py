@@ -1,4 +1,4 @@
-"""Serves an app from a thread."""
+"""Runs an ASGI app with uvicorn in a background thread."""
 
 import socket
 import threading
@@ -15,7 +15,10 @@ _MOST_HEAD_BYTES, _MOST_HEADERS = 64 << 10, 200
 
 
 class _LimitedHeads(HttpToolsProtocol):
-    """uvicorn's own keeps headers without limit, before any token is checked."""
+    """An HTTP protocol that limits the size and number of headers.
+
+    uvicorn's own buffers headers without limit, before any token is checked.
+    """
 
     _head_bytes: int | None = None  # None outside a request's head
 
@@ -41,7 +44,7 @@ class _LimitedHeads(HttpToolsProtocol):
 
 
 def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
-    """From now on a request waits rather than fails."""
+    """Opens a listening socket. Requests then wait for the server to start, instead of being refused."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -53,7 +56,7 @@ def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
-    """For this host's own use."""
+    """Returns the URL at which this host can reach the listener."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -63,9 +66,9 @@ def url_of(listener: socket.socket) -> str:
 def serving(
     app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 2, proxies: Sequence[str] = ()
 ) -> Iterator[str]:
-    """Yields the URL. At the end, requests under way get `drain_s` to finish.
+    """Serves the app in a thread, and yields its URL. On exit, requests in progress get `drain_s` to finish.
 
-    Only `proxies` are believed when they say whom a request is from.
+    Forwarded-for headers are trusted only from `proxies`.
     """
     config = uvicorn.Config(
         app,

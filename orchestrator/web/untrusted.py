@@ -1,4 +1,4 @@
-"""What an untrusted token may touch: its own workers' attempts, the files that those need, and what it sent itself."""
+"""Confines an untrusted token to its own workers' attempts, the blobs that those need, and its own uploads."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,7 +21,10 @@ _ORDERS_KEPT = 256
 
 
 def _blobs_in(value: object) -> Iterator[str]:
-    """By type and not by pattern, since a fork's build can name a file after any hash."""
+    """Yields the hashes of the blobs that a value refers to.
+
+    They are found by type and not by pattern, since a fork's build can name a file after any hash.
+    """
     if isinstance(value, File | Pack):
         yield value.sha256
     elif isinstance(value, Produced):
@@ -34,11 +37,16 @@ def _blobs_in(value: object) -> Iterator[str]:
 
 
 def own_host(who: Caller, host: str = "") -> str:
-    """How an untrusted worker's host is recorded. It ties the worker to its token, whose name has no slash."""
+    """Returns the host name to record for an untrusted worker.
+
+    The prefix ties the worker to its token. A token's name has no slash, so the prefix is unambiguous.
+    """
     return f"{who.name}/{host}"
 
 
 class Confinement:
+    """Checks which attempts and blobs an untrusted token may access, and tracks what it has uploaded."""
+
     def __init__(self, database: Database, blobs: BlobStore) -> None:
         self._database = database
         self._blobs = blobs
@@ -68,15 +76,18 @@ class Confinement:
             return list(session.scalars(own))
 
     def needs(self, who: Caller, sha256: str) -> bool:
-        """Whether a job or build that it is carrying out names this blob."""
+        """Whether a job or build that the caller is running needs this blob."""
         return any(sha256 in self._needed_by(attempt) for attempt in self._live_attempts(who))
 
     def store_of(self, who: Caller) -> BlobStore:
-        """A finished blob is proved by its name. An unfinished one is not, so each stranger's are kept apart."""
+        """Returns the blob store with a separate partial-upload folder for this caller.
+
+        A finished blob is verified by its hash. A partial one cannot be, so untrusted callers must not share them.
+        """
         return BlobStore(self._blobs.root, f"partial-{hash_json(who.name)[:16]}")
 
     def _receipt(self, who: Caller, sha256: str) -> Path:
-        """An empty file, which is pruned as an unfinished transfer is."""
+        """Returns the path of the empty file that records an upload. It is pruned like a partial transfer."""
         return self._blobs.root / f"sent-{hash_json(who.name)[:16]}" / sha256
 
     def note_sent(self, who: Caller, sha256: str) -> None:
@@ -86,7 +97,10 @@ class Confinement:
         return self._receipt(who, sha256).exists()
 
     def require_sent(self, who: Caller, attempt: int, tree: Tree | None, log: str | None) -> None:
-        """Or its next job would be handed any blob that its build claims to have made."""
+        """Rejects a result that names a blob which the caller neither uploaded nor was given for this attempt.
+
+        Otherwise a build could claim to have made any blob, and the caller's next job could download it.
+        """
         if attempt not in self._live_attempts(who):
             return  # no job will use what it reports
         for sha256 in {*_blobs_in(tree), *filter(None, [log])} - self._needed_by(attempt):

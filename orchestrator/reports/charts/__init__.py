@@ -1,1 +1,1 @@
-"""The geometry of charts, which the templates draw as SVG."""
+"""Computes the geometry of charts, which the templates draw as SVG."""

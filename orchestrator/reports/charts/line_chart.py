@@ -1,4 +1,4 @@
-"""The geometry of line charts. The template draws them as SVG, with no script."""
+"""Computes the geometry of line charts. The template draws them as SVG, with no script."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,8 @@ Point = tuple[float, float, bool]  # x, y, and whether the phone was throttling
 
 @dataclass(frozen=True)
 class Mark:
+    """A labelled data point or axis tick, in SVG coordinates."""
+
     x: float
     y: float
     label: str
@@ -24,6 +26,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class LineChart:
+    """A line chart that is ready to draw: its points by line name, and its y-axis ticks."""
+
     lines: dict[str, list[Mark]]
     ticks: list[Mark]
     x_label: str
@@ -34,7 +38,10 @@ class LineChart:
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round values that enclose the samples, and span at least a tenth of their size so noise looks small."""
+    """Returns round y-axis values that enclose the samples.
+
+    They span at least a tenth of the samples' magnitude, so that noise looks small.
+    """
     middle = low / 2 + high / 2
     half = max(high / 2 - low / 2, abs(middle) / 20) or 0.5
     if not 1e-300 < half < 1e300:
@@ -46,7 +53,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _thinned(points: Sequence[Point]) -> Sequence[Point]:
-    """Keeps each stretch's lowest and highest point, so that no peak or dip is lost."""
+    """Downsamples a long line to each bucket's lowest and highest point, so that no peak or dip is lost."""
     size = math.ceil(2 * len(points) / _MOST_POINTS)
     if size <= 2:
         return points
@@ -55,6 +62,7 @@ def _thinned(points: Sequence[Point]) -> Sequence[Point]:
 
 
 def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> LineChart | None:
+    """Scales the lines to SVG coordinates. Returns None if there are no points."""
     points = [point for line in lines.values() for point in line]
     if not points:
         return None

@@ -1,4 +1,4 @@
-"""The charts that back a result: its pairs, its temperature and clocks, and its sustained curve."""
+"""Builds the charts of a run's report: samples, temperature and clock speeds, and sustained performance."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ class CaptionedChart:
 
 
 def sample_figures(row: Row) -> Iterator[CaptionedChart]:
-    """The chart of a metric's samples, if it has any."""
+    """Yields the chart of a metric's samples, if it has any."""
     labels = {"head": f"head {row.head}"}
     if row.comparison:
         points = list(enumerate(row.comparison.points))
@@ -41,6 +41,7 @@ def sample_figures(row: Row) -> Iterator[CaptionedChart]:
 
 
 def _readings(case: CaseView) -> Iterator[tuple[float, LaunchRecord, SensorSample]]:
+    """Yields the sensor readings of a case's launches, each with the seconds since the first launch began."""
     for launch in case.launches:
         offset = (launch.started_at - case.launches[0].started_at).total_seconds()
         for probe in launch.trace[1:]:
@@ -48,7 +49,7 @@ def _readings(case: CaseView) -> Iterator[tuple[float, LaunchRecord, SensorSampl
 
 
 def trace_figures(job: JobView, case: CaseView) -> list[CaptionedChart]:
-    """The charts of temperature and clocks. A phone without the sensor has no such chart."""
+    """Returns the temperature and CPU clock charts of a case. A chart is omitted if the phone lacks the sensor."""
     heat: dict[str, list[Point]] = {}
     clocks: dict[str, list[Point]] = {}
     clusters, seconds = job.device.clusters, 0.0
@@ -56,7 +57,7 @@ def trace_figures(job: JobView, case: CaseView) -> list[CaptionedChart]:
     for seconds, launch, probe in _readings(case):
         if probe.temperature_c is not None:
             heat.setdefault(launch.side, []).append((seconds, probe.temperature_c, bool(launch.throttled)))
-        # After the launch the cores are idle, so the clock then says nothing. The cap still does.
+        # The last reading follows the launch, when the cores are idle, so only its frequency cap is meaningful.
         running = probe is not launch.trace[-1]
         for name, values in (("cap", probe.caps_mhz), ("clock", probe.clocks_mhz if running else [])):
             if fastest < len(values) and (mhz := values[fastest]):

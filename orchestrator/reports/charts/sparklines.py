@@ -1,4 +1,4 @@
-"""Sparklines: a few characters for the terminal, and a small drawing for pages."""
+"""Draws sparklines: as block characters for the terminal, and as SVG paths for web pages."""
 
 import math
 import statistics
@@ -13,25 +13,25 @@ WIDTH, HEIGHT = 300, 64
 BLOCKS = "▁▂▃▄▅▆▇█"
 _MARGIN = 5
 _MOST_POINTS, _START = 130, 15
-# The least that a sparkline's height stands for, as a share of its level, so that noise looks small.
+# The minimum y range of a sparkline, as a fraction of its level, so that noise looks small.
 _LEAST_SPAN = 0.1
 
 
 @dataclass(frozen=True)
 class Spark:
-    """`marks` are changes: x, y and verdict."""
+    """An SVG sparkline, with one path for each phone. `marks` holds the x, y and verdict of each change point."""
 
     paths: list[str]
     marks: list[tuple[float, float, str]]
 
 
 def _median(values: Sequence[float]) -> float:
-    """Halves are added, since the sum of two large values is infinite."""
+    """Returns the median without overflow: the two middle values are halved before they are added."""
     return statistics.median_low(values) / 2 + statistics.median_high(values) / 2
 
 
 def _thinned(values: Sequence[float], most: int) -> list[float]:
-    """The medians of equal stretches, which keep a step and drop a stray point."""
+    """Downsamples to the medians of equal buckets, which keeps step changes and drops outliers."""
     count = len(values)
     if count <= most:
         return list(values)
@@ -39,7 +39,7 @@ def _thinned(values: Sequence[float], most: int) -> list[float]:
 
 
 def _shares(values: Sequence[float]) -> list[float]:
-    """From 0 for the bottom to 1 for the top."""
+    """Scales the values to heights from 0 (bottom) to 1 (top)."""
     low, high = min(values), max(values)
     middle = low / 2 + high / 2
     half = max(high / 2 - low / 2, abs(middle) * _LEAST_SPAN / 2) or 1
@@ -47,7 +47,7 @@ def _shares(values: Sequence[float]) -> list[float]:
 
 
 def _steady(points: Sequence[PointView]) -> Sequence[int]:
-    """The indexes of those that were not throttled, unless that leaves less than half."""
+    """Returns the indexes of the unthrottled points, or of all points if fewer than half are unthrottled."""
     cool = [index for index, point in enumerate(points) if not point.throttled]
     return cool if 2 * len(cool) >= len(points) else range(len(points))
 
@@ -58,7 +58,7 @@ def text_spark(points: Sequence[PointView], width: int, blocks: str = BLOCKS) ->
 
 
 def draw_spark(timeline: Timeline) -> Spark:
-    """Each phone is drawn as a share of its level at the start, so that slow and fast ones lie together."""
+    """Draws a timeline as a sparkline. Each phone is scaled to its starting level, so slow and fast ones overlap."""
     xs: list[float] = []
     ys: list[float] = []
     ends: list[int] = []

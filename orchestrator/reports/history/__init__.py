@@ -1,1 +1,1 @@
-"""Reports of many runs: trends, alerts and the nightly digest."""
+"""Reports that cover many runs: trends, alerts and the nightly digest."""

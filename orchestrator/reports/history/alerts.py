@@ -1,4 +1,4 @@
-"""Alerts in words, and in the terminal."""
+"""Describes alerts in words, and prints them in the terminal."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ _STYLES = {"open": "red", "recovered": "green"}
 
 
 def blame(alert: AlertView) -> str:
+    """Describes what is known of an alert's cause: the culprit commit, a commit range, or why no commit is blamed."""
     if alert.cause:
         return f"not blamed on a commit: {alert.cause}"
     if alert.finding and alert.culprits:

@@ -1,4 +1,4 @@
-"""One chart in brief, for a list of them."""
+"""Builds the summary cards that the dashboard and the static site show in lists of charts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ MOST_DRAWN = 3
 
 @dataclass(frozen=True)
 class Card:
-    """`low` and `high` bound the phones' latest values, if all `phone_count` are drawn.
+    """A summary of one chart: its sparkline, latest values, most important recent change and open alerts.
 
-    `change`, `open_alerts` and `analysed` speak for all of its phones and history, and not only what is drawn.
+    `low` and `high` bound the phones' latest values, and are None unless all `phone_count` phones are drawn. `change`,
+    `open_alerts` and `analysed` cover all of the chart's phones and history, not only what is drawn.
     """
 
     chart: ChartSummary
@@ -31,7 +32,7 @@ class Card:
 
 
 def _weight(change: ChangeView) -> tuple[bool, float]:
-    """One phone's gain must not hide another's loss."""
+    """Ranks regressions above improvements, so that one phone's gain cannot hide another's loss."""
     return change.verdict == "worse", abs(change.change or 0)
 
 
@@ -39,7 +40,7 @@ def card_of(chart: ChartSummary, timeline: Timeline, states: Sequence[TrendState
     phone_count = len(states)
     latest = [line.trend.points[-1].value for line in timeline.lines if len(timeline.lines) == phone_count]
     return Card(
-        ChartSummary(**{name: getattr(chart, name) for name in ChartSummary.model_fields}),  # a trend's points can go
+        ChartSummary(**{name: getattr(chart, name) for name in ChartSummary.model_fields}),  # drops a trend's points
         draw_spark(timeline),
         [line.label for line in timeline.lines],
         phone_count,

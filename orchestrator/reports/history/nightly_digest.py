@@ -1,4 +1,4 @@
-"""One night on all phones, as plain text."""
+"""Builds the nightly digest: a plain-text summary of one nightly run on all phones."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -13,11 +13,15 @@ from orchestrator.reports.run.serials import without_serials
 from workers.common.text import plural, printable, shorten
 
 _MOST_LINES, _MOST_LINE = 200, 400
-_MOST_CAUSE = 2000  # with no verdict, it ends in what settles it
+_MOST_CAUSE = 2000  # long, because an inconclusive run's cause ends with advice on how to get a verdict
 
 
 class Digest(BaseModel):
-    """`sections` are by heading, the most important first. `more` counts each one's lines that were left out."""
+    """The summary of one nightly run.
+
+    `sections` maps each heading to its lines, the most important section first. `more` counts the lines that were left
+    out of each section.
+    """
 
     title: str
     intro: list[str]
@@ -26,7 +30,10 @@ class Digest(BaseModel):
     link: str | None = None
 
     def text(self, most: int, escape: Callable[[str], str] = str) -> str:
-        """Sections are cut to one length until it fits, so that a long one cannot push out another."""
+        """Renders the digest in at most `most` characters.
+
+        All sections get the same line limit, so that a long one cannot push out another.
+        """
         count = _MOST_LINES
         while len(text := escape(self._text(count))) > most - len(link := f"\n\n{self.link}" if self.link else ""):
             if not count:
@@ -54,7 +61,7 @@ def _line(text: str, width: int = _MOST_LINE) -> str:
 def digest_of(
     project: str, night: datetime, missed: int, run: RunView | str, link: str | None, alerts: Sequence[AlertView] = ()
 ) -> Digest:
-    """In place of a run there may be the reason why there was none."""
+    """Builds the digest of one night. If no run started, `run` is the reason why."""
     name = f"{project}, night of {night:%F %H:%M %Z}"
     late = [f"It also makes up for {plural(missed, 'earlier slot')}, which did not run."] if missed else []
     if isinstance(run, str):
@@ -70,7 +77,7 @@ def digest_of(
     ]
     # A crash or a broken build leaves nothing that could be accepted.
     if any(case.status == "failed" and not case.failure for job in run.jobs for case in job.cases):
-        intro.append(f"If this is meant: phonerack accept {run.id} --reason TEXT")
+        intro.append(f"If this is intended: phonerack accept {run.id} --reason TEXT")
     standing = {"Open alerts": [f"{alert.id}: {alert.title}; {blame(alert)}" for alert in alerts]}
     sections = {heading: own for heading, own in (standing | _sections(run, cause)).items() if own}
     return Digest(
@@ -108,6 +115,8 @@ def _sections(run: RunView, cause: str) -> dict[str, list[str]]:
 
 
 def _standing(jobs: list[JobView]) -> str:
+    """Describes the status of one phone's suites, and what each was compared with."""
+
     def against(job: JobView) -> str:
         return (
             f"against {job.baseline.short} of run {job.baseline_run}"

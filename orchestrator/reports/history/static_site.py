@@ -1,4 +1,4 @@
-"""Trends as a folder of files, which opens from the disk or from any web server."""
+"""Writes the trend charts as a static site, which opens from disk or from any web server."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ _TABLE_ROWS = 200
 
 
 def _claim(folder: Path) -> None:
-    """No one else's `index.html` is overwritten."""
+    """Marks the folder as a Phonerack site. Refuses a folder in which someone else's files would be overwritten."""
     if not (folder / _MARK).exists() and any((folder / name).exists() for name in ("index.html", "trends", "static")):
         raise UsageError(f"{folder} holds files that a site would replace; choose a new or empty folder")
     (folder / "trends").mkdir(parents=True, exist_ok=True)
@@ -32,7 +32,7 @@ def _last_changed(trend: TrendView) -> list[datetime]:
 
 
 def write_site(folder: Path, charts: Iterable[Sequence[TrendView]], farm_url: str | None) -> int:
-    """Returns the number of charts. Points link to their runs if there is a `farm_url`."""
+    """Writes the site, and returns the number of charts. Points link to their runs if `farm_url` is given."""
     _claim(folder)
     frame = {"served": False, "policy": POLICY, "written_at": datetime.now(UTC), "farm": farm_url and f"{farm_url}/"}
     for name, content in assets().items():

@@ -1,4 +1,4 @@
-"""Lays the phones of one chart along one axis, in the order of commit history."""
+"""Aligns the trends of one chart's phones on a shared x axis, in commit history order."""
 
 import re
 from collections import Counter
@@ -15,9 +15,10 @@ from orchestrator.reports.formatting import day, short_commit, size_of
 
 @dataclass
 class Column:
-    """A commit, or a day if that is not known. A phone that measured it again starts another column.
+    """One x position of a timeline: a commit, or a day if the commit is unknown.
 
-    `key` names it in a URL, where a number would slip as history grows.
+    A phone that measures the same commit again starts another column. `key` identifies the column in URLs, because its
+    index shifts as history grows.
     """
 
     key: str
@@ -29,7 +30,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Line:
-    """`xs` has the column of each of the trend's points."""
+    """One phone's trend on a timeline. `xs` holds the column index of each point."""
 
     trend: TrendView
     xs: list[int]
@@ -41,19 +42,22 @@ class Line:
 
 @dataclass(frozen=True)
 class Timeline:
+    """The trends of one chart, aligned on shared columns."""
+
     columns: list[Column]
     lines: list[Line]
 
     def find(self, key: str) -> int | None:
+        """Returns the index of the column with this key, if there is one."""
         return next((column.x for column in self.columns if column.key == key), None)
 
     def changes(self) -> list[tuple[Line, ChangeView]]:
-        """The latest first."""
+        """Returns the change points of all lines, the latest first."""
         found = [(line, change) for line in self.lines for change in line.trend.changes]
         return sorted(found, key=lambda one: -one[0].xs[one[1].index])
 
     def latest(self, phones: Sequence[str] = (), span: range | None = None) -> Iterator[tuple[Line, PointView]]:
-        """Points, from the last column back."""
+        """Yields the points of these phones within `span`, from the last column back."""
         lines = [line for line in self.lines if not phones or line.trend.phone in phones]
         by_column = [(line, dict(zip(line.xs, line.trend.points, strict=True))) for line in lines]
         for x in reversed(range(len(self.columns)) if span is None else span):
@@ -66,7 +70,7 @@ def _name(commit: str) -> str:
 
 
 def _by_name(trend: TrendView) -> str:
-    """So that pixel-9 comes before pixel-10."""
+    """Returns a natural sort key, so that pixel-9 comes before pixel-10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(9), trend.phone)
 
 
@@ -94,7 +98,10 @@ def lay_out(trends: Sequence[TrendView]) -> Timeline:
 
 
 def chart_data(timeline: Timeline) -> dict[str, object]:
-    """What `chart.js` draws. Each list of a line has an item for each point; `throttled` has their indexes."""
+    """Returns the data that `chart.js` draws.
+
+    A line's lists have one item for each point, except `changes`, and `throttled`, which holds point indexes.
+    """
     return {
         "keys": [column.key for column in timeline.columns],
         "commits": [short_commit(column.commit) for column in timeline.columns],

@@ -1,4 +1,4 @@
-"""Trends in the terminal."""
+"""Prints trends in the terminal, as sparklines with their change points."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def _lines(rows: list[_Row]) -> Iterator[Text]:
 
 
 def _changes(rows: list[_Row]) -> Iterator[Text]:
-    """The latest first. What several phones showed at one commit is told once."""
+    """Describes the change points, the latest first. Phones that changed alike at one commit share a line."""
     found: dict[tuple[str, str, str | None, int | None], list[tuple[_Row, ChangeView]]] = {}
     for row in rows:
         for change in row.changes:
@@ -68,14 +68,14 @@ def _changes(rows: list[_Row]) -> Iterator[Text]:
 
 
 def print_trends(console: Console, trends: Iterable[TrendView], blocks: str) -> None:
-    """Only a line of each trend is kept, since all their points may not fit in memory."""
+    """Prints the trends by chart. Each is reduced to one row as it is read, since all points may not fit in memory."""
     width = min(90, max(8, console.width - 3 - _PHONE - _VALUE - _CHANGE))
     charts: dict[tuple[str, str, str, str, int], tuple[Text, list[_Row]]] = {}
     for trend in (trend for trend in trends if trend.points):
         phone = plain(" ".join(phone_label(trend.phone, trend.virtual).split()))
         key = trend.project, trend.suite, trend.label, trend.metric, trend.chart
         _, rows = charts.setdefault(key, (_title(trend), []))
-        found = trend.changes or ([trend.last_change] if trend.last_change else [])  # which may be before these days
+        found = trend.changes or ([trend.last_change] if trend.last_change else [])  # may predate the period shown
         spark = text_spark(trend.points, width, blocks)
         rows.append(_Row(phone, spark, trend.points[-1].value, found, trend.open_alerts))
     for index, key in enumerate(sorted(charts)):

@@ -1,1 +1,1 @@
-"""The report of one run, in each format."""
+"""Renders the report of one run in each output format."""

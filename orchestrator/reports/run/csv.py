@@ -1,4 +1,8 @@
-"""A run as CSV: a row for each comparison, for each metric that has none, and for whatever gave no figure."""
+"""Renders a run as CSV.
+
+Each comparison gets a row, as does each metric without a comparison. So does each failed build, and each job or case
+that has no measurements.
+"""
 
 import json
 from collections.abc import Iterator
@@ -29,7 +33,7 @@ def render_csv(run: RunView) -> str:
 
 
 def _cells(row: _Row) -> Iterator[str | float | None]:
-    # Before it is escaped, since a colour code could hide a formula's first character.
+    # Clean the text before CSV escaping, since a colour code could hide a formula's first character.
     return (printable(value) if isinstance(value, str) else value for value in map(row.get, _COLUMNS))
 
 

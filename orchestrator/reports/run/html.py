@@ -1,4 +1,4 @@
-"""One self-contained HTML file."""
+"""Renders a run as one self-contained HTML file."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from workers.common.blobs import write_atomically
 
 
 def report_context(run: RunView) -> dict[str, object]:
-    """What the templates of a report read, in a file or in the dashboard."""
+    """Returns the template variables of a run's report, for both the HTML file and the dashboard."""
     run = without_serials(run)
     return {"run": run, "sections": Report(run, run.reason or "").sections()}
 
@@ -24,5 +24,6 @@ def report_path(folder: Path, run: RunView) -> Path:
 
 
 def save_report(folder: Path, run: RunView) -> None:
+    """Writes the run's HTML report into the folder, and sets `run.report` to its path."""
     write_atomically(report_path(folder, run), render_html(run), private=True)
     run.report = str(report_path(folder, run))

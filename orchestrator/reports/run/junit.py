@@ -1,4 +1,4 @@
-"""A run as JUnit XML, which is red exactly when the run did not pass."""
+"""Renders a run as JUnit XML, which has a failure or error exactly when the run did not pass."""
 
 import re
 from collections import Counter
@@ -21,7 +21,7 @@ _LONGEST_MESSAGE, _LONGEST_TEXT = 1000, 20_000
 
 @dataclass(frozen=True)
 class _Test:
-    """With no `outcome`, it passed."""
+    """One JUnit test case. An `outcome` of None means that it passed."""
 
     name: str
     outcome: str | None = None
@@ -54,7 +54,7 @@ def _legal(text: str) -> str:
 
 
 def _unique(names: Sequence[str]) -> Iterator[str]:
-    """Readers merge tests that share a name, as cases can once they are redacted."""
+    """Numbers duplicate names, which redaction can create. JUnit readers would merge tests that share a name."""
     seen: Counter[str] = Counter()
     for name in map(_legal, names):
         seen[name] += 1
@@ -80,10 +80,13 @@ def _count(element: Element) -> None:
 
 
 def _of_the_run(run: RunView) -> Iterator[_Test]:
-    """The verdict is a test too, since a run can fall short though every case passed."""
+    """Yields the run-level tests: the verdict, missing evidence, builds and what was not tested.
+
+    The verdict is a test of its own, because a run may not pass even though every case did.
+    """
     outcome = {"passed": None, "failed": _FAILURE}.get(run.status, _ERROR)
     figures = "\n".join([rows.summary(run), *run.warnings])
-    # With no verdict, the message ends in what settles it.
+    # An inconclusive run's message ends with advice on how to get a verdict, so it may be longer.
     yield _Test("verdict", outcome, rows.decision(run), figures=figures, longest_message=_LONGEST_TEXT)
     yield from (_Test("missing evidence", _ERROR, gap.message, f"{gap.message}\n{gap.advice}") for gap in run.gaps)
     yield from map(_of_a_build, run.builds)
@@ -113,7 +116,7 @@ def _of_a_job(job: JobView) -> Iterator[_Test]:
 
 
 def _name(case: CaseView) -> str:
-    """From the case's own settings only. Its label would change with the cases around it."""
+    """Builds a stable test name from the case's own settings. Its label would change with the other cases."""
     short = {key: spell(value) for key, value in sorted(case.params.items()) if _SHORT_VALUE.fullmatch(spell(value))}
     long = {key: value for key, value in sorted(case.params.items()) if key not in short}
     words = [case.name, f"build={case.build}", *(f"{key}={value}" for key, value in short.items())]

@@ -1,4 +1,4 @@
-"""A run as a pull-request comment, in GitHub's Markdown."""
+"""Renders a run as a pull-request comment, in GitHub's Markdown."""
 
 import shlex
 from collections.abc import Sequence
@@ -21,15 +21,16 @@ _NOBODYS_FAULT = "This neither clears the change nor counts against it."
 
 
 def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 60_000, setting: bool = False) -> str:
-    """`setting` adds the phones and the builds, for a reader who does not know them.
+    """Renders the run in at most `most_bytes`, leaving out the least important items first.
 
-    Raises ValueError if `most_bytes` cannot hold the verdict, a count of what was not tested, and the link.
+    `setting` adds the background sections, such as phones and builds, for a reader who does not know the set-up. Raises
+    ValueError if `most_bytes` cannot hold the verdict, a count of what was not tested, and the link.
     """
     run = without_serials(run)
     verdict, cause = summary.verdict(run), summary.cause(run).rstrip(".")
     report, link_text = Report(run, cause, units=True), f"{hyperlink('Full report', link)}." if link else ""
     sections = report.sections(Level.BACKGROUND if setting else Level.ROUTINE)
-    # With no other side, the figures are all that the run has to tell.
+    # A pass with no news gets a short comment, unless nothing was compared: then the measurements are the result.
     if run.status == "passed" and summary.has_other_side(run) and all(one.level > Level.NEWS for one in sections):
         sections = [one for one in sections if one.level == Level.BACKGROUND]
         after_setting, bottom = link_text, ""
@@ -37,7 +38,7 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
         after_setting = _NOBODYS_FAULT if run.status == "inconclusive" else ""
         bottom = _bottom(run, link_text, report.rows)
     gaps = f"**Not tested:** {plural(len(run.not_tested), 'item')}." if run.not_tested else ""
-    # With no verdict, the cause ends in what settles it, so it is cut only if nothing else fits.
+    # An inconclusive run's cause ends with advice on how to get a verdict, so it is cut only if nothing else fits.
     for width in (max(len(cause), 600), 600, 100) if run.status == "inconclusive" else (600, 100):
         why = with_code(shorten(cause, width)) if run.status == "inconclusive" else brief(cause, width)
         top = f"**{verdict}: {why}.**  \n{brief(summary.setting(run), width)}. {after_setting}"
@@ -94,7 +95,7 @@ def _bottom(run: RunView, report: str, measured: Sequence[Row]) -> str:
 
 
 def _repro(run: RunView, measured: Sequence[Row]) -> str | None:
-    """For the gravest case that was launched."""
+    """Returns the `phonerack repro` command for the worst case that was launched."""
     changed = {id(row.case) for row in measured if row.changed}
     launched = [
         (job, case)

@@ -1,4 +1,4 @@
-"""Where the work ran, as table rows: for each model and delegate, and for each phone and backend."""
+"""Builds the table rows that show where the work ran: by model and delegate, and by phone and backend."""
 
 from collections.abc import Collection, Iterator
 
@@ -40,13 +40,13 @@ def cells(entry: Offload) -> tuple[str, ...]:
 
 
 def _cells_of_a_job(job: JobView) -> Iterator[CaseView]:
-    """The first case of each cell: its other cases share its launches."""
+    """Returns the first case of each cell. The cell's other cases share its launches."""
     firsts = {tuple(one.started_at for one in case.launches): case for case in reversed(job.cases) if case.launches}
     return reversed(firsts.values())
 
 
 def run_rows(run: RunView) -> list[tuple[str, ...]]:
-    """Cases that were never meant to leave the CPU are left out."""
+    """Returns a run's offload rows, without the cases that were only meant to run on the CPU."""
     return [
         (job.phone_label, case_name(job, case), *cells(entry), _on_the_base(entry, index, case))
         for job in run.jobs
@@ -57,6 +57,7 @@ def run_rows(run: RunView) -> list[tuple[str, ...]]:
 
 
 def _on_the_base(entry: Offload, index: int, case: CaseView) -> str:
+    """Describes the base's matching offload entry, where it differs from this one."""
     if not case.base_offload:
         return ""
     alike = [old for old in case.base_offload if (old.backend, old.subgraph) == (entry.backend, entry.subgraph)]
@@ -69,7 +70,7 @@ def _on_the_base(entry: Offload, index: int, case: CaseView) -> str:
 
 
 def _rest_of_name(job: JobView, case: CaseView, shown: Collection[str]) -> str:
-    """Without the settings that have columns of their own."""
+    """Returns the case's name without the settings that have columns of their own."""
     name = case_name(job, case)
     for key, value in case.params.items():
         if value in shown or key in ("backend", "delegate") or (key == "device" and "," not in str(value)):
@@ -78,7 +79,7 @@ def _rest_of_name(job: JobView, case: CaseView, shown: Collection[str]) -> str:
 
 
 def answer_rows(run: RunView) -> list[tuple[str, ...]]:
-    """Whether it runs, is accelerated and beats the CPU are three questions."""
+    """Returns the acceleration table's rows: whether each case runs, is accelerated, and is faster than the CPU."""
 
     def word(answer: bool | None, asked: bool | None) -> str:
         return "" if not asked else {True: "yes", False: "no", None: "unknown"}[answer]

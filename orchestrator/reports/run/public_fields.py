@@ -1,4 +1,4 @@
-"""The fields of a run that `report --redact` may show. The text of any field that is not listed here is hidden."""
+"""The allowlist of run fields that `report --redact` may show. The text of any other field is hidden."""
 
 from pydantic import BaseModel
 

@@ -1,4 +1,4 @@
-"""A run that can be shown to strangers: without keys, personal paths, serial numbers, prompts or generated text."""
+"""Redacts a run for sharing: removes keys, personal paths, serial numbers, prompts and generated text."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from workers.common.secret_masking import HIDDEN, mask, texts_in, without_env_va
 from workers.common.text import shorten, spell
 from workers.protocol import Check
 
-# Free text is hidden whatever its key, and these whatever their value.
+# Parameters with these keys are hidden even if their text looks harmless. Free text is hidden under any key.
 _PRIVATE_KEY = re.compile(
     r"prompt|question|message|secret|passw|credential|auth|key|token(?!s)|^(env|args|extras|run)$", re.I
 )
@@ -36,12 +36,12 @@ _FOLDERS = (
 )
 _TOKEN_BY_TOKEN = re.compile(r"\d -> '|':\d+[, ]")
 _NEVER_PRIVATE = ("model", "device", "backend", "delegate", "cores")
-# Of these checks, the words quote what was produced or expected.
+# The messages of output and log checks quote what was produced or expected.
 _QUOTING = re.compile(r"""(['"]).*\1|/.*/""", re.S)
 
 
 def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
-    """`folders` are this machine's own, wherever they are."""
+    """Returns a redacted copy of the run. `folders` are local folders to hide besides the usual path patterns."""
     cases = [case for job in run.jobs for case in job.cases]
     private = {key for case in cases for key, value in case.params.items() if _is_private(key, value)}
     # What was filled into a prompt is part of it.
@@ -77,7 +77,10 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
 
 
 def _shown(node: Any, scrub: Callable[[str], str], text: Callable[[str], str]) -> Any:
-    """The JSON of `node`. `text` rewrites its own texts; each model inside it goes by its entry in `FIELDS`."""
+    """Converts `node` to redacted JSON data.
+
+    `text` rewrites the node's own strings. Each model inside it is redacted according to its entry in `FIELDS`.
+    """
     if isinstance(node, BaseModel):
         safe, scrubbed = FIELDS.get(type(node), ("", ""))
         rules = dict.fromkeys(safe.split(), str) | dict.fromkeys(scrubbed.split(), scrub)
@@ -100,7 +103,7 @@ def _is_private(key: str, value: Any) -> bool:
 
 
 def _forms(text: str) -> set[str]:
-    """As labels and messages show it."""
+    """Returns the text in full, and shortened as labels and messages show it."""
     return {text, shorten(text, 30), shorten(text, 40)}
 
 
@@ -119,12 +122,14 @@ def _without_text(case: CaseView, private: set[str], scrub: "_Scrubber") -> dict
 
 
 class _Scrubber:
+    """Removes known private values, secrets and personal paths from free text."""
+
     def __init__(
         self, swaps: dict[str, str], texts: Iterable[str], folders: Iterable[Path], env: dict[str, set[str]]
     ) -> None:
         self._env = env
         self._swaps = swaps
-        # Not one pattern of them all, which would try each at every place in every text.
+        # Index the values by prefix. A single regex would try each value at every position of every text.
         lengths: dict[str, set[int]] = {}
         for old in swaps:
             lengths.setdefault(old[:_SHORTEST], set()).add(len(old))
@@ -137,7 +142,10 @@ class _Scrubber:
         )
 
     def log(self, text: str) -> str:
-        """Logs echo prompts in pieces, and in their own spelling."""
+        """Scrubs a log, and hides each line that echoes private text.
+
+        Logs quote prompts in pieces, or token by token.
+        """
 
         def is_private(line: str) -> bool:
             echoes = any(line[at : at + _FRAGMENT] in self._fragments for at in range(len(line)))
@@ -146,7 +154,10 @@ class _Scrubber:
         return "\n".join(HIDDEN if is_private(line) else line for line in self.text(text).split("\n"))
 
     def _known_at(self, text: str, at: int) -> str | None:
-        """The longest text to swap that starts here. A short value counts only where it is plainly one."""
+        """Returns the longest private value that starts at `at`.
+
+        A very short one matches only as a whole value after `=`.
+        """
         for length in self._lengths.get(text[at : at + _SHORTEST], ()):
             if length >= _SHORTEST and (old := text[at : at + length]) in self._swaps and len(old) == length:
                 return old

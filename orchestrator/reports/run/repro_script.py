@@ -1,4 +1,4 @@
-"""A shell script of plain adb commands that repeats one launch of a stored case."""
+"""Generates a shell script of plain adb commands that repeats one launch of a stored case."""
 
 import posixpath
 import re
@@ -18,16 +18,17 @@ from workers.protocol import Cell, File, LaunchRecord, Tree
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 
-# The next flash removes it.
+# The script's folder on the phone. The next flash removes it.
 _PLACE = f"{ROOT}/repro"
 _PORT = 28080
 
 
 @dataclass(frozen=True)
 class Repro:
-    """`apks` are paths in the tree, and `mask` the cores that the launch was pinned to.
+    """The inputs of a repro script: one stored launch, and the build and files that it used.
 
-    Only a script `with_secrets` has those of the config.
+    `apks` are paths in the build's tree, and `mask` is the CPU affinity mask of the launch. The script includes the
+    config's secrets only if `with_secrets` is set.
     """
 
     title: str
@@ -59,7 +60,7 @@ def script(repro: Repro, blobs: BlobStore) -> str:
 
 
 def _shell(command: str) -> str:
-    return f"adb shell -n {quote(command)}"  # or it would read the rest of a script that is piped to sh
+    return f"adb shell -n {quote(command)}"  # without -n, adb would read the rest of a script piped to sh
 
 
 def _model_place(option: str, file: File) -> str:
@@ -87,7 +88,7 @@ def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
 
 
 def _relocated(repro: Repro, scratch: str) -> str:
-    """The stored command, with our own folders replaced by this script's."""
+    """Returns the stored command, with the worker's on-device folders replaced by the script's."""
     command, side, params = repro.launch.command, repro.launch.side, repro.cell.params
     if repro.with_secrets:
         command = SecretMasker.of_params([params]).restored(command, params)

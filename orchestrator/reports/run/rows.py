@@ -1,4 +1,4 @@
-"""The wording and order that the reports share."""
+"""Builds, sorts and words the result rows that all formats of a run's report share."""
 
 import math
 from collections.abc import Iterator
@@ -47,11 +47,16 @@ class Row:
 
     @property
     def informs(self) -> bool:
+        """Whether the comparison is informational only, and so cannot fail the run."""
         return self.comparison is not None and not self.comparison.decides
 
     @property
     def incidental(self) -> bool:
-        """Load time and memory come with every launch. They follow the rest, unless they decide and did not hold."""
+        """Whether this is a load time or memory row that is listed last.
+
+        Every launch reports those two. They rank with the other rows only if they can fail the run and have a verdict
+        other than "same".
+        """
         return self.metric in _WITH_EVERY_LAUNCH and (self.informs or self.verdict in ("same", None))
 
     @property
@@ -60,7 +65,10 @@ class Row:
 
     @property
     def harm(self) -> tuple[float, float]:
-        """Larger is worse. The first figure is the verdict's own measure, so that all reports name the same case."""
+        """A sort key for regressions, in which larger is worse.
+
+        The first item is the severity that the verdict uses, so that all reports name the same case as the worst.
+        """
         if not self.comparison or self.verdict != "worse":
             return 0, 0
         change = self.comparison.change or 0
@@ -106,7 +114,7 @@ class Row:
 
 
 def speed_check(case: CaseView, comparison: ComparisonView) -> str | None:
-    """The status of the check that a change led to. Only a timed metric that can fail has one."""
+    """Returns the status of the speed check that a change led to. Only a timed metric that can fail has one."""
     wanted = "speed", comparison.metric, comparison.role
     own = (check for check in case.checks if (check.name, check.metric, check.side) == wanted)
     return next((check.status for check in own if check.code in ("worse", "better")), None)
@@ -117,7 +125,7 @@ def worst_slowdown(case: CaseView) -> float:
 
 
 def gravity(job: JobView, case: CaseView) -> tuple[float, ...]:
-    """A key that sorts the gravest case first: of those that failed, the one with the worst slowdown."""
+    """Returns a sort key that puts the worst case first: the failed case with the largest slowdown."""
     harms = [row.harm for row in case_rows(job, case) if row.speed_check == "failed"]
     severity, size = max(harms, default=(-1, 0))
     worst_check = max((check.severity for check in case.checks if check.status == "failed"), default=0)
@@ -142,7 +150,7 @@ def case_rows(job: JobView, case: CaseView) -> Iterator[Row]:
 
 
 def metric_rows(run: RunView) -> list[Row]:
-    """What changed comes first, and the worst before all."""
+    """Returns a run's metric rows, with the changed ones first and the worst regression at the top."""
     every = (row for job in run.jobs for case in job.cases for row in case_rows(job, case))
     return sorted(
         every, key=lambda row: (row.incidental, row.informs, _ORDER.index(row.verdict), *(-part for part in row.harm))
@@ -191,7 +199,7 @@ def full_stop(text: str) -> str:
 
 def revisions(run: RunSummary) -> str:
     other = "itself" if run.trigger == "noise" or run.base == run.head else run.base and run.base.short
-    if run.base and run.trigger == PULL_REQUEST and not run.base.merge_base:  # it is given as a hash
+    if run.base and run.trigger == PULL_REQUEST and not run.base.merge_base:  # a pull request's base is given as a hash
         other = f"merge base {run.base.short}"
     return run.head.short + (f" against {other}" if other else "")
 
@@ -216,7 +224,7 @@ def offload_text(entries: list[Offload]) -> str:
 
 def model_text(facts: ModelFacts) -> str:
     parts = [facts.format, facts.architecture, facts.quantisation, facts.soc and f"compiled for {facts.soc}"]
-    licence = facts.licence or ("not stated" if facts.format == "gguf" else None)  # the others have no place for one
+    licence = facts.licence or ("not stated" if facts.format == "gguf" else None)  # only GGUF has a licence field
     return ", ".join(filter(None, [*parts, licence and f"licence {licence}"]))
 
 
@@ -227,7 +235,7 @@ def model_lines(run: RunView) -> list[str]:
 
 
 def comparison_text(job: JobView, case: CaseView, against: str) -> str:
-    """What was confirmed against one side, and what differed between the two."""
+    """Describes the changes confirmed against one side, and what differed between that side and the head."""
     parts = [
         f"{one.metric} confirmed {one.verdict} on fresh pairs ({one.pairs} in all)"
         for one in case.comparisons
@@ -238,9 +246,9 @@ def comparison_text(job: JobView, case: CaseView, against: str) -> str:
 
 
 def change_lines(run: RunView, *, whole: bool = False) -> list[str]:
-    """Libraries and drivers. Cells that are different builds by design are left out.
+    """Describes the libraries and drivers that changed, except between cells that are different builds by design.
 
-    A new revision rebuilds most of its libraries, so many that changed alike share a line, unless it must be `whole`.
+    A new revision rebuilds most of its libraries, so many similar changes share one line unless `whole` is set.
     """
     cases, earlier = [(job, case) for job in run.jobs for case in job.cases], ("base", "baseline")
     lines = [f"{job.phone_label}: {change}" for job in run.jobs for change in job.changes]
@@ -263,7 +271,7 @@ def change_lines(run: RunView, *, whole: bool = False) -> list[str]:
 
 
 def power_text(case: CaseView) -> str:
-    """The charger and battery saver, in each state that the phone reported during the case."""
+    """Describes each charger and battery saver state that the phone reported during the case."""
     probes = [probe for launch in case.launches for probe in launch.trace]
     supply = [
         "charging" if probe.charging else "plugged in" if probe.plugged_in else "on battery"

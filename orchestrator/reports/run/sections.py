@@ -1,4 +1,4 @@
-"""The sections of a run's report, in order. To add one, write a function here and list it in `SECTIONS`."""
+"""Defines the sections of a run's report, in order. To add one, write a function here and list it in `SECTIONS`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,9 +17,10 @@ _NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "p
 
 @dataclass(frozen=True)
 class Report:
-    """What the sections are made from. `said` is the headline, which they need not repeat.
+    """A run, with the derived data from which its report's sections are built.
 
-    With `units`, a metric such as decode_tps is called "decode", and its figures end in "t/s".
+    `said` is the headline, which the sections need not repeat. With `units`, a metric such as decode_tps is called
+    "decode", and its values end in "t/s".
     """
 
     run: RunView
@@ -40,12 +41,12 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Less the slowdowns, which the table of changes tells of."""
+        """The findings to list. Slowdowns with no advice are left out, since the table of changes reports them."""
         found = summary.findings_below(self.run, self.said)
         return [one for one in found if (one.check, one.status) != ("speed", "failed") or one.advice]
 
     def sections(self, most: Level = Level.BACKGROUND) -> list[Section]:
-        """Those that have anything to show, down to this level."""
+        """Returns the non-empty sections, down to the level `most`."""
         return [one for one in (make(self) for make in SECTIONS) if one.body.items and one.level <= most]
 
 
@@ -105,7 +106,10 @@ def _libraries(report: Report) -> Section:
 
 
 def _output(report: Report) -> Section:
-    """Output that was wrong or changed is among the findings. Beside other news, it helps to know that it was not."""
+    """Builds the section that counts the cases whose output did not change.
+
+    Wrong or changed output is listed under findings. When a metric changed, it helps to know that the output did not.
+    """
     every = ([check for check in case.checks if check.name == "output"] for _, case in report.cases)
     right = (checks for checks in every if all(check.status == "passed" for check in checks))
     count = sum(any(check.code in ("matches", "accepted") for check in checks) for checks in right)

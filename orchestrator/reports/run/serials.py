@@ -1,4 +1,4 @@
-"""A run without its phones' serial numbers, as every report but the JSON shows it."""
+"""Hides phones' serial numbers in a run. Every report format except JSON does this."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from orchestrator.api_models.runs import ComparisonView, MetricView, RunView
 from workers.device.serials import serial_hider
 from workers.protocol import LaunchRecord, PhoneFacts
 
-# Of these, which are most of a run, only the fields named hold text that a report shows.
+# These models make up most of a run, so only the fields whose text a report shows are rewritten.
 _ONLY: dict[type, tuple[str, ...]] = {
     LaunchRecord: ("command",),
     ComparisonView: ("against",),
@@ -19,14 +19,17 @@ _ONLY: dict[type, tuple[str, ...]] = {
 
 
 def without_serials(run: RunView) -> RunView:
-    """Messages, parameters and output name a phone by its alias instead. Each `device` keeps its `id` and `serial`."""
+    """Returns the run with aliases in place of serial numbers in messages, parameters and output.
+
+    Each `device` keeps its `id` and `serial`.
+    """
     hide = serial_hider({(job.phone, (job.device.id, job.device.serial)) for job in run.jobs})
     hidden: RunView = _rewritten(run, hide)
     return hidden
 
 
 def _rewritten(node: Any, hide: Callable[[str], str]) -> Any:
-    """What does not change is not copied."""
+    """Applies `hide` to the strings in `node`, recursively. A model that does not change is not copied."""
     if isinstance(node, str):
         return hide(node)
     if not node:

@@ -1,4 +1,4 @@
-"""The shapes that a run's report is made of. The terminal, Markdown and HTML renderers know only these."""
+"""Format-independent building blocks of a run's report. The terminal, Markdown and HTML renderers draw these."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from orchestrator.reports.charts.run_charts import CaptionedChart
 
 
 class Level(IntEnum):
-    """How much a section matters to someone who only wants the verdict."""
+    """The importance of a section to a reader who only wants the verdict."""
 
-    NEWS = 0  # every form shows it
-    ROUTINE = 1  # a comment folds it, and leaves it out if the run passed with no news
-    BACKGROUND = 2  # only the HTML report shows it, unless the reader does not know the set-up
+    NEWS = 0  # shown in every format
+    ROUTINE = 1  # collapsed in a pull-request comment, and omitted there if the run passed with no NEWS section
+    BACKGROUND = 2  # shown in HTML, and in other formats only with `setting`
 
 
 @dataclass(frozen=True)
 class Status:
-    """A table cell that holds a verdict or a status. One that only `informs` can fail nothing."""
+    """A table cell that holds a verdict or a status. `informs` marks one that cannot fail the run."""
 
     name: str
     informs: bool = False
@@ -32,7 +32,7 @@ Cell = str | Status
 
 @dataclass(frozen=True)
 class Table:
-    """`numeric` columns are aligned to the right, and only HTML has room for the `extra` ones."""
+    """A section body that is a table. `numeric` columns are right-aligned, and `extra` ones appear only in HTML."""
 
     headers: Sequence[str]
     items: Sequence[Sequence[Cell]]
@@ -40,26 +40,31 @@ class Table:
     extra: Sequence[str] = ()
 
     def columns(self, *, with_extra: bool = False) -> list[int]:
-        """The indexes of the columns to draw. One that is empty throughout is left out."""
+        """Returns the indexes of the columns to draw. Empty columns are left out."""
         wanted = (at for at, header in enumerate(self.headers) if with_extra or header not in self.extra)
         return [at for at in wanted if any(row[at] for row in self.items)]
 
 
 @dataclass(frozen=True)
 class Lines:
+    """A section body that is a list of plain-text lines."""
+
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Findings:
+    """A section body that is a list of findings."""
+
     items: Sequence[Finding]
 
 
 @dataclass(frozen=True)
 class Section:
-    """One titled part of a report. `noun` says what one of its items is, for a count of those left out.
+    """One titled part of a report.
 
-    Where room is short, the section with the lowest `rank` gets it first. `figures` are charts, which only HTML draws.
+    `noun` names one of its items, for the count of those left out. When space is short, the section with the lowest
+    `rank` is filled first. `figures` yields charts, which only HTML draws.
     """
 
     title: str

@@ -1,4 +1,4 @@
-"""Any two runs, case by case. They were not launched in pairs, so nothing here is a verdict."""
+"""Compares any two runs, A and B, case by case. Their launches were not paired, so no result here is a verdict."""
 
 import json
 from collections import Counter
@@ -28,13 +28,18 @@ _ENDINGS = {"crash": "crashed", "illegal_instruction": "crashed", "timeout": "hu
 
 @dataclass(frozen=True)
 class CaseLocation:
+    """A case, together with the job that it belongs to."""
+
     job: JobView
     case: CaseView
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Something other than a figure, as each run had it. A `quoted` one is a program's own text."""
+    """A non-numeric difference between two runs of a case, such as its outcome or output.
+
+    `quoted` means that `first` and `second` are the program's own text.
+    """
 
     kind: str
     place: CaseLocation
@@ -46,7 +51,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Match:
-    """One metric of one case. `absence` says why one run has no figure."""
+    """One metric of one case, in both runs. `absence` says why one run has no value for it."""
 
     case_name: str
     first: Row | None
@@ -86,18 +91,20 @@ class Match:
 
     @property
     def times(self) -> float:
-        """The larger figure over the smaller, so that half the speed ranks with twice the time."""
+        """The ratio of the larger value to the smaller, so that half the speed ranks with twice the time."""
         low, high = sorted(abs(row.measured.value) if row else 1 for row in (self.first, self.second))
         return high / low if low else float("inf") if high else 1
 
     @property
     def note(self) -> str:
-        """Why a figure is missing, or what else set the two apart."""
+        """The reason why a value is missing, or the conditions that differed between the runs."""
         return ", ".join(_caveats(self.first, self.second)) if self.first and self.second else self.absence
 
 
 @dataclass(frozen=True)
 class SideBySide:
+    """The result of comparing run A (`first`) with run B (`second`)."""
+
     first: RunView
     second: RunView
     differences: list[Difference]
@@ -105,7 +112,7 @@ class SideBySide:
 
     @property
     def summary(self) -> list[str]:
-        """What sets B apart from A, the gravest first."""
+        """Sentences that say how B differs from A, the most serious first."""
         lines = [
             f"{letter} {words}" for letter, run in (("B", self.second), ("A", self.first)) for words in _troubles(run)
         ]
@@ -147,7 +154,7 @@ def _caveats(first: Row, second: Row) -> Iterator[str]:
 
 
 class _Side:
-    """One run, with its cases by series."""
+    """One of the two runs, with its cases indexed by series."""
 
     def __init__(self, letter: str, run: RunView) -> None:
         self.letter, self.run = letter, without_serials(run)
@@ -171,7 +178,7 @@ class _Side:
         }
 
     def why_no_figure(self, own: CaseLocation | None, other: CaseLocation) -> str:
-        """`other` is the case as the other run has it."""
+        """Explains why this run lacks a value that the other has. `other` is the case in the other run."""
         letter, job = self.letter, self._jobs.get((other.job.suite, other.job.device.id))
         if status := self._unbuilt.get((other.case.build, other.job.device.target)):
             return f"the build failed in {letter}" if status == "failed" else f"could not be built in {letter}"
@@ -194,7 +201,7 @@ class _Side:
 
 
 def _outcome(case: CaseView) -> str:
-    """What became of the head itself. Whether it passed depends on what its run compared it with."""
+    """Describes how the head's launches ended. The case's status would depend on what its run compared it with."""
     own = [launch for launch in case.launches if launch.side == "head"]
     if kind := next((launch.failure for launch in own if launch.failure), None):
         return _ENDINGS.get(kind, f"did not work ({kind.replace('_', ' ')})")
@@ -206,6 +213,7 @@ def _failed_checks(case: CaseView) -> dict[str, str]:
 
 
 def _where_they_part(old: str, new: str) -> tuple[str, str]:
+    """Returns an excerpt of each text around their first difference."""
     at = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     start, end = max(0, at - _CONTEXT), at + _CONTEXT
     first, second = ("…" * bool(start) + text[start:end] + "…" * (len(text) > end) for text in (old, new))
@@ -243,7 +251,7 @@ def _differences(first: CaseLocation, second: CaseLocation, name: str) -> Iterat
 
 
 def _other_failures(first: CaseLocation, second: CaseLocation, name: str) -> list[Difference]:
-    """Checks such as bounds, which one run failed though nothing else tells the two apart."""
+    """Reports the checks, such as bounds, that failed in only one run. Used when nothing else differs."""
     old, new = _failed_checks(first.case), _failed_checks(second.case)
     a, b = ("; ".join(failed.values()) or "none failed" for failed in (old, new))
     return [Difference("checks", second, name, a, b)] if old.keys() != new.keys() else []
@@ -254,7 +262,7 @@ def _figures(place: CaseLocation | None) -> dict[str, Row]:
 
 
 def side_by_side(first: RunView, second: RunView) -> SideBySide:
-    """Only cases of one series are matched. The worst figures come first, and those with no match last."""
+    """Compares the cases that belong to the same series. The worst changes come first, and unmatched metrics last."""
     a, b = _Side("A", first), _Side("B", second)
     differences, matches = list[Difference](), list[Match]()
     for key in a.places | b.places:

@@ -1,4 +1,4 @@
-"""A run's decision and setting in plain words, for a reader who did not start it."""
+"""Summarises a run's verdict, cause and set-up in plain words, for a reader who did not start it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,15 +27,16 @@ def verdict(run: RunView) -> str:
 
 
 def telling_rows(run: RunView) -> list[Row]:
+    """Returns the metric rows to report. A noise run has none."""
     return [] if run.trigger == "noise" else rows.metric_rows(run)
 
 
 def findings_below(run: RunView, said: str) -> list[Finding]:
-    """The findings as they follow a headline that has `said` this. Each piece of advice is given once."""
+    """Returns the findings to list under the headline `said`, without repeating it or any advice."""
     found, given = [], set[str | None]()
     for one in findings(run):
         if one.check == "run" and one.message.rstrip(".") in said and str(one.advice).rstrip(".") in said:
-            continue  # it has no place or detail to add
+            continue  # the headline already says all of it
         is_new = one.advice and one.status != "known" and one.advice not in given
         found.append(one if is_new and str(one.advice).rstrip(".") not in said else replace(one, advice=None))
         given.add(one.advice if is_new else None)
@@ -43,6 +44,7 @@ def findings_below(run: RunView, said: str) -> list[Finding]:
 
 
 def cause(run: RunView) -> str:
+    """Explains the run's status in one phrase, for the headline."""
     if run.status == "running":
         return "the run is still going"
     if run.status == "failed" and (failures := [one for one in findings(run) if one.status == "failed"]):
@@ -57,11 +59,11 @@ def has_other_side(run: RunView) -> bool:
 
 
 def _failures(failures: Sequence[Finding], measured: Sequence[Row]) -> str:
-    """One for each kind of check, so that many slow cases cannot hide a wrong output."""
+    """Describes one failure for each kind of check, so that many slow cases cannot hide a wrong output."""
     firsts: dict[str, Finding] = {}
     for finding in failures:
         firsts.setdefault(finding.check, finding)
-    if "build" in firsts:  # it explains whatever follows
+    if "build" in firsts:  # a failed build explains the other failures
         return firsts["build"].message
     parts, named = [], None
     if slow := slowdowns(measured):
@@ -77,7 +79,7 @@ def _failures(failures: Sequence[Finding], measured: Sequence[Row]) -> str:
 
 
 def slowdowns(measured: Sequence[Row]) -> list[Row]:
-    """Those that fail the run, the worst first."""
+    """Returns the rows whose slowdown fails the run, the worst first."""
     return sorted((row for row in measured if row.speed_check == "failed"), key=lambda row: row.harm, reverse=True)
 
 
@@ -93,7 +95,7 @@ def _slowdown(row: Row) -> str:
 
 
 def setting(run: RunView) -> str:
-    """The revisions, the phones and the time."""
+    """Describes the run's revisions, phones and duration in one line."""
     revisions = rows.revisions(run)
     if pinned := sorted({job.baseline_run for job in run.jobs if job.baseline_run}):
         revisions += f" {'and' if run.base else 'against'} baseline run {', '.join(map(str, pinned))}"

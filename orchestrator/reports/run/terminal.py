@@ -18,9 +18,9 @@ _MOST_ITEMS = {Table: 30, Findings: 15, Lines: 10}
 
 
 def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
-    """`setting` adds the phones and the builds, for a reader who does not know them."""
+    """Prints a run's report. `setting` adds the background sections, such as phones and builds."""
     run = without_serials(run)
-    # Not broken into lines, so that a command in it can be copied from a log.
+    # An inconclusive run's reason is not wrapped, so that a command in it can be copied from a log.
     console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"), soft_wrap=run.status == "inconclusive")
     console.print(plain(rows.summary(run), "dim"))
     for section in Report(run, run.reason or "").sections(Level.BACKGROUND if setting else Level.ROUTINE):
@@ -50,7 +50,7 @@ def _print_section(console: Console, section: Section) -> None:
 
 
 def _print_table(console: Console, title: str, whole: Table, items: Sequence[Sequence[Cell]]) -> None:
-    """Prints a table for each phone, since a terminal has no room for the phones' column."""
+    """Prints a separate table for each phone, since a terminal has no room for a phone column."""
     by_phone = {"": items}
     if "phone" in whole.headers:
         at = whole.headers.index("phone")

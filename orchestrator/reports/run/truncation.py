@@ -6,13 +6,13 @@ from typing import Any
 
 from workers.common.text import plural
 
-# Every open section gets this many before any gets more, so that no long list pushes out all the others.
+# Every unfolded section gets this many items before any gets more, so that no long list pushes out the others.
 _SHARES = (1, 5, 25)
 
 
 @dataclass
 class ReportBlock:
-    """Items are drawn only when there may be room for them. A lower `rank` is more important."""
+    """A report section that is filled item by item, while there is room. A lower `rank` is more important."""
 
     noun: str
     rank: int
@@ -28,7 +28,7 @@ class ReportBlock:
         return "\n".join([self.opening, *self.shown]) + self.closing if self.shown else ""
 
     def grow(self, most: int, room: int) -> int:
-        """Returns the room that is left."""
+        """Renders items until `most` are shown or the next does not fit in `room` bytes. Returns the bytes left."""
         for item in self.items[len(self.shown) : most]:
             line = self.draw(item)
             cost = utf8_size(f"\n{line}" if self.shown else f"\n\n{self.opening}\n{line}{self.closing}")
@@ -50,7 +50,7 @@ def _left_out(sections: Sequence[ReportBlock]) -> str:
 
 
 def fit(top: str, sections: Sequence[ReportBlock], bottom: str, most_bytes: int) -> str | None:
-    """None if even the top and the bottom are too much."""
+    """Joins the top, as many items as fit, and the bottom. Returns None if it is too long even with no items."""
 
     def page() -> str:
         return "\n\n".join(filter(None, [top, *(one.text for one in sections), _left_out(sections), bottom])) + "\n"

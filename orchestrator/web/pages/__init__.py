@@ -1,4 +1,4 @@
-"""The dashboard: pages for browsers."""
+"""The web dashboard's HTML pages."""
 
 from fastapi import FastAPI
 
@@ -16,7 +16,7 @@ from orchestrator.web.pages.trends import trend_pages
 
 
 def add_pages(app: FastAPI, farm: FarmContext, access: Access) -> None:
-    """Call this once the app has its handlers of errors."""
+    """Adds the dashboard to an app. Call it after the app's exception handlers are registered, since it wraps them."""
     database, blobs = farm.database, farm.coordinator.blobs
     for routes in (
         overview_page(farm, access),

@@ -1,4 +1,4 @@
-"""Alerts, and the forms that decide them."""
+"""Dashboard pages that list and show alerts, and the form that accepts, dismisses or reopens one."""
 
 import logging
 from http import HTTPStatus
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def evidence_of(session: Session, alert: AlertView, most_phones: int) -> Timeline:
-    """The chart of its gravest symptom that has one, around the time when it began."""
+    """Returns the timeline of the alert's worst symptom that has a chart, around the time that the alert began."""
     charted = [one for one in alert.symptoms if one.chart]
     if not (chart := charted[0].chart if charted else None):
         return lay_out([])

@@ -1,4 +1,4 @@
-"""Styles, scripts and the icon. They are the same for everybody, and the form to sign in needs them."""
+"""Serves the dashboard's styles, scripts and icon. They need no token, because the sign-in page uses them."""
 
 from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
@@ -19,7 +19,7 @@ def asset_routes(access: Access) -> APIRouter:
 
     @routes.get("/favicon.ico")
     async def icon(request: Request) -> Response:
-        """A browser asks for it beside a plain log."""
+        """Serves the favicon, which browsers request when they show a plain-text log."""
         return await asset(request, "icon.svg")
 
     return routes

@@ -1,4 +1,4 @@
-"""Gives a browser a page where the API would give JSON."""
+"""Shows errors to browsers as HTML pages, where the API would respond with JSON."""
 
 import json
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,4 @@
-"""What all pages share: their headers, their links, and the kinds of value that their URLs and forms hold."""
+"""Helpers that all dashboard pages share: rendering, response headers, links, and URL and form parameter types."""
 
 from typing import Annotated
 from urllib.parse import parse_qsl, urlencode
@@ -31,18 +31,19 @@ def _path(request: Request) -> str:
 
 
 def root_of(request: Request) -> str:
-    """Links are relative, so that a proxy may serve the pages under any path."""
+    """Returns the relative URL of the dashboard's root. Relative links let a proxy serve it under any path."""
     return "../" * _path(request).count("/") or "./"
 
 
 def place_of(request: Request, **changes: object) -> str:
-    """This page's path from the root, with some of its query changed. None removes a key."""
+    """Returns this page's URL relative to the root, with `changes` applied to its query. None removes a key."""
     kept = [(key, value) for key, value in request.query_params.multi_items() if value and key not in changes]
     query = urlencode(kept + [(key, value) for key, value in changes.items() if value is not None])
     return _path(request) + (f"?{query}" if query else "")
 
 
 def show(request: Request, template: str, http_status: int = 200, /, **context: object) -> HTMLResponse:
+    """Renders a page template, with the variables and headers that every page needs."""
     caller: Caller = getattr(request.state, "caller", ANYONE)
     frame = {
         "root": root_of(request),
@@ -56,7 +57,7 @@ def show(request: Request, template: str, http_status: int = 200, /, **context: 
 
 
 def go_to(request: Request, place: str) -> RedirectResponse:
-    """After the root's dots, no `place` can name another site."""
+    """Redirects to a dashboard page. The URL starts with `./` or `../`, so `place` cannot name another site."""
     return RedirectResponse(root_of(request) + place.lstrip("/\\"), 303, HEADERS)
 
 

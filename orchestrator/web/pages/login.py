@@ -1,4 +1,4 @@
-"""Signing in with a token, and out."""
+"""Dashboard routes for signing in with a token, and for signing out."""
 
 from typing import Annotated
 
@@ -22,7 +22,7 @@ def signing_pages(access: Access) -> APIRouter:
 
     @routes.post("/sign-in")
     async def sign_in(request: Request, form: Form) -> Response:
-        if "origin" in request.headers:  # any browser
+        if "origin" in request.headers:  # every browser sends this header
             require_own_page(request)
         sha256, goal = digest(form.get("token", "").strip()), form.get("next", "")[:_MOST_PLACE]
         caller = await access.identify(sha256)

@@ -1,4 +1,4 @@
-"""A run's build and launch logs."""
+"""Dashboard pages that show a run's build and launch logs."""
 
 import os
 from pathlib import Path as File
@@ -23,6 +23,7 @@ _END_BYTES = 200_000
 
 
 def _both_ends(path: File) -> str:
+    """Reads a log, leaving out the middle of a long one."""
     with path.open("rb") as file:
         left_out = path.stat().st_size - 2 * _END_BYTES
         if left_out <= 0:

@@ -1,4 +1,4 @@
-"""The first page, which starts with what needs attention."""
+"""The dashboard's home page, which lists what needs attention first."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Phones, their workers, and the queue."""
+"""The dashboard page that lists phones, their workers and the queue."""
 
 from fastapi import APIRouter, Request, Response
 

@@ -1,4 +1,4 @@
-"""The list of runs, one run, and two side by side."""
+"""Dashboard pages that list runs, show one run, and compare two side by side."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -48,7 +48,7 @@ def run_pages(database: Database, access: Access) -> APIRouter:
 
     @routes.get("/compare")
     def compare(request: Request, a: Word = "", b: Word = "", page: PageNumber = 1) -> Response:
-        """With only `b`, the other is the run that best shows what `b` changed."""
+        """Compares runs `a` and `b`. Without `a`, it picks the earlier run that best shows what `b` changed."""
         with database.reading() as session:
             recent, a, b = listings.list_runs(session, _RUNS), a.strip(), b.strip()
             try:

@@ -1,4 +1,4 @@
-"""The list of charts, and one chart."""
+"""Dashboard pages that list trend charts and show one chart."""
 
 import itertools
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The page that hands back a note whose form was refused."""
+"""The page that shows a user's note on an alert again after its form was rejected, so that the text is not lost."""
 
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
@@ -18,7 +18,7 @@ def show_unsaved(request: Request, status: int, problem: str, form: Mapping[str,
 
 
 async def refused_note(request: Request) -> dict[str, str] | None:
-    """The form of a request that was refused unread, if one of our own pages sent it with a note."""
+    """Reads the form of a request that was rejected unread. Returns None unless it is same-origin and has a note."""
     if request.method != "POST":
         return None
     body = b""

@@ -1,4 +1,4 @@
-"""What needs attention besides alerts, in words."""
+"""Builds the home page's warnings about nightly runs, projects, workers and phones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from orchestrator.reports.formatting import stamp
 from orchestrator.store.farm_status import FarmStatus, is_accepted, last_night
 from workers.common.text import plural, some
 
-# A night waits for the one before it, and for the phones after a restart.
+# A nightly run may start late: it waits for the previous one, and for the phones after a restart.
 _LATE = timedelta(hours=1)
 _MOST_NAMES = 5
 _WORKER_STATES = {
@@ -26,7 +26,7 @@ _WORKER_STATES = {
 
 @dataclass(frozen=True)
 class FarmWarning:
-    """`place` is the page that tells more."""
+    """A problem, other than an alert, that the home page lists. `place` is the relative URL of a page with details."""
 
     tone: Literal["failed", "notice"]
     kind: str
@@ -36,6 +36,7 @@ class FarmWarning:
 
 
 def of_project(session: Session, project: ProjectView, now: datetime, may_read_problems: bool) -> Iterator[FarmWarning]:
+    """Yields warnings about a project's nightly runs and its recorded problems."""
     name, night = project.name, last_night(session, project.name)
     if night and (run := night.run):
         place, reason = f"runs/{run.id}", [run.reason] if run.reason else []
@@ -54,7 +55,7 @@ def of_project(session: Session, project: ProjectView, now: datetime, may_read_p
         yield FarmWarning("failed", "Night", f"A night of {name} has not started", [detail], "phones#queue")
     if project.problems:
         title = f"{name} has {plural(len(project.problems), 'problem')}"
-        # They can hold the addresses of repositories and the paths of files.
+        # Problems can contain repository URLs and file paths, so anonymous readers do not see them.
         if may_read_problems:
             yield FarmWarning("failed", "Project", title, project.problems)
         else:
@@ -62,9 +63,12 @@ def of_project(session: Session, project: ProjectView, now: datetime, may_read_p
 
 
 def of_rack(rack: FarmStatus) -> Iterator[FarmWarning]:
+    """Yields warnings about workers that are gone and phones that have problems."""
     for worker, phones in rack.gone_workers:
         away = some([phone_label(phone.alias, phone.virtual) for phone in phones], _MOST_NAMES)
-        detail = f"It was last seen at {stamp(worker.seen_at)}." + (f" Away with it: {away}." if away else "")
+        detail = f"It was last seen at {stamp(worker.seen_at)}." + (
+            f" Its phones are unavailable: {away}." if away else ""
+        )
         title = f"{worker.name} {_WORKER_STATES[worker.state]}"
         yield FarmWarning(
             "notice" if worker.state == "stopped" else "failed", "Worker", title, [detail], "phones#workers"
