@@ -13,7 +13,7 @@ from workers.build.git import Repository, fixed_identity
 
 BASE, HEAD = "v1", "v2"
 SOURCE = "tinylm.c"
-# Each is the code as it is, and as the faulty commit has it.
+# Each fault is a pair: the correct code, and what the faulty commit replaces it with.
 FAULTS = {
     "speed": (
         "        attention[past] = dot(keys[at], keys[past], WIDTH);\n",
@@ -38,7 +38,7 @@ _EXPLAINED_AFTER = {
 }
 _PROJECT = Path(__file__).with_name("project")
 _WEIGHTS = 128 * 16 + 128 * 256  # the two arrays of `model` in the C source
-# The same commits everywhere, whatever the user's git settings.
+# Ignore the user's git settings, so that the commit hashes are the same everywhere.
 _GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | fixed_identity(
     "Phonerack demo", "demo@localhost", "2026-01-01T00:00:00Z"
 )
@@ -74,7 +74,7 @@ def make_repository(folder: Path, edits: Iterable[tuple[str, str]], with_history
 
 
 def other_commits(folder: Path) -> list[tuple[str, str]]:
-    """The demo's own but the faulty one, the oldest first. Each is with its parent, and the first with itself."""
+    """The demo's harmless commits as (commit, parent), oldest first. The root commit is paired with itself."""
     repository, most = Repository(folder), 2 + len(_EXPLAINED_BEFORE) + len(_EXPLAINED_AFTER)
     commits = repository.git("rev-list", "--first-parent", "--reverse", "main").split()[:most]
     faulty = repository.commit_of(HEAD)
@@ -82,7 +82,7 @@ def other_commits(folder: Path) -> list[tuple[str, str]]:
 
 
 def demo_repository(parent: Path) -> Path:
-    """Made once for each version of the demo, so that experiments in it are not lost."""
+    """Returns the demo's repository. It is created once for each version of the demo, so a user's edits are kept."""
     inputs = b"".join(path.read_bytes() for path in [Path(__file__), *sorted(_PROJECT.iterdir())])
     folder = parent / f"tinylm-{hashlib.sha256(inputs).hexdigest()[:6]}"
     if not folder.exists():

@@ -1,1 +1,1 @@
-"""History on its way in from files, and out to them."""
+"""Imports benchmark history from files, and exports it to them."""

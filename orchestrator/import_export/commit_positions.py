@@ -1,4 +1,4 @@
-"""Where commits stand in a repository's history."""
+"""Finds the position of each imported commit in a repository's history, so that points can be ordered."""
 
 import re
 from bisect import bisect_left
@@ -14,14 +14,14 @@ _HASH = re.compile(r"[0-9a-f]{7,64}")
 
 
 class CommitPosition(NamedTuple):
-    """`depth` counts the commits along first parents, this one included."""
+    """A commit's depth and commit time. `depth` counts the commits along first parents, this one included."""
 
     depth: int
     time_s: int
 
 
 class Lineage:
-    """Of the repository that was `named`, or else of the one that we are in, if any."""
+    """Looks up commit positions in the `named` repository, or else in that of the current folder, if any."""
 
     def __init__(self, named: Path | None, notes: Notes) -> None:
         self._repository = Repository(named or Path())
@@ -50,12 +50,13 @@ class Lineage:
 
     @cached_property
     def _tags(self) -> dict[str, str]:
-        """Branches move, so a branch's name says nothing of what was measured."""
+        """The commit of each tag. Branches are left out: they move, so they do not identify what was measured."""
         form = "--format=%(refname:lstrip=2) %(objectname) %(*objectname)"
         listing = self._repository.try_git("for-each-ref", form, "refs/tags") or ""
         return {words[0]: words[-1] for line in listing.split("\n") if (words := line.rstrip(" ").split(" "))}
 
     def place(self, commit: str) -> CommitPosition | None:
+        """The position of a hash or tag, or None if it is unknown or ambiguous, or there is no full clone."""
         if not (commit and self._is_usable):
             return None
         if not _HASH.fullmatch(start := self._tags.get(commit, commit).lower()):

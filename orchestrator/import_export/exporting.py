@@ -1,4 +1,4 @@
-"""History as CSV or JSON, a page at a time. Both import back whole."""
+"""Exports history as CSV or JSON, fetching it a page at a time. Both formats can be imported without loss."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,7 +32,7 @@ def read_points(client: Client, filters: Mapping[str, str | None]) -> Iterator[P
 
 
 def as_json(points: Iterable[Point]) -> Iterator[str]:
-    """A list, with a point on each line."""
+    """Yields the text of a JSON list, with one point on each line."""
     before = "[\n"
     for point in points:
         yield before + json.dumps(point)
@@ -41,7 +41,7 @@ def as_json(points: Iterable[Point]) -> Iterator[str]:
 
 
 def as_csv(points: Iterable[Point]) -> Iterator[str]:
-    """A sample on each row."""
+    """Yields the lines of a CSV file, with one sample on each row."""
     yield csv_line(_COLUMNS)
     for point in points:
         context = dict(point["context"])

@@ -1,4 +1,4 @@
-"""Reads and checks every file first, and only then sends anything."""
+"""Imports history files into the coordinator. Every file is read and validated before anything is sent."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,6 +34,7 @@ _BATCH_CHARACTERS = 4 << 20
 
 @contextmanager
 def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> Iterator[Spool]:
+    """Reads and validates all the files, and yields a spool that holds their samples."""
     try:
         date = Dates(options.date_order).read(options.date or "")
     except BadInput as flaw:
@@ -62,7 +63,7 @@ def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> I
 
 
 def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[bytes]:
-    """Request bodies of a limited size, each a list of SeriesRecord."""
+    """Packs points into request bodies of a limited size, each a JSON list of SeriesRecord."""
     batch: list[dict[str, Any]] = []
     count, size, last = 0, 0, None
     for series, point in points:
@@ -79,13 +80,17 @@ def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[by
 
 
 class ImportResult(Imported):
-    """`id` is the import's, unless it added no sample."""
+    """The outcome of an import. `id` is None if the import added no sample."""
 
     id: int | None
 
 
 def send(spool: Spool, client: Client, source: str) -> ImportResult:
-    """Only the coordinator can tell that a row does not fit the history that it has. Then the rest is taken back."""
+    """Sends the spooled points to the coordinator as one import.
+
+    Only the coordinator can tell that a row conflicts with its stored history. If it refuses a batch, the batches
+    already sent are undone.
+    """
     start = ImportStart(source=shorten(printable(source), MOST_NAME))
     number = ImportView.model_validate_json(client.call("POST", "/imports", start)).id
     half_done = f"import {number} is unfinished: import again to add the rest, or `phonerack imports undo {number}`"
@@ -103,7 +108,7 @@ def send(spool: Spool, client: Client, source: str) -> ImportResult:
 
 
 def undo_import(client: Client, number: int, filters: Query) -> dict[str, int]:
-    """Returns the numbers of samples, trends, phones and alerts that were removed."""
+    """Undoes an import, and returns the numbers of samples, trends, phones and alerts that were removed."""
     counts: Counter[str] = Counter()
     while True:
         undone = Undone.model_validate_json(client.call("POST", f"/imports/{number}/undo", query=filters))

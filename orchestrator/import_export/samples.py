@@ -1,4 +1,4 @@
-"""What every reader makes of its file."""
+"""The data types that all import readers share: samples, series, options and notes."""
 
 import json
 from collections import Counter
@@ -17,14 +17,14 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _PLAIN_EPOCH = EPOCH.replace(tzinfo=None)
 _EARLIEST, _LATEST = (EARLIEST - EPOCH) // MICROSECOND, (LATEST - EPOCH) // MICROSECOND
 _ENCODER = json.JSONEncoder(sort_keys=True, allow_nan=False, ensure_ascii=False)
-MOST_JSON = 256 << 10  # of one series' params, or one point's context
-# How many of the values that repeat from row to row are remembered. This bounds the memory that an import takes.
+MOST_JSON = 256 << 10  # the most bytes in one series' params, or one point's context
+# The size of the caches for values that repeat from row to row. This bounds the memory that an import takes.
 REMEMBERED = 1 << 15
 Origin = Literal["table", "export", "llama-bench", "google-benchmark"]
 
 
 class BadInput(ValueError):
-    """Something wrong with a row. Whoever knows the line says which."""
+    """An error in one row of a file. The caller that knows the line number adds it to the message."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ class ImportOptions:
 
 @dataclass
 class Notes:
-    """What was assumed or left out, for the user to read."""
+    """Messages for the user about what an import assumed or left out."""
 
     remarks: dict[str, None] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
-    columns: set[str] = field(default_factory=set)  # the unknown ones that were met
+    columns: set[str] = field(default_factory=set)  # the unknown columns seen so far
 
     def add(self, remark: str) -> None:
         if len(self.remarks) < 30:
@@ -64,9 +64,10 @@ class Notes:
 
 
 class ImportedSeries(NamedTuple):
-    """As far as the file names it, and empty elsewhere. `host` stands in for a phone with no name.
+    """A series' identity as the file gives it. Fields that the file lacks are empty.
 
-    `params` is JSON, and so is `left_out`: the cells of unknown columns, which must be the same throughout a series.
+    `host` is used as the phone's name if there is none. `params` and `left_out` are JSON. `left_out` holds the cells of
+    unknown columns, which must be the same throughout a series.
     """
 
     origin: Origin
@@ -86,7 +87,7 @@ class ImportedSeries(NamedTuple):
 
 
 class Details(NamedTuple):
-    """What a point may have beside its samples. `context` is JSON."""
+    """A point's optional attributes besides its samples. `context` is JSON."""
 
     dated: bool = True
     depth: int | None = None
@@ -99,7 +100,7 @@ NO_DETAILS = Details()
 
 
 class ImportedSample(NamedTuple):
-    """One value of a file. `time` is in microseconds."""
+    """One measured value read from a file. `time` is in microseconds since the Unix epoch."""
 
     line: int
     series: ImportedSeries
@@ -111,7 +112,10 @@ class ImportedSample(NamedTuple):
 
 
 def microseconds(time: datetime) -> int:
-    """A time without a zone is UTC, so that a file means the same wherever it is imported."""
+    """Converts a time to microseconds since the Unix epoch.
+
+    A time without a zone is UTC, so that a file means the same wherever it is imported.
+    """
     since = (time - (EPOCH if time.tzinfo else _PLAIN_EPOCH)) // MICROSECOND
     if not _EARLIEST <= since < _LATEST:
         raise BadInput(f"the date {time.date()} is not between {EARLIEST.year} and {LATEST.year}")

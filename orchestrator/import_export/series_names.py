@@ -1,4 +1,4 @@
-"""Gives each series its whole name: from the flags, else the file, else phonerack.yml, else a default."""
+"""Completes the identity of each imported series: its project, suite, build, phone and params."""
 
 import json
 from functools import cached_property
@@ -17,6 +17,8 @@ _DEFAULT, _NO_PHONE = "imported", "unknown"
 
 
 class Naming:
+    """Takes each name of a series from the flags, else the file, else phonerack.yml, else a default."""
+
     def __init__(self, options: ImportOptions, notes: Notes) -> None:
         self._options, self._notes = options, notes
         self._replaced: dict[str, str] = {}
@@ -36,7 +38,7 @@ class Naming:
         return self._options.name_of(self._project) if self._project else _DEFAULT
 
     def _named(self, key: str, own: str) -> str:
-        """A flag replaces one name. If it replaced several, unlike things would share a series."""
+        """The flag's value, or else the file's. A flag may replace only one name, or unrelated series would merge."""
         if not (flag := tidied(getattr(self._options, key))):
             return own
         if own and (first := self._replaced.setdefault(key, own)) != own:
@@ -84,7 +86,7 @@ class Naming:
     def _continuing(
         self, config: Project, suite: str, build: str, phone: str, series: ImportedSeries, params: Params
     ) -> tuple[Params, str | None]:
-        """The params that runs of the suite give this series, and its direction."""
+        """The params that runs of the suite give this series, and whether higher or lower is better."""
         if build not in (builds := config.config.suites[suite].build):
             raise BadInput(f"the suite '{suite}' has no build called {quoted(build)}; {suggest(build, builds)}")
         found = {to_json(case.params): case for case in fitting_cases(config, suite, build, series, params)}

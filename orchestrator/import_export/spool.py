@@ -1,4 +1,4 @@
-"""Keeps samples on disk until all of them are checked, and gives them back as points, series by series."""
+"""Buffers imported samples on disk until all are validated, then returns them as points, series by series."""
 
 import json
 import sqlite3
@@ -47,6 +47,8 @@ _ANY_POINT_FIELDS: dict[str, Any] = {**_ANY_POINT, "params": {}, "time": EPOCH, 
 
 
 class Spool:
+    """A temporary SQLite store for one import's samples. It counts those that lack a date, commit or depth."""
+
     def __init__(self, database: sqlite3.Connection, name: Callable[[ImportedSeries], dict[str, Any]]) -> None:
         self._database, self._name = database, name
         self._number_of = lru_cache(REMEMBERED)(self._enter)
@@ -56,6 +58,7 @@ class Spool:
         self.count = self.undated = self.without_commit = self.unplaced = 0
 
     def _enter(self, series: ImportedSeries) -> int:
+        """Stores the series if it is new, and returns its id."""
         fields = self._name(series)
         about = {"better": fields.pop("better"), "unit": series.unit, "left_out": json.loads(series.left_out or "{}")}
         about = {key: value for key, value in about.items() if value}
@@ -70,7 +73,7 @@ class Spool:
         return int(known[0])
 
     def add(self, source: ImportFile, samples: Iterable[ImportedSample], lineage: Lineage, date: int | None) -> None:
-        """`date`, and the source's `--commit`, are for the samples that have none."""
+        """Stores one file's samples. `date` and the `--commit` option are defaults for samples that have none."""
         self._sources.append(source)
         file, otherwise = len(self._sources) - 1, source.options.commit or ""
 
@@ -92,7 +95,7 @@ class Spool:
             identity, depth = when if details.dated else None, details.depth
             self.count += 1
             if when is None:
-                # The order of the rows is all that is known, if git does not know better.
+                # Use the commit's time if git knows it. Otherwise keep the order of the rows.
                 when = min(max(place.time_s * 10**6, 0), self._now) if place else self._now + self.count
                 self.undated += 1
             if depth is None and place:
@@ -105,6 +108,7 @@ class Spool:
         self._database.executemany(f"INSERT INTO samples VALUES ({', '.join('?' * 12)})", map(row_of, samples))
 
     def check_points(self) -> None:
+        """Raises if a point has too many samples, or its rows disagree on depth or context."""
         for file, line, is_large, by_depth in self._database.execute(_BAD_POINTS, [MOST_SAMPLES]):
             what, flag = ("depths", "depth") if by_depth else ("values of os, driver or context", "COLUMN")
             problem = f"rows of one series, date and commit have different {what}; `--param {flag}` keeps them apart"
@@ -113,7 +117,7 @@ class Spool:
             raise self._sources[file].error(line, problem)
 
     def points(self) -> Iterator[tuple[dict[str, Any], PointRecord]]:
-        """Each point with the fields of its series. One that several files have comes once for each."""
+        """Yields each point with the fields of its series. A point in several files is yielded once for each."""
         samples = self._database.execute(f"SELECT * FROM samples ORDER BY {_POINT}, rowid")
         for number, own in groupby(samples, itemgetter("series")):
             [stored] = self._database.execute("SELECT fields, about FROM series WHERE id = ?", (number,))
@@ -141,7 +145,7 @@ def _point(rows: list[sqlite3.Row]) -> PointRecord:
 
 
 def _joined(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """What two rows say of their series. Raises if they disagree."""
+    """Merges what two rows say about their series. Raises if they disagree."""
     earlier = "in an earlier row of the same series"
     for key in ("better", "unit"):
         if key in before and key in now and usual_spelling(before[key]) != usual_spelling(now[key]):
@@ -157,7 +161,7 @@ def _joined(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def open_spool(name: Callable[[ImportedSeries], dict[str, Any]]) -> Iterator[Spool]:
     try:
-        # A database without a name is a temporary file that nothing can leave behind.
+        # SQLite keeps an unnamed database in a temporary file that is never left behind.
         with closing(sqlite3.connect("")) as database:
             database.row_factory = sqlite3.Row
             database.executescript(_SCHEMA)

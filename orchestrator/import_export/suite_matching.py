@@ -1,4 +1,4 @@
-"""Finds the case of a suite that a row was measured like, so that runs continue its series."""
+"""Matches an imported row to the suite's case with the same settings, so that runs continue its series."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from workers.protocol import CasePlan, Cell, Params
 # llama-bench prints these whether or not they were asked for.
 _ALWAYS_PRINTED = ("threads", "backend")
 _NOT_OPTIONS = ("model", "model_size", "pp", "tg", "depth")
-# These name their cases only when they run.
+# The case names of these runtimes are known only at run time.
 _OPEN_ENDED = ("google-benchmark", "command", "android-app")
 
 
@@ -36,7 +36,7 @@ def fitting_cases(
 
 
 def _agrees(written: Params, key: str, value: object) -> bool:
-    """A column that the suite has no word for, such as the backend, cannot disagree."""
+    """Whether an imported param matches the case's. One that the suite does not set, such as backend, matches."""
     if key == "program" and key in written:
         return PurePosixPath(str(written[key])).name == value
     return spell(written.get(key, value)) == spell(value)

@@ -1,4 +1,4 @@
-"""Undoes an import, a trend at a time, with the alerts and inquiries that rest on it."""
+"""Undoes an import one trend at a time, including the alerts and automatic bisections that depend on it."""
 
 import logging
 import time
@@ -18,7 +18,7 @@ from orchestrator.store.imports import find_import
 from orchestrator.store.tables import now
 from orchestrator.store.trends import Filter, select_trends
 
-_TURN_S = 0.5  # for which other writers wait
+_TURN_S = 0.5  # the time limit of one transaction, which blocks other writers
 _TRENDS_IN_A_TURN = 200
 _PROVEN = ("confirmed", "bisecting", "bisected")
 
@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 def undo_import(coordinator: Coordinator, import_id: int, wanted: Filter, until: float) -> Undone:
-    """Of the trends that are `wanted`, as many as there is time for. `until` is on the monotonic clock."""
+    """Undoes the import in the trends that match `wanted`, until the monotonic clock reaches `until`.
+
+    The result's `more` is true if some trends remain.
+    """
     undone, changed = Undone(more=True), select(ImportedTrend.series_id).filter_by(import_id=import_id)
     while undone.more:
         with coordinator.changing() as session:
@@ -54,10 +57,10 @@ def _undo_trend(session: Session, trend: Trend, import_id: int, undone: Undone) 
     undone.samples, undone.kept = undone.samples + removed, undone.kept + kept
     is_empty, found = not import_removal.has_points(session, trend), _survey(session, trend)
     for symptom in session.scalars(own).all():
-        if symptom.alert.inquiry in _PROVEN and symptom.alert.runs:  # pairs have shown it too
+        if symptom.alert.inquiry in _PROVEN and symptom.alert.runs:  # paired runs confirmed it independently
             symptom.series_id = None if is_empty else symptom.series_id
         elif is_empty or (found and _was_only_imported(session, symptom, found, symptom.alert_id in stepped)):
-            if symptom.alert.decisions:  # which are never lost
+            if symptom.alert.decisions:  # keep the alert, so that people's decisions are not lost
                 symptom.recovered, symptom.series_id = True, None
                 review(session, symptom.alert)
             else:
@@ -77,12 +80,13 @@ def _undo_trend(session: Session, trend: Trend, import_id: int, undone: Undone) 
 def _survey(session: Session, trend: Trend) -> TrendAnalysis | None:
     try:
         return survey(session, trend)
-    except (ArithmeticError, ValueError):  # such values are a reason to undo an import
+    except (ArithmeticError, ValueError):  # bad values may be the very reason for the undo
         log.exception("a trend could not be analysed", extra={"series": trend.series_id})
         return None
 
 
 def _was_only_imported(session: Session, symptom: Symptom, found: TrendAnalysis, had_a_step: bool) -> bool:
+    """Whether the symptom has lost its evidence now that the imported samples are gone."""
     if any(is_step_of(symptom, found.points, change) for change in found.changes):
         return False
     its_point = exists().where(Point.series_id == symptom.series_id, Point.time == span_of(symptom).bad.time)
@@ -90,7 +94,7 @@ def _was_only_imported(session: Session, symptom: Symptom, found: TrendAnalysis,
 
 
 def _remove_symptom(session: Session, symptom: Symptom) -> bool:
-    """Returns whether it was its alert's last."""
+    """Deletes a symptom, and its alert if it has no other. Returns whether the alert was deleted."""
     alert = symptom.alert
     session.delete(symptom)
     session.flush()

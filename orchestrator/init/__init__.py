@@ -1,1 +1,1 @@
-"""`phonerack init`: from what a folder holds to a first config. Nothing in the folder is run."""
+"""Implements `phonerack init`, which inspects a folder and writes a first config. It runs nothing in the folder."""

@@ -21,12 +21,14 @@ _MOST_READ = 30
 
 @dataclass(frozen=True)
 class Model:
+    """A model file in the folder, and its format."""
+
     place: Place
     format: str
 
 
 def find_models(folder: Folder) -> tuple[list[Model], list[str]]:
-    """The smallest sound one of each format, for a quick first run; and what was wrong with smaller ones."""
+    """Finds the smallest valid model of each format, for a quick first run, and the problems of smaller ones."""
     models, problems = [], []
     for kind in MODEL_FORMATS:
         named = [file for file in folder.files if file.suffix == f".{kind}" and "ggml-vocab-" not in file.name]
@@ -42,7 +44,7 @@ def find_models(folder: Folder) -> tuple[list[Model], list[str]]:
 
 
 def _is_whole_model(gguf: Gguf) -> bool:
-    """Not a vocabulary, an image encoder or one part of several."""
+    """Whether a GGUF file is a complete model, and not a vocabulary, an image encoder or one part of several."""
     return bool(gguf.tensor_types) and gguf.architecture != "clip" and gguf.parts == 1
 
 
@@ -57,7 +59,10 @@ def _program(folder: Folder, file: Place) -> Elf | None:
 
 
 def _target(elf: Elf) -> str | None:
-    """None for a static program of this computer's kind, which a phone may run too."""
+    """The build target of a program, or None if it is unclear.
+
+    A static program for this computer's architecture is unclear, because a phone may run it too.
+    """
     if elf.interpreter and not elf.interpreter.startswith("/system/"):
         return "host"
     if not elf.interpreter and elf.machine == platform.machine():
@@ -82,6 +87,6 @@ def prebuilt_proposals(folder: Folder) -> Iterator[Proposal]:
         if runtime:
             yield Proposal(name, found, Rank.KNOWN_TOOL, build, runtime, {}, model_format=_FORMAT_OF[runtime])
         else:
-            # Beside its sources, it is most likely what they built. Those are the better way to it.
+            # Rank it low: a binary beside sources was probably built from them, and building them is better.
             rank = Rank.PROGRAM if target != "host" and rank_of(file, None) == Rank.BENCHMARK else Rank.DOUBTFUL
             yield Proposal(name, found, rank, build, "command", {"run": word(f"./{file.relative_to(top)}")})

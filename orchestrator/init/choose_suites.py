@@ -27,7 +27,10 @@ echo "latency_ms=$(( ($(recent_ms $end) - $(recent_ms $start) + 100000000) % 100
 
 @dataclass
 class Choice:
-    """A model that is `absent` has a place in the config, for the user to fill."""
+    """The suites and models chosen for a first config.
+
+    `absent` lists the models that are needed but were not found. The config has a placeholder path for each.
+    """
 
     proposals: list[Proposal]
     models: list[Model] = field(default_factory=list)
@@ -55,7 +58,7 @@ def _sample() -> Proposal:
 
 
 def _best(proposals: Sequence[Proposal]) -> list[Proposal]:
-    """One of each name. Of two copies of a tool, that for a phone is taken."""
+    """The best few proposals, one for each name and model format. A tool built for a phone beats its host build."""
     ranked = sorted(proposals, key=lambda one: (one.rank, one.build.get("target") == "host"))
     good = [one for one in ranked if one.rank <= Rank.BENCHMARK] or ranked[:1]
     distinct: dict[str, Proposal] = {}

@@ -1,4 +1,4 @@
-"""Finds llama.cpp, and the programs of a CMake project. It reads the lists, and does not configure them."""
+"""Finds llama.cpp and the programs of a CMake project, by parsing CMakeLists.txt without running CMake."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ Condition = tuple[str, ...] | None
 
 
 def llama_trees(folder: Folder) -> list[Place]:
-    """A submodule counts though it is not checked out, since the build fetches it."""
+    """The folders that hold llama.cpp. A submodule counts even if not checked out, since the build fetches it."""
     headers = (file.parent for file in folder.files if file.name == "llama.h")
     tops = [place.parent if place.name == "include" else place for place in headers]
     found = [top for top in tops if re.search(r'project\s*\(\s*"?llama\.cpp', folder.text(top / LISTS), re.I)]
@@ -114,7 +114,7 @@ class _Reader:
 
 
 def cmake_proposals(folder: Folder, skipped: list[Place]) -> Iterator[Proposal]:
-    """Projects that lie inside another are reached through that one, or not at all."""
+    """Proposes each CMake executable. A nested project is read only if its parent adds it as a subdirectory."""
     reader, tops = _Reader(folder, skipped), list[Place]()
     for top in (file.parent for file in folder.sources(".txt") if file.name == LISTS):
         if any(top.is_relative_to(other) for other in (*tops, *skipped)):
@@ -141,6 +141,6 @@ def _proposal(folder: Folder, top: Place, name: str, target: _Target) -> Proposa
         next(filter(None, map(figure_in_program, texts.values())), None),
         is_google=is_google or any(map(GOOGLE_BENCHMARK.search, texts.values())),
     )
-    if target.condition is None:  # it may not be configured
+    if target.condition is None:  # the target may be disabled by a condition that we cannot evaluate
         proposal.rank = Rank.PROGRAM if proposal.rank < Rank.PROGRAM else Rank.DOUBTFUL
     return proposal

@@ -1,4 +1,4 @@
-"""The text of a first config."""
+"""Generates the YAML text of a first config."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from workers.protocol import PhoneFacts
 
 SCHEMA_FILE = ".phonerack.schema.json"
 _USUAL_THREADS = 4
-# By the name in /proc/cpuinfo, the compiler's.
+# Maps a CPU feature's name in /proc/cpuinfo to the compiler's name for it.
 _EXTENSIONS = {"asimddp": "dotprod", "asimdhp": "fp16", "i8mm": "i8mm"}
 _QUICK: dict[str, dict[str, Any]] = {
     "llama-bench": {"pp": 64, "tg": 32},
@@ -40,17 +40,23 @@ def scalar(value: object) -> str:
 
 
 def thread_counts(phones: Sequence[PhoneFacts]) -> list[int]:
-    """The usual number, and each phone's fast cores. No phone gets more threads than it has cores."""
+    """The thread counts to measure: the usual 4, and each phone's number of fast cores.
+
+    No count exceeds the cores of the smallest phone.
+    """
     sizes = [[len(cluster.cores) for cluster in sorted(one.clusters, key=lambda c: c.max_mhz or 0)] for one in phones]
     sizes = [own for own in sizes if own]
-    # Where the slowest cluster is most of the chip, it is not one of little cores.
+    # If the slowest cluster is most of the chip, its cores are not little cores.
     fast = [sum(own[1:]) if sum(own[1:]) >= _USUAL_THREADS else max(own) for own in sizes]
     fewest = min(map(sum, sizes), default=_USUAL_THREADS)
     return sorted({min(count, fewest) for count in (_USUAL_THREADS, *fast)})[:3]
 
 
 def _tuned(build: dict[str, Any], phones: Sequence[PhoneFacts]) -> dict[str, Any] | None:
-    """llama.cpp for the best of these phones. Those that lack a feature, and virtual ones, skip it."""
+    """A llama.cpp build tuned for the most capable phone, or None.
+
+    Virtual phones, and phones that lack one of its CPU features, skip this build.
+    """
     own = [[name for name in _EXTENSIONS if name in phone.features] for phone in phones if phone.abi == "arm64-v8a"]
     needs = max(own, key=len, default=[])
     if build.get("recipe") != "llama.cpp" or "asimddp" not in needs:

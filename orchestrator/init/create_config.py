@@ -19,7 +19,10 @@ from workers.protocol import PhoneFacts
 
 @dataclass(frozen=True)
 class InitResult:
-    """`before` is what only the user can do, and `next` are the commands that then lead to a verdict."""
+    """What `phonerack init` wrote and found, and what is left to do.
+
+    `before` lists the steps that only the user can take, and `next` the commands that then lead to a verdict.
+    """
 
     written: list[str]
     found: list[str]
@@ -37,6 +40,7 @@ def config_name(path: Path, force: bool) -> str:
 
 
 def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bool) -> InitResult:
+    """Writes a first config and its schema in `path`, plus a sample script if there is nothing to measure."""
     name, folder = config_name(path, force), read_folder(path)
     choice = choose(folder.without([SAMPLE.parent]))
     files = {name: config_text(path.name, choice, phones), SCHEMA_FILE: schema_text()}
@@ -71,7 +75,7 @@ def _missing_tools(choice: Choice, targets: Sequence[str]) -> list[str]:
 
 
 def _commands(folder: Folder, choice: Choice) -> Iterator[str]:
-    """A build needs a repository, and a later comparison a commit."""
+    """The commands to run next. Git setup comes first if sources must be built and there is no commit yet."""
     sources = [source for one in choice.proposals for source in one.sources]
     if sources and not folder.has_commit:
         if not folder.is_repository:

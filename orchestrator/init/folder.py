@@ -1,4 +1,4 @@
-"""The files of the folder that a config is being written for, and what git knows of them."""
+"""Lists the files of the folder that `phonerack init` inspects, with their git status."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _MOST_TEXT_BYTES = 1 << 20
 _NEVER_ENTERED = {"CMakeFiles", "node_modules", "site-packages", "__pycache__", "_deps"}
 _OTHERS_CODE = re.compile(r"(third|3rd)[-_]?party|vendor(ed)?|extern(als?)?|deps|submodules", re.I)
 
-# From the folder's top.
+# A path relative to the folder.
 Place = PurePosixPath
 
 
@@ -28,7 +28,10 @@ def is_vendored(place: Place) -> bool:
 
 @dataclass(frozen=True)
 class Folder:
-    """`prefix` leads here from the repository's top, where builds run."""
+    """The files of a project folder, and its git state.
+
+    `prefix` is the folder's path from the repository's root, where builds run.
+    """
 
     path: Path
     files: list[Place]
@@ -56,7 +59,7 @@ class Folder:
         return not self.ignored.isdisjoint([place, *place.parents])
 
     def clones(self) -> list[Place]:
-        """Repositories inside this folder that are no submodules, so that its commits lack their files."""
+        """The nested repositories that are not submodules. This folder's commits do not contain their files."""
         registered = set(map(Place, re.findall(r"path\s*=\s*(.*\S)", self.text(Place(".gitmodules")))))
         folders = {parent for file in self.files for parent in file.parents[:-1]} - registered
         return sorted(place for place in folders if os.path.lexists(self.path / place / ".git"))
@@ -68,7 +71,7 @@ class Folder:
 
 
 def _walk(top: Path) -> Iterator[Place]:
-    """Shallow files first, so that the limit cuts off what matters least."""
+    """Yields the files breadth-first, so that the limit on entries cuts off the deepest ones."""
     waiting, seen = deque([Place()]), 0
     while waiting and seen < MOST_ENTRIES:
         folder = waiting.popleft()
@@ -77,7 +80,7 @@ def _walk(top: Path) -> Iterator[Place]:
                 seen += 1
                 if entry.name[0] == "." or entry.name in _NEVER_ENTERED or not _can_be_written(entry.name):
                     continue
-                if os.path.isfile(entry):  # noqa: PTH113 - Path's own raises for a link to a closed folder
+                if os.path.isfile(entry):  # noqa: PTH113 - Path.is_file raises for a link to an unreadable folder
                     yield folder / entry.name
                 elif os.path.isdir(entry) and len(folder.parts) < _MOST_DEPTH and not _leads_back(entry, top):  # noqa: PTH112
                     waiting.append(folder / entry.name)
@@ -88,7 +91,7 @@ def _can_be_written(name: str) -> bool:
 
 
 def _leads_back(entry: os.DirEntry[str], top: Path) -> bool:
-    """A link to a folder elsewhere is followed, since models are often kept so."""
+    """Whether a symlink points into or above the folder. Other links are followed, as they often lead to models."""
     if not entry.is_symlink():
         return False
     target = Path(entry).resolve()

@@ -1,4 +1,4 @@
-"""Guesses, from a program's source, which figure it prints."""
+"""Guesses from a program's source which metric it prints."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ GOOGLE_BENCHMARK = re.compile(r"#\s*include\s*[<\"]benchmark/benchmark\.h")
 
 @dataclass(frozen=True)
 class PrintedMetric:
-    """It `is_certain` if it is printed whatever the arguments are."""
+    """A metric that a program seems to print. `is_certain` means that it is printed whatever the arguments are."""
 
     name: str
     regex: str

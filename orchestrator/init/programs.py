@@ -22,7 +22,10 @@ def _expand(text: str, values: dict[str, str]) -> str:
 
 
 def _linked(makefile: str, stems: set[str]) -> Iterator[tuple[str, str]]:
-    """Each goal that makes a program, and that program. `stems` are those that make's own rules could link."""
+    """Yields (goal, program) for each Makefile goal that links a program.
+
+    `stems` are the programs that make's built-in rules could link.
+    """
     text = makefile.replace("\\\n", " ") + "\n"
     values = {name: value.strip() for name, value in _ASSIGNMENT.findall(text)}
     rules = [[_expand(part, values) for part in rule] for rule in _RULE.findall(text)]
@@ -78,7 +81,7 @@ def source_proposals(folder: Folder) -> Iterator[Proposal]:
 def _needed(
     folder: Folder, sources: list[Place], headers: list[Place], parts: list[Place]
 ) -> tuple[list[Place], list[Place]]:
-    """The files to compile and the folders to search, found by following each `#include` to its namesake."""
+    """The files to compile and the include folders, found by following each `#include` to a source of that name."""
     reached, includes = list(sources), list[Place]()
     for file in reached:
         for name in re.findall(r'#\s*include\s*"([^"\n]+)"', folder.text(file)) if len(reached) < 200 else ():
@@ -102,7 +105,7 @@ def _compile(prefix: Place, sources: list[Place], includes: list[Place], program
 
 
 def script_proposals(folder: Folder) -> Iterator[Proposal]:
-    """Only those that seem to measure, and use none of a host's tools: any other might deploy or delete."""
+    """Proposes the shell scripts that look like benchmarks and call no host tool. Others might deploy or delete."""
     for script in folder.sources(".sh")[:_MOST_READ]:
         text = folder.text(script)
         figure = figure_in_script(text)

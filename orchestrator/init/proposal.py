@@ -1,4 +1,4 @@
-"""One suite that a first config could have, with its build."""
+"""Defines and ranks proposals: the candidate suites for a first config."""
 
 import re
 import shlex
@@ -14,7 +14,10 @@ _OF_TESTS = re.compile(r"(^|[\W_])(unit)?tests?($|[\W_])", re.I)
 
 
 class Rank(IntEnum):
-    """The first two are always proposed. Of the others only the best is, and only if there is nothing else."""
+    """How likely a proposal is to be worth measuring, best first.
+
+    The first two ranks always qualify. Of the others only the best proposal does, and only if there is nothing else.
+    """
 
     KNOWN_TOOL = 0
     BENCHMARK = 1
@@ -24,7 +27,10 @@ class Rank(IntEnum):
 
 @dataclass
 class Proposal:
-    """`sources` must be committed. `model_format` is the kind of model that its runtime needs."""
+    """A candidate suite for a first config, with its build.
+
+    `sources` are the files that must be committed. `model_format` is the kind of model that its runtime needs.
+    """
 
     name: str
     found: str
@@ -39,15 +45,17 @@ class Proposal:
 
 
 def name_for(text: str, otherwise: str = "main") -> str:
+    """Turns any text into a valid name for a project, build or suite."""
     return re.sub(r"[^\w.+-]+", "-", text).strip("-.+")[:48] or otherwise
 
 
 def word(place: Place | str) -> str:
-    """For a shell command, where it must not be taken for a flag."""
+    """Quotes a path for a shell command, so that it cannot be taken for a flag."""
     return shlex.quote(f"./{place}" if str(place).startswith(("-", "@")) else str(place))
 
 
 def written_path(place: Place) -> str:
+    """A path as the config should have it, so that a leading `~` is not taken for the home folder."""
     return f"./{place}" if str(place).startswith("~") else str(place)
 
 
@@ -66,7 +74,7 @@ def running(
     *,
     is_google: bool,
 ) -> Proposal:
-    """For a program that ends up at the top of its build. The first of `sources` is where it comes from."""
+    """A proposal to run a program at the top of its build's output. The first of `sources` is where it is defined."""
     name = name_for(program)
     if is_google:
         options = {"program": program}

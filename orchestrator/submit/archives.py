@@ -1,4 +1,4 @@
-"""Takes one file out of a zip (APK, AAR, JAR) or tar archive. Nothing is unpacked under its own name."""
+"""Extracts one file from a zip (APK, AAR, JAR) or tar archive. Member names are never used as paths on disk."""
 
 import lzma
 import posixpath
@@ -18,7 +18,7 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 def read_member(archive: Path, member: str, shown: str) -> Iterator[bytes]:
-    """`shown` is the archive's name in errors."""
+    """Yields the content of one archive member in chunks. `shown` is the archive's name in errors."""
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:

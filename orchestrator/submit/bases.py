@@ -1,4 +1,4 @@
-"""The commit that `--base` means."""
+"""Resolves `--base` to a commit."""
 
 from orchestrator.api_models.runs import Revision
 from orchestrator.submit.revisions import GitSource
@@ -21,7 +21,7 @@ def merge_base(source: GitSource, tip: Revision, head: Revision) -> Revision:
     git, ends = source.repository, (str(tip.commit), str(head.commit))
     shared = git.try_git("merge-base", *ends)
     as_given = f"`--base {ends[0][:12]}` compares with its tip"
-    # A line that is cut off before it meets the other can hide a later merge base.
+    # In a shallow clone, a history that is cut off before it meets the other one can hide a later merge base.
     if git.is_shallow() and (not shared or git.git("rev-list", "--max-parents=0", *ends, f"^{shared}")):
         raise UsageError(
             f"this clone is too shallow to show where {head.name} left {tip.name};"
@@ -33,7 +33,10 @@ def merge_base(source: GitSource, tip: Revision, head: Revision) -> Revision:
 
 
 def find_base(source: GitSource, name: str, head: Revision) -> Revision | None:
-    """A branch, or git's `main...topic`, means the merge base with the head. Anything else is taken as given."""
+    """Resolves a base's name, or returns None if it is unknown.
+
+    A branch, or git's `main...topic`, means the merge base with the head. Anything else is taken as given.
+    """
     left, dots, right = name.partition("...")
     if not (tip := source.revision(left)):
         return None

@@ -1,4 +1,4 @@
-"""Turns a build's entry into a recipe or a stored folder for each side, with its added files."""
+"""Turns a build's config into a recipe or an uploaded folder for each side, with its added files."""
 
 import posixpath
 import tempfile
@@ -111,7 +111,7 @@ def _stored(inputs: Inputs, entry: AddedFile, location: str, side: Side) -> tupl
 
 
 def _verified(inputs: Inputs, entry: AddedFile, location: str, source: Path, scratch: BlobStore) -> Path:
-    """The hash may be the archive's or the member's: either pins what is added."""
+    """Returns the file to add, extracted if necessary. Its `sha256` may match either the archive or the member."""
     file = scratch.path(scratch.add(read_member(source, entry.member, location))) if entry.member else source
     if entry.sha256:
         hashes = {location: inputs.uploader.hash(source), **({entry.member: file.name} if entry.member else {})}

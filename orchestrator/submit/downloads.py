@@ -1,4 +1,4 @@
-"""Files that live elsewhere: at a URL, or on Hugging Face."""
+"""Downloads files from a URL or from Hugging Face."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def cached_from_hugging_face(name: str, revision: str | None) -> Path | None:
 
 
 def download_hugging_face(name: str, revision: str | None) -> Path:
-    """Through the hub's own client, so that its token, mirror and cache settings all apply."""
+    """Downloads a file with the hub's own client, so that its token, mirror and cache settings all apply."""
     from huggingface_hub import errors, hf_hub_download
 
     owner, repository, file = name.split("/", 2)

@@ -19,7 +19,7 @@ from workers.common.blobs import BlobStore, hash_json
 
 
 class DryUploader(Uploader):
-    """It only hashes. `downloads` are the locations that a run would fetch."""
+    """An uploader that only hashes files. `downloads` lists the locations that a real run would fetch."""
 
     fetches = False
 
@@ -31,7 +31,7 @@ class DryUploader(Uploader):
         return sha256 or self.hash(path)
 
     def has(self, sha256: str) -> bool:
-        """Unlike the usual question, this does not count as a use of the blob."""
+        """Whether the blob is stored. Unlike `Uploader.has`, this does not count as a use of the blob."""
         try:
             self.size_of(sha256)
         except FileNotFoundError:
@@ -74,7 +74,7 @@ def _source(project: Project, settings: Settings, scratch: Path) -> GitSource | 
         return _Unfetched(named, Repository(scratch), None, reachable=True)
     if not (source := find_source(project, settings.mirrors)):
         return None
-    # The commit of uncommitted changes goes to a store of its own.
+    # Write the commit of uncommitted changes to a temporary object store, so that the repository is not modified.
     return dataclasses.replace(source, repository=writing_to(scratch, source.repository.path), objects=scratch)
 
 

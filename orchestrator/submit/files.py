@@ -1,4 +1,4 @@
-"""Local paths as of one revision: what git tracks comes from that revision, the rest from the disk."""
+"""Reads local paths as of one revision. Tracked files come from that revision, and the rest from the disk."""
 
 import itertools
 import os
@@ -23,16 +23,16 @@ _LINK, _SUBMODULE = "120000", "160000"
 _MOST_LINKS = 40
 
 
-# Given a path as the config has it, a revision, and "file" or "folder", it yields where to read that.
+# A Reader takes a path from the config, a revision, and "file" or "folder". It yields the local path to read.
 Reader = Callable[[str, Revision, str], AbstractContextManager[Path]]
 
 
 @dataclass(frozen=True)
 class CommitInputs:
-    """What a run takes from its commits. `config` gives a revision's own config, if it has one.
+    """Says what a run takes from its commits, and how far it trusts them.
 
-    Files from git follow the revision if they `vary`. The head of a pull request is not `merged`, and a fork's is not
-    `trusted` either.
+    `config` returns a revision's own config, if it has one. `vary` says whether files from git follow the revision.
+    `merged` is false for the head of a pull request, and `trusted` is false too if it comes from a fork.
     """
 
     config: Callable[[Revision], Document | None]
@@ -56,7 +56,11 @@ def local_reader(
     withheld: Callable[[Path], bool],
     new: Collection[Path] = (),
 ) -> Reader:
-    """No folder brings its `withheld` untracked files along. The `new` ones are only in the work tree's own commit."""
+    """Returns a Reader for a project on this machine.
+
+    Untracked files for which `withheld` is true are left out of folders. `new` lists the untracked files that belong
+    only to the commit made from the work tree.
+    """
 
     @contextmanager
     def read(written: str, revision: Revision, kind: str) -> Iterator[Path]:
@@ -75,7 +79,7 @@ def local_reader(
 
 
 def config_at(project: Project, revision: Revision, scratch: Path) -> Document | None:
-    """None if the config's own repository lacks that commit, or the commit has no such file."""
+    """The project's config as of a revision, or None if the config's repository lacks that commit or file."""
     top, name = Repository(project.folder).try_git("rev-parse", "--show-toplevel"), project.document.path.name
     if not (top and revision.commit and Repository(Path(top)).commit_of(revision.commit)):
         return None
@@ -121,6 +125,7 @@ class _Snapshot:
         self._new = new
 
     def view(self, path: Path, depth: int = 0) -> Path:
+        """Returns where to read `path` as of the commit: an export of it, or the disk if git does not track it."""
         path, commit = self._resolve(path)
         if depth > _MOST_LINKS:
             raise UsageError(f"{path} leads round in a circle of symlinks")
@@ -144,7 +149,7 @@ class _Snapshot:
         return export / inside
 
     def _resolve(self, path: Path) -> tuple[Path, _Commit | None]:
-        """Follows symlinks as the revision has them. Returns the place, and the commit that governs it."""
+        """Follows symlinks as the revision has them. Returns the real path and the commit it belongs to, if any."""
         here, parts, links = Path(path.anchor), list(path.parts[1:]), 0
         commits = {self._top.repository.path: self._top}
 
@@ -178,7 +183,7 @@ def _from_the_disk(path: Path, scratch: Path, withheld: Callable[[Path], bool]) 
 
 
 def _add_untracked(folder: Path, tracked: set[Path], export: Path, withheld: Callable[[Path], bool]) -> None:
-    """A folder may mix both kinds, such as a tracked script beside ignored binaries."""
+    """Links a folder's untracked files into its export, as when ignored binaries lie beside a tracked script."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != ".git" and Path(parent, name) not in tracked]
         folders[:] = [name for name in folders if not withheld(Path(parent, name))]

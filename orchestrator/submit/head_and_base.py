@@ -1,4 +1,4 @@
-"""The head and the base that a request means."""
+"""Resolves the head and base revisions of a run request."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,10 @@ from workers.protocol import Cell
 
 
 class Revisions:
-    """`choose` sets the rest. `new_files` are the untracked ones that only the head has."""
+    """The head and base of a run, and the state of the work tree. Call `choose` before reading the attributes.
+
+    `new_files` are the untracked files that only the head has.
+    """
 
     head: Revision
     base: Revision | None
@@ -74,7 +77,7 @@ class Revisions:
         return head.model_copy(update={"name": named.name + DIRTY * self.is_dirty}) if named else head
 
     def _base(self, name: str | Revision) -> Revision:
-        # A folder that is named after a branch holds what it holds, wherever the head left that branch.
+        # If {rev} selects every prebuilt folder, only the base's name matters, so no merge base is looked up.
         by_name = all("rev" in placeholders(folder or "") for folder in self._folders)
         if (
             isinstance(name, str)

@@ -1,4 +1,4 @@
-"""What the parts of a submission share: the project's files, as each side's revision has them."""
+"""The context that the steps of preparing a submission share."""
 
 import posixpath
 from collections.abc import Callable, Iterator
@@ -21,7 +21,10 @@ from workers.protocol import Pack, Side
 
 @dataclass(frozen=True)
 class Inputs:
-    """`packs` gives each side's commit, if workers cannot read the repository."""
+    """Gives access to the project's files as of each side's revision, and to the uploader.
+
+    `packs` returns the git packs of a side's commit, for workers that cannot read the repository.
+    """
 
     project: Project
     source: GitSource | None
@@ -33,7 +36,7 @@ class Inputs:
 
     @contextmanager
     def blaming(self, location: Location) -> Iterator[None]:
-        """Errors about a file point at the line that names it."""
+        """Re-raises errors about a file as config errors that point at the line which names the file."""
         try:
             yield
         except (UsageError, CodeError) as error:

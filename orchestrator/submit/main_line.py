@@ -1,7 +1,7 @@
-"""Tells which measured commits a repository's main line holds, and which a force-push dropped from it.
+"""Reports which measured commits are on a repository's main branch, and which a force-push dropped from it.
 
-That a clone lacks a commit proves nothing, since the clone may be behind. A commit is dropped only if the branch's own
-log shows that it once held it, or if the branch lacked it later than it was seen there.
+A commit's absence from a clone proves nothing, since the clone may be behind. A commit counts as dropped only if the
+branch's reflog shows that it once held it, or if the branch lacked it at a time after it was seen there.
 """
 
 import itertools
@@ -25,7 +25,7 @@ _MOST_LOG_ENTRIES = 1000
 
 
 class _Commits:
-    """Full hashes, which are also found by how they start."""
+    """A set of full commit hashes that also matches abbreviated ones."""
 
     def __init__(self, listing: str) -> None:
         self._sorted = sorted(listing.split())
@@ -50,7 +50,7 @@ class _Branch:
 
     @cached_property
     def _log(self) -> list[tuple[str, int]]:
-        """Where it has pointed, and since when."""
+        """The branch's reflog, newest first: each commit that it pointed to, and since when."""
         flags = ("--walk-reflogs", "--no-show-signature", f"--max-count={_MOST_LOG_ENTRIES}", "--date=unix")
         listing = self.repository.try_git("log", *flags, "--format=%H %gd", self.name, "--") or ""
         return [(commit, int(time)) for commit, time in re.findall(r"^(\w+) .*@\{(\d+)\}$", listing, re.M)]
@@ -61,24 +61,30 @@ class _Branch:
 
     @cached_property
     def lost(self) -> _Commits:
-        """Those that it once held."""
+        """The commits that the branch once held and has since lost."""
         first = self.repository.commit_of(f"{self.name}@{{{len(self._log)}}}") if self._log else None
         earlier = {*(commit for commit, _ in self._log), *filter(None, [first])}
         return _Commits(self.repository.git("rev-list", "--ignore-missing", *earlier, f"^{self.tip}", "--"))
 
 
 class MainLine:
-    """`branches` are all the copies of it that a repository has, the one that others share first."""
+    """Compares a repository's main branch with the commits that the coordinator knows.
+
+    `branches` are the local and remote copies of that branch, with the shared one first.
+    """
 
     def __init__(self, source: GitSource, name: str, branches: Sequence[_Branch], head: Revision) -> None:
         self._source, self._branches, self._head = source, branches, head
         first = source.repository.git("rev-list", "--first-parent", "--max-parents=0", branches[0].tip, "--")
-        # Another branch, or another repository of the same project, says nothing of this one's commits.
+        # Identify the line by branch and root commit, so that another branch or repository cannot drop its commits.
         self._name = f"{shorten(printable(name), 400)} from {first[:12]}"
 
     @cached_property
     def _fetched_s(self) -> float:
-        """When the repository was known to be up to date: a mirror of ours, or the one that others push to."""
+        """When the repository was last known to be up to date.
+
+        That is the last fetch for our own mirror, now for a bare repository that others push to, and otherwise 0.
+        """
         repository = self._source.repository
         if is_url(self._source.location):
             return (repository.path / "FETCH_HEAD").stat().st_mtime
@@ -87,14 +93,14 @@ class MainLine:
 
     @cached_property
     def _current_s(self) -> float:
-        """The line was as it is here at that time or later. What was committed only here tells nothing of it."""
+        """The latest time at which this copy of the branch was known to be current. Unpushed commits do not count."""
         shared = self._branches[0]
         is_shared = shared.name.startswith("refs/remotes/") or not self._source.repository.git("remote")
         is_past = shared.committed_s <= datetime.now(UTC).timestamp()
         return max(self._fetched_s, shared.committed_s if is_shared and is_past else 0)
 
     def _is_present(self, known: KnownCommit) -> bool:
-        """A clone from before a force-push still holds what it dropped."""
+        """Whether the commit is on the branch. A dropped one needs newer evidence, since a stale clone still has it."""
         holding = [branch for branch in self._branches if known.commit in branch.commits]
         if not (holding and known.dropped and known.since):
             return bool(holding)
@@ -109,7 +115,7 @@ class MainLine:
         return any(known.commit in branch.lost and branch.moved_s >= int(seen_s or 0) for branch in self._branches)
 
     def _dropped(self, known: Sequence[KnownCommit]) -> list[str]:
-        """The newly dropped. A commit that was never seen on the line goes with a dropped one that descends from it."""
+        """The newly dropped commits. One never seen on the branch is included if a dropped commit descends from it."""
         own = [one for one in known if one.line in (None, self._name)]
         found = {one.commit for one in own if not one.dropped and self._was_dropped(one)}
         if ends := [*found, *(one.commit for one in own if one.dropped)][:_MOST_LOG_ENTRIES]:
@@ -119,7 +125,7 @@ class MainLine:
         return sorted(found)
 
     def reports(self, project: str, known: Sequence[KnownCommit]) -> Iterator[LineReport]:
-        """Only what the coordinator does not know yet."""
+        """Yields reports of the present, dropped and tagged commits that the coordinator does not know about yet."""
         head, tagged = self._head, []
         if head.commit and self._source.repository.commit_of(f"refs/tags/{head.name.removeprefix('refs/tags/')}"):
             tagged = [head.commit]
@@ -134,13 +140,14 @@ class MainLine:
             )
 
     def tell(self, client: Client, project: str) -> None:
+        """Fetches the commits that the coordinator knows, and sends it the changes."""
         known = [KnownCommit.model_validate(one) for one in client.pages("/commits", query={"project": project})]
         for report in self.reports(project, known):
             client.call("POST", "/commits", report)
 
 
 def find_main_line(source: GitSource | None, nightly: Nightly | None, head: Revision) -> MainLine | None:
-    """None for a project that follows tags, and for a clone that lacks the branch or part of its history."""
+    """Finds the main branch. Returns None if the project follows tags, or the clone is shallow or lacks it."""
     if not source or (nightly and nightly.tag) or source.repository.is_shallow():
         return None
     repository, by_name = source.repository, dict[str, list[_Branch]]()

@@ -20,10 +20,12 @@ from workers.protocol import Cell, File, Role, Side
 
 
 class Models:
-    """`phones` is asked only if a model depends on the SoC, so that no file is fetched for an absent one.
+    """Resolves each cell's model files for each side, and stores them.
 
-    By suite, `paths` has the head's local files, and `varying` those whose models each side names differently.
-    `mislabelled` has those whose head took its model by other parameters than the cell's.
+    `phones` is called only if a model depends on the SoC, so that no file is fetched for a SoC that no phone has.
+
+    `paths` maps each suite to the head's local model files. `varying` holds the suites whose models differ by side or
+    revision. `mislabelled` holds the suites whose head selected its model with parameters other than the cell's.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Models:
         self.mislabelled: set[str] = set()
 
     def with_files(self, suite: str, cell: Cell, options: Collection[str], selector: Selector) -> Cell:
+        """Returns the cell with its model files filled in, for each SoC if they depend on it."""
         used = [option for option in sorted(options) if cell.options[option]]
 
         def files(soc: str) -> dict[Role, dict[str, File]]:
@@ -90,7 +93,8 @@ class Models:
         key = (model, side if model.path else None)
         if key not in self._stored:
             shown, uploader = file_name(model.location, is_url=bool(model.url)) or named.name, self._inputs.uploader
-            # The file of an earlier commit may have been replaced on the disk. A fork could ask for any blob so.
+            # An earlier commit's file may have been replaced on the disk, so reuse the stored blob with its hash.
+            # A fork's head may not do this for a local path, because it could name any blob that way.
             is_earlier = named.document is not self._inputs.project.document and (self._trusted or side == "base")
             if model.sha256 and (is_earlier or not model.path) and uploader.has(model.sha256):
                 self._stored[key] = File(path=shown, sha256=model.sha256, size=uploader.size_of(model.sha256))

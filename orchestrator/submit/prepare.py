@@ -1,4 +1,4 @@
-"""Project + the user's choices -> a submission."""
+"""Builds a submission from a project and the user's options."""
 
 import os
 import uuid
@@ -40,6 +40,8 @@ _OWN_CONFIG = "each side takes its builds and models from its own commit's confi
 
 @dataclass(frozen=True)
 class RunRequest:
+    """The user's options for one run: its revisions, suites, phones and flags."""
+
     head: str | Revision | None = "HEAD"  # None is the work tree
     base: str | Revision | None = None
     suites: Sequence[str] = ()
@@ -49,15 +51,15 @@ class RunRequest:
     baseline: bool | None = None
     noise_pairs: int | None = None
     priority: Priority = "normal"
-    history: bool | None = None  # by default, if the head is on the main line
+    history: bool | None = None  # whether results enter trends; by default, if the head is on the main line
     bisecting: bool = False
     seed: int | None = None
-    narrowing: bool = False  # a bisection has shown its ends to differ, so commits between may well be alike
-    cells: Mapping[str, Sequence[int]] | None = None  # by suite, the indices of the only ones to run
+    narrowing: bool = False  # set once a bisection's ends are known to differ; commits between may be identical
+    cells: Mapping[str, Sequence[int]] | None = None  # for each suite, the indices of the only cells to run
 
 
 def _narrowed(cells: Sequence[Cell], indices: Sequence[int]) -> list[Cell]:
-    """Numbered afresh. A cell whose reference is left out has none."""
+    """Selects the cells at `indices` and renumbers them. A cell whose reference is left out loses the reference."""
     places: dict[int | None, int] = {old: new for new, old in enumerate(sorted(set(indices)))}
     return [
         cell.model_copy(update={"index": places[cell.index], "reference": places.get(cell.reference)})
@@ -79,9 +81,10 @@ def _build(inputs: Inputs, name: str, by_side: Mapping[Side, Project]) -> BuildR
 
 
 class SubmissionBuilder:
-    """Making one checks the request and resolves its revisions, which needs no coordinator.
+    """Turns a run request into a submission.
 
-    Without a `source`, a way to `read` files and `commits`, they are those of the config's own place here.
+    The constructor validates the request and resolves its revisions, which needs no coordinator. `source`, `read` and
+    `commits` default to the repository and files around the config on this machine.
     """
 
     def __init__(
@@ -124,7 +127,7 @@ class SubmissionBuilder:
             self.warnings.append(f"{name} looks secret, so no phone gets it; a build's `add` includes it")
             return True
 
-        # A plan's commit of the work tree is in a store that a clone cannot see.
+        # A dry run commits the work tree to a temporary store that a clone cannot see, so read the disk instead.
         is_the_disk = (
             self._source
             and self._source.objects
@@ -146,7 +149,7 @@ class SubmissionBuilder:
     def submission(
         self, uploader: Uploader, owner: str | None, phones: Callable[[], Sequence[CandidatePhone]]
     ) -> Submission:
-        """`owner` is the local worker, if the run is for one."""
+        """Uploads the run's files and returns the submission. `owner` is the local worker, if the run is for one."""
 
         @cache
         def packs(side: Side) -> list[Pack]:
@@ -233,7 +236,7 @@ class SubmissionBuilder:
             return False
         if self._request.history is not None:
             return self._request.history
-        # Either way the figures would be filed under what they were not measured with.
+        # In both cases the results would be recorded under parameters or a commit that they were not measured with.
         if models.mislabelled or not (
             self._chosen.is_checked_out or any(one.follows_revision for one in suites.values())
         ):

@@ -1,4 +1,7 @@
-"""What a pull request's own config may name. Its paths are also confined, like all of a registered project's."""
+"""Restricts the files, URLs and host variables that a pull request's own config may use.
+
+Its paths are also confined, like all paths of a registered project.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +13,10 @@ from workers.common.errors import UsageError
 
 
 def refuse_from_a_fork(location: str, *, is_path: bool) -> None:
-    """For a location that only a fork's config names. The lab would read it with its own rights and credentials."""
+    """Raises if a location that only a fork's config names is not a relative path.
+
+    The farm would read such a location with its own permissions and credentials.
+    """
     if not is_path or location.startswith(("/", "~")):
         raise UsageError(
             f"a fork may name only files of the repository, and those that its target names, so not {location};"
@@ -19,7 +25,10 @@ def refuse_from_a_fork(location: str, *, is_path: bool) -> None:
 
 
 def limit_build(inputs: Inputs, name: str, merged: Sequence[BuildConfig], trusted: bool) -> Project:
-    """The head's project, whose build gets no variable of the host's beyond those that the `merged` ones get."""
+    """Returns the head's project, with its build limited to the host variables that the `merged` builds get.
+
+    Unless the head is `trusted`, this also raises if the build names a new location outside the repository.
+    """
     project, build = inputs.project, inputs.project.config.builds[name]
     if not trusted:
         with inputs.blaming(("builds", name)):

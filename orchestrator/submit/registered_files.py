@@ -1,6 +1,7 @@
-"""The files of a registered project: those that git tracks, and those under the folders that an admin listed.
+"""Reads a registered project's files: only those that git tracks, or that are in folders an admin listed.
 
-They are read on the coordinator's host, beside its database, and a pull request can make any of them a symlink.
+The limit matters because they are read on the coordinator's host, beside its database, and a pull request can make any
+of them a symlink.
 """
 
 import os
@@ -19,7 +20,10 @@ from workers.common.errors import UsageError
 
 @dataclass(frozen=True)
 class ConfigLocation:
-    """The folder that holds the config: in a repository, or else on the disk. With no `commit`, each side's own."""
+    """The folder that holds a config, in a repository or else on the disk.
+
+    If `commit` is None, each side's files are read from its own commit.
+    """
 
     folder: PurePosixPath
     repository: Repository | None = None
@@ -27,7 +31,7 @@ class ConfigLocation:
 
 
 def confine(path: Path, roots: Sequence[Path], refusal: str) -> Path:
-    """Its real place, if that and all that it holds, symlinks followed, is under one of the roots."""
+    """Returns the real path. Raises `refusal` if it, or any symlink under it, leads outside the `roots`."""
     real_roots = [os.path.realpath(root) for root in roots]
     found = Path(os.path.realpath(path))
     waiting, seen = [found], set[Path]()
@@ -42,6 +46,7 @@ def confine(path: Path, roots: Sequence[Path], refusal: str) -> Path:
 
 
 def listed(written: str, start: Path, folders: Sequence[str]) -> Path:
+    """Resolves a path from `start`. Raises unless it stays within the `folders` that an admin listed."""
     refusal = f"{written} leads outside the project's folders; an admin lists them with `project add --folder`"
     return confine(start / os.path.expanduser(written), list(map(Path, folders)), refusal)  # noqa: PTH111
 
@@ -61,7 +66,7 @@ def confined_reader(place: ConfigLocation, folders: Sequence[str], scratch: Path
             if place.repository and commit and not written.startswith(("/", "~")):
                 root, shown = checkout(place.repository, commit), f"{written} in commit {commit[:7]}"
                 found = confine(root / place.folder / written, [root], f"{shown} leads outside the repository")
-                # They are not fetched here, since a pull request chooses their addresses.
+                # Submodules are not fetched here, since a pull request chooses their URLs.
                 for inner in place.repository.submodules(commit) if (root / ".gitmodules").exists() else ():
                     if found.is_relative_to(empty := root.resolve() / inner) or empty.is_relative_to(found):
                         raise UsageError(f"{shown} needs the submodule {inner}, which is fetched only to build")

@@ -1,4 +1,4 @@
-"""Whether what a suite measures can depend on the revision. If it cannot, a comparison of two proves nothing."""
+"""Checks whether what a suite measures can depend on the revision. If not, comparing two proves nothing."""
 
 import filecmp
 import os
@@ -41,8 +41,8 @@ def path_pattern(project: Project, written: str) -> str:
 class _Provenance:
     """Where a file or folder that the config names comes from.
 
-    It is `tracked` if it has more than documentation from the commit. `programs` lie untracked in the work tree,
-    where a build by hand or by an earlier CI step would put them.
+    `tracked` means that it has files from the commit, other than documentation. `programs` are its untracked programs
+    in the work tree, where a manual build or an earlier CI step would put them.
     """
 
     written: str
@@ -64,7 +64,7 @@ def _is_program(file: Path) -> bool:
 
 
 def _provenance(written: str, found: Path, exports: Path | None, work_tree: Path | None) -> _Provenance:
-    """`found` is where a reader put it. What comes from a commit is written under `exports`."""
+    """Classifies the files at `found`, a path from a Reader. Files from a commit are those under `exports`."""
     tracked, programs = False, []
     for file in _files(found) if found.is_dir() else [found]:
         real = file.resolve()
@@ -78,7 +78,10 @@ def _provenance(written: str, found: Path, exports: Path | None, work_tree: Path
 
 
 class Dependence:
-    """`recipes` has each build's config for each side. Files from git follow the revision only if they `vary`."""
+    """Finds the suites whose files would be the same at every revision.
+
+    `recipes` has each build's config for each side. `vary` says whether files from git follow the revision.
+    """
 
     def __init__(
         self, inputs: Inputs, recipes: Mapping[str, Mapping[Side, Project]], models: Models, vary: bool
@@ -88,7 +91,10 @@ class Dependence:
         self._found: dict[str, _Provenance] = {}
 
     def why_fixed(self, suite: str, builds: Collection[str]) -> str | None:
-        """None if its builds or models can depend on the revision. Call it once `models` has the suite's."""
+        """Explains why a suite cannot depend on the revision, or returns None if it can.
+
+        Call it after `models` has resolved the suite's models.
+        """
         if suite in self._models.varying:
             return None
         own = []
@@ -119,7 +125,7 @@ class Dependence:
         return None
 
     def _of(self, written: str, kind: str) -> _Provenance:
-        """As the base has it, since the head of a plan is read from the disk."""
+        """A path's provenance, at the base if there is one, because a dry run reads the head from the disk."""
         if written not in self._found:
             source, side = self._inputs.source, min(self._inputs.revisions)
             with self._inputs.local(written, side, kind) as found:
@@ -162,7 +168,7 @@ def _differ(head: BuildConfig, other: BuildConfig) -> bool:
 
 
 def _copied_from_outside(run: str) -> list[str]:
-    """The sources, if a build's command does nothing but copy files that are not in its checkout."""
+    """The paths that a build command copies, if all it does is copy files from outside its checkout."""
     commands = [words for line in re.split(r"&&|[;\n]", re.sub(r"[\"']", "", run)) if (words := line.split())]
     paths = [word for words in commands for word in words[1:] if not re.fullmatch(r"[-+].*|\d+|\$\{?OUT\b.*", word)]
     is_outside = all(re.match(r"[/~]|\$\{?(?!PWD\b)\w", path) for path in paths)

@@ -14,7 +14,7 @@ from workers.common.text import printable, shorten
 
 
 def writing_to(objects: Path | None, folder: Path) -> Repository:
-    """The repository in `folder`. With `objects`, what git writes goes under that folder instead."""
+    """Opens the repository in `folder`. If `objects` is given, new git objects are written there instead."""
     if objects is None:
         return Repository(folder)
     store = Path(tempfile.mkdtemp(dir=objects))
@@ -27,9 +27,10 @@ def writing_to(objects: Path | None, folder: Path) -> Repository:
 
 @dataclass(frozen=True)
 class GitSource:
-    """`location` is what a worker clones, if it is `reachable` from there. Only a local repository has a work tree.
+    """The git repository that a project's revisions come from.
 
-    `objects` is for `writing_to`.
+    `location` is what a worker clones, if `reachable` says that workers can reach it. Only a local repository has a
+    `work_tree`. `objects` is the folder for new git objects in a dry run: see `writing_to`.
     """
 
     location: str
@@ -47,13 +48,16 @@ class GitSource:
         return Revision(name=name, commit=commit, subject=shorten(printable(subject), 200))
 
     def depth(self, commit: str) -> int | None:
-        """Its number along first parents, which a shallow clone cannot know."""
+        """The number of commits along first parents up to this one, or None in a shallow clone."""
         if self.repository.is_shallow():
             return None
         return int(self.repository.git("rev-list", "--first-parent", "--count", commit))
 
     def is_on_main_line(self, commit: str, branch: str | None) -> bool:
-        """A repository with no branch of a usual name has only the one that it is on."""
+        """Whether `branch`, or by default the main branch, contains the commit.
+
+        If there is no such branch, HEAD is used, except in a work tree that has a remote.
+        """
         git, names = self.repository.git, [branch] if branch else ["main", "master"]
         places = ["refs/remotes/origin/HEAD"] * (not branch) + [
             f"refs/{where}/{name}" for name in names for where in ("heads", "remotes/origin")
@@ -67,13 +71,13 @@ class GitSource:
         return bool(self.repository.commit_of(f"refs/heads/{name}"))
 
     def changed_files(self, base: Revision, head: Revision) -> list[str]:
-        """A file that was moved counts under both of its names."""
+        """The paths that differ between two revisions. A moved file is listed under both of its names."""
         flags = ("-r", "-z", "--name-only", "--no-renames")
         return self.repository.git("diff-tree", *flags, str(base.commit), str(head.commit)).split("\0")[:-1]
 
 
 def find_source(project: Project, mirrors: Path) -> GitSource | None:
-    """None if the config names no repository and lies in none, which suits prebuilt files."""
+    """Finds the project's repository. Returns None if the config names none and is in none, as with prebuilt files."""
     named = project.config.repo
     if named and is_url(named):
         try:

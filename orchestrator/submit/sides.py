@@ -1,7 +1,8 @@
-"""What one side is made of: the builds and models that its own commit's config names.
+"""Reads each side's builds and models from the config in that side's own commit.
 
-The config that governs the run names the suites, their parameters and their checks. Of another commit's config only
-the entries in use are read, so that a mistake elsewhere in it, or a key of another version, does no harm.
+The run's own config, called the governing config, defines the suites, their parameters and their checks. Only the
+entries in use are read from another commit's config, so that a mistake elsewhere in it, or a key of another version,
+does no harm.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,19 +21,19 @@ from workers.protocol import Cell, Params
 from workers.runtimes.registry import load_runtime
 
 Value = TypeVar("Value")
-# These choose phones and limit the lab's time, which is for the governing config to do.
+# These build keys select phones and limit the farm's time, so they always come from the governing config.
 _GOVERNED = ("target", "needs", "timeout_s")
 
 
 def counterpart(value: Value, ours: Sequence[Value], theirs: Sequence[Value]) -> Value:
-    """What another list has in a value's place: the same one, or else the one that was replaced by it."""
+    """The item of `theirs` that corresponds to `value` in `ours`: the same value, or the one that it replaced."""
     added, removed = [one for one in ours if one not in theirs], [one for one in theirs if one not in ours]
     return removed[added.index(value)] if value in added and len(added) == len(removed) else value
 
 
 @dataclass(frozen=True)
 class NamedModel:
-    """A file as a config names it. `values` fill its location, and `at` is its place in the `document`."""
+    """A model file as a config names it. `values` fill its placeholders, and `at` is its place in the `document`."""
 
     file: ModelFile
     name: str
@@ -56,7 +57,7 @@ def _named(name: str, source: ModelSource, values: Params, soc: str, document: D
 
 
 class SideConfig:
-    """With no `own` config, and for whatever that lacks, the governing one stands in."""
+    """The builds and models of one side. It falls back to the governing config for whatever `own` lacks."""
 
     def __init__(self, governing: Project, own: Document | None) -> None:
         self._governing = governing
@@ -78,7 +79,7 @@ class SideConfig:
         return self._suites[name]
 
     def _former_name(self, name: str) -> str | None:
-        """That of a suite which only this side has, and which runs the same tool with the same options."""
+        """The name of a renamed suite on this side: one that only this side has, with the same runtime and options."""
         suite, ours = self._governing.config.suites[name], self._governing.config.suites
         runtime = load_runtime(suite.runtime)
 
@@ -95,7 +96,7 @@ class SideConfig:
         return next(alike, None)
 
     def other_options(self, suite: str) -> list[str]:
-        """The options of the suite's runtime that this side's own config sets otherwise. They have no effect."""
+        """The suite's runtime options that this side's own config sets differently. Those values have no effect."""
         ours, theirs = self._governing.config.suites[suite], self._suite(suite)
         runtime = load_runtime(ours.runtime)
         keys = runtime.options.model_fields.keys() - runtime.file_options - {"metrics", "output"}

@@ -1,4 +1,4 @@
-"""Kinds of file that git does not track, and that a run must not carry along unasked."""
+"""Recognises untracked files that a run must not include by default: secrets, our own output and by-products."""
 
 import os
 import re

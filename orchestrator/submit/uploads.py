@@ -17,7 +17,10 @@ _WORTH_TELLING = 50 << 20
 
 
 class Uploader:
-    """`to` is a coordinator or, inside one, its own store."""
+    """Stores files as blobs, and caches their hashes.
+
+    `to` is a client of the coordinator or, inside the coordinator, its own blob store.
+    """
 
     fetches = True
 
@@ -64,10 +67,11 @@ class Uploader:
         return self._to.path(sha256).stat().st_size if isinstance(self._to, BlobStore) else size_of(self._to, sha256)
 
     def stand_in(self, location: str, sha256: str | None) -> str | None:
-        """A hash to use for a file in place of downloading it. Only a plan has one."""
+        """A placeholder hash to use instead of downloading a file. It is None except in a dry run."""
         return None
 
     def save(self) -> None:
+        """Writes the hash cache to the disk, dropping the entries of deleted files."""
         alive = {name: entry for name, entry in self._cache.items() if Path(name).exists()}
         write_atomically(self._cache_path, json.dumps(alive), private=True)
 

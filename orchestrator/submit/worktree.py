@@ -1,4 +1,4 @@
-"""The work tree as a commit that no branch points to."""
+"""Captures uncommitted changes as a commit that no branch points to."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ _PATHS_AT_ONCE = 200
 
 @dataclass
 class _Changes:
-    """What one repository has that its commit lacks. `inner` has the checked-out submodules that have changes."""
+    """The uncommitted changes of one repository. `inner` has the checked-out submodules that have changes."""
 
     repository: Repository
     commit: str | None
@@ -49,7 +49,10 @@ class _Changes:
 
 @dataclass
 class _Choice:
-    """Which untracked files are new work. `inputs` are patterns of those that every side reads from the disk."""
+    """Decides which untracked files count as new work.
+
+    `inputs` are patterns of the files that every side reads from the disk, which do not count.
+    """
 
     settings: Settings
     inputs: list[str]
@@ -113,7 +116,10 @@ def _choice(project: Project, source: GitSource, settings: Settings) -> _Choice:
 
 
 class WorkTree:
-    """Its uncommitted work: edits, deletions and new files, in submodules too. Making one only reads."""
+    """The uncommitted work in a repository: edits, deletions and new files, in submodules too.
+
+    The constructor only reads. `revision` writes the commit.
+    """
 
     def __init__(self, project: Project, source: GitSource, settings: Settings) -> None:
         self._source, self._top = source, source.repository.path.resolve()
@@ -132,7 +138,7 @@ class WorkTree:
 
     @property
     def left_out(self) -> list[str]:
-        """New files that look secret or are too large, and repositories that are no submodules."""
+        """New files that look secret or are too large, and nested repositories that are not submodules."""
         return [printable(os.path.relpath(path, self._top)) for path in self._choice.left_out]
 
     def _read(self, repository: Repository) -> _Changes:
@@ -152,7 +158,7 @@ class WorkTree:
         return _Changes(repository, repository.commit_of("HEAD"), edited + hidden, hidden, new, changed)
 
     def revision(self) -> Revision:
-        """The commit that is checked out, if nothing has changed."""
+        """Commits the changes and returns that revision, or returns HEAD if nothing has changed."""
         self._refuse_too_much()
         names = self._changes.names
         try:
@@ -174,7 +180,7 @@ class WorkTree:
             )
 
     def _commit(self, changes: _Changes, config: str | None) -> str | None:
-        """The config stays as it was committed, so that editing it builds nothing again."""
+        """Writes a commit of the changes. Edits to the config are left out, so that they do not cause a rebuild."""
         if set(changes.names) <= {config}:
             return changes.commit
         repository = changes.repository

@@ -1,4 +1,7 @@
-"""The columns that a format does not define. One of them may be all that tells two rows apart."""
+"""Handles the columns that a file's format does not define.
+
+They cannot simply be dropped, because one of them may be the only difference between two rows.
+"""
 
 import json
 import re
@@ -13,9 +16,9 @@ from orchestrator.import_export.samples import BadInput
 from workers.common.text import bounded, printable
 from workers.protocol import Params
 
-# These speak of one row, and not of how it was measured.
+# Columns with these names annotate a single row. They are not settings of the measurement.
 _REMARKS = re.compile(r"(note|comment|remark)s?|author|(commit_)?(message|subject)|url|link")
-# So do these, while they hold a number or a time. A `run` called "cold" is a setting.
+# These columns are annotations too, but only if they hold a number or a time. A `run` called "cold" is a setting.
 _FIGURES = re.compile(
     r"(run|rep|repeat|repetition|iteration|trial|sample|row)(_id|_no|_index|_number)?|id|index|time|column_1"
     r"|std|stdev|stddev|std_dev|stderr|sd|error|variance|min|max|mean|median|avg|p\d\d"
@@ -24,11 +27,14 @@ _FIGURE = re.compile(r"[-+±\d\s.,:%]*(?:e[-+]?\d+|[ap]m)?", re.I)
 
 
 def whole_or_text(text: str) -> int | str:
+    """The cell as an integer if it is one, such as `4` or `4.0`, and otherwise unchanged."""
     whole = text.removesuffix(".0").removesuffix(",0")
     return int(whole) if len(whole) < 20 and whole.removeprefix("-").isdecimal() else text
 
 
 class OtherColumns:
+    """Classifies a file's unknown columns according to `--param` and `--ignore`."""
+
     def __init__(self, source: ImportFile) -> None:
         self._met = source.notes.columns
         self._params = set(map(column_name, source.options.params))
@@ -36,6 +42,7 @@ class OtherColumns:
         self._name = lru_cache(MOST_COLUMNS)(self._meet)
 
     def _meet(self, column: str) -> str:
+        """Records that the column was seen, and returns its normalised name."""
         self._met.add(name := bounded(printable(column_name(column)), 200) or "unnamed")
         if len(self._met) > MOST_COLUMNS:
             raise BadInput(f"there are more than {MOST_COLUMNS:,} unknown columns")
@@ -45,7 +52,7 @@ class OtherColumns:
         return (name := self._name(column)) in self._ignored and name not in self._params
 
     def sort(self, cells: Iterable[tuple[str, object]]) -> tuple[Params, dict[str, str]]:
-        """Into those that the user made params, and those that must be the same throughout a series."""
+        """Splits a row's unknown cells into `--param` values, and values that must be constant within a series."""
         params: Params = {}
         left_out: dict[str, str] = {}
         for column, cell in cells:

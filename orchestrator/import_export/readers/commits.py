@@ -1,4 +1,4 @@
-"""Commits in a table, which a spreadsheet may have taken for numbers."""
+"""Reads a table's commit column, and detects hashes that a spreadsheet has reformatted as numbers."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ _ADVICE = "format the column as text, enter the commits again, and save"
 
 
 class CommitColumn:
-    """`column` reads all of the column again."""
+    """Reads the cells of a commit column. `column` rereads the whole column, to find the usual hash length."""
 
     def __init__(self, column: Callable[[], Iterable[str]]) -> None:
         self._column = column
@@ -35,7 +35,7 @@ class CommitColumn:
 
     @cached_property
     def _length(self) -> int | None:
-        """That of every commit with a letter in it, if all are hashes of one length."""
+        """The length of the column's non-numeric commits, or None unless all are hashes of one length."""
         lengths = set()
         for text in (cell.strip() for cell, _ in groupby(self._column())):
             if text and not text.isdecimal() and not _FORMATTED.fullmatch(text) and not MANGLED.fullmatch(text):

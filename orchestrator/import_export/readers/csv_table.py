@@ -1,4 +1,4 @@
-"""The rows of a CSV file, wherever its header is and whatever separates its cells."""
+"""Reads the rows of a CSV file, with any separator and with its header on any line."""
 
 import csv
 import re
@@ -14,10 +14,10 @@ from orchestrator.import_export.readers.dates import Dates
 from orchestrator.import_export.readers.import_file import LONGEST_LINE, ImportFile
 from orchestrator.import_export.readers.numbers import Numbers
 
-_END = "\udfff"  # which no file can hold
+_END = "\udfff"  # a lone surrogate, which no decoded file contains
 SEPARATORS = ",;\t|"
 _TOTALS = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt", "合计", "总计"}
-# No cell of these can be "sum" or "mean" in a row of data.
+# Date and commit columns. A data row never has "sum" or "mean" in one, so such a cell marks a row of totals.
 _MOMENTS = (
     "date",
     "datetime",
@@ -37,13 +37,13 @@ _DECORATION = re.compile(r"[\s:=-]*|\s*```\w*\s*")
 
 
 def column_name(cell: str) -> str:
-    """Without a unit in brackets."""
+    """Normalises a header cell to snake_case, dropping any unit in brackets."""
     text = unicodedata.normalize("NFKC", cell).replace("\ufeff", "").casefold().strip('#"* \t\r\n')
     return "_".join(re.split(r"[(\[]", text, maxsplit=1)[0].replace("-", " ").split())
 
 
 def bracketed(cell: str) -> str:
-    """What `column_name` leaves out."""
+    """The text in a header cell's brackets, usually a unit."""
     return found[1].strip() if (found := _BRACKETS.search(unicodedata.normalize("NFKC", cell))) else ""
 
 
@@ -57,13 +57,15 @@ def header_in(line: str, separator: str) -> list[str]:
 
 @dataclass(frozen=True)
 class CsvTable:
+    """A table in a CSV file, whose separator and header line are known."""
+
     source: ImportFile
     separator: str
     header_line: int
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
-        """From the header on. A last line is added, which a quote that was never closed would swallow."""
+        """A CSV reader that starts at the header. A sentinel line is appended, to detect an unclosed quote."""
         csv.field_size_limit(LONGEST_LINE)
         with self.source.open() as file:
             lines = chain(islice(file, self.header_line - 1, None), [_END])
@@ -83,7 +85,11 @@ class CsvTable:
         return tuple(names[: max((at + 1 for at, name in enumerate(names) if name), default=0)])
 
     def rows(self, *keys: int) -> Iterator[tuple[int, list[str]]]:
-        """Each with its line, and an empty cell after its last. `keys` are two columns that a row of data fills."""
+        """Yields the line number and cells of each data row, with one empty cell appended.
+
+        `keys` are the indices of two columns that every data row fills. Blank rows, comments, totals and repeated
+        headers are skipped.
+        """
         header, (one, other) = self.header, keys
         width, title, next_line = len(header), header[other], self.header_line
         starts_with_a_moment, left_out = header[0] in _MOMENTS, self.source.notes.left_out
@@ -106,7 +112,7 @@ class CsvTable:
                             raise self.source.error(
                                 line, "this header has other units than the first; import each alone"
                             )
-                        continue  # files were joined
+                        continue  # a repeated header, from concatenated files
                     if (starts_with_a_moment and is_total(cells[0])) or (not is_whole and _is_only_a_total(cells)):
                         left_out["because they are totals"] += 1
                     else:
@@ -115,6 +121,7 @@ class CsvTable:
                 raise self.source.error(next_line, "a quote is opened and never closed") from None
 
     def _fit(self, line: int, cells: list[str], keys: Sequence[int]) -> None:
+        """Pads or trims `cells` to the header's width. Raises if that would drop data."""
         width = len(self.header)
         if any(cell.strip() for cell in cells[width:]) and (cells[0][:1] != "#" or all(cells[at] for at in keys)):
             advice = f"a cell that holds {self.separator!r} needs quotes"
@@ -122,7 +129,7 @@ class CsvTable:
         cells[width:] = [""] * (width - len(cells))
 
     def column(self, at: int, keys: Sequence[int]) -> Iterator[str]:
-        """Only as evidence of how its cells are spelt, so it is quick and finds no fault."""
+        """Yields one column's cells without validating them. It serves only to infer the column's format."""
         (one, other), last = keys, max(at, *keys)
         with self._reader() as reader, suppress(csv.Error):
             next(reader)
@@ -151,6 +158,6 @@ def _is_blank_or_comment(cells: Sequence[str]) -> bool:
 
 
 def _is_only_a_total(cells: Sequence[str]) -> bool:
-    """The word, and then nothing but figures."""
+    """Whether a row is a label such as "total", followed only by numbers."""
     label, *rest = _filled(cells)
     return is_total(label) and all(map(_FIGURE.fullmatch, rest))

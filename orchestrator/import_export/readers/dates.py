@@ -12,12 +12,12 @@ from dateutil import parser
 from orchestrator.import_export.samples import REMEMBERED, BadInput, microseconds, quoted
 
 _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl")
-# A date whose order is open, such as 02/03/26.
+# A date whose order is ambiguous, such as 02/03/26.
 _NUMERIC = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?![\d:])")
 # dateutil would read GMT+8 as POSIX does, which is the wrong way round.
 _BEFORE_AN_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[-+]\d)", re.I)
 _SERIAL, _SERIAL_ZERO = re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30, tzinfo=UTC)
-_SERIALS = range(32_874, 73_051)  # from 1990 to 2099: another number in a column called `time` is no date
+_SERIALS = range(32_874, 73_051)  # spreadsheet day numbers from 1990 to 2099; other numbers are not dates
 _UNIX = re.compile(r"(\d{10})(?:[.,](\d+)|(\d{3}))?")
 _RECENT_YEARS = 10
 
@@ -37,7 +37,7 @@ def _parser() -> parser.parser:
 
 
 def _offset(name: str | None, seconds: int | None) -> int:
-    """A zone's name, such as CST, can mean several zones."""
+    """A time zone's offset in seconds. A bare name such as CST is refused, because it can mean several zones."""
     if name and seconds is None:
         raise ValueError(name)
     return seconds or 0
@@ -53,7 +53,11 @@ def _in_order(found: re.Match[str], order: str) -> datetime | None:
 
 
 def _possible_orders(found: re.Match[str]) -> set[str]:
-    """A short year comes first only if it is past, and with dashes or recent: 14/03/26 is in 2026."""
+    """The orders of day, month and year in which a numeric date is valid.
+
+    A two-digit year may come first only if it is not in the future, and is recent or the date has dashes. So 14/03/26
+    is in 2026.
+    """
     orders = {order for order in ("dmy", "mdy") if _in_order(found, order)}
     if day := _in_order(found, "ymd"):
         age = datetime.now(UTC).year - day.year
@@ -69,7 +73,7 @@ class Dates:
         self.read = lru_cache(REMEMBERED)(self._read)
 
     def _read(self, cell: str) -> int | None:
-        """In microseconds, or None for an empty cell."""
+        """Parses a cell to microseconds since the Unix epoch, or to None if it is empty."""
         if not (text := cell.strip()):
             return None
         try:

@@ -1,4 +1,4 @@
-"""Tells a file's format by its content."""
+"""Detects a file's format from its content."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _KNOWN = f"a table with the columns {', '.join(MAIN)}, an export, or the output 
 
 
 def find_reader(source: ImportFile) -> Callable[[], Iterator[ImportedSample]]:
-    """Whatever comes before the header, such as a title or a tool's log, is passed over."""
+    """Returns the reader for the file's format. Lines before the header, such as a title or a log, are skipped."""
     separators, is_empty, limit = SEPARATORS, True, ""
     nearest: tuple[int, CsvTable] | None = None
     with source.open() as file:
@@ -53,7 +53,7 @@ def find_reader(source: ImportFile) -> Callable[[], Iterator[ImportedSample]]:
         else:
             limit = f"at most {_MOST_PREAMBLE:,} lines may come before the header"
     if nearest:
-        return partial(read_plain, nearest[1])  # which says what it lacks
+        return partial(read_plain, nearest[1])  # this reader reports which columns are missing
     if is_empty and not limit:
         raise UsageError(f"{source.name} is empty")
     raise source.error(1, f"this is not {_KNOWN}" + (f"; {limit}" if limit else ""))

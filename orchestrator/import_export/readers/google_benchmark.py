@@ -1,4 +1,7 @@
-"""Google Benchmark's JSON. Each repetition is a sample; an aggregate stands in only where they were not written."""
+"""Reads Google Benchmark's JSON output.
+
+Each repetition is a sample. A benchmark's median or mean is used only if its repetitions were not written.
+"""
 
 import math
 import re
@@ -18,12 +21,12 @@ from workers.logs.records import scaled
 _TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 _AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv|BigO|RMS)", re.S)
 _STAND_INS = ("median", "mean")
-# As `--benchmark_context` may add them.
+# Context keys that may hold the commit, if the user added one with `--benchmark_context`.
 _COMMIT_KEYS = ("commit", "git_commit", "git_sha", "revision")
 
 
 def _contexts(source: ImportFile, first_line: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Read ahead, because a tool that sorts keys puts the context after the benchmarks."""
+    """Yields each result's line and context, in a separate pass: sorted keys put it after the benchmarks."""
     with open_json(source, first_line) as cursor:
         for _ in cursor.documents():
             context: tuple[int, dict[str, Any]] = (cursor.line, {})
@@ -69,7 +72,7 @@ def _series(name: str, program: str, host: str) -> ImportedSeries:
 
 
 def _times(source: ImportFile, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
-    """A benchmark's aggregates follow its repetitions."""
+    """Yields each sample's line, benchmark name and time in ms. A benchmark's aggregates follow its repetitions."""
     repeated: set[str] = set()
     stand_ins: dict[str, tuple[int, str, float]] = {}
     for line, row in cursor.records():
@@ -90,7 +93,7 @@ def _times(source: ImportFile, cursor: Cursor) -> Iterator[tuple[int, str, float
 
 
 def _kind(row: Mapping[str, Any]) -> tuple[str, str | None]:
-    """The benchmark's name, and the aggregate's if the row is one. Old versions tell only by a suffix."""
+    """The benchmark's name, and the aggregate's name if the row is one. Old versions mark that only by a suffix."""
     if not isinstance(name := row.get("name"), str):
         raise BadInput("the benchmark has no name")
     if row.get("run_type") == "iteration":

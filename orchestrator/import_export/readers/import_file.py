@@ -1,4 +1,4 @@
-"""A file to import, as text that can be read more than once."""
+"""Opens a file or pipe to import, as text that can be read more than once."""
 
 import codecs
 import io
@@ -29,6 +29,8 @@ _NOT_TEXT = {
 
 @dataclass(frozen=True)
 class ImportFile:
+    """One file being imported, with its encoding, the import's options and the notes for the user."""
+
     name: str
     path: Path
     encoding: str
@@ -39,7 +41,7 @@ class ImportFile:
         return self.path.open(encoding=self.encoding, newline="")
 
     def check_line_lengths(self) -> None:
-        """For readers that take a line at a time."""
+        """Raises if a line is too long. Readers that load whole lines call this first."""
         line, length = 1, 0
         with self.path.open(encoding=self.encoding) as file:
             while block := file.read(_BLOCK):
@@ -60,9 +62,10 @@ class ImportFile:
 def open_source(
     path: Path, options: ImportOptions, notes: Notes, check_start: Callable[[ImportFile], object]
 ) -> Iterator[ImportFile]:
-    """`-` is stdin. That, like any pipe or device, is checked while it is copied to a temporary file.
+    """Opens `path`, or stdin for `-`, and checks that it is text.
 
-    `check_start` may refuse a long one by what has come so far.
+    Stdin, pipes and devices are copied to a temporary file. During a long copy, `check_start` is called on the part
+    received so far, so that it can refuse the input early.
     """
     name = "stdin" if str(path) == "-" else str(path)
     with ExitStack() as stack:
@@ -123,12 +126,12 @@ def _encoding(start: bytes, name: str, given: str | None) -> str:
         io.TextIOWrapper(io.BytesIO(), given or found)
     except LookupError:
         raise UsageError(f"--encoding: {quoted(given)} is unknown; give a name {_EXAMPLES}") from None
-    # The flag is for all files, so one that shows its own encoding keeps that.
+    # --encoding applies to all files, so a file whose encoding is evident from its first bytes keeps its own.
     return given if given and found == "utf-8" else found
 
 
 def _decodable(source: ImportFile, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:
-    """The stream's blocks, each once it has proved to be text."""
+    """Yields the stream's blocks, after checking that each decodes as text."""
     decoder, line, is_first = codecs.getincrementaldecoder(source.encoding)(), 1, True
     problem = f"this is not text in {source.encoding.removesuffix('-sig').upper()}"
     problem += f"; save it as UTF-8, or pass --encoding with a name {_EXAMPLES}"

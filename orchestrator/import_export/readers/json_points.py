@@ -1,4 +1,4 @@
-"""Points as JSON, which is what `phonerack export --format json` writes."""
+"""Reads points in the JSON format that `phonerack export --format json` writes."""
 
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
@@ -13,14 +13,14 @@ from orchestrator.import_export.samples import BadInput, Details, ImportedSample
 
 
 class NamedPoint(PointRecord, SeriesName):
-    pass
+    """A point together with the fields that name its series."""
 
 
 _KEYS = frozenset(NamedPoint.model_fields)
 
 
 def checked(fields: Mapping[str, Any]) -> NamedPoint:
-    """By the coordinator's own rules."""
+    """Validates a point by the coordinator's own rules. Raises BadInput for the first problem."""
     try:
         return NamedPoint.model_validate(fields)
     except ValidationError as error:
@@ -36,14 +36,14 @@ def checked(fields: Mapping[str, Any]) -> NamedPoint:
 
 
 def tidied(value: Any) -> Any:
-    """With the text in it, and in the params in it, spelt as a table's would be."""
+    """Normalises a string, or a dict's keys and string values, in the same way as a table's cells."""
     if isinstance(value, dict):
         return {tidy(key): tidy(part) if isinstance(part, str) else part for key, part in value.items()}
     return tidy(value) if isinstance(value, str) else value
 
 
 def read_point(line: int, fields: Mapping[str, Any], others: OtherColumns) -> Iterator[ImportedSample]:
-    # An export, which has the phone's id, holds the names exactly as runs gave them.
+    # A record with a phone id comes from an export. Its names are exactly those of the runs, so leave them as they are.
     point = checked(fields if fields.get("phone_id") else {key: tidied(value) for key, value in fields.items()})
     params, left_out = others.sort((key, value) for key, value in fields.items() if key not in _KEYS)
     if len(point.throttled) not in (0, len(point.samples)):

@@ -1,4 +1,4 @@
-"""Walks JSON of any length, a value at a time, and knows the line that it is on."""
+"""A streaming JSON parser that reads one value at a time and tracks line numbers."""
 
 import json
 import re
@@ -13,11 +13,13 @@ _BLOCK = 1 << 16
 _DECODER = json.JSONDecoder()
 _STARTS = frozenset("{[],")
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
-# What a tool's stderr, or a Markdown fence, puts between its records.
+# Lines that may appear between records: a tool's stderr, or a Markdown fence.
 _NOISE = re.compile(r"(?:```|[A-Za-z_][\w.-]{0,80}: )[^\n\r]*")
 
 
 class Cursor:
+    """A read position in a JSON file of any length. `line` is the current line number."""
+
     def __init__(self, source: ImportFile, file: TextIO, line: int) -> None:
         self._source, self._file, self._text, self._at = source, file, "", 0
         self.line = line
@@ -35,7 +37,7 @@ class Cursor:
         return self._source.error(self.line, problem)
 
     def peek(self) -> str:
-        """The next character that is no space, or nothing at the end."""
+        """Skips whitespace and returns the next character, or an empty string at the end of the file."""
         if (first := self._text[self._at : self._at + 1]) in _STARTS:
             return first
         while not (found := _NOT_SPACE.search(self._text, self._at)):
@@ -46,6 +48,7 @@ class Cursor:
         return found[0]
 
     def peek_past_noise(self) -> str:
+        """Like `peek`, but also skips log lines and Markdown fences."""
         while (first := self.peek()) and first not in '{[],"':
             if len(self._text) - self._at < _BLOCK:
                 self._fill()
@@ -97,24 +100,24 @@ class Cursor:
                 return
 
     def record(self) -> tuple[int, dict[str, Any]]:
-        """An object, and the line that it starts on."""
+        """Reads an object, and returns the line that it starts on and the object."""
         if self.peek_past_noise() != "{":
             raise self.error("expected a JSON object")
         return self.line, self.value()
 
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Those of a list."""
+        """Yields each object of the list at the cursor, with its line."""
         return (self.record() for _ in self._members("[", "]"))
 
     def keys(self) -> Iterator[Any]:
-        """Those of an object. The caller reads each one's value."""
+        """Yields each key of the object at the cursor. The caller must read each key's value."""
         for _ in self._members("{", "}"):
             key = self.value()
             self._take(":")
             yield key
 
     def documents(self) -> Iterator[None]:
-        """Stops before each value of a file, or of the lists in it. The caller reads it."""
+        """Pauses before each top-level value, or each item of a top-level list. The caller must read the value."""
         while first := self.peek_past_noise():
             yield from self._members("[", "]") if first == "[" else [None]
 

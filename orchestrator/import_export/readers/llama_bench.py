@@ -1,4 +1,4 @@
-"""What `llama-bench` prints: Markdown, CSV, JSON and JSONL. A row's mean is one sample, as in a run."""
+"""Reads `llama-bench` output in Markdown, CSV, JSON or JSONL. A row's mean is one sample, as in a run."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _ABOUT = ("n_prompt", "n_gen", "n_depth", "test", "phone", "cpu_info", "gpu_info
 
 
 class Rows:
-    """Makes samples of one file's rows."""
+    """Converts the llama-bench rows of one file to samples."""
 
     def __init__(self, source: ImportFile) -> None:
         self._notes = source.notes
@@ -105,7 +105,7 @@ def read_csv(table: CsvTable) -> Iterator[ImportedSample]:
 
 
 def _table_part(line: str) -> str:
-    """Without what a log or a quotation put before it. Markdown may leave out the outer bars."""
+    """Strips a line of any log or quotation prefix, and adds the outer bars that Markdown may omit."""
     text = strip_colours(line).replace("\xa0", " ").strip()
     if text.endswith("|"):
         return text[text.index("|") :]
@@ -113,6 +113,7 @@ def _table_part(line: str) -> str:
 
 
 def markdown_header(line: str) -> list[str] | None:
+    """The column names if the line is the header of a llama-bench table, or else None."""
     if "t/s" not in line.lower():
         return None
     names = header_in(_table_part(line).strip("|"), "|")
@@ -125,7 +126,7 @@ def _lines(source: ImportFile, is_wanted: Callable[[str], object] | None = None)
 
 
 def _commits(source: ImportFile) -> Iterator[str]:
-    """That of each table, which is printed below it."""
+    """Yields each table's commit, from the `build:` line that llama-bench prints below the table."""
     is_owed = False
     for line in _lines(source, lambda line: "/" in line or ":" in line):  # most rows have neither
         if markdown_header(line):

@@ -1,4 +1,4 @@
-"""llama-bench's settings as params: named as the runtime names them, and left out where they have their default."""
+"""Converts llama-bench's settings to params. They get the runtime's option names, and defaults are omitted."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -61,24 +61,27 @@ _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 
 
 def setting_columns(columns: tuple[str, ...]) -> list[str]:
-    """llama-bench prints its settings between the model and the test, so that is where a new one would be."""
+    """The columns that hold settings.
+
+    llama-bench prints its settings between the model and the test, so an unknown column there counts as one.
+    """
     first = next((at for at, name in enumerate(columns) if name in _MODEL), len(columns))
     last = next((at for at, name in enumerate(columns) if name in ("n_prompt", "test")), 0)
     known = {*_BY_COLUMN, *_OLD_BACKENDS, *_MODEL}
-    # Other keys move into that place when a tool sorts them.
+    # Position means nothing if a tool has sorted the keys.
     is_in_place = last >= len(columns) or columns[last + 1 : last + 2] in (("n_gen",), ("t/s",))
     unknown = set(columns[first:last] if is_in_place else ()) - {*_NO_SETTINGS, ""}
     return [name for name in columns if name in known or name in unknown]
 
 
 def other_columns(columns: tuple[str, ...], used: Container[str]) -> list[str]:
-    """Those that llama-bench is not known to print."""
+    """The columns that llama-bench is not known to print."""
     return [name for name in columns if name and name not in used and name not in (*_NO_SETTINGS, *_RESULTS)]
 
 
 def _plain(value: object) -> str:
     text = str(value).strip()
-    if re.fullmatch(r"[1-9]\d{0,2}(?:[,.\s]\d{3})+", text):  # a spreadsheet's thousands
+    if re.fullmatch(r"[1-9]\d{0,2}(?:[,.\s]\d{3})+", text):  # a spreadsheet's thousands separators
         return re.sub(r"\D", "", text)
     return _SWITCHES.get(text.lower()) or re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
@@ -93,7 +96,7 @@ def _params(given: Iterator[tuple[_Setting, object]]) -> Params:
 
 
 def _size(size: str) -> str:
-    """As the Markdown table has it."""
+    """Formats a size in bytes as llama-bench's Markdown table does."""
     if not isinstance(count := whole_or_text(size), int):
         return size
     return f"{count / 2**20:.2f} MiB" if count < 2**30 else f"{count / 2**30:.2f} GiB"
@@ -107,13 +110,13 @@ def params_of_row(row: Mapping[str, object]) -> Params:
         params["backend"] = ",".join(name for name in _OLD_BACKENDS if _plain(row.get(name)) == "1") or "CPU"
     if model := PureWindowsPath(file).name.removesuffix(".gguf") or kind or title:
         params["model"] = model
-    if size or rounded:  # many a model's file is called ggml-model-q4_0.gguf
+    if size or rounded:  # the size tells apart the many models that are called ggml-model-q4_0.gguf
         params["model_size"] = rounded or _size(size)
     return params
 
 
 def params_of_options(options: Params) -> Params:
-    """Those that a row would have, had it been measured with a suite's options. The model is not among them."""
+    """The params, except the model, that a row would have if it were measured with a suite's options."""
     given = {_BY_PARAM[name]: value for name, value in options.items() if name in _BY_PARAM}
     args = options.get("args")
     for flag, value in pairwise(map(str, args if isinstance(args, list) else [])):

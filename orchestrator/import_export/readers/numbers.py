@@ -29,7 +29,10 @@ def _readings(cell: str) -> dict[str, float]:
 
 
 class Numbers:
-    """Reads one column of numbers. `column` reads all its cells, and `usual` is the mark that suits the separator."""
+    """Reads one column of numbers.
+
+    `column` yields all its cells, and `usual` is the decimal mark that usually goes with the file's separator.
+    """
 
     def __init__(self, name: str, column: Callable[[], Iterable[str]], flag: str | None, usual: str) -> None:
         self._name, self._column, self._usual = name, column, usual

@@ -1,4 +1,4 @@
-"""The plain table: date, commit, phone, case, metric and value, and whichever of the export's columns it has."""
+"""Reads a plain table: the columns date, commit, phone, case, metric and value, plus any that an export has."""
 
 import difflib
 import json
@@ -30,7 +30,7 @@ MAIN = ("date", "commit", "phone", "case", "metric", "value")
 MORE = ("project", "suite", "build", "params", "better", "phone_id", "virtual")
 ABOUT_POINTS = ("dated", "depth", "temperature_c", "os", "driver", "context")
 _DETAILS = ("dropped", *ABOUT_POINTS)
-# Rows that differ in one of these are unlike, so they become params.
+# Rows that differ in one of these columns are not comparable, so the columns become params.
 _SETTINGS = ("model", "quant", "threads", "backend", "device", "delegate", "gpu_layers")
 _KNOWN = (*MAIN, *MORE, *_DETAILS, *_SETTINGS, "throttled", "unit")
 _OTHER_NAMES = {
@@ -47,7 +47,7 @@ _BOOLEANS |= dict.fromkeys(("false", "no", "0", "falsch", "faux", "falso"), Fals
 
 
 def _names(table: CsvTable) -> list[str]:
-    """Each column's usual name. Unknown ones get one that no other has."""
+    """The canonical name of each column. Unnamed and duplicate columns get a unique name."""
     source, header = table.source, list(table.header)
     for name, others in _OTHER_NAMES.items():
         if name not in header and (other := next((other for other in others if other in header), None)):
@@ -66,7 +66,10 @@ def _names(table: CsvTable) -> list[str]:
 
 
 def _unit_of_values(table: CsvTable, at: Mapping[str, int]) -> str:
-    """From the header's brackets. Those of other columns must not say what their cells are not read as."""
+    """The unit in the brackets of the `value` header.
+
+    Raises if the temperature's header names a unit other than °C, or the date's a time zone other than UTC.
+    """
     said = {name: bracketed(table.titles[place]) for name, place in at.items() if place >= 0}
     if usual_spelling(said.get("temperature_c") or "°c") != "°c":
         raise table.source.error(
@@ -82,9 +85,9 @@ def _unit_of_values(table: CsvTable, at: Mapping[str, int]) -> str:
 
 def read_plain(table: CsvTable) -> Iterator[ImportedSample]:
     names, options, others = _names(table), table.source.options, OtherColumns(table.source)
-    # A column that is missing is at the empty cell that ends each row.
+    # A missing column gets index -1, which is the empty cell appended to each row.
     at = {name: names.index(name) if name in names else -1 for name in _KNOWN}
-    # These names may mean a setting, as llama-bench's `depth` does. With no commits, a depth can be nothing else.
+    # `depth`, `os` and `driver` may be settings, like llama-bench's `depth`. Without commits, `depth` always is one.
     settings = set(map(column_name, (*options.params, *options.ignored)))
     if at["commit"] < 0:
         settings.add("depth")
