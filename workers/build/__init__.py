@@ -1,1 +1,1 @@
-"""Turns a revision into the files of a build."""
+"""Builds a revision: checkout, toolchains, recipes and cache keys."""

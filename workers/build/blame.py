@@ -1,6 +1,6 @@
-"""Makes a build, and decides whether its failure is the commit's.
+"""Runs a build and, if it fails, decides whether the commit or the host is at fault.
 
-It is the commit's if another commit, the control, then builds on this host, and the commit still does not.
+The commit is at fault if another commit (the control) builds on this host and a retry of the commit still fails.
 """
 
 import threading
@@ -21,14 +21,18 @@ from workers.common.secret_masking import SecretMasker
 from workers.common.text import last_lines
 from workers.protocol import BuildOrder, Recipe, Tree
 
-_MEND = "mend the host or the build's config; `phonerack logs` has the log"
+_MEND = "fix the host or the build's config; `phonerack logs` has the log"
 _GIVE_A_BASE = "run with `--base REV`, a revision that builds"
 _PIN_AGAIN = "pin a newer run with `phonerack baseline RUN`"
 
 
 @dataclass(frozen=True)
 class _Failure:
-    """One that is not `ordinary` is a kill, a limit or a missing command, or reads like trouble with the host."""
+    """A failed try at a build.
+
+    `ordinary` is false after a kill, a resource limit or a missing command, or if the log or a missing variable points
+    to the host.
+    """
 
     cause: str
     log: str
@@ -36,12 +40,16 @@ class _Failure:
     advice: str | None
 
     def told(self, *more: str | None) -> str:
+        """Formats the error message: the cause, any further clauses, and the end of the log."""
         return f"{'; '.join(filter(None, [self.cause, *more]))}\n{last_lines(self.log, 20)}".strip()
 
 
 @dataclass
 class Builder:
-    """`store` is given each file that is made, and returns its hash. However it ends, `log` is fit to store."""
+    """Runs one build order, with a control build where that is needed to explain a failure.
+
+    `store` saves an output file and returns its hash. `log` is masked and size-limited, however the build ends.
+    """
 
     order: BuildOrder
     toolchain: Toolchain
@@ -55,7 +63,10 @@ class Builder:
     log: str = field(default="", init=False)
 
     def build(self) -> tuple[Tree, Inputs]:
-        """Raises CodeError if the commit is to blame, and UsageError if the host or the config may be."""
+        """Returns the build's files and the host inputs that it used.
+
+        Raises CodeError if the commit is at fault, and UsageError if the host or the config may be.
+        """
         order = self.order
         try:
             failure = self._try(order.recipe)
@@ -65,7 +76,7 @@ class Builder:
             raise UsageError(f"its commit cannot be checked out to build it again; {_PIN_AGAIN}\n{error}") from error
         if not isinstance(failure, _Failure):
             return failure
-        if order.side != "head":  # no verdict either way, so no control is built
+        if order.side != "head":  # there is no verdict whoever is at fault, so skip the control build
             step = _PIN_AGAIN if order.side == "baseline" else _GIVE_A_BASE
             raise (CodeError if failure.ordinary else UsageError)(failure.told(failure.advice, step))
         if not order.control and failure.ordinary and has_compile_error(failure.log):
@@ -79,6 +90,7 @@ class Builder:
         return again
 
     def _parent(self) -> Recipe | None:
+        """Returns the recipe for the parent commit, if there is one. Packs carry no history."""
         if (recipe := self.order.recipe).packs:
             return None
         repository = open_repository(recipe.repo, self.mirrors, wanted=recipe.commit, cancel=self.cancel)
@@ -94,7 +106,7 @@ class Builder:
         except GitError as error:
             raise UsageError(failure.told(f"{short} cannot be checked out as a control", _GIVE_A_BASE)) from error
         if isinstance(result, _Failure):
-            step = failure.advice or result.advice or (_MEND if self.order.control else f"mend it, or {_GIVE_A_BASE}")
+            step = failure.advice or result.advice or (_MEND if self.order.control else f"fix it, or {_GIVE_A_BASE}")
             raise UsageError(failure.told(f"{short} does not build on that host either", step))
 
     def _try(self, recipe: Recipe, is_control: bool = False) -> tuple[Tree, Inputs] | _Failure:

@@ -35,7 +35,10 @@ _BY_STATUS = {
 
 
 class StepFailed(CodeError):
-    """It has `advice` if a signal, a limit or the shell ended it, which a compiler's own errors never do."""
+    """A build command failed.
+
+    `advice` is set if a signal, a limit or the shell ended the command. A compiler's own errors never set it.
+    """
 
     def __init__(self, message: str, advice: str | None) -> None:
         super().__init__(message)
@@ -43,13 +46,19 @@ class StepFailed(CodeError):
 
 
 def cache_key(order: BuildOrder) -> str:
-    """The commit also pins the submodules. Builds with one key can still differ in their `inputs`."""
+    """Returns the build cache's key for an order.
+
+    The commit also pins the submodules. Builds with the same key can still differ in their host `inputs`.
+    """
     recipe = order.recipe.model_dump(exclude={"repo": True, "packs": True, "timeout_s": True, "cmake": {"ccache"}})
     return hash_json([recipe, order.target, order.toolchain, order.trusted])
 
 
 def build_space(preferred: Path) -> tempfile.TemporaryDirectory[str]:
-    """A folder whose path needs no quotes: recipes write a bare $OUT, and make cannot cope with spaces."""
+    """Creates a temporary build folder whose path needs no shell quoting.
+
+    Recipes use $OUT unquoted, and make cannot handle spaces.
+    """
     parent = preferred if quote(str(preferred)) == str(preferred) else "/tmp"
     return tempfile.TemporaryDirectory(dir=parent, prefix="phonerack-build-", ignore_cleanup_errors=True)
 
@@ -66,7 +75,7 @@ def run_recipe(
     blobs: BlobStore | None = None,
     checked_out: Callable[[Path], None] = lambda _: None,
 ) -> Path:
-    """Returns the folder that the recipe filled. Raises CodeError if it fails, whoever is to blame."""
+    """Checks out and builds a recipe, and returns its output folder. Raises CodeError on any failed step."""
     recipe, source, out, missed = order.recipe, scratch / "source", scratch / "out", scratch / "compiler-missed"
     if withheld := [name for name in needed_settings(order) if name in os.environ]:
         raise UsageError(naming_advice(withheld))
@@ -79,7 +88,7 @@ def run_recipe(
     checked_out(source)
     out.mkdir()
     advice, deadline = str(missing_compiler(order.target)), Deadline(recipe.timeout_s, "the build", cancel)
-    # With paths relative to this folder, ccache knows a file again in the next build's.
+    # CCACHE_BASEDIR makes paths relative, so ccache gets hits although each build has a new folder.
     env = build_environment(order) | {"OUT": str(out), "TARGET": order.target, "CCACHE_BASEDIR": str(scratch)}
     for name, command in toolchain.compilers.items():
         env[name] = command or _missing_compiler(scratch / name, missed, advice)
@@ -115,7 +124,7 @@ def run_recipe(
 
 
 def _lacks_cxx_library(out: Path) -> bool:
-    """The NDK's clang++ links against a library that phones do not have."""
+    """Whether the output needs the NDK's shared C++ library but does not include it. Phones do not have it."""
 
     files = [path for path in out.rglob("*") if path.is_file()]
     needed = (name for found in map(read_artifact, files) if isinstance(found, Elf) for name in found.needed)
@@ -123,7 +132,7 @@ def _lacks_cxx_library(out: Path) -> bool:
 
 
 def _missing_compiler(path: Path, marker: Path, advice: str) -> str:
-    """A stand-in that notes being called, which tells a missing toolchain from broken code."""
+    """Writes a stub compiler that creates `marker` and fails, to tell a missing toolchain from broken code."""
     path.write_text(f"#!/bin/sh\n: >{quote(str(marker))}\necho {quote(advice)} >&2\nexit 127\n")
     path.chmod(0o755)
     return str(path)

@@ -26,7 +26,10 @@ def build_with_cmake(
     env: Mapping[str, str],
     run: Callable[[Sequence[str]], None],
 ) -> None:
-    """`run` executes one command in `env`, and raises if it fails."""
+    """Configures and builds the project, and copies its programs and libraries to `out`.
+
+    `run` executes one command in `env`, and raises if it fails.
+    """
     source, tree = checkout / recipe.source, checkout.parent / "cmake"
     if not (source / "CMakeLists.txt").is_file():
         raise CodeError(f"there is no {Path(recipe.source, 'CMakeLists.txt')} in the repository")
@@ -98,8 +101,8 @@ def _first_known(names: Sequence[str], targets: dict[str, Any]) -> str:
 
 
 def _collect(artifact: Path, out: Path) -> None:
-    """A library is found by any of its versioned names, which are symlinks beside it."""
-    if not artifact.is_file():  # nothing that was asked for needs it
+    """Copies an artifact to `out` with its symlinks, since a library may be loaded by any versioned name."""
+    if not artifact.is_file():  # not built, because no requested target needs it
         return
     real = artifact.resolve()
     if (out / real.name).exists():

@@ -1,4 +1,4 @@
-"""The variables that a build gets: a fixed list, and those that its config names."""
+"""A build's environment variables: a fixed allow-list, plus those that its config names."""
 
 import os
 import re
@@ -8,12 +8,12 @@ from workers.common.secret_masking import has_secret_name
 from workers.common.text import some
 from workers.protocol import BuildOrder
 
-# Compilers and build systems read these unasked, so their values are part of a toolchain.
+# Compilers and build systems read these implicitly, so their values are part of a toolchain.
 FLAGS = (
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
     *("PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"),
 )
-# What lies in these folders matters, and not where they are.
+# These SDK folders are identified by their contents, not their paths.
 SDKS = ("HEXAGON_SDK_ROOT", "HEXAGON_TOOLS_ROOT", "OPENCL_SDK_ROOT", "VULKAN_SDK", "SDKROOT", "DEVELOPER_DIR")
 NDK_NAMES, ANDROID_SDK_NAMES = (
     ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK"),
@@ -27,7 +27,7 @@ _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "IFS", "_")
 
 
 def passed_variables(order: BuildOrder) -> dict[str, str]:
-    """This host's values of those that the config names. A fork's build gets none."""
+    """Returns this host's values for the variables that the config lists by name. A fork's build gets none."""
     own = environment_without_secrets() if order.trusted else {}
     return {name: own[name] for name, value in order.recipe.env.items() if value is None and name in own}
 
@@ -38,7 +38,10 @@ def build_environment(order: BuildOrder) -> dict[str, str]:
 
 
 def unnamed_variables(script: str, order: BuildOrder, *, optional: bool) -> list[str]:
-    """Those that a script reads and neither sets nor can get. With `optional`, also those that it has a default for."""
+    """Lists the variables that a script reads but neither sets nor receives.
+
+    With `optional`, also lists those that the script sets or has a default for.
+    """
     given = {*build_environment(order), *order.recipe.env, *OWN, *_OF_THE_SHELL}
 
     def is_needed(name: str) -> bool:
@@ -48,7 +51,10 @@ def unnamed_variables(script: str, order: BuildOrder, *, optional: bool) -> list
 
 
 def needed_settings(order: BuildOrder) -> list[str]:
-    """The variables that `run` would silently take for empty. A missing secret makes a build fail by itself."""
+    """Lists the variables that the recipe's `run` script would silently read as empty.
+
+    Secrets are left out, because a build that lacks one fails anyway.
+    """
     return [name for name in unnamed_variables(order.recipe.run, order, optional=False) if not has_secret_name(name)]
 
 
@@ -58,7 +64,7 @@ def naming_advice(names: list[str]) -> str:
 
 
 def variable_advice(order: BuildOrder, scripts: str) -> str | None:
-    """For a build that failed."""
+    """Returns advice for a failed build if a withheld or unset variable may be the cause."""
     if withheld := [name for name in unnamed_variables(scripts, order, optional=True) if name in os.environ]:
         return naming_advice(withheld)
     given = passed_variables(order)

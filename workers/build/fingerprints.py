@@ -1,4 +1,4 @@
-"""Hashes of a host's programs and folders, which are equal on hosts that have the same ones."""
+"""Fingerprints a host's programs and folders, so that hosts with the same tools get the same hashes."""
 
 import os
 import re
@@ -23,7 +23,7 @@ UTILITIES = frozenset(
     """.split()  # noqa: SIM905
 )
 SYSTEM_FOLDERS = ("/bin", "/usr/bin")
-# It is safe to ask these for a version, and they are often stand-ins that choose one.
+# These are safe to run with --version, and are often wrappers that select the real program.
 _VERSIONED = frozenset(
     "bazel cargo cc c++ clang clang++ cmake g++ gcc glslc java make meson ninja node rustc".split()  # noqa: SIM905
 )
@@ -32,6 +32,7 @@ _MOST_BYTES_READ = 64 << 20
 
 @lru_cache(maxsize=20_000)
 def _hash_as_of(path: Path, *_: int) -> str:
+    """Hashes a file. The extra arguments (its size and times) only invalidate the cache."""
     return hash_file(path)
 
 
@@ -49,7 +50,10 @@ def _answer(words: Sequence[str]) -> list[str]:
 
 
 def of_command(words: Sequence[str]) -> str:
-    """By its arguments and the version that it states. A script can do more than that says, so its text counts too."""
+    """Fingerprints a command by its arguments and `--version` output.
+
+    The program's content counts too if it prints no version, or is a script, which may do more than its version says.
+    """
     if not (program := shutil.which(words[0])):
         return ABSENT
     try:
@@ -71,6 +75,7 @@ def _packages_of(python: str) -> list[str]:
 
 
 def of_tool(name: str) -> str:
+    """Fingerprints a tool on PATH by its version or content. Python's includes its installed packages."""
     if re.fullmatch(r"python[\d.]*", name):
         return hash_json([of_command([name]), _packages_of(name)])
     if name in _VERSIONED:
@@ -79,6 +84,7 @@ def of_tool(name: str) -> str:
 
 
 def replaced_utilities() -> dict[str, str]:
+    """Fingerprints the standard utilities that PATH finds outside the system folders."""
     found = {name: path for name in sorted(UTILITIES - {"ccache", "git"}) if (path := shutil.which(name))}
     return {name: of_tool(name) for name, path in found.items() if str(Path(path).parent) not in SYSTEM_FOLDERS}
 
@@ -96,7 +102,7 @@ def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def of_path(path: Path) -> str:
-    """A folder that is too large to read goes by its files' sizes and times."""
+    """Fingerprints a file or folder by content, or a large folder by its files' sizes and times."""
     if os.path.isfile(path):  # noqa: PTH113 - Path raises for a folder that we may not enter
         return _content(path)
     if not (files := list(_files(path))):
@@ -111,7 +117,7 @@ def of_path(path: Path) -> str:
 
 
 def of_release(folder: Path) -> str:
-    """Of an SDK, quickly: its top folder's names, and the small files there, which state its version."""
+    """Fingerprints an SDK cheaply, by its top-level names and small files, which state its version."""
     try:
         entries = sorted(folder.iterdir())
         small = [path for path in entries if path.is_file() and path.stat().st_size < 100_000]

@@ -21,7 +21,7 @@ from workers.common.text import decode, last_lines
 _TIMEOUT_S = 1800
 _STALE_LOCK_S = 300
 _THEIR_HEAD = "refs/phonerack/default"
-# Set inside hooks, where they would point our commands at the user's own index.
+# Git sets these inside hooks. If inherited, they would point our commands at the user's own index.
 _REDIRECTS = (
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -38,7 +38,7 @@ _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
 
 class GitError(LabError):
-    pass
+    """A git command failed."""
 
 
 def is_url(location: str) -> bool:
@@ -46,19 +46,24 @@ def is_url(location: str) -> bool:
 
 
 def fixed_identity(name: str, email: str, date: str) -> dict[str, str]:
-    """An environment in which the same content always makes the same commit."""
+    """Returns git's author and committer variables, so that the same content always gives the same commit."""
     fields = {"NAME": name, "EMAIL": email, "DATE": date}
     return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in fields.items()}
 
 
 def _environment(arguments: Sequence[str]) -> dict[str, str]:
-    """A credential helper may read any variable, so a command that reaches a remote gets all but the farm's."""
+    """Returns the environment for a git command.
+
+    A credential helper may read any variable, so commands that contact a remote get all but the farm's settings.
+    """
     own = environment_without_secrets()
     given = own if arguments[0] in _REMOTE_COMMANDS else fixed_environment(*filter(_GITS_OWN.match, own))
     return {name: value for name, value in given.items() if name not in _REDIRECTS}
 
 
 class Repository:
+    """Runs git commands in one repository, with a deadline and with hooks disabled."""
+
     def __init__(self, path: Path, cancel: threading.Event | None = None, env: Mapping[str, str] | None = None) -> None:
         self.path = path
         self._env = {**_SETTINGS, **(env or {})}
@@ -93,13 +98,13 @@ class Repository:
 
     def _clone(self, into: Path) -> "Repository":
         self.git("clone", "--quiet", "--shared", "--no-checkout", "--", str(self.path), str(into))
-        # Of a shallow repository git shares nothing, and copies only the commits that a branch or tag holds.
+        # For a shallow repository, git ignores --shared and copies only commits that a branch or tag reaches.
         if not (alternates := into / ".git/objects/info/alternates").exists():
             alternates.write_bytes(os.fsencode(self.path.absolute() / self.git("rev-parse", "--git-path", "objects")))
         return Repository(into, self._cancel)
 
     def _for_lfs(self, commit: str) -> dict[str, str]:
-        """Checking out files of Git LFS fetches them."""
+        """Returns the environment for remote commands if the commit uses Git LFS, whose checkout downloads files."""
         uses_it = "filter=lfs" in (self.try_git("cat-file", "blob", f"{commit}:.gitattributes") or "")
         return _environment(["lfs"]) if uses_it else {}
 
@@ -108,7 +113,7 @@ class Repository:
         self._clone(into).git("checkout", "--quiet", commit, "--", path, env=self._for_lfs(commit))
 
     def write_files(self, commit: str, scratch: Path) -> Path:
-        """A commit's own files and no more: nothing is fetched, and no repository is made. Returns their folder."""
+        """Writes a commit's files under `scratch`, and returns their folder. Fetches nothing and makes no clone."""
         (folder := scratch / "files").mkdir()
         env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_WORK_TREE": str(folder), "GIT_LFS_SKIP_SMUDGE": "1"}
         self.git("read-tree", "--reset", "-u", "--no-recurse-submodules", commit, env=env)
@@ -128,7 +133,7 @@ class Repository:
                 clone.fetch_submodule(path)
 
     def submodules(self, commit: str) -> dict[str, str]:
-        """The commit that each one is pinned to, by its path."""
+        """Maps each submodule's path to its pinned commit."""
         listing = self.try_git(
             "config", "-z", "--blob", f"{commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
         )
@@ -137,7 +142,10 @@ class Repository:
         return {path: pinned for path, pinned in found.items() if pinned}
 
     def own_copy(self, submodule: str, commit: str) -> "Repository | None":
-        """The user's own copy needs no network, and has commits that were never pushed."""
+        """Returns the user's checkout of a submodule, if it has `commit`.
+
+        That checkout needs no network, and may have commits that were never pushed.
+        """
         local = Repository(self.path / submodule, self._cancel)
         return local if (local.path / ".git").exists() and local.commit_of(commit) else None
 
@@ -146,7 +154,7 @@ class Repository:
 
 
 def _remove_stale_locks(mirror: Path) -> None:
-    """A git that was killed leaves them for good. A young one may be that of its upkeep in the background."""
+    """Deletes the lock files that a killed git left. Recent ones may belong to git's background maintenance."""
     for lock in {*mirror.glob("*.lock"), *mirror.glob("refs/**/*.lock")} - {mirror / "phonerack.lock"}:
         with suppress(FileNotFoundError):
             if time.time() - lock.stat().st_mtime > _STALE_LOCK_S:
@@ -162,9 +170,10 @@ def open_repository(
     cancel: threading.Event | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Repository:
-    """A local repository as it is; a URL through a mirror, fetched unless it has the `wanted` commit.
+    """Opens a local repository in place, or a URL through a local mirror.
 
-    `also` are references to fetch beside the branches and tags.
+    The mirror is fetched unless it already has the `wanted` commit. `also` lists references to fetch besides the
+    branches and tags.
     """
     if not is_url(location):
         return Repository(Path(location), cancel)
@@ -179,14 +188,18 @@ def open_repository(
             mirror.git("config", "remote.origin.url", location)
         if not (wanted and mirror.commit_of(wanted)):
             references = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *(f"+{ref}:{ref}" for ref in also)]
-            # As a pattern, HEAD may be missing.
+            # HEAD is given as a pattern, so that the fetch succeeds if the origin has none.
             mirror.git("fetch", "--quiet", "--prune", "origin", *references, f"+HEAD*:{_THEIR_HEAD}*")
             _follow_default_branch(mirror)
     return mirror
 
 
 def _follow_default_branch(mirror: Repository) -> None:
-    """Asking for its name lists all of the origin's references, so that is done only if ours leads elsewhere."""
+    """Points the mirror's HEAD at the origin's default branch.
+
+    Asking for the branch's name lists all of the origin's references, so after the first time this asks only if the two
+    HEADs differ.
+    """
     ours, _, theirs = (mirror.try_git("rev-parse", "HEAD^0", f"{_THEIR_HEAD}^0") or "").partition("\n")
     if ours and ours == theirs and (mirror.path / "phonerack.asked").exists():
         return

@@ -1,6 +1,6 @@
-"""What a build takes from its host beyond the toolchain: variables, tools, and files outside the checkout.
+"""Tracks a build's host inputs: the variables, tools and outside files that it uses beyond the toolchain.
 
-Each input has a name such as `tool cmake`, and a hash. No name holds a variable's value.
+Each input has a name such as `tool cmake`, and a hash. No name contains a variable's value.
 """
 
 import glob
@@ -32,18 +32,18 @@ _OF_BACKENDS = {
 }
 _VARIABLE = re.compile(r"\$(?:ENV)?[{(]?(\w+)[})]?")
 _NO_INPUTS = {*OWN, "PATH", "TMPDIR", "CCACHE_DIR", "CMAKE_BUILD_PARALLEL_LEVEL"}
-# Devices, and folders that hold a little of everything.
+# Paths too broad to be inputs: pseudo file systems and general folders such as /usr/lib.
 _TOO_WIDE = re.compile(r"/(?:dev|proc|sys|run)/.*|/[^/]*|/(?:usr|var|private|home|Users)/[^/]+|/usr/local/s?bin")
 _FOUND_BY_CMAKE = re.compile(r"(?m)^(?!CMAKE_)[\w.+-]+:(?:FILE)?PATH=(/.+)$")
 
 
 def differing(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
-    """The inputs that two builds both took, and that were not the same."""
+    """Lists the inputs that both builds used but whose hashes differ."""
     return sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
 
 
 class HostInputs:
-    """This host as one build sees it. `text` is that of the scripts which the build runs."""
+    """Finds and hashes one build's inputs on this host. `text` holds the scripts that the build runs."""
 
     def __init__(self, order: BuildOrder) -> None:
         self._order = order
@@ -53,18 +53,22 @@ class HostInputs:
         self.text = ""
 
     def first_unchanged(self, known: Iterable[Inputs]) -> Inputs | None:
+        """Returns the first of the `known` input sets that still matches this host and involves no download."""
         now = cache(self._hash)
         usable = (inputs for inputs in known if DOWNLOADS not in inputs)
         return next((inputs for inputs in usable if all(now(name) == old for name, old in inputs.items())), None)
 
     def note(self, checkout: Path) -> None:
-        """Call before the build."""
+        """Hashes the inputs that the recipe and its scripts name. Call it before the build."""
         scripts = read_scripts(self._order.recipe, checkout, self._env)
         self.text = "\n".join([scripts.shell, scripts.make, scripts.cmake])
         self._before = {name: self._hash(name) for name in sorted(set(self._names(scripts))) if printable(name) == name}
 
     def taken(self, scratch: Path, ndk: Path | None) -> Inputs:
-        """Adds what CMake found. A path that the build changed is its output, such as a cache, and no input."""
+        """Returns the finished build's inputs, including the paths that CMake found.
+
+        A path that the build changed, such as a cache, is an output and is left out.
+        """
         kept = {name: old for name, old in self._before.items() if not _is_files(name) or self._hash(name) == old}
         covered = [scratch, scratch.resolve(), *filter(None, [ndk, *passed_variables(self._order).values()])]
         caches = [*scratch.glob("*/CMakeCache.txt"), *scratch.glob("source/*/CMakeCache.txt")]
@@ -97,12 +101,12 @@ class HostInputs:
             yield DOWNLOADS
 
     def _paths(self, written: Iterable[str]) -> list[str]:
-        """The config's own values are filled in, since the two sides' configs may differ."""
+        """Turns paths into input names. Fills in the config's own variables, since two sides' configs may differ."""
         filled = (_VARIABLE.sub(lambda match: self._written.get(match[1], match[0]), path) for path in written)
         return [f"path {path}" for path in filled if self._pattern(path)]
 
     def _pattern(self, written: str) -> str | None:
-        """A glob for the path, unless it is none of the host's. A variable that only the script knows is any text."""
+        """Returns a glob for a path, or None if it is not a host input. Unknown variables become `*`."""
         written = re.sub(r"^~(?=/)", "$HOME", written)
         if "\n" in written or _NO_INPUTS.intersection(_VARIABLE.findall(written)[:1]):
             return None

@@ -1,4 +1,4 @@
-"""What llama.cpp needs beyond a plain CMake project."""
+"""The CMake options, targets and output files that are specific to llama.cpp."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workers.protocol import CMakeRecipe
 
-# CMake ignores those that a version does not have. A build must not need the network.
+# Options to turn off, since a build must not need the network. CMake ignores any that a version lacks.
 _OFF = ("LLAMA_CURL", "LLAMA_OPENSSL", "LLAMA_BUILD_UI", "LLAMA_BUILD_WEBUI", "LLAMA_USE_PREBUILT_UI", "GGML_CCACHE")
 
 
@@ -26,9 +26,10 @@ def defines(recipe: CMakeRecipe, target: str, env: Mapping[str, str] = os.enviro
 
 
 def extra_targets(targets: Iterable[str]) -> list[str]:
-    """The DSP's libraries are projects of their own, which no program depends on."""
+    """Lists the Hexagon DSP library targets, which are separate projects that no program depends on."""
     return [name for name in targets if name.startswith("htp-v")]
 
 
 def side_products(tree: Path) -> Iterator[Path]:
+    """Finds the Hexagon DSP libraries in the build tree."""
     return tree.glob("ggml/src/ggml-hexagon/libggml-htp-v*.so")

@@ -1,4 +1,4 @@
-"""A build's log as it is stored, and the advice that it suggests."""
+"""Prepares a build's log for storage, and scans it for compile errors and host problems."""
 
 import re
 from pathlib import Path
@@ -35,20 +35,20 @@ _COMPILE_ERROR = re.compile(r"(?m)^\S+:\d+(?::\d+)?: error: |undefined (?:refere
 
 
 def stored_log(path: Path, redactor: SecretMasker) -> str:
-    """Of a long one, its start and its end."""
+    """Reads a log with its secrets masked. Keeps only the start and the end of a long log."""
     with path.open("rb") as file:
         if (left_out := path.stat().st_size - _START_BYTES - _END_BYTES) <= 0:
             return redactor.text(decode(file.read(_START_BYTES + _END_BYTES)))
         start = file.read(_START_BYTES)
         file.seek(_START_BYTES + left_out)
         end = file.read(_END_BYTES)
-    # Part of a secret would not be known for one, so the lines that were cut go too.
+    # Drop the lines that were cut, because the masker would not recognise part of a secret.
     kept = decode(start.rpartition(b"\n")[0]), decode(end.partition(b"\n")[2])
     return redactor.text(f"\n[{naturalsize(left_out)} left out]\n".join(kept))
 
 
 def host_advice(log: str) -> str | None:
-    """What to do, if the log's end reads like trouble with the host."""
+    """Returns advice if the log shows a host problem, such as a missing package or a full disk."""
     for sign, advice in _SIGNS.items():
         if found := re.search(sign, log):
             return advice.format(next(filter(None, found.groups()), ""))

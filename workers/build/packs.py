@@ -1,4 +1,4 @@
-"""Carries a commit to a host that cannot reach its repository, such as one on a laptop."""
+"""Ships a commit as git packfiles to a host that cannot reach its repository, such as one on a laptop."""
 
 import posixpath
 import shutil
@@ -12,7 +12,7 @@ from workers.common.blobs import BlobStore
 from workers.common.secret_masking import without_login
 from workers.protocol import Pack
 
-# One thread makes the same pack each time, so that it is uploaded once.
+# Single-threaded packing is deterministic, so the same commit is uploaded only once.
 _UPLOAD_PACK = "git -c pack.threads=1 -c uploadpack.allowAnySHA1InWant=true upload-pack"
 
 
@@ -28,7 +28,7 @@ def _below(parent: str, path: str) -> str:
 
 
 def pack(repository: Repository, commit: str, store: Callable[[Path], str], path: str = ".") -> Iterator[Pack]:
-    """The commit, then each submodule that is checked out beside it. `store` returns a file's hash."""
+    """Yields a pack for the commit and for each submodule checked out locally. `store` returns a file's hash."""
     with tempfile.TemporaryDirectory(prefix="phonerack-") as folder:
         flags = ["--quiet", "--keep", "--no-tags", "--depth=1", f"--upload-pack={_UPLOAD_PACK}"]
         _init(Path(folder), commit).git("fetch", *flags, str(repository.path), commit)
@@ -42,6 +42,7 @@ def pack(repository: Repository, commit: str, store: Callable[[Path], str], path
 
 
 def unpack(packs: Sequence[Pack], blobs: BlobStore, into: Path, cancel: threading.Event) -> None:
+    """Checks out the packs at `into`, and fetches any submodule that has no pack."""
     for one in packs:
         repository = _init(into / one.path, one.commit, cancel)
         blobs.drop_if_damaged(one.sha256)

@@ -1,4 +1,4 @@
-"""Finds the scripts in a checkout that a recipe runs, and the tools and paths that a text names."""
+"""Finds the scripts that a recipe runs, and the commands and paths that they mention."""
 
 import os
 import posixpath
@@ -32,7 +32,10 @@ _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 
 @dataclass(frozen=True)
 class Scripts:
-    """The text that a recipe runs, without comments. `links` are the outside files that its checkout leads to."""
+    """The text of the scripts that a recipe runs, without comments.
+
+    `links` lists the files outside the checkout that are reached by symlinks, `#include` lines or script calls.
+    """
 
     shell: str
     make: str
@@ -45,7 +48,7 @@ def commands_in(text: str) -> list[str]:
 
 
 def paths_in(text: str) -> list[str]:
-    """Those that are absolute, or start with ~ or a variable, as they are written."""
+    """Lists the paths in a text that are absolute or start with ~ or a variable, unexpanded."""
     quoted = [one or other for one, other, _ in _PATH.findall(text)]
     bare = [
         found[2]
@@ -55,7 +58,7 @@ def paths_in(text: str) -> list[str]:
 
 
 def _outside_scripts(text: str, env: Mapping[str, str], known: Sequence[Path]) -> list[Path]:
-    """Those elsewhere on the host that the text runs, but for the system's. One may lie beside a `known` one."""
+    """Lists the non-system scripts outside the checkout that the text runs. Also looks next to `known` ones."""
     named = [Path(re.sub(r"^~(?=/)", "$HOME", word)) for word in _COMMAND.findall(text)]
     paths = [Template(str(path)).safe_substitute(env) for path in named]
     paths += [str(one.with_name(path.name)) for one in known for path in named if path.name not in ("", "..")]
@@ -68,7 +71,10 @@ def _outside_scripts(text: str, env: Mapping[str, str], known: Sequence[Path]) -
 
 
 def read_scripts(recipe: Recipe, checkout: Path, env: Mapping[str, str]) -> Scripts:
-    """Files go by their names alone, since a script can change its folder."""
+    """Collects the scripts that a recipe runs, directly or indirectly.
+
+    Files are matched by name alone, because a script can change its working directory.
+    """
     by_name: dict[str, list[Path]] = defaultdict(list)
     links = []
     for parent, folders, names in os.walk(checkout):

@@ -1,4 +1,4 @@
-"""Makes the SPIR-V headers a CMake package that a cross build can find."""
+"""Wraps the SPIR-V headers in a CMake package that a cross build can find."""
 
 import shutil
 from collections.abc import Mapping
@@ -16,9 +16,9 @@ endif()
 
 
 def make_package(folder: Path, ndk: Path, env: Mapping[str, str]) -> bool:
-    """False if the host has no such headers.
+    """Creates the package in `folder`. Returns False if the host has no SPIR-V headers.
 
-    The NDK looks for packages only in its sysroot, and a host's own package would bring the host's libc headers along.
+    The NDK looks for packages only in its sysroot, and the host's own package would pull in the host's libc headers.
     """
     prefixes = [env.get("VULKAN_SDK"), *env.get("CMAKE_PREFIX_PATH", "").split(":"), ndk / _IN_THE_NDK]
     copies = [*(Path(prefix, "include/spirv") for prefix in prefixes if prefix), *map(Path, SYSTEM_COPIES)]

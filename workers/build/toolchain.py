@@ -1,4 +1,4 @@
-"""The compilers for a target: the host's own, or the Android NDK's."""
+"""Finds the compilers for a target: the host's own, or the Android NDK's."""
 
 import os
 import platform
@@ -25,7 +25,10 @@ TARGETS = ("host", *_TRIPLES)
 
 @dataclass(frozen=True)
 class Toolchain:
-    """A compiler is None if it is missing, which matters only to a build that calls it."""
+    """The compilers and NDK for one target.
+
+    A missing compiler is None, which matters only if a build calls it.
+    """
 
     target: str
     compilers: dict[str, str | None]
@@ -38,7 +41,7 @@ class Toolchain:
 
     @property
     def identity(self) -> str:
-        """Changes when a compiler or an SDK does, or a setting that build systems read, but not when one moves."""
+        """A hash of the compilers, SDKs and build flags. Moving a compiler or an SDK does not change it."""
         compilers = [command and of_command(_words(command)) for command in self.compilers.values()]
         sdks = [(path := os.environ.get(name)) and of_release(Path(path)) for name in SDKS]
         own: object = self.ndk and of_release(self.ndk)

@@ -1,4 +1,4 @@
-"""The tools that a recipe needs, and those that this host has."""
+"""Checks the tools that a recipe needs against those installed on a host."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from workers.protocol import Recipe
 
 
 class MissingTool(NamedTuple):
+    """A tool that a build needs and the host lacks, with advice on installing it."""
+
     problem: str
     advice: str
 
@@ -51,7 +53,7 @@ def missing_tools(recipe: Recipe, target: str, installed: Collection[str]) -> li
 def missing_tools_for(
     script: str, recipe: str | None, backends: Sequence[str], target: str, installed: Collection[str]
 ) -> list[MissingTool]:
-    """As `missing_tools`, from a build's keys in the config."""
+    """Like `missing_tools`, but takes a build's config values in place of a Recipe."""
     if recipe:
         compilers = ["CC", "CXX"] if recipe == "llama.cpp" else ["CC"]
         others = [tool for tool in ("cmake", *backends) if tool in _TOOLS]

@@ -13,7 +13,7 @@ _MOST_DEPTH = 40
 
 
 def _mode(path: Path) -> int:
-    """A download or an archive loses a program's mode."""
+    """Returns a file's mode, restoring a program's execute bits, which downloads and archives can lose."""
     mode = path.stat().st_mode & 0o777 | 0o400
     with path.open("rb") as file:
         is_program = file.read(4).startswith((b"\x7fELF", b"#!")) and not is_library(path.name)
@@ -21,10 +21,10 @@ def _mode(path: Path) -> int:
 
 
 def scan(root: Path, store: Callable[[Path], str], keep: Callable[[str], bool] = lambda _: True) -> Tree:
-    """`store` is given each file and returns its hash. `keep` filters by relative path.
+    """Describes the folder `root` as a Tree.
 
-    A symlink that stays inside the folder is kept as one. One that leaves it is replaced by what it
-    points to, because that would not exist on the phone.
+    `store` takes each file and returns its hash. `keep` filters by relative path. A symlink that stays inside the
+    folder is kept. One that points outside is replaced by its target, which would not exist on the phone.
     """
     root = root.resolve()
     found: dict[str, Path] = {}

@@ -1,1 +1,1 @@
-"""The first-phone check: the device contract, run on a user's phone, and a report that is safe to send."""
+"""Checks that a user's phone meets the device contract, and writes a report that is safe to share."""

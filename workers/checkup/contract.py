@@ -1,4 +1,7 @@
-"""What Phonerack needs of a phone. Each check says what it saw, or raises. None changes anything outside our folder."""
+"""The device contract: checks of each behaviour that Phonerack needs from a phone.
+
+Each check returns a description of what it saw, or raises. None changes anything outside Phonerack's folder.
+"""
 
 import re
 from collections.abc import Callable
@@ -18,8 +21,8 @@ from workers.device.sensors import read_sensors
 
 Check = Callable[[PhoneUnderCheck], str]
 
-SHELL_APP = "com.android.shell"  # part of Android, so asking for it tells nothing of the owner
-# They end by themselves, should the phone let them live.
+SHELL_APP = "com.android.shell"  # part of Android, so querying it reveals nothing about the owner
+# A heartbeat loop for child processes. It is bounded, in case the phone fails to kill them.
 _BEAT = "n=0; while [ $((n += 1)) -lt 200 ] && echo >>$1; do sleep 0.1; done"
 _ESCAPES = {"plain": "", "detached": "setsid", "grouped": "timeout 30", "bare": "env -i PATH=$PATH"}
 
@@ -40,7 +43,7 @@ def facts(subject: PhoneUnderCheck) -> str:
 
 def sensors(subject: PhoneUnderCheck) -> str:
     found = read_sensors(subject.phone)
-    # Only for the report: the names among which a better sensor may be.
+    # Record the thermal zones' names for the report, since one of them may be a better sensor.
     subject.phone.sections({"zone_names": "cat /sys/class/thermal/thermal_zone*/type 2>&1"}, "listing sensors")
     clocks = [mhz for mhz in found.caps_mhz if mhz]
     if lacking := _unknown({"temperature": found.temperature_c, "battery": found.battery_percent, "clocks": clocks}):
@@ -116,6 +119,7 @@ def executing(subject: PhoneUnderCheck) -> str:
 
 
 def _expect_ended(subject: PhoneUnderCheck, names: list[str]) -> None:
+    """Raises if any of the named heartbeat files still grows, which means that its writer is alive."""
     sizes = f"stat -c '%n %s' {' '.join(names)}"
     before, _, after = output(subject.run(f"{sizes} && sleep 0.5 && echo / && {sizes}")).partition("/\n")
     if alive := [line.split()[0] for line in after.splitlines() if line not in before.splitlines()]:
@@ -147,7 +151,7 @@ def dropped_link(subject: PhoneUnderCheck) -> str:
 
 def pinning(subject: PhoneUnderCheck) -> str:
     clusters = subject.facts.clusters if subject.facts else []
-    # A virtual phone only shows its mask.
+    # A virtual phone does not really pin: it only reports the mask in $VIRTUAL_CORES.
     asking = 'echo "${VIRTUAL_CORES:-$(grep Cpus_allowed: /proc/self/status)}"'
     shown = output(subject.run(asking, cores=core_mask(subject.phone, "1", clusters)))
     if not re.search(r"(^|\s)[0,]*1$", shown):
@@ -195,7 +199,7 @@ def packages(subject: PhoneUnderCheck) -> str:
     return "an absent app is absent, and a present one's version and hash are read"
 
 
-# These only read, and are worth having from a phone that cannot even be locked.
+# These checks only read, so they run first and give results even if the phone cannot be locked.
 READING: tuple[Check, ...] = (facts, sensors, free_space)
 UNDER_THE_LOCK: tuple[Check, ...] = (
     *(lock, exit_status, streams, binary_output, awkward_names, transfer, modes_and_links, executing),

@@ -1,4 +1,4 @@
-"""The phone under examination, and the files that the checks put on it."""
+"""The fixture for the device contract checks: the phone, test files and assertion helpers."""
 
 import random
 import threading
@@ -16,11 +16,14 @@ from workers.device.launching import LaunchResult, launch
 from workers.protocol import File, PhoneFacts, Tree
 
 AWKWARD = 'it\'s a "$(name)" 中*'
-_MODEL_BYTES = 3_000_001  # several of a push's writes, and an odd end
+_MODEL_BYTES = 3_000_001  # spans several writes of a push, and ends in a partial frame
 
 
 class Mismatch(LabError):
-    """The phone did not do what Phonerack relies on. `what` is in our own words, and `got` in the phone's."""
+    """The phone did not behave as Phonerack requires.
+
+    `what` is Phonerack's description. `got` is the phone's output, which is redacted in the report.
+    """
 
     def __init__(self, what: str, got: object = "") -> None:
         self.what, self.got = what, shorten(got if isinstance(got, str) else repr(got), 400).strip()
@@ -28,7 +31,7 @@ class Mismatch(LabError):
 
 
 class Shortfall(Mismatch):
-    """Phonerack works on this phone, with less."""
+    """The phone lacks an optional capability. Phonerack still works on it, so this is only a warning."""
 
 
 def expect(what: str, got: object, wanted: object) -> None:
@@ -37,14 +40,14 @@ def expect(what: str, got: object, wanted: object) -> None:
 
 
 def output(ended: LaunchResult) -> str:
-    """Of a launch that had to succeed."""
+    """Returns a launch's stdout. Raises Mismatch if the launch failed."""
     if ended.exit_code != 0:
         raise Mismatch(f"a command ended with {ended.stopped or f'status {ended.exit_code}'}", ended.stderr)
     return ended.stdout
 
 
 class RecordingPhone(AdbDevice):
-    """Keeps what the parsers were given, by the name of its section."""
+    """An AdbDevice that records the raw output given to the parsers, by section name."""
 
     def __init__(self, server: AdbServer, adb_serial: str, cancel: threading.Event | None) -> None:
         super().__init__(server, adb_serial, cancel)
@@ -63,7 +66,10 @@ class RecordingPhone(AdbDevice):
 
 
 class PhoneUnderCheck:
-    """Every file has a mark of this examination in it, so none is shared with a user's build."""
+    """A phone being checked, with the test build and model that the checks push to it.
+
+    Every test file is derived from a unique `mark`, so none is shared with a user's build.
+    """
 
     def __init__(self, phone: RecordingPhone, scratch: Path) -> None:
         self.phone = phone
@@ -86,7 +92,7 @@ class PhoneUnderCheck:
         return File(path=path, sha256=self._store.add([content]), size=len(content), mode=mode)
 
     def flash(self) -> int:
-        """Returns the bytes that were pushed."""
+        """Pushes the test build and model, and returns the number of bytes sent."""
         flasher = Flasher(self.phone, self._store)
         flasher.flash([self.tree], {self.mark: self.model})
         return flasher.pushed_bytes
@@ -114,7 +120,7 @@ class PhoneUnderCheck:
 
     @property
     def removal(self) -> str:
-        """A command that removes all that the checks put on the phone. Run again, it does nothing."""
+        """An idempotent shell command that removes everything the checks put on the phone."""
         stored = [build_folder(self.tree), *map(stored_path, [self.model, *self.tree.files])]
         keys = [path.removeprefix(f"{ROOT}/") for path in stored]
         paths = [*keys, *(f"stamps/{key}" for key in keys), "partial", f"models/{self.mark}", self.mark]

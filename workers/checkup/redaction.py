@@ -1,7 +1,7 @@
-"""What of a phone's output may leave its owner's computer.
+"""Redacts a phone's output, so that the check report can leave its owner's computer.
 
-Text is kept only where an allow-list names it. Of other lines the shape is kept, which is enough to mend a parser:
-each unknown word becomes `x` and each long number `9`. Identifiers are then hidden even in what was allowed.
+Only text on an allow-list is kept. Other lines keep just their shape, which is enough to fix a parser: each unknown
+word becomes `x` and each long number `9`. Identifiers are hidden even in allowed text.
 """
 
 import errno
@@ -53,7 +53,7 @@ _ALLOWED = {
     "path": r"^package:",
     "versions": rf"^package:{re.escape(SHELL_APP)} versionCode:\d+$",
 }
-# Lines that are left out, shape and all: other properties, other programs' log, and other apps.
+# Lines that are dropped entirely: other properties, other programs' log, and other apps.
 _DROPPED = {
     "props": r"^\[[^\]]*\]: \[",
     "cpuinfo": r"^$|^[\w ]+\s*:",
@@ -63,7 +63,7 @@ _DROPPED = {
 }
 _GPU_KEYS = ("deviceName", "driverName", "driverInfo", "driverVersion", "apiVersion", "vendorID", "extensionName")
 
-# The words of errors: the system's, the tools' and our own.
+# Words that are safe to keep: those in the error messages of the system, its tools and Phonerack.
 _KNOWN_WORDS = frozenset(
     re.findall(r"[a-z]+", " ".join(map(os.strerror, errno.errorcode)).lower())
     + """
@@ -91,6 +91,8 @@ _SHORTEST_NAME, _SHORTEST_INSIDE_A_WORD = 3, 8
 
 
 class PhoneOutputRedactor:
+    """Removes identifying details from one phone's recorded output and error messages."""
+
     def __init__(self, adb_serial: str, outputs: Mapping[str, str]) -> None:
         self._outputs = outputs
         props = parse_props(outputs.get("props", ""))
@@ -108,7 +110,7 @@ class PhoneOutputRedactor:
         self._identifying = re.compile("|".join([*_IDENTIFIERS, *known]), re.I)
 
     def mask(self, text: str) -> str:
-        """The shape of text that could hold anything."""
+        """Reduces arbitrary text to its shape, keeping only known words, short numbers and punctuation."""
 
         def shape(match: re.Match[str]) -> str:
             word = match[0]
@@ -120,6 +122,7 @@ class PhoneOutputRedactor:
         return shorten(HIDDEN.join(re.sub(r"[^\W_]+|[^\x00-\x7f]", shape, piece) for piece in pieces), 400)
 
     def outputs(self) -> dict[str, list[str]]:
+        """Returns the redacted lines of each section."""
         found = {name: self._lines(name, self._outputs[name]) for name in _ALLOWED if name in self._outputs}
         try:
             return found | {"vulkan": [json.dumps(self._gpu(json.loads(self._outputs["vulkan"]), ""))]}
@@ -137,7 +140,7 @@ class PhoneOutputRedactor:
         return lines[-_MOST_OF_THE_LOG:] if section == "log" else lines[:_MOST_LINES]
 
     def _gpu(self, node: Any, key: str, parent: str = "") -> Any:
-        """The JSON, less all but the GPU's names, versions and features. None stands for nothing."""
+        """Filters vkjson down to the GPU's names, versions and features. Returns None if nothing is left."""
         if isinstance(node, dict):
             items = {name: self._gpu(value, name, key) for name, value in node.items() if name.isidentifier()}
             return {name: value for name, value in items.items() if value is not None} or None

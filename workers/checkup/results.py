@@ -1,4 +1,4 @@
-"""One line of `phonerack doctor`."""
+"""The result type for the checks of `phonerack doctor`."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -10,6 +10,8 @@ _GRAVEST_FIRST: tuple[Status, ...] = ("failure", "warning")
 
 
 class DoctorCheck(BaseModel):
+    """The result of one check, shown as one line of `phonerack doctor`."""
+
     name: str
     status: Status
     detail: str

@@ -1,4 +1,4 @@
-"""Runs the contract on one phone, under its lock, and leaves nothing of it behind."""
+"""Runs the device contract checks on one phone, under its lock, and cleans up afterwards."""
 
 import tempfile
 import threading
@@ -22,12 +22,14 @@ _ANSWER_S = 10
 
 
 class TimedDoctorCheck(DoctorCheck):
+    """A check's result, with the time that the check took."""
+
     seconds: float
 
 
 @dataclass(frozen=True)
 class Examination:
-    """All of it is redacted."""
+    """The results of checking one phone and the output that it gave, all redacted."""
 
     checks: list[TimedDoctorCheck]
     outputs: dict[str, list[str]]
@@ -40,7 +42,7 @@ def _advice(error: Exception) -> str:
         return "Delete something on the phone, and try again."
     if isinstance(error, DeadlineExceeded | LockLost | LinkLost):
         return "Plug it in again, with another cable and no hub, and try again."
-    return "This phone differs from what Phonerack expects. It can be mended from the report."
+    return "This phone differs from what Phonerack expects. Support for it can be added from the report."
 
 
 class _Examiner:
@@ -68,11 +70,11 @@ class _Examiner:
             self._note(name, started, check(self._subject))
         except Cancelled:
             raise
-        except Exception as error:  # a parser that a new phone crashes is just what the report is for
+        except Exception as error:  # a parser that crashes on a new phone belongs in the report
             self._note(name, started, error)
-            if isinstance(error, StorageFull):  # which would fail most of the rest, in misleading ways
+            if isinstance(error, StorageFull):  # most later checks would fail with misleading errors
                 raise
-            # Or every later check would wait out its own deadline.
+            # Stop if the phone is unresponsive, or every later check would wait out its own deadline.
             self._subject.phone.ask("true", "asking for a sign of life", _ANSWER_S)
 
     def run(self) -> None:
@@ -123,7 +125,10 @@ def examine(
     cancel: threading.Event | None = None,
     progress: Callable[[DoctorCheck], None] = lambda _: None,
 ) -> Examination:
-    """`progress` is given each finding as it is made, not redacted. Raises PhoneBusy if a job has the phone."""
+    """Runs all checks on a phone, and returns the redacted results.
+
+    `progress` receives each result at once, unredacted. Raises PhoneBusy if a job is using the phone.
+    """
     with tempfile.TemporaryDirectory(prefix="phonerack-") as scratch:
         examiner = _Examiner(PhoneUnderCheck(RecordingPhone(server, adb_serial, cancel), Path(scratch)), progress)
         examiner.run()

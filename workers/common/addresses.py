@@ -1,10 +1,10 @@
-"""Tells this computer's addresses from others."""
+"""Recognises loopback addresses."""
 
 import ipaddress
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: its answer could change before the connection is made."""
+    """Whether `host` is a loopback address or `localhost`. Avoids DNS, whose answer could change before use."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,4 +1,4 @@
-"""Files named by their SHA-256: the coordinator's store and each host's cache."""
+"""Content-addressed file storage by SHA-256, for the coordinator's store and each host's cache."""
 
 import hashlib
 import json
@@ -18,11 +18,15 @@ CHUNK = 1 << 20
 
 
 class BlobBusy(HostError):
+    """Another transfer is writing the same blob."""
+
     def __init__(self, sha256: str) -> None:
         super().__init__(f"blob {sha256} is being written by another transfer")
 
 
 class HashMismatch(HostError):
+    """A blob's content does not have the expected hash."""
+
     def __init__(self, expected: str, found: str) -> None:
         super().__init__(f"expected sha256 {expected}, but the content has {found}")
 
@@ -33,7 +37,7 @@ def hash_file(path: Path) -> str:
 
 
 def hash_json(value: object) -> str:
-    """Stored keys depend on this exact encoding."""
+    """Returns the SHA-256 of a value's JSON. Stored keys depend on this exact encoding."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
@@ -50,19 +54,19 @@ def _sync(file: IO[Any]) -> None:
 
 
 def privately(path: str, flags: int) -> int:
-    """An `opener` for `open`, whose new file only its owner can read."""
+    """An `opener` for `open` that creates files which only their owner can read."""
     return os.open(path, flags, 0o600)
 
 
 def make_private_folder(folder: Path) -> None:
-    """With those above it that are missing, which `mkdir` would leave open."""
+    """Creates a folder and its missing parents with mode 0700. `mkdir` would not apply the mode to parents."""
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def replacing(path: Path, mode: int | None = None) -> AbstractContextManager[BinaryIO]:
-    """Opens a file that appears whole or not at all, even after a power cut. Without `mode` it keeps the old one's."""
+    """Opens a file for atomic replacement, safe against power loss. Without `mode`, keeps the old file's mode."""
     opened: AbstractContextManager[BinaryIO] = atomic_save(
         str(path), part_file=f".phonerack-{uuid.uuid4().hex}", file_perms=mode
     )
@@ -70,7 +74,7 @@ def replacing(path: Path, mode: int | None = None) -> AbstractContextManager[Bin
 
 
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
-    """A `private` file, and any folder that is made for it, is closed to other users."""
+    """Writes a text file atomically. With `private`, the file and any new folders are closed to other users."""
     if private:
         make_private_folder(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,13 +83,15 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
 
 
 def _holds(file: IO[Any], path: Path) -> bool:
-    """Takes the file's lock. Its last holder may have moved or removed what was opened here."""
+    """Tries to lock the file, and checks that it is still at `path`: the last holder may have moved or removed it."""
     with suppress(FileNotFoundError):
         return try_lock(file) and os.path.samestat(os.fstat(file.fileno()), path.stat())
     return False
 
 
 class BlobWriter:
+    """Writes a blob to a file, hashing it on the way."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.hash = hashlib.sha256()
@@ -95,11 +101,11 @@ class BlobWriter:
         self._file.write(chunk)
 
     def sync(self) -> None:
-        """Or a power cut could leave a short file under the blob's name."""
+        """Flushes to disk, so that a power cut cannot leave a truncated file under the blob's name."""
         _sync(self._file)
 
     def go_on_from(self, offset: int) -> None:
-        """Keeps that much of what an earlier transfer left."""
+        """Resumes an earlier transfer, keeping its first `offset` bytes."""
         self._file.truncate(offset)
         self._file.seek(0)
         while chunk := self._file.read(CHUNK):
@@ -107,6 +113,8 @@ class BlobWriter:
 
 
 class BlobStore:
+    """A folder of files that are named by their SHA-256."""
+
     def __init__(self, root: Path, partial: str = "partial") -> None:
         self.root = root
         self._partial = root / partial
@@ -115,14 +123,14 @@ class BlobStore:
         return self.root / sha256[:2] / sha256
 
     def fetch(self, sha256: str) -> Path:
-        """A store that is a cache gets the blob first."""
+        """Returns a blob's local path. A subclass that is a cache downloads the blob first."""
         return self.path(sha256)
 
     def has(self, sha256: str) -> bool:
         return self.path(sha256).is_file()
 
     def renew(self, sha256: str) -> bool:
-        """Like `has`, and counts as a use: a blob's time is that of its last one."""
+        """Like `has`, but also updates the blob's modification time, which records its last use."""
         try:
             os.utime(self.path(sha256))
         except FileNotFoundError:
@@ -130,7 +138,7 @@ class BlobStore:
         return True
 
     def by_last_use(self) -> list[tuple[float, int, Path]]:
-        """The time, size and path of every blob and unfinished transfer."""
+        """Lists the last use, size and path of every blob and unfinished transfer, oldest first."""
         found = []
         for path in self.root.glob("*/*"):
             with suppress(FileNotFoundError):
@@ -147,12 +155,12 @@ class BlobStore:
 
     @contextmanager
     def writing(self, expected: str | None = None) -> Iterator[BlobWriter]:
-        """The blob appears whole and verified, or not at all."""
+        """Yields a writer for a new blob, which is stored complete and verified, or not at all."""
         make_private_folder(self._partial)
         while True:
             partial = self._partial / uuid.uuid4().hex
             with open(partial, "wb", opener=privately) as file:
-                if not _holds(file, partial):  # it was taken for abandoned
+                if not _holds(file, partial):  # `discard_partial` got to the file before we locked it
                     continue
                 try:
                     writer = BlobWriter(file)
@@ -203,7 +211,7 @@ class BlobStore:
         return damaged
 
     def discard_partial(self) -> None:
-        """Removes what killed writers left. A living one holds its file's lock."""
+        """Removes the partial files of killed writers. A live writer holds its file's lock, so its file stays."""
         for partial in self._partial.glob("*"):
             with suppress(FileNotFoundError), partial.open("rb") as file:
                 if _holds(file, partial):

@@ -1,4 +1,4 @@
-"""The limit that every wait on a phone or a process is checked against."""
+"""Timeouts and cancellation for every wait on a phone or a process."""
 
 import threading
 import time
@@ -9,6 +9,8 @@ POLL_S = 0.1
 
 
 class Deadline:
+    """A time limit with an optional cancel event. `check` raises once time is up or the event is set."""
+
     def __init__(self, seconds: float, what: str, cancel: threading.Event | None = None) -> None:
         self._seconds = seconds
         self._what = what

@@ -1,4 +1,4 @@
-"""One error root, divided by who must act."""
+"""Phonerack's exception hierarchy, divided by who must act on the error."""
 
 
 class PhonerackError(Exception):
@@ -14,23 +14,23 @@ class CodeError(PhonerackError):
 
 
 class LabError(PhonerackError):
-    """A phone, host or network is at fault. This is never a regression."""
+    """An infrastructure failure: a phone, host or network is at fault. It is never a regression."""
 
 
 class DeadlineExceeded(LabError):
-    """A deadline passed. Callers that timed the code under test turn this into its failure."""
+    """A deadline passed. Callers that were timing the code under test report this as that code's failure."""
 
 
 class HostError(LabError):
-    """Lab trouble that says nothing of the phone's health."""
+    """An infrastructure failure that does not count against the phone's health."""
 
 
 class UnsupportedOnPhone(LabError):
-    """This phone cannot run a case, which is then skipped. Another phone might."""
+    """The phone cannot run a case, so the case is skipped. Another phone might be able to run it."""
 
 
 class JobAborted(PhonerackError):
-    """A job cannot go on, for want of time or battery, and trying again would not help."""
+    """A job cannot continue, such as for lack of time or battery, and a retry would not help."""
 
 
 class Cancelled(PhonerackError):

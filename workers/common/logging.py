@@ -1,4 +1,4 @@
-"""The logs of the coordinator and of workers: one JSON object a line, or plain lines on a terminal."""
+"""Sets up logging for the coordinator and workers: JSON lines, or plain text on a terminal."""
 
 import logging
 from datetime import UTC, datetime

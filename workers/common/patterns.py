@@ -1,4 +1,4 @@
-"""Users' regular expressions, which get a deadline like everything else."""
+"""Validates users' regular expressions, and runs them with a timeout."""
 
 import regex
 

@@ -1,4 +1,4 @@
-"""Repeats an action on a thread. Every background loop of the coordinator and of workers is one of these."""
+"""Repeats an action on a thread. The coordinator and workers use this for every background loop."""
 
 import logging
 import threading
@@ -30,7 +30,7 @@ class Periodic:
     stopping: threading.Event = field(default_factory=threading.Event)
 
     def start(self, *, at_once: bool = True) -> Self:
-        """Unless the loop is used as a context manager, it lasts as long as the process."""
+        """Starts the thread. Unless the loop is used as a context manager, it runs until the process exits."""
         self._thread = threading.Thread(target=self._loop, args=(at_once,), name=self.name, daemon=True)
         self._thread.start()
         return self
@@ -64,6 +64,6 @@ class Periodic:
 
 
 def log_failure(name: str, error: Exception, expected: tuple[type[Exception], ...] = ()) -> None:
-    """Logs one line for the lab's trouble, and a traceback for a fault in Phonerack."""
+    """Logs one line for an infrastructure or `expected` error, and a traceback for a bug in Phonerack."""
     is_expected = isinstance(error, (LabError, OSError, *expected))
     log.error("%s failed: %s", name, str(error).partition("\n")[0], exc_info=None if is_expected else error)

@@ -1,4 +1,4 @@
-"""Puts values in place of `{names}`, in plain text and in shell commands."""
+"""Substitutes values for `{name}` placeholders, in plain text and in shell commands."""
 
 import re
 import shlex
@@ -36,9 +36,9 @@ def fill_shell(template: str, values: Mapping[str, object]) -> str:
     return "".join([*pieces, template[at:]])
 
 
-@lru_cache(2048)  # every cell of a suite has the same few
+@lru_cache(2048)  # all cells of a suite share a few templates
 def _in_a_command(template: str) -> list[tuple[re.Match[str], str | None]]:
-    """Each placeholder, with the quote that is open there, or None where quotes do not protect a value."""
+    """Lists each placeholder with the quote that is open around it, or None where quoting cannot protect it."""
     found: list[tuple[re.Match[str], str | None]] = []
     quotes = [""]  # one entry per level of `$(...)`, each of which starts unquoted
     at = 0

@@ -1,4 +1,4 @@
-"""Host processes that have a deadline and cannot outlive their owner."""
+"""Runs host subprocesses that have a deadline and cannot outlive their parent."""
 
 import ctypes
 import fcntl
@@ -27,7 +27,7 @@ _LIFELINE = """exec 3<&0 </dev/null
  n=0; while [ $((n += 1)) -le 50 ] && kill -0 $$; do sleep 0.2; done; kill -s KILL 0) >/dev/null 2>&1 &
 exec "$@" 3<&-"""
 _FARM_SETTING = re.compile(r"(PHONERACK|CELERY|POSTGRES|REDIS|REDISCLI)_|PG(PASS|HOST|USER|SERVICE|SSL)")
-# A shorter one may be an ordinary word, which PATH could hold.
+# A shorter secret may be an ordinary word that also appears in, say, PATH.
 _SHORTEST_SECRET = 12
 _PR_SET_DUMPABLE = 4
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -43,7 +43,7 @@ def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """This process's environment, less the farm's settings and any other variable that repeats a secret of theirs."""
+    """Returns this process's environment, without the farm's settings or any variable containing their secrets."""
     ours = {name: value for name, value in os.environ.items() if _FARM_SETTING.match(name)}
     secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD"))]
     secrets += [found for value in ours.values() for found in passwords_in(value)]
@@ -60,14 +60,17 @@ def is_farm_setting(name: str) -> bool:
 
 
 def fixed_environment(*more: str) -> dict[str, str]:
-    """What any program needs to run and reach the network, and `more`. A proxy that has a login is a secret."""
+    """Returns a minimal environment: what programs need to run and reach the network, plus the names in `more`.
+
+    A proxy URL with a login counts as a secret, and is left out unless `more` names it.
+    """
     own = environment_without_secrets()
     usual = [name for name in _FIXED if not (name.lower() in _PROXIES and "@" in own.get(name, ""))]
     return {name: own[name] for name in (*usual, *more) if name in own}
 
 
 def variables_in(script: str) -> list[str]:
-    """The names that it reads, as the shell, make or CMake spells that."""
+    """Lists the variables that a script reads, in shell, make or CMake syntax."""
     found = re.findall(r"(?<!\\)\$(?:\{|ENV\{)?([A-Za-z_]\w*)|\$\(([A-Z_][A-Z\d_]*)\)", script)
     return list(dict.fromkeys(one or other for one, other in found))
 
@@ -79,7 +82,10 @@ def hide_from_children() -> None:
 
 
 class Child:
-    """A process in a session of its own, so that Ctrl-C reaches only the owner, who stops it in order."""
+    """A subprocess whose whole process group is killed when the `with` block or the parent process ends.
+
+    It runs in its own session, so Ctrl-C reaches only the parent, which can then stop it cleanly.
+    """
 
     def __init__(
         self,
@@ -132,7 +138,7 @@ class Child:
 
 
 class Service(Child):
-    """A server that logs to a file, whose end is shown if the server dies."""
+    """A server subprocess that logs to a file. If the server dies, the error shows the end of the log."""
 
     def __init__(
         self,
@@ -162,9 +168,9 @@ class Service(Child):
 
 
 def free_port() -> int:
-    """For a server that is yet to start, and that sets SO_REUSEADDR, as servers do.
+    """Reserves a loopback port for a server that will start soon and sets SO_REUSEADDR, as servers do.
 
-    A connection is left in TIME_WAIT on it, so that for a minute the kernel gives the port to no one else.
+    A connection is left in TIME_WAIT on the port, so for a minute the kernel assigns it to no one else.
     """
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname(), 10):
         probe.settimeout(10)
@@ -173,7 +179,7 @@ def free_port() -> int:
 
 
 def try_lock(file: IO[Any], *, shared: bool = False) -> bool:
-    """The lock lasts until the file is closed."""
+    """Tries to lock a file without blocking. The lock lasts until the file is closed."""
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:

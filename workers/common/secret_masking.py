@@ -18,9 +18,9 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(?:secrets|(?:store|key)?pass|pw|pat|auth|creds?|dsn|licen[cs]e|webhook)|_pwd)(?![a-z])",
     re.I,
 )
-# A number under one of these names is no count of tokens or keys.
+# Under these names even a number is a secret. Under `token` or `key` it may be just a count.
 _PASSWORD_NAME = re.compile(r"secret|passw|passphrase|(?<![a-z])(?:(?:store|key)?pass|pw|pin)(?![a-z])|_pwd", re.I)
-# Letters with digits or symbols, in one word that is no list and no setting.
+# Letters with digits or symbols, in one word that is not a list or a `name=value` pair.
 _LIKE_A_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!#%&*?@^])[^\s,=]{8,}")
 _PLAIN = re.compile(rf"true|false|none|null|auto|[\d.,-]{{1,{_LONGEST_NUMBER}}}", re.I)
 _PATHS = re.compile(r"[/~.$][\w./+${}:;~-]*")
@@ -30,7 +30,7 @@ _WORD = re.compile(rf"[\w+=/-]{{{_SHORTEST_OF_ANY_NAME}}}")
 _LOGIN = r"://(?P<login>[^\s/]{1,2000})@"
 _VALUE = r"[^\s\"'`&;,<>\\\[]"
 _KEYWORD = r"(?:api[_-]?key|access[_-]key|(?:access|auth|api|hf|private)[_-]token|secret|passw(?:or)?d)"
-# The one group of each is the secret. Each starts with a literal where it can, which makes a long log fast.
+# Each pattern's only group is the secret. Patterns start with a literal where possible, for speed on long logs.
 _SHAPES = [
     re.compile(shape, re.ASCII)
     for shape in (
@@ -57,7 +57,10 @@ def has_secret_name(name: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether a variable's value is to be masked wherever it shows. `1`, `HTP0` or a path could be anything's."""
+    """Whether a variable's value must be masked wherever it appears.
+
+    Values such as `1`, `HTP0` or a path are too common to be treated as secrets by their look alone.
+    """
     if len(value) < _SHORTEST or _PLAIN.fullmatch(value):
         return len(value) >= _SHORTEST and value.isdecimal() and bool(_PASSWORD_NAME.search(name))
     could_be_one = _WORD.search(value) or _LIKE_A_PASSWORD.fullmatch(value)
@@ -74,7 +77,7 @@ def passwords_in(text: str) -> list[str]:
 
 
 def _spellings(value: str) -> set[str]:
-    """As shells, URLs, JSON and HTTP write it, and each line by itself."""
+    """Returns the forms a secret can take in output: shell-quoted, URL-encoded, JSON, base64 and single lines."""
     lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= _SHORTEST_OF_ANY_NAME]
     raw = value.encode(errors="surrogateescape")
     quoted = [shlex.quote(value)[1:-1], value.replace("'", r"'\''")] if "'" in value else []
@@ -95,6 +98,7 @@ def _named_mask(name: str, value: str, distinct: bool) -> str:
 
 
 def texts_in(value: Any) -> Iterator[str]:
+    """Yields every string value in nested dicts and lists."""
     if isinstance(value, str):
         yield value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
@@ -102,7 +106,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def _is_secret_param(name: str, value: Any) -> bool:
-    """A matrix may well have a `key`, so a short value is no secret."""
+    """Whether a cell parameter is a secret. Short values are not, since a matrix may have an axis named `key`."""
     return isinstance(value, str) and has_secret_name(name) and bool(_WORD.search(value)) and " " not in value
 
 
@@ -113,9 +117,10 @@ def _variables(params: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 class SecretMasker:
-    """Masks the secrets among `variables`, given as names and values, and whatever has the shape of one.
+    """Masks known secret values, and any text that matches a common secret pattern.
 
-    Variables that were `passed` from a host are masked whatever their names, unless they are short.
+    `variables` and `passed` are (name, value) pairs. `variables` are masked if they look secret. `passed` ones come
+    from a host's environment, and are masked whatever their names, unless they are short.
     """
 
     def __init__(self, variables: Iterable[tuple[str, str]] = (), passed: Iterable[tuple[str, str]] = ()) -> None:
@@ -132,14 +137,14 @@ class SecretMasker:
 
     @classmethod
     def of_params(cls, cells: Iterable[Mapping[str, Any]]) -> "SecretMasker":
-        """For cells with these parameters."""
+        """Returns a masker for the secrets in these cells' parameters."""
         return cls({variable for params in cells for variable in _variables(params)})
 
     def text(self, text: str) -> str:
         return self._mask(text, distinct=False)
 
     def output(self, text: str) -> str:
-        """For text that will be compared: what differed still differs."""
+        """Masks text that will be compared. Different secrets get different masks, so differences survive."""
         return self._mask(text, distinct=True)
 
     def restored(self, masked: str, params: Mapping[str, Any]) -> str:
@@ -169,7 +174,7 @@ class SecretMasker:
         return text
 
     def _without_a_start(self, text: str) -> str:
-        """A message that shortens what it quotes can end in the start of a secret."""
+        """Masks the start of a secret at the end of `text`, which truncating a message can leave there."""
         for form, secret in self._secrets.items():
             at = text.find(form[: _SHORTEST + 2], max(0, len(text) - len(form)))
             if at >= 0 and form.startswith(text[at:]):
@@ -183,14 +188,14 @@ mask = _BY_SHAPE.text
 
 @lru_cache(maxsize=4096)
 def slow_digest(name: str, value: str) -> str:
-    """Tells a variable's values apart, and is costly to guess a secret from."""
+    """Hashes a variable's value. Secrets get a slow hash, so that guessing them from it is costly."""
     rounds = 50_000 if is_secret(name, value) else 1
     return hashlib.pbkdf2_hmac("sha256", value.encode(errors="surrogateescape"), name.encode(), rounds).hex()
 
 
 @lru_cache(maxsize=4096)
 def _shown_text(text: str, flag: str) -> str:
-    """`flag` is the argument before it, if it is one of a list."""
+    """Masks one parameter value. `flag` is the preceding `--option`, if the value is in an argument list."""
     return _BY_SHAPE.output(flag + text).removeprefix(flag)
 
 
@@ -208,7 +213,10 @@ def _hashed(name: str, value: str) -> str:
 
 
 def without_env_values(text: str, hashes: Mapping[str, Collection[str]]) -> str:
-    """Masks even the words that were not taken for secrets. `hashes` are those of shown parameters, by name."""
+    """Masks `env` values that do not look like secrets, recognising them by their hashes.
+
+    `hashes` maps each variable's name to its hashes from `shown_params`.
+    """
 
     def hide(match: re.Match[str]) -> str:
         word = match[0]
@@ -219,7 +227,7 @@ def without_env_values(text: str, hashes: Mapping[str, Collection[str]]) -> str:
 
 
 def shown_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters without secrets. Each value of `env` becomes a short hash, so that cases stay apart."""
+    """Returns the parameters with secrets masked. Each `env` value becomes a short hash, so cases stay distinct."""
 
     def shown(key: str, value: Any) -> Any:
         if key == "env" and isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Keeps other people's text as text: decoding and display."""
+"""Text helpers: safe decoding and display of untrusted text, and formatting for messages."""
 
 import difflib
 import hashlib
@@ -15,7 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def decode(data: bytes) -> str:
-    """Invalid bytes and NUL become escapes, so that different output stays different and fits in SQL."""
+    """Decodes UTF-8, escaping invalid bytes and NUL so that different output stays different and fits in SQL."""
     return data.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
@@ -29,7 +29,7 @@ def strip_colours(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """Strips ANSI sequences and escapes control characters, so that the text is safe to print on a terminal."""
     plain = strip_colours(text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], plain)
 
@@ -39,7 +39,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def bounded(text: str, limit: int) -> str:
-    """Long text ends in its hash, so that texts which differ late still differ."""
+    """Truncates long text and appends its hash, so that texts which differ only after the cut still differ."""
     return text if len(text) <= limit else f"{text[:limit]}… (sha256 {hashlib.sha256(text.encode()).hexdigest()})"
 
 
@@ -48,7 +48,7 @@ def last_lines(text: str, count: int) -> str:
 
 
 def without(text: str, pieces: Iterable[str]) -> str:
-    """The text less each piece, where they appear in it in that order. A short one could be anything, so it stays."""
+    """Removes `pieces` from the text, in order, until one is not found. Short pieces could match by chance and stay."""
     kept, at = [], 0
     for piece in (piece for piece in pieces if len(piece) >= 8):
         if (found := text.find(piece, at)) < 0:
@@ -68,11 +68,12 @@ def number(value: float) -> str:
 
 
 def magnitude(change: float) -> str:
-    """A percentage for a headline, which says its direction in words."""
+    """Formats a change as an unsigned percentage, for headlines that give the direction in words."""
     return f"{abs(change):.{0 if abs(change) >= 0.1 else 1}%}"
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """Joins the first `most` names, and says how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
@@ -87,7 +88,7 @@ def parse_duration(text: str) -> timedelta | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of an error message: the nearest choice, or else all of them."""
+    """Returns a clause for an error message that names the closest choice, or else lists all choices."""
     known = sorted(choices)
     # difflib takes 40 bytes for each character, and a request may hold any word.
     if close := difflib.get_close_matches(word[:1000], known, n=1):
@@ -96,5 +97,5 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def spell(value: object) -> str:
-    """A value as YAML spells it."""
+    """Formats a value as YAML would, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)

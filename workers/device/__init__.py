@@ -1,1 +1,1 @@
-"""A phone, reached through a real adb server."""
+"""Controls Android phones through an adb server."""

@@ -1,7 +1,7 @@
-"""Commands and file transfer on one phone, each under a total deadline.
+"""Runs commands and transfers files on one phone, each under a total deadline.
 
-adbutils opens the connections. Its own `shell` and `push` limit silence rather than time, and take a
-dropped link for the end of the output, so the shell v2 and sync frames are read and written here.
+adbutils opens the connections. Its own `shell` and `push` have only an idle timeout, and mistake a dropped link for the
+end of the output, so this module reads and writes the shell v2 and sync frames itself.
 """
 
 import select
@@ -36,11 +36,13 @@ _SLOWEST_BYTES_PER_S = 200_000
 
 
 def removing(file: str) -> str:
-    """A command for a file that another shell may be removing too. toybox's `rm -f` fails if it loses that race."""
+    """Returns a command that deletes a file even if another shell races to. toybox's `rm -f` fails if it loses."""
     return f"{{ rm -f {file} || [ ! -e {file} ]; }}"
 
 
 class OutputFlood(CodeError):
+    """A command printed more than the output limit."""
+
     def __init__(self) -> None:
         super().__init__(f"printed more than {OUTPUT_LIMIT >> 20} MiB")
 
@@ -58,18 +60,22 @@ class CommandFailed(LabError):
 
 
 class StorageFull(LabError):
+    """The phone's storage is full or read-only."""
+
     def __init__(self, adb_serial: str) -> None:
         super().__init__(f"the storage of {adb_serial} is full or read-only")
 
 
 class LockLost(LabError):
+    """This process's lock on the phone was lost."""
+
     def __init__(self, adb_serial: str) -> None:
         super().__init__(f"the lock on {adb_serial} was lost")
 
 
 @dataclass
 class Transcript:
-    """Filled as output arrives, so that a caller still has it after a timeout."""
+    """A command's output and exit code. It is filled as output arrives, so it survives a timeout."""
 
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
@@ -116,7 +122,7 @@ class _Stream:
 
 
 class ShellSession:
-    """Lines to and from a command that keeps running. Each has a deadline of its own."""
+    """A line-based exchange with a running shell command. Each read or write has its own deadline."""
 
     def __init__(self, stream: _Stream, deadline: Deadline, blame: Callable[[], AbstractContextManager[None]]) -> None:
         self._stream = stream
@@ -129,7 +135,7 @@ class ShellSession:
             self._stream.write(_stdin_frame(f"{line}\n".encode()))
 
     def hear(self) -> str:
-        """The next line, or what there is of it when the command ends."""
+        """Reads the next line of stdout, or the partial line if the command ends first."""
         self._deadline.restart()
         heard, kind = b"", _STDOUT
         with self._blame():
@@ -145,7 +151,11 @@ def _stdin_frame(data: bytes) -> bytes:
 
 
 class AdbDevice:
-    """While `fence` names a file on the phone, no command starts unless that file exists."""
+    """A client for one phone on an adb server.
+
+    `fence` is a fencing token for the phone's lock: while it names a file on the phone, a shell command starts only if
+    that file exists.
+    """
 
     def __init__(
         self, server: AdbServer, adb_serial: str, cancel: threading.Event | None = None, fence: str | None = None
@@ -159,7 +169,7 @@ class AdbDevice:
         return f"[ -e {self.fence} ] || {{ echo {_FENCED_OFF} >&2; exit 1; }}; {command}" if self.fence else command
 
     def uncancellable(self) -> "AdbDevice":
-        """The same phone, for clean-up after a cancellation."""
+        """Returns a client for the same phone that ignores cancellation, for clean-up."""
         return AdbDevice(self.server, self.adb_serial, fence=self.fence)
 
     def deadline(self, seconds: float, what: str) -> Deadline:
@@ -187,7 +197,7 @@ class AdbDevice:
     def shell(
         self, command: str, check: Callable[[], None], *, stdin: bytes = b"", into: Transcript | None = None
     ) -> Transcript:
-        """Run to the exit status. `check` is called throughout, and raises to give up."""
+        """Runs a command until it exits. `check` is called repeatedly, and raises to abort."""
         if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
             raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
         transcript = into or Transcript()
@@ -210,7 +220,7 @@ class AdbDevice:
         return transcript
 
     def ask(self, command: str, what: str, seconds: float = 30, stdin: bytes = b"") -> str:
-        """The output of one of our own commands. If it fails, the phone is at fault."""
+        """Runs one of Phonerack's own commands and returns its stdout. A failure counts as the phone's fault."""
         result = self.shell(command, self.deadline(seconds, what).check, stdin=stdin)
         if result.exit_code != 0:
             cause = last_lines(decode(bytes(result.stderr or result.stdout)), 3)
@@ -224,14 +234,14 @@ class AdbDevice:
         return self.ask(f"mkdir -p {ROOT} && cd {ROOT} && exec sh", what, seconds, body)
 
     def sections(self, commands: dict[str, str], what: str, seconds: float = 30) -> dict[str, str]:
-        """The outputs of several commands from one round trip. One that fails gives empty text."""
+        """Runs several commands in one round trip, and returns each one's stdout by name. Ignores their failures."""
         mark = "\n--phonerack--\n"
         script = "".join(f"({command}) 2>/dev/null; printf '{mark}'; " for command in commands.values())
         return dict(zip(commands, self.ask(script, what, seconds).split(mark), strict=False))
 
     @contextmanager
     def _lasting(self, service: str, check: Callable[[], None], what: str) -> Iterator[socket.socket]:
-        """Like `_open`, but errors inside the block are not taken for the link's."""
+        """Like `_open`, but errors raised inside the block are not turned into LinkLost."""
         with ExitStack() as stack:
             with self._blaming_the_link(what):
                 connection = stack.enter_context(self.server.request(f"host:transport:{self.adb_serial}"))
@@ -240,21 +250,24 @@ class AdbDevice:
 
     @contextmanager
     def dialogue(self, command: str, what: str, seconds: float = 30) -> Iterator[ShellSession]:
-        """The command reads the end of its input when this block ends, or sooner if the link or this process dies."""
+        """Starts a command and yields a session with it.
+
+        The command's stdin closes when the block ends, or sooner if the link or this process dies.
+        """
         deadline = self.deadline(seconds, what)
         with self._lasting(f"{_SHELL}trap '' HUP PIPE; {command}", deadline.check, what) as connection:
             yield ShellSession(_Stream(connection, deadline.check), deadline, lambda: self._blaming_the_link(what))
 
     @contextmanager
     def when_dropped(self, command: str) -> Iterator[None]:
-        """The phone itself runs `command` when this block ends, or sooner if the link or this process dies."""
+        """Makes the phone run `command` when the block ends, or sooner if the link or this process dies."""
         with self.dialogue(f"echo; read -r _; ({self._fenced(command)}) >/dev/null 2>&1", "arming a clean-up") as guard:
             guard.hear()
             yield
 
     @contextmanager
     def connect(self, port: int) -> Iterator[socket.socket]:
-        """A stream to the phone's loopback. It is what `adb forward` opens, without a port open on the host."""
+        """Connects to a port on the phone's loopback, like `adb forward` but without opening a port on the host."""
         what = f"connecting to port {port}"
         with self._lasting(f"tcp:{port}", self.deadline(15, what).check, what) as connection:
             connection.settimeout(None)
@@ -272,7 +285,7 @@ class AdbDevice:
             yield ping
 
     def reboot(self) -> None:
-        """Asks adbd, which works in recovery too. A phone that obeys drops the link, though perhaps not soon."""
+        """Reboots the phone through adbd, which works in recovery mode too. The link may drop only much later."""
         with (
             self._open("reboot:", self.deadline(15, "rebooting").check, "rebooting") as stream,
             suppress(EOFError, DeadlineExceeded),
@@ -288,7 +301,7 @@ class AdbDevice:
             header = f"{path},{0o100644}".encode()
             stream.write(b"SEND" + struct.pack("<I", len(header)) + header)
             for frames, content in _data_frames(source):
-                if stream.has_input():  # only a refusal comes early
+                if stream.has_input():  # a reply before DONE can only be an error
                     break
                 stream.write(frames)
                 progress(content)

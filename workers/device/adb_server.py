@@ -1,4 +1,4 @@
-"""The adb server: finding or starting it, and its list of devices."""
+"""Finds or starts the adb server, and lists its devices."""
 
 import re
 import select
@@ -62,16 +62,16 @@ class _Connection(AdbConnection):
         super().__init__("", 0)
 
     def _safe_connect(self) -> socket.socket:
-        # The original answers a refusal by starting a server on the default port, whatever ours is.
+        # If refused, adbutils' version starts a server on the default port, whichever port we use.
         return self._connection
 
     def send_command(self, cmd: str) -> None:
-        # The original can write short.
+        # adbutils' version can send only part of the request.
         self.conn.sendall(frame_request(cmd))
 
 
 class AdbServer:
-    """The server at `address`: a port on loopback, or a socket as ADB_SERVER_SOCKET names one."""
+    """A client for the adb server at `address`: a loopback port, or a socket in ADB_SERVER_SOCKET syntax."""
 
     def __init__(self, address: int | str) -> None:
         self.address = address
@@ -85,7 +85,7 @@ class AdbServer:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that lead the adb program to this server."""
+        """The environment variables that point the adb program at this server."""
         name = "ANDROID_ADB_SERVER_PORT" if isinstance(self.address, int) else "ADB_SERVER_SOCKET"
         return {name: str(self.address)}
 
@@ -132,7 +132,7 @@ class AdbServer:
 
     @contextmanager
     def watched(self) -> Iterator[Callable[[], bool]]:
-        """Yields a test of whether the server has ended since, even if another has taken its place."""
+        """Yields a function that says whether this server has exited, even if another has replaced it."""
         try:
             idle = self._connect()
         except OSError as error:
@@ -158,12 +158,12 @@ class AdbServer:
         return listed
 
     def connect(self, address: str) -> None:
-        """Failure comes back as ordinary text, so only the device list can tell."""
+        """Runs `adb connect`. adb reports failure as ordinary text, so check the device list for the result."""
         with suppress(LabError):
             self.ask(f"host:connect:{address}")
 
     def reconnect(self, serial: str) -> None:
-        """Drops the link and makes it again. Over USB, and for what it discovered, the server does the second part."""
+        """Drops a phone's link and reconnects. The server itself reconnects USB and auto-discovered phones."""
         with suppress(LabError):
             self.ask(f"host:disconnect:{serial}" if is_address(serial) else f"host-serial:{serial}:reconnect")
         if is_address(serial):
@@ -193,7 +193,10 @@ class AdbServer:
             yield self
 
     def _settle(self) -> None:
-        """Waits for a new server's phones. It answers before it has looked on Wi-Fi, and before adb 30 on USB too."""
+        """Waits until a new server's device list is stable.
+
+        The server answers before it has searched Wi-Fi and, before adb 30, USB too.
+        """
         started = changed = time.monotonic()
         listed = self.devices()
         while (now := time.monotonic()) < started + _HANDSHAKE_S:
@@ -207,7 +210,7 @@ class AdbServer:
 
 @contextmanager
 def private_server(log: Path) -> Iterator[AdbServer]:
-    """A server for virtual phones, on a socket that only this user can reach."""
+    """Runs an adb server for virtual phones, on a socket that only this user can reach."""
     # Not in the home or in $TMPDIR: a socket's path may have only about 100 bytes.
     with tempfile.TemporaryDirectory(prefix="phonerack-", dir="/tmp") as folder:
         # The key is kept for the next server, since making one is most of what a start costs.

@@ -1,4 +1,4 @@
-"""A phone's records of the apps that Phonerack installed, from which any job or the phone itself can undo that.
+"""On-phone records of the apps that Phonerack installed, so that any job or the phone can undo the installs.
 
 installed/<package>   the hashes of the APKs that a job installs, each written before its install
 kept/<package>.apk    the owner's APK, while `replace_installed` has put another in its place
@@ -9,7 +9,7 @@ from workers.device.adb_device import ROOT
 
 INSTALLED, KEPT, LEFT = f"{ROOT}/installed", f"{ROOT}/kept", f"{ROOT}/apps"
 
-# A record stays unless its app is seen to go: an install that is under way, or waits at a prompt, may yet succeed.
+# A record is deleted only after a successful undo: an install in progress or waiting at a prompt may yet succeed.
 UNDO_INSTALLS = (
     f'for record in {INSTALLED}/*; do [ -s "$record" ] || continue; app=${{record##*/}};'
     ' file=$(pm path "$app" </dev/null | head -n 1);'

@@ -19,12 +19,12 @@ _ALLOW_INSTALLS = (
 )
 _BY_A_PROMPT = ("USER_RESTRICTED", "VERIFICATION_", "INSTALL_FAILED_ABORTED", "CANCELED_BY_USER")
 _CONFLICTS = ("UPDATE_INCOMPATIBLE", "DOWNGRADE", "INCONSISTENT_CERTIFICATES")
-# Some refusals have only a number, and those of pm's first look at the file and the disk come as a stack trace.
+# Some errors have only a number, and those from pm's initial checks of the file and disk come as a stack trace.
 _OF_THE_APK = re.compile(
     r"INSTALL_PARSE_FAILED|INVALID_APK|MISSING_SPLIT|BAD_DEX|DEXOPT|Failed to parse APK|\[-1\d\d: Failed parse"
 )
 _OF_THE_PHONE = re.compile(r"Requires (?:newer sdk|development platform)|not enough space|only \d+ allocatable")
-# dumpsys exits 0 after these.
+# Errors after which dumpsys still exits 0.
 _NO_DUMP = re.compile(r"^(?:Can't find service|Error dumping service|\*\*\* SERVICE .* DUMP TIMEOUT).*", re.M)
 
 
@@ -39,6 +39,8 @@ class Installed:
 
 
 class Apps:
+    """Queries and installs apps on one phone, and records how to undo each install."""
+
     def __init__(self, phone: AdbDevice) -> None:
         self._phone = phone
         self._known: dict[str, Installed | None] = {}
@@ -60,7 +62,7 @@ class Apps:
                 seconds=300,
             )
             is_there = re.findall(r"^package:", found["path"], re.M)
-            # Only silence means that it is absent. Otherwise its owner's app could be recorded as ours.
+            # Only empty output means absent. Treating an error as absence could record the owner's app as ours.
             if not is_there and (complaint := re.sub(r"(?m)^WARNING: linker.*", "", found["path"]).strip()):
                 raise LabError(f"looking for {package} on {self._phone.adb_serial} failed: {_cause(complaint)}")
             # The list has every package whose name contains this one.
@@ -72,9 +74,10 @@ class Apps:
         return self._known[package]
 
     def refuse_conflicts(self, apks: Sequence[Apk], *, replace: bool = False) -> None:
-        """Before anything is pushed. `apks` are all that will take turns on the phone.
+        """Raises UnsupportedOnPhone if an APK conflicts with an app of the phone's owner. Call it before pushing.
 
-        With `replace` they may take the place of the owner's app, provided that it can be put back.
+        `apks` are all those that the job will install in turn. With `replace` they may replace the owner's app,
+        provided that it can be restored.
         """
         packages = {str(apk.package) for apk in apks}
         self._replaceable = packages if replace else set()
@@ -95,7 +98,7 @@ class Apps:
                 raise UnsupportedOnPhone(_conflict(package, f"its version code is {code}, and the run needs {wanted}"))
 
     def _is_ours_to_install(self, package: str) -> bool:
-        """False for the owner's app where it may be replaced. Raises where it may not."""
+        """Whether the app is absent or ours. For the owner's app, returns False if it is replaceable, else raises."""
         if not (present := self.installed(package)):
             if self._is_in_any_profile(package):
                 raise UnsupportedOnPhone(_conflict(package, "it is in another profile, or its data was kept"))
@@ -107,9 +110,9 @@ class Apps:
         return present.ours
 
     def install(self, package: str, path: str, sha256: str) -> bool:
-        """`path` is on the phone. False if this very APK was installed already.
+        """Installs the APK at `path` on the phone. Returns False if that exact APK was already installed.
 
-        Raises CodeError if Android finds fault with the APK, which may still be this phone's limit.
+        Raises CodeError if Android rejects the APK as invalid, though a limit of this phone may still be the cause.
         """
         ours, present, name = self._is_ours_to_install(package), self.installed(package), quote(package)
         if present and present.sha256 == sha256:
@@ -153,7 +156,10 @@ class Apps:
         return int(self._phone.ask("; ".join(lines), f"noting {package}", 300))
 
     def _is_in_any_profile(self, package: str) -> bool:
-        """`pm path` misses an app in a work profile or Secure Folder, but `pm uninstall` would remove it there too."""
+        """Whether any profile has the app, including a work profile or Secure Folder.
+
+        `pm path` misses apps there, but `pm uninstall` would remove them.
+        """
         dump = self._phone.ask(f"dumpsys package {quote(package)} 2>&1", f"looking for {package}")
         if trouble := _NO_DUMP.search(dump):
             raise LabError(f"looking for {package} on {self._phone.adb_serial} failed: {last_lines(trouble[0], 1)}")
@@ -163,7 +169,7 @@ class Apps:
         try:
             result = self._phone.shell(f"pm {arguments} 2>&1", self._phone.deadline(seconds, "installing an app").check)
         except DeadlineExceeded as error:
-            self._phone.ask("true", "answering after an install")  # or it is the whole phone that hangs
+            self._phone.ask("true", "answering after an install")  # raises if the whole phone hangs
             self._unanswered = f"the phone did not finish an install within {seconds:.0f} s; {_ALLOW_INSTALLS}"
             raise UnsupportedOnPhone(self._unanswered) from error
         return decode(bytes(result.stdout))

@@ -1,4 +1,4 @@
-"""Holds a phone's screen and performance mode steady for a job, and puts them back however it ends."""
+"""Keeps a phone's screen and performance mode steady during a job, and restores them however it ends."""
 
 import re
 import uuid
@@ -24,7 +24,7 @@ ALLOW_SETTINGS = (
 
 @dataclass
 class Conditions:
-    """What a job holds steady, and what the phone refused, with its reason."""
+    """The settings that a job holds steady, and those that the phone refused, with its reasons."""
 
     held: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
@@ -41,14 +41,14 @@ def restore_leftovers(phone: AdbDevice) -> None:
 
 
 def _screen_changes(phone: AdbDevice, found: Screen, screen: str, for_app: bool) -> tuple[str, list[SettingChange]]:
-    # With its screen off, a phone on battery suspends, and Wi-Fi does not wake it. An app runs slowly unseen.
+    # With its screen off, a phone on battery suspends, and Wi-Fi does not wake it. An app also runs slowly then.
     needs_light = for_app or (is_wireless(phone.adb_serial) and found.on_battery)
     on = bool(found.is_on or needs_light) if screen == "keep" else screen == "on"
     return _SCREEN_ON if on else "screen off", found.changes_to(on)
 
 
 def _apply(phone: AdbDevice, name: str, command: str) -> str | None:
-    """Returns None if the phone obeyed, and otherwise `name` with the phone's reason."""
+    """Runs a settings command. Returns None on success, or else `name` with the phone's reason."""
     result = phone.shell(command, phone.deadline(30, f"setting {name}").check)
     said = decode(bytes(result.stderr + result.stdout))
     # A stack trace follows an exception, and some phones exit 0 after one.
@@ -61,14 +61,17 @@ def _apply(phone: AdbDevice, name: str, command: str) -> str | None:
 
 
 def refuses_settings(phone: AdbDevice) -> bool:
-    """Whether a maker's switch keeps adb from changing settings. Deleting one that does not exist changes nothing."""
+    """Whether a vendor restriction stops adb from changing settings. Tests by deleting a nonexistent setting."""
     trial = phone.sections({"refusal": "settings delete global phonerack_trial 2>&1"}, "checking settings")
     return "SecurityException" in trial["refusal"]
 
 
 @contextmanager
 def steady(phone: AdbDevice, screen: str, fixed_performance: bool, for_app: bool = False) -> Iterator[Conditions]:
-    """`for_app` says that the job starts apps, which need a lit screen and no lock screen."""
+    """Applies the screen and performance settings for the duration of the block.
+
+    `for_app` means that the job starts apps, which need the screen on and unlocked.
+    """
     found, conditions = read_screen(phone), Conditions()
     wanted: dict[str, list[SettingChange]] = {}
     if found.is_on is not None:
@@ -101,7 +104,7 @@ def _undoing(phone: AdbDevice, commands: Sequence[str]) -> Iterator[None]:
     if not commands:
         yield
         return
-    # The way back is on the phone before anything changes, so that it outlives this process.
+    # Save the undo script on the phone before changing anything, so that it outlives this process.
     file = f"{_UNDO}/{uuid.uuid4().hex}"
     script = "".join(f"{undo}\n" for undo in reversed(commands))
     phone.ask(f"mkdir -p {_UNDO} && cat >{file}", "saving settings", stdin=script.encode())
@@ -130,7 +133,7 @@ def core_mask(phone: AdbDevice, wanted: str, clusters: Sequence[Cluster], thread
         mask = sum(1 << core for core in cores)
     else:
         mask = int(wanted, 16)
-        # taskset would narrow such a mask without a word.
+        # taskset would silently narrow such a mask.
         if clusters and mask & ~sum(1 << core for cluster in clusters for core in cluster.cores):
             raise UnsupportedOnPhone(f"the phone lacks some of the cores in {wanted}")
     # toybox takes bare hexadecimal. Tried here so that a refusal is not taken for the program's failure.

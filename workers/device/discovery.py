@@ -1,4 +1,4 @@
-"""What is attached to an adb server, and why a phone cannot be used."""
+"""Lists the phones attached to an adb server, and explains why any of them cannot be used."""
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def survey(server: AdbServer) -> list[DeviceStatus]:
+    """Returns the status of every attached phone, one entry per phone."""
     with ThreadPoolExecutor(16) as pool:
         links = list(pool.map(lambda row: sight(server, *row), server.devices().items()))
     return one_per_phone(told_apart(server, links))
@@ -37,6 +38,7 @@ def _preferred_first(links: Iterable[DeviceStatus], in_use: Collection[str]) -> 
 
 
 def sharing_an_id(links: Iterable[DeviceStatus], in_use: Collection[str] = ()) -> list[list[DeviceStatus]]:
+    """Groups the links that report the same phone id, preferred link first. Unique ids are left out."""
     by_id: dict[str, list[DeviceStatus]] = {}
     for seen in _preferred_first(links, in_use):
         if seen.facts:
@@ -45,7 +47,7 @@ def sharing_an_id(links: Iterable[DeviceStatus], in_use: Collection[str] = ()) -
 
 
 def told_apart(server: AdbServer, links: Sequence[DeviceStatus], in_use: Collection[str] = ()) -> list[DeviceStatus]:
-    """The same links, once each clone among them has an id of its own."""
+    """Gives new ids to clones (different phones with the same id), and returns the links' updated statuses."""
     found = {seen.adb_serial: seen for seen in links}
     for group in sharing_an_id(links, in_use):
         phones = [AdbDevice(server, seen.adb_serial) for seen in group]
@@ -61,7 +63,7 @@ def told_apart(server: AdbServer, links: Sequence[DeviceStatus], in_use: Collect
 
 
 def one_per_phone(links: Iterable[DeviceStatus], in_use: Collection[str] = ()) -> list[DeviceStatus]:
-    """A phone can be listed for USB and twice for Wi-Fi. Keep the link in use, else prefer USB."""
+    """Keeps one link per phone: the one in use, or else USB. adb can list a phone for USB and twice for Wi-Fi."""
     unique: dict[str, DeviceStatus] = {}
     for seen in _preferred_first(links, in_use):
         unique.setdefault(seen.facts.id if seen.facts else seen.adb_serial, seen)
@@ -75,14 +77,14 @@ def _is_too_old(phone: AdbDevice) -> bool:
 
 
 def describe_link(serial: str, state: str) -> str:
-    """One of adb's states, as a sentence."""
+    """Describes an adb device state in a sentence."""
     if state not in LINK_ADVICE:
         return f"{serial} is in {state} mode"
     return f"{serial} {'has' if state == 'no permissions' else 'is'} {state}"
 
 
 def sight(server: AdbServer, serial: str, state: str, before: DeviceStatus | None = None) -> DeviceStatus:
-    """The facts are taken from `before` if the phone has not booted since."""
+    """Reads the status of one adb device. Reuses the facts in `before` if the phone has not rebooted since."""
     if state != "device":
         name = "no permissions" if state.startswith("no permissions") else state
         problem = ": ".join(filter(None, [describe_link(serial, name), LINK_ADVICE.get(name)]))

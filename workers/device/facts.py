@@ -1,4 +1,4 @@
-"""A phone's identity and hardware, read from the phone itself."""
+"""Reads a phone's identity and hardware details from the phone."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _COMMANDS = {
     "policies": f'for p in {_CPUS}/cpufreq/policy*; do echo "$(cat $p/related_cpus):$(cat $p/cpuinfo_max_freq)"; done',
     "machine": "uname -m",
 }
-# By Android's names for ABIs, and by `uname -m`.
+# Maps Android ABI names and `uname -m` output to architectures.
 MACHINES = {
     "arm64-v8a": "aarch64",
     "armeabi-v7a": "arm",
@@ -29,7 +29,7 @@ MACHINES = {
 
 
 class StillBooting(LabError):
-    pass
+    """The phone answers adb, but Android has not finished booting."""
 
 
 def read_facts(phone: AdbDevice) -> PhoneFacts:
@@ -77,7 +77,7 @@ def parse_facts(phone_id: str, sections: Mapping[str, str]) -> PhoneFacts:
 
 
 def _features(cpuinfo: str) -> list[str]:
-    """Those that every core has: a thread may run on any of them."""
+    """Lists the CPU features that every core has, since a thread may run on any core."""
     cores = [set(line.split()) for line in re.findall(r"^(?:Features|flags)\s*:(.*)$", cpuinfo, re.M)]
     return sorted(set.intersection(*cores)) if cores else []
 

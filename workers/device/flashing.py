@@ -1,4 +1,4 @@
-"""Puts builds and models on a phone, pushing only bytes that it does not hold.
+"""Puts builds and models on a phone, pushing only the files that it does not already have.
 
 files/<sha256>              content, stored once
 builds/<digest>/            a real folder, copied from files/
@@ -42,11 +42,11 @@ hashes() { [ -f "$1" ] && sum=$(sha256sum <"$1") && [ "${sum%% *}" = "$2" ]; }
 
 
 class NoSpace(UnsupportedOnPhone):
-    pass
+    """The job's files do not fit on the phone, even if Phonerack's old files are evicted."""
 
 
 class BlobSource(Protocol):
-    """Where the host keeps blobs."""
+    """The host's blob store, from which files are pushed."""
 
     def fetch(self, sha256: str) -> Path: ...
 
@@ -82,6 +82,7 @@ def _time_for(files: Iterable[File]) -> float:
 
 
 def free_and_reserve(phone: AdbDevice) -> tuple[int, int]:
+    """Returns the phone's free bytes, and the bytes that Phonerack always leaves free."""
     listing = phone.script("df -Pk .", "reading free space")
     row = re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", listing)
     if not row:
@@ -90,13 +91,13 @@ def free_and_reserve(phone: AdbDevice) -> tuple[int, int]:
 
 
 def is_full(phone: AdbDevice) -> bool:
-    """Flashing leaves the reserve alone, so something else has used most of that."""
+    """Whether most of the reserved space is gone. Flashing never uses it, so something else did."""
     free, reserve = free_and_reserve(phone)
     return free < reserve * _FULL_SHARE
 
 
 def clear_if_full(phone: AdbDevice) -> None:
-    """Removes all that we store. Raises if that does not help."""
+    """Deletes Phonerack's stored files if the phone is full. Raises StorageFull if that does not help."""
     if is_full(phone):
         phone.script(
             f"{_FUNCTIONS}for key in partial repro models builds files; do drop $key; done", "making room", 300
@@ -106,6 +107,8 @@ def clear_if_full(phone: AdbDevice) -> None:
 
 
 class Flasher:
+    """Pushes builds and models to a phone, verifies them, and evicts old files to make room."""
+
     def __init__(self, phone: AdbDevice, source: BlobSource, progress: Callable[[str], None] = lambda _: None) -> None:
         self._phone = phone
         self._source = source
@@ -158,7 +161,7 @@ class Flasher:
         return self._phone.script("\n".join([_FUNCTIONS, *lines]), what, seconds)
 
     def _keep_intact(self, builds: Mapping[str, Tree], files: Mapping[str, File]) -> set[str]:
-        """The keys that the phone holds intact. Damaged entries are removed."""
+        """Returns the keys that are intact on the phone, and removes damaged entries."""
         lines = ["mkdir -p files builds stamps/files stamps/builds", "drop partial", "drop repro"]
         lines += [f"if stamped {key}; then echo {key}; else drop {key}; fi" for key in builds]
         lines += [
@@ -169,7 +172,7 @@ class Flasher:
         return set(self._run(lines, "checking files", _time_for(files.values())).split())
 
     def _make_room(self, needed: int, keep: set[str]) -> None:
-        """Evict what was used longest ago, but nothing if that would not be enough."""
+        """Evicts the least recently used files. Evicts none and raises if that would not free enough."""
         free, reserve = free_and_reserve(self._phone)
         if free >= needed + reserve:
             return

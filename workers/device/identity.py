@@ -1,4 +1,4 @@
-"""A phone's id, and the ways to tell it from a clone that has the same serial and Android ID."""
+"""Gives each phone a stable id, and separates clones that have the same serial and Android ID."""
 
 import hashlib
 import re
@@ -13,9 +13,9 @@ NOTE_BOOT = f'boot=$({BOOT_ID}); grep -qs "$boot" {_BOOTS} || {{ mkdir -p {ROOT}
 
 
 def read_id(phone: AdbDevice) -> str:
-    """The serial plus a mark kept on the phone, since cheap phones share serials.
+    """Returns the phone's id: its serial plus the hash of a mark stored on it, since cheap phones share serials.
 
-    The mark starts as the Android ID where there is one, so it survives the removal of our folder.
+    The mark starts as the Android ID where there is one, so the id survives the removal of Phonerack's folder.
     """
     mark = (
         f"[ -s {_MARK} ] || {{ mkdir -p {ROOT}; seed=$(settings get secure android_id);"
@@ -34,7 +34,7 @@ def _give_new_id(phone: AdbDevice) -> None:
 
 
 def _seniority(phone: AdbDevice) -> tuple[bool, int]:
-    """Sorts first the phone that has the id's history: one that has run jobs, else the one marked first."""
+    """A sort key that puts the id's rightful owner first: a phone that has run jobs, else the one marked first."""
     found = phone.sections({"used": f"ls {ROOT}/lock", "marked": f"stat -c %Y {_MARK}"}, "comparing clones", 10)
     return not found["used"].strip(), int(found["marked"].strip() or 0)
 
@@ -61,7 +61,10 @@ def separate_clones(links: Sequence[AdbDevice], *, first_keeps_id: bool = False)
 
 
 def separate_from(phone: AdbDevice, phone_id: str, boot_id: str) -> bool:
-    """Gives the phone a new id unless it has been through the boot in which another host sees that id."""
+    """Resolves an id clash with another host's phone, and returns whether this phone got a new id.
+
+    If this phone has been through that phone's `boot_id`, the two are the same phone and the id stays.
+    """
     if boot_id in phone.ask(f"cat {_BOOTS}", "comparing clones", 10).split() or read_id(phone) != phone_id:
         return False
     _give_new_id(phone)

@@ -1,4 +1,4 @@
-"""Runs the code under test on a phone, and leaves no process of it behind."""
+"""Runs the code under test on a phone, and leaves none of its processes behind."""
 
 import random
 import re
@@ -35,9 +35,10 @@ def processes_of(marker: str) -> str:
 
 
 def _new_marker() -> str:
-    """A launch's marker is also its limit on file locks, which Linux does not enforce.
+    """Returns a random number that tags a launch's processes.
 
-    A child that clears its environment and leaves its session still inherits the limit.
+    The marker is set in the environment and as the limit on file locks, which Linux does not enforce. A child that
+    clears its environment and leaves its session still inherits the limit.
     """
     return str(random.SystemRandom().randrange(1 << 30, 1 << 31))
 
@@ -70,7 +71,7 @@ class Counters:
     app: str | None = None
 
     def around(self, inner: str, scratch: str) -> str:
-        """Sets `$status`, which simpleperf does not pass on."""
+        """Wraps a command in `simpleperf stat`, and sets `$status`, since simpleperf drops the exit status."""
         stat, show = f"simpleperf stat -e {','.join(self.events)} -o {scratch}/counters", quote(_COUNTERS_FOLLOW)
         if self.app:
             run = f"{stat} --app {self.app} >/dev/null 2>&1 & perf=$!; {inner}; status=$?; kill $perf; wait $perf"
@@ -82,9 +83,10 @@ class Counters:
 
 @dataclass(frozen=True)
 class LaunchResult:
-    """A launch that exited, or that was `stopped` for its time or the size of its output.
+    """The output, exit status and timing of a launch.
 
-    One that was ended because its work was done has neither a status nor a reason.
+    `stopped` is set if the launch exceeded its time or output limit. A launch that Phonerack ended because its work was
+    done has neither `exit_code` nor `stopped`.
     """
 
     stdout: str
@@ -99,7 +101,10 @@ class LaunchResult:
 
 
 class _Timer:
-    """A launch's time limit. Only the phone can show that the program overran it, since the lab may have stalled."""
+    """A launch's time limit, extended by infrastructure stalls.
+
+    The host's clock alone cannot show an overrun, so the timer asks the phone whether the program is still running.
+    """
 
     def __init__(self, phone: AdbDevice, marker: str, timeout_s: float, meter: StallMeter) -> None:
         self._phone = phone
@@ -112,7 +117,7 @@ class _Timer:
         self.overran = False
 
     def allow_only(self, seconds: float) -> None:
-        """For a program that was told to end."""
+        """Replaces the limit with a short grace period, for a program that was told to exit."""
         self._deadline, self._is_ending = self._phone.deadline(seconds, "ending a launch"), True
 
     def check(self) -> None:
@@ -124,7 +129,7 @@ class _Timer:
             asked_at = time.monotonic()
             question = f"[ ! -e {_RECORDS}/{self._marker} ] || echo running"
             is_running = bool(self._phone.ask(question, "looking at a launch", _KILL_TIMEOUT_S))
-            # A program can be waiting for the lab: to take its output, to send a request, or to end it.
+            # Credit stalled time: the program may be waiting for the host to read output, send a request or end it.
             owed_s = self.began + self._timeout_s + self._meter.stalled_s - asked_at
             self.overran = is_running and owed_s <= 0
             if self.overran or asked_at - self.began > 2 * self._timeout_s + _LONGEST_EXTENSION_S:
@@ -149,7 +154,7 @@ def launch(
 ) -> LaunchResult:
     """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker.
 
-    Raises Stalled if the launch was late and the lab may be why.
+    Raises Stalled if the launch overran and an infrastructure stall may be the cause.
     """
     marker = _new_marker()
     script = _script(command, marker, folder, {"TMPDIR": scratch, **env}, cores, run_as, scratch, counters, rusage)
@@ -169,7 +174,7 @@ def launch(
         try:
             phone.shell(script, check, into=transcript)
         except (DeadlineExceeded, OutputFlood) as error:
-            # If this fails too, it was the phone that hung and not the program: a lab fault.
+            # If this fails too, the phone hung and not the program, which is an infrastructure fault.
             _kill(phone, marker, run_as)
             stopped = None if done else "timeout" if isinstance(error, DeadlineExceeded) else "output_flood"
         except (Cancelled, LabError):
@@ -204,7 +209,7 @@ def _script(
     counters: Counters | None,
     rusage: bool,
 ) -> str:
-    """The launch's record exists for as long as it runs."""
+    """Builds the shell script for a launch. The script keeps a record file on the phone while it runs."""
     assignments = " ".join(f"{name}={quote(value)}" for name, value in env.items())
     # The command stays in $1, so that it is quoted once however many shells it passes through.
     inner = (
@@ -234,7 +239,7 @@ def _kill(phone: AdbDevice, marker: str, run_as: str | None) -> None:
     phone.uncancellable().ask(f"({group}) 2>/dev/null; {sweep}; {forget}", "stopping a launch", _KILL_TIMEOUT_S)
 
 
-# Only markers count here: process ids are reused.
+# Finds processes by marker only, because process ids are reused.
 STOP_LEFTOVERS = (
     f'{_SWEEP}for record in {_RECORDS}/*; do [ -f "$record" ] || continue; read -r _ app <"$record"; '
     f'set -- "${{record##*/}}"; sweep "$1"; [ -z "$app" ] || {as_user("$app", _SWEEP + "sweep $1")}; '

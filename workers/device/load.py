@@ -1,4 +1,4 @@
-"""How busy a phone's CPU is."""
+"""Measures a phone's CPU load."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A lock that the phone itself keeps, so that it holds between hosts, between links and between farms.
+"""An exclusive lock stored on the phone itself, so that it works across hosts, links and farms.
 
 lock/<n>        a symlink to a holder's file. The highest is the lock; making the next is the one atomic step.
 lock/by-<id>    a line for each renewal: expiry, process, boot and holder. It is also the holder's fence.
@@ -47,16 +47,18 @@ echo released >&9
 
 
 class PhoneBusy(HostError):
-    pass
+    """Another holder has the phone's lock."""
 
 
 @dataclass(frozen=True)
 class Lock:
+    """A held lock on a phone, with the id of the boot in which it was taken."""
+
     phone: AdbDevice
     boot_id: str
 
     def verify(self) -> None:
-        """Raises unless the phone has been ours throughout. A reboot or a dropped link ends the keeper."""
+        """Raises LockLost unless the lock was held throughout. A reboot or a dropped link ends its shell."""
         script = f'set -- $(tail -n 1 {self.phone.fence}); [ $# != 4 ] || ! kill -0 "$2" || echo held'
         if self.phone.ask(script, "checking the lock").strip() != "held":
             raise LockLost(self.phone.adb_serial)
@@ -70,7 +72,11 @@ def _holder() -> str:
 def locked(
     phone: AdbDevice, period_s: float = 90, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None
 ) -> Iterator[Lock]:
-    """A holder that is silent for `period_s` can be taken over."""
+    """Holds the phone's lock for the duration of the block.
+
+    Raises PhoneBusy if the lock is not free within `wait_s`. A lock that is not renewed for `period_s` can be taken
+    over.
+    """
     file, give_up = f"by-{uuid.uuid4().hex}", time.monotonic() + wait_s
     names = {"folder": _FOLDER, "boot_id": BOOT_ID, "stop_leftovers": STOP_LEFTOVERS}
     script = _KEEPER.format(file=file, seconds=int(period_s) + 1, holder=_holder(), **names)
@@ -94,7 +100,7 @@ def _keeping(phone: AdbDevice, keeper: ShellSession, fence: str, period_s: float
     over = threading.Event()
 
     def renew() -> None:
-        with suppress(LabError):  # `verify` finds that out
+        with suppress(LabError):  # `verify` detects a lost lock
             while not over.wait(period_s / _RENEWALS_PER_PERIOD):
                 keeper.say("renew")
 
@@ -109,4 +115,4 @@ def _keeping(phone: AdbDevice, keeper: ShellSession, fence: str, period_s: float
         renewer.join()
         with suppress(LabError):
             keeper.say("release")
-            keeper.hear()  # its end, so that the next job finds the lock free
+            keeper.hear()  # wait for the shell to exit, so that the next job finds the lock free

@@ -1,4 +1,4 @@
-"""The lines that one launch left in logcat. The log is never cleared: it is the phone's owner's too."""
+"""Reads one launch's lines from logcat. The log is never cleared, because the phone's owner uses it too."""
 
 import math
 import re
@@ -17,7 +17,10 @@ _APP_USER = re.compile(r"u\d+_a\d+|\d{5,}")
 
 @dataclass(frozen=True)
 class Logcat:
-    """Unless it is `exact`, it may have an earlier launch's lines. Unless it is `whole`, some may be lost."""
+    """The logcat lines of one launch.
+
+    If `exact` is false, they may include an earlier launch's lines. If `whole` is false, some may be missing.
+    """
 
     text: str = ""
     exact: bool = False
@@ -25,7 +28,7 @@ class Logcat:
 
 
 def read_logcat(phone: AdbDevice, ended: LaunchResult, package: str | None = None) -> Logcat:
-    """Call it once the launch's processes have ended. `package` is the app that it ran as, or started."""
+    """Reads a launch's lines, once its processes have ended. `package` is the app that it ran as, or started."""
     since = f"$(($(date +%s) - {math.ceil(time.monotonic() - ended.began) + 5})).000"
     dump = f"logcat -d -v threadtime -v uid -T {since} | tail -c {_MOST_BYTES}"
     commands = {
@@ -41,7 +44,10 @@ def read_logcat(phone: AdbDevice, ended: LaunchResult, package: str | None = Non
 
 
 def own_lines(text: str, alive: set[str], shell: Sequence[str], package: str | None) -> str:
-    """A line is someone else's if its process still lives, is another app's, or is another user's than the `shell`."""
+    """Keeps the launch's own lines and those of the low-memory killer.
+
+    Drops the lines of processes that are still alive, of other apps, and of users other than `shell` or the app's.
+    """
     apps = dict(_APP_STARTED.findall(text))
     others = (alive | set(apps)) - {pid for pid, name in apps.items() if name == package}
 

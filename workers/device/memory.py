@@ -1,4 +1,4 @@
-"""The memory that a running launch holds, in RAM and in swap."""
+"""Measures the memory that a running launch uses, in RAM and in swap."""
 
 import re
 
@@ -21,7 +21,7 @@ def read_memory(phone: AdbDevice, marker: str) -> float | None:
 
 
 def parse_memory(memory: str) -> float | None:
-    """The largest, in MB, of any process's peak, its RAM and swap together, and the sum over all processes."""
+    """Returns the memory use in MB: the largest of any process's peak RSS, its RSS plus swap, and the total PSS."""
 
     def sizes_kb(names: str, text: str) -> list[int]:
         return [int(size) for size in re.findall(rf"^(?:{names}):\s+(\d+) kB", text, re.M)]

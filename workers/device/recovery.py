@@ -1,4 +1,4 @@
-"""Checks a phone after a fault, and tries ever stronger means to bring it back."""
+"""Checks a phone after a fault, and tries increasingly strong remedies to recover it."""
 
 import logging
 import tempfile
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Remedies:
-    """What a host may do to a phone. After each remedy the phone has `boot_s` to come back."""
+    """The recovery steps that a host may use. After each step, the phone has `boot_s` seconds to come back."""
 
     reboot: bool = False
     command: str | None = None
@@ -55,6 +55,8 @@ def _tidy(phone: AdbDevice) -> None:
 
 
 class Recovery:
+    """One attempt to repair a phone: a health check, then a reconnect, a reboot and the recovery command."""
+
     def __init__(
         self,
         server: AdbServer,
@@ -72,7 +74,7 @@ class Recovery:
         self.rebooted = False
 
     def run(self) -> str:
-        """Returns what brought the phone back. Raises LabError if nothing did."""
+        """Tries remedies until the phone is healthy, and says which one worked. Raises LabError if none did."""
         self._progress("checking its health")
         trouble, tried = self._check(), []
         for remedy in (self._reconnect, self._reboot, self._run_command):
@@ -97,14 +99,14 @@ class Recovery:
             if seen.facts.id != order.phone_id:
                 return _Trouble("replaced", f"another phone is at {phone.adb_serial}")
             self.rebooted = bool(order.boot_id and seen.boot_id and order.boot_id != seen.boot_id)
-            with suppress(PhoneBusy):  # one that another run is using is well enough
+            with suppress(PhoneBusy):  # a phone that another run is using counts as healthy
                 _tidy(phone)
         except LabError as error:
             return _Trouble("full" if isinstance(error, StorageFull) else "unresponsive", str(error))
         return None
 
     def _await(self) -> _Trouble | None:
-        """The boot watchdog."""
+        """Polls the phone until it is healthy or `boot_s` has passed. Returns the remaining problem, if any."""
         end = time.monotonic() + self._remedies.boot_s
         while (trouble := self._check()) and time.monotonic() < end:
             self._phone.pause(_LOOK_EVERY_S)
@@ -124,7 +126,7 @@ class Recovery:
         try:
             self._phone.reboot()
         except LabError as error:
-            log.info("%s takes no reboot: %s", self._order.alias, error)
+            log.info("%s could not be rebooted: %s", self._order.alias, error)
             return None
         return "a reboot"
 

@@ -1,4 +1,4 @@
-"""Puts a build inside a debuggable app, such as Termux, since an app may not run files from our folder."""
+"""Copies a build into a debuggable app such as Termux, since an app cannot run files in Phonerack's folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +15,8 @@ _COPY_S = 600
 
 
 class AppSandbox:
+    """A working folder inside a debuggable app's data, with the environment for running programs there."""
+
     def __init__(self, phone: AdbDevice, package: str, home: str, path: str) -> None:
         self._phone = phone
         self.package = package
@@ -23,7 +25,7 @@ class AppSandbox:
         self.env = {"PATH": f"{prefix}/bin:{path}", "PREFIX": prefix, "TMPDIR": f"{self.folder}/scratch"}
 
     def copy(self, build: str, name: str) -> str:
-        """Returns the folder that now holds it."""
+        """Copies a build folder into the app, and returns the copy's path."""
         target = f"{self.folder}/{name}"
         # Without -o, the tar of Android 9 and 10 fails in giving the files to the shell's user.
         unpack = as_user(self.package, f"mkdir -p {quote(target)} && cd {quote(target)} && tar -xof -")
@@ -39,7 +41,7 @@ class AppSandbox:
 
 
 def home_of(phone: AdbDevice, package: str) -> tuple[str, str]:
-    """The app's folder, and its PATH."""
+    """Returns the app's data folder and its PATH."""
     found = phone.shell(as_user(package, 'pwd; echo "$PATH"'), phone.deadline(30, "run-as").check)
     lines = decode(bytes(found.stdout)).splitlines()
     if found.exit_code or len(lines) != 2:
@@ -50,6 +52,7 @@ def home_of(phone: AdbDevice, package: str) -> tuple[str, str]:
 
 @contextmanager
 def sandbox(phone: AdbDevice, package: str) -> Iterator[AppSandbox]:
+    """Yields an empty sandbox in the app, and removes it afterwards."""
     remove = as_user(package, f"chmod -R u+w {INSIDE} 2>/dev/null; rm -rf {INSIDE}")
     found = AppSandbox(phone, package, *home_of(phone, package))
     phone.ask(remove, "removing an earlier copy", _COPY_S)  # left by a worker that died

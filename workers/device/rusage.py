@@ -1,18 +1,21 @@
-"""The kernel's own record of a launch's largest process, which no sampling can miss. toybox's `time` prints it."""
+"""Reads the peak memory of a launch's largest process from the kernel's rusage, through toybox's `time`.
+
+Unlike sampling, this cannot miss a short peak.
+"""
 
 import re
 from shlex import quote
 
 from workers.device.adb_device import AdbDevice
 
-_TIME = "toybox time -v"  # the shell's own `time` knows no memory
+_TIME = "toybox time -v"  # the shell's own `time` does not report memory
 _FOLLOWS = "\n--- rusage\n"
 _ROW = re.compile(r"^[A-Z][A-Za-z ()]+: [\d.]+\n", re.M)
 _MAX_RSS = re.compile(r"^Max RSS \(KiB\): (\d{1,12})$", re.M)
 
 
 def has_rusage(phone: AdbDevice) -> bool:
-    """Whether the phone's toybox is recent enough."""
+    """Whether the phone's toybox is recent enough to report peak memory."""
     return bool(_MAX_RSS.search(phone.sections({"rusage": f"{_TIME} true 2>&1"}, "checking time")["rusage"]))
 
 
@@ -24,7 +27,7 @@ def with_rusage(script: str) -> str:
 
 
 def split_rusage(stderr: str) -> tuple[str, float | None]:
-    """The program's own stderr, and the peak resident size in MB."""
+    """Splits stderr into the program's own output and its peak resident size in MB."""
     own, follows, rest = stderr.rpartition(_FOLLOWS)
     if not follows:
         return stderr, None

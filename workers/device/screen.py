@@ -1,4 +1,4 @@
-"""A phone's screen: its state, the commands that hold it on or off, and its lock screen."""
+"""Reads a phone's screen state, keeps the screen on or off, and dismisses the lock screen."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class SettingChange(NamedTuple):
 
 @dataclass(frozen=True)
 class Screen:
-    """A screen as it was found. `setting` is the present value of the setting that would keep it on."""
+    """The state of a phone's screen. `setting` is the current value of the setting that would keep it on."""
 
     is_on: bool | None
     on_battery: bool

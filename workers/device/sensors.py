@@ -1,4 +1,4 @@
-"""Temperatures, clocks, memory and battery. A missing or implausible sensor is unknown, never a number."""
+"""Reads a phone's temperatures, clocks, memory and battery. A missing or implausible reading is None."""
 
 import re
 
@@ -6,7 +6,7 @@ from workers.device.adb_device import AdbDevice
 from workers.device.memory import memory_command, parse_memory
 from workers.protocol import Sensors
 
-# Phones throttle by this skin temperature, whether or not a sensor says so.
+# Phones are throttling at this skin temperature, whether or not a sensor says so.
 HOT_C = 43
 
 _CHARGING, _UNKNOWN_STATUS = 2, 1
@@ -35,7 +35,7 @@ _TIMEOUT_S = 30  # each dumpsys may take 10 s
 
 
 def read_sensors(phone: AdbDevice, marker: str | None = None) -> Sensors:
-    """One round trip. With a launch's marker, its memory is read too."""
+    """Reads all sensors in one round trip. Given a launch's marker, also reads that launch's memory use."""
     memory = {"memory": memory_command(marker)} if marker else {}
     return parse_sensors(**phone.sections(_COMMANDS | memory, "reading sensors", _TIMEOUT_S))
 
@@ -70,13 +70,13 @@ def parse_sensors(
 
 
 def is_plugged_in(battery: str) -> bool | None:
-    """From the output of `dumpsys battery`."""
+    """Whether `dumpsys battery` shows a power supply connected. None if unknown."""
     supplies = re.findall(r"^\s+\w+ powered: (true|false)", battery, re.M)
     return "true" in supplies if supplies and _is_live(battery) else None
 
 
 def _thermal_status(dump: str) -> int | None:
-    """The highest of the overall status and each skin sensor's, since some phones leave the first at 0."""
+    """Returns the highest of the overall and skin thermal statuses, since some phones leave the overall one at 0."""
     overall = [] if "IsStatusOverride: true" in dump else re.findall(r"^Thermal Status: (\d)", dump, re.M)
     skins = [status for value, _, status in _hal_rows(dump, _SKIN_TYPE) if status and 0 < value < _HOTTEST_SKIN_C]
     return max(map(int, overall + skins), default=None)

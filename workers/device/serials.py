@@ -11,12 +11,15 @@ _SHOWN, _SURELY_ONE = 4, 8
 
 
 def tail_of(serial: str) -> str:
-    """Enough to tell the phones on a desk apart."""
+    """Shortens a serial to its last few characters, enough to tell a few phones apart."""
     return f"…{serial[-min(_SHOWN, len(serial) // 3) or len(serial) :]}"
 
 
 def serial_hider(phones: Iterable[tuple[str | None, Iterable[str | None]]]) -> Callable[[str], str]:
-    """From each phone's alias, if it has one, and its serials: a function that puts the alias in their place."""
+    """Returns a function that replaces serials in a text with the phone's alias, or else a shortened serial.
+
+    `phones` gives each phone's alias, if it has one, and its serials.
+    """
     names: dict[str, str] = {}
     for alias, serials in phones:
         own = [serial for serial in serials if serial and _could_identify(serial)]
@@ -33,12 +36,12 @@ def serial_hider(phones: Iterable[tuple[str | None, Iterable[str | None]]]) -> C
 
 
 def serials_of(facts: PhoneFacts | None, adb_serial: str | None) -> list[str | None]:
-    """A bare HOST:PORT holds none, and tells where to look."""
+    """Lists a phone's identifiers to hide. A HOST:PORT address has no serial and helps find the phone, so it stays."""
     is_address = re.fullmatch(r".+:\d+", adb_serial or "")
     return [*((facts.id, facts.serial) if facts else ()), None if is_address else adb_serial]
 
 
 def _could_identify(serial: str) -> bool:
-    """Some phones give a word such as "unknown", which messages use too."""
+    """Whether a serial is worth hiding. Some phones report a word such as "unknown", which messages use too."""
     is_a_word = len(serial) < _SURELY_ONE and serial.isalpha() and serial.islower()
     return len(serial) > _SHOWN and not is_a_word and serial != HIDDEN

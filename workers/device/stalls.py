@@ -1,4 +1,7 @@
-"""Measures how long the lab stood still: a frozen worker, adb server or link. That time is never the code's."""
+"""Measures infrastructure stalls: time during which the worker, the adb server or the link was frozen.
+
+That time is never counted against the code under test.
+"""
 
 import threading
 import time
@@ -11,16 +14,16 @@ from workers.device.adb_server import AdbLost, AdbServer
 
 _PING_EVERY_S = 0.5
 _STALL_S = 1.0
-# No deadline of our own commands is shorter.
+# Phonerack's own commands have no deadline shorter than this, so a shorter stall cannot explain a timeout.
 _LONG_STALL_S = 5.0
 
 
 class Stalled(HostError):
-    """The lab held something up, so its lateness says nothing of the phone or the code."""
+    """An infrastructure stall caused a delay, so neither the phone nor the code is at fault."""
 
 
 class StallMeter:
-    """Adds up the gaps between round trips that a thread makes twice a second."""
+    """Adds up stalled time, from the long gaps between pings that a thread sends twice a second."""
 
     def __init__(self) -> None:
         self._heard, self._total_s = time.monotonic(), 0.0
@@ -33,7 +36,7 @@ class StallMeter:
 
     @property
     def stalled_s(self) -> float:
-        """Includes a stall that has not ended."""
+        """The total stalled time in seconds, including a stall in progress."""
         with self._lock:
             return self._total_s + self._gap_s()
 
@@ -68,7 +71,7 @@ def _metered(follow: Callable[[StallMeter], None]) -> Iterator[StallMeter]:
 
 @contextmanager
 def stalls_to(phone: AdbDevice) -> Iterator[StallMeter]:
-    """Meters the whole way from this process to the phone."""
+    """Measures stalls on the whole path from this process to the phone."""
 
     def follow(meter: StallMeter) -> None:
         with phone.pinging(meter.check) as ping:
@@ -80,7 +83,7 @@ def stalls_to(phone: AdbDevice) -> Iterator[StallMeter]:
 
 @contextmanager
 def blaming_the_host(server: AdbServer) -> Iterator[None]:
-    """Turns what looks like a phone's fault into NotThePhone, if this process or its adb server was the cause."""
+    """Turns an apparent phone fault into AdbLost or Stalled if this process or its adb server caused it."""
     with (
         server.watched() as has_ended,
         _metered(lambda meter: meter.follow(lambda: server.ask("host:version"))) as meter,

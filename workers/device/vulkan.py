@@ -1,4 +1,4 @@
-"""A phone's GPU, from `cmd gpu vkjson`. That can fail, or describe nothing, where Vulkan works."""
+"""Reads a phone's GPU details from `cmd gpu vkjson`, which can fail or be empty even where Vulkan works."""
 
 import json
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from workers.common.text import printable
 from workers.device.adb_device import ROOT
 from workers.device.identity import BOOT_ID
 
-# The question restarts some phones. So its answer is kept until the OS or the driver changes, and each try is noted
-# first. A try with no answer is repeated only in the same boot, and only a few times.
+# `cmd gpu vkjson` reboots some phones, so its output is cached until the OS or the driver changes, and each try is
+# recorded first. A failed try is repeated only within the same boot, and only a few times.
 VKJSON = (
     "key=$({ getprop ro.build.fingerprint; getprop ro.vendor.build.fingerprint; ls -lL /vendor/lib*/hw/vulkan.*; }"
     f" | sha256sum); mkdir -p {ROOT}/gpu && cd {ROOT}/gpu || exit; key=${{key%% *}}; boot=$({BOOT_ID});"
@@ -22,6 +22,8 @@ VKJSON = (
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU's name, driver version, and Vulkan features and extensions."""
+
     name: str | None = None
     driver: str | None = None
     features: list[str] = field(default_factory=list)
@@ -47,7 +49,7 @@ def _version(packed: int) -> str:
 
 
 def _leaves(node: Any, parent: str) -> Iterator[tuple[str, str, Any]]:
-    """Where each feature is listed differs between Android versions."""
+    """Yields (parent key, key, value) for each JSON leaf, since the layout differs between Android versions."""
     for key, value in node.items() if isinstance(node, dict) else ((parent, item) for item in node):
         if isinstance(value, dict | list):
             yield from _leaves(value, key) if key != "formats" else ()

@@ -1,4 +1,4 @@
-"""Follows an adb server's phones as they come, go and boot."""
+"""Tracks an adb server's phones as they connect, disconnect and boot."""
 
 import time
 from collections.abc import Collection
@@ -34,7 +34,7 @@ class _Link:
             self.unfinished_boots.clear()
         elif seen and seen.state == "booting":
             self.unfinished_boots.setdefault(seen.boot_id or "", now)
-        elif not seen and before and before.state == "offline":  # it fell over before adbd was up
+        elif not seen and before and before.state == "offline":  # it crashed before adbd was up
             self.unfinished_boots[str(now)] = now
 
     def is_looping(self, now: float) -> bool:
@@ -49,7 +49,10 @@ def _id_of(seen: DeviceStatus | None) -> str | None:
 
 
 class Watcher:
-    """Each phone is read on a thread, so that one that hangs holds up no other."""
+    """Keeps the latest status of each phone on an adb server in `sightings`.
+
+    Phones are read on separate threads, so a hung phone does not delay the others.
+    """
 
     def __init__(self, server: AdbServer) -> None:
         self._server = server
@@ -59,7 +62,10 @@ class Watcher:
         self.sightings: list[DeviceStatus] = []
 
     def poll(self, in_use: Collection[str] = (), *, in_grace_period: bool = False) -> None:
-        """Phones on the links `in_use` are being measured, and are not disturbed."""
+        """Refreshes the statuses. Phones on the `in_use` links are being measured, and are not queried.
+
+        With `in_grace_period`, waits for all reads to finish.
+        """
         try:
             listed = self._server.devices()
         except LabError as error:
@@ -91,7 +97,7 @@ class Watcher:
     def _told_apart(
         self, links: list[DeviceStatus], in_use: Collection[str], in_grace_period: bool
     ) -> list[DeviceStatus]:
-        """Links that share an id are compared once. Until that is done, a new one among them is not reported."""
+        """Separates clones, comparing each group of links with one id once. New links are hidden until that is done."""
         found, reported = {seen.adb_serial: seen for seen in links}, {seen.adb_serial for seen in self.sightings}
         earlier, self._comparisons = self._comparisons, {}
         for group in sharing_an_id(links, in_use):
@@ -111,7 +117,10 @@ class Watcher:
         return list(found.values())
 
     def note_duplicate(self, adb_serial: str, rival_boot_id: str) -> Future[None] | None:
-        """Another host has a phone with this one's id, in another boot. Unless it is this phone, this gets a new id."""
+        """Handles another host's report of the same phone id under a different boot id.
+
+        The phone here gets a new id, unless the two turn out to be the same phone.
+        """
         link = self._links.get(adb_serial)
         if not link or not (phone_id := _id_of(link.seen)) or link.rival_boot_id == rival_boot_id:
             return None
@@ -132,11 +141,11 @@ class Watcher:
             if state != "device":
                 link.note(sight(self._server, serial, state) if state else None, time.monotonic())
         if link.seen and link.seen.facts and link.seen.facts.id in busy:
-            link.due = 0.0  # its heat and its files are news as soon as it is free
+            link.due = 0.0  # read its temperature and files again as soon as it is free
         elif state == "device" and not link.look and time.monotonic() >= link.due:
             link.look = self._pool.submit(sight, self._server, serial, state, link.seen)
 
     def find(self, phone_id: str, adb_serial: str) -> DeviceStatus | None:
-        """The phone on any link, or else whatever is on the link that it had."""
+        """Returns the phone's status on any link, or else the status of whatever device is at `adb_serial`."""
         own = [seen for seen in self.sightings if seen.facts and seen.facts.id == phone_id]
         return next(iter(own or [seen for seen in self.sightings if seen.adb_serial == adb_serial]), None)
