@@ -1,1 +1,1 @@
-"""Reads models, programs and apps from their headers, whatever their size and however damaged."""
+"""Parsers for the headers of models, programs and apps. They cope with huge and damaged files."""

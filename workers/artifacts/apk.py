@@ -1,4 +1,4 @@
-"""Android packages: what they are called, who signed them, and their native libraries."""
+"""Reads an Android package (APK): its manifest, its signer and its native libraries."""
 
 import hashlib
 import logging
@@ -15,11 +15,17 @@ _LIBRARY = re.compile(r"lib/([^/]+)/[^/]+\.so")
 _ANDROID = {"android": "http://schemas.android.com/apk/res/android"}
 _SIGNATURE_SCHEMES = (0xF05368C0, 0x7109871A)  # versions 3 and 2
 
-logging.getLogger("pyaxmlparser").setLevel(logging.CRITICAL)  # what is wrong is listed in `problems`
+logging.getLogger("pyaxmlparser").setLevel(logging.CRITICAL)  # errors are reported in `problems` instead
 
 
 @dataclass
 class Apk(Artifact):
+    """What was read from an APK.
+
+    `instruments` is the package that its instrumentation targets. `libraries` maps each native library's path to its
+    SHA-256.
+    """
+
     package: str | None = None
     version_code: int | None = None
     version_name: str | None = None
@@ -35,7 +41,7 @@ class Apk(Artifact):
 
     @property
     def stranded_dsp_libraries(self) -> list[str]:
-        """The DSP loads these from a folder, and cannot look inside an APK."""
+        """The DSP libraries that are not extracted at install. The DSP cannot load them from inside an APK."""
         names = (path.rpartition("/")[2] for path in self.libraries if self.extracts_libraries is False)
         return [name for name in names if re.search(r"[sS]kel\.so$|^libggml-htp-v", name)]
 
@@ -59,6 +65,7 @@ def read_apk(window: Window, found: Apk) -> None:
 
 
 def _find_directory(window: Window) -> int:
+    """Return the offset of the zip's central directory."""
     start = max(0, window.size - (1 << 16) - 22)
     tail = window.read(start, window.size - start)
     at = tail.rfind(b"PK\5\6", 0, max(0, len(tail) - 18))
@@ -94,16 +101,17 @@ def _read_members(archive: zipfile.ZipFile, found: Apk) -> None:
 
 
 def _describe(found: Apk, data: bytes) -> None:
+    """Fill in `found` from the binary AndroidManifest.xml."""
     from pyaxmlparser.axmlprinter import AXMLPrinter  # slow to load
 
     try:
         manifest = AXMLPrinter(data).get_xml_obj()
         manifest.xpath("/manifest")
-    except Exception as error:  # the library's errors are not of one kind
+    except Exception as error:  # the library's exceptions have no common base class
         raise Malformed("has a damaged manifest") from error
 
     def text(path: str, default: str | None = None) -> str | None:
-        """None also for a value that refers to a resource."""
+        """The value at this XPath. None if it refers to a resource, or is missing and has no default."""
         value = next(iter(manifest.xpath(path, namespaces=_ANDROID)), default)
         return None if value is None or value.startswith("@") else as_text(value.encode())
 
@@ -124,7 +132,7 @@ def _describe(found: Apk, data: bytes) -> None:
 
 
 def _signer(window: Window, directory_at: int) -> str | None:
-    """The SHA-256 of the first certificate. None if it is unsigned, or signed only in the oldest scheme."""
+    """The SHA-256 of the first signing certificate. None if the APK is unsigned, or has only a v1 signature."""
     if directory_at < 32 or window.read(directory_at - 16, 16) != b"APK Sig Block 42":
         return None
     at, blocks = directory_at - window.number("Q", directory_at - 24), {}
@@ -136,6 +144,6 @@ def _signer(window: Window, directory_at: int) -> str | None:
     start = next((blocks[scheme] for scheme in _SIGNATURE_SCHEMES if scheme in blocks), None)
     if start is None:
         return None
-    # Each part starts with its length: the signers, the first one, its signed data; then digests and certificates.
+    # Each part is length-prefixed: the signer list, the first signer, its signed data, then digests and certificates.
     certificate_at = start + 12 + 4 + window.number("I", start + 12) + 4
     return hashlib.sha256(window.read(certificate_at + 4, min(window.number("I", certificate_at), 1 << 16))).hexdigest()

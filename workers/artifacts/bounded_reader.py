@@ -1,4 +1,4 @@
-"""Bounded reading of a file that may lie about its own sizes and offsets."""
+"""Bounds-checked reading of a file whose own sizes and offsets cannot be trusted."""
 
 import os
 import struct
@@ -13,17 +13,22 @@ _MOST_TEXT = 1000
 
 
 class Malformed(Exception):
-    """The message completes "the file ..."."""
+    """A file cannot be parsed. The message completes the sentence "the file ..."."""
 
 
 class Truncated(Malformed):
+    """A file ends before the data that its headers describe."""
+
     def __init__(self, what: str, end: int, size: int) -> None:
         super().__init__(f"is truncated: {what} ends at byte {end:,}, and there are only {size:,}")
 
 
 @dataclass
 class Artifact:
-    """`truncated` marks the one problem that no version of a runtime can get past."""
+    """What was read from a file of any format, with the problems that were found in it.
+
+    `truncated` marks the one problem that stops every version of a runtime from loading the file.
+    """
 
     format: str
     size: int = 0
@@ -31,6 +36,7 @@ class Artifact:
     truncated: bool = False
 
     def note(self, problem: Malformed) -> None:
+        """Record a problem with the file."""
         self.problems.append(f"the file {problem}")
         self.truncated |= isinstance(problem, Truncated)
 
@@ -42,7 +48,10 @@ class _Allowance:
 
 
 class Window:
-    """Part of a file. Windows on one file share a limit on reading, which bounds the time that a parse takes."""
+    """A bounds-checked byte range of a file.
+
+    All windows on one file share a limit on bytes and reads, which bounds the time that parsing takes.
+    """
 
     def __init__(self, file: BinaryIO, size: int, start: int = 0, allowance: _Allowance | None = None) -> None:
         self.file = file
@@ -51,6 +60,7 @@ class Window:
         self._allowance = allowance or _Allowance()
 
     def require(self, end: int, what: str) -> None:
+        """Raise `Truncated` if the window is shorter than `end` bytes. `what` names the data for the message."""
         if end > self.size:
             raise Truncated(what, end, self.size)
 
@@ -74,11 +84,12 @@ class Window:
         return data
 
     def number(self, layout: str, at: int) -> Any:
+        """Read one little-endian number. `layout` is a `struct` format character."""
         return struct.unpack(f"<{layout}", self.read(at, struct.calcsize(layout)))[0]
 
 
 class WindowFile:
-    """A window as a file, for libraries that parse one. Their reading counts towards its limit."""
+    """A file-like wrapper of a `Window`, for third-party parsers. Their reads count towards its limit."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -101,4 +112,5 @@ class WindowFile:
 
 
 def as_text(data: bytes) -> str:
+    """Decode untrusted bytes into printable text of limited length."""
     return shorten(printable(decode(data[: 4 * _MOST_TEXT])), _MOST_TEXT)

@@ -1,4 +1,4 @@
-"""Tells a file's format from its first bytes, and reads it."""
+"""Detects a file's format from its first bytes, and calls the parser for that format."""
 
 import os
 import stat
@@ -30,7 +30,7 @@ def format_of(start: bytes) -> str:
 
 
 def read_artifact(path: Path) -> Artifact:
-    """What is wrong with the content is listed in `problems`, beside whatever could be read."""
+    """Parse as much of a file as possible. Errors in its content are listed in `problems`, not raised."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise UsageError(f"{path} is not a plain file")

@@ -1,4 +1,4 @@
-"""ELF programs and libraries, read as the loader reads them: by segment, since sections may be stripped."""
+"""Reads ELF programs and libraries by segment, as the loader does, because sections may be stripped."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ _EXECUTABLE = 1
 
 @dataclass
 class Elf(Artifact):
+    """What was read from an ELF file: its architecture and what the dynamic linker needs to load it."""
+
     machine: str | None = None
     bits: int | None = None
     interpreter: str | None = None
@@ -35,12 +37,12 @@ def read_elf(window: Window, found: Elf) -> None:
                 _read_dynamic(segment, found)
     except Malformed:
         raise
-    except Exception as error:  # the library's own errors are not all of one kind
+    except Exception as error:  # the library's exceptions have no common base class
         raise Malformed(f"is damaged or truncated: {as_text(str(error).encode()) or type(error).__name__}") from error
 
 
 def code_ranges(window: Window) -> list[tuple[int, int]]:
-    """Where the instructions of a file that `read_elf` accepts are: start and size."""
+    """The offset and size of each range of machine code, in a file that `read_elf` accepts."""
     elf = _open(window)
     # A segment that is executable often holds constants too, so sections are better where they exist.
     sections = [(one["sh_offset"], one["sh_size"]) for one in elf.iter_sections("SHT_PROGBITS") if one["sh_flags"] & 4]
@@ -52,7 +54,7 @@ def _open(window: Window) -> Any:
     from elftools.elf.elffile import ELFFile  # slow to load, and most files are models
 
     wide, little = window.read(4, 1) == b"\2", window.read(5, 1) == b"\1"
-    if little:  # the library reads the section table first, and would call a cut file merely damaged
+    if little:  # the library reads the section table first, and would report a truncated file as only damaged
         table_at, count_at = (40, 60) if wide else (32, 48)
         start, count = window.number("Q" if wide else "I", table_at), window.number("H", count_at)
         window.require(start + count * window.number("H", count_at - 2), "its section table")

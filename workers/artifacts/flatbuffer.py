@@ -1,4 +1,4 @@
-"""FlatBuffers tables, read with every offset checked. The reference library checks none in Python."""
+"""A FlatBuffers reader that checks every offset. The reference Python library checks none."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ _MOST_STRING = 4096
 
 
 class FlatBufferTable:
-    """Fields are named by their number in the schema."""
+    """One table in a FlatBuffer. Its fields are addressed by their number in the schema."""
 
     def __init__(self, window: Window, pointer: int = 0) -> None:
         self._window = window
@@ -19,6 +19,7 @@ class FlatBufferTable:
         self._fields = window.read(start + 4, max(0, min(window.number("H", start), 64) - 4))
 
     def _place(self, field: int) -> int | None:
+        """The offset of a field, or None if the table omits it."""
         offset = int.from_bytes(self._fields[2 * field : 2 * field + 2], "little")
         return self._at + offset if offset else None
 
@@ -31,7 +32,7 @@ class FlatBufferTable:
         return None if place is None else FlatBufferTable(self._window, place)
 
     def vector(self, field: int) -> tuple[int, int]:
-        """Where its elements start, and how many there are."""
+        """The offset of a vector's first element, and the number of elements."""
         if (place := self._place(field)) is None:
             return 0, 0
         start = place + self._window.number("I", place)

@@ -1,4 +1,7 @@
-"""GGUF. The format's own Python reader builds an object for every token, which takes many seconds."""
+"""Reads the header of a GGUF model.
+
+The `gguf` package's own reader builds an object for every token, which takes many seconds.
+"""
 
 import math
 import struct
@@ -17,6 +20,8 @@ _LENGTH = struct.Struct("<Q")
 
 @dataclass
 class Gguf(Artifact):
+    """What was read from a GGUF model. `parts` is the number of files that the model is split into."""
+
     version: int | None = None
     name: str | None = None
     architecture: str | None = None
@@ -29,6 +34,8 @@ class Gguf(Artifact):
 
 
 class _Cursor:
+    """A buffered, sequential reader of a GGUF header."""
+
     def __init__(self, window: Window) -> None:
         self._window = window
         self._buffer, self._buffer_at = b"", 0
@@ -53,6 +60,7 @@ class _Cursor:
         return value
 
     def count(self, most: int, what: str, layout: str = "Q") -> int:
+        """Read a count, and reject one above `most`."""
         if (found := self.number(layout)) > most:
             raise Malformed(f"is damaged: it claims {found:,} {what}, and the limit is {most:,}")
         return found
@@ -64,7 +72,7 @@ class _Cursor:
         return text
 
     def _skip_strings(self, count: int) -> None:
-        """The vocabulary is most of the header, so this loop stays inside the buffer for as long as it can."""
+        """Skip `count` strings. The vocabulary is most of the header, so the inner loop reads the buffer directly."""
         while count:
             self.skip(self.number("Q"))
             count -= 1
@@ -76,7 +84,7 @@ class _Cursor:
             self.skip(at - start)
 
     def value(self) -> str | int | None:
-        """None for a list, which is only skipped."""
+        """Read one metadata value. A list is skipped, and gives None."""
         kind = self.number("I")
         if kind in _SCALARS:
             return self.number(_SCALARS[kind])
@@ -128,7 +136,10 @@ def _describe(found: Gguf, values: dict[str, str | int | None]) -> None:
 
 
 def _read_tensors(cursor: _Cursor, count: int, found: Gguf) -> int:
-    """Returns the size of their data. A tensor of an unknown type is taken to need one byte."""
+    """Read the tensor table, and return the size of the tensors' data.
+
+    A tensor of an unknown type is assumed to need one byte.
+    """
     tensors: Counter[str] = Counter()
     values: Counter[str] = Counter()
     end = 0
@@ -147,7 +158,7 @@ def _read_tensors(cursor: _Cursor, count: int, found: Gguf) -> int:
 
 @cache
 def _tensor_types() -> dict[int, tuple[str, int, int]]:
-    """By number, each type's name and the values and bytes in one of its blocks."""
+    """Map each tensor type's number to its name, its values per block and its bytes per block."""
     from gguf import GGML_QUANT_SIZES  # it loads numpy, which most commands never need
 
     return {kind.value: (kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZES.items()}

@@ -1,4 +1,4 @@
-"""Which optional AArch64 features an instruction, or a program's code, needs. Names are /proc/cpuinfo's."""
+"""Finds the optional AArch64 CPU features that machine code uses. They are named as in /proc/cpuinfo."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -34,18 +34,22 @@ _ENCODINGS = {
     "sve": [(0x1E000000, 0x04000000)],
     "atomics": [(0x3F208C00, 0x38200000), (0x3FA07C00, 0x08A07C00)],
 }
-# C libraries carry these behind a test of the CPU, so finding them says little.
+# C libraries use these features only after testing the CPU, so finding them in a program proves little.
 USUALLY_GUARDED = ("sve", "atomics", "sha3")
 
 
 def feature_of(word: int) -> str | None:
+    """The optional CPU feature that a 32-bit instruction needs, or None if none is known."""
     return next((name for name, forms in _ENCODINGS.items() if any(word & m == value for m, value in forms)), None)
 
 
 def features_in(path: Path) -> list[str]:
-    """For an AArch64 ELF file; only its first 32 MiB of code are looked at. Code may test the CPU before using them."""
+    """The optional CPU features used in the first 32 MiB of an AArch64 ELF file's code.
+
+    The program may not require them: it can test the CPU before it uses one.
+    """
     found, left = set(), MOST_CODE
-    # Sections are not needed to run it, so they may hold anything; the library's errors are not of one kind.
+    # A program runs without valid sections, so they may hold anything. The library's exceptions have no common base.
     with path.open("rb") as file, suppress(Exception):
         window = Window(file, path.stat().st_size)
         for start, size in code_ranges(window):

@@ -1,4 +1,7 @@
-"""LiteRT-LM's container. Its makers' reader accepts a cut file, and trusts the header's own size."""
+"""Reads LiteRT-LM's `.litertlm` container.
+
+The official reader accepts a truncated file, and trusts the size that the header states.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +17,8 @@ _SCALARS, _STRING = {1: "B", 2: "b", 3: "H", 4: "h", 5: "I", 6: "i", 7: "f", 8: 
 
 @dataclass
 class LitertlmSection:
+    """One section of a `.litertlm` file, such as a model or a tokenizer."""
+
     kind: str
     model_type: str | None
     backend: str | None
@@ -24,6 +29,8 @@ class LitertlmSection:
 
 @dataclass
 class Litertlm(Artifact):
+    """What was read from a `.litertlm` file. `has_aux` is whether it has the TF_LITE_AUX model that an NPU needs."""
+
     version: str | None = None
     has_aux: bool | None = None
     soc: str | None = None
@@ -75,6 +82,7 @@ def _section(entry: FlatBufferTable) -> LitertlmSection:
 
 
 def _items(pairs: Iterable[FlatBufferTable]) -> dict[str, str]:
+    """Read a list of key-value pairs, keeping the strings and scalars as text."""
     items = {}
     for pair in pairs:
         kind, value = pair.number(1, "B"), pair.table(2)

@@ -1,4 +1,4 @@
-"""LiteRT's `.tflite`: its operators with their versions, and the SoC that it was compiled for."""
+"""Reads a LiteRT `.tflite` model: its operators with their versions, and the SoC that it was compiled for."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -6,19 +6,21 @@ from dataclasses import dataclass, field
 from workers.artifacts.bounded_reader import Artifact, Window, as_text
 from workers.artifacts.flatbuffer import FlatBufferTable
 
-# The numbers of fields in the schema: of a model, a subgraph, an operator code, a buffer and a node.
+# Field numbers in the schema, a line each for a model, a subgraph, an operator code, a buffer and a node.
 _OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _METADATA = 1, 2, 4, 6
 _NODES, _NAME = 3, 4
 _OLD_CODE, _CUSTOM_CODE, _VERSION, _CODE = 0, 1, 2, 3
 _DATA, _OFFSET, _SIZE = 0, 1, 2
 _CODE_INDEX, _OPTIONS, _OPTIONS_OFFSET, _OPTIONS_SIZE = 0, 5, 9, 10
-# Two fields of this length: the maker, then the SoC.
+# The stamp has two fields of this length: the manufacturer, then the SoC.
 _STAMP, _STAMP_FIELD = "LiteRtStamp", 124
 _DISPATCH, _MOST_NODES = "DISPATCH_OP", 20_000
 
 
 @dataclass(frozen=True, order=True)
 class Operator:
+    """An operator that a model uses, with the version that it needs."""
+
     name: str
     version: int
     custom: bool
@@ -26,12 +28,16 @@ class Operator:
 
 @dataclass(frozen=True)
 class Subgraph:
+    """A subgraph's name and its number of nodes."""
+
     name: str
     nodes: int
 
 
 @dataclass
 class Tflite(Artifact):
+    """What was read from a `.tflite` model. `soc` is set only if the model was compiled for one."""
+
     soc: str | None = None
     operators: list[Operator] = field(default_factory=list)
     subgraphs: list[Subgraph] = field(default_factory=list)
@@ -61,7 +67,10 @@ def read_tflite(window: Window, found: Tflite) -> None:
 
 
 def _end_of_npu_code(window: Window, node: FlatBufferTable) -> int:
-    """That code follows the FlatBuffer, and only the node's options say how far. 0 if they cannot be read."""
+    """The offset at which a dispatch node's NPU bytecode ends, or 0 if the node's options cannot be read.
+
+    The bytecode follows the FlatBuffer, and only those options say how long it is.
+    """
     from flatbuffers import flexbuffers  # slow to load
 
     start, size = node.vector(_OPTIONS)
@@ -71,7 +80,7 @@ def _end_of_npu_code(window: Window, node: FlatBufferTable) -> int:
     try:
         options = flexbuffers.GetRoot(data).AsMap  # type: ignore[no-untyped-call]
         return int(options["bytecode_offset"].AsInt + options["bytecode_size"].AsInt)
-    except Exception:  # the layout differs between versions, and the library's errors are not of one kind
+    except Exception:  # the layout differs between versions, and the library's exceptions have no common base
         return 0
 
 

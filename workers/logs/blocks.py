@@ -1,4 +1,4 @@
-"""Cuts a log into blocks of whole lines, with the console's lines apart from logcat's."""
+"""Splits a log into blocks of whole lines, and separates console lines from logcat lines."""
 
 import codecs
 import json
@@ -36,18 +36,25 @@ Channel = Literal["console", "logcat"]
 
 @dataclass(frozen=True)
 class LogBlock:
-    """`text` starts and ends with a line break, so that patterns can anchor on one."""
+    """Consecutive lines of one channel of a log, without colours or line prefixes.
+
+    `text` starts and ends with a line break, so that patterns can anchor on one.
+    """
 
     channel: Channel
     text: str
 
     def line_at(self, position: int) -> str:
+        """The line around `position`, shortened and safe to print."""
         start = self.text.rfind("\n", max(0, position - 200), position + 1) + 1 or position
         return shorten(printable(self.text[start : start + 600].partition("\n")[0].strip()), 400)
 
 
 def decoded(file: BinaryIO, name: str) -> Iterator[str]:
-    """UTF-8, or UTF-16 as PowerShell writes it. Generated text may be invalid, but most of a log is not."""
+    """Decode a log file in chunks, as UTF-8 or as the UTF-16 that PowerShell writes.
+
+    Invalid bytes are replaced, because generated text may contain them. A file that has too many is refused.
+    """
     data = file.read(_BLOCK)
     decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
     text = decoder.decode(data)
@@ -59,6 +66,7 @@ def decoded(file: BinaryIO, name: str) -> Iterator[str]:
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[LogBlock]:
+    """Join pieces of text, and split them into blocks of about a million characters."""
     rest = ""
     for piece in pieces:
         for at in range(0, len(piece), _BLOCK):
@@ -71,7 +79,10 @@ def blocks(pieces: Iterable[str]) -> Iterator[LogBlock]:
 
 
 def _end_of_block(text: str) -> int:
-    """Neither inside a line nor inside the innermost JSON object, unless that is longer than any of a tool's."""
+    """Choose where to end a block: between lines, and outside the innermost JSON object.
+
+    A line or an object is split only if it is longer than any that a tool prints.
+    """
     earliest = len(text) - _LONGEST_OBJECT
     end = text.rfind("\n", earliest)
     opened = text.rfind("{", earliest, max(end, 0))
@@ -82,12 +93,15 @@ def _end_of_block(text: str) -> int:
 
 def _by_channel(text: str) -> Iterator[LogBlock]:
     plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
-    parts = _LOGCAT_LINE.split(plain.replace("\xa0", " "))  # as text copied from a web page has
+    parts = _LOGCAT_LINE.split(plain.replace("\xa0", " "))  # text copied from a web page has no-break spaces
     yield LogBlock("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
     if len(parts) > 1:
         yield LogBlock("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))
 
 
 def in_order(block: LogBlock, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:
-    """Patterns that start with plain text are searched many times faster apart than joined with `|`."""
+    """All matches of the patterns, in order of position.
+
+    Patterns that start with literal text are many times faster to search separately than joined with `|`.
+    """
     return sorted((match for pattern in patterns for match in pattern.finditer(block.text)), key=re.Match.start)

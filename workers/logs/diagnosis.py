@@ -13,13 +13,16 @@ _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
 _BUILT_WITH = re.compile(r"system_info: [^\n]{1,2000}")
 _FLAGS = {"DOTPROD": "asimddp", "MATMUL_INT8": "i8mm", "FP16_VA": "asimdhp", "SVE": "sve", "SME": "sme"}
 _OTHERS = (*KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH, *FALLBACKS)
-# These follow almost any failure, so they say little.
+# These kinds accompany almost any failure, so any other kind is preferred.
 VAGUE = ("crash", "load_failed", "killed")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`features` are those of the CPU that the log ties an illegal instruction to."""
+    """The cause of a failure, with the log line that shows it and advice for the user.
+
+    `features` names the CPU feature that an illegal instruction needs, if the log shows the instruction.
+    """
 
     kind: str
     line: str
@@ -28,6 +31,8 @@ class Diagnosis:
 
 
 class Diagnoser:
+    """Collects the first line that matches each failure signature, and picks a cause from them."""
+
     def __init__(self) -> None:
         self._lines: dict[re.Pattern[str], str] = {}
         self._texts: dict[re.Pattern[str], str] = {}
@@ -39,10 +44,14 @@ class Diagnoser:
 
     @property
     def fallback(self) -> str | None:
+        """A line that shows a fallback to the CPU, if there is one."""
         return next((self._lines[pattern] for pattern in FALLBACKS if pattern in self._lines), None)
 
     def diagnosis(self, *, has_result: bool, failed: bool = False, killed: bool = False) -> Diagnosis | None:
-        """`failed` and `killed` are for a caller that knows more than the log shows."""
+        """The most specific cause of failure, or None if the launch did not fail or no cause is recognised.
+
+        A caller sets `failed` or `killed` when it knows that from outside the log.
+        """
         seen = [signature for signature in SIGNATURES if signature.pattern in self._lines]
         last_word = next((self._lines[pattern] for pattern in KILLED if pattern in self._lines), "")
         killed = killed or bool(last_word)
@@ -50,7 +59,7 @@ class Diagnoser:
         if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
             return None
         found = [Diagnosis(one.kind, self._lines[one.pattern], one.advice) for one in seen]
-        # Android kills background apps under any pressure, so that alone shows nothing.
+        # Android kills background apps under any memory pressure, so such a line counts only if the program was killed.
         if killed and LOW_MEMORY in self._lines:
             found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))
         elif killed:
@@ -59,6 +68,7 @@ class Diagnoser:
         return self._with_features(best) if best and best.kind == "illegal_instruction" else best
 
     def _with_features(self, found: Diagnosis) -> Diagnosis:
+        """Add to an illegal-instruction diagnosis the CPU features that are, or may be, missing."""
         if feature := feature_of(int(self._texts.get(_INSTRUCTION, "0"), 16)):
             return replace(found, features=(feature,), advice=f"The instruction needs {feature}. {found.advice}")
         has = self._texts.get(_CPU_FEATURES, "").split()

@@ -1,4 +1,4 @@
-"""Every measurement in a log, in the unit that its metric's name states."""
+"""Extracts every measurement from a log, converted to the unit in its metric's name."""
 
 import math
 import re
@@ -16,7 +16,10 @@ _GAP = " {1,40}"
 
 @dataclass(frozen=True)
 class _Line:
-    """Each group of the pattern is one of `metrics`. A `stand_in` counts only if nothing else gives its metric."""
+    """A log line that holds measurements. Each group of the pattern captures one of `metrics`.
+
+    A `stand_in` line is a fallback: it counts only if no other kind of line gives its metric.
+    """
 
     pattern: str
     metrics: tuple[str, ...]
@@ -58,12 +61,12 @@ _LINES = [
     _Line(rf"\(e2e\) Prefill tokens per second: {N}", ("prefill_tps",), stand_in=True),
     _Line(rf"\(e2e\) Decode tokens per second: {N}", ("decode_tps",), stand_in=True),
     _Line(rf"Peak system ram usage: {N} ?MB", ("peak_memory_mb",)),
-    # ExecuTorch's words, for a log that lost its JSON
+    # ExecuTorch's text summary, for a log that lacks its JSON
     _Line(rf"Model Load Time:\s{{1,40}}{N} \(seconds", ("load_ms",), 1e3, stand_in=True),
     _Line(rf"Time to first generated token:\s{{1,40}}{N} \(seconds", ("ttft_ms",), 1e3, stand_in=True),
     _Line(rf"Prompt evaluation:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("prefill_tps",), stand_in=True),
     _Line(rf"Generated \d{{1,9}} tokens:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("decode_tps",), stand_in=True),
-    # Genie's console; its profile is better
+    # Genie's console output; its JSON profile is preferred
     _Line(rf"Init Time: {N} us", ("load_ms",), 1e-3, stand_in=True),
     _Line(rf"Prompt Processing Rate ?: {N} toks/sec", ("prefill_tps",), stand_in=True),
     _Line(rf"Token Generation Rate ?: {N} toks/sec", ("decode_tps",), stand_in=True),
@@ -80,6 +83,8 @@ _NEVER_ZERO = ("load_ms", "ttft_ms", "prefill_tps", "decode_tps", "peak_memory_m
 
 
 class FigureReader:
+    """Collects the measurements in a log, block by block. `full` is set when it drops some for lack of room."""
+
     def __init__(self) -> None:
         self._records = records.RecordReader()
         self._found: list[tuple[LoggedMetric, bool]] = []
@@ -91,7 +96,7 @@ class FigureReader:
         if self.full:
             return
         found = [(at, figure, False) for at, figure in self._records.read(block)]
-        # llama-bench can print each row in two forms, and this is the rounded one.
+        # llama-bench can print each row in two forms, and the Markdown one is rounded, so it is a fallback.
         found += [(at, figure, True) for at, figure in records.markdown_rows(block.text)]
         for match in in_order(block, [*_BY_PATTERN, _EVAL]):
             line = _BY_PATTERN.get(match.re)
@@ -104,7 +109,7 @@ class FigureReader:
         self._add(block.channel, (entry[1:] for entry in sorted(found, key=lambda entry: entry[0])))
 
     def _add(self, channel: Channel, entries: Iterable[tuple[LoggedMetric, bool]]) -> None:
-        """Tools write to the console and to logcat alike, so what both have counts once."""
+        """Keep the valid measurements. Tools write to both the console and logcat, so one in both counts once."""
         own, other = self._counts[channel], self._counts["logcat" if channel == "console" else "console"]
         for entry in entries:
             figure = entry[0]
@@ -118,6 +123,7 @@ class FigureReader:
                 self._found.append(entry)
 
     def figures(self) -> list[LoggedMetric]:
+        """The measurements in log order, without fallback values for metrics that have a better source."""
         certain = {(figure.name, figure.case) for figure, stand_in in self._found if not stand_in}
         found = [figure for figure, stand_in in self._found if not (stand_in and (figure.name, figure.case) in certain)]
         return found + [
@@ -131,6 +137,7 @@ def _plain(line: _Line, match: re.Match[str]) -> Iterator[LoggedMetric]:
 
 
 def _llama_rate(block: LogBlock, match: re.Match[str]) -> Iterator[LoggedMetric]:
+    """The prefill or decode rate in one of llama.cpp's "eval time" lines."""
     name = "prefill_tps" if block.text.endswith("prompt ", 0, match.start()) else "decode_tps"
     milliseconds, count, rate = float(match[1]), int(match[2]), match[3]
     if rate and re.fullmatch(NUMBER, rate):

@@ -1,4 +1,7 @@
-"""How much of each graph each LiteRT delegate took. One event can be printed in three wordings, and twice over."""
+"""Reads from a log how much of each graph each LiteRT delegate took.
+
+One delegation can be logged in three wordings, on both the console and logcat. The duplicates are merged.
+"""
 
 import posixpath
 import re
@@ -57,6 +60,8 @@ def _backend(name: str) -> str:
 
 
 class LitertReader:
+    """Collects LiteRT's delegation events from a log, and turns them into `Offload` entries."""
+
     def __init__(self) -> None:
         self._events: list[dict[str, Any]] = []
         self._alike: defaultdict[tuple[object, ...], list[dict[str, Any]]] = defaultdict(list)
@@ -90,9 +95,10 @@ class LitertReader:
                 self._in_words[_backend(match[1]), self._model] = extent
 
     def _add(self, block: LogBlock, match: re.Match[str]) -> None:
+        """Record a delegation event, or merge it into the same event in another wording or channel."""
         if not (event := _event(block, match)):
             return
-        # The nth time that one wording gives these counts is the nth time that any other does.
+        # The nth line with these counts in one wording is the same event as the nth in any other wording.
         counts = (event["backend"], event["delegated"], event["total"], match.re is _COMPILED)
         nth = self._told[counts, match.re, block.channel]
         self._told[counts, match.re, block.channel] += 1
@@ -100,7 +106,7 @@ class LitertReader:
             self._alike[counts].append({"model": self._model})
             self._events.append(self._alike[counts][-1])
         known = self._alike[counts][nth]
-        if known.get("partitions_count_cpu") is False:  # the count without the CPU's stretches is the better one
+        if known.get("partitions_count_cpu") is False:  # prefer the count that leaves out the CPU's partitions
             event |= {key: known[key] for key in ("partitions", "partitions_count_cpu")}
         known |= event
         subgraph, earlier = known.get("subgraph") or 0, next(iter(self._applying.values()), known)
@@ -109,6 +115,7 @@ class LitertReader:
         self._applying[subgraph] = known
 
     def _undo(self) -> None:
+        """Mark the latest delegate as unused, after LiteRT restored the original execution plan."""
         for event in self._applying.values():
             event["extent"] = "none"
 
@@ -137,11 +144,11 @@ class LitertReader:
         return [Offload(unit="nodes", **self._completed(event)) for event in events]
 
     def _completed(self, event: dict[str, Any]) -> dict[str, Any]:
-        """With what other lines of the log say about it."""
+        """Fill in an event's backend, hardware and extent from other lines of the log."""
         backend, qualcomm = event["backend"], not self._signs.isdisjoint(_QUALCOMM)
         if backend == "npu":
             event |= {"backend": "qnn" if qualcomm else "npu", "hardware": "npu"}
-            # The counts are printed all the same.
+            # LiteRT prints the counts even when the NPU did not start or compilation failed.
             if not self._signs.isdisjoint(_NPU_DID_NOT_START) or (
                 _NOT_COMPILED in self._signs and not event.get("precompiled")
             ):
@@ -175,7 +182,10 @@ def _event(block: LogBlock, match: re.Match[str]) -> dict[str, Any] | None:
 
 
 def _find_original_sizes(events: list[dict[str, Any]]) -> None:
-    """A later delegate sees a graph in which each partition of an earlier one has become a single node."""
+    """Set `graph_nodes`, the graph's original size, on the events that follow another delegate's.
+
+    A later delegate sees a graph in which each partition of an earlier one has become a single node.
+    """
     latest: dict[int, dict[str, Any]] = {}
     for event in events:
         before = latest.get(event.get("subgraph") or 0)

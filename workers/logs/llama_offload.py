@@ -1,4 +1,7 @@
-"""Where llama.cpp put a model. Its count of layers only repeats the request, so the buffers decide."""
+"""Reads from a log which device llama.cpp loaded a model onto.
+
+The logged count of offloaded layers only repeats the request, so the sizes of the weight buffers decide.
+"""
 
 import posixpath
 import re
@@ -13,7 +16,7 @@ _MODEL = re.compile(r"loaded meta data with [^\n]{1,100}? from ([^\n]{1,1000}?) 
 _DEVICE = re.compile(r"using device ([\w:]{1,40}) ")
 _LAYERS = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers to GPU")
 _WEIGHTS = re.compile(rf"load_tensors: {{1,40}}+([^\n=]{{1,100}}?) (?:model )?buffer size = {{0,40}}({NUMBER}) MiB")
-# A vision encoder's line goes on with its nodes.
+# A vision encoder's line continues with ", nodes", and must not match.
 _SPLITS = re.compile(
     r"graph(?: splits(?: \(measure\))? ?[=:]|(?: \(pp [^)\n]{1,60}\))?: nodes = [\d /]{1,30}, splits =)"
     r" (\d{1,9}+)(?!, nodes)(?:(?: \(with bs=\d{1,9}\),| /) (\d{1,9}))?"
@@ -27,7 +30,7 @@ _BANNERS = {
 
 
 def backend_of(name: str) -> str:
-    """For the name of a device or of a buffer."""
+    """The backend for a llama.cpp device or buffer name, or "gpu" if the name is not recognised."""
     lower = name.lower()
     if lower.startswith(("cpu", "amx", "blas", "none")) or lower.endswith("_host"):
         return "cpu"
@@ -36,6 +39,8 @@ def backend_of(name: str) -> str:
 
 @dataclass
 class _Load:
+    """What the log says about one load of a model."""
+
     model: str | None = None
     devices: set[str] = field(default_factory=set)
     layers: tuple[int, int] | None = None
@@ -46,12 +51,15 @@ class _Load:
 
     @property
     def is_dry_run(self) -> bool:
-        """Fitting a model to memory loads it first with empty buffers."""
+        """Whether all buffers were empty. llama.cpp first loads a model that way to fit it to memory."""
         return self.buffers > 0 and not self.weights.total()
 
 
 class LlamaReader:
-    """For one channel."""
+    """Collects llama.cpp's model loads from one channel of a log, and turns them into `Offload` entries.
+
+    `banners` holds the backends that logged their start-up.
+    """
 
     def __init__(self) -> None:
         self._loads = [_Load()]
@@ -97,12 +105,14 @@ class LlamaReader:
 
 
 def _starts_another(load: _Load, pattern: re.Pattern[str]) -> bool:
+    """Whether a line that matches `pattern` belongs to a new model load."""
     if pattern is _WEIGHTS:
         return load.splits is not None
     return pattern is not _SPLITS and bool(load.layers or load.buffers)
 
 
 def _note(load: _Load, match: re.Match[str]) -> None:
+    """Record a matched line in `load`."""
     if match.re is _MODEL:
         load.model = printable(posixpath.basename(match[1]))
     elif match.re is _DEVICE:
@@ -112,6 +122,6 @@ def _note(load: _Load, match: re.Match[str]) -> None:
     elif match.re is _WEIGHTS:
         load.buffers += 1
         load.weights[backend_of(match[1])] += round(min(float(match[2]), 1e12) * 2**20)
-    else:  # each context of a load reports its own
+    else:  # each context of a load reports its own graph splits
         load.splits = max(load.splits or 0, int(match[2] or match[1]))
         load.batch_splits = max(load.batch_splits or 0, int(match[1]))

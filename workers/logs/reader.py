@@ -1,4 +1,4 @@
-"""Reads one log with all the readers at once."""
+"""Parses a log in one pass, with all the readers of this package."""
 
 import re
 from collections import Counter
@@ -23,7 +23,10 @@ _DRIVERS = {
 
 
 class Log:
-    """`pieces` are joined as they are. `figures` and `offload` are in the log's order."""
+    """A parsed log: its measurements, offload, driver versions and cause of failure.
+
+    `pieces` are joined with no separator. `figures` and `offload` are in the log's order.
+    """
 
     def __init__(self, pieces: Iterable[str]) -> None:
         self._figures, self._litert, self._diagnoser = FigureReader(), LitertReader(), Diagnoser()
@@ -34,6 +37,7 @@ class Log:
 
     @classmethod
     def of(cls, *streams: str) -> "Log":
+        """Parse several whole streams, such as stdout and stderr, as one log."""
         return cls(piece for stream in streams for piece in (stream, "\n"))
 
     def _feed(self, block: LogBlock) -> None:
@@ -49,7 +53,7 @@ class Log:
 
     @cached_property
     def offload(self) -> list[Offload]:
-        """Empty if llama.cpp knew of no other device than the CPU."""
+        """How much work each backend took. Empty if llama.cpp knew of no device other than the CPU."""
         return [] if all(entry.backend == "cpu" for entry in self._entries) else self._entries
 
     @cached_property
@@ -58,12 +62,12 @@ class Log:
 
     @property
     def cpu_only(self) -> bool:
-        """From evidence, never from silence."""
+        """Whether the log shows that no accelerator did any work. False if the log does not say."""
         return bool(self._entries or self.fallback) and not any(entry.accelerates for entry in self._entries)
 
     @property
     def is_cut(self) -> bool:
-        """Whether it had more findings than are kept."""
+        """Whether findings were dropped because the log has too many."""
         return self._figures.full or self._litert.full or any(reader.full for reader in self._llama.values())
 
     @property
@@ -73,7 +77,10 @@ class Log:
 
     @property
     def rows(self) -> dict[str, dict[str, float]]:
-        """A sweep inside a tool repeats a row with other settings; those stay apart."""
+        """The metrics of each row, by the row's name.
+
+        A sweep inside a tool repeats a row with other settings. The repeats are named with `#2`, `#3` and so on.
+        """
         rows, seen = {}, Counter[str]()
         for figure in self.figures:
             if figure.case is not None:
@@ -85,7 +92,7 @@ class Log:
 
     @property
     def fallback(self) -> str | None:
-        """The line that shows an accelerator going unused, if no other took over."""
+        """The line that shows that an accelerator went unused, unless another accelerator took over."""
         line = self._diagnoser.fallback
         started = {backend for reader in self._llama.values() for backend in reader.banners}
         gave_up = {backend for prefix, backend in _GGML_PREFIXES.items() if prefix in (line or "")}

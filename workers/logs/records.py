@@ -1,4 +1,7 @@
-"""Measurements in tables and JSON: llama-bench, Google Benchmark, Genie's profile, ExecuTorch and simpleperf."""
+"""Reads measurements from tables and JSON in a log.
+
+The formats are those of llama-bench, Google Benchmark, Genie's profile, ExecuTorch and simpleperf.
+"""
 
 import csv
 import json
@@ -20,7 +23,7 @@ _GENIE = {
     "token-generation-rate": "decode_tps",
 }
 _JSON = json.JSONDecoder()
-_MOST_MISSES = 1000  # in one block; each costs far more than a line does
+_MOST_MISSES = 1000  # failed JSON parses per key and block; each costs far more than a line does
 _UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError, csv.Error)
 
 _MARKDOWN = re.compile(
@@ -30,7 +33,7 @@ _MARKDOWN = re.compile(
 _CSV_HEADER = re.compile(r'\n(?>(?:[ "]{0,3}+\w{1,40}+[ "]{0,3}+([,;\t])){3,200})[ "\w]{0,46}+(?=\n)')
 _LINE = re.compile(r"\n([^\n]{1,4000})")
 _SQL = re.compile(r"INSERT INTO \w{1,40} \(([^\n()]{1,4000})\) VALUES \(([^\n]{1,4000})\);")
-_BENCHMARK_NAME = r"\S{1,200}+(?>(?: [^\s\d]\S{0,99}+| \d{1,9}[,>]\S{0,99}+){0,9})"  # a template's has spaces
+_BENCHMARK_NAME = r"\S{1,200}+(?>(?: [^\s\d]\S{0,99}+| \d{1,9}[,>]\S{0,99}+){0,9})"  # templates have spaces
 _BENCHMARK_ROW = re.compile(rf"\n({_BENCHMARK_NAME}) {{1,200}}+({NUMBER}) (ns|us|ms|s) {{1,40}}{NUMBER} \w\w? +\d")
 _COUNTERS_BEGIN, _COUNTERS_END = "Performance counter statistics", "Total test time"
 # Columns for a core or a thread may come first.
@@ -43,7 +46,7 @@ _COUNTER_ROWS = (
 
 @dataclass(frozen=True)
 class LoggedMetric:
-    """`case` names the row of a tool that prints several."""
+    """One measurement found in a log. `case` names its row, for a tool that prints several."""
 
     name: str
     value: float
@@ -54,11 +57,12 @@ Found = Iterator[tuple[int, LoggedMetric]]
 
 
 def scaled(value: float, scale: float) -> float:
-    """Without the digits that binary fractions would add."""
+    """Multiply by `scale`, and round away the floating-point error that this adds."""
     return value if scale == 1 else float(f"{value * scale:.12g}")
 
 
 def row_name(kind: str, tokens: int, depth: int = 0) -> str:
+    """The name of a llama-bench row, such as `pp512` or `tg128@d1024`."""
     return f"{kind}{tokens}" + (f"@d{depth}" if depth else "")
 
 
@@ -68,7 +72,7 @@ def markdown_rows(text: str) -> Found:
 
 
 class RecordReader:
-    """Remembers the headings that it has passed, which say what later rows are."""
+    """Reads tables and JSON records, block by block. It remembers table headers, to parse rows in later blocks."""
 
     def __init__(self) -> None:
         self._columns: list[str] = []
@@ -111,7 +115,7 @@ class RecordReader:
 
 
 def _each(at: int, read: Callable[..., Iterable[LoggedMetric]], *arguments: object) -> Found:
-    """A record that is not what it looked like is passed over."""
+    """Yield each measurement from `read(*arguments)` with the position `at`. A malformed record is skipped."""
     with suppress(*_UNREADABLE):
         for figure in read(*arguments):
             yield at, figure
@@ -136,7 +140,10 @@ def _objects(text: str) -> Found:
 
 
 def _object_around(text: str, key_at: int) -> Any:
-    """The document around it may be cut short, or mixed with other output."""
+    """Parse the JSON object that contains the key at `key_at`, or return None.
+
+    Only that object is parsed, because the whole document may be truncated or mixed with other output.
+    """
     start = key_at
     for _ in range(4):  # a brace may be part of a name
         if (start := text.rfind("{", max(0, key_at - 4000), start)) < 0:
@@ -177,7 +184,7 @@ def _genie(name: str, text: str) -> Iterator[LoggedMetric]:
 
 
 def _executorch(stats: Mapping[str, Any]) -> Iterator[LoggedMetric]:
-    """Its fields are clock readings, and 0 is one that was not taken."""
+    """Compute metrics from ExecuTorch's stats. The times in them are timestamps, and 0 means not recorded."""
 
     def between(start: str, end: str) -> float:
         first, last = float(stats.get(f"{start}_ms", 0)), float(stats.get(f"{end}_ms", 0))
@@ -194,9 +201,10 @@ def _executorch(stats: Mapping[str, Any]) -> Iterator[LoggedMetric]:
 
 
 def counter_metric(event: str) -> str:
+    """The name of the metric for a simpleperf event."""
     return COUNTER + event.removesuffix(":u")
 
 
 def _counter(count: str, event: str) -> Iterator[LoggedMetric]:
-    # The phone adds :u by itself where it may not count the kernel.
+    # simpleperf adds :u to the event's name when the phone does not let it count the kernel.
     yield LoggedMetric(counter_metric(event), float(count.replace(",", "")))

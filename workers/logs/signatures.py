@@ -1,16 +1,18 @@
-"""The lines that show why a run failed, the most specific cause first, and what to try for each."""
+"""Failure signatures: the log lines that show why a launch failed, most specific first, with advice."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
-# `fatal` shows by itself that the run failed. A `cause` does unless the run went on to give a result.
-# A `hint` is printed by healthy runs too, so it only explains a failure that something else shows.
+# A `fatal` line proves that the launch failed. A `cause` line does too, unless the launch went on to give a result.
+# A `hint` line is printed by healthy launches too, so it only explains a failure that something else shows.
 Weight = Literal["fatal", "cause", "hint"]
 
 
 @dataclass(frozen=True)
 class Signature:
+    """A log pattern that indicates one kind of failure, with advice for the user."""
+
     kind: str
     weight: Weight
     pattern: re.Pattern[str]
@@ -23,7 +25,11 @@ def _group(kind: str, advice: str, **by_weight: list[str]) -> list[Signature]:
 
 
 def _shell_says(words: str, *, unmistakable: bool = False) -> str:
-    """As shells report a death. Progress dots end in no line break, so the words may follow them."""
+    """A regex for a shell's report that a signal ended a program, such as "Killed".
+
+    Progress dots end without a line break, so the words may follow them. `unmistakable` words may follow more kinds of
+    text.
+    """
     after_its_id = rf"(?<=\d {words}) {{2}}"
     starts = "|".join(f"(?<={start}{words})" for start in (r"\n", r"\.\.", r"\d ", "sh: "))
     before = rf"(?<![^\d:] {words})" if unmistakable else f"(?:{starts})"
@@ -286,7 +292,7 @@ SIGNATURES = [
     ),
 ]
 
-# Runs that go on, and exit 0, on the CPU.
+# Lines that show a fallback to the CPU, after which the program continues and exits 0.
 FALLBACKS = [
     re.compile(text)
     for text in (
@@ -308,7 +314,7 @@ FALLBACK_ADVICE = (
     " and that it supports the model's types and operators."
 )
 
-# For failures that show in how a launch ended, and not in its log.
+# Advice for failures that are detected from how a launch ended, not from its log.
 _WITHOUT_SIGNATURE = {
     "timeout": "If it is only slow, raise measure.timeout_s. If it waits for input, give it a flag that makes it exit.",
     "killed": "Something else ended it: a time limit, or a lack of memory. Logcat's lowmemorykiller lines tell which.",
@@ -319,5 +325,5 @@ _WITHOUT_SIGNATURE = {
 
 
 def advice_for(kind: str) -> str | None:
-    """The most general advice of a class."""
+    """The most general advice for a kind of failure."""
     return _WITHOUT_SIGNATURE.get(kind) or next((one.advice for one in reversed(SIGNATURES) if one.kind == kind), None)

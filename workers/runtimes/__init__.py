@@ -1,4 +1,7 @@
-"""The interface through which a tool becomes a runtime. The built-in runtimes use nothing else."""
+"""The public API for writing a runtime: an adapter for one tool's command line and output.
+
+The built-in runtimes implement the same interface.
+"""
 
 from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime
 

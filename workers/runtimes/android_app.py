@@ -1,4 +1,4 @@
-"""An Android app: an activity whose logcat is followed, or an instrumentation."""
+"""The runtime for Android apps."""
 
 import re
 from collections.abc import Mapping
@@ -45,6 +45,8 @@ class AppOptions(OwnMetrics):
 
 
 class AndroidApp(Runtime[AppOptions]):
+    """Starts an activity and follows its logcat, or runs an instrumentation."""
+
     options = AppOptions
     reads_logcat = True
     shell_options = frozenset({"extras"})
@@ -53,7 +55,11 @@ class AndroidApp(Runtime[AppOptions]):
         return options.cases()
 
     def resolve(self, options: AppOptions, apks: Mapping[str, Apk]) -> AppOptions:
-        """With `apk` as those to install, in order, and the full names of the package and of what is started."""
+        """Complete the options from the build's APKs.
+
+        In the result, `apk` lists the APKs to install, in order. The package and the activity or instrumentation have
+        their full names.
+        """
         for path in options.apk or ():
             if path not in apks:
                 raise CodeError(f"the build has no {path}; {suggest(path, apks)}")
@@ -84,11 +90,11 @@ class AndroidApp(Runtime[AppOptions]):
             words += ["-e" if options.instrumentation else _extra_flag(value), key, spell(value)]
         if options.instrumentation:
             return f"am instrument -w {join([*words, options.instrumentation])}"
-        # By process id, so that no other app's lines count, however alike its name and tags.
+        # Filter logcat by process id, to exclude other apps with similar names and tags.
         running = f"pidof -s {quote(str(options.package))}"
-        # This finds the id of an app that has ended already.
+        # If the app has already exited, this sed script finds its process id in logcat.
         start_line = rf"/$PHONERACK_LAUNCH/,\$ s|.*Start proc \([0-9]*\):{options.package}/.*|\1|p"
-        # Ids are reused, and the log keeps old crashes for days.
+        # Skip older lines: process ids are reused, and logcat keeps old crashes for days.
         follow = 'logcat -v threadtime -T "$since.000" --pid="$pid"'
         return (
             f"since=$(date +%s); am start -S -W -n {join([str(options.activity), *words])} >&2; pid=$({running}) ||"
@@ -97,7 +103,10 @@ class AndroidApp(Runtime[AppOptions]):
         )
 
     def is_over(self, options: AppOptions, lines: str) -> bool:
-        """For lines of its log as they arrive. A crashed app may live on behind a dialog."""
+        """Whether these log lines end the launch: they match `until` or show a crash.
+
+        The process's exit is not enough, because a crashed app may stay alive behind a dialog.
+        """
         return options.until is not None and (_crashed(lines) or bool(find_all(options.until, lines)))
 
     def read(self, options: AppOptions, output: Output) -> Reading:
@@ -112,7 +121,10 @@ class AndroidApp(Runtime[AppOptions]):
 
 
 def _filled(written: object, values: Mapping[str, object]) -> object:
-    """A value that is only a `{name}` keeps that name's type: Android does not read a number from a string."""
+    """Fill the placeholders in an extra's value.
+
+    A value that is only a `{name}` keeps that name's type, because Android does not read a number from a string.
+    """
     if not isinstance(written, str):
         return written
     alone = re.fullmatch(r"\{([\w-]+)\}", written)
@@ -133,7 +145,7 @@ def _crashed(log: str) -> bool:
 
 
 def _check_tests(text: str) -> None:
-    """`am instrument` exits 0 whatever happened to tests that it started."""
+    """Raise `ToolError` unless tests ran and passed. `am instrument` exits 0 even if they fail or crash."""
     if "shortMsg=Process crashed" in text:
         raise ToolError("crash", "crashed")
     if failure := re.search(

@@ -1,4 +1,4 @@
-"""llama.cpp's `test-backend-ops`: each operator on one device, against the CPU's result."""
+"""The runtime for llama.cpp's `test-backend-ops`."""
 
 import re
 import shlex
@@ -23,6 +23,8 @@ class BackendOpsOptions(Options):
 
 
 class BackendOps(Runtime[BackendOpsOptions]):
+    """Runs `test-backend-ops`, which checks each operator on one device against the CPU's result."""
+
     options = BackendOpsOptions
     programs = ("test-backend-ops",)
 

@@ -1,4 +1,4 @@
-"""Any shell command, with the user's own metrics. Known tools' output is understood too."""
+"""The runtime for any shell command, with user-defined metrics. Known tools' output is parsed too."""
 
 import re
 from typing import Annotated
@@ -14,7 +14,7 @@ from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTT
 
 _CASE = "run"
 _RESERVED = {*Expect.model_fields, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE}
-# Numbers and checksums may repeat themselves and look like noise.
+# Numbers and checksums are not checked as generated text: they may repeat themselves and look garbled.
 _FIGURES = re.compile(r"(?=.*?\d)[\d\sa-fx.,;:+\[\]()-]+", re.I | re.S)
 
 
@@ -56,10 +56,13 @@ class OwnMetrics(Options):
         return [Case(_CASE, metrics, params={"metrics": None, "output": None}, deterministic=exact)]
 
     def reading(self, *streams: str, answer_in: str, otherwise: str | None = None) -> Reading:
-        """The text is what `output` picks from `answer_in`, or `otherwise`."""
+        """Read the built-in and user-defined metrics from `streams`.
+
+        The reading's text is what the `output` pattern finds in `answer_in`. Without that pattern, it is `otherwise`.
+        """
         text = "\n".join(self.output.find(answer_in)) if self.output else otherwise
         generated = self.output is not None and not _FIGURES.fullmatch(text or "")
-        said = text.splitlines() if generated and text else []  # it could imitate any line of a log
+        said = text.splitlines() if generated and text else []  # generated text could imitate any log line
         log, plain = Log.of(*(without(stream, said) for stream in streams)), strip_colours("\n".join(streams))
         metrics = log.metrics
         for name, metric in self.metrics.items():
@@ -77,6 +80,8 @@ class CommandOptions(OwnMetrics):
 
 
 class Command(Runtime[CommandOptions]):
+    """Runs the user's shell command, and reads metrics from its output."""
+
     options = CommandOptions
     shell_options = frozenset({"run"})
 

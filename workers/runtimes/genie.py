@@ -1,4 +1,4 @@
-"""Qualcomm's `genie-t2t-run`. Its config and the files that it names are part of the build."""
+"""The runtime for Qualcomm's `genie-t2t-run`."""
 
 import shlex
 
@@ -19,6 +19,8 @@ class GenieOptions(Options):
 
 
 class Genie(Runtime[GenieOptions]):
+    """Runs `genie-t2t-run` on a prompt. Genie's config and the files that it names are part of the build."""
+
     options = GenieOptions
     programs = ("genie-t2t-run",)
     reads_logcat = True

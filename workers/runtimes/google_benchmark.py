@@ -1,4 +1,4 @@
-"""A Google Benchmark program: each of its benchmarks is a case."""
+"""The runtime for Google Benchmark programs."""
 
 import json
 import shlex
@@ -21,13 +21,15 @@ class GoogleBenchmarkOptions(Options):
 
 
 class GoogleBenchmark(Runtime[GoogleBenchmarkOptions]):
+    """Runs a Google Benchmark program, and reports each of its benchmarks as a case."""
+
     options = GoogleBenchmarkOptions
 
     def cases(self, options: GoogleBenchmarkOptions) -> list[Case]:
         return [Case(_CASE, {}, params={"filter": None})]
 
     def command(self, options: GoogleBenchmarkOptions, place: Place) -> str:
-        # A file, because whatever a benchmark prints would land in the middle of the JSON.
+        # Write the JSON to a file: on stdout, whatever a benchmark prints would land in the middle of it.
         results = f"{place.scratch}/results.json"
         words = [f"--benchmark_filter={options.filter}"] if options.filter else []
         words += [*options.args, f"--benchmark_out={results}", "--benchmark_out_format=json"]

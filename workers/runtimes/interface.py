@@ -1,4 +1,4 @@
-"""A runtime knows one tool's command line and output, and nothing of phones or verdicts."""
+"""The `Runtime` base class, and the types that its methods take and return."""
 
 import posixpath
 import re
@@ -23,12 +23,12 @@ _PLATFORM = r"android(?:[_-](?:arm64(?:-v8a)?|aarch64|arm|armv7a?|armeabi-v7a|x8
 
 
 def without_platform(file_name: str) -> str:
-    """Such as `litert_lm_main`, for `litert_lm_main.android_arm64`."""
+    """Strip the platform from a file name: `litert_lm_main.android_arm64` gives `litert_lm_main`."""
     return re.sub(rf"^{_PLATFORM}[_-]|[._-]{_PLATFORM}$", "", file_name)
 
 
 class ToolError(CodeError):
-    """A failure that a tool reports while it exits 0. The message completes "the program ..."."""
+    """A failure that a tool reports although it exits 0. The message completes the sentence "the program ..."."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -57,7 +57,7 @@ def _cores(text: str) -> str:
 
 
 class Options(ConfigModel):
-    """The keys of a suite's `with`. Subclass it; it is a pydantic model."""
+    """The pydantic model of a suite's `with` keys. Each runtime subclasses it to add its own."""
 
     model: str | None = Field(None, description="A name from `models`.")
     cores: Annotated[str, AfterValidator(_cores)] | None = Field(
@@ -74,11 +74,11 @@ class Options(ConfigModel):
 
 @dataclass(frozen=True)
 class Case:
-    """One row that each launch must report.
+    """One row of results that each launch must report.
 
-    `params` adjusts the parameters that the user wrote to this case's own: a value replaces one, and
-    None removes one that is not about this case. They identify the case's history. `deterministic`
-    names metrics that are the same in every launch, and so need no repeats.
+    `params` turns the parameters that the user wrote into this case's own, which identify its history. A value replaces
+    a parameter, and None removes one that does not apply to this case. `deterministic` names the metrics that are the
+    same in every launch, and so need no repeats.
     """
 
     name: str
@@ -89,11 +89,13 @@ class Case:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a launch happens: the build's `files` are in the current folder.
+    """The files and values that a launch's command can use on the phone.
 
-    `paths` has the phone's path for each of the runtime's `file_options`. In a comparison by a runtime
-    that `hands_over`, the other side runs first and gets a path to `write`; the head gets it to `read`.
-    `scratch` is a folder that is empty when each launch starts.
+    The build's `files` are in the current folder. `paths` has the path on the phone for each of the runtime's
+    `file_options`. `scratch` is a folder that is empty when each launch starts.
+
+    `write` and `read` pass a file between the sides of a comparison, for a runtime that `hands_over`. The other side
+    runs first and gets the path in `write`. The head then gets it in `read`.
     """
 
     files: Sequence[str]
@@ -105,9 +107,9 @@ class Place:
     _ask: Callable[[str], str] = field(default=lambda _: "", repr=False)
 
     def program(self, name: str, *older_names: str) -> str:
-        """The build's file with the first of these names that it has, wherever it lies, quoted for the shell.
+        """The shell-quoted path of the first of these names that the build has, in any of its folders.
 
-        A name may have a platform before or after it, as releases' files do.
+        The file's name may have a platform prefix or suffix, as files from releases do.
         """
         for wanted in (name, *older_names):
             if found := [path for path in self.files if posixpath.normpath(wanted) in (path, posixpath.basename(path))]:
@@ -118,7 +120,7 @@ class Place:
         raise CodeError(f"the build has no file called {name}")
 
     def help(self, program: str, flag: str = "--help") -> str:
-        """What the program prints for this flag, asked once in a job. Empty before the build is on the phone."""
+        """The program's output for this flag, cached for the job. Empty until the build is on the phone."""
         return self._ask(f"{program} {flag}")
 
     def fill(self, command: str) -> str:
@@ -128,7 +130,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Output:
-    """`logcat` has the launch's own lines, for a runtime that `reads_logcat`."""
+    """What one launch printed. `logcat` has the launch's own lines, if the runtime sets `reads_logcat`."""
 
     stdout: str
     stderr: str
@@ -137,10 +139,11 @@ class Output:
 
 @dataclass(frozen=True)
 class Reading:
-    """What one launch reported.
+    """The results parsed from one launch's output.
 
-    `metrics` is by case name, then by metric. `text` is what the tool produced; if it is
-    `generated` language, it must not be empty, looping or garbled. `cpu_only` needs positive evidence, not silence.
+    `metrics` is keyed by case name, then by metric. `text` is what the tool produced. If it is `generated` language, it
+    must not be empty, looping or garbled. Set `cpu_only` only if the output shows that the CPU did the work, not
+    because it mentions no accelerator.
     """
 
     metrics: Mapping[str, Mapping[str, float]]
@@ -158,6 +161,7 @@ class _Evidence(TypedDict):
 
 
 def evidence_in(log: Log) -> _Evidence:
+    """The fields of a `Reading` that say where the work ran, as keyword arguments."""
     return {"offload": log.offload, "cpu_only": log.cpu_only, "drivers": log.drivers}
 
 
@@ -165,11 +169,16 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Runtime(ABC, Generic[OptionsT]):
+    """The base class of runtimes, which build one tool's command line and parse its output.
+
+    A runtime knows nothing of phones or verdicts.
+    """
+
     options: type[OptionsT]
     # The names that the tool's program has had, the latest first.
     programs: ClassVar[tuple[str, ...]] = ()
 
-    # Options that hold a shell command. Their `{names}` are left for `Place.fill`.
+    # Options that hold a shell command. Their `{name}` placeholders are left for `Place.fill`.
     shell_options: ClassVar[frozenset[str]] = frozenset()
 
     # Options that name an entry of `models`, which is then put on the phone.

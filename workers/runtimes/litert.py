@@ -1,4 +1,4 @@
-"""LiteRT's `benchmark_model`, in its TFLite form and its newer one, and Qualcomm's `qtld-net-run`."""
+"""The runtimes for LiteRT's `benchmark_model` and Qualcomm's `qtld-net-run`."""
 
 import posixpath
 import re
@@ -19,7 +19,7 @@ from workers.runtimes.usage import Usage
 _CASE = "inference"
 _QNN_DELEGATE = "libQnnTFLiteDelegate.so"
 _UNUSED = re.compile(r"Unconsumed cmdline flags: (.*)")
-# A second parser reads these.
+# A second parser in the tool reads flags with these prefixes, so they work even when reported as unconsumed.
 _VENDORS = ("qualcomm_", "mediatek_", "google_tensor_", "intel_openvino_", "samsung_")
 
 
@@ -29,6 +29,7 @@ class QnnOptions(Options):
     args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
     def reading(self, output: Output) -> Reading:
+        """Parse a launch's output. Where the log does not name QNN's hardware, `qnn_backend` gives it."""
         log = Log.of(output.stdout, output.stderr, output.logcat)
         hardware: Hardware = "gpu" if self.qnn_backend == "gpu" else "npu"
         known = [
@@ -48,6 +49,8 @@ class BenchmarkOptions(QnnOptions):
 
 
 class BenchmarkModel(Runtime[BenchmarkOptions]):
+    """Runs `benchmark_model`, either the TFLite tool or LiteRT's newer one, to measure inference latency."""
+
     options = BenchmarkOptions
     programs = ("benchmark_model", "android_aarch64_benchmark_model")
     reads_logcat = True
@@ -70,13 +73,13 @@ class BenchmarkModel(Runtime[BenchmarkOptions]):
             if is_newer
             else _delegate_flags(options, place)
         )
-        # Of a flag that is given twice, the tool takes the first.
+        # The tool takes the first value of a repeated flag, so leave out the flags that `args` sets.
         given = _flag_names(options.args)
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None and name not in given]
         return f"{program} {shlex.join([*words, *options.args])}"
 
     def read(self, options: BenchmarkOptions, output: Output) -> Reading:
-        # It only warns, so a sweep over a mistyped flag would measure one thing many times.
+        # The tool only warns of unknown flags, so a sweep over a mistyped one would measure one thing many times.
         unused = _flag_names(" ".join(_UNUSED.findall(f"{output.stdout}\n{output.stderr}")).split())
         for name in (*options.delegate_options, *_flag_names(options.args)):
             if name in unused and not name.startswith(_VENDORS):
@@ -89,15 +92,18 @@ def _flag_names(words: Sequence[str]) -> list[str]:
 
 
 def dispatch_folder(place: Place) -> str | None:
+    """The folder of the build that holds LiteRT's NPU dispatch library, if there is one."""
     found = (path for path in place.files if posixpath.basename(path).startswith("libLiteRtDispatch"))
     return next((posixpath.dirname(f"./{path}") for path in found), None)
 
 
 def _needs_the_newer(options: BenchmarkOptions, place: Place) -> bool:
+    """Whether only the newer tool could run this: the NPU is wanted, and the build has no QNN delegate."""
     return options.delegate in ("qnn", "npu") and _QNN_DELEGATE not in map(posixpath.basename, place.files)
 
 
 def _accelerator_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
+    """The flags that select the hardware in the newer `benchmark_model`."""
     if options.delegate == "nnapi" or options.qnn_backend != "htp":
         raise CodeError("LiteRT's newer benchmark_model has no NNAPI, and only QNN's htp backend")
     if options.delegate in ("qnn", "npu"):
@@ -107,8 +113,9 @@ def _accelerator_flags(options: BenchmarkOptions, place: Place) -> dict[str, str
 
 
 def _delegate_flags(options: BenchmarkOptions, place: Place) -> dict[str, str]:
+    """The flags that select the delegate in TFLite's `benchmark_model`."""
     if options.delegate in ("qnn", "npu"):
-        # Some builds of the delegate count its nodes only at this level. It drops a malformed pair in silence.
+        # Some builds of the delegate count its nodes only at log level 3. It silently drops a malformed pair.
         pairs = {"backend_type": options.qnn_backend, "log_level": "3"} | options.delegate_options
         if malformed := [key for key, value in pairs.items() if set(f"{key}{value}") & set(":;")]:
             raise CodeError(f"the delegate option {malformed[0]} cannot hold : or ;")
@@ -125,6 +132,8 @@ class NetRunOptions(QnnOptions):
 
 
 class NetRun(Runtime[NetRunOptions]):
+    """Runs a model through the QNN delegate with `qtld-net-run`."""
+
     options = NetRunOptions
     programs = ("qtld-net-run",)
     reads_logcat = True

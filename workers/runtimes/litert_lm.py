@@ -1,4 +1,4 @@
-"""LiteRT-LM's programs: a prompt or fixed token counts, on the CPU, GPU or NPU."""
+"""The runtime for LiteRT-LM's programs."""
 
 import posixpath
 import re
@@ -20,7 +20,10 @@ _IGNORED = re.compile(r"--(?:benchmark\w*|max_num_tokens|litert_dispatch_lib_dir
 
 
 def _usage(text: str) -> Usage:
-    """A recent `litert_lm_main` lists the flags that it shares with the advanced program, and reads few of them."""
+    """Parse the help text, without the flags that the program lists but ignores.
+
+    A recent `litert_lm_main` lists the flags that it shares with the advanced program, and reads few of them.
+    """
     return Usage(_IGNORED.sub("", text) if "litert_lm_main.cc:" in text and "shared_flags.cc:" in text else text)
 
 
@@ -42,6 +45,8 @@ class LitertLmOptions(Options):
 
 
 class LitertLm(Runtime[LitertLmOptions]):
+    """Runs LiteRT-LM with a prompt or with fixed token counts, on the CPU, GPU or NPU."""
+
     options = LitertLmOptions
     programs = ("litert_lm_advanced_main", "litert_lm_main")
     reads_logcat = True
@@ -68,13 +73,13 @@ class LitertLm(Runtime[LitertLmOptions]):
         words = [f"--{name}={value}" for name, value in chosen.items() if value is not None]
         command = f"{program} {shlex.join([*words, *options.args])}"
         if options.backend == "npu" and folder and not usage.allows("--litert_dispatch_lib_dir"):
-            # Without the flag it looks beside the model.
+            # Without the flag, the program looks for the dispatch libraries in the model's folder.
             beside = shlex.quote(posixpath.dirname(place.paths["model"]))
             return f'ln -sf "$PWD"/{shlex.quote(folder)}/*.so {beside} && {command}'
         return command
 
     def read(self, options: LitertLmOptions, output: Output) -> Reading:
-        # Generated text could imitate any log line, so of stdout only the last summary is evidence.
+        # Generated text could imitate any log line, so only the last summary in stdout is parsed.
         screen, summary = output.stdout, ""
         if _SUMMARY in screen and _SUMMARY not in output.stderr:
             screen, _, summary = screen.rpartition(_SUMMARY)

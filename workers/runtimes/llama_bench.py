@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-bench`: prefill and decode speed, each length a case of its own."""
+"""The runtime for llama.cpp's `llama-bench`."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -14,7 +14,7 @@ Lengths = Annotated[
     list[Annotated[int, Field(ge=0)]],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
 ]
-# These would add rows that no case expects.
+# Flags that `args` may not have, with the key to use instead. They would add rows that no case expects.
 _OWN_FLAGS = {
     "-p": "pp",
     "--n-prompt": "pp",
@@ -31,7 +31,7 @@ class BenchOptions(LlamaOptions):
     depth: int = Field(0, ge=0, description="Tokens that are in the context already.")
     repetitions: int = Field(2, ge=1, description="Within one launch.")
 
-    between_devices: ClassVar[str] = "/"  # with commas it would measure each by itself
+    between_devices: ClassVar[str] = "/"  # with commas, llama-bench would measure each device separately
 
     def lengths(self) -> dict[str, list[int]]:
         if self.pp is None and self.tg is None:
@@ -50,6 +50,8 @@ class BenchOptions(LlamaOptions):
 
 
 class LlamaBench(Runtime[BenchOptions]):
+    """Runs `llama-bench` to measure prefill and decode speed. Each length is a separate case."""
+
     options = BenchOptions
     programs = ("llama-bench",)
 

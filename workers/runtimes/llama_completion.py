@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-completion`, and `llama-cli` before it: greedy text from a prompt, with its speed."""
+"""The runtimes for llama.cpp's `llama-completion` and its predecessor, `llama-cli`."""
 
 import re
 from typing import ClassVar
@@ -24,11 +24,13 @@ class CompletionOptions(LlamaOptions):
 
 
 class LlamaCompletion(Runtime[CompletionOptions]):
+    """Generates text from a prompt with greedy sampling, and measures the speed."""
+
     options = CompletionOptions
     programs: ClassVar[tuple[str, ...]] = ("llama-completion", "llama-cli", "main")
 
     def cases(self, options: CompletionOptions) -> list[Case]:
-        # The tool counts a one-token prompt as decoding, so a prefill rate cannot be demanded.
+        # The tool counts a one-token prompt as decoding, so a prefill rate cannot be required.
         return [Case(CASE, {"decode_tps": "higher"})]
 
     def backend(self, options: CompletionOptions) -> str | None:
@@ -46,23 +48,25 @@ class LlamaCompletion(Runtime[CompletionOptions]):
         )
 
     def read(self, options: CompletionOptions, output: Output) -> Reading:
-        # Generated text could imitate any log line, so only stderr is evidence.
+        # Generated text could imitate any log line, so parse stderr as the log, not stdout.
         log, text = Log.of(output.stderr), output.stdout
         metrics = log.metrics
         if summary := _CHAT_SUMMARY.search(text, max(0, len(text) - 200)):
             metrics = Log.of(summary[0]).metrics | metrics
             text = _chat_answer(text[: summary.start()], options.prompt)
-        # The tool's own mark, which would make an empty answer look like one.
+        # Remove the tool's end marker, which would hide that an answer is empty.
         text = text.rstrip("\n").removesuffix(" [end of text]").rstrip("\n")
         return Reading({CASE: metrics}, text, generated=True, **evidence_in(log))
 
 
 class LlamaCli(LlamaCompletion):
+    """The completion runtime that uses `llama-cli` even if the build has `llama-completion`."""
+
     programs = ("llama-cli", "main")
 
 
 def _chat_answer(screen: str, prompt: str) -> str:
-    """What follows the banner and the echo of the prompt, which is cut if it is long."""
+    """Extract the answer from a chat: the text after the banner and the echoed prompt, which may be truncated."""
     echo = screen.partition("\n> ")[2]
     after = echo.removeprefix(prompt) if echo.startswith(prompt) else echo.partition("(truncated)")[2] or echo
     return after.lstrip("\n")

@@ -1,4 +1,4 @@
-"""The options that llama.cpp's tools share, spelt as each version wants them."""
+"""The options that llama.cpp's tools share, and their translation into each version's flags."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from workers.runtimes.interface import ANY_ACCELERATOR, Options, Place
 from workers.runtimes.usage import Usage
 
 _ALL_LAYERS = 999
-# Fitting would change options behind our back. Versions without it ignore the variable.
+# llama.cpp's fitting to memory would silently change options. Versions without it ignore the variable.
 NO_FITTING = "LLAMA_ARG_FIT=off "
 
 
@@ -28,6 +28,7 @@ class LlamaOptions(Options):
     between_devices: ClassVar[str] = ","
 
     def _last(self, own: object, *flags: str) -> str | None:
+        """The last value that `args` gives for one of `flags`, or else the option's `own` value."""
         given = [value for flag, value in zip(self.args, self.args[1:], strict=False) if flag in flags]
         return given[-1] if given else None if own is None else str(own)
 
@@ -56,13 +57,17 @@ class LlamaOptions(Options):
         return f"{self._hexagon_sessions()}{program} {shlex.join(map(str, words))}"
 
     def _hexagon_sessions(self) -> str:
-        """The assignment without which only HTP0 exists. Versions that prefer another variable read this one too."""
+        """The GGML_HEXAGON_NDEV assignment to put before the command, if needed. Without it only HTP0 exists.
+
+        Versions that prefer another variable read this one too.
+        """
         numbers = re.findall(r"\bHTP(\d{1,2})\b", self._last(self.device, "-dev", "--device") or "")
         count = max(map(int, numbers), default=0) + 1
         is_set = self.env.keys() & {"GGML_HEXAGON_NDEV", "GGML_HEXAGON_DEVICES"}
         return f"GGML_HEXAGON_NDEV={count} " if count > 1 and not is_set else ""
 
     def _placement(self, usage: Usage) -> list[object]:
+        """The flags that choose the device and the number of layers to offload."""
         device, layers = self.device and re.sub("[,/]", self.between_devices, self.device), self.gpu_layers
         if device and not usage.allows("--device"):
             if device != "none":
@@ -89,6 +94,9 @@ class LlamaOptions(Options):
 
 
 def load_logging(usage: Usage) -> list[object]:
-    """Recent versions hide where the weights went. In older ones this level would log every token."""
+    """The flags that make recent versions log where the weights went.
+
+    Older versions get none, because at this log level they would log every token.
+    """
     # Build 9222 needs 4 although its help calls that "debug", so the help cannot tell the levels apart.
     return ["-lv", 4] if usage.allows("--fit") else []

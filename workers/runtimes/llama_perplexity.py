@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-perplexity`: perplexity on a text, and KL divergence from the other side's logits."""
+"""The runtime for llama.cpp's `llama-perplexity`."""
 
 import re
 
@@ -23,6 +23,8 @@ class PerplexityOptions(LlamaOptions):
 
 
 class LlamaPerplexity(Runtime[PerplexityOptions]):
+    """Measures perplexity on a text and, optionally, KL divergence from the other side's logits."""
+
     options = PerplexityOptions
     programs = ("llama-perplexity", "perplexity")
     file_options = frozenset({"model", "text"})

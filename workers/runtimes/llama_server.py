@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-server`: one streamed completion, which adds the time to the first token."""
+"""The runtime for llama.cpp's `llama-server`."""
 
 import json
 import time
@@ -22,6 +22,8 @@ _MOST_REPLY = 32 << 20
 
 
 class LlamaServer(ServerRuntime[CompletionOptions]):
+    """Requests one streamed completion from `llama-server`, which also gives the time to the first token."""
+
     options = CompletionOptions
     programs = ("llama-server", "server")
 
@@ -62,13 +64,17 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
 
 
 def _question(options: CompletionOptions) -> str:
+    """The JSON body of the completion request."""
     settings = {"n_predict": options.tokens, "seed": options.seed, "temperature": 0, "cache_prompt": False}
     return json.dumps({"prompt": options.prompt, **settings, "stream": True})
 
 
 @contextmanager
 def _request(connect: Connect, method: str, path: str, body: str = "") -> Iterator[tuple[HTTPResponse, float]]:
-    """Yields the response, and when the request left: opening the stream is not the server's time."""
+    """Send a request, and yield the response and the time of sending.
+
+    That time is taken after the adb stream opens, so that connecting does not count as the server's latency.
+    """
     with connect() as stream, closing(HTTPConnection("127.0.0.1")) as http:
         http.sock, sent = stream.dup(), time.monotonic()
         http.request(method, path, body or None, {"Content-Type": "application/json"})
@@ -83,6 +89,7 @@ def _is_ready(connect: Connect) -> bool:
 
 
 def _gather(response: HTTPResponse, sent: float) -> dict[str, Any]:
+    """Read the server-sent events of a completion, and return its timings and text."""
     pieces: list[str] = []
     reply: dict[str, Any] = {}
     left = _MOST_REPLY

@@ -1,4 +1,4 @@
-"""The standard metrics. Each carries its unit in its name."""
+"""The standard metrics, and how their samples are summarised. A metric's name includes its unit."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ DIRECTIONS: dict[str, Direction] = {
 }
 # These are not speeds, so no sweep is ranked by them.
 SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
-# A fraction, and a change in the metric's own unit that is too small to matter whatever its share.
+# Default tolerances: a relative change, and an absolute change (in the metric's unit) that is too small to matter.
 DEFAULT_LIMITS = {"perplexity": (0.02, 0), "load_ms": (0.25, 50), MEMORY: (0.10, 32)}
 # Real work cannot give zero for these.
 POSITIVE = frozenset({"prefill_tps", "decode_tps", "ttft_ms", "latency_ms", "perplexity"})
@@ -30,7 +30,7 @@ TEMPERATURE = "temperature_c"
 ERROR_RATE = "error_rate"
 SUSTAINED_RATIO, TIME_TO_THROTTLE = "sustained_ratio", "time_to_throttle_s"
 UNCOMPARED = frozenset({TEMPERATURE, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE, "tests_unsupported"})
-# The head reports these about its distance from the other side.
+# These measure how far the head's predictions are from the other side's. Only the head reports them.
 RELATIVE = frozenset({"kl_divergence", "same_top_percent"})
 BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO, "tests_unsupported"})
 
@@ -44,22 +44,23 @@ def direction_of(metric: str) -> Direction | None:
 
 
 def only_informs(metric: str) -> bool:
+    """Whether a metric is secondary or a simpleperf counter, and so not a speed."""
     return metric in SECONDARY or metric.startswith(COUNTER)
 
 
 def mostly_throttled(flags: Sequence[bool]) -> bool:
-    """Whether under a third of the samples were unthrottled, which is too few to stand for the rest."""
+    """Whether under a third of the samples were unthrottled, which is too few to be representative."""
     return 3 * sum(flags) > 2 * len(flags)
 
 
 def steady_values(samples: Sequence[tuple[float, bool]]) -> list[float]:
-    """The values that were not throttled, or all of them if those are too few."""
+    """The values of the unthrottled samples, or of all samples if too few were unthrottled."""
     keep_all = mostly_throttled([throttled for _, throttled in samples])
     return [value for value, throttled in samples if keep_all or not throttled]
 
 
 def level(metric: str, samples: Sequence[tuple[float, bool]]) -> float:
-    """The figure that stands for a metric's samples, from their values and whether each was throttled."""
+    """Summarise a metric's samples, given as (value, throttled) pairs, in one number."""
     values = [value for value, _ in samples]
     if metric == TEMPERATURE:
         return max(values)

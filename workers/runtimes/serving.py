@@ -1,4 +1,4 @@
-"""Runtimes whose program is a server, which is asked one question in each launch."""
+"""The base class for runtimes whose program is a server. Each launch sends it one request."""
 
 import socket
 from abc import abstractmethod
@@ -9,21 +9,24 @@ from workers.common.errors import CodeError
 from workers.runtimes.interface import OptionsT, Runtime
 
 PORT_VARIABLE = "PHONERACK_PORT"
-# Raises LabError while nothing listens.
+# Opens a connection to the server. Raises LabError while nothing listens.
 Connect = Callable[[], AbstractContextManager[socket.socket]]
 
 
 class BrokenOff(CodeError):
-    """The stream ended before the answer did. From the host, the server's doing and adb's look the same."""
+    """The connection closed before the response was complete.
+
+    The host cannot tell whether the server or adb closed it.
+    """
 
 
 class ServerRuntime(Runtime[OptionsT]):
-    """Its command listens on the phone's loopback, at the port in $PHONERACK_PORT."""
+    """A runtime whose command starts a server on the phone's loopback, at the port in $PHONERACK_PORT."""
 
     @abstractmethod
     def ask(self, options: OptionsT, connect: Connect) -> str:
-        """Waits for the server and asks it. What this returns takes the place of stdout."""
+        """Wait for the server and send the request. The result is passed to `read` as stdout."""
 
     @abstractmethod
     def curl_arguments(self, options: OptionsT, address: str) -> list[str]:
-        """The same question, for a person to ask."""
+        """The curl arguments that send the same request, so that a user can repeat it."""

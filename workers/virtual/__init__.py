@@ -1,1 +1,1 @@
-"""Virtual phones: the device side of adb, running commands as host processes."""
+"""Virtual phones, which implement the device side of adb and run commands as host processes."""

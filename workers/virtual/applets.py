@@ -1,4 +1,4 @@
-"""`stat -c` and `sha256sum` as Android has them, for hosts whose own differ. Run as a script."""
+"""A script that provides Android's `stat -c` and `sha256sum`, for hosts whose own commands differ."""
 
 import hashlib
 import os

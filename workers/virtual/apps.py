@@ -1,7 +1,7 @@
-"""`pm` and `am` of a virtual phone. Run as a script, with the phone's folder in $SYSTEM.
+"""A script that provides `pm` and `am` on a virtual phone. $SYSTEM holds the phone's folder.
 
-It cannot run Android code. An APK may carry a shell script at assets/virtual.sh to stand in for it: that is
-given the arguments of `am`. An activity's output goes to logcat, and an instrumentation's to `am`.
+A virtual phone cannot run Android code. Instead, an APK may carry a shell script at assets/virtual.sh, which is run
+with the arguments of `am`. An activity's output goes to logcat, and an instrumentation's is printed by `am`.
 """
 
 import json
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 _STAND_IN = "assets/virtual.sh"
-# A line that starts with a level and a tag keeps them.
+# Runs an app's script and appends its output to logcat. A line that starts with a level and a tag keeps them.
 _TO_LOGCAT = """sh "$@" 2>&1 | while IFS= read -r line; do
   case "$line" in [VDIWEF]" "*:*) ;; *) line="I app     : $line";; esac
   printf '%s %5d %5d %s\\n' "$(date '+%m-%d %H:%M:%S.000')" $$ $$ "$line" >>"$SYSTEM/state/logcat"
@@ -26,11 +26,14 @@ done; rm -f "$PID_FILE\""""
 
 
 class VirtualApps:
+    """Installs, starts and stops the apps of one virtual phone."""
+
     def __init__(self, system: Path) -> None:
         self._system = system
         self._folder = system / "data/app"
 
     def _record(self, package: str) -> dict[str, Any] | None:
+        """The stored details of an installed package, or None if it is not installed."""
         path = self._folder / package / "record"
         return json.loads(path.read_text()) if path.is_file() else None
 
@@ -95,7 +98,7 @@ class VirtualApps:
             os.execvp("sh", ["sh", script, *arguments])
         self.stop(package)
         pid_file = self._system / f"state/pid-{package}"
-        # As on a phone, an app is no child of the command that starts it.
+        # As on a phone, an app is detached from the command that starts it.
         env = {name: os.environ[name] for name in ("PATH", "SYSTEM", "HOME")} | {"PID_FILE": str(pid_file)}
         waiting = f'while [ ! -f "$PID_FILE" ]; do sleep 0.01; done; {_TO_LOGCAT}'
         silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -112,6 +115,7 @@ class VirtualApps:
         return "Status: ok"
 
     def stop(self, package: str = "*") -> None:
+        """Kill an app's processes, or by default those of every app."""
         for pid_file in (self._system / "state").glob(f"pid-{package}"):
             with suppress(OSError, ValueError):
                 os.killpg(int(pid_file.read_text()), signal.SIGKILL)

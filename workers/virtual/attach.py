@@ -1,4 +1,4 @@
-"""Several virtual phones on one adb server."""
+"""Starts virtual phones and attaches them to an adb server."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ MOST_PHONES = 64
 
 
 def choose_profiles(count: int | None, names: Sequence[str] = ()) -> list[str]:
-    """`count` profile names, taking `names` (by default, the healthy ones) in turn."""
+    """Return `count` profile names, cycling through `names` (by default, the healthy profiles)."""
     if count is None:
         return []
     if not 1 <= count <= MOST_PHONES:
@@ -30,7 +30,10 @@ def choose_profiles(count: int | None, names: Sequence[str] = ()) -> list[str]:
 
 @contextmanager
 def virtual_phones(server: AdbServer, folder: Path, profiles: Sequence[str]) -> Iterator[list[VirtualPhone]]:
-    """Each phone keeps its storage and identity under `folder` from one start to the next."""
+    """Run one virtual phone for each profile, attached to `server`.
+
+    Each phone keeps its storage and identity under `folder` from one start to the next.
+    """
     with ExitStack() as stack:
         phones = []
         for profile in profiles:
@@ -42,7 +45,7 @@ def virtual_phones(server: AdbServer, folder: Path, profiles: Sequence[str]) -> 
 
 
 def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
-    """The first phone of this profile that is not running, in this process or another."""
+    """Lock and return the name of the first phone of this profile that no process is running."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in (f"{profile}-{number}" for number in itertools.count(1)):
         with suppress(Timeout):

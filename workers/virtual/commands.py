@@ -1,4 +1,7 @@
-"""Android's commands as scripts. They run with the phone's folder in $SYSTEM, and shadow the host's own."""
+"""Shell scripts that imitate Android's commands on a virtual phone.
+
+They run with the phone's folder in $SYSTEM, and shadow the host's commands of the same names.
+"""
 
 import shlex
 import sys
@@ -25,7 +28,7 @@ case "$1" in get) cat "$file" 2>/dev/null || echo null;; put) echo "$4" >"$file"
 echo "  mWakefulness=$state" >"$SYSTEM/state/dumpsys-power\"""",
     "wm": """[ "$1" = dismiss-keyguard ] && grep -q secure=false "$SYSTEM/state/dumpsys-window" || exit 0
 printf '  showing=false\\n  secure=false\\n' >"$SYSTEM/state/dumpsys-window\"""",
-    # The host's cores are not the phone's, so the mask is only shown to the program.
+    # The host's cores are not the phone's, so taskset only passes the mask on in $VIRTUAL_CORES.
     "taskset": """case "$1" in ""|*[!0-9a-f]*) echo "taskset: bad mask '$1'" >&2; exit 1;; esac
 export VIRTUAL_CORES="$1"; shift; exec "$@\"""",
     "log": """tag=log level=I
@@ -45,15 +48,15 @@ _REFUSED = ("halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "sys
 _SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
 echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
 echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
-# Python's hash uses the CPU's SHA instructions, which coreutils' may not. On a large file that repays its start.
+# Python's hash uses the CPU's SHA instructions, which coreutils' may not. On a large file that outweighs its start-up.
 _QUICK_HASH = """[ $# = 0 ] && [ -f /dev/stdin ] && [ "$(stat -c %s -)" -gt 8000000 ] && exec {applets} sha256sum
 PATH=/usr/local/bin:/usr/bin:/bin; exec sha256sum "$@\""""
 _TOYBOX = """[ "$1 $2" = "time -v" ] && shift 2 && exec {rusage} "$@"
 exec "$@\""""
-# Starting Python would double the cost of a short launch.
+# GNU time is preferred to rusage.py, because starting Python would double the cost of a short launch.
 GNU_TIME = Path("/usr/bin/time")
 _GNU_RUSAGE = f"{GNU_TIME} -q -f 'Max RSS (KiB): %M'"
-# The faults of toybox, by the versions of Android that have them.
+# These scripts imitate toybox bugs. `scripts` installs each for the Android versions that have the bug.
 _GREP_TO_FIRST_NUL = """case "$1" in -*F*) case "$*" in */environ) exit 1;; esac;; esac
 PATH=/usr/local/bin:/usr/bin:/bin; exec grep "$@\""""
 _TAR_THAT_CHOWNS = """case "$1" in -xf) echo "tar: chown '.': Operation not permitted" >&2; exit 1;; esac
@@ -61,6 +64,7 @@ PATH=/usr/local/bin:/usr/bin:/bin; exec tar "$@\""""
 
 
 def scripts(profile: Profile) -> dict[str, str]:
+    """The script of each command that a phone of this profile has, by the command's name."""
     commands = _COMMANDS | {name: f'echo "{name}: not available on a virtual phone" >&2; exit 1' for name in _REFUSED}
     python = f"PYTHONPATH={shlex.quote(str(Path(__file__).parents[2]))} exec {shlex.quote(sys.executable)} -P"
     commands |= {name: f'{python} -m workers.virtual.apps {name} "$@"' for name in ("pm", "am")}

@@ -1,4 +1,7 @@
-"""The adb keys that a virtual phone accepts. Any local user can reach its port, and it runs commands as this one."""
+"""adb key authentication for a virtual phone.
+
+Any local user can reach the phone's port, and the phone runs commands as the user who started it.
+"""
 
 import base64
 from collections.abc import Iterator
@@ -12,7 +15,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 
 class Keys:
-    """The keys of the adb servers whose `homes` these are, and any that was offered while the phone `is_pairing`."""
+    """The adb public keys that a virtual phone trusts.
+
+    They are the keys in the adb servers' home folders (`homes`), and any that was offered while `is_pairing` was set.
+    """
 
     def __init__(self) -> None:
         self.homes: set[Path] = set()
@@ -36,7 +42,7 @@ class Keys:
         return False
 
     def pair(self, offer: bytes) -> bool:
-        """Accepts a key in Android's format, as a phone's owner would at its prompt."""
+        """Trust a public key in Android's format if `is_pairing` is set, as an owner would at the phone's prompt."""
         if not self.is_pairing:
             return False
         try:

@@ -1,4 +1,4 @@
-"""One virtual phone, listening on loopback for an adb server."""
+"""Assembles a virtual phone from its files, its adb transport and its services."""
 
 import socket
 import threading
@@ -21,6 +21,8 @@ from workers.virtual.transport import AdbStream, Faults, Link, Service
 
 
 class VirtualPhone:
+    """One virtual phone, which listens on loopback for an adb server."""
+
     def __init__(self, folder: Path, profile: Profile, serial: str, faults: Faults | None = None) -> None:
         self.system = System(folder, profile, serial)
         self.faults = faults or Faults()
@@ -46,6 +48,7 @@ class VirtualPhone:
         self.system.close()
 
     def plug_in(self, server: AdbServer) -> None:
+        """Connect to an adb server, and wait until the server lists the phone."""
         self._server, self._unplugged = server, False
         self._keys.homes |= {Path.home(), server.home or Path.home()}
         # A server on a port may be another user's, with a key that cannot be read. Anyone can use such a server anyway.
@@ -61,7 +64,7 @@ class VirtualPhone:
             self._keys.is_pairing = False
 
     def unplug(self) -> None:
-        """Leave the adb server's list until plugged in again. What runs on the phone keeps running."""
+        """Disconnect from the adb server until `plug_in` is called again. Processes on the phone keep running."""
         server, self._server, self._unplugged = self._server, None, True
         if server:
             server.ask(f"host:disconnect:{self.adb_serial}")

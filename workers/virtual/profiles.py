@@ -1,4 +1,4 @@
-"""The kinds of virtual phone. They differ in the ways that real ones trip up tools."""
+"""The built-in models of virtual phone. They reproduce differences between real phones that break tools."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -9,12 +9,14 @@ VULKAN_FEATURES = ("shaderFloat16", "storageBuffer16BitAccess", "storageBuffer8B
 
 @dataclass(frozen=True)
 class Profile:
+    """The hardware, Android version and initial state of a virtual phone."""
+
     name: str
     soc: str
     gpu: str | None
     android: int
     features: str
-    clusters: tuple[tuple[int, int], ...]  # cores and their highest MHz
+    clusters: tuple[tuple[int, int], ...]  # each CPU cluster's number of cores and maximum MHz
     memory_gb: int
     sensor: Literal["thermalservice", "sysfs", "battery", "none"]
     temperature_c: float

@@ -1,4 +1,4 @@
-"""`toybox time -v COMMAND` for a virtual phone. It runs as a script at each launch, so it imports little."""
+"""A script that provides `toybox time -v COMMAND` on a virtual phone. It imports little, as each launch runs it."""
 
 import os
 import sys

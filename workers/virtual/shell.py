@@ -1,4 +1,4 @@
-"""adb's shell service: commands run as host processes, with the phone's paths rewritten."""
+"""adb's shell service for a virtual phone."""
 
 import os
 import selectors
@@ -17,7 +17,7 @@ _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 
 
 class _PathFilter:
-    """Removes the host's prefixes from output, even one that is split between two reads."""
+    """Removes the host's path prefixes from output, even a prefix that is split between two reads."""
 
     def __init__(self, prefixes: tuple[bytes, ...]) -> None:
         self._prefixes = prefixes
@@ -34,6 +34,8 @@ class _PathFilter:
 
 
 class Shell:
+    """Runs a phone's shell commands as host processes, translating paths between the phone and the host."""
+
     def __init__(self, system: System) -> None:
         self._system = system
         self._groups: set[int] = set()
@@ -67,6 +69,7 @@ class Shell:
             stream.write(struct.pack("<BIB", _EXIT, 1, code if code >= 0 else 128 - code))
 
     def _relay(self, stream: AdbStream, process: subprocess.Popen[bytes], v2: bool) -> None:
+        """Copy the process's output to the stream."""
         with selectors.DefaultSelector() as selector:
             for kind, pipe in ((_STDOUT, process.stdout), (_STDERR, process.stderr)):
                 if pipe:
@@ -81,6 +84,7 @@ class Shell:
                         stream.write(struct.pack("<BI", kind, len(data)) + data if v2 else data)
 
     def _feed(self, stream: AdbStream, process: subprocess.Popen[bytes], v2: bool, boot: int) -> None:
+        """Copy the stream to the process's stdin, and send SIGHUP when the stream closes."""
         assert process.stdin
         with suppress(EOFError):
             while True:
@@ -91,7 +95,7 @@ class Shell:
                         process.stdin.write(data)
                     elif kind == _CLOSE_STDIN:
                         process.stdin.close()
-        # A reboot drops the link first. Nothing may see that and get to clean up.
+        # A reboot drops the link first. Kill the processes outright, so that none can clean up on SIGHUP.
         if boot != self._system.boots and process.pid in self._groups:
             kill_group(process.pid)
         # Like adbd, hang up on the direct child only.

@@ -1,4 +1,4 @@
-"""adb's `tcp:` service. A virtual phone's loopback is its host's."""
+"""adb's `tcp:` service for a virtual phone, whose loopback is the host's."""
 
 import socket
 import threading

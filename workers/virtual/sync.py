@@ -1,4 +1,8 @@
-"""adb's file transfer service, with adbd's habits: 32-bit sizes, widened modes, writing in place."""
+"""adb's file transfer (sync) service for a virtual phone.
+
+It copies adbd's quirks: sizes are 32-bit, the owner's permissions are given to everyone, and files are written in
+place.
+"""
 
 import errno
 import os
@@ -59,7 +63,7 @@ def _send_file(stream: AdbStream, path: Path) -> None:
 
 
 def _frames(stream: AdbStream) -> Iterator[bytes | int]:
-    """The data, and last the file's time."""
+    """Yield each chunk of a pushed file, and then its modification time."""
     while True:
         kind, number = struct.unpack("<4sI", stream.read(8))
         if kind != b"DATA":

@@ -25,7 +25,10 @@ _TICKS_PER_S = 100
 
 
 class System:
-    """`folder` persists between starts; /data is kept, and everything else is written afresh."""
+    """The file system of one virtual phone, kept in a folder on the host.
+
+    `folder` persists between starts. /data and /sdcard are kept, and everything else is written afresh.
+    """
 
     def __init__(self, folder: Path, profile: Profile, serial: str) -> None:
         self.folder = folder.resolve()
@@ -60,12 +63,13 @@ class System:
         return {"PATH": path, "SYSTEM": str(self._alias), "HOME": temporary, "TMPDIR": temporary}
 
     def to_host(self, command: bytes) -> bytes:
+        """Rewrite the phone's paths in a shell command to host paths, refreshing /proc/stat if the command names it."""
         if b"/proc/stat" in command:
             self._write_ticks()
         return _PHONE_PATH.sub(bytes(self._alias), command)
 
     def _write_ticks(self) -> None:
-        """Brings /proc/stat up to date. The load is simulated, since the host's says nothing of this phone."""
+        """Update /proc/stat. The load is simulated, because the host's load says nothing about this phone."""
         now, cores = time.monotonic(), sum(count for count, _ in self.profile.clusters)
         ticks, self._ticked_at = (now - self._ticked_at) * _TICKS_PER_S * cores, now
         self._busy_ticks += ticks * self.load_percent / 100
@@ -74,7 +78,7 @@ class System:
 
     @property
     def host_prefixes(self) -> tuple[bytes, bytes]:
-        """What must be removed from output for paths in it to be the phone's."""
+        """The prefixes to remove from output to turn host paths back into the phone's paths."""
         return bytes(self._alias), bytes(self.folder)
 
     def host_path(self, path: str) -> Path:
@@ -100,7 +104,11 @@ class System:
         return (self.folder / "state/reboot").exists()
 
     def set_temperature(self, skin_c: float) -> None:
-        """Each profile offers the true value in one place, among readings that a careless parser takes."""
+        """Set the skin temperature, and throttle the CPU clocks if it is high.
+
+        Only the profile's `sensor` shows the true value. The other readings are decoys that a careless parser would
+        take.
+        """
         sensor = self.profile.sensor
         zones = {"cpu-hw-trip-0": 105_000, "mmw0": -273_000, "cpu-0-0-usr": round(skin_c * 1000) + 14_000}
         if sensor == "sysfs":
@@ -150,6 +158,7 @@ class System:
         self._write("state/setting-secure-android_id", hashlib.sha256(bytes(self.folder)).hexdigest()[:16] + "\n")
 
     def _policies(self) -> Iterator[tuple[str, range, int]]:
+        """Yield each CPU cluster's cpufreq folder, core numbers and maximum MHz."""
         first = 0
         for count, mhz in self.profile.clusters:
             yield f"sys/devices/system/cpu/cpufreq/policy{first}", range(first, first + count), mhz

@@ -1,4 +1,4 @@
-"""adb's transport protocol from the device's side: one link to an adb server, carrying many streams."""
+"""The device side of adb's transport protocol: one connection to an adb server carries many streams."""
 
 import os
 import queue
@@ -19,7 +19,10 @@ _TOKEN, _SIGNATURE, _PUBLIC_KEY = 1, 2, 3
 
 @dataclass
 class Faults:
-    """What is wrong with the link. It can be changed while the phone runs."""
+    """The faults to inject into a phone's adb connection. They can be changed while the phone runs.
+
+    Clearing `thawed` freezes all traffic until it is set again.
+    """
 
     state: str = "device"  # or unauthorized, offline, recovery
     shell_v2: bool = True
@@ -31,6 +34,8 @@ class Faults:
 
 
 class AdbStream:
+    """One adb stream within a `Link`, with blocking reads and writes and adb's flow control."""
+
     def __init__(self, link: "Link", local: int, remote: int) -> None:
         self._link = link
         self._ids = (local, remote)
@@ -54,6 +59,7 @@ class AdbStream:
         self._may_write.release()
 
     def read(self, count: int) -> bytes:
+        """Read exactly `count` bytes. Raises EOFError if the stream closes first."""
         parts = []
         while count:
             if not self._unread:
@@ -67,6 +73,7 @@ class AdbStream:
         return b"".join(parts)
 
     def read_some(self) -> bytes:
+        """Wait for data, and return the rest of the current packet."""
         return self.read(1) + self.read(len(self._unread))
 
     def write(self, data: bytes) -> None:
@@ -78,7 +85,7 @@ class AdbStream:
 
     def close(self) -> None:
         if not self._closed:
-            self._may_write.acquire(timeout=10)  # the last write must be taken first
+            self._may_write.acquire(timeout=10)  # the last write must be acknowledged first
             self._link.send(b"CLSE", *self._ids)
         self.hang_up()
 
@@ -87,6 +94,8 @@ Service = Callable[[AdbStream], None]
 
 
 class Link:
+    """One connection from an adb server. It authenticates the server, and runs a service for each stream."""
+
     def __init__(
         self, connection: socket.socket, model: str, faults: Faults, keys: Keys, find: Callable[[bytes], Service | None]
     ) -> None:
@@ -125,6 +134,7 @@ class Link:
             stream.hang_up()
 
     def _drops_within(self, length: int) -> bool:
+        """Count `length` bytes against the `drop_after_bytes` fault, and return whether to drop the connection."""
         left = self._faults.drop_after_bytes
         if left is not None:
             self._faults.drop_after_bytes = left - length if left > length else None
@@ -144,7 +154,10 @@ class Link:
             stream.hang_up()
 
     def _shake_hands(self, kind: int | None, payload: bytes) -> None:
-        """A server signs a token with each of its keys in turn, and then offers its public key."""
+        """Handle one step of adb's authentication handshake.
+
+        A server signs a token with each of its keys in turn, and then offers its public key.
+        """
         faults = self._faults
         if faults.state == "offline":
             return
