@@ -1,1 +1,1 @@
-"""From runs and imported history to trends, the changes in them, and alerts."""
+"""Turns runs and imported history into trends, finds the changes in them, and raises alerts."""

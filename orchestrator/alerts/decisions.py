@@ -1,4 +1,4 @@
-"""What people decide about alerts."""
+"""Applies people's decisions to alerts: accept, dismiss or reopen."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -22,7 +22,10 @@ def decide(
     who: str,
     seen: int | None = None,
 ) -> Alert:
-    """`seen` is the number of the alert's decisions that `who` knew of."""
+    """Records a decision on an alert. Accepting an alert also moves its baselines.
+
+    `seen` is the number of earlier decisions that `who` knew of. If another was made since, this one is refused.
+    """
     alert, reason = find_alert(session, alert_id), printable(reason or "").strip() or None
     if status not in ("accepted", "dismissed", "open"):
         raise UsageError(f"an alert can be accepted, dismissed or open, and not '{status}'")
@@ -57,7 +60,7 @@ def _set_status(alert: Alert, status: str, reason: str | None, who: str) -> None
 
 
 def _move_baselines(session: Session, blobs: BlobStore, alert: Alert, reason: str) -> None:
-    """To the first run at the new level, and not the latest, which may have a fault of its own."""
+    """Moves the baselines to the first run at the new level. The latest run may have a regression of its own."""
     shown = select(Symptom.run_id, Symptom.suite, Symptom.phone_id, Symptom.nightly).filter_by(alert_id=alert.id)
     rows = session.execute(shown.where(~Symptom.recovered, Symptom.run_id.is_not(None)).distinct()).all()
     for run_id, suite, phone_id, nightly in sorted(rows):
@@ -76,7 +79,7 @@ def _move_baselines(session: Session, blobs: BlobStore, alert: Alert, reason: st
 
 
 def follow_acceptance(session: Session, run: Run, reason: str, who: str) -> None:
-    """To accept a night is to accept the alerts that were raised for nothing else."""
+    """Accepts each open alert whose remaining nightly symptoms are all covered by this run's accepted jobs."""
     accepted = {(job.suite, job.phone_id) for job in run.jobs if job.accepted}
     for alert in session.scalars(select(Alert).filter_by(project=run.project, status="open")).all() if accepted else ():
         failing = session.scalars(select(Symptom).filter_by(alert_id=alert.id, nightly=True, recovered=False)).all()

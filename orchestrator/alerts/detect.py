@@ -1,4 +1,4 @@
-"""Reads one trend: its steps and their causes. This is the long part, so it writes nothing."""
+"""Analyses one trend to find its steps and their causes. This is slow, so it only reads the database."""
 
 import statistics
 from dataclasses import dataclass
@@ -17,15 +17,16 @@ from orchestrator.store.trends import PointRow, points_of
 _LEEWAY = 2  # points by which a step may be misplaced
 _NIGHTS_TO_WITHDRAW = 3
 _SHARP_SPREADS = 6
-# Pairs outrank the detector, once they have found the change or while they look for it.
+# The detector may withdraw only these alerts: not one that paired runs have confirmed or are still testing.
 _UNPROVEN = (Alert.status == "open") & Alert.inquiry.in_(("suspected", "unconfirmed"))
 
 
 @dataclass(frozen=True)
 class TrendAnalysis:
-    """`pinned` is the index of the baseline's point, and `since_the_pin` what else has changed since then.
+    """The result of analysing one trend: its points, its steps and their causes.
 
-    `withdrawn` has the ids of the symptoms whose step is no longer found.
+    `pinned` is the index of the baseline's point, and `since_the_pin` is what besides the code has changed since then.
+    `withdrawn` has the ids of the symptoms whose step the detector has stopped finding.
     """
 
     points: list[PointRow]
@@ -43,21 +44,22 @@ class TrendAnalysis:
         return _span(self.points, change, 0)
 
     def near(self, change: Change) -> Span:
+        """Returns the step's span, widened to allow for a slightly misplaced step."""
         return _span(self.points, change, _LEEWAY)
 
     def is_sharp(self, change: Change) -> bool:
-        """So far above the noise that it is neither a slope nor a few lucky nights."""
+        """Whether the step is so far above the noise that it cannot be a slope or a few lucky nights."""
         around = self.points[max(0, change.index - 50) : change.index + 50]
         noise = creep.spread([point.value for point in around], lag=1)
         return change.earliest == change.latest and abs(change.after - change.before) >= _SHARP_SPREADS * noise
 
     def level_after(self, place: Position) -> float | None:
-        """The present one, once there are enough points to tell."""
+        """Returns the trend's current level, or None until there are enough points after `place`."""
         recent = [point.value for point in self.points[-creep.RECENT :] if place.precedes(point)]
         return statistics.median(recent) if len(recent) == creep.RECENT else None
 
     def step_across(self, span: Span) -> float:
-        """For a place that other trends have named."""
+        """Returns how far this trend moved across a span in which other trends have a step."""
         before = [point.value for point in self.points if span.good and not span.good.precedes(point)]
         after = [point.value for point in self.points if span.bad.precedes(point)]
         if not (before and after):
@@ -71,12 +73,13 @@ def _span(points: list[PointRow], change: Change, leeway: int) -> Span:
 
 
 def is_step_of(symptom: Symptom, points: list[PointRow], change: Change) -> bool:
-    """The estimate of a step's place moves as nights are added, and it is still the same step."""
+    """Whether a symptom and a change are the same step. Its estimated place can shift as points are added."""
     same_way = ((symptom.after or 0) > (symptom.before or 0)) == (change.after > change.before)
     return symptom.kind != "creep" and same_way and _span(points, change, _LEEWAY).overlaps(span_of(symptom))
 
 
 def survey(session: Session, trend: Trend) -> TrendAnalysis:
+    """Analyses a trend. Throttled points are left out, unless they are the majority."""
     points = points_of(session, trend.series_id)
     steady = [point for point in points if not point.throttled]
     points = steady if 2 * len(steady) >= len(points) else points
@@ -104,7 +107,10 @@ def _cause(points: list[PointRow], contexts: list[dict[str, str]], good: int, ba
 
 
 def _withdrawn(session: Session, trend: Trend, points: list[PointRow], changes: list[Change]) -> set[int]:
-    """For a few nights in a row, since a small step that is real can be lost for one."""
+    """Returns the ids of unproven symptoms whose step has not been found for several nights in a row.
+
+    One night is not enough, because the detector can briefly miss a small step that is real.
+    """
     own = select(Symptom).filter_by(series_id=trend.series_id, nightly=False, recovered=False)
     missing = session.scalars(own.where(Symptom.kind != "creep", Symptom.alert.has(_UNPROVEN))).all()
     for nights_ago in range(_NIGHTS_TO_WITHDRAW):

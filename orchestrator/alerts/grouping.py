@@ -1,4 +1,4 @@
-"""Puts each symptom under an alert, so that one change is one alert."""
+"""Groups symptoms into alerts, so that one change raises one alert."""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -21,11 +21,12 @@ def span_of(symptom: Symptom) -> Span:
 
 
 def rests_on(symptom: Symptom, commits: Container[str]) -> bool:
-    """Whether it begins or ends at one of them."""
+    """Whether the symptom's span begins or ends at one of these commits."""
     return any(end and end["commit"] in commits for end in (symptom.good, symptom.bad))
 
 
 def describe(symptom: Symptom, span: Span, run: int | None, before: float | None, after: float | None) -> None:
+    """Sets a symptom's span, run and levels, and computes its severity (`gravity`)."""
     stored = span.model_dump(mode="json")
     symptom.good, symptom.bad, symptom.run_id = stored["good"], stored["bad"], run
     symptom.before, symptom.after = before, after
@@ -42,32 +43,35 @@ def new_symptom(kind: str, suspect: Suspect, label: str, series_id: int | None, 
 
 
 def _voters(session: Session, alert: Alert) -> Sequence[Symptom]:
+    """Returns the alert's first few symptoms, which decide whether a new one belongs to it."""
     return session.scalars(select(Symptom).filter_by(alert_id=alert.id).order_by(Symptom.id).limit(_VOTERS)).all()
 
 
 def _standing(session: Session, project: str, *conditions: ColumnElement[bool]) -> Sequence[Alert]:
+    """Returns the project's newest alerts that have not recovered and meet the conditions."""
     query = select(Alert).where(Alert.project == project, Alert.status != "recovered", *conditions)
     return session.scalars(query.order_by(Alert.id.desc()).limit(_MOST_CANDIDATES)).all()
 
 
 def _most_overlap(span: Span, voters: Sequence[Symptom]) -> bool:
-    """Most of them, since one from a phone that was away for a month overlaps everything."""
+    """Whether the span overlaps most voters. One is not enough: a long-absent phone's span overlaps everything."""
     return 2 * sum(span.overlaps(span_of(one)) for one in voters) > len(voters)
 
 
 def _is_more_of(symptom: Symptom, other: Symptom) -> bool:
+    """Whether a symptom has the same metric as `other`, and is at most twice as large."""
     same = other.suspect["metric"] == symptom.suspect["metric"] is not None
     return same and symptom.gravity % 4 <= 2 * (other.gravity % 4)
 
 
 def covers(session: Session, alert: Alert, symptom: Symptom) -> bool:
-    """A decision covers more of what was decided on, and never something that is worse or of another kind."""
+    """Whether the alert may take this symptom. A decided alert takes none that is much worse or of another metric."""
     return alert.status == "open" or any(_is_more_of(symptom, one) for one in _voters(session, alert))
 
 
 def _belongs(session: Session, symptom: Symptom, alert: Alert) -> bool:
     if alert.cause and alert.cause_key != NO_NEW_COMMIT.key and alert.status == "open":
-        return True  # an update reaches each phone on a night of its own
+        return True  # an update can reach each phone on a different night
     voters, span = _voters(session, alert), span_of(symptom)
     if not span.good and not any(one.good is None for one in voters):
         return False
@@ -75,11 +79,11 @@ def _belongs(session: Session, symptom: Symptom, alert: Alert) -> bool:
 
 
 def _is_misplaced(session: Session, symptom: Symptom, alert: Alert, near: Span, is_sharp: bool) -> bool:
-    """Whether it is this alert's step, though one of the two is a night or two off."""
+    """Whether the symptom is this alert's step, although one of the two was placed a night or two off."""
     voters, span = _voters(session, alert), span_of(symptom)
     if alert.kind == "failure" or alert.inquiry == "unconfirmed" or not _most_overlap(near, voters):
         return False
-    # A night can be slow by accident, but not far too fast: this trend was surely well after the alert began.
+    # A night can be slow by accident, but not much too fast. So this trend was still good after the alert began.
     if is_sharp and all(other.bad.precedes(span.bad) and not other.overlaps(span) for other in map(span_of, voters)):
         phones = {one.phone_id for one in voters}
         if alert.inquiry != "suspected" or len(phones) > 1 or symptom.phone_id in phones:
@@ -93,6 +97,7 @@ def _alike(session: Session, project: str, cause: Cause | None, is_creep: bool) 
 
 
 def file_symptom(session: Session, project: str, symptom: Symptom, cause: Cause | None) -> None:
+    """Adds a symptom to the alert that it belongs to, or to a new alert."""
     alike = _alike(session, project, cause, symptom.kind == "creep")
     alert = next((one for one in alike if _belongs(session, symptom, one)), None)
     attach(session, alert or _new_alert(session, project, symptom, cause), symptom)
@@ -101,7 +106,10 @@ def file_symptom(session: Session, project: str, symptom: Symptom, cause: Cause 
 def file_step(
     session: Session, project: str, symptom: Symptom, cause: Cause | None, near: Span, is_sharp: bool
 ) -> Alert:
-    """One that is only a stretch of a known creep is not stored."""
+    """Adds a step's symptom to a matching or new alert, and returns the alert.
+
+    If the step is only part of a known creep, the symptom is not stored, and the creep's alert is returned.
+    """
     alike = _alike(session, project, cause, is_creep=False)
     alert = next((one for one in alike if _belongs(session, symptom, one)), None)
     alert = alert or next((one for one in alike if _is_misplaced(session, symptom, one, near, is_sharp)), None)
@@ -115,7 +123,7 @@ def file_step(
 
 
 def slowdowns_since(session: Session, project: str, pin: Position) -> Iterator[tuple[Alert, Span]]:
-    """Those that a commit may be blamed for, each with the place of its gravest symptom."""
+    """Yields the slowdown alerts after `pin` that a commit may have caused, each with its worst symptom's span."""
     for alert in _standing(session, project, Alert.kind == "slowdown", Alert.cause.is_(None)):
         if alert.inquiry != "unconfirmed" and pin.precedes((span := span_of(gravest(session, alert, 1)[0])).bad):
             yield alert, span
@@ -136,7 +144,7 @@ def attach(session: Session, alert: Alert, symptom: Symptom) -> None:
 
 
 def withdraw(session: Session, symptom: Symptom) -> None:
-    """An alert keeps its last symptom, to say what it was about."""
+    """Deletes a symptom. An alert's last symptom is marked recovered instead, to show what the alert was about."""
     alert = symptom.alert
     if len(_voters(session, alert)) > 1:
         session.delete(symptom)
@@ -152,20 +160,21 @@ def revive(symptom: Symptom) -> None:
 
 
 def _follow(alert: Alert, lead: Symptom, voters: Sequence[Symptom]) -> None:
+    """Sets the alert's kind, suspect and commit range from its leading symptom."""
     span = span_of(lead)
-    # The gravest may be the one that is misplaced, and pairs across the wrong commits would dismiss them all.
+    # Widen the range: the leading symptom may be misplaced, and testing the wrong commits would dismiss the alert.
     for other in () if lead.nightly or alert.cause else map(span_of, voters):
         span = span if other.overlaps(span_of(lead)) else span.widened(other)
     alert.kind = "slowdown" if lead.kind == "creep" != alert.kind else lead.kind
     alert.began_at, alert.suspect = span.bad.time, lead.suspect
     alert.good, alert.bad = span.good.commit if span.good else None, span.bad.commit
-    # A night's comparison is made of pairs already. Its other checks may only have met a bad night.
+    # A nightly comparison is already paired, so it counts as confirmed. Other checks may have failed by chance.
     is_paired = lead.nightly and lead.kind == "slowdown" and lead.run_id
     alert.inquiry, alert.runs = ("confirmed", [lead.run_id or 0]) if is_paired else ("suspected", [])
 
 
 def review(session: Session, alert: Alert) -> None:
-    """Call after any of its symptoms has changed."""
+    """Updates an open alert from its symptoms, and closes it if all have recovered. Call it when one changes."""
     if alert.status != "open":
         return
     [lead] = gravest(session, alert, 1)

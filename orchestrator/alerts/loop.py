@@ -1,4 +1,4 @@
-"""Brings the trends that have new points up to date."""
+"""The background loop that analyses trends with new points."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from orchestrator.store.tables import Baseline, now
 from workers.common.periodic import Periodic
 
 _LOOK_S = 2.0
-# An import that is under way has only half told its story.
+# Wait until no points have arrived for this long, so that a half-finished import is not analysed.
 _QUIET = timedelta(seconds=3)
 _TOUCHED = Trend.touched_at.is_not(None)
 _ENOUGH_POINTS = select(Point.id).where(Point.series_id == Trend.series_id).offset(2 * SHORTEST - 1).limit(1)
@@ -32,10 +32,12 @@ log = logging.getLogger(__name__)
 
 
 def count_behind(session: Session) -> int:
+    """Counts the trends that are waiting to be analysed."""
     return session.scalar(select(func.count()).select_from(Trend).where(_TOUCHED)) or 0
 
 
 def analyse(database: Database, series_id: int) -> None:
+    """Analyses one trend and stores the result, unless the trend changed meanwhile."""
     with database.reading() as session:
         trend = session.get(Trend, series_id)  # its import may have been undone
         if trend is None or trend.touched_at is None:
@@ -54,7 +56,10 @@ def analyse(database: Database, series_id: int) -> None:
 
 
 def pass_over_short(database: Database) -> None:
-    """Those with too few points for a change, in one statement: a first run can start thousands of trends."""
+    """Marks the trends with too few points for a change as analysed.
+
+    It uses one statement, because a first run can start thousands of trends.
+    """
     with database.reading() as session:
         if session.scalar(select(Trend.series_id).where(_TOUCHED, _NOTHING_TO_FIND).limit(1)) is None:
             return
@@ -64,7 +69,7 @@ def pass_over_short(database: Database) -> None:
 
 
 def catch_up(database: Database, project: str | None = None, enough: Callable[[], bool] = lambda: False) -> None:
-    """Once through those that are behind, or until there has been `enough`."""
+    """Analyses each waiting trend once. Stops early when `enough` returns true."""
     pass_over_short(database)
     behind = select(Trend.series_id).where(_TOUCHED)
     if project:
@@ -87,7 +92,7 @@ def analysing(database: Database) -> Periodic:
     """The loop that looks for changes in trends that have new points."""
 
     def enough() -> bool:
-        # Pages and workers share the interpreter with this, and they are in more of a hurry.
+        # Sleep briefly: requests from browsers and workers share this interpreter, and are more urgent.
         return loop.stopping.wait(0.01) or not _is_quiet(database)
 
     def turn() -> None:

@@ -1,4 +1,4 @@
-"""Turns what a night's jobs failed into symptoms, and ends those that pass again."""
+"""Turns a nightly run's failures into symptoms, and ends the symptoms that pass again."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
@@ -21,7 +21,7 @@ _OF_THE_PHONE = ("os", "driver")
 
 def examine_night(session: Session, run: Run, trends: dict[tuple[int, str], Trend]) -> None:
     dropped = dropped_commits(session, run.project)
-    if run.head["commit"] in dropped:  # while it ran
+    if run.head["commit"] in dropped:  # force-pushed away during the run
         return
     for job in run.jobs:
         standing = select(Symptom).join(Alert).where(Alert.project == run.project, Alert.status != "accepted")
@@ -84,7 +84,7 @@ def _case_of(job: Job, suspect: Suspect) -> StoredCase | None:
 
 
 def _holds(job: Job, suspect: Suspect) -> bool:
-    """Whether there is evidence that it was well."""
+    """Whether the job has evidence that the suspect's check or metric was fine."""
     case = _case_of(job, suspect)
     if case is None or case.status not in ("passed", "failed"):
         return False
@@ -99,13 +99,13 @@ def _holds(job: Job, suspect: Suspect) -> bool:
 
 def _has_recovered(job: Job, symptom: Symptom) -> bool:
     suspect, bad = Suspect.model_validate(symptom.suspect), span_of(symptom).bad
-    # To be as fast as a night that was slow already is no recovery.
+    # Matching a baseline that was already slow is not a recovery.
     against_good = not suspect.metric or bool(job.baseline and position_of(job.baseline).precedes(bad))
     return against_good and _holds(job, suspect)
 
 
 def _earlier_nights(session: Session, job: Job) -> list[Job]:
-    """The oldest first."""
+    """Returns recent nightly jobs of this suite and phone, and the baseline's job, oldest first."""
     nights = (
         select(Job).join(Job.run).where(Run.project == job.run.project, Run.trigger == NIGHTLY, Run.id < job.run_id)
     )
@@ -129,6 +129,7 @@ def _file(
     earlier: list[Job],
     dropped: set[str],
 ) -> None:
+    """Works out a new symptom's commit range and cause, and adds the symptom to an alert."""
     suspect = Suspect.model_validate(symptom.suspect)
     nights = [(night, case) for night in (*earlier, job) if (case := _case_of(night, suspect))]
     well = [
@@ -140,7 +141,7 @@ def _file(
     span = Span(
         good=position_of(good) if good and good.head["commit"] not in dropped else None, bad=position_of(job.run)
     )
-    # Both sides of a pair ran on tonight's phone.
+    # Both sides of a pair ran on tonight's OS and driver, so those cannot be the cause.
     unshared = _OF_THE_PHONE if suspect.metric or suspect.check == "build" else ()
     contexts = [{key: value for key, value in context_of(*one).items() if key not in unshared} for one in nights]
     cause = find_cause(contexts, well[-1], len(nights) - 1) if well and suspect.check != "build" else None

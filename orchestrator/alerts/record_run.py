@@ -1,4 +1,4 @@
-"""Enters a finished run in the trends."""
+"""Adds a finished run's results to the trends."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from workers.runtimes.metrics import RELATIVE, TEMPERATURE
 
 
 class Entry(NamedTuple):
-    """One metric of one case. With no `tolerance`, its changes raise no alert."""
+    """One metric of one case, ready to be added to its trend. Without a `tolerance`, its changes raise no alert."""
 
     case_id: int
     record: SeriesRecord
@@ -31,13 +31,16 @@ def enters_history(run: Run) -> bool:
 
 
 def position_of(run: Run) -> Position:
-    """A release that is only a folder goes by its name."""
+    """Returns a run's place in history. A release that is only a folder uses its name as the commit."""
     name = run.head["name"] if run.head["name"] != "HEAD" else None
     return Position(time=run.started_at, commit=run.head["commit"] or name, depth=run.submission.depth)
 
 
 def supplied_libraries(job: Job) -> dict[tuple[str, str], str]:
-    """By build and path. Not those that were compiled, which change with every commit."""
+    """Returns the hashes of prebuilt libraries, by build and path.
+
+    Compiled libraries are left out, because they change with every commit.
+    """
     heads = [build for build in job.run.builds if build.side == "head" and build.tree and build.target == job.target]
     return {
         (build.name, file["path"]): file["sha256"]
@@ -49,6 +52,7 @@ def supplied_libraries(job: Job) -> dict[tuple[str, str], str]:
 
 
 def context_of(job: Job, case: StoredCase) -> Context:
+    """Returns what besides the code can affect a case: the OS build, GPU driver, input files and libraries."""
     of_phone = {"os": job.phone_facts.get("os_build"), "driver": job.phone_facts.get("gpu_driver")}
     return (
         {key: value for key, value in of_phone.items() if value}
@@ -62,7 +66,7 @@ def context_of(job: Job, case: StoredCase) -> Context:
 
 
 def _records(job: Job, row: StoredCase, case: CaseView) -> Iterator[SeriesRecord]:
-    """Unchecked, since a run's names and samples have limits of their own."""
+    """Yields a record for each metric of a case. Validation is skipped: a run's data has limits of its own."""
     heat, position, context = case.metrics.get(TEMPERATURE), position_of(job.run), context_of(job, row)
     for name, metric in case.metrics.items():
         if name in RELATIVE:  # those depend on what the run was compared with
@@ -105,11 +109,11 @@ def entries_of(run: Run) -> list[Entry]:
 
 
 def record_run(session: Session, run: Run, entries: Sequence[Entry]) -> dict[tuple[int, str], Trend]:
-    """Returns the trends that got a point, by the case's id and the metric."""
+    """Stores a run's points. Returns the trends that got one, by case id and metric."""
     lookup, records, trends = TrendLookup(session), [entry.record for entry in entries], {}
     for entry, trend in zip(entries, lookup.trends_of(records), strict=True):
         trends[entry.case_id, entry.record.metric] = trend
-        # The latest config says what matters.
+        # The latest config sets the chart's direction and tolerance.
         trend.chart.better, trend.chart.tolerance = entry.record.better, entry.tolerance
     lookup.close()
     add_run_points(session, records, run.id)

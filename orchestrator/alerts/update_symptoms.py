@@ -1,4 +1,4 @@
-"""Stores a trend's steps, and starts or ends the symptoms that they and a creep show."""
+"""Stores a trend's steps, and creates or ends the symptoms of those steps and of creep (a slow slide)."""
 
 import statistics
 from datetime import timedelta
@@ -22,11 +22,13 @@ _NEWS_FOR, _NEWS_FOR_POINTS = timedelta(days=90), 30
 
 
 def _is_back(before: float, after: float, level: float | None) -> bool:
-    """By two thirds of the way, or further."""
+    """Whether `level` has gone at least two thirds of the way from `after` back to `before`."""
     return level is not None and (after == before or (level - before) / (after - before) <= 1 / 3)
 
 
 class SymptomUpdate:
+    """Applies one trend's analysis to its stored steps, symptoms and alerts."""
+
     def __init__(self, session: Session, trend: Trend, found: TrendAnalysis) -> None:
         self._session, self._trend, self._chart, self._found = session, trend, trend.chart, found
         own = select(Symptom).filter_by(series_id=trend.series_id).options(joinedload(Symptom.alert))
@@ -56,7 +58,10 @@ class SymptomUpdate:
             self._look_for_creep(found.pinned, self._trend.baseline)
 
     def revive_proven(self) -> None:
-        """After points were removed, which may be all that had ended what a night's pairs found."""
+        """Reopens nightly symptoms whose step still stands.
+
+        Call it after removing points, which may have been the only evidence of a recovery.
+        """
         for change in filter(self._still_stands, self._found.changes):
             for symptom in self._symptoms:
                 if symptom.nightly and symptom.recovered and is_step_of(symptom, self._found.points, change):
@@ -69,6 +74,7 @@ class SymptomUpdate:
         return grouping.new_symptom(kind, suspect, chart.label, self._trend.series_id)
 
     def _alert_of(self, change: Change, cause: Cause | None) -> Alert | None:
+        """Returns a step's alert, creating or updating its symptom. None if the step deserves no alert."""
         found, chart = self._found, self._chart
         verdict, span = verdict_of(chart.better, change.before, change.after), found.span(change)
         if verdict == "better":
@@ -105,13 +111,14 @@ class SymptomUpdate:
         return any(_is_back(before, after, level) for level in levels)
 
     def _is_news(self, change: Change) -> bool:
+        """Whether a step deserves a new symptom: it is recent, and has not been undone."""
         found, points = self._found, self._found.points
         bad = found.span(change).bad
         if self._is_undone(change.before, change.after, bad):
             return False
         if _is_back(change.before, change.after, found.level_after(bad)):
             return False
-        if not self._chart.better:  # with no direction, only its past says that this is a return
+        if not self._chart.better:  # with no better direction, only the previous step shows that this is a recovery
             undone = [one for one in found.changes if one.index < change.index][-1:]
             if any(_is_back(one.before, one.after, change.after) for one in undone):
                 return False
@@ -124,7 +131,7 @@ class SymptomUpdate:
             return False
         if symptom.kind == "creep":
             return _is_back(before, after, statistics.median(found.values[-creep.RECENT :]))
-        # A step back can be lost in the noise. What a night's pairs found is left to later pairs.
+        # A step back can be lost in the noise. A symptom from nightly pairs needs more than the recent level.
         return self._is_undone(before, after, bad) or (
             not symptom.nightly and _is_back(before, after, found.level_after(bad))
         )
@@ -134,7 +141,7 @@ class SymptomUpdate:
         if not chart.better or chart.tolerance is None:
             return
         pin, values = Position.of(found.points[pinned]), found.values
-        # What has an alert is accounted for, unless pairs found no step there.
+        # Changes that already have an alert are not creep, unless paired runs found no step there.
         told = [
             one
             for one in self._symptoms

@@ -1,4 +1,4 @@
-"""What else changed when a series did."""
+"""Finds what besides the code changed when a series did, such as the OS build or a model file."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from workers.common.text import shorten
 
 
 class Cause(NamedTuple):
-    """Why a series moved, if a commit is not to blame. Symptoms whose causes have one `key` share an alert."""
+    """A reason, other than a commit, why a series moved. Symptoms whose causes have the same `key` share an alert."""
 
     key: str
     text: str
@@ -22,7 +22,10 @@ _NEIGHBOURS, _MOST_NAMED = 10, 3
 
 
 def find_cause(contexts: Sequence[Context], good: int, bad: int) -> Cause | None:
-    """What differs between two points, less what differs every time, such as the libraries of a nightly release."""
+    """Returns what differs between the contexts of two points.
+
+    Values that change most of the time, such as the libraries of a nightly release, are ignored.
+    """
     around = [*pairwise(contexts[max(0, good - _NEIGHBOURS) : good + 1]), *pairwise(contexts[bad : bad + _NEIGHBOURS])]
     found = []
     for key, before in sorted(contexts[good].items(), key=lambda item: (item[0] not in _NAMES, item[0])):

@@ -1,4 +1,4 @@
-"""The order of history: that of the commits, and not that in which they were measured."""
+"""Orders points by commit history instead of by the time of measurement."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 
 class Placed(Protocol):
+    """Anything with a place in history: a time, and perhaps a commit and that commit's depth."""
+
     @property
     def time(self) -> datetime: ...
     @property
@@ -20,7 +22,7 @@ T = TypeVar("T", bound=Placed)
 
 
 def in_history_order(points: Iterable[T]) -> list[T]:
-    """By depth. A commit whose depth is unknown stands where it was first measured."""
+    """Sorts points by commit depth. A commit of unknown depth goes where it was first measured."""
     timed = sorted(points, key=lambda point: point.time)
     depths = {point.commit: point.depth for point in timed if point.commit and point.depth is not None}
     first_seen: dict[int | str | datetime, datetime] = {}
@@ -38,6 +40,8 @@ def in_history_order(points: Iterable[T]) -> list[T]:
 
 
 class Position(BaseModel):
+    """A place in history. Positions compare by commit depth, or by time if the depths are unknown or equal."""
+
     time: datetime
     commit: str | None
     depth: int | None
@@ -53,7 +57,7 @@ class Position(BaseModel):
 
 
 class Span(BaseModel):
-    """From just after `good`, or from the start of history, up to and including `bad`."""
+    """A range of history: from just after `good`, or from the start, up to and including `bad`."""
 
     good: Position | None
     bad: Position
@@ -72,6 +76,6 @@ class Span(BaseModel):
         return self._starts_before_the_end_of(other) and other._starts_before_the_end_of(self)
 
     def widened(self, other: "Span") -> "Span":
-        """Enough to hold both."""
+        """Returns the smallest span that contains both."""
         good = self.good and other.good and (other.good if other.good.precedes(self.good) else self.good)
         return Span(good=good, bad=other.bad if self.bad.precedes(other.bad) else self.bad)

@@ -1,4 +1,4 @@
-"""Holds a series to its pinned level, which finds a slide too slow to have a step."""
+"""Detects creep, a slide too slow to show a step, by checking a series against its pinned baseline."""
 
 import statistics
 from collections.abc import Sequence
@@ -12,23 +12,26 @@ _MAD_OF_A_DIFFERENCE = 0.954  # in standard deviations of one point
 
 
 def level_at(values: Sequence[float], index: int, changes: Sequence[Change]) -> float:
-    """One night is too noisy to be a baseline, so its neighbours on the same level count too."""
+    """Returns the median of a point and its neighbours on the same level. One point is too noisy for a baseline."""
     start = max([0, index - _AROUND, *(change.index for change in changes if change.index <= index)])
     end = min([index + _AROUND + 1, *(change.index for change in changes if change.index > index)])
     return statistics.median(values[start:end])
 
 
 def spread(values: Sequence[float], lag: int) -> float:
-    """The standard deviation of one point, which a few steps or outliers do not sway."""
+    """Estimates the standard deviation of one point, robustly against a few steps or outliers."""
     gaps = [abs(later - earlier) for earlier, later in zip(values, values[lag:], strict=False)]
     return statistics.median(gaps) / _MAD_OF_A_DIFFERENCE
 
 
 def has_crept(since: Sequence[float], expected: float, sign: int, tolerance: float) -> bool:
-    """`since` runs from the pinned point to the newest. `sign` is 1 if higher is better, else -1."""
+    """Whether nearly all recent points are clearly worse than `expected`.
+
+    `since` runs from the pinned point to the newest. `sign` is 1 if higher is better, else -1.
+    """
     if len(since) < _AROUND + RECENT:
         return False
-    # Nights a week apart, since neighbours share their weather.
+    # Estimate noise from nights a week apart, because consecutive nights are correlated.
     margin = max(2 * tolerance * abs(expected), _SPREADS * spread(since, _LAG))
-    # All but two, since a phone with a slow mode can spend half of a fortnight in it.
+    # Require all but two points, since a phone with a slow mode can spend half of a fortnight in it.
     return sum(sign * (expected - value) > margin for value in since[-RECENT:]) >= RECENT - 2

@@ -1,4 +1,4 @@
-"""Lists what a run has to tell: each failed, unknown or noteworthy check once, with all the places that show it."""
+"""Lists a run's findings: each failed, unknown or noteworthy check once, with all the places that show it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,6 +41,8 @@ def _some(names: Iterable[str]) -> str:
 
 
 class FindingCollector:
+    """Merges checks with the same suite, name, status and message into one finding."""
+
     def __init__(self) -> None:
         self.found: dict[tuple[str | None, ...], Finding] = {}
 
@@ -57,7 +59,7 @@ def finding_of_gap(gap: Gap) -> Finding:
 
 
 def findings(run: RunView) -> list[Finding]:
-    """Everything but passed checks, the most severe first. Each that lacks evidence says what settles it."""
+    """Returns a run's findings, the most severe first. Each unknown one has advice on how to settle it."""
     of_builds = list(map(finding_of_gap, run.gaps))
     for build in run.builds:
         if build.status in ("failed", "error"):

@@ -1,4 +1,4 @@
-"""Known failures: they do not fail a run, and are reported once they pass."""
+"""Applies the config's known failures, which do not fail a run and are reported once they pass."""
 
 from collections.abc import Sequence
 
@@ -14,8 +14,8 @@ def _applies(known: KnownFailure, build: str, case: CaseResult) -> bool:
 
 
 def _excuses(known: KnownFailure, check: Check) -> bool:
-    # A crash that the base shares is unknown rather than failed, and is just as known.
-    # Other missing evidence is excused only by name.
+    # A crash that the base shares has the status unknown instead of failed, and is excused too.
+    # Other unknown checks are excused only if the entry names them.
     excusable = check.name in ("preflight", "launch", "output", *(known.checks or ()))
     failing = check.status == "failed" or (check.status == "unknown" and excusable)
     return failing and (known.checks is None or check.name in known.checks)
@@ -27,7 +27,7 @@ def _a_base_crashed(case: CaseResult) -> bool:
 
 
 def _now_passes(known: KnownFailure, checks: Sequence[Check]) -> bool:
-    """A check that did not run, as speed does not without a base, has not started to pass."""
+    """Whether a known failure has started to pass. A check that did not run, like speed without a base, has not."""
     passed = {"preflight", "launch", *(check.name for check in checks if check.status == "passed")}
     was_tried = known.checks is None or not passed.isdisjoint(known.checks)
     return was_tried and all(check.status in ("passed", "notice") for check in checks)
@@ -42,7 +42,7 @@ def apply_known_failures(
         if not _applies(known, build, case):
             continue
         if (known.checks is None or "launch" in known.checks) and not has_failed and _a_base_crashed(case):
-            # This is the change that fixes it, so a base that does not work is expected.
+            # The head fixes the known failure, so a base that does not work is expected.
             checks = [c.model_copy(update={"status": "notice"}) if c.name == "base" else c for c in checks]
         if any(_excuses(known, check) for check in checks):
             reason = known.reason

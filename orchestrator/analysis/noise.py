@@ -1,4 +1,4 @@
-"""A phone's noise, and the smallest change that a comparison would find through it."""
+"""Estimates a phone's noise, and the smallest change that a comparison can detect despite it."""
 
 import math
 import random
@@ -18,7 +18,7 @@ _LARGEST_CHANGE = 0.9
 def estimate_noise(
     metric: str, points: Sequence[Pair], better: Direction, tolerance: float, max_pairs: int, family_size: int
 ) -> Noise:
-    """From pairs of a build against itself."""
+    """Estimates a metric's noise and smallest detectable change, from pairs of a build against itself."""
     ratios = [math.log(point.head) - math.log(point.base) for point in points if point.head > 0 and point.base > 0]
     throttled = sum(point.base_throttled + point.head_throttled for point in points)
     noise = detectable = None

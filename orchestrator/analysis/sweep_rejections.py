@@ -37,7 +37,7 @@ def _varying(cases: Iterable[Traits]) -> set[str]:
 
 
 class Rejections:
-    """The rejected cases of a whole run."""
+    """The rejected cases of a whole run, which can disqualify matching cells in other suites."""
 
     def __init__(self, jobs: Sequence[JobView]) -> None:
         self._jobs = [job for job in jobs if any(map(is_rejected, job.cases))]
@@ -49,14 +49,14 @@ class Rejections:
         }
 
     def among(self, job: JobView) -> Callable[[CaseView], bool]:
-        """Tells whether a case of this job is out of the running."""
+        """Returns a predicate that says whether a case of this job is disqualified."""
         axes = _varying(map(_traits, job.cases))
         blamed: dict[tuple[str, ...], set[tuple[str | None, ...]]] = defaultdict(set)
         for other in (other for other in self._jobs if other.suite != job.suite):
             shared = axes & _varying(map(_traits, other.cases))
             for case in filter(is_rejected, other.cases):
                 traits = _traits(case)
-                # Quality is often measured on one phone only, and then speaks for all.
+                # Quality is often measured on one phone only, and that result then applies to all phones.
                 if (other.suite, job.phone, case.name, *sorted(traits.items())) in self._passed:
                     continue
                 if keys := sorted(shared or {_MODEL} & axes & traits.keys() or axes & traits.keys()):
@@ -74,7 +74,7 @@ class Rejections:
 
 
 def _matches(traits: Traits, keys: Sequence[str], rows: set[tuple[str | None, ...]]) -> bool:
-    """Each row is a rejected case's model and its values of `keys`. Another model's failure says nothing."""
+    """Whether the traits match a rejected case of the same model. Each row is a model and its values of `keys`."""
     values = tuple(map(traits.get, keys))
     if model := traits.get(_MODEL):
         return (model, *values) in rows or (None, *values) in rows

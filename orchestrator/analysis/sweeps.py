@@ -12,7 +12,10 @@ Scores = Mapping[str, Sequence[float]]  # by cell; higher is better
 
 
 def find_sweeps(job: JobView, earlier: Sequence[Sweep], tolerance: float, rejections: Rejections) -> list[Sweep]:
-    """`earlier` is from the last run of this suite on this phone. A base in the same run takes its place."""
+    """Finds the best cell for each case and metric that a job measured in several cells.
+
+    `earlier` has the sweeps from the last run of this suite on this phone. A base in the same run takes its place.
+    """
     groups: dict[tuple[str, str], dict[str, CaseView]] = {}
     cells, is_out = Counter(case.name for case in job.cases if case.launches), rejections.among(job)
     # A cell that is fast but wrong is not the best.
@@ -37,7 +40,7 @@ def _sweep(name: str, metric: str, cells: Mapping[str, CaseView], earlier: Seque
     before = next(([s.best, *s.close] for s in earlier if (s.case, s.metric) == (name, metric)), None)
     if len(on_base) == len(cells):
         before = _leaders(on_base, tolerance)
-    # Cells that were level swap places by chance, so it has moved only if the order is clear both times.
+    # Tied cells swap places by chance, so the best cell has moved only if the order is clear both times.
     moved = before is not None and before[0] in cells and before[0] not in (best, *close) and best not in before
     value = cells[best].metrics[metric].value
     return Sweep(

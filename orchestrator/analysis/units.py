@@ -1,4 +1,4 @@
-"""Units as people spell them, and the unit that a metric's name states. Nothing is converted."""
+"""Normalises the spelling of units, and reads the unit from a metric's name. No value is converted."""
 
 import re
 import unicodedata
@@ -41,7 +41,7 @@ def unit_in_name(metric: str) -> str | None:
 
 
 def contradicts_name(metric: str, unit: str) -> bool:
-    """`tokens_s` may be in tokens/s, and `token_ms` in ms/token."""
+    """Whether `unit` conflicts with the metric's name. `tokens_s` may be in tokens/s, and `token_ms` in ms/token."""
     named, usual = unit_in_name(metric), usual_spelling(unit)
     if not named or named == usual:
         return False

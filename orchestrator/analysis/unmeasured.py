@@ -12,7 +12,7 @@ _CHECK_PHONES = "`phonerack devices` and `phonerack doctor` show what is wrong w
 
 
 def is_cut_short(job: JobView) -> bool:
-    # A job that ran to its end leaves reasons to its cases.
+    # A job that ran to its end has no reason of its own: only its cases do.
     return job.reason is not None and job.status != "skipped"
 
 
@@ -21,7 +21,10 @@ def _was_tried(case: CaseView) -> bool:
 
 
 def unmeasured(run: RunView, away: Collection[str]) -> list[Gap]:
-    """`away` are the phones that were missing before the run began, which are only listed."""
+    """Returns the gaps in what a run measured.
+
+    `away` are the phones that were missing before the run began. Their unfinished jobs are not gaps.
+    """
     if lost := list(_unfinished_jobs(run, away)):
         return lost
     tried = {job.suite for job in run.jobs if any(map(_was_tried, job.cases))}
@@ -75,7 +78,7 @@ def _cases_on_no_phone(run: RunView) -> Iterator[Gap]:
 
 
 def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
-    """`absences` are the phones and suites that were missing when the run was planned."""
+    """Lists what was skipped or cut short, after `absences`: the phones and suites missing at planning time."""
     collector = FindingCollector()
     for job in run.jobs:
         for case in job.cases:
@@ -87,6 +90,6 @@ def not_tested(run: RunView, absences: Sequence[str]) -> list[str]:
 
 
 def missing_phones(run: RunView, away: Sequence[str]) -> list[str]:
-    """Those that were `away` at the start, and those on which the lab then got nothing done."""
+    """Returns the phones that did no work, because they were `away` at the start or their job was inconclusive."""
     worked = {job.phone for job in run.jobs if any(case.status != "skipped" for case in job.cases)}
     return sorted({*away, *(job.phone for job in run.jobs if job.status == "inconclusive")} - worked)

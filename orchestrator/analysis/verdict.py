@@ -27,7 +27,7 @@ class JudgedCase(CaseResult):
 
 @dataclass(frozen=True)
 class Judgement:
-    """A run's verdict. `gaps` are what it was found to lack, beyond those that it had."""
+    """A run's verdict. `gaps` are those found while judging, in addition to the run's own."""
 
     status: RunStatus
     reason: str
@@ -37,7 +37,10 @@ class Judgement:
 def judge_case(
     case: CaseResult, known: Sequence[KnownFailure] = (), build: str = "", *, checked: bool = True
 ) -> JudgedCase:
-    """`known` are the known failures for this phone. A run that measures noise has not `checked` its results."""
+    """Decides a case's status from its checks.
+
+    `known` are the known failures for this phone. `checked` is false for a run that only measures noise.
+    """
     # A launch that failed once, harmlessly, is no failure of the case.
     failure = None if _status_of(case.checks)[0] == "passed" else case.failure
     checks, known_failure = apply_known_failures(known, build, case, has_failed=bool(failure), checked=checked)
@@ -58,16 +61,16 @@ def _status_of(checks: Sequence[Check]) -> tuple[CaseStatus, str | None]:
 
 
 def judge_job(so_far: str, cases: Sequence[JudgedCase] = (), *, cut_short: bool = False) -> JobStatus:
-    """A job's status, from what it was `so_far` and its new cases. A known failure counts as a pass."""
+    """Returns a job's status, from its status `so_far` and its new cases. A known failure counts as a pass."""
     statuses = {"passed" if case.known_failure and case.status == "skipped" else case.status for case in cases}
     ranked: tuple[JobStatus, ...] = ("failed", "inconclusive", "passed")
     return next((one for one in ranked if one in {so_far, *statuses, cut_short and "inconclusive"}), "skipped")
 
 
 def judge_run(run: RunView, absences: Sequence[str], away: Collection[str]) -> Judgement:
-    """A run passes only if everything that it was asked to compare or check was shown to hold.
+    """Decides a run's verdict. It passes only if every comparison and check that was asked for was shown to hold.
 
-    `absences` tell of what was missing when it was planned, and `away` names the phones among that.
+    `absences` describe what was missing when the run was planned, and `away` names the phones among that.
     """
     found, gaps = findings(run), []
     if failed := [finding for finding in found if finding.status == "failed"]:
@@ -84,7 +87,7 @@ def judge_run(run: RunView, absences: Sequence[str], away: Collection[str]) -> J
 
 
 def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> list[str]:
-    """What a run may pass with, unless it is strict."""
+    """Lists the problems that keep only a strict run from passing."""
     return [
         *absences,
         *(f"{job.phone_label}: {job.reason}" for job in run.jobs if is_cut_short(job)),
@@ -119,7 +122,7 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
 
 
 def _headline(grave: Sequence[Finding]) -> str:
-    """One finding for each kind of check, so that many slow cases cannot hide a wrong output."""
+    """Summarises findings, one for each kind of check, so that many slow cases cannot hide a wrong output."""
     firsts = {finding.check: finding for finding in reversed(grave)}
     leading = [finding for finding in grave if firsts[finding.check] is finding]
     # A build that failed explains whatever follows from it.

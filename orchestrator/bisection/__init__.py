@@ -1,1 +1,4 @@
-"""Confirming a change and finding its commit, as pure functions of the runs made so far."""
+"""Confirms a regression and finds the commit that caused it.
+
+The search is a pure function of the runs made so far. `automatic` drives it for open alerts.
+"""

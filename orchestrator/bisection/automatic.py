@@ -1,4 +1,4 @@
-"""Confirms each open alert in pairs, and bisects it. A project has one probe under way at most."""
+"""Confirms each open alert with paired runs, and bisects it. A project runs at most one probe at a time."""
 
 import dataclasses
 import logging
@@ -41,7 +41,10 @@ log = logging.getLogger(__name__)
 
 
 class AutoBisect:
-    """Each turn takes one step, and stores it only if the alert is as the turn found it."""
+    """The activity that advances automatic bisections, one step per call.
+
+    A step is stored only if the alert did not change while the step was being worked out.
+    """
 
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm
@@ -72,7 +75,7 @@ class AutoBisect:
     def _advance(
         self, project: LoadedProject, alert: Alert, progress: AutoBisectState
     ) -> Planned | Bisection | str | None:
-        """A run to start, the end, or what it waits for."""
+        """Returns the next run to start, the final result, or the reason for waiting. None means call again."""
         progress.not_before = progress.failing_since = None
         if progress.hunt and progress.step and progress.run:
             self._read_probe(progress, progress.hunt, progress.step, progress.run)
@@ -136,6 +139,7 @@ class AutoBisect:
         return planned
 
     def _as_it_began(self, config: EffectiveConfig, progress: AutoBisectState) -> EffectiveConfig:
+        """Returns the config as it was when the bisection began, so that every probe uses the same one."""
         self._farm.settings.scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._farm.settings.scratch, prefix="config-") as folder:
             (file := Path(folder, "phonerack.yml")).write_text(progress.config, encoding="utf-8")
@@ -145,7 +149,7 @@ class AutoBisect:
         )
 
     def _store(self, seen: Alert, progress: AutoBisectState, news: Planned | Bisection | str | None) -> None:
-        """A run is made in the transaction that notes it, so that none is started twice."""
+        """Saves a step's outcome. A run is created in the transaction that records it, so none starts twice."""
         with self._farm.coordinator.changing() as session:
             alert = session.get_one(Alert, seen.id)
             if alert.status != "open":
@@ -166,14 +170,18 @@ class AutoBisect:
         elif result.status == "absent":
             decide(session, self._farm.coordinator.blobs, alert.id, "dismissed", result.finding, "phonerack")
         conclude(session, alert, result)
-        log.info("inquiry ended", extra={"project": alert.project, "alert": alert.id, "status": result.status})
+        log.info(
+            "automatic bisection ended", extra={"project": alert.project, "alert": alert.id, "status": result.status}
+        )
 
 
 def _standing(alert: Alert) -> tuple[object, ...]:
+    """Returns the alert's fields that must stay unchanged for a step to be stored."""
     return alert.status, alert.hunt, alert.finding, alert.good, alert.bad, alert.suspect
 
 
 def _tell_progress(alert: Alert, progress: AutoBisectState, waits_for: str | None) -> None:
+    """Saves the bisection's state on the alert, and updates the progress that users see."""
     hunt, sentences = progress.hunt, [f"It waits: {waits_for}."] if waits_for else []
     if hunt and search.is_confirmed(hunt):
         alert.inquiry = "bisecting" if progress.run or alert.inquiry == "bisecting" else "confirmed"

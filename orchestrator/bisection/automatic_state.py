@@ -1,4 +1,4 @@
-"""What an alert holds of its inquiry, which alert is next, and how an inquiry ends."""
+"""Keeps the state of an alert's automatic bisection, picks the next alert to work on, and ends bisections."""
 
 from datetime import datetime
 
@@ -26,9 +26,11 @@ _UNTRIED = (
 
 
 class AutoBisectState(BaseModel):
-    """`Alert.hunt`, while an inquiry lasts. `run` is making `step`, and `awaits` is a phone that is away.
+    """The state of an automatic bisection in progress, stored in `Alert.hunt`.
 
-    `config` governs every run. `config_changed` says that the two commits' own copies of it differ.
+    `run` is the id of the run that carries out `step`. `awaits` is the id of an unavailable phone that it waits for.
+    `config` is the config text for every run. `config_changed` says that the good and bad commits' own copies of it
+    differ.
     """
 
     hunt: BisectState | None = None
@@ -44,7 +46,7 @@ class AutoBisectState(BaseModel):
 
     @property
     def blind_spot(self) -> str | None:
-        """Why pairs might miss a change that is real."""
+        """The reason, if any, why paired runs might miss a real change."""
         if self.config_changed:
             return "the config differs between them, and pairs give both sides the same suites"
         if self.prebuilt and self.hunt and any(one.same_files for one in self.hunt.confirming):
@@ -53,12 +55,15 @@ class AutoBisectState(BaseModel):
 
 
 def is_unknown(phone: Phone) -> bool:
-    """One that only imported history tells of is stored as forgotten."""
+    """Whether the phone is forgotten or untrusted. One known only from imported history is stored as forgotten."""
     return phone.state == FORGOTTEN or not phone.trusted
 
 
 def next_alerts(session: Session, moment: datetime, may_start: bool) -> dict[str, int]:
-    """By project. One that waits for its phone, or for a pause to end, holds up no other."""
+    """Returns the id of the alert to work on next, by project.
+
+    An alert that waits for its phone, or for a pause to end, does not block the others.
+    """
     parts = Alert.hunt["run"].as_integer(), Alert.hunt["awaits"].as_string(), Alert.hunt["not_before"].as_string()
     query = select(Alert.id, Alert.project, Alert.status, *parts).join(
         RegisteredProject, RegisteredProject.name == Alert.project
@@ -80,7 +85,7 @@ def next_alerts(session: Session, moment: datetime, may_start: bool) -> dict[str
 
 
 def time_spent_s(session: Session, run: int) -> float:
-    """On building and on the phone, and not in the queue."""
+    """Returns the seconds that a run spent building and on the phone, without its time in the queue."""
     spans = select(Attempt.created_at, Attempt.ended_at)
     own = [row for work in (Build, Job) for row in session.execute(spans.join(work).where(work.run_id == run))]
     return sum((end - start).total_seconds() for start, end in own if end)
@@ -93,7 +98,7 @@ def _stop(session: Session, alert: Alert, why: str) -> None:
 
 
 def abandon(session: Session, alert: Alert, why: str) -> None:
-    """If the alert is opened again, its inquiry starts afresh."""
+    """Stops an alert's bisection without a result. If the alert is reopened, the bisection starts again."""
     if alert.hunt is not None:
         _stop(session, alert, why)
         alert.inquiry, alert.finding = "confirmed" if _was_confirmed(alert) else "suspected", None
@@ -104,7 +109,7 @@ def _was_confirmed(alert: Alert) -> bool:
 
 
 def conclude(session: Session, alert: Alert, result: Bisection) -> None:
-    """What could not be tried takes nothing from what was known."""
+    """Stores a bisection's result on its alert. An unclear result does not undo what was already established."""
     _stop(session, alert, f"alert {alert.id} was bisected by hand")
     alert.runs = list(dict.fromkeys([*alert.runs, *result.runs]))
     if alert.inquiry == "bisected" and result.status in ("unclear", "confirmed"):
@@ -116,7 +121,7 @@ def conclude(session: Session, alert: Alert, result: Bisection) -> None:
 
 
 def _with_subject(session: Session, result: Bisection) -> str:
-    """A hash alone tells a reader nothing, and the culprit was the head of the runs that verified it."""
+    """Returns the finding with the culprit's commit subject added, taken from a run that had it as head."""
     heads = session.scalars(select(Run.head).where(Run.id.in_(result.runs))) if result.status == "found" else ()
     for head in heads:
         if [head.get("commit")] == result.culprits and (subject := head.get("subject")):

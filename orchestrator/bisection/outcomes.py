@@ -1,4 +1,4 @@
-"""What one run says of a symptom, and what several runs say together."""
+"""Reads from a run whether it shows a symptom, and combines the measurements of several runs."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +13,15 @@ from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunV
 from workers.common.text import plural, shorten
 
 BUILD = "build"
-# A head that fails one of these did other work than the base, so its speed says nothing of the symptom.
+# A head that fails one of these checks did different work from the base, so their speeds cannot be compared.
 DISTORTING = ("preflight", "launch", "output", "file", "offload")
 
 
 class RunOutcome(BaseModel):
-    """`outcome` is the run's own verdict on the symptom. `trouble` is the lab's, and `skipped` the commit's.
+    """One run's verdict on the symptom.
 
-    A metric has its `change` and `interval` too. `failing` lists the checks that failed beside it.
+    The outcome `trouble` means that the infrastructure failed, and `skipped` that the commit cannot be tested. `change`
+    and `interval` are set only for a metric. `failing` lists the checks that failed alongside it.
     """
 
     outcome: Literal["bad", "good", "unclear", "skipped", "trouble"]
@@ -34,6 +35,8 @@ class RunOutcome(BaseModel):
 
 @dataclass(frozen=True)
 class ChangeEstimate:
+    """A metric's relative change, with its confidence interval and the number of pairs behind it."""
+
     change: float
     low: float
     high: float
@@ -48,7 +51,7 @@ class ChangeEstimate:
 
 
 def pool(readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
-    """Weighted by pairs: the width of an interval from so few is too noisy to be a weight."""
+    """Averages the runs' changes, weighted by pairs. With so few pairs, interval widths are too noisy as weights."""
     own = [
         ChangeEstimate(one.change, *one.interval, one.pairs)
         for one in readings
@@ -89,7 +92,7 @@ def read_run(run: RunView, suspect: Suspect) -> RunOutcome:
 
 
 def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> RunOutcome | None:
-    """None if the case is to say."""
+    """Returns the outcome if the builds alone decide it, or None if the case's results must be read."""
     builds = [one for one in run.builds if (one.name, one.target) == (suspect.build, job.device.target)]
     for build in sorted(builds, key=lambda one: one.side != "head"):
         cause = shorten((build.reason or "").partition("\n")[0], 200)
@@ -105,12 +108,13 @@ def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> RunOutcome | N
 
 
 def _said(case: CaseView, names: Sequence[str], *statuses: str) -> str | None:
+    """Returns the message of the first check that has one of these names and statuses."""
     found = (one.message for one in case.checks if one.name in names and one.status in statuses)
     return shorten(next(found, ""), 300) or None
 
 
 def _obstacle(case: CaseView) -> str | None:
-    """Why the head, or the base beside it, could not be tried."""
+    """Returns why the head or its base could not be tested, if so."""
     worked = {launch.side for launch in case.launches if not launch.failure}
     why = _said(case, ("preflight", "launch"), "failed", "known", "unknown") or case.reason
     if "head" not in worked:

@@ -1,4 +1,4 @@
-"""The commits of a bisection, and the request for each of its runs."""
+"""Lists the commits of a bisection, and builds the request for each of its runs."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,10 @@ from workers.common.text import shorten, spell, suggest
 
 
 def line_of_commits(source: GitSource, good: str, bad: str) -> tuple[list[str], list[int]]:
-    """From `good` to `bad`, and which of them are merges. It keeps to first parents while they lead to `good`."""
+    """Returns the commits from `good` to `bad`, and the indices of the merges among them.
+
+    The path follows first parents as long as they lead to `good`.
+    """
     git, ends = source.repository, []
     for name in (good, bad):
         if not (commit := git.commit_of(name)):
@@ -41,7 +44,7 @@ def line_of_commits(source: GitSource, good: str, bad: str) -> tuple[list[str], 
 
 
 def cells_to_run(project: Project, suspect: Suspect) -> Sequence[int]:
-    """A check may be against the cell's reference, which then has to run too."""
+    """Returns the index of the suspect's cell, and of its reference cell if the check may compare with that."""
     if not (cell := cell_of(project.cells.get(suspect.suite, []), suspect)):
         settings = shorten(" ".join(f"{key}={spell(value)}" for key, value in suspect.params.items()), 200)
         case = f"{suspect.case} ({settings})" if settings else suspect.case
@@ -66,7 +69,10 @@ def step_request(project: Project, state: BisectState, step: BisectStep, priorit
 
 
 def cells_wanted(project: Project, suite: str | None, wanted: SymptomFilter) -> dict[str, list[int]]:
-    """By suite, for the first comparison. A name that no cell declares may be a row that only the output tells of."""
+    """Returns the indices of the cells to run in the first comparison, by suite.
+
+    A case name that no cell declares filters nothing out, because some cases appear only in a launch's output.
+    """
     if suite is not None and suite not in project.cells:
         raise UsageError(f"no suite is called '{suite}'; {suggest(suite, project.cells)}")
     plans = [

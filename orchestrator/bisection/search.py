@@ -1,7 +1,9 @@
-"""Confirms a change, then finds its commit. Ask `next_step`, make that run, and `record` what it showed.
+"""The bisection algorithm: confirms a change, then finds its commit.
 
-Noise is met three times: a commit that is unclear is tried again, the commit that the search ends on is verified
-against its parent on fresh pairs, and if that fails the runs that led to it are thrown away.
+Call `next_step`, make that run, and `record` what it showed.
+
+Three things guard against noise. An unclear commit is tested again. The commit that the search ends on is verified
+against its parent on fresh pairs. If that fails, the runs that led to it are discarded.
 """
 
 import itertools
@@ -24,10 +26,11 @@ MOST_TROUBLES = 3
 _MOST_REFUTATIONS, _MOST_NOISY, _MOST_SKIPPED = 2, 3, 12
 # A check's failure is proof, and a pass is not. So a parent has to pass often, and more so if the check is flaky.
 _FEWEST_PASSES, _MOST_PASSES, _FLAKE_RISK = 5, 25, 0.0001
-_VERIFYING_FAILURES = 3  # each is a chance to show that it is flaky
+_VERIFYING_FAILURES = 3  # each repeat is a chance to reveal a flaky check
 
 
 def next_step(state: BisectState) -> BisectStep | Bisection:
+    """Returns the next run to make, or the final result."""
     if unconfirmed := _confirm(state):
         is_stuck = isinstance(unconfirmed, BisectStep) and _trouble(state)
         return _ended(state, "unclear", f"It could not be tried: {_trouble(state)}.") if is_stuck else unconfirmed
@@ -39,13 +42,14 @@ def next_step(state: BisectState) -> BisectStep | Bisection:
     if isinstance(step, Bisection):
         return step
     if trouble := _trouble(state):
-        return stop(state, f"the lab failed {MOST_TROUBLES} times running: {trouble}")
+        return stop(state, f"the farm failed {MOST_TROUBLES} times in a row: {trouble}")
     if state.budget_s is not None and sum(probe.spent_s for probe in state.probes) >= state.budget_s:
         return stop(state, f"its budget of {duration(timedelta(seconds=state.budget_s))} is spent")
     return step
 
 
 def record(state: BisectState, probe: BisectRun) -> None:
+    """Adds a finished probe to the state. A failed verification discards the probes that led to it."""
     state.probes.append(probe)
     if probe.step.purpose == "verify" and _verified(state, statuses := CommitStatuses(state)) in (
         "good",
@@ -61,12 +65,12 @@ def is_confirmed(state: BisectState) -> bool:
 
 
 def summary(state: BisectState) -> str:
-    """Of a change that is confirmed."""
+    """Describes a confirmed change in one sentence."""
     return f"Confirmed from {state.name(0)} to {state.name(state.last)}: {_evidence(state, state.confirming)}."
 
 
 def stop(state: BisectState, why: str) -> Bisection:
-    """With what is known by now. A single commit that was not verified is named only as part of a range."""
+    """Ends the search early, with what is known so far. An unverified commit is named only as part of a range."""
     if not is_confirmed(state):
         return _ended(state, "unclear", f"It was not confirmed: {why}.")
     passes = _passes_needed(state) if state.is_flaky else 1
@@ -92,12 +96,13 @@ def _evidence(state: BisectState, readings: list[RunOutcome]) -> str:
 
 
 def _trouble(state: BisectState) -> str | None:
+    """Returns the latest infrastructure failure, if each of the last `MOST_TROUBLES` probes had one."""
     latest = [probe.reading for probe in state.probes[-MOST_TROUBLES:] if probe.reading.outcome == "trouble"]
     return latest[-1].note if len(latest) == MOST_TROUBLES else None
 
 
 def _confirm(state: BisectState) -> BisectStep | Bisection | None:
-    """None once it is confirmed."""
+    """Returns the next run that confirms the change, a final result if that fails, or None once it is confirmed."""
     readings, again = state.confirming, state.step("confirm", state.last)
     if not readings:
         return again
@@ -112,7 +117,7 @@ def _confirm(state: BisectState) -> BisectStep | Bisection | None:
         shown = shown or bool(share and share.low > 1 / 2)
         absent = share.high < 1 / 2 if share else "good" in outcomes and "bad" not in outcomes
     if shown and found:
-        # Every later run is set against this size, so it has to be known well.
+        # Every later run is compared with the size of this change, so the estimate must be precise.
         return None if spent or state.budget_s == 0 or found.high - found.low <= abs(found.change) * 2 / 3 else again
     if shown:
         return _check_the_good_one(state)
@@ -124,7 +129,7 @@ def _confirm(state: BisectState) -> BisectStep | Bisection | None:
 
 
 def _check_the_good_one(state: BisectState) -> BisectStep | Bisection | None:
-    """Most checks judge only the head, so failing one does not show that the base would pass it."""
+    """Tests that the good commit passes the check. Most checks judge only the head, so it may fail there too."""
     if state.suspect.metric:
         return None
     readings = state.readings(step := state.step("search", 0))
@@ -154,10 +159,10 @@ def _search(state: BisectState, statuses: CommitStatuses) -> BisectStep | Bisect
 
 
 def _middle(statuses: CommitStatuses) -> int | None:
-    """Of the longest stretch that is untried. So it steps well away from a commit that does not build."""
+    """Returns the middle of the longest untested range, which keeps well away from commits that do not build."""
     aside, partial = statuses.between("skipped", "noisy", "partial"), statuses.between("partial")
     gaps = list(itertools.pairwise([statuses.good, *aside, statuses.bad]))
-    if partial:  # only the ends of a slope are worth finding
+    if partial:  # for a gradual change, find only where it starts and ends
         gaps = [(start, end) for start, end in gaps if end <= partial[0] or start >= partial[-1]]
     if len(aside) >= _MOST_SKIPPED:
         gaps = [gaps[0], gaps[-1]]
@@ -166,10 +171,11 @@ def _middle(statuses: CommitStatuses) -> int | None:
 
 
 def _passes_needed(state: BisectState) -> int:
+    """Returns how often a commit must pass the check to be verified as good."""
     if not state.is_flaky:
         return _FEWEST_PASSES
     outcomes = state.outcomes_when_bad()
-    # From so few runs, the chance of a pass is never taken for less than a half.
+    # With so few runs, assume that a bad commit passes at least half of the time.
     chance = max(1 / 2, (outcomes.count("good") + 2) / (len(outcomes) + 3))
     return math.ceil(math.log(_FLAKE_RISK, chance))
 
@@ -204,6 +210,7 @@ def _verify(state: BisectState, statuses: CommitStatuses) -> BisectStep | Bisect
 
 
 def _doubt(state: BisectState, statuses: CommitStatuses) -> None:
+    """Discards all verifications, and the search probes at both ends of the current range."""
     for probe in state.probes:
         is_an_end = probe.step.purpose == "search" and probe.step.head in {statuses.good, statuses.bad} - {0}
         probe.doubted = probe.doubted or is_an_end or probe.step.purpose == "verify"

@@ -1,4 +1,4 @@
-"""All that is known in a search for a commit, as JSON, and what that makes of each commit."""
+"""The JSON-serialisable state of a bisection, and the status of each commit that follows from it."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +10,7 @@ from orchestrator.bisection.outcomes import ChangeEstimate, RunOutcome, pool
 
 MOST_TRIES = 5
 _FLAKY_PASSES = 3
-# `partial` is clearly neither good nor bad. `open` wants another run, and `noisy` has had them all.
+# `partial` is clearly neither good nor bad. `open` needs another run. `noisy` is still unclear after all its tries.
 Standing = Literal["good", "bad", "partial", "skipped", "noisy", "open"]
 
 
@@ -23,7 +23,10 @@ class BisectStep(BaseModel, frozen=True):
 
 
 class BisectRun(BaseModel):
-    """One that is `doubted` led to a commit that failed its verification, and counts no longer."""
+    """A finished probe: its step and its outcome.
+
+    A `doubted` probe led to a commit that failed verification, and is ignored.
+    """
 
     step: BisectStep
     reading: RunOutcome
@@ -33,9 +36,10 @@ class BisectRun(BaseModel):
 
 
 class BisectState(BaseModel):
-    """`commits` lead from the good one to the bad one, each a parent of the next.
+    """Everything that is known in one bisection.
 
-    `expected` is the change that a trend showed. `budget_s` does not limit confirming, and None limits nothing.
+    `commits` go from the good commit to the bad one, each a parent of the next. `expected` is the change that a trend
+    showed. `budget_s` limits the search but not the confirmation, and None means no limit.
     """
 
     suspect: Suspect
@@ -54,13 +58,17 @@ class BisectState(BaseModel):
         return self.commits[index][:7]
 
     def step(self, purpose: Literal["confirm", "search"], head: int) -> BisectStep:
-        """Always against the good commit, which is built and on the phone, and which the change was measured from."""
+        """Returns a step that compares `head` with the good commit.
+
+        That commit is already built and on the phone, and the change was measured from it.
+        """
         return BisectStep(purpose=purpose, head=head, base=0 if head else None)
 
     def verification(self, good: int, bad: int) -> BisectStep:
         return BisectStep(purpose="verify", head=bad, base=good)
 
     def counting(self) -> list[BisectRun]:
+        """Returns the probes that count as evidence: not doubted, and not lost to an infrastructure failure."""
         return [probe for probe in self.probes if not probe.doubted and probe.reading.outcome != "trouble"]
 
     def readings(self, step: BisectStep) -> list[RunOutcome]:
@@ -72,12 +80,12 @@ class BisectState(BaseModel):
 
     @property
     def whole(self) -> ChangeEstimate | None:
-        """The change from good to bad. A check has none, and is judged by passes and failures."""
+        """The metric's total change from good to bad. None for a check, which is judged by passes and failures."""
         found = pool(self.confirming)
         return found if found and found.change else None
 
     def outcomes_when_bad(self) -> list[str]:
-        """Of a check, at every commit from the first that has failed it."""
+        """Returns a check's outcomes at the earliest commit that failed it and at all later commits."""
         heads = [probe.step.head for probe in self.probes if probe.reading.outcome == "bad"]
         return [probe.reading.outcome for probe in self.probes if probe.step.head >= min(heads, default=self.last)]
 
@@ -87,9 +95,10 @@ class BisectState(BaseModel):
 
 
 class CommitStatuses:
-    """How each commit stands, once the change is confirmed. The first bad one is after `good`, and by `bad`.
+    """Classifies each tested commit, once the change is confirmed.
 
-    `passes` of a check make a commit good.
+    The first bad commit comes after index `good`, and no later than index `bad`. `passes` is how often a commit must
+    pass a check to count as good.
     """
 
     def __init__(self, state: BisectState, passes: int | None = None) -> None:
@@ -111,6 +120,7 @@ class CommitStatuses:
         return [index for index in self._all(*standings) if self.good < index < self.bad]
 
     def obstacle(self, readings: Sequence[RunOutcome]) -> str | None:
+        """Returns why a commit must be skipped: it cannot be tested, or it fails a check that the bad one passes."""
         for reading in readings:
             if reading.outcome == "skipped":
                 return reading.note
@@ -119,11 +129,12 @@ class CommitStatuses:
         return None
 
     def share(self, readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
-        """0 is no change, and 1 the whole of it."""
+        """Returns the share of the total change that these runs show: 0 for none, 1 for all of it."""
         found = pool(readings)
         return found.as_share_of(self._whole.change) if found and self._whole else None
 
     def weigh(self, readings: Sequence[RunOutcome], passes: int) -> Standing:
+        """Classifies one commit from the outcomes of its runs."""
         outcomes, spent = [reading.outcome for reading in readings], len(readings) >= MOST_TRIES
         if not self._whole and "bad" in outcomes:
             return "bad"

@@ -15,7 +15,10 @@ _BROKEN, _SLOWER, _OUT_OF_BOUNDS, _LEANING, _STEADY = range(5)
 
 @dataclass(frozen=True)
 class SymptomFilter:
-    """What the user named. `settings` are parameters as they are spelt, and `build` may be one."""
+    """The case, parameters, metric or check that the user asked to bisect.
+
+    `settings` holds parameter values as text, and may include `build`.
+    """
 
     case: str | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -35,12 +38,15 @@ def cell_of(cells: Sequence[Cell], suspect: Suspect) -> Cell | None:
         for plan in cell.cases
         if (cell.build, plan.params) == (suspect.build, suspect.params)
     ]
-    # A case that only the output tells of has the parameters of its cell's first.
+    # A case that appears only in a launch's output has the parameters of its cell's first case.
     return next((cell for cell, plan in own if plan.name == suspect.case), own[0][0] if own else None)
 
 
 def worst_suspect(run: RunView, wanted: SymptomFilter) -> Suspect | None:
-    """If nothing failed, it is the metric that leans the furthest, which more pairs may yet convict."""
+    """Returns the run's most severe symptom among those that match the filter.
+
+    If nothing failed, that is the metric that leans furthest towards worse, which more pairs may still confirm.
+    """
     found = [
         ranked
         for job in run.jobs

@@ -1,4 +1,4 @@
-"""Calls to other people's servers: bounded in time and size, and within their rate limits."""
+"""HTTP calls to external servers, with limits on time, response size and call rate."""
 
 import threading
 from collections import deque
@@ -23,17 +23,19 @@ _FIRST_PAUSE_S = 60
 
 
 class Postponed(LabError):
+    """A rate limit blocks the call until the time in `until`."""
+
     def __init__(self, until: datetime) -> None:
         super().__init__(f"a rate limit holds until {until:%F %T} UTC")
         self.until = until
 
 
 class RequestRejected(LabError):
-    """Asking again will not help."""
+    """The server rejected the request, and retrying will not help."""
 
 
 def call(method: str, url: httpx.URL, headers: Mapping[str, str], body: object = None) -> httpx.Response:
-    """Errors name only the host, because a URL can be a secret."""
+    """Makes one HTTP request. Errors name only the host, because a URL can be a secret."""
     deadline, content = Deadline(_TOTAL_S, f"the call to {url.host}"), bytearray()
     options = {"trust_env": url.host not in LOOPBACK, "verify": url.scheme == "https"}  # no proxy for loopback
     try:
@@ -55,7 +57,10 @@ def retry_after(response: httpx.Response) -> int | None:
 
 
 class CallThrottle:
-    """One for each token, whichever projects share it. Calls go one at a time, and writes a second apart."""
+    """The rate limiter for one token or webhook URL, shared by all the projects that use it.
+
+    Calls go one at a time, and writes at least a second apart.
+    """
 
     def __init__(self, channel: str, database: Database, clock: Clock) -> None:
         self._channel = channel
@@ -63,12 +68,13 @@ class CallThrottle:
         self._clock = clock
         self._lock = threading.Lock()
         self._writes: deque[datetime] = deque(maxlen=_MOST_WRITES_AN_HOUR)
-        # Apart, because reading goes on working while writing is limited.
+        # Counted separately for reads and writes, because reads keep working while writes are limited.
         self._limited_in_a_row = {False: 0, True: 0}
         self._is_writing = False
 
     @contextmanager
     def turn(self, *, writes: bool) -> Iterator[None]:
+        """Holds the lock for one call. Raises Postponed while a rate limit applies."""
         with self._lock:
             self._wait(writes)
             self._is_writing = writes
@@ -93,7 +99,10 @@ class CallThrottle:
             self._clock.sleep(early.total_seconds())
 
     def pause(self, seconds: float | None) -> Postponed:
-        """Within a turn. If the server does not say how long, each pause in a row is twice the last."""
+        """Stores a rate-limit pause, and returns the error to raise. Call it inside `turn`.
+
+        If the server does not say how long to wait, each consecutive pause is twice as long as the last.
+        """
         if seconds is None:
             seconds = _FIRST_PAUSE_S * 2 ** min(self._limited_in_a_row[self._is_writing], 10)
         self._limited_in_a_row[self._is_writing] += 1

@@ -1,4 +1,4 @@
-"""What Phonerack needs of a forge. Text for it is Markdown."""
+"""The interface that a forge (a host of pull requests) must implement. Text sent to a forge is Markdown."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -13,19 +13,19 @@ State = Literal["pending", "success", "failure", "error"]
 
 
 class BadSignature(PhonerackError):
-    """A delivery that the forge did not sign."""
+    """A webhook delivery that lacks the forge's valid signature."""
 
 
 class ForgeNotFound(LabError):
-    """It is not there, or the token may not see it."""
+    """The resource does not exist on the forge, or the token may not see it."""
 
 
 class Unauthorised(LabError):
-    """An admin can mend this, so it is tried again."""
+    """The forge refused the token. An admin can fix that, so the call is retried."""
 
 
 class PullRequestInfo(BaseModel):
-    """A pull request as it stands. `ref` is where the project's own repository has its `head`."""
+    """A pull request's current state. `ref` is the ref in the project's own repository that points to `head`."""
 
     number: int = Field(ge=1, lt=2**31)
     is_open: bool
@@ -39,7 +39,7 @@ class PullRequestInfo(BaseModel):
 
 
 class Comment(BaseModel):
-    """A later one has a higher `id`."""
+    """A comment on a pull request. Later comments have higher ids."""
 
     id: int
     author: str
@@ -47,7 +47,10 @@ class Comment(BaseModel):
 
 
 class Forge(Protocol):
-    """A call raises Postponed at a rate limit, Rejected if it can never succeed, and else LabError."""
+    """A client for the service that hosts a project's pull requests.
+
+    A call raises Postponed at a rate limit, RequestRejected if it can never succeed, and LabError otherwise.
+    """
 
     most_comment_bytes: int
 
@@ -55,13 +58,19 @@ class Forge(Protocol):
         """The user and password for git over HTTPS."""
 
     def check(self) -> None:
-        """Raises UsageError if the token or the repository will not do."""
+        """Raises UsageError if the token or the repository is unusable."""
 
     def read_delivery(self, headers: Mapping[str, str], body: bytes) -> int | None:
-        """The number of the pull request that a webhook tells of. It asks nobody, and raises Forged."""
+        """Returns the number of the pull request that a webhook delivery is about, if any.
+
+        Makes no network call. Raises BadSignature unless the forge signed the delivery.
+        """
 
     def changes(self, cursor: Json | None) -> tuple[list[PullRequestInfo], Json]:
-        """At least those that changed since `cursor`, and the next cursor. With none, the start is now."""
+        """Returns at least the pull requests that changed since `cursor`, and the next cursor.
+
+        Without a cursor, it starts from the current time.
+        """
 
     def change(self, number: int) -> PullRequestInfo: ...
 
@@ -72,4 +81,4 @@ class Forge(Protocol):
     def set_status(self, commit: str, name: str, state: State, description: str, link: str | None) -> None: ...
 
     def put_comment(self, number: int, text: str, marker: str, handle: str | None) -> str:
-        """Edits our comment that has the `handle` or ends in the `marker`, or else makes it. Returns its handle."""
+        """Edits our comment that has `handle` or ends in `marker`, or else creates it. Returns its handle."""

@@ -14,7 +14,7 @@ _MOST_CHAT = 3_900  # Slack splits a message at 4,000 characters
 
 
 def _inert(text: str) -> str:
-    """Slack reads <...>. Others that take its format also read @names, links and Markdown's images."""
+    """Escapes chat markup: Slack's <...>, and the @names, links and Markdown images that similar services read."""
     broken = re.sub(r"@|:(?=//)|\](?=[(\[:])|\bwww(?=\.)", "\\g<0>\u200b", text)
     return broken.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 

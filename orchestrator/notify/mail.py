@@ -26,7 +26,7 @@ def is_address(text: str) -> bool:
 
 
 def mail_settings(settings: Settings) -> tuple[str, str]:
-    """The server's URL and the sender."""
+    """Returns the SMTP server's URL and the sender. Raises UsageError if either is not configured."""
     if not (settings.smtp_url and settings.mail_from and is_address(parseaddr(settings.mail_from)[1])):
         raise UsageError("mail needs PHONERACK_SMTP_URL, and an address in PHONERACK_MAIL_FROM, on the coordinator")
     return settings.smtp_url, settings.mail_from
@@ -53,7 +53,7 @@ def send_mail(settings: Settings, recipients: Sequence[str], digest: Digest, nam
                 smtp.quit()
     except OSError as error:
         raise LabError(f"the mail server {server.hostname} did not take it: {error}") from error
-    if refused:  # the others have it, and must not get it again
+    if refused:  # no retry: the other recipients would get the mail twice
         raise RequestRejected(f"the mail server {server.hostname} refused {', '.join(refused)}")
 
 

@@ -1,4 +1,4 @@
-"""Statuses, comments and digests wait in the database until their receiver has them."""
+"""The outbox: keeps statuses, comments and digests in the database until they are delivered."""
 
 import logging
 import uuid
@@ -18,7 +18,8 @@ from orchestrator.store.trigger_tables import Post
 
 STATUS, COMMENT, MAIL, CHAT = "status", "comment", "mail", "chat"
 KEEP_TRYING = timedelta(days=7)
-# A forge can refuse a post for a moment, while it does not yet know its subject. A mail may have reached some.
+# How long to retry a rejected post. A forge can reject one briefly, until it knows the commit or pull request.
+# A rejected mail is not retried, because some recipients may have it already.
 _DOUBT_A_REJECTION = {STATUS: timedelta(minutes=2), COMMENT: timedelta(minutes=2)}
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,10 @@ def find_post(session: Session, project: str, kind: str, subject: object) -> Pos
 
 
 def queue(session: Session, project: str, kind: str, subject: object, content: Json, moment: datetime) -> None:
-    """In the transaction that made it true, so that it is neither lost nor said early."""
+    """Queues a post, replacing any earlier one of the same kind and subject.
+
+    Call it in the transaction that stores what the post reports, so that the post is neither lost nor sent early.
+    """
     post = find_post(session, project, kind, subject) or Post(project=project, kind=kind, subject=str(subject))
     if post.content != content or post.problem:
         post.content, post.version, post.problem = content, (post.version or 0) + 1, None
@@ -38,7 +42,7 @@ def queue(session: Session, project: str, kind: str, subject: object, content: J
 
 
 def queue_digest(session: Session, project: LoadedProject, night: int, digest: Digest, moment: datetime) -> None:
-    # With one id for every try, a mail that is sent twice shows once.
+    # Every try uses the same Message-ID, so a mail that is sent twice shows once.
     content = {"digest": digest.model_dump(), "id": uuid.uuid4().hex}
     for kind, wanted in ((MAIL, project.settings.mail_to), (CHAT, project.secrets.digest_url)):
         if wanted:
@@ -46,7 +50,10 @@ def queue_digest(session: Session, project: LoadedProject, night: int, digest: D
 
 
 class PostOutbox:
-    """Sends posts of some `kinds`, so that one receiver's outage does not hold up another's."""
+    """The activity that sends queued posts of the given `kinds`, and retries those that fail.
+
+    Each receiver has its own instance, so that an outage of one does not delay the others.
+    """
 
     def __init__(self, farm: FarmContext, *kinds: str) -> None:
         self._farm = farm
@@ -90,6 +97,7 @@ class PostOutbox:
 
 
 def send(farm: FarmContext, project: LoadedProject, post: Post) -> str | None:
+    """Sends one post. For a comment, returns the handle with which to edit it later."""
     forge, url, content = project.forge, project.secrets.digest_url, post.content
     if post.kind == COMMENT and forge:
         return forge.put_comment(int(post.subject), content["text"], content["marker"], post.handle)

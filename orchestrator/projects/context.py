@@ -1,4 +1,4 @@
-"""What the triggers share: the farm, the clock, and the way from a registered project to a run."""
+"""The services that all triggers share, and the code that loads a registered project and plans its runs."""
 
 import logging
 import threading
@@ -38,6 +38,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LoadedProject:
+    """A registered project that is ready to use: its settings, decrypted secrets, forge client and repositories."""
+
     name: str
     settings: Registration
     secrets: Secrets
@@ -52,7 +54,7 @@ def find_project(session: Session, name: str) -> RegisteredProject:
 
 
 def cause_of(error: Exception) -> str:
-    """What is not expected is logged in full."""
+    """Returns an error's message for users. An unexpected error is logged in full, and gets a generic message."""
     if isinstance(error, PhonerackError | OSError):
         return printable(str(error))
     log.error("a trigger crashed", exc_info=error)
@@ -60,6 +62,8 @@ def cause_of(error: Exception) -> str:
 
 
 class FarmContext:
+    """The state that all triggers share: the coordinator, database, settings, clock and rate limiters."""
+
     def __init__(self, coordinator: Coordinator, settings: Settings, clock: Clock | None = None) -> None:
         self.coordinator = coordinator
         self.database = coordinator.database
@@ -87,7 +91,7 @@ class FarmContext:
         return Secrets.model_validate(self.database.vault.decrypt(row.name, row.secrets))
 
     def note_problem(self, project: str, activity: str, problem: str | None) -> None:
-        """None says that the activity works again."""
+        """Stores and logs the current problem of a project's activity. None clears it."""
         with self.database.reading() as session:
             if find_project(session, project).problems.get(activity) == problem:
                 return
@@ -103,7 +107,7 @@ class FarmContext:
     def plan(
         self, project: LoadedProject, code: GitSource, config: EffectiveConfig, request: RunRequest, origin: Origin
     ) -> Planned:
-        """This stores the run's files, which can take long."""
+        """Plans a run of a registered project. It stores the run's files too, which can take a long time."""
 
         def phones() -> list[CandidatePhone]:
             with self.database.reading() as session:

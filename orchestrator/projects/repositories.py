@@ -1,4 +1,4 @@
-"""A registered project's code and config, through mirrors on the coordinator's host."""
+"""Reads a registered project's code and config from git mirrors on the coordinator's host."""
 
 import base64
 import tempfile
@@ -23,19 +23,19 @@ from workers.build.git import GitError, Repository, open_repository
 from workers.common.errors import UsageError
 from workers.common.text import printable
 
-# A fetch that stalls would otherwise have half an hour.
+# Abort a stalled fetch after five minutes. It would otherwise time out only after half an hour.
 _IMPATIENT = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "300"}
 
 
 class NoConfig(UsageError):
-    pass
+    """The commit has no config file at the registered path."""
 
 
 @dataclass(frozen=True)
 class EffectiveConfig:
     """The config that governs a run, and where its relative paths start.
 
-    It `lives_with_the_code` if each commit's own copy says which builds and models are that commit's.
+    `lives_with_the_code` is true if each commit's own copy of the config defines that commit's builds and models.
     """
 
     project: Project
@@ -44,7 +44,10 @@ class EffectiveConfig:
 
 
 def _login_environment(repo: str, login: tuple[str, str]) -> dict[str, str]:
-    """For that server alone. It is not in a URL or an argument, where logs and other users would see it."""
+    """Returns environment variables that give git the login for this repository's server only.
+
+    In a URL or an argument, the login would be visible in logs and to other users.
+    """
     parts, basic = urlsplit(repo), base64.b64encode(":".join(login).encode()).decode()
     if parts.scheme not in ("http", "https"):
         return {}
@@ -53,6 +56,8 @@ def _login_environment(repo: str, login: tuple[str, str]) -> dict[str, str]:
 
 
 class Repositories:
+    """Fetches a project's code repository, and loads its config from wherever that is kept."""
+
     def __init__(
         self, registered: Registration, login: tuple[str, str] | None, settings: Settings, cancel: threading.Event
     ) -> None:
@@ -68,11 +73,14 @@ class Repositories:
             raise GitError(f"cannot fetch {url}: {' '.join(str(error).split())}") from error
 
     def fetch(self, *also: str) -> GitSource:
-        """Workers get its commits from the coordinator, so they need no credentials."""
+        """Updates the code's mirror, plus the refs in `also`.
+
+        Workers get these commits from the coordinator, so they need no credentials.
+        """
         return GitSource(self._registered.repo, self._mirror(self._registered.repo, also), None)
 
     def config(self, code: GitSource, branch: str | None = None) -> EffectiveConfig:
-        """One that lives with the code is read from `branch`, unless it has a branch of its own."""
+        """Loads the config. If it is in the code's repository, it comes from `config_branch`, or else `branch`."""
         registered, path = self._registered, PurePosixPath(self._registered.config)
         if path.is_absolute():
             file = listed(str(path), Path(), registered.folders)
@@ -82,7 +90,7 @@ class Repositories:
             commit = _tip(repository, registered.config_branch)
             return EffectiveConfig(self._load(repository, commit), ConfigLocation(path.parent, repository, commit))
         commit = _tip(code.repository, registered.config_branch or branch)
-        # One that is kept on a branch of its own stands for every commit.
+        # A config that is kept on a branch of its own applies to every commit.
         default = (code.repository.try_git("symbolic-ref", "HEAD") or "").removeprefix("refs/heads/")
         is_shared = registered.config_branch in (None, branch or default)
         return EffectiveConfig(
@@ -90,6 +98,7 @@ class Repositories:
         )
 
     def commits(self, code: GitSource, config: EffectiveConfig, origin: Origin) -> CommitInputs:
+        """Describes which of a run's inputs come from each commit, and how far the commits are trusted."""
         return CommitInputs(
             lambda revision: self._config_at(code, revision) if config.lives_with_the_code else None,
             vary=config.place.repository is code.repository,
@@ -137,7 +146,7 @@ def revision(code: GitSource, reference: str, name: str) -> Revision | None:
 
 
 def branch_or_tag(code: GitSource, name: str | None) -> Revision:
-    """Without a name, the default branch."""
+    """Resolves a branch or tag, or the default branch if `name` is None."""
     name = name or code.repository.git("symbolic-ref", "HEAD").removeprefix("refs/heads/")
     for reference in (f"refs/heads/{name}", f"refs/tags/{name}", name):
         if found := revision(code, reference, name):
@@ -146,7 +155,7 @@ def branch_or_tag(code: GitSource, name: str | None) -> Revision:
 
 
 def newest_tag(code: GitSource, pattern: str) -> Revision:
-    """By date; the last of several keys sorts first."""
+    """Returns the newest tag that matches `pattern`, by date and then version. Git sorts by its last key first."""
     order = ("--sort=-version:refname", "--sort=-creatordate")
     for name in code.repository.git("for-each-ref", *order, "--format=%(refname:strip=2)", "refs/tags").splitlines():
         if fnmatchcase(name, pattern) and (found := revision(code, f"refs/tags/{name}", name)):

@@ -1,1 +1,1 @@
-"""Starts runs with nobody at the keyboard, and tells people how they ended."""
+"""Starts nightly and pull-request runs automatically, and reports their results."""

@@ -1,4 +1,4 @@
-"""Takes the commits that a force-push dropped out of trends, alerts and their inquiries."""
+"""Removes the commits that a force-push dropped from trends, alerts and automatic bisections."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -16,6 +16,7 @@ from orchestrator.submit.revisions import GitSource
 
 
 def apply_report(session: Session, report: LineReport) -> None:
+    """Stores a report of the main line's commits, and ends the symptoms that rest on dropped commits."""
     if not (dropped := store_report(session, report)):
         return
     standing = select(Alert).where(Alert.project == report.project, Alert.status != "recovered")
@@ -33,7 +34,7 @@ def apply_report(session: Session, report: LineReport) -> None:
 
 
 def follow_main_line(farm: FarmContext, project: str, code: GitSource, nightly: Nightly | None) -> None:
-    """For a registered project, whose repository has just been fetched."""
+    """Updates the stored main line of a registered project. Call it just after fetching the repository."""
     tip = code.revision(nightly.ref if nightly and nightly.ref else "HEAD") or Revision(name="HEAD")
     if line := find_main_line(code, nightly, tip):
         with farm.database.reading() as session:

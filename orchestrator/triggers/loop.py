@@ -1,4 +1,7 @@
-"""Runs each activity of each project when it is due, on a thread of its own, so that a slow one holds up no other."""
+"""The background loop that runs each project's activities when they are due.
+
+Each activity of each project gets its own thread, so that a slow one does not delay the others.
+"""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -25,13 +28,17 @@ _LOOK_S, _AFTER_FAILURE_S, _STOP_S = 1.0, 10, 5
 
 
 class Activity(Protocol):
+    """One kind of background work that is done per project, such as polling or nightly runs."""
+
     def due(self, session: Session) -> Iterable[str]:
-        """The projects that it has work for."""
+        """Returns the names of the projects that have work waiting."""
 
     def work(self, project: LoadedProject) -> None: ...
 
 
 class Triggers:
+    """Owns the activities, and starts a thread for each one that is due."""
+
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm
         pulls = PullRequests(farm)
@@ -55,7 +62,7 @@ class Triggers:
 
     def _work(self, activity: Activity, name: str) -> None:
         try:
-            with suppress(NotFound, NoResultFound, Cancelled):  # it was removed, or we are stopping
+            with suppress(NotFound, NoResultFound, Cancelled):  # project removed, or shutting down
                 activity.work(self._farm.project(name))
         except Exception as error:  # the database may come back
             log_failure("a trigger", error, (OperationalError,))
@@ -64,7 +71,7 @@ class Triggers:
         self._farm.has_news.set()
 
     def _start_due(self) -> None:
-        busy = set(self._threads)  # first, so that work which ends meanwhile is not taken for still due
+        busy = set(self._threads)  # read first, so that work which ends during `due` is not started again
         for task in set(self.due()) - busy:
             self._threads[task] = thread = threading.Thread(target=self._work, args=task, daemon=True)
             thread.start()

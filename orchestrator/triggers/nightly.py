@@ -1,4 +1,4 @@
-"""Fires each slot of a schedule once, starts its run, and queues its digest."""
+"""Starts a nightly run once for each slot of a project's schedule, and queues its digest when it ends."""
 
 import itertools
 import logging
@@ -29,7 +29,7 @@ from workers.common.errors import Cancelled, UsageError
 
 _READ_CONFIG_EVERY = timedelta(minutes=5)
 _KEEP_TRYING = timedelta(hours=1)
-# A mark that is further ahead was made by a clock that was wrong, and must not stop the nights until then.
+# A `scheduled_since` further ahead than this came from a wrong clock, and must not block nightly runs until then.
 _MOST_AHEAD = timedelta(days=2)
 _MOST_MISSED, _MOST_ALERTS = 10_000, 500
 
@@ -41,13 +41,14 @@ def next_slot(row: RegisteredProject) -> datetime | None:
 
 
 def set_schedule(row: RegisteredProject, nightly: Nightly | None, moment: datetime) -> None:
-    """Slots from before a new schedule was seen were not missed."""
+    """Stores the project's schedule. Slots from before a schedule change do not count as missed."""
     schedule = nightly.model_dump(include={"cron", "timezone"}) if nightly else None
     if schedule != row.schedule:
         row.schedule, row.scheduled_since = schedule, max(moment, row.scheduled_since)
 
 
 def open_night(session: Session, project: str) -> Night | None:
+    """Returns the project's unfinished night, if it has one."""
     return session.scalar(select(Night).filter_by(project=project, closed=False).options(joinedload(Night.run)))
 
 
@@ -57,7 +58,10 @@ def revision_to_test(code: GitSource, nightly: Nightly | None) -> RunRequest:
 
 
 class NightlyRuns:
-    """A project has one open night at most, so runs that are slower than their schedule do not pile up."""
+    """The activity that creates, starts and closes nights, and rereads each project's schedule.
+
+    A project has at most one open night, so runs that are slower than their schedule do not pile up.
+    """
 
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm
@@ -85,11 +89,11 @@ class NightlyRuns:
     def _can_go_on(self, night: Night) -> bool:
         if night.run:
             return night.run.status != "running"
-        # After an outage of the whole lab, the phones are not back at once.
+        # After an outage of the whole farm, the phones need time to reconnect.
         return self._farm.coordinator.settled and is_due(night.not_before or night.created_at, self._farm.clock.now())
 
     def work(self, project: LoadedProject) -> None:
-        # By the stored schedule, so that a slot fires, and its digest goes out, even if the config is unreadable.
+        # Use the stored schedule, so that a slot fires and its digest goes out even if the config is unreadable.
         with self._farm.database.writing() as session:
             night = open_night(session, project.name) or self._fire(session, find_project(session, project.name))
             can_go_on = night and self._can_go_on(night)
@@ -104,11 +108,12 @@ class NightlyRuns:
                 self._farm.note_problem(project.name, "reading the config", cause_of(error))
 
     def _fire(self, session: Session, row: RegisteredProject) -> Night | None:
+        """Creates a night for the latest slot that is due, and counts earlier due slots as missed."""
         if not self._has_a_slot(row):
             return None
         moment, since = self._farm.clock.now(), row.scheduled_since
         row.scheduled_since = moment
-        # The mark may be from a clock that was far behind. What came before the last night was not missed.
+        # `scheduled_since` may come from a clock that was far behind. Slots before the last night were not missed.
         last = session.scalar(select(func.max(Night.slot)).filter_by(project=row.name).where(Night.slot <= moment))
         since = max(since, last or since, row.registered_at if row.registered_at <= moment else since)
         slots = Nightly.model_validate(row.schedule).slots_after(since) if row.schedule else iter(())
@@ -158,7 +163,7 @@ class NightlyRuns:
         return self._farm.plan(project, code, config, revision_to_test(code, nightly), origin)
 
     def _references(self, project: str) -> dict[tuple[str, str], Reference]:
-        """Less those whose files are gone, which could never be launched again."""
+        """Returns the reference run for each suite and phone, leaving out runs whose files are gone."""
         newest, blobs = nightly_references(), self._farm.coordinator.blobs
         with self._farm.database.reading() as session:
             rows = session.execute(select(newest).where(newest.c.project == project)).all()
@@ -167,6 +172,7 @@ class NightlyRuns:
         return {(row.suite, row.phone_id): Reference(row.run_id) for row in rows if row.run_id in whole}
 
     def _close(self, project: LoadedProject, night: Night) -> None:
+        """Closes the night and queues its digest, after bringing the project's alerts up to date."""
         catch_up(self._farm.database, project.name, self._farm.stopping.is_set)
         with self._farm.database.reading() as session:
             alerts = list_alerts(session, "open", project.name, _MOST_ALERTS)

@@ -31,7 +31,7 @@ from orchestrator.triggers.pull_requests.feedback import Feedback, drop_run, tel
 from workers.build.git import is_url
 from workers.common.errors import LabError, UsageError
 
-# Takes work that an answer should not wait for.
+# Defers work that the reply should not wait for.
 Later = Callable[[Callable[[], None]], None]
 _SHORTEST_SECRET = 16
 _MOST_PROBLEMS = 5
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 def register(farm: FarmContext, request: ProjectRequest, later: Later) -> RegisteredProject:
-    """Nothing is stored unless the repository, the config and the forge's token all work."""
+    """Registers or replaces a project. Nothing is stored unless its repository, config and forge token all work."""
     with farm.database.reading() as session:
         earlier = session.get(RegisteredProject, request.name)
     if earlier and not request.replace:
@@ -65,7 +65,7 @@ def register(farm: FarmContext, request: ProjectRequest, later: Later) -> Regist
         row.secrets = farm.database.vault.encrypt(project.secrets.model_dump())
         set_schedule(row, nightly, moment)
         session.add(row)
-        # What was mended may be what they waited for.
+        # Retry unsent posts at once: the new settings may fix what blocked them.
         session.execute(update(Post).where(Post.project == row.name, Post.send_at.is_not(None)).values(send_at=moment))
     farm.config_read_at[row.name] = moment
     farm.has_news.set()
@@ -73,7 +73,7 @@ def register(farm: FarmContext, request: ProjectRequest, later: Later) -> Regist
 
 
 def _if_decrypted(farm: FarmContext, name: str) -> LoadedProject | None:
-    """A project whose key is lost can still be replaced or removed."""
+    """Loads a project, or returns None if its key is lost. Such a project can still be replaced or removed."""
     with suppress(KeyLost):
         return farm.project(name)
     return None
@@ -113,6 +113,7 @@ def _check_request(farm: FarmContext, request: ProjectRequest) -> None:
 
 
 def _secrets(request: ProjectRequest, earlier: RegisteredProject | None, decrypted: LoadedProject | None) -> Secrets:
+    """Returns the secrets to store: those in the request, plus the earlier ones that still apply."""
     given, old = request.secrets, decrypted.secrets if decrypted else Secrets()
     if not request.settings.forge:
         return Secrets(digest_url=given.digest_url)
@@ -126,7 +127,7 @@ def _secrets(request: ProjectRequest, earlier: RegisteredProject | None, decrypt
 
 
 def _try_out(project: LoadedProject) -> tuple[Nightly | None, Json | None]:
-    """Its schedule, and where polling starts."""
+    """Checks the forge, repository and config. Returns the nightly settings and the first polling cursor."""
     cursor = None
     if project.forge:
         project.forge.check()
@@ -136,7 +137,7 @@ def _try_out(project: LoadedProject) -> tuple[Nightly | None, Json | None]:
         raise UsageError(
             f"the config calls the project '{config.project}'; use that name, so that its runs share a history"
         )
-    if config.nightly and not config.nightly.tag:  # the first tag may be yet to come
+    if config.nightly and not config.nightly.tag:  # a matching tag may not exist yet
         revision_to_test(code, config.nightly)
     return config.nightly, cursor
 
@@ -144,7 +145,10 @@ def _try_out(project: LoadedProject) -> tuple[Nightly | None, Json | None]:
 def _leave_pull_requests(
     session: Session, farm: FarmContext, name: str, project: LoadedProject | None, why: str
 ) -> Callable[[], None]:
-    """Returns what sends the last posts, so that no status stays pending. They get one try: the token is not kept."""
+    """Cancels and forgets the project's pull requests, and returns a function that sends their last posts.
+
+    Those posts keep statuses from staying pending. Each gets one try, because the token is not kept.
+    """
     pulls = session.scalars(select(PullRequest).filter_by(project=name)).all()
     for pull in pulls:
         drop_run(session, farm, pull, why)
@@ -167,7 +171,7 @@ def _leave_pull_requests(
 
 
 def remove(farm: FarmContext, name: str, later: Later) -> None:
-    """Its results stay."""
+    """Removes a project, and cancels its automatic runs. Its results are kept."""
     project, why = _if_decrypted(farm, name), "its project was removed"
     with farm.coordinator.changing() as session:
         later(_leave_pull_requests(session, farm, name, project, why))
@@ -179,6 +183,7 @@ def remove(farm: FarmContext, name: str, later: Later) -> None:
 
 
 def ask_for_a_night(farm: FarmContext, name: str) -> None:
+    """Queues a nightly run outside the schedule."""
     with farm.database.writing() as session:
         find_project(session, name)
         if night := open_night(session, name):

@@ -1,12 +1,14 @@
-"""A change point: the place where a series moved to a new level."""
+"""The result type of change-point detection."""
 
 from dataclasses import dataclass
 
-SHORTEST = 3  # points in a level
+SHORTEST = 3  # the fewest points that make a level
 
 
 @dataclass(frozen=True)
 class Change:
+    """A change point: the place where a series moved to a new level."""
+
     index: int  # the first point at the new level
     before: float
     after: float

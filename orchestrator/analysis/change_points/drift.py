@@ -1,4 +1,4 @@
-"""Tells steps from drift, by weighing a set of steps under many models of correlated normal noise at once.
+"""Distinguishes steps from drift, by scoring a set of steps under many models of correlated normal noise.
 
 Stationary noise is close to independent in the cosine basis. So a model is just a spectrum, and generalised least
 squares needs no large matrix. Arrays here have a row for each model.
@@ -15,7 +15,7 @@ from orchestrator.analysis.change_points.scatter import Floats
 
 STEP_COST = 6.8  # the log odds against a step at any one place; this trades missed steps against false alarms
 PATIENCE = 10.0  # the search goes on through worse sets of steps while each loses less than this
-CROWD = 24  # with more steps than this, a search by single ones is too slow a start
+CROWD = 24  # with more steps than this, drop many at once first: one at a time is too slow
 NUDGES = np.arange(-8, 9)
 MEMORIES = (0, 0.35, 0.6, 0.85)  # the correlation of neighbours
 SWINGS = ((0.3, 0.1), (1.2, 0.07), (1.2, 0.18), (10, 0.1), (10, 0.3))  # variance, and top speed in radians a point
@@ -24,6 +24,8 @@ WALKS = (0.1, 10)  # variance gained at each point; like a swing's, in units of 
 
 @dataclass(frozen=True)
 class StepFit:
+    """A fitted set of steps: their indices (`cuts`), their sizes, and how well they explain the series."""
+
     cuts: list[int]
     sizes: Floats
     precision: Floats  # of the noise, for each cosine
@@ -92,9 +94,9 @@ def _models(count: int) -> _Models:
 
 
 class _Fit:
-    """Least squares for one set of steps. Its neighbours' evidence follows by updates of rank one.
+    """The least-squares fit of one set of steps. Rank-one updates give the evidence for neighbouring sets.
 
-    Products use einsum, which never starts the threads of a BLAS, and the inverses are too small to.
+    Products use einsum, which never starts BLAS threads. The inverses are too small to start them.
     """
 
     def __init__(self, models: _Models, total: Floats, match: Floats, cuts: list[int]) -> None:
@@ -122,7 +124,7 @@ class _Fit:
         return evidence[weakest], self.cuts[:weakest] + self.cuts[weakest + 1 :]
 
     def thinned(self) -> list[int]:
-        """Without each step that does not pay, unless a neighbour pays even less."""
+        """Returns the cuts without each step that lowers the evidence, unless a neighbour lowers it more."""
         evidence = np.pad(self._without_each(), 1, constant_values=-np.inf)
         keep = evidence[1:-1] < np.maximum(np.maximum(evidence[:-2], evidence[2:]), self.evidence)
         return list(itertools.compress(self.cuts, keep))
@@ -159,7 +161,7 @@ class _Fit:
         return self._evidence(base[..., None], squares[..., None] - match**2 / norm)
 
     def _evidence(self, base: Floats, squares: Floats) -> Floats:
-        """Summed over the models, each with its best sizes for the steps and the noise."""
+        """Returns the log evidence summed over the models, each with its best step sizes and noise level."""
         logs = base - (self.count - 1) / 2 * np.log(np.maximum(squares, self.least.min()))
         top = logs.max(0)
         evidence: Floats = top + np.log(np.exp(np.maximum(logs - top, -50)).sum(0))

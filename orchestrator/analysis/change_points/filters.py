@@ -1,4 +1,4 @@
-"""Keeps the steps that show in the values themselves and are worth telling, whatever the model of noise says."""
+"""Keeps only the steps that show in the raw values and are large enough to report, whatever the noise model says."""
 
 import math
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ PLAIN_STEP = 4.0  # standard deviations of the noise, from which even a small st
 
 @dataclass(frozen=True)
 class CandidateStep:
+    """A step that the model found, before filtering. It lies from `earliest` to `latest`."""
+
     index: int
     earliest: int
     latest: int
@@ -24,7 +26,7 @@ class CandidateStep:
 
 
 def sift(candidates: list[CandidateStep], values: Floats, typical: NDArray[np.bool_]) -> list[Change]:
-    """Drops the faintest step that fails, which lengthens its neighbours' levels, until none does."""
+    """Drops the faintest failing step until all pass. Each drop lengthens the levels of its neighbours."""
     kept = list(candidates)
     while True:
         edges = [0, *(step.index for step in kept), len(values)]
@@ -51,7 +53,7 @@ def _level(values: Floats, typical: NDArray[np.bool_]) -> float:
 
 
 def _contrast(left: Floats, right: Floats) -> float:
-    """How well the best threshold tells the two sides apart."""
+    """Returns how well the best threshold separates the two sides, as a log likelihood ratio."""
     both = np.concatenate([left, right])
 
     def fit(side: Floats) -> Floats:

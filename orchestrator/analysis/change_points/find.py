@@ -27,7 +27,7 @@ def find_changes(values: Iterable[float]) -> list[Change]:
         start = min(nominal, last)
         first = nominal + MARGIN if nominal else 0
         end = len(series) if start == last else start + WINDOW - MARGIN
-        # Neighbouring windows both answer for a few points, so that no step falls between them.
+        # Neighbouring windows both cover a few points, so that no step falls between them.
         known = max(changes[-1].latest + 1, changes[-1].index + SHORTEST) if changes else 0
         for step in find_steps(series[start : start + WINDOW]):
             if first <= start + step.index < end and start + step.earliest >= known:

@@ -14,6 +14,8 @@ MOST_MODES = 4
 
 @dataclass(frozen=True)
 class Levels:
+    """A piecewise-constant fit of a series. `cuts` are the indices at which a new level starts."""
+
     cuts: list[int]
     track: Floats  # each point's level
     scatter: Scatter
@@ -21,7 +23,7 @@ class Levels:
 
 
 def fit_levels(series: Floats) -> list[Levels]:
-    """Fits with one mode, then with more while they pay."""
+    """Returns a fit with one mode, then fits with more modes for as long as each lowers the cost."""
     # The first guesses use differences, which steps hardly touch. The divisors turn them into an sd.
     small, middle, large, huge = np.quantile(np.abs(np.diff(series)), [0.3, 0.5, 0.8, 0.9], method="lower")
     fits = [_learn(series, Scatter.guess([0], middle / 0.95))]
@@ -52,7 +54,7 @@ def _learn(series: Floats, scatter: Scatter) -> Levels:
 
 
 def cheapest_path(costs: Floats, change_cost: float, shortest: int) -> tuple[list[int], NDArray[np.intp]]:
-    """Given costs[state, point]: where the cheapest path changes state, and its state at each point."""
+    """Returns where the cheapest path through costs[state, point] changes state, and its state at each point."""
     count = costs.shape[1]
     sums = np.zeros((len(costs), count + 1))
     np.cumsum(costs, 1, out=sums[:, 1:])

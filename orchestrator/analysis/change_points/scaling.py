@@ -1,4 +1,4 @@
-"""Brings a series to a form with no unit, no ties, and noise of one size throughout."""
+"""Normalises a series, so that it has no unit, no ties, and the same noise level throughout."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,7 +12,7 @@ FINEST = 0.05  # of the common jumps; detail below this counts as noise
 
 
 def standardise(values: Floats) -> Floats | None:
-    """Logarithms if possible, in units of the median jump. None if the values differ only by rounding errors."""
+    """Takes logarithms if possible, and scales by the median jump. None if the values differ only by rounding."""
     series = np.log(values) if values.min() > 0 else _shrink(values)
     series = np.round(series - np.sort(series)[len(series) // 2], 12)
     if np.ptp(series) < 1e-10:
@@ -22,7 +22,7 @@ def standardise(values: Floats) -> Floats | None:
 
 
 def _shrink(values: Floats) -> Floats:
-    """To at most 1 in size. Wild outliers are pulled in first, or they would leave the rest no precision."""
+    """Scales values into [-1, 1]. Extreme outliers are clipped first, or the rest would lose their precision."""
     series = values / (np.abs(values).max() or 1)
     usual = _running_median(series)
     if reach := 1000 * np.ptp(usual):
@@ -36,7 +36,7 @@ def _running_median(series: Floats) -> Floats:
 
 
 def _dither(series: Floats) -> Floats:
-    """Puts back what rounding took away: up to one unit if the values flicker, next to nothing if they are exact."""
+    """Adds dither to break ties: up to one rounding unit if the values flicker, almost none if they are exact."""
     distinct, which = np.unique(series, return_inverse=True)
     gaps = np.diff(distinct)
     unit = np.median(np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))[which])
@@ -49,7 +49,10 @@ def _dither(series: Floats) -> Floats:
 
 
 def even_out(series: Floats) -> tuple[Floats, float] | None:
-    """Each stretch, steps and all, divided by the size of its noise, and the cost of that. None if all are alike."""
+    """Divides each stretch of the series, steps included, by its own noise level.
+
+    Returns the new series and the cost of that scaling, or None if the noise level is the same throughout.
+    """
     jumps = np.abs(np.diff(series, prepend=series[1])) + 1e-9 * np.ptp(series)
     sizes = np.geomspace(np.quantile(jumps, 0.03), np.quantile(jumps, 0.97), 24)
     costs = np.log(sizes[:, None]) + 2 * np.log1p((jumps / sizes[:, None]) ** 2 / 3)  # Student's t, 3 degrees

@@ -1,4 +1,4 @@
-"""How single points scatter around their level: a bell, perhaps more beside it, and outliers."""
+"""Models how points scatter around their level: one or more normal modes, plus outliers."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -17,7 +17,7 @@ ROUNDS = 5
 
 @dataclass(frozen=True)
 class Scatter:
-    """A mixture of normal distributions. The last is the outliers', and the others, the modes, are equally wide."""
+    """A mixture of normal distributions. The last models the outliers. The others, the modes, are equally wide."""
 
     weights: Floats
     centres: Floats
@@ -75,15 +75,16 @@ class Scatter:
         return fit
 
     def tame(self, residuals: Floats, variance: float) -> tuple[Floats, Floats]:
-        """Normal residuals that pull on the level as these do (Huber's pseudo-values), and the cost they leave out.
+        """Returns Huber's pseudo-values for the residuals, and the cost that they leave out.
 
-        An outlier becomes nearly 0, and a point of any mode its distance from that mode's centre.
+        Pseudo-values are normal residuals that pull on the level as the real ones do. An outlier becomes nearly 0, and
+        a point of any mode becomes its distance from that mode's centre.
         """
         tamed = self._pull(residuals) * variance
         return tamed, self.cost(residuals) - 0.5 * (tamed**2 / variance + np.log(variance))
 
     def variance(self, residuals: Floats) -> float:
-        """That of a normal distribution whose points would tell as much about their level."""
+        """Returns the variance of a normal distribution whose points would be as informative about their level."""
         nudge = self.sd / 4
         slope = (self._pull(residuals + nudge) - self._pull(residuals - nudge)).mean() / (2 * nudge)
         return 1 / max(float(slope), 0.25 / self.sd**2)

@@ -1,4 +1,4 @@
-"""Finds the steps in one window of a series: tames its outliers and modes, then weighs steps against drift."""
+"""Finds the steps in one window of a series: neutralises outliers and extra modes, then weighs steps against drift."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ SMOOTHING = 6  # points
 
 @dataclass(frozen=True)
 class _SeriesFit:
-    """One account of a series: steps, with drift around them and points scattered around that."""
+    """One model of a series: steps, with drift around them and points scattered around that."""
 
     steps: StepFit
     drift: Floats
@@ -43,7 +43,7 @@ def find_steps(values: Sequence[float]) -> list[Change]:
             series, reading = even, rival
     if not reading.steps.cuts:
         return []
-    # Taming around flat levels flatters their steps, so read once more around the drift.
+    # Pseudo-values around flat levels overstate the evidence for their steps, so fit again around the drift.
     reading = _read(series, reading.steps.cuts, reading.track, reading.scatter)
     found: list[CandidateStep] = []
     for (cut, following), size in zip(pairwise([*reading.steps.cuts, len(series)]), reading.steps.sizes, strict=True):
@@ -70,14 +70,14 @@ def _read(series: Floats, cuts: list[int], track: Floats, scatter: Scatter) -> _
 
 
 def _smooth(noise: Floats) -> Floats:
-    """Each point is left out of its own average, so that its residual keeps its size."""
+    """Returns a Gaussian moving average. Each point is left out of its own, so that its residual keeps its size."""
     offsets = np.arange(-3 * SMOOTHING, 3 * SMOOTHING + 1)
     bell = np.exp(-0.5 * (offsets / SMOOTHING) ** 2) * (offsets != 0)
     return np.convolve(np.pad(noise, 3 * SMOOTHING, "reflect"), bell / bell.sum(), "valid")
 
 
 def _locate(series: Floats, reading: _SeriesFit, cut: int, size: float, allowed: range) -> CandidateStep:
-    """Weighs each place for a step. Moving it can turn a point into an outlier, or back."""
+    """Finds a step's likeliest place and its range. Moving the step can turn a point into an outlier, or back."""
     index, places = np.arange(len(series)), np.array(allowed)
     residuals = series - reading.track
     variance = reading.scatter.variance(residuals)

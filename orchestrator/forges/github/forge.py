@@ -1,4 +1,4 @@
-"""GitHub and GitHub Enterprise as a forge."""
+"""The `Forge` implementation for GitHub and GitHub Enterprise."""
 
 import hmac
 import json
@@ -22,9 +22,9 @@ from workers.common.text import shorten
 
 T = TypeVar("T")
 _MOST_DESCRIPTION = 140
-# A list can lag behind the times in it.
+# Polls overlap by this much, because GitHub's list of pull requests can lag behind their update times.
 _OVERLAP = timedelta(minutes=2)
-# Several times what the longest texts of one event can hold. Parsed, each may take 200 bytes.
+# Limits a payload's memory: each bracket may take 200 bytes once parsed. An event's longest texts hold far fewer.
 _MOST_BRACKETS = 250_000
 _UNEXPECTED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -37,10 +37,10 @@ def _read(response: httpx.Response, convert: Callable[[Any], T]) -> T:
 
 
 def _payload(body: bytes) -> Any:
-    """A form is what GitHub's page for a new webhook offers first."""
+    """Parses a webhook's body: JSON, or form-encoded JSON, which is GitHub's default for a new webhook."""
     if body.startswith(b"payload="):
         encoded = body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
-        # In pieces that split no escape, since decoding takes 200 bytes for each.
+        # Decode in pieces that split no %-escape, because decoding takes 200 bytes of memory per escape.
         body = b"".join(unquote_to_bytes(piece[0]) for piece in re.finditer(rb"(?s).{1,50000}[^%]*", encoded))
     if body.count(b"[") + body.count(b"{") > _MOST_BRACKETS:
         raise ValueError("too many values")
@@ -52,7 +52,7 @@ def _change(pull: Json) -> PullRequestInfo:
         number=pull["number"],
         is_open=pull["state"] == "open",
         is_draft=pull.get("draft", False),
-        # A fork that was deleted is null.
+        # `repo` is null if the fork was deleted.
         from_fork=(pull["head"]["repo"] or {}).get("id") != pull["base"]["repo"]["id"],
         head=pull["head"]["sha"],
         ref=f"refs/pull/{pull['number']}/head",
@@ -67,6 +67,8 @@ def _comment(said: Json) -> Comment:
 
 
 class GitHub:
+    """The client for one GitHub repository. `Forge` documents its methods."""
+
     most_comment_bytes = 65_536  # the limit is in characters, so this errs on the safe side
 
     def __init__(self, settings: Registration, secrets: Secrets, throttle_for: Callable[[str], CallThrottle]) -> None:
@@ -88,8 +90,8 @@ class GitHub:
             raise UsageError(f"{error}; is {self._name} its name, and may the token see it?") from error
         except Unauthorised as error:
             raise UsageError(f"{error}; it needs a user's own token") from error
-        # A repository's `permissions` are the user's, not the token's. Only a write shows those, so each of these
-        # is one that GitHub must find invalid once it has allowed it.
+        # A repository's `permissions` are the user's, not the token's. Only a write tests the token, so send
+        # invalid writes: GitHub checks the permission first, and then rejects them.
         with self._needed_to("set statuses", "Commit statuses"):
             self._api.call("POST", f"{self._repo}/statuses/{'0' * 40}", {"state": "pending"})
         newest = self._api.call("GET", f"{self._repo}/pulls?state=all&per_page=10")
@@ -100,6 +102,7 @@ class GitHub:
 
     @contextmanager
     def _needed_to(self, doing: str, permission: str) -> Iterator[None]:
+        """Turns a denied test write into a UsageError that names the missing permission."""
         try:
             with suppress(RequestRejected):
                 yield
@@ -158,7 +161,7 @@ class GitHub:
         return False
 
     def set_status(self, commit: str, name: str, state: State, description: str, link: str | None) -> None:
-        # GitHub refuses characters of four bytes here.
+        # GitHub refuses four-byte UTF-8 characters in a description.
         plain = shorten(re.sub(r"[\U00010000-\U0010ffff]", "\ufffd", " ".join(description.split())), _MOST_DESCRIPTION)
         status = {"state": state, "context": name, "description": plain, "target_url": link}
         self._api.call("POST", f"{self._repo}/statuses/{commit}", status)
@@ -170,7 +173,8 @@ class GitHub:
         with suppress(ForgeNotFound):
             if handle:
                 return write("PATCH", f"comments/{handle}")
-        # A reply may have been lost. Anyone can type the marker, and the token could edit their comment.
+        # The comment may exist although GitHub's reply was lost, so search for the marker. Check the author too:
+        # anyone can type the marker, and the token could edit their comment.
         marked = [comment for comment in self.comments(number) if comment.text.rstrip().endswith(marker)]
         us = self._own_login() if marked else None
         own = [comment for comment in marked if comment.author == us]

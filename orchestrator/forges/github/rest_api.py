@@ -20,13 +20,13 @@ _REPOSITORY = re.compile(
     re.A,
 )
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28", "User-Agent": "Phonerack"}
-# The last comes with a 422.
+# Rate-limit messages. "submitted too quickly" comes with status 422.
 _LIMITED = re.compile("rate limit|abuse detection|submitted too quickly", re.I)
 _MOST_REDIRECTS, _MOST_PAGES = 3, 100
 
 
 def locate(repo: str, api: str | None) -> tuple[str, str]:
-    """The API's address, and OWNER/NAME."""
+    """Returns the API's base URL and the repository's OWNER/NAME."""
     if not (found := _REPOSITORY.fullmatch(repo)):
         raise UsageError(f"{repo} is not the address of a GitHub repository, such as https://github.com/OWNER/NAME")
     site = (found["site"] or found["ssh"] or found["scp"]).lower()
@@ -60,7 +60,7 @@ def _message(response: httpx.Response) -> str:
 
 
 def _seconds_to_reset(response: httpx.Response) -> float | None:
-    """If the hour's requests are used up. By GitHub's clock, since ours may differ."""
+    """Returns the seconds until a used-up hourly quota resets, else None. Uses GitHub's clock, as ours may differ."""
     reset = response.headers.get("x-ratelimit-reset", "")
     if response.headers.get("x-ratelimit-remaining") != "0" or not reset.isdecimal():
         return None
@@ -68,6 +68,8 @@ def _seconds_to_reset(response: httpx.Response) -> float | None:
 
 
 class GitHubApi:
+    """A REST client that obeys GitHub's rate limits, and sends the token only to the API's own host."""
+
     def __init__(self, url: str, token: str, gate: CallThrottle) -> None:
         self._url = httpx.URL(url + "/")
         self._headers = _HEADERS | {"Authorization": f"Bearer {token}"}

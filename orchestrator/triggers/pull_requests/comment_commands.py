@@ -1,4 +1,4 @@
-"""What maintainers ask for in comments: `/phonerack approve COMMIT` and `/phonerack rerun`."""
+"""Reads maintainers' commands from pull-request comments: `/phonerack approve COMMIT` and `/phonerack rerun`."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,21 +6,23 @@ from functools import cache
 
 from orchestrator.forges.interface import Forge, Unauthorised
 
-# Only as a comment's first line, so that quoting one gives no order. Only a whole hash, because a fork can make
-# a commit that starts like the one that was read.
+# A command must be the comment's first line, so that quoting one does nothing. The hash must be complete, because
+# a fork can craft a commit with the same prefix as the one that the maintainer read.
 _COMMAND = re.compile(r"[`\s]*/phonerack[ \t]+(?:approve[ \t]+`?([0-9a-f]{40,64})|rerun)[` \t]*(?:[\r\n]|$)", re.I)
 
 
 @dataclass
 class CommentCommands:
+    """The commands found in a pull request's new comments, and the id of the last comment read."""
+
     last_comment: int
-    approvals: dict[str, str] = field(default_factory=dict)  # who gave each commit's
+    approvals: dict[str, str] = field(default_factory=dict)  # commit -> the maintainer who approved it
     rerun: bool = False
     problem: str | None = None  # why the comments after `last_comment` have to wait
 
 
 def read_commands(forge: Forge, number: int, after: int) -> CommentCommands:
-    """Those of the comments after the one with that id."""
+    """Reads maintainers' commands from the comments whose id is greater than `after`."""
     commands, is_maintainer = CommentCommands(after), cache(forge.is_maintainer)
     for comment in forge.comments(number):
         found = _COMMAND.match(comment.text) if comment.id > after else None

@@ -1,7 +1,7 @@
-"""How a change to a pull request becomes known: by webhook, or by polling.
+"""Learns of changes to pull requests, from webhooks and by polling.
 
-Either is only a hint to look at it. What is done follows from what the forge then says, so a delivery that is repeated,
-late or out of order changes nothing.
+An event only marks the pull request for a sync. The sync asks the forge for the current state, so a repeated, late or
+out-of-order delivery is harmless.
 """
 
 from collections.abc import Mapping
@@ -22,13 +22,17 @@ def _find(session: Session, project: str, number: int) -> PullRequest | None:
 
 
 def _hint(session: Session, project: str, number: int, moment: datetime) -> None:
+    """Marks a pull request for a sync, creating its row if needed."""
     row = _find(session, project, number) or PullRequest(project=project, number=number, hints=0)
     row.hints, row.look_at = row.hints + 1, moment
     session.add(row)
 
 
 def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: bytes) -> bool:
-    """Whether the delivery was of interest. A stranger does not learn which projects there are."""
+    """Handles a webhook delivery, and returns whether it was about a pull request.
+
+    An unknown project raises BadSignature too, so that strangers cannot learn which projects exist.
+    """
     try:
         forge = farm.project(name).forge
     except (NotFound, KeyLost):
@@ -43,7 +47,10 @@ def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: byte
 
 
 class Polling:
-    """It goes on beside webhooks too, since a forge does not repeat a delivery that failed."""
+    """The activity that polls each project's forge for changed pull requests.
+
+    It runs even when webhooks are set up, because a forge does not repeat a failed delivery.
+    """
 
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm

@@ -1,4 +1,4 @@
-"""What a pull request is told: a status on its head, and one comment."""
+"""Reports to a pull request, through a status on its head commit and a single comment."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,11 @@ _ROOM_TO_SPARE = 1000
 
 @dataclass(frozen=True)
 class Feedback:
-    """Only `news` makes a comment, which notifies people. Anything else just keeps an earlier one true."""
+    """A message for a pull request: a commit status and the text of a comment.
+
+    Only feedback with `news` set creates the comment, because that notifies people. Other feedback only updates an
+    existing comment.
+    """
 
     commit: str
     state: State
@@ -41,6 +45,7 @@ class Feedback:
 
     @classmethod
     def plain(cls, commit: str, state: State, lead: str, cause: str, advice: str = "", *, news: bool = False) -> Self:
+        """Builds feedback that explains why a commit has no verdict."""
         cause = shorten(" ".join(printable(cause).split()), 2000)
         text = f"**{lead}: {literal(cause)}.**\n`{commit[:7]}` has no verdict. {advice}".strip()
         return cls(commit, state, f"{lead}: {cause}", text, news)
@@ -54,15 +59,16 @@ class Feedback:
     def unapproved(cls, commit: str) -> Self:
         text = (
             f"**Waiting for a maintainer: `{commit[:7]}` is from a fork, so nothing has run.**\n"
-            "Its code would run on the lab's hosts and phones. Read it, then post this whole line as a comment:\n\n"
+            "Its code would run on the farm's hosts and phones. Read it, then post this whole line as a comment:\n\n"
             f"```\n/phonerack approve {commit}\n```"
         )
         return cls(commit, "pending", "Waiting for a maintainer to approve this commit of a fork", text, news=True)
 
     @classmethod
     def unable(cls, commit: str, cause: str, *, trying: bool) -> Self:
+        """Builds feedback for a run that could not start. `trying` says whether it will be retried."""
         return cls.plain(
-            commit, "error", "Could not start", cause, "The lab keeps trying." if trying else _RERUN, news=True
+            commit, "error", "Could not start", cause, "The farm keeps trying." if trying else _RERUN, news=True
         )
 
     @classmethod
@@ -75,6 +81,7 @@ class Feedback:
 
 
 def tell(session: Session, farm: FarmContext, pull: PullRequest, answer: Feedback) -> None:
+    """Stores feedback on the pull request, and queues its status and comment."""
     earlier, pull.commit = pull.commit, answer.commit
     pull.status = {"state": answer.state, "description": _public(answer.description), "link": answer.link}
     for commit in dict.fromkeys((earlier, answer.commit)):
@@ -86,12 +93,16 @@ def tell(session: Session, farm: FarmContext, pull: PullRequest, answer: Feedbac
 
 
 def _public(text: str) -> str:
-    """Anyone may read it, so URLs lose even the queries that do not look secret."""
+    """Masks secrets in text that anyone may read. URLs lose their login and their whole query string."""
     return mask(re.sub(r"(://[^\s`?]{1,2000})\?[^\s`]*", r"\1", without_login(text)))
 
 
 def update_status(session: Session, farm: FarmContext, project: str, commit: str | None) -> None:
-    """A status is the commit's, and anyone can open a second pull request with the same head."""
+    """Queues a commit's status, choosing among all the pull requests that have it as their head.
+
+    Anyone can open a second pull request with the same head. An open one wins, then one with a run, then the most
+    severe state.
+    """
 
     def weight(pull: PullRequest) -> tuple[bool, bool, int]:
         return (
@@ -106,6 +117,7 @@ def update_status(session: Session, farm: FarmContext, project: str, commit: str
 
 
 def drop_run(session: Session, farm: FarmContext, pull: PullRequest, why: str) -> None:
+    """Cancels and detaches the pull request's run, and says so if its verdict was not yet posted."""
     run, was_unanswered = pull.run, pull.unanswered
     pull.run, pull.unanswered = None, False
     if run:
@@ -115,7 +127,7 @@ def drop_run(session: Session, farm: FarmContext, pull: PullRequest, why: str) -
 
 
 class PostVerdicts:
-    """Answers the pull requests whose runs have ended."""
+    """The activity that queues the verdict for each pull request whose run has ended."""
 
     _ENDED = select(PullRequest).join(Run).where(PullRequest.unanswered, Run.status != "running")
 
@@ -132,7 +144,7 @@ class PostVerdicts:
             answer = self._answer(project, pull)
             with self._farm.database.writing() as session:
                 row = session.get_one(PullRequest, pull.id)
-                if row.run_id == pull.run_id:  # or a newer commit came meanwhile
+                if row.run_id == pull.run_id:  # otherwise a newer commit arrived meanwhile
                     row.unanswered = False
                     if answer:
                         tell(session, self._farm, row, answer)

@@ -1,4 +1,4 @@
-"""Has each pull request looked at when it may have changed."""
+"""Schedules a sync of each pull request that may have changed."""
 
 from contextlib import suppress
 
@@ -14,11 +14,11 @@ from workers.common.errors import LabError
 
 
 class PullRequests:
-    """A project's are taken one at a time."""
+    """The activity that syncs the pull requests that are due, one at a time within a project."""
 
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm
-        # For each project that is being worked on: the pull requests that were asked about, with their `hints` then.
+        # For each project being synced: the pull requests fetched so far, as (id, event count at that time).
         self.asked: dict[str, set[tuple[int, int]]] = {}
 
     def waiting(self, session: Session) -> list[PullRequest]:
@@ -45,7 +45,10 @@ class PullRequests:
 
 
 class CancelOutdated:
-    """Frees the phones of an outdated run while another pull request's files take minutes to fetch."""
+    """The activity that cancels outdated runs while the project's sync is busy with another pull request.
+
+    Fetching that one's files can take minutes, and an outdated run would hold its phones meanwhile.
+    """
 
     def __init__(self, farm: FarmContext, pulls: PullRequests) -> None:
         self._farm = farm
@@ -65,6 +68,6 @@ class CancelOutdated:
             held_up = [pull for pull in self._held_up(session) if pull.project == project.name]
         for pull in held_up:
             self._pulls.asked.get(project.name, set()).add((pull.id, pull.hints))
-            with suppress(LabError):  # its own look is still to come, and will report this
+            with suppress(LabError):  # this pull request's own sync follows, and will report the error
                 if project.forge:
                     PullRequestSync(self._farm, project, project.forge, pull).stop_what_is_outdated()

@@ -1,4 +1,4 @@
-"""Which suites a pull request gets."""
+"""Chooses the suites to run for a pull request, from the config's `pull_requests` rules."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from orchestrator.forges.interface import PullRequestInfo
 
 
 def choose_suites(config: Config, change: PullRequestInfo, files: Callable[[], Sequence[str]]) -> set[str]:
-    """`files` gives those that it changes."""
+    """Returns the suites of every matching rule. `files` lazily lists the files that the pull request changes."""
     rules = config.pull_requests or [PullRequestRule()]
     return {suite for rule in rules if _matches(rule, change, files) for suite in rule.suites or config.suites}
 
@@ -27,7 +27,7 @@ def _matches(rule: PullRequestRule, change: PullRequestInfo, files: Callable[[],
 
 
 def _touches(patterns: Sequence[str], files: Sequence[str]) -> bool:
-    """The last pattern that matches a file decides, so `!docs/` takes back part of an earlier one."""
+    """Whether the patterns select any file. The last match decides, so `!docs/` overrides an earlier pattern."""
     specs = [(GitIgnoreSpec.from_lines([one.removeprefix("!")]), not one.startswith("!")) for one in reversed(patterns)]
     by_default = patterns[0].startswith("!")
     return any(next((counts for spec, counts in specs if spec.match_file(file)), by_default) for file in files)

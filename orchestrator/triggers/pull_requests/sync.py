@@ -1,4 +1,4 @@
-"""Brings a pull request's run in line with what the forge says of it now."""
+"""Syncs a pull request's run with the pull request's current state on the forge."""
 
 import logging
 from dataclasses import dataclass
@@ -27,7 +27,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class PullRequestSync:
-    """Nothing counts as seen until all that follows from it is stored, so a look that fails is simply taken again."""
+    """Fetches one pull request, and starts or cancels its run.
+
+    Its new state is saved in the same transaction as the run, so a failed sync is safe to retry. `before` is its row as
+    it was when the sync began.
+    """
 
     farm: FarmContext
     project: LoadedProject
@@ -37,6 +41,7 @@ class PullRequestSync:
     problem: str | None = None
 
     def take(self) -> None:
+        """Performs the sync, and schedules a retry if it fails."""
         try:
             change = self.stop_what_is_outdated()
             commands = CommentCommands(self.before.last_comment)
@@ -54,7 +59,10 @@ class PullRequestSync:
             self._try_later(error)
 
     def stop_what_is_outdated(self) -> PullRequestInfo:
-        """This comes first, because the rest can take minutes, or fail."""
+        """Fetches the pull request, and cancels its run if the head has moved or the pull request was closed.
+
+        A sync does this first, because its other steps can take minutes or fail.
+        """
         change, seen, run = self.forge.change(self.before.number), self._seen, self.before.run
         if seen and change.updated_at < seen.updated_at:
             raise LabError("the forge's answer is older than an earlier one")
@@ -63,7 +71,7 @@ class PullRequestSync:
             with self.farm.coordinator.changing() as session:
                 row = session.get_one(PullRequest, self.before.id)
                 if row.run_id == run.id:
-                    # It now needs a decision, even if it is put back as it was before anyone looks again.
+                    # Force a new decision, even if the pull request is restored before the next sync.
                     row.failing_since = row.failing_since or self.farm.clock.now()
                     row.hints, row.look_at = row.hints + 1, self.farm.clock.now()
                     drop_run(session, self.farm, row, why)
@@ -76,7 +84,7 @@ class PullRequestSync:
         return PullRequestInfo.model_validate(self.before.seen) if self.before.seen else None
 
     def _refusal(self, change: PullRequestInfo, error: UsageError) -> Feedback:
-        """A config that lives apart from the code is not for the pull request's readers."""
+        """Turns a usage error into feedback. If the config lives outside the repository, the cause stays private."""
         settings = self.project.settings
         if settings.config_repo or settings.config.startswith("/"):
             self.problem = cause_of(error)
@@ -84,17 +92,18 @@ class PullRequestSync:
         return Feedback.unable(change.head, str(error), trying=False)
 
     def _calls_for_a_decision(self, change: PullRequestInfo, commands: CommentCommands) -> bool:
-        """Most hints come from comments, and cost no git work."""
+        """Whether anything changed that could affect the run. Most events are comments, which need no git work."""
         is_as_before = (seen := self._seen) and seen.model_copy(update={"updated_at": change.updated_at}) == change
         is_asked_for = commands.rerun or change.head in commands.approvals
         return change.is_open and bool(not is_as_before or is_asked_for or self.before.failing_since)
 
     def _decide(self, change: PullRequestInfo, commands: CommentCommands) -> Planned | Feedback | None:
+        """Returns a run to start, feedback on why none starts, or None if nothing has to change."""
         repositories, run = self.project.repositories, self.before.run
         code = repositories.fetch(change.ref)
         has_same_target = (seen := self._seen) and seen.target == change.target
         try:
-            # Not the pull request's own, or it could loosen its checks.
+            # Use the target branch's config, so that a pull request cannot loosen its own checks.
             config = repositories.config(code, change.target)
         except NoConfig:
             if not self.before.status or (run and has_same_target):
@@ -105,7 +114,7 @@ class PullRequestSync:
         suites = choose_suites(config.project.config, change, files)
         has_same_rules = has_same_target or (run and run.submission.config == config.project.document.text)
         if run and run.base and run.base["commit"] == base.commit and has_same_rules:
-            # Taking a label off must not take a verdict back.
+            # Removing a label must not remove a verdict.
             had = run.submission.suites.keys() & config.project.config.suites.keys()
             if suites <= had and not (commands.rerun and run.status != "running"):
                 return None
@@ -124,7 +133,7 @@ class PullRequestSync:
         with self.farm.database.writing() as session:
             row = session.get_one(PullRequest, self.before.id)
             row.seen = change.model_dump(mode="json")
-            # A refusal holds until there is something else to say.
+            # Keep the cause of a refusal until new feedback replaces it.
             is_refused = change.is_open and not decided and (row.status or {}).get("state") == "error"
             row.problem = self.problem or (row.problem if is_refused and not self.before.failing_since else None)
             row.last_comment, row.approvals = commands.last_comment, row.approvals | commands.approvals
@@ -137,7 +146,7 @@ class PullRequestSync:
                 decided = Feedback.running(change.head, run.id, self.farm.link_to(run.id))
             if decided:
                 tell(session, self.farm, row, decided)
-            else:  # it may have been closed or opened
+            else:  # the pull request may have been closed or reopened
                 update_status(session, self.farm, row.project, row.commit)
         if decided:
             self.farm.coordinator.wake(sweep=True)
@@ -150,7 +159,7 @@ class PullRequestSync:
         with self.farm.database.writing() as session:
             row = session.get_one(PullRequest, self.before.id)
             row.problem, row.failing_since = cause, row.failing_since or moment
-            # A new one can be missing for a moment. After that, it was a webhook of some other repository.
+            # A new pull request can be missing briefly. If it stays missing, the webhook was for another repository.
             if isinstance(error, ForgeNotFound) and not row.seen and moment - row.failing_since >= _TELL_AFTER:
                 session.delete(row)
                 return
@@ -159,7 +168,7 @@ class PullRequestSync:
             if row.hints == self.before.hints:
                 row.look_at = again if trying else None
             if self.change and self.change.is_open and not row.run and moment - row.failing_since >= _TELL_AFTER:
-                # The cause can name the lab's hosts and folders.
+                # Keep the cause private: it can name the farm's hosts and folders.
                 tell(session, self.farm, row, Feedback.unable(self.change.head, "the lab is in trouble", trying=trying))
         if cause != self.before.problem:
             log.warning("a pull request waits: %s", cause, extra={"project": row.project, "pull_request": row.number})
