@@ -91,7 +91,7 @@ def test_the_screens_state_is_read_under_its_other_name(adb, attach_phone):
 def test_a_mode_that_the_phone_lacks_is_told(run_cell):
     case = run_cell("echo GOPS=1", options=GOPS, profile="legacy", settings="fixed_performance: true")
     assert (said(case), case.conditions) == (
-        "notice conditions: the phone could not be set to fixed-performance mode",
+        "notice conditions setting_refused: the phone could not be set to fixed-performance mode",
         ["screen on"],
     )
 

@@ -169,12 +169,12 @@ def test_many_rebuilt_libraries_take_one_line():
 @pytest.mark.parametrize("form", ["terminal", "md", "html"])
 def test_a_new_section_shows_in_each_form(form, monkeypatch):
     added = [
-        Section("Energy", "figure", 1, Table(("case", "joules"), [("tg64", "4.25")])),
+        Section("Energy", "figure", 1, Table(("case", "Joules"), [("tg64", "4.25")])),
         Section("Remarks", "remark", 1, Lines(["The charger was off"])),
     ]
     monkeypatch.setattr(sections, "SECTIONS", [*sections.SECTIONS, *(lambda _, one=one: one for one in added)])
     text = words_of(form, run(job(case())))
-    assert [word for word in ("Energy", "joules", "4.25", "Remarks", "The charger was off") if word not in text] == []
+    assert [word for word in ("Energy", "Joules", "4.25", "Remarks", "The charger was off") if word not in text] == []
 
 
 def test_redaction_hides_a_field_until_it_is_listed(monkeypatch):
