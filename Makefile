@@ -22,7 +22,7 @@ test-unit: .venv/.dev
 # The unit tests, on the oldest version of each dependency that pyproject.toml allows.
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip compile --quiet --python .venv/lowest --resolution lowest-direct --no-deps --extra postgresql \
+	$(BIN)/uv pip compile --quiet --python .venv/lowest --resolution lowest-direct --extra postgresql \
 		--output-file .venv/lowest/constraints.txt pyproject.toml >/dev/null
 	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/constraints.txt --editable '.[dev]'
 	.venv/lowest/bin/pytest --numprocesses auto --dist worksteal -W default tests/unit $(ARGS)
