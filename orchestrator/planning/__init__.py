@@ -1,1 +1,1 @@
-"""Pure decisions: what a run consists of, given what was asked and which phones there are."""
+"""Decides what a run consists of, given the request and the known phones. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""Submission x phones -> builds and jobs."""
+"""Plans a run: turns a submission and the known phones into builds and jobs."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -18,7 +18,10 @@ _MOST_SUSTAINED_SHARE = 0.75
 
 @dataclass(frozen=True)
 class CandidatePhone:
-    """One that is not `ready` gets no job. If it is `away`, the run says that it missed it, and why."""
+    """A phone that the planner may give jobs to.
+
+    A phone that is not `ready` gets no job. If `away` is set, the run reports the phone as missing, with that reason.
+    """
 
     facts: PhoneFacts
     alias: str
@@ -34,7 +37,7 @@ class CandidatePhone:
 
 @dataclass(frozen=True)
 class PlannedJob:
-    """`unfit` says, by the index of a cell, why these phones cannot run it. Any one of them may take the job."""
+    """One suite, to be run on any one of `phones`. `unfit` says, by cell index, why they cannot run a cell."""
 
     suite: str
     phones: list[CandidatePhone]
@@ -44,6 +47,12 @@ class PlannedJob:
 
 @dataclass(frozen=True)
 class Plan:
+    """The jobs and builds of a run, and the phones that it lacks.
+
+    `family_size` is the number of comparisons to correct for in multiple testing. `absences` are messages about what
+    cannot be tested, and `away_phones` are the aliases of the missing phones.
+    """
+
     jobs: list[PlannedJob]
     builds: list[tuple[str, str]]  # name and target
     family_size: int
@@ -58,7 +67,7 @@ def plan_run(
     pinned: Collection[str],
     trusted: bool,
 ) -> Plan:
-    """`pinned` lists the suites that will be compared with a baseline."""
+    """Plan a submission's builds and jobs. `pinned` lists the suites that will be compared with a baseline."""
     phones, absences = _choose_phones(submission.phones, known, unusable, trusted)
     jobs, away, comparisons = [], set[str](), 0
     for name, suite in submission.suites.items():
@@ -83,7 +92,7 @@ def plan_run(
             )
             comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
     needed = dict.fromkeys((build, job.phones[0].facts.target) for job in jobs for build in job.builds)
-    if absences:  # reports show these
+    if absences:  # these appear in reports, which must show no serial
         absences = list(map(_serial_hider(submission, known, unusable), absences))
     return Plan(jobs, list(needed), max(1, comparisons), list(dict.fromkeys(absences)), sorted(away))
 
@@ -91,7 +100,10 @@ def plan_run(
 def _serial_hider(
     submission: Submission, known: Sequence[CandidatePhone], unusable: Sequence[DeviceStatus]
 ) -> Callable[[str], str]:
-    """A phone that was never identified has no alias, and keeps the end of its serial."""
+    """Return a function that replaces serials in a message with aliases.
+
+    A phone that was never identified has no alias, and keeps the end of its serial.
+    """
     named = {phone.alias: serials_of(phone.facts, phone.adb_serial) for phone in known}
     others = {name for suite in submission.suites.values() for name in suite.phones.serial or ()} - named.keys()
     unnamed = {*others, *(serial for seen in unusable for serial in serials_of(None, seen.adb_serial))}
@@ -99,6 +111,7 @@ def _serial_hider(
 
 
 def _missed(suite: SuiteRequest, matching: Sequence[CandidatePhone]) -> dict[str, str]:
+    """Return why each missing phone is away, by alias, unless another phone of its model can stand in."""
     covered = {phone.facts.model for phone in matching if phone.ready and suite.phones.one_per} - {None}
     return {phone.alias: phone.away for phone in matching if phone.away and phone.facts.model not in covered}
 
@@ -106,7 +119,10 @@ def _missed(suite: SuiteRequest, matching: Sequence[CandidatePhone]) -> dict[str
 def _interchangeable(
     submission: Submission, suite: SuiteRequest, phones: Sequence[CandidatePhone]
 ) -> list[tuple[list[CandidatePhone], dict[int, str]]]:
-    """The phones of each job, with the cells that they cannot run. One model's name can cover two SoCs."""
+    """Group the phones that can share a job, each group with the cells that it cannot run.
+
+    The SoC is part of the grouping, because one model name can cover two SoCs.
+    """
     groups: dict[object, tuple[list[CandidatePhone], dict[int, str]]] = {}
     for phone in phones:
         facts = phone.facts
@@ -130,7 +146,10 @@ def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
 def _choose_phones(
     names: Sequence[str], known: Sequence[CandidatePhone], unusable: Sequence[DeviceStatus], trusted: bool
 ) -> tuple[list[CandidatePhone], list[str]]:
-    """Those that are away come too, so that they can be named."""
+    """Return the phones that `names` select (all, if empty), and messages about those that cannot be used.
+
+    Phones that are away are included, so that the run can report them.
+    """
     ready = [phone for phone in known if phone.ready or phone.away]
     problems = [seen.problem or seen.state for seen in unusable]
     if not ready and not trusted:
@@ -172,7 +191,7 @@ def _why_unfit(cell: Cell, build: BuildRequest, facts: PhoneFacts) -> str | None
     if build.target not in (None, facts.target):
         return f"the build is for {build.target}, and the phone needs {facts.target}"
     if lacking := [feature for feature in build.needs if feature.casefold() not in facts.all_features]:
-        # Vulkan's names have capitals inside them, and the CPU's have none.
+        # Vulkan feature names are in mixed case, and CPU feature names are not.
         if not facts.vulkan_features and all(not name.islower() and not name.isupper() for name in lacking):
             return f"does not report its Vulkan features, so it may lack {', '.join(lacking)}"
         return f"lacks {', '.join(lacking)}"

@@ -1,4 +1,4 @@
-"""What a suite, its builds and its models were called in the run that is its baseline."""
+"""Matches renamed suites, builds and models with their names in the baseline run."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -11,7 +11,10 @@ from workers.protocol import Cell
 
 
 class OldNames(BaseModel):
-    """`builds` and `models` give the old name for each new one. `config` is the file that has the new names."""
+    """The names that a suite, its builds and its models had in the baseline run.
+
+    `builds` and `models` map each new name to the old one. `config` is the file that has the new names.
+    """
 
     suite: str
     config: str | None = None
@@ -34,7 +37,7 @@ def models_in(suite: SuiteRequest) -> set[str]:
 
 
 def look_alike(one: SuiteRequest, other: SuiteRequest) -> bool:
-    """Whether they launch the same cases."""
+    """Whether two suites launch the same cases with the same runtime."""
     ours, theirs = ([[case.params for case in cell.cases] for cell in suite.cells] for suite in (one, other))
     return one.runtime == other.runtime and ours == theirs
 
@@ -50,6 +53,7 @@ def _renamed(kind: str, old: Collection[str], new: Collection[str]) -> dict[str,
 
 
 def _successor(name: str, old: Submission, new: Submission, free: Sequence[str]) -> str | None:
+    """Return the suite of `new` that replaces the suite `name` of `old`, if there is one."""
     if name in new.suites or name in new.unselected_suites:
         return name if name in new.suites else None
     fitting = [one for one in free if new.suites[one].runtime == old.suites[name].runtime]
@@ -62,9 +66,10 @@ def _successor(name: str, old: Submission, new: Submission, free: Sequence[str])
 def match_names(
     old: Submission, new: Submission, pinned: Sequence[str], taken: Collection[str], only: Sequence[str]
 ) -> dict[str, OldNames]:
-    """By new suite. `pinned` are the old suites to carry, and `taken` the new ones that have a baseline of their own.
+    """Match old suites with new ones, and return the old names by new suite.
 
-    `only` may name suites on either side.
+    `pinned` are the old suites to carry over, and `taken` the new ones that have a baseline of their own. `only`
+    narrows the choice, and may name old or new suites.
     """
     for name in (name for name in only if name not in pinned and name not in new.suites):
         raise UsageError(f"neither run has a suite '{name}'; {suggest(name, [*pinned, *new.suites])}")

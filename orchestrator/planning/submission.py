@@ -1,4 +1,7 @@
-"""A request for a run. It names files by hash, so it stands without the submitter's machine."""
+"""The models of a request for a run.
+
+A submission refers to files by hash, so it does not depend on the submitter's machine.
+"""
 
 import re
 from typing import Annotated, Literal, Self
@@ -17,11 +20,11 @@ SEEDS = 2**31
 Key = Annotated[str, Field(pattern=r"^[\w-]{16,64}$")]
 # The validation context for a submission that was stored, and so was checked when it arrived.
 ALREADY_CHECKED = object()
-_NUL = re.compile(r"(?<!\\)(?:\\\\)*+\\u0000")  # as JSON writes it. PostgreSQL cannot store one.
+_NUL = re.compile(r"(?<!\\)(?:\\\\)*+\\u0000")  # a NUL as JSON escapes it, which PostgreSQL cannot store
 
 
 class BuildRequest(Message):
-    """Each side is a recipe to run, or the files themselves. `cached` lists sides that needed no upload."""
+    """One build of a submission. Each side is a recipe or prebuilt files; `cached` sides needed no upload."""
 
     target: str | None
     needs: list[str]
@@ -30,6 +33,8 @@ class BuildRequest(Message):
 
 
 class SuiteRequest(Message):
+    """One suite of a submission, with its matrix expanded into cells."""
+
     runtime: str
     phones: SuitePhones
     measure: Measure
@@ -41,11 +46,15 @@ class SuiteRequest(Message):
 
 
 class RerunRequest(Message):
+    """A request to repeat an earlier run."""
+
     owner: Annotated[str, Field(pattern=WORKER_NAME)] | None = None
     key: Key | None = None
 
 
 class Submission(Message):
+    """A request for a run: the revisions to compare, their builds, and the suites to run."""
+
     project: Annotated[str, Field(min_length=1, max_length=500)]
     config: str
     config_name: str | None = None
@@ -63,7 +72,7 @@ class Submission(Message):
     noise_pairs: int | None = None
     # The seed of every job, to repeat an earlier job's order of launches. By default each job draws its own.
     seed: Annotated[int, Field(ge=0, lt=SEEDS)] | None = None
-    # Whether its figures enter the trends, and its commit's number along first parents.
+    # `history` adds the run's results to the trends. `depth` is its commit's position along first parents.
     history: bool = False
     depth: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     # Set for a probe of a bisection.
@@ -72,7 +81,7 @@ class Submission(Message):
     # A local run belongs to the command that started it, and is cancelled if that command dies.
     owner: str | None = None
     priority: Priority = "normal"
-    # Random, so that a submission that is repeated after a lost reply starts one run.
+    # A random idempotency key, so that a submission repeated after a lost reply starts only one run.
     key: Key | None = None
 
     @model_validator(mode="after")
@@ -93,6 +102,7 @@ class Submission(Message):
 
     @property
     def blobs(self) -> set[str]:
+        """The hashes of all files that the submission refers to."""
         sources = [source for build in self.builds.values() for source in build.sides.values()]
         files = [file for source in sources for file in (source.files if isinstance(source, Tree) else source.added)]
         for cell in (cell for suite in self.suites.values() for cell in suite.cells):

@@ -1,1 +1,1 @@
-"""Moves runs forward: matching, leases, dispatch and reconciling."""
+"""The scheduler: assigns builds and jobs, manages leases and phone health, and judges finished runs."""

@@ -1,6 +1,6 @@
-"""Gives queued builds to hosts that have their tools, unless the same build exists or is being made.
+"""Assigns queued builds to workers that have their tools, unless the same build is cached or in progress.
 
-All sides of a build get one toolchain and the same inputs. Otherwise a compiler's doing would be blamed on the commit.
+All sides of a build get one toolchain and the same inputs. Otherwise a compiler's effect would be blamed on the commit.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,11 @@ def build_order(build: Build, toolchain: str | None = None) -> BuildOrder:
 
 
 def claimed_order(session: Session, build: Build) -> BuildOrder:
-    """With all that the worker needs to spare itself the build, or to find who is to blame for its failure."""
+    """Return the order for a claimed build.
+
+    The order lists the inputs of cached builds, so that the worker can skip the build. For a head it includes a control
+    recipe, which shows whether a failure is the commit's fault or the host's.
+    """
     known = [twin.inputs for twin in _twins(session, build)]
     control = _control(build) if build.side == "head" else None
     return build_order(build).model_copy(update={"side": build.side, "known": known, "control": control})
@@ -41,7 +45,7 @@ def _sides(build: Build) -> list[Build]:
 
 
 def _control(head: Build) -> Recipe | None:
-    """The base, or else the commit of a baseline."""
+    """Return the recipe to try if the head fails to build: the base's, or else one for a baseline's commit."""
     if base := next((side for side in _sides(head) if side.side == "base" and side.recipe), None):
         return Recipe.model_validate(base.recipe)
     if not (olds := baseline_builds(head)):
@@ -51,7 +55,7 @@ def _control(head: Build) -> Recipe | None:
 
 
 def _twins(session: Session, build: Build) -> list[Build]:
-    """The latest stored build of the same recipe for each set of inputs, the latest first."""
+    """Return the latest cached build of the same recipe for each set of inputs, newest first."""
     made = select(Build).filter_by(cache_key=build.cache_key, status="built").order_by(Build.id.desc())
     found: dict[str, Build] = {}
     for twin in session.scalars(made.limit(_MOST_TWINS)) if build.cache_key else ():
@@ -65,7 +69,7 @@ def _take(build: Build, twin: Build) -> None:
 
 
 def _match_other_sides(build: Build, timing: Timing) -> None:
-    """Sends back each side that was made from other inputs than this one, which has just been built."""
+    """Requeue each side whose inputs differ from this newly built one's, and rebuild stale baselines."""
     for other in _sides(build):
         if other.status == "built" and (changed := differing(build.inputs, other.inputs)):
             other.status, other.tree, other.cached, other.lab_faults = "queued", None, False, other.lab_faults + 1
@@ -89,12 +93,16 @@ def _able(hosts: Sequence[Worker], builds: Sequence[Build]) -> list[Worker]:
 
 
 def match_builds(session: Session, blobs: BlobStore, timing: Timing, in_grace_period: bool) -> list[Attempt]:
-    """While it is `in_grace_period`, hosts may only have been unable to reach us, and no build is given up."""
+    """Assign queued builds to workers, and return the new attempts.
+
+    `in_grace_period` is true just after the coordinator starts. Workers may not have reconnected by then, so no build
+    fails for lack of one.
+    """
     queued = select(Build).filter_by(status="queued").join(Run).order_by(Run.priority.desc(), Build.id)
     builds = session.scalars(queued).all()
     if not builds:
         return []
-    # Work that has been passed over for long goes first.
+    # Builds that have waited too long go first, whatever their priority.
     builds = sorted(builds, key=lambda build: now() - build.not_before < timing.patience)
     matcher = _Matcher(session, blobs, timing, in_grace_period)
     for first in {(build.run_id, build.name, build.target): build for build in builds}.values():
@@ -105,6 +113,8 @@ def match_builds(session: Session, blobs: BlobStore, timing: Timing, in_grace_pe
 
 
 class _Matcher:
+    """The state of one pass over the build queue."""
+
     def __init__(self, session: Session, blobs: BlobStore, timing: Timing, in_grace_period: bool) -> None:
         self._patient = in_grace_period
         self._session = session
@@ -121,7 +131,7 @@ class _Matcher:
 
     def match(self, sides: Sequence[Build]) -> None:
         if not (queued := [side for side in sides if side.status == "queued"]):
-            return  # skipped earlier in this turn
+            return  # skipped earlier in this pass
         able = _able(self._hosts, queued)
         on_offer = {host.toolchains[sides[0].target] for host in able}
         if able and sides[0].toolchain not in on_offer and not any(side.status == "running" for side in sides):
@@ -160,7 +170,11 @@ class _Matcher:
         sides[0].toolchain = chosen.toolchains[target]
 
     def _take_cached(self, build: Build) -> bool:
-        """One that has inputs is for a host to check. One whose files were pruned leaves the cache."""
+        """Reuse a cached build if possible, and return whether one was reused.
+
+        A cached build that took inputs from its host is left for a worker to check. One whose files were pruned is
+        dropped from the cache.
+        """
         for twin in _twins(self._session, build):
             if not all(self._blobs.renew(file.sha256) for file in Tree.model_validate(twin.tree).files):
                 twin.cache_key = None
@@ -173,7 +187,7 @@ class _Matcher:
         return False
 
     def _last_host(self, build: Build) -> str | None:
-        """Of the other sides, if they took anything from it."""
+        """Return the worker that last built another side, if that side took inputs from its host."""
         others = [side.id for side in _sides(build) if side.status == "built" and side.inputs]
         done = select(Attempt.worker).where(Attempt.build_id.in_(others), Attempt.outcome == "done")
         return self._session.scalar(done.order_by(Attempt.ended_at.desc()).limit(1)) if others else None
@@ -184,11 +198,11 @@ class _Matcher:
         if (last := self._last_host(build)) in own:
             own = [last]
         free = [name for name in own if name not in self._building]
-        # A look at the inputs need not wait for another run's build.
+        # Checking a cached build's inputs need not wait for another run's build.
         if not free and all(side.status != "running" for side in _sides(build)) and _twins(self._session, build):
             free = own
         if free and build.cache_key not in self._being_made and build.not_before <= now():
-            if build.lab_faults:  # the trouble may be that host's
+            if build.lab_faults:  # the fault may lie with a host, so prefer the one tried least
                 free.sort(key=self._session.scalars(select(Attempt.worker).filter_by(build_id=build.id)).all().count)
             build.status = "running"
             self.started.append(Attempt(build_id=build.id, worker=free[0], expires_at=now() + timing.lease))
@@ -205,6 +219,7 @@ class _Matcher:
             give_up(self._session, build, f"no host was free to build it for {duration(timing.longest_wait)}")
 
     def _none_is_expected(self, build: Build) -> bool:
+        """Whether no recently seen worker could make this build."""
         lately = select(Worker).where(Worker.seen_at >= now() - self._timing.absence)
         sides = [side for side in build.run.builds if side.status == "queued" and side.name == build.name]
         return not _able(self._session.scalars(lately).all(), [side for side in sides if side.target == build.target])

@@ -1,4 +1,4 @@
-"""Gives queued jobs to free phones, tells running ones when to yield, and ends those that no phone can take."""
+"""Assigns queued jobs to free phones, preempts running jobs, and ends jobs that no phone can take."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -38,7 +38,7 @@ _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 
 
 def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
-    """The attempts get their ids with the next flush."""
+    """Assign queued jobs to free phones, and return the new attempts. They get their ids at the next flush."""
     started: list[Attempt] = []
     contested = True
     while contested:
@@ -60,7 +60,10 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
 
 
 def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
-    """The phones that would take each job, and whether they would only for fairness."""
+    """Map each job to the free phones that would take it next.
+
+    Each phone has a flag, which is true if it chose the job to prevent starvation instead of by priority.
+    """
     offered: dict[str, set[int]] = {}
     given = {"now": moment, "heard": moment - timing.silence}
     for phone_id, *ids in session.execute(_OFFERS, given):
@@ -71,7 +74,7 @@ def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, lis
     jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
     wishes: dict[Job, list[tuple[Phone, bool]]] = {}
     for phone in session.scalars(_PHONES, {"ids": list(offered)}).all():
-        # A phone's mark can change between a run's plan and its rows.
+        # A phone's trust can change between planning a run and storing it.
         if not (own := [jobs[job_id] for job_id in offered[phone.id] if jobs[job_id].run.trusted == phone.trusted]):
             continue
         urgent, oldest = min(own, key=lambda job: (job.lane, job.id)), min(own, key=lambda job: job.not_before)
@@ -82,7 +85,7 @@ def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, lis
 
 
 def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
-    """A phone that is cool, then the one with the least to push, then the coolest."""
+    """Choose the phone for a job: prefer one that is not warm, then the fewest bytes to push, then the coolest."""
     if len(candidates) == 1:
         return candidates[0]
     files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
@@ -98,6 +101,7 @@ def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bo
 
 
 def should_yield(session: Session, attempt: Attempt, job: Job) -> bool:
+    """Whether a running job should give up its phone, to a user's hold or to a job of higher priority."""
     if job.phone.held_until:
         return True
     if attempt.protected_until and now() < attempt.protected_until:
@@ -121,8 +125,9 @@ def _why_not_started(session: Session, phone: Phone) -> str:
 
 
 def expire_jobs(session: Session, timing: Timing) -> None:
+    """End the queued jobs that have waited too long, or whose phones have all been unavailable for too long."""
     moment = now()
-    # A first repair has deadlines of its own, and is waited for.
+    # Wait for a phone that is in its first repair, since the repair has its own timeouts.
     hopeful: ColumnElement[bool] = or_(
         Phone.unavailable_since.is_(None),
         Phone.unavailable_since > moment - timing.absence,
@@ -144,7 +149,10 @@ def expire_jobs(session: Session, timing: Timing) -> None:
 
 
 def _was_away_from_the_start(session: Session, job: Job) -> bool:
-    """A farm waits a while for a phone that has only just gone, and so gives it a job."""
+    """Whether all phones of the job's pool were already gone when the run started.
+
+    Such a job exists because a farm still plans for a phone that has only just gone.
+    """
     started = job.run.started_at
     gone = or_(Phone.unavailable_since <= started, Worker.seen_at <= started)
     pool = select(gone).select_from(Phone).join(PoolMember).outerjoin(Worker).where(PoolMember.pool == job.pool)

@@ -1,6 +1,6 @@
-"""What a worker may do with an attempt: claim it, report on it and finish it.
+"""The lifecycle of an attempt: a worker claims it, reports results and finishes it, or its lease expires.
 
-Every step can be repeated after a lost reply, and none works for a holder whose lease has ended.
+Every step is safe to repeat after a lost reply, and is refused once the worker's lease has ended.
 """
 
 import logging
@@ -21,7 +21,7 @@ from orchestrator.store.tables import Attempt, Build, Job, Phone, now
 from workers.common.errors import LabError, UsageError
 from workers.protocol import VERSION, AttemptOutcome, CellResult, Claim, ClaimRequest, FinishReply, Order, ResultReply
 
-# As `_is_wanted`, for many at once.
+# The SQL form of `_is_wanted`: selects the live attempts that should continue.
 WANTED = (
     select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
     .outerjoin(Job, Job.id == Attempt.job_id)
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class LeaseRefused(LabError):
-    """A worker asked for something that it does not hold, or no longer holds."""
+    """A worker's request was refused, because it does not hold the lease or the name that it used."""
 
 
 class WrongProtocol(LabError):
@@ -55,7 +55,7 @@ class WrongProtocol(LabError):
 def _is_wanted(attempt: Attempt) -> bool:
     if attempt.work:
         return attempt.work.status == "running"
-    return bool(attempt.phone and not attempt.phone.held_until)  # nobody wants a phone rebooted in their hand
+    return bool(attempt.phone and not attempt.phone.held_until)  # a repair must not reboot a phone that a user holds
 
 
 def claim(session: Session, attempt_id: int, claimant: ClaimRequest, timing: Timing) -> Claim:
@@ -80,7 +80,10 @@ def _title(attempt: Attempt) -> str:
 
 
 def to_redeliver(session: Session, timing: Timing) -> list[Attempt]:
-    """The attempts whose tasks seem to be lost. Those that stay unclaimed for longer go out with a heartbeat."""
+    """Return the unclaimed attempts whose Celery tasks seem lost.
+
+    Attempts that stay unclaimed for longer are delivered in a heartbeat's reply instead.
+    """
     sent = Attempt.created_at.between(now() - 2 * timing.resend, now() - timing.resend)
     return list(session.scalars(select(Attempt).filter_by(ended_at=None, owner=None).where(sent)))
 
@@ -100,6 +103,7 @@ def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
 
 
 def record(session: Session, attempt_id: int, result: CellResult) -> ResultReply:
+    """Record one cell's result, and tell the worker whether to continue or yield the phone."""
     attempt = _owned(session, attempt_id, result.owner)
     if attempt.ended_at or not (job := attempt.job):
         raise LeaseRefused(f"attempt {attempt_id} takes no results")
@@ -112,14 +116,14 @@ def _record(session: Session, job: Job, result: CellResult) -> None:
         raise UsageError("a result needs a case, and each sample a launch")
     if result.index in cells_left(job):
         record_cases(session, job, cell_of(job, result.index), result.launches, result.cases)
-        job.lab_faults = 0  # the cap is on faults in a row
+        job.lab_faults = 0  # the retry limit counts consecutive faults
 
 
 def finish(session: Session, attempt_id: int, outcome: AttemptOutcome, timing: Timing) -> FinishReply:
     attempt = _owned(session, attempt_id, outcome.owner)
     if attempt.outcome == "expired":
         raise LeaseRefused(f"the lease on attempt {attempt_id} ran out")
-    if not attempt.ended_at:  # or this repeats a request whose reply was lost
+    if not attempt.ended_at:  # otherwise this repeats a request whose reply was lost
         _finish(session, attempt, outcome, timing)
     return FinishReply(status=attempt.work.status if attempt.work else outcome.status)
 
@@ -139,13 +143,13 @@ def _finish(session: Session, attempt: Attempt, outcome: AttemptOutcome, timing:
         work.log = outcome.log
     elif phone:
         phone_health.conclude_repair(session, attempt, phone, outcome, timing)
-    if work and work.status == "running":  # or it was cancelled meanwhile
+    if work and work.status == "running":  # otherwise it was cancelled meanwhile
         _conclude(session, attempt, work, outcome, timing)
     _end(attempt, outcome.status, outcome.reason)
 
 
 def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: AttemptOutcome, timing: Timing) -> None:
-    # A fault while putting the phone back takes nothing from what was measured.
+    # Once all cells are measured, a fault while restoring the phone does not affect the result.
     if isinstance(work, Job) and not cells_left(work):
         conclude_job(work)
     elif outcome.status == "yielded":
@@ -163,7 +167,7 @@ def _conclude(session: Session, attempt: Attempt, work: Build | Job, outcome: At
 
 
 def expire(session: Session, timing: Timing, overdue: bool) -> None:
-    """End attempts that were cancelled before their claim and, if `overdue`, those past their time."""
+    """End the attempts that were cancelled before a claim and, if `overdue`, those whose lease has run out."""
     live = select(Attempt).filter_by(ended_at=None)
     unclaimed = WANTED.with_only_columns(Attempt.id).where(Attempt.owner.is_(None)).correlate(None)
     for attempt in session.scalars(live.where(Attempt.owner.is_(None), Attempt.id.not_in(unclaimed))).all():
@@ -173,7 +177,7 @@ def expire(session: Session, timing: Timing, overdue: bool) -> None:
 
 
 def release(session: Session, attempt: Attempt, timing: Timing, fault: str | None) -> None:
-    """End a lease whose holder is gone, or never took it."""
+    """End a lease that its worker lost or never claimed, and requeue the work. A `fault` uses up a retry."""
     _end(attempt, "expired", fault)
     if not (work := attempt.work) or work.status != "running":
         return

@@ -1,4 +1,4 @@
-"""When a worker or a phone can be given something."""
+"""SQL conditions for whether a worker takes work, and whether a phone is busy."""
 
 from datetime import datetime
 

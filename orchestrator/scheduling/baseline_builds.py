@@ -1,4 +1,7 @@
-"""A baseline's builds: the stored ones, or new ones from its commit if the host's tools or inputs have changed."""
+"""Chooses between a baseline's stored builds and rebuilding its commit.
+
+A baseline is rebuilt if the host's tools or inputs have changed.
+"""
 
 from orchestrator.planning.renames import OldNames
 from orchestrator.store.tables import Build, Job, Json
@@ -21,19 +24,19 @@ def _is_counterpart(old: Build, name: str, target: str) -> bool:
 
 
 def _has_unknown_inputs(old: Build) -> bool:
-    """Version 0.1.0 gave a build all of its host's variables, and recorded none."""
+    """Whether the build is from version 0.1.0, which passed on the host's whole environment and recorded none."""
     return "env" not in (old.recipe or {})
 
 
 def baseline_builds(head: Build) -> list[Build]:
-    """Those that have a recipe and that this one will be compared with, the oldest first."""
+    """Return the baseline builds that `head` will be compared with and that have a recipe, oldest first."""
     jobs = [job for job in head.run.jobs if head.name in job.build_names and job.target == head.target]
     found = {old for job in jobs for old in _old_builds(job, head.name) if old.recipe}
     return sorted(found, key=lambda old: old.id)
 
 
 def recipe_today(old: Build, head: Build) -> Recipe:
-    """A local repository may have moved, and the variables that the host passes are today's."""
+    """Update a baseline's recipe for a rebuild: take the head's host variables, and its path if the repo is local."""
     then, today = Recipe.model_validate(old.recipe), Recipe.model_validate(head.recipe)
     moved: Json = {"repo": then.repo if is_url(then.repo) else today.repo}
     return then.model_copy(update=moved | ({"env": today.env} if _has_unknown_inputs(old) else {})).with_variables_of(
@@ -52,7 +55,7 @@ def stale_baselines(head: Build) -> list[Recipe]:
 
 
 def baseline_tree(job: Job, name: str) -> Json | None:
-    """The files to launch as the baseline of one of the job's builds."""
+    """Return the files to launch as the baseline of the job's build `name`."""
     olds = _old_builds(job, name)
     heads = [head for head in job.run.builds if _is_counterpart(head, name, job.target)]
     if not (olds and heads and _is_stale(olds[0], heads[0])):
@@ -63,6 +66,6 @@ def baseline_tree(job: Job, name: str) -> Json | None:
 
 
 def stored_files_will_do(again: Build, head: Build) -> bool:
-    """For a baseline that cannot be built again: whether nothing is known to differ from when it was built."""
+    """Whether a baseline that cannot be rebuilt may use its stored files, since no input is known to differ."""
     olds = [old for old in baseline_builds(head) if old.revision == again.revision]
     return not head.inputs and all(map(_has_unknown_inputs, olds))

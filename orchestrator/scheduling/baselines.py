@@ -1,4 +1,4 @@
-"""Chooses the run that each job is compared with, and finds the baselines that no longer match anything."""
+"""Chooses the run that each job is compared with, and reports the pinned baselines that match nothing."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,13 +18,18 @@ from workers.protocol import RUN
 
 
 class Reference(NamedTuple):
+    """A run to compare with, and the names that the suite had in it."""
+
     run_id: int
     names: Json | None = None  # OldNames
 
 
 @dataclass
 class Baselines:
-    """`pinned` is by suite. `lacking` are the suites that the `gaps` may have left with nothing to compare with."""
+    """The baselines found for a submission, and the problems with them.
+
+    `pinned` is keyed by suite. `lacking` are the suites that the `gaps` may have left with nothing to compare with.
+    """
 
     pinned: dict[str, Reference] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
@@ -64,7 +69,10 @@ def find_baselines(
 
 
 def _has_lost_its_suite(pin: Baseline, submission: Submission) -> bool:
-    """Other configs in the same folder share the project, and their pins are none of this one's business."""
+    """Whether the pin is for a suite that has vanished from this config.
+
+    Other configs in the same folder share the project, so their pins are ignored.
+    """
     if pin.suite in submission.suites or pin.suite in submission.unselected_suites:
         return False
     old = pin.run.submission
@@ -116,7 +124,10 @@ def _without_files(pin: Baseline) -> Gap:
 
 
 def _renamed_overnight(session: Session, submission: Submission, suite: str) -> Iterator[Gap]:
-    """A suite with no reference is new, unless another one vanished in the night when it appeared."""
+    """Yield a gap if a suite without a nightly reference may have been renamed.
+
+    The suite counts as new, unless another suite vanished in the nightly run in which it appeared.
+    """
     nights = select(Run).where(Run.project == submission.project, Run.trigger == NIGHTLY, Run.jobs.any())
     before = session.scalar(nights.where(~Run.jobs.any(Job.suite == suite)).order_by(Run.id.desc()).limit(1))
     for job in before.jobs if before else ():

@@ -1,4 +1,4 @@
-"""The time that schedules, retries and rate limits go by."""
+"""The clock and the retry backoff that schedules, retries and rate limits use."""
 
 import time
 from datetime import datetime, timedelta
@@ -11,6 +11,8 @@ FURTHEST_AHEAD = timedelta(hours=2)
 
 
 class Clock:
+    """The wall clock, as an object that tests can replace."""
+
     def now(self) -> datetime:
         return now()
 
@@ -19,9 +21,10 @@ class Clock:
 
 
 def next_try(failing_since: datetime, moment: datetime) -> datetime:
-    """The longer it has failed, the longer the pause."""
+    """Return when to retry. The pause is half of the time spent failing so far, within fixed limits."""
     return moment + min(max((moment - failing_since) / 2, _FIRST_PAUSE), _LONGEST_PAUSE)
 
 
 def is_due(planned: datetime, moment: datetime) -> bool:
+    """Whether `planned` has arrived, or is so far ahead that a wrong clock must have set it."""
     return not moment < planned <= moment + FURTHEST_AHEAD

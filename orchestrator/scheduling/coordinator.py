@@ -1,4 +1,4 @@
-"""The loops that move runs forward."""
+"""The coordinator's two background loops, which schedule work and judge finished runs."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ from workers.common.blobs import BlobStore
 from workers.common.periodic import Periodic
 
 _SWEEP_S = 1.0
-# The least time between two turns of a loop, so that under load each turn does much.
+# The minimum time between two passes of a loop, so that under load each pass handles a large batch.
 _PAUSE_S = 0.1
 
 
@@ -43,23 +43,23 @@ class Coordinator:
         self.timing = timing
         self._dispatch = dispatch
         self.in_touch_since = self.swept_at = now()
-        self.trouble: Exception | None = None  # why the last turn failed, if it did
+        self.trouble: Exception | None = None  # why the last pass failed, if it did
         self.without_broker: set[str] = set()  # untrusted workers, whose tasks would only pile up
         self.broker_works: Callable[[], bool] = lambda: True
-        self.home_marker: str | None = None  # a farm's; see `Renewal`
+        self.home_marker: str | None = None  # set only on a farm; see `HeartbeatReply`
         self._to_match, self._to_judge = threading.Event(), threading.Event()
         self._sweep_due = 0.0
 
     @contextmanager
     def changing(self) -> Iterator[Session]:
-        """A transaction after which there may be any kind of work to hand out."""
+        """Open a write transaction, and wake the scheduler for a full sweep after it commits."""
         with self.database.writing() as session:
             yield session
         self.wake(sweep=True)
 
     @property
     def settled(self) -> bool:
-        """Whether every worker that is alive has had the time to say so."""
+        """Whether the coordinator has been reachable long enough for every live worker to send a heartbeat."""
         return now() - self.in_touch_since > self.timing.lease
 
     def wake(self, *, sweep: bool) -> None:
@@ -70,13 +70,13 @@ class Coordinator:
             self._to_judge.set()
 
     def hand_out(self, started: list[Attempt]) -> None:
-        """After the commit, or a quick worker would find nothing to claim."""
+        """Send attempts to their workers. Call this after the commit, or a fast worker finds nothing to claim."""
         for attempt in started:
             if attempt.worker not in self.without_broker:
                 self._dispatch(attempt.worker, attempt.id)
 
     def schedule(self, *, sweep: bool = True) -> None:
-        """Without `sweep` it only fills free phones, which is what must be quick."""
+        """Run one scheduling pass. Without `sweep` it only assigns jobs to free phones, which must be fast."""
         try:
             with self.database.writing() as session:
                 started = self._sweep(session) if sweep else []
@@ -91,6 +91,7 @@ class Coordinator:
             self._to_judge.set()
 
     def _sweep(self, session: Session) -> list[Attempt]:
+        """Expire leases, workers and jobs, start repairs and builds, and return the attempts to send."""
         timing = self.timing
         # Workers could not renew while we or the database were down, so they get one lease period to do it.
         if now() - self.swept_at > max(timing.silence, timedelta(seconds=3 * _SWEEP_S)):
@@ -123,7 +124,7 @@ class Coordinator:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Claim the database's coordination first."""
+        """Run both loops in the background. Call `Database.claim_coordination` first."""
         loop = partial(Periodic, every_s=_SWEEP_S, pause_s=_PAUSE_S, retry_s=_SWEEP_S / 2, expected=(OperationalError,))
         with (
             loop("scheduling", self._take_turn, wake=self._to_match),
@@ -132,17 +133,17 @@ class Coordinator:
             yield
 
     def forget_local_worker(self, name: str) -> None:
-        """Once a local worker is known to be gone: cancel its owner's runs, and free its leases and phones."""
+        """Clean up after a local worker that is gone: cancel its command's runs, and free its leases and phones."""
         with self.database.writing() as session:
             for run in session.scalars(select(Run).filter_by(owner=name, status="running")).all():
                 cancel_run(run, "the command that started it ended")
             workers.release_all(session, name, self.timing, "the worker stopped")
-            # Those of a farm that was served from here cannot reach a local coordinator, so no run may wait for them.
+            # Workers of a farm once served from this home cannot reach a local coordinator: no run may wait for them.
             for worker in session.scalars(
                 select(Worker).where(Worker.state.not_in(workers.GONE) | (Worker.name == name))
             ):
                 workers.lose(session, worker)
-            # Between two commands their owner has them in hand, so each starts afresh.
+            # Reset the phones' health after a local run: the user may have fixed them before the next one.
             for phone in session.scalars(select(Phone).filter_by(worker=name)):
                 phone.strikes = phone.quarantines = 0
                 phone_health.set_health(phone, "ok")

@@ -12,9 +12,10 @@ _PING_EVERY_S, _RETRY_S = 10, 1
 
 
 class Dispatcher:
-    """Sends tasks from a thread, because a broker that hangs must not hold up the scheduler.
+    """Sends Celery tasks from a thread, because a broker that hangs must not block the scheduler.
 
-    Enter `loop` to start it. A task that cannot be sent is dropped: the worker's heartbeat then brings its attempt.
+    Enter `loop` to start it. A task that cannot be sent is dropped, and the worker learns of its attempt from a
+    heartbeat's reply.
     """
 
     def __init__(self, broker_url: str) -> None:

@@ -1,4 +1,4 @@
-"""Adds to a run's plan what is cached, what must be pushed and how long it all takes. It only reads."""
+"""Estimates a planned run: what is cached, what must be pushed and how long it takes. Nothing is written."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _ALWAYS = "The phones are free."
 
 @dataclass(frozen=True)
 class _Variant:
-    """Its `content` is a recipe if its files are not known yet."""
+    """One side of a comparison. `content` is a recipe if the build's files are not known yet."""
 
     build: str
     content: Tree | Recipe
@@ -49,6 +49,8 @@ def _minutes(seconds: Seconds) -> Seconds:
 
 
 class Forecaster:
+    """Builds the forecast that `phonerack plan` shows for a planned run."""
+
     def __init__(self, session: Session, blobs: BlobStore, planned: Planned) -> None:
         self._session = session
         self._blobs = blobs
@@ -85,7 +87,7 @@ class Forecaster:
         sides, builds = self._submission.builds[name].sides, []
         recipes = {side: source for side, source in sides.items() if isinstance(source, Recipe)}
         hosts = [host for host in self._planned.workers if host.state == "up" and target in host.toolchains]
-        # As in a run, both sides have one toolchain: the one that has made most.
+        # As in a run, both sides use one toolchain: the one with the most cached builds.
         by_toolchain = [self._cached(recipes, target, one) for one in {host.toolchains[target] for host in hosts}]
         cached = max(by_toolchain, key=len, default={})
         for side, source in sorted(sides.items(), reverse=True):
@@ -168,7 +170,7 @@ class Forecaster:
         return with_baseline(cells, unsaved, baseline)
 
     def _variants(self, cell: Cell, target: str, against: Sequence[Role]) -> list[_Variant]:
-        """The head, and each side that exists and differs from it."""
+        """Return the head, and each other side that exists and differs from it."""
         head, *others = [
             _Variant(cell.build, self._contents[cell.build, target, role], cell.files.get(role, {}))
             for role in ("head", *against)
@@ -180,7 +182,7 @@ class Forecaster:
         ]
 
     def _count_bytes(self, job: JobForecast, phone_id: str, variants: Sequence[_Variant]) -> None:
-        """What an earlier job of this run brings counts as held."""
+        """Fill in the job's bytes to push. Files that an earlier job of this run pushes count as already there."""
         held = self._on_phone.setdefault(phone_id, set(self._session.get_one(Phone, phone_id).holds))
         files = {
             file.sha256[:HELD_PREFIX]: file.size

@@ -27,7 +27,7 @@ class _Request(NamedTuple):
 
 
 class Batcher:
-    """Runs workers' requests on one thread. A request that comes alone waits for nothing."""
+    """Runs workers' requests in shared transactions, on one thread. A lone request is not delayed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -35,7 +35,10 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1)
 
     def submit(self, attempt: int, action: Callable[[Session], T]) -> Future[T]:
-        """The answer comes after the commit. An action that raises NotYours must have changed nothing."""
+        """Queue an action, and return a future that resolves after the commit.
+
+        An action that raises `LeaseRefused` must have changed nothing.
+        """
         answer: Future[T] = Future()
         answer.set_running_or_notify_cancel()  # the action runs even if its caller hangs up
         self._waiting.append(_Request(attempt, action, answer))
@@ -51,7 +54,7 @@ class Batcher:
             answers = self._commit(batch)
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, OperationalError | DatabaseBusy):
-                for request in batch:  # so that only the one at fault fails
+                for request in batch:  # retry one by one, so that only the faulty request fails
                     self._answer([request])
                 return
             answers = [error] * len(batch)
@@ -61,7 +64,7 @@ class Batcher:
     def _commit(self, batch: list[_Request]) -> list[Any]:
         answers: list[Any] = []
         with self._database.writing() as session:
-            # One query for all. The session keeps only rows that something refers to.
+            # Preload all attempts in one query. Keep a reference, since the session holds its rows only weakly.
             wanted = _WITH_THEIR_JOBS.where(Attempt.id.in_([request.attempt for request in batch]))
             session.info["attempts"] = session.scalars(wanted).all()
             for request in batch:

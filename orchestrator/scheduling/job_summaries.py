@@ -1,4 +1,4 @@
-"""What can be said only of a whole job: its sweeps' best cells and what changed, or the noise that it measured."""
+"""Computes the results that need a whole job: its sweeps' best cells, environment changes and noise."""
 
 from collections.abc import Iterator
 
@@ -60,7 +60,10 @@ def _previous(session: Session, job: Job) -> Job | None:
 
 
 def _changes(job: Job, earlier: Job) -> Iterator[str]:
-    """Both sides of a run share the phone and the added files, so only an earlier run shows that those changed."""
+    """Describe the changes in OS build, GPU driver and supplied libraries since an earlier job.
+
+    Both sides of a run share the phone and the added files, so only an earlier run can reveal such a change.
+    """
     since = f"since run {earlier.run_id}"
     for key, name in (("os_build", "the OS build"), ("gpu_driver", "the GPU driver")):
         now, before = job.phone_facts.get(key), earlier.phone_facts.get(key)

@@ -1,4 +1,4 @@
-"""Gathers all that a worker needs for a job into one order."""
+"""Builds the `JobOrder` message, which holds all that a worker needs to run a job."""
 
 from sqlalchemy.orm import Session
 
@@ -53,7 +53,10 @@ def job_order(session: Session, job: Job) -> JobOrder:
 
 
 def _needs_the_baseline(job: Job, suite: SuiteRequest) -> bool:
-    """Whether a cell that the baseline lacks has no verdict. A night may add a build or a model, if none vanished."""
+    """Whether a cell that is missing from the baseline gets no verdict.
+
+    A nightly run is exempt if no build or model vanished, so that it can add new ones.
+    """
     if not job.baseline or job.run.trigger != NIGHTLY:
         return True
     names = old_names(job)
@@ -63,7 +66,7 @@ def _needs_the_baseline(job: Job, suite: SuiteRequest) -> bool:
 
 
 def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
-    """Adds the files that each cell had in the pinned run, and the levels that it reached on this phone."""
+    """Add to each cell the files that it had in the baseline run, and the values measured then on this phone."""
     soc, names = job.phone_facts["soc"], old_names(job)
     old_suite = baseline.submission.suites[names.suite]
     old_cells = [cell.on(soc) for cell in old_suite.cells if cell.serves(soc)]
@@ -87,7 +90,7 @@ def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
 
 
 def _old_file(cell: Cell, option: str, old_cells: list[Cell], names: OldNames) -> File | None:
-    """What the same entry of `models` was then: in the same cell, or else under the same file name."""
+    """Find the baseline run's file for the same entry of `models`: by matching cell, or else by file name."""
     then = names.models.get(str(cell.options[option]), cell.options[option])
     named = [old for old in old_cells if old.options.get(option) == then]
     twins = [old for old in named if old.params | {option: then} == cell.params | {option: then}]

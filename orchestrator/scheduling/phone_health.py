@@ -1,4 +1,4 @@
-"""A phone's health: suspected after a fault, repaired by its worker, or quarantined until the next try."""
+"""Tracks phone health: strikes after faults, repairs by the worker, quarantine, and users' holds."""
 
 import logging
 from datetime import timedelta
@@ -25,10 +25,11 @@ def set_health(phone: Phone, health: str, reason: str | None = None) -> None:
 
 
 def note_job_end(session: Session, attempt: Attempt, job: Job, outcome: AttemptOutcome) -> None:
+    """Update the phone's health after a job: a phone fault calls for a repair, and success clears its strikes."""
     phone = job.phone
     if outcome.phone_fault:
-        # One commit must not take the farm out of service. So a run gives a phone at most one strike, and none for
-        # a loss in a launch unless another phone has run the same code to its end.
+        # One commit must not take the farm out of service. So a run gives a phone at most one strike, and a phone
+        # lost during a launch gets none unless another phone has passed the same suite in that run.
         passed = select(Job.id).where(Job.run_id == job.run_id, Job.suite == job.suite, Job.status == "passed")
         if phone.struck_in != job.run_id and (not outcome.loss or session.scalar(passed.limit(1))):
             phone.strikes, phone.struck_in = phone.strikes + 1, job.run_id
@@ -39,6 +40,7 @@ def note_job_end(session: Session, attempt: Attempt, job: Job, outcome: AttemptO
 
 
 def start_repairs(session: Session, timing: Timing) -> list[Attempt]:
+    """End the expired holds, and create a repair attempt for each idle phone that is due for one."""
     moment = now()
     for phone in session.scalars(select(Phone).where(Phone.held_until <= moment)):
         end_hold(phone)
@@ -79,6 +81,7 @@ def repair_order(session: Session, phone: Phone) -> RepairOrder:
 
 
 def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: AttemptOutcome, timing: Timing) -> None:
+    """Return the phone to service or quarantine it, and decide what happens to the job that lost it."""
     mended = outcome.status == "done"
     if not mended and (outcome.status != "error" or phone.worker != repair.worker):
         return  # it was interrupted, or the phone has moved: another repair follows
@@ -90,7 +93,7 @@ def conclude_repair(session: Session, repair: Attempt, phone: Phone, outcome: At
     elif phone.strikes >= MOST_STRIKES and phone.health != "quarantined":
         _quarantine(
             phone,
-            f"{phone.strikes} runs met its faults, with no good job between them; the last: {phone.health_reason}",
+            f"{phone.strikes} runs hit faults on it, with no good job between them; the last: {phone.health_reason}",
             timing,
         )
     else:
@@ -115,7 +118,7 @@ def holder_of(phone: Phone) -> str | None:
 
 
 def hold(phone: Phone, length: timedelta, who: str, reason: str | None = None) -> None:
-    """A job that is running ends its cell first."""
+    """Reserve a phone for a user. A running job finishes its current cell first."""
     phone.held_until, phone.held_by, phone.held_for = now() + length, who, reason
     update_availability(phone)
 
@@ -126,7 +129,7 @@ def end_hold(phone: Phone) -> None:
 
 
 def release(phone: Phone) -> None:
-    """A phone in quarantine must still pass its check."""
+    """End a phone's hold or quarantine. A quarantined phone must still pass its health check."""
     if not (phone.held_until or phone.quarantined_until):
         raise UsageError(f"{phone.alias} is neither held nor quarantined")
     if phone.held_until:
@@ -135,6 +138,7 @@ def release(phone: Phone) -> None:
 
 
 def forget(phone: Phone) -> None:
+    """Remove a phone that is not attached from the farm. Its row and history stay."""
     if phone.state == READY:
         raise UsageError(f"{phone.alias} is attached; unplug it first, or hold it")
     phone.state, phone.problem, phone.adb_serial = FORGOTTEN, "it was taken out of the farm", None

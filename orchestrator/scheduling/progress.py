@@ -1,4 +1,4 @@
-"""What each part of a run is doing, or waiting for."""
+"""Reports what each build and job of a run is doing or waiting for."""
 
 from functools import cache
 

@@ -1,6 +1,7 @@
-"""Tells a head that reboots or hangs phones from a phone that does so by itself.
+"""Decides whether the head or the phone itself is to blame when a phone reboots or hangs.
 
-After a phone is lost under the head, each retry launches the base first, several times as often as the head needed.
+After a phone is lost during a launch of the head, each retry first launches the base as a control, several times as
+often as the head took to lose the phone.
 """
 
 import itertools
@@ -22,7 +23,10 @@ _ADVICE = "Look at the phone's last kernel log, with `adb bugreport`, and at wha
 
 
 def _losses(session: Session, job: Job) -> list[PhoneLoss]:
-    """Those under the head, in the cell that is next, of the latest attempts that were not cut off by the lab."""
+    """Return the job's latest consecutive phone losses under the head in its next cell, newest first.
+
+    Attempts that the infrastructure cut off without losing the phone are ignored.
+    """
     if not job.lab_faults or not (left := cells_left(job)):
         return []
     stored = select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)).order_by(Attempt.id.desc())
@@ -35,11 +39,12 @@ def _enough_control(loss: PhoneLoss) -> int:
 
 
 def control_launches(session: Session, job: Job) -> int:
+    """Return how many times the job's next attempt must launch the base before the head."""
     return min(_MOST_CONTROL, max(map(_enough_control, _losses(session, job)), default=0))
 
 
 def settle(session: Session, job: Job, most_attempts: int) -> None:
-    """For a job that lost its phone under the head, once the phone has been looked at."""
+    """Fail, end or retry a job that lost its phone under the head. Call this after the phone's repair."""
     losses = _losses(session, job)
     latest = losses[:_REPEATS]
     repeats = len(latest) == _REPEATS and all(loss.rebooted for loss in latest)
@@ -77,7 +82,10 @@ def _fail_for_reboot(session: Session, job: Job, base_launches: int) -> None:
 
 
 def stop_after_lost_phones(session: Session, job: Job) -> None:
-    """For a job whose phone did not come back. If that keeps happening, its run gets no more phones."""
+    """End the run's pending jobs if its head has left several phones quarantined and no job has passed.
+
+    Call this for a job whose phone did not come back.
+    """
     run = job.run
     last = (
         select(Phone.alias, Attempt.loss).join(Attempt, Attempt.id == Phone.lost_in).join(Job, Job.id == Attempt.job_id)

@@ -1,4 +1,4 @@
-"""Records a cell's cases, with the suite's known failures applied."""
+"""Judges and records a cell's cases, with the suite's known failures applied."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def record_cases(
         case = case.model_copy(update={"checks": checks})
         judged.append(judge_case(case, known, cell.build, checked=job.run.trigger != "noise"))
     record_cell(session, job, cell, launches, judged)
-    # Its cells are set beside each other, so the rest must come from this phone too.
+    # A job's cells are compared with each other, so the remaining ones must run on this phone too.
     job.pool = job.phone_id
 
 
@@ -37,7 +37,10 @@ def _with_run_numbers(check: Check, job: Job) -> Check:
 
 
 def _reboot_under_the_head(session: Session, job: Job, cell: Cell) -> Check | None:
-    """A retry that succeeds does not undo a crash of the whole phone, unless the phone does that under the base too."""
+    """Return an inconclusive check if the head rebooted the phone in an earlier attempt at this cell.
+
+    A successful retry does not excuse such a crash, unless the phone rebooted as often under the other sides.
+    """
     if not job.lab_faults:
         return None
     stored = session.scalars(select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)))

@@ -1,4 +1,4 @@
-"""A run's life: planned into rows, released job by job as builds end, or cancelled."""
+"""The lifecycle of a run: plan it, store it, queue its jobs as their builds end, or cancel it."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -30,12 +30,15 @@ _parsed_facts = lru_cache(maxsize=4096)(PhoneFacts.model_validate_json)
 
 
 class QueueFull(LabError):
-    pass
+    """A run was refused because the queue would hold too many unfinished jobs."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What only the coordinator may say of a run. `references` outrank pinned baselines; by suite and phone id."""
+    """The attributes of a run that the coordinator sets and a submitter cannot.
+
+    `references` is keyed by suite and phone id, and takes precedence over pinned baselines.
+    """
 
     trigger: str
     submitter: str
@@ -45,6 +48,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Planned:
+    """A submission with its plan and baselines, ready to be stored as a run or estimated."""
+
     submission: Submission
     origin: Origin
     plan: Plan
@@ -55,7 +60,7 @@ class Planned:
 def plan_submission(
     session: Session, blobs: BlobStore, submission: Submission, origin: Origin, timing: Timing
 ) -> Planned:
-    """This only reads, so it holds up no writer."""
+    """Plan a submission against the current phones and baselines. This only reads, so it blocks no writer."""
     lately = Worker.seen_at >= now() - max(timing.lease, timing.absence)
     workers = session.scalars(select(Worker).where(lately, Worker.trusted == origin.trusted)).all()
     unusable = [DeviceStatus.model_validate(seen) for worker in workers for seen in worker.unusable]
@@ -68,6 +73,7 @@ def plan_submission(
 
 
 def create_run(session: Session, planned: Planned) -> Run:
+    """Store a planned run. If a run already has the submission's key, return that run instead."""
     submission, origin, plan = planned.submission, planned.origin, planned.plan
     if submission.key and (earlier := session.scalar(select(Run).filter_by(key=submission.key))):
         return earlier
@@ -115,7 +121,7 @@ def candidates(session: Session, timing: Timing, trusted: bool) -> list[Candidat
     away: dict[str, str | None] = {}
     for phone in session.scalars(select(Phone).where(Phone.unavailable_since.is_not(None), Phone.state != FORGOTTEN)):
         if not (timing.unattended and now() - (phone.unavailable_since or now()) < timing.absence):
-            # On a laptop, a phone that is not plugged in is not missed.
+            # A local run does not report an unplugged phone as missing.
             away[phone.id] = why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None
     known = select(Phone.id, cast(Phone.facts, Text), Phone.alias, Phone.tags, Phone.adb_serial)
     return [
@@ -161,7 +167,7 @@ def _job(session: Session, planned: PlannedJob, run: Planned) -> Job:
         seed=secrets.randbelow(SEEDS) if submission.seed is None else submission.seed,
         cases=[],
         cells_done=[],
-        # So that a night that lacked its reference does not become the next one.
+        # A nightly job that lacks its reference must not pass, or it would become the next reference.
         standing="inconclusive" if planned.suite in run.baselines.lacking else "skipped",
     )
 
@@ -177,7 +183,7 @@ def lacking_tools(build: Build, worker: Worker) -> list[str]:
 
 
 def _stop_if_a_tool_is_missing(run: Run, workers: Sequence[Worker]) -> None:
-    """At once, and not after the builds that come before it."""
+    """Stop the run at once if no worker has the tools for a head build, instead of after the earlier builds."""
     queued = [build for build in run.builds if build.status == "queued"]
     builders = [worker for worker in workers if worker.toolchains] or workers
     for build in queued:
@@ -204,13 +210,16 @@ def cells_left(job: Job) -> list[int]:
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
-    """`cut_short` is why the lab could not finish it. What was measured until then still counts."""
+    """Give a job its final status.
+
+    `cut_short` is why the farm could not finish the job. What was measured until then still counts.
+    """
     job.status = judge_job(job.standing, cut_short=bool(cut_short))
     job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
 
 
 def release_jobs(session: Session, run: Run) -> None:
-    """Call whenever one of the run's builds has ended."""
+    """Queue the jobs whose builds have all ended. Call this whenever one of the run's builds ends."""
     broken = {(b.name, b.target) for b in run.builds if b.side == "head" and b.status in ("failed", "error")}
     for build in run.builds:
         if build.status == "queued" and (build.name, build.target) in broken:
@@ -240,7 +249,7 @@ def give_up(session: Session, work: Build | Job, reason: str) -> None:
 
 
 def cancel_run(run: Run, reason: str) -> None:
-    """Leases stay until their workers have stopped what runs on the phones."""
+    """Cancel a run and its unfinished work. Leases stay until the workers have stopped what runs on the phones."""
     if run.status != "running":
         return
     run.status, run.reason, run.finished_at = "cancelled", reason, now()

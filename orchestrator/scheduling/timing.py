@@ -1,4 +1,4 @@
-"""How long the coordinator waits for things. The defaults are a local run's."""
+"""The coordinator's timeouts, intervals and retry limit."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -7,7 +7,10 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Timing:
-    """An `unattended` farm repairs idle phones, and waits for those that were there a moment ago."""
+    """The scheduler's timing settings. The defaults suit a local run, and `of_farm` gives a farm's.
+
+    An `unattended` coordinator (a farm) repairs idle phones, and waits for phones that have only just gone.
+    """
 
     unattended: bool = False
     heartbeat: timedelta = timedelta(seconds=0.3)
@@ -16,7 +19,7 @@ class Timing:
     retry_pause: timedelta = timedelta(seconds=2)
     absence: timedelta = timedelta(seconds=60)
     longest_wait: timedelta = timedelta(hours=24)
-    # Work that has been passed over for this long gets a turn, during which it yields to nothing.
+    # Work that has waited for `patience` goes first. Such a job is not preempted for the length of `turn`.
     patience: timedelta = timedelta(minutes=30)
     turn: timedelta = timedelta(minutes=10)
     first_quarantine: timedelta = timedelta(minutes=5)
@@ -39,5 +42,5 @@ class Timing:
 
     @property
     def silence(self) -> timedelta:
-        """A worker that has been silent for this long gets no new work, and a phone that is unready gets a repair."""
+        """The time after which a silent worker gets no new work, and an unready phone gets a repair."""
         return self.lease / 3

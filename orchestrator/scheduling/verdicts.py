@@ -1,4 +1,4 @@
-"""Gives its verdict to each run whose work has ended."""
+"""Judges each run whose builds and jobs have all ended, and adds its results to the trends."""
 
 import logging
 
@@ -18,7 +18,7 @@ from orchestrator.store.tables import Build, Job, Run, now
 
 _BATCH = 10
 _NOT_ENTERED = "a run could not be entered in the trends"
-# As NOT EXISTS, this would be planned as a pass over the whole queue instead of one probe for each run.
+# As NOT EXISTS, this would be planned as a pass over the whole queue instead of one index lookup for each run.
 _UNFINISHED_WORK = [
     select(work.id).where(work.run_id == Run.id, work.status.in_(UNFINISHED)).limit(1).scalar_subquery()
     for work in (Job, Build)
@@ -33,7 +33,7 @@ def judge_ended_runs(database: Database) -> None:
         ended = session.scalars(_ENDED).all()
     for start in range(0, len(ended), _BATCH):
         batch = Run.id.in_(ended[start : start + _BATCH])
-        # What has ended no longer changes, so the long part needs no turn at writing.
+        # Ended work cannot change, so the slow part runs without the write lock.
         with database.reading() as session:
             runs = session.scalars(select(Run).where(batch).options(*WHOLE_RUN)).all()
             for run in runs:
@@ -53,13 +53,13 @@ def _entries(run: Run) -> list[Entry]:
         return entries_of(run)
     except SQLAlchemyError:
         raise
-    except Exception:  # its verdict stands without
+    except Exception:  # the verdict stands even if the trends miss this run
         log.exception(_NOT_ENTERED, extra={"run": run.id})
         return []
 
 
 def _remember(session: Session, run: Run, entries: list[Entry]) -> None:
-    """In the verdict's own transaction, so that no run is entered twice or left out."""
+    """Add a run to the trends. This shares the verdict's transaction, so no run is added twice or missed."""
     try:
         with session.begin_nested():
             trends = record_run(session, run, entries)
@@ -67,7 +67,7 @@ def _remember(session: Session, run: Run, entries: list[Entry]) -> None:
                 examine_night(session, run, trends)
     except OperationalError:
         raise
-    except Exception:  # its verdict stands without
+    except Exception:  # the verdict stands even if the trends miss this run
         log.exception(_NOT_ENTERED, extra={"run": run.id})
 
 
@@ -76,7 +76,7 @@ def _judge(session: Session, run: Run) -> None:
         summarise_jobs(session, run)
         judged = judge_run(view_run(run), run.absences, run.away_phones)
         run.status, run.gaps = judged.status, [*run.gaps, *(gap.model_dump() for gap in judged.gaps)]
-        run.reason = judged.reason.replace("\0", r"\x00")  # a check can quote one, and PostgreSQL cannot store it
+        run.reason = judged.reason.replace("\0", r"\x00")  # a check can quote a NUL, which PostgreSQL cannot store
     except SQLAlchemyError:
         raise
     except Exception as error:  # one run must not hold up all the others

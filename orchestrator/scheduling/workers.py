@@ -1,4 +1,4 @@
-"""Workers as they join, beat, drain and fall silent."""
+"""Tracks workers as they join, send heartbeats, drain and go silent."""
 
 import logging
 
@@ -38,11 +38,11 @@ def mark_outdated(session: Session, name: str, beat: OtherVersion) -> WrongProto
 
 
 def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool = True) -> HeartbeatReply:
-    """Records a heartbeat and renews its leases. A worker that has no broker is told of its attempts at once."""
+    """Record a heartbeat and renew its leases. A worker with no broker gets its new attempts in the reply."""
     worker = _worker_of(session, name, beat)
     was_gone = worker.state in GONE
     worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
-    # Until it says which phones it has, they would all seem to need repair.
+    # A returning worker stays out of service until it lists its phones, or they would all seem to need repair.
     if worker.state not in ("lost", "outdated") or beat.phones is not None:
         _set_state(worker, beat.state)
     session.add(worker)
@@ -69,6 +69,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_
 def _renew(
     session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool
 ) -> tuple[list[int], list[int]]:
+    """Extend the leases that the heartbeat lists. Returns their ids, and the ids of attempts to claim."""
     reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
     wanted = session.execute(WANTED.where(Attempt.worker == name)).all()
     held = [row for row in wanted if (row.id, row.owner) in reported]
@@ -95,6 +96,7 @@ def release_all(session: Session, name: str, timing: Timing, fault: str) -> None
 
 
 def lose(session: Session, worker: Worker) -> None:
+    """Mark a worker as lost, and its phones as absent."""
     _set_state(worker, "lost")
     record_device_statuses(session, worker, [], f"its worker, {worker.name}, does not answer")
 

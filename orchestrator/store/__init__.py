@@ -1,1 +1,1 @@
-"""The SQL store. Only the coordinator and local commands open it."""
+"""The SQL store: tables and queries. Only the coordinator and local commands open it."""

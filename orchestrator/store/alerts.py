@@ -1,4 +1,4 @@
-"""Reads alerts as users see them."""
+"""Queries alerts, and converts them to the views that the API returns."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -32,7 +32,7 @@ def count_alerts(session: Session, project: str | None = None) -> dict[str, int]
 def list_alerts(
     session: Session, status: str | None, project: str | None, limit: int, before: int | None = None
 ) -> list[AlertView]:
-    """The latest first."""
+    """List alerts, newest first."""
     query = select(Alert).filter_by(
         **{name: value for name, value in (("status", status), ("project", project)) if value}
     )
@@ -44,7 +44,8 @@ def list_alerts(
 
 
 def gravest(session: Session, alert: Alert, most: int) -> Sequence[Symptom]:
-    # With a trend's own joins inside this outer one, SQLite would first join every trend that there is.
+    """Return up to `most` of an alert's symptoms, most severe first, with recovered ones last."""
+    # Turn off the trend's own eager joins: nested in this outer join, they make SQLite join every trend first.
     loading = joinedload(Symptom.phone), joinedload(Symptom.trend).lazyload("*")
     query = select(Symptom).filter_by(alert_id=alert.id).options(*loading)
     return session.scalars(query.order_by(Symptom.recovered, Symptom.gravity.desc(), Symptom.id).limit(most)).all()
@@ -65,7 +66,7 @@ def view_alert(session: Session, alert: Alert, most_symptoms: int = 200) -> Aler
 
 
 def _why_untried(session: Session, alert: Alert) -> str | None:
-    """Not stored, since either may yet change."""
+    """Explain why an open alert is not being bisected. The reason is not stored, since it may still change."""
     if alert.status != "open" or alert.cause:
         return None
     if not (alert.good and alert.bad):

@@ -1,4 +1,4 @@
-"""What users chose for later runs to be held to: pinned baselines, accepted output, and each night's reference."""
+"""Stores what later runs are checked against: pinned baselines, accepted output and nightly references."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,10 +29,11 @@ _ACCEPTED = select(Accepted).where(Accepted.key.in_(bindparam("keys", expanding=
 
 
 def _jobs(run: Run, suites: list[str]) -> list[Job]:
+    """Return the jobs of `suites` (all, if empty). Raises unless the run is trusted and ran to its end."""
     if run.status in ("running", "cancelled"):
         raise UsageError(f"run {run.id} is {run.status}; choose one that reached its end")
     if not run.trusted:
-        raise UsageError(f"run {run.id} is a fork's, so no other run may be held to it")
+        raise UsageError(f"run {run.id} is a fork's, so no other run may be checked against it")
     for suite in suites:
         if suite not in run.submission.suites:
             raise UsageError(f"run {run.id} has no suite '{suite}'; {suggest(suite, run.submission.suites)}")
@@ -40,7 +41,7 @@ def _jobs(run: Run, suites: list[str]) -> list[Job]:
 
 
 def files_of(run: Run) -> set[str]:
-    """The blobs that it takes to launch the run's head again."""
+    """Return the hashes of the blobs needed to launch the run's head again."""
     built = [file for build in run.builds if build.side == "head" and build.tree for file in build.tree["files"]]
     models = [file for job in run.jobs for case in job.cases for file in case.files.get("head", {}).values()]
     return {file["sha256"] for file in (*built, *models)}
@@ -55,6 +56,7 @@ def can_pin(run: Run, suite: str) -> bool:
 
 
 def pin(session: Session, run: Run, suites: list[str], reason: str) -> None:
+    """Make `run` the baseline of each of `suites` (all, if empty) in which it measured something."""
     measured = [job.suite for job in _jobs(run, suites) if _has_measured(job)]
     if not measured:
         raise UsageError(f"run {run.id} measured nothing that could be a baseline")
@@ -69,9 +71,9 @@ def _set_pin(session: Session, project: str, suite: str, run: Run, reason: str, 
 
 
 def carry(session: Session, run: Run, target: Run, suites: list[str], reason: str | None) -> None:
-    """Makes `run` the baseline of what its project, suites, builds and models are called in `target`."""
+    """Carry a baseline over a rename: pin `run` under the project, suite, build and model names of `target`."""
     if not target.trusted:
-        raise UsageError(f"run {target.id} is a fork's, so its names count for nothing")
+        raise UsageError(f"run {target.id} is a fork's, so no baseline may be carried over to it")
     pins = session.scalars(select(Baseline).filter_by(run_id=run.id)).all()
     measured = list(dict.fromkeys(job.suite for job in _jobs(run, []) if _has_measured(job)))
     old, new = run.submission, target.submission
@@ -81,7 +83,7 @@ def carry(session: Session, run: Run, target: Run, suites: list[str], reason: st
     matched = {
         name: names for name, names in match_names(old, new, carried, taken, suites).items() if name not in taken
     }
-    if not pins and run.project == target.project:  # a night's reference: its other suites need no pin
+    if not pins and run.project == target.project:  # a nightly reference: only renamed suites need a pin
         matched = {
             name: names for name, names in matched.items() if names.suite != name or names.builds or names.models
         }
@@ -97,6 +99,7 @@ def carry(session: Session, run: Run, target: Run, suites: list[str], reason: st
 
 
 def was_carried(session: Session, job: Job) -> bool:
+    """Whether the job's baseline has been carried over to other names since the job was created."""
     pin = session.get(Baseline, (job.run.project, job.suite))
     return bool(pin and pin.run_id == job.baseline_run_id and pin.names != job.baseline_names)
 
@@ -128,7 +131,11 @@ def view_pins(session: Session) -> list[PinView]:
 
 
 def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None = None) -> str:
-    """Output is kept by phone, because phones round differently; or by model, where any phone of it will do."""
+    """Return the key under which a case's accepted output is stored.
+
+    The key includes the phone, because phones round differently. If the suite runs on any one phone of a model, it
+    includes the model and SoC instead.
+    """
     by_model = job.request.phones.one_per and job.phone_facts["model"]
     phone = [job.phone_facts["model"], job.phone_facts["soc"]] if by_model else job.phone_id
     return hash_json([(named_as or job).run.project, (named_as or job).suite, phone, build, name, params])
@@ -137,7 +144,10 @@ def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None =
 def accept(
     session: Session, run: Run, suites: list[str], reason: str, is_stored: Callable[[str], bool]
 ) -> tuple[int, int]:
-    """Returns the number of cases whose output was recorded, and of nightly jobs that now count as passed."""
+    """Accept a run's results as correct.
+
+    Returns the number of cases whose output was recorded, and the number of nightly jobs that count as passed.
+    """
     jobs = _jobs(run, suites)
     count, references = sum(accept_job(session, job, reason, is_stored) for job in jobs), sum(map(_is_a_night, jobs))
     if not count and not references:
@@ -150,6 +160,7 @@ def _is_a_night(job: Job) -> bool:
 
 
 def accept_job(session: Session, job: Job, reason: str, is_stored: Callable[[str], bool]) -> int:
+    """Accept one job's results as correct. Returns the number of cases whose output was recorded."""
     if _is_a_night(job):
         job.accepted = reason
     count = 0
@@ -165,8 +176,9 @@ def accept_job(session: Session, job: Job, reason: str, is_stored: Callable[[str
 
 
 def nightly_references() -> Subquery:
-    """For each project, suite and phone, the newest nightly run in which it passed or was accepted."""
-    # Such a job passes on the builds that it had, and the next night would have nothing to compare the others with.
+    """Select, for each project, suite and phone, the newest nightly run whose job passed or was accepted."""
+    # A job with a missing build can still pass on its other builds. It is no reference, because the next nightly
+    # run would have nothing to compare that build with.
     lacked_a_build = exists().where(
         StoredCase.job_id == Job.id,
         (Build.run_id == Job.run_id) & (Build.name == StoredCase.build) & (Build.target == Job.target),
@@ -183,7 +195,7 @@ def nightly_references() -> Subquery:
 
 
 def _with_accepted_output(session: Session, job: Job) -> list[Job]:
-    """The latest such job for each set of names that this job's may have replaced."""
+    """Find jobs with accepted output that may be this job before a rename: the latest for each set of names."""
     submission, projects = job.run.submission, {job.run.project, (job.baseline or job.run).project}
     others = {*submission.suites, *submission.unselected_suites} - {job.suite}
     accepted = select(StoredCase.job_id).join(Accepted, Accepted.case_id == StoredCase.id)
@@ -194,7 +206,7 @@ def _with_accepted_output(session: Session, job: Job) -> list[Job]:
 
 
 def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[int, Produced]:
-    """The latest for each cell, by its index. It outlasts a rename of the cell's suite or build."""
+    """Return each cell's latest accepted output, by cell index. It survives a rename of the suite or build."""
     if not session.scalar(_ANY_ACCEPTED, {"projects": [job.run.project, (job.baseline or job.run).project]}):
         return {}
     found: dict[int, Accepted] = {}
@@ -212,6 +224,7 @@ def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[
 
 
 def _measured(session: Session, accepted: Accepted) -> list[float]:
+    """Return the numbers in the accepted text that are also samples of its cell."""
     case = session.get_one(StoredCase, accepted.case_id)
     of_cell = (
         select(Sample.value).join(StoredCase).where(StoredCase.job_id == case.job_id, StoredCase.cell == case.cell)

@@ -13,11 +13,12 @@ from workers.protocol import CaseResult, Cell, LaunchRecord
 
 _IDS = tables.Series.key, tables.Series.id
 _SERIES = select(*_IDS).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
-# A row takes far more memory than its JSON, so rows are written, and let go of, once they add up to this much.
+# A row takes far more memory than its JSON, so pending rows are flushed and released at this total size.
 _ROW_BYTES, _MOST_UNWRITTEN_BYTES = 3000, 2 << 20
 
 
 def _add(session: Session, job: tables.Job, row: tables.Base, size: int = 0) -> None:
+    """Add a row, and flush once the pending rows take too much memory."""
     session.add(row)
     session.info["unwritten"] = session.info.get("unwritten", 0) + _ROW_BYTES + size
     if session.info["unwritten"] > _MOST_UNWRITTEN_BYTES:
@@ -29,7 +30,8 @@ def _add(session: Session, job: tables.Job, row: tables.Base, size: int = 0) -> 
 def _add_part(
     session: Session, job: tables.Job, case: tables.StoredCase, row: tables.Sample | tables.StoredComparison
 ) -> None:
-    if case.id is not None:  # its lists would keep every row in memory
+    """Add a sample or a comparison to its case."""
+    if case.id is not None:  # already flushed; appending to its lists would keep every row in memory
         row.case_id = case.id
     elif isinstance(row, tables.Sample):
         case.samples.append(row)
@@ -41,7 +43,7 @@ def _add_part(
 def record_cell(
     session: Session, job: tables.Job, cell: Cell, launches: Sequence[LaunchRecord], cases: Sequence[JudgedCase]
 ) -> None:
-    # Not through the job's lists, which would load all that it has recorded so far.
+    # Avoid appending to the job's relationships, which would load every row that it has recorded so far.
     rows = [tables.Launch(job_id=job.id, cell=cell.index, **launch.model_dump()) for launch in launches]
     for row in rows:
         _add(session, job, row)
@@ -73,10 +75,10 @@ def record_unmeasured(session: Session, job: tables.Job, cell: Cell, reason: str
 
 
 def _series(session: Session, job: tables.Job, cell: Cell, cases: Sequence[CaseResult]) -> dict[tuple[str, str], int]:
-    """Their ids, by the name of the case and the metric."""
+    """Find or create the series of the cases' samples. Returns their ids by case name and metric."""
     shared = {"project": job.run.project, "suite": job.suite, "build": cell.build, "phone_id": job.phone_id}
     wanted = [(case, metric) for case in cases for metric in {sample.metric for sample in case.samples}]
-    # Each row repeats its case's name and parameters.
+    # Each series row repeats its case's name and parameters, so the largest case sets the batch size.
     largest = max((len(json.dumps([shared, case.name, case.params])) for case in cases if case.samples), default=0)
     at_once, ids = max(1, _MOST_UNWRITTEN_BYTES // (_ROW_BYTES + largest)), dict[tuple[str, str], int]()
     for start in range(0, len(wanted), at_once):

@@ -1,4 +1,4 @@
-"""Names the project of a config that has no `project` key."""
+"""Chooses the project name for a config that has no `project` key."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -9,7 +9,10 @@ from workers.common.blobs import hash_json
 
 
 def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
-    """The name under which it was first run. `name` is the config's, or else its folder's."""
+    """Return the project name under which this checkout was first run.
+
+    `name` is the config's `project`, or else its folder's name. It gets a suffix if another project has taken it.
+    """
     if checkout is None or checkout.is_named:
         return name
     if row := session.get(KnownCheckout, checkout.folder):
@@ -17,7 +20,7 @@ def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
     rows = session.scalars(select(KnownCheckout).order_by(KnownCheckout.seen_at))
     known = [(row.project, Checkout.model_validate(row.checkout)) for row in rows]
     namesakes = [other for project, other in known if project == name]
-    # Its runs may be from before checkouts were recorded.
+    # The project may have runs that predate the checkouts table.
     if not namesakes and session.scalar(select(Run.id).filter_by(project=name).limit(1)):
         return name
     if same := [project for project, other in known if checkout.is_same_project(other)]:
@@ -28,7 +31,7 @@ def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
 
 
 def _is_sibling(checkout: Checkout, other: Checkout) -> bool:
-    """As `a/bench` and `b/bench` are in one repository."""
+    """Whether two checkouts are different folders of one repository, such as `a/bench` and `b/bench`."""
     return checkout.prefix != other.prefix and bool(checkout.root) and checkout.root == other.root
 
 

@@ -1,4 +1,4 @@
-"""The commits that a project's points name, and which of them a force-push dropped."""
+"""Tracks the commits that a project's points refer to, and which of them a force-push dropped."""
 
 import re
 from collections.abc import Collection
@@ -14,7 +14,10 @@ _HASH = re.compile(HASH)
 
 
 def note_commits(session: Session, project: str, names: Collection[str], dropped: Collection[str] = ()) -> None:
-    """Only hashes: a tag or a version's name is never dropped. `dropped` counts for those that are new here."""
+    """Record the commit hashes among `names`.
+
+    Tags and version names are skipped, since they are never dropped. `dropped` applies only to new rows.
+    """
     if hashes := set(filter(_HASH.fullmatch, names)):
         known = session.scalars(select(Commit.commit).where(Commit.project == project, Commit.commit.in_(hashes)))
         if new := sorted(hashes.difference(known)):
@@ -23,7 +26,7 @@ def note_commits(session: Session, project: str, names: Collection[str], dropped
 
 
 def list_commits(session: Session, project: str, limit: int | None = None, after: str = "") -> list[KnownCommit]:
-    """Those that can be dropped."""
+    """List the commits that a force-push could drop, which are the untagged ones."""
     columns = Commit.commit, Commit.line, Commit.since, Commit.dropped
     query = select(*columns).where(Commit.project == project, Commit.commit > after, ~Commit.tagged)
     return [KnownCommit(**row) for row in session.execute(query.order_by(Commit.commit).limit(limit)).mappings()]
@@ -34,14 +37,17 @@ def dropped_commits(session: Session, project: str) -> set[str]:
 
 
 def head_was_dropped() -> Exists:
-    """A condition on runs."""
+    """Return a SQL condition on `Run`: a force-push dropped its head commit."""
     return exists().where(
         Commit.project == Run.project, Commit.commit == Run.head["commit"].as_string(), Commit.dropped
     )
 
 
 def store_report(session: Session, report: LineReport) -> set[str]:
-    """Returns the commits that left the line. Trends that lose or regain a point are analysed again."""
+    """Record which commits are still on the main line, and return the newly dropped ones.
+
+    Trends that lose or regain a point are marked for analysis.
+    """
     note_commits(session, report.project, {*report.present, *report.tagged})
     before, own = dropped_commits(session, report.project), update(Commit).filter_by(project=report.project)
     session.execute(own.where(Commit.commit.in_(report.tagged)).values(tagged=True, dropped=False))

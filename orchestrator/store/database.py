@@ -1,4 +1,4 @@
-"""Opens the database, and hands out its transactions."""
+"""Opens the SQLite or PostgreSQL database, and provides read and write transactions."""
 
 import sqlite3
 import threading
@@ -20,9 +20,9 @@ from orchestrator.store.secret_vault import Vault
 from workers.common.errors import LabError, UsageError
 
 _TURN_TIMEOUT_S = 30
-# SQLite's own wait for a lock cannot be interrupted, so it is made in steps.
+# SQLite's own wait for a lock cannot be interrupted, so wait in short steps.
 _LOCK_STEP_MS = 250
-# What no waiting mends. PostgreSQL's are a full disk, a failed write, a read-only server and missing rights.
+# Errors that waiting does not fix. PostgreSQL's codes are: disk full, I/O error, read-only, insufficient privilege.
 _SQLITE_FAILURES = (
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_FULL,
@@ -37,11 +37,11 @@ _WRITING, _COORDINATING = 0x70686F6E, 0x70686F6F
 
 
 class DatabaseBusy(LabError):
-    pass
+    """The database cannot be used at present, usually because something else holds its lock."""
 
 
 class DatabaseUnwritable(DatabaseBusy):
-    pass
+    """A write failed for a reason that waiting does not fix, such as a full disk or missing permissions."""
 
 
 def _sqlite_code(error: DBAPIError) -> int:
@@ -53,7 +53,7 @@ def _cause(error: DBAPIError) -> str:
 
 
 class _Turns:
-    """A lock that is given in the order in which it was asked for. With Python's own, a busy writer keeps it."""
+    """A first-in, first-out lock. With `threading.Lock`, a busy writer could starve the others."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -77,7 +77,7 @@ class _Turns:
 
 
 def _postgresql(url: URL) -> Engine:
-    # Without these a server that vanishes from the network is waited on for a quarter of an hour.
+    # Without these timeouts, a connection to a server that drops off the network hangs for a quarter of an hour.
     options = {
         "connect_timeout": 10,
         "tcp_user_timeout": 30_000,
@@ -90,7 +90,7 @@ def _postgresql(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
-        # Compiling a query takes far longer than running any of ours.
+        # JIT is off because compiling a query takes far longer than running any of ours.
         connection.execute("SET statement_timeout = '120s'; SET jit = off")
         connection.commit()
 
@@ -131,7 +131,7 @@ def _engine(url: URL, interrupted: Callable[[], bool]) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        # A reader that turns writer can fail at once, whatever the timeout, so writers say so up front.
+        # Upgrading a read transaction can fail at once, whatever the timeout, so writers lock up front.
         if connection.get_execution_options().get("writes"):
             _begin_writing(connection, interrupted)
         elif not connection.get_execution_options().get("bare"):
@@ -141,9 +141,10 @@ def _engine(url: URL, interrupted: Callable[[], bool]) -> Engine:
 
 
 class Database:
-    """Once it is `interrupted`, a writer stops waiting for another program's lock.
+    """The database's connection pool and transactions. Entering it migrates the schema.
 
-    `failure` is why a write failed, if one did for a cause that outlasted its wait or that no waiting mends.
+    Once `interrupted()` is true, a writer stops waiting for another program's lock. `failure` holds the error of the
+    last write that timed out on a lock, or that failed for a reason that waiting does not fix.
     """
 
     def __init__(self, settings: Settings, interrupted: Callable[[], bool] = lambda: False) -> None:
@@ -156,14 +157,14 @@ class Database:
             raise UsageError("PostgreSQL needs its driver: install Phonerack with the 'postgresql' extra") from None
         self.vault = Vault(settings)
         self.failure: DatabaseBusy | None = None
-        self.hurried = False  # as if it were interrupted
+        self.hurried = False  # set to stop waiting for locks, like `interrupted`
         self._writer = self.engine.execution_options(writes=True)
         self._turns = _Turns()
         self._coordinating: Connection | None = None
 
     def __enter__(self) -> Self:
         if self.engine.name == "sqlite":
-            with suppress(OSError):  # SQLite would make it open to all. Its other files take this one's mode.
+            with suppress(OSError):  # SQLite would create it world-readable. Its WAL files inherit this mode.
                 Path(str(self.engine.url.database)).touch(0o600, exist_ok=False)
         try:
             self._migrate()
@@ -185,7 +186,10 @@ class Database:
         self._coordinating = None
 
     def claim_coordination(self) -> None:
-        """Two coordinators would each lack the other's blobs. Call again after the server has restarted."""
+        """Take the PostgreSQL advisory lock that allows one coordinator per database.
+
+        Two coordinators would each lack the other's blobs. Call this again after the server has restarted.
+        """
         if self.engine.name != "postgresql":
             return
         if self._coordinating:
@@ -215,7 +219,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """One transaction. Writers take turns, so a decision cannot act on rows that changed under it."""
+        """Open a write transaction. Writers run one at a time, so rows cannot change between a read and a write."""
         try:
             with self._turns.take(), Session(self._writer, expire_on_commit=False) as session, session.begin():
                 yield session

@@ -1,4 +1,4 @@
-"""How long launches and builds took in earlier runs, as the shortest and longest seconds to expect."""
+"""Estimates the shortest and longest duration of launches and builds from earlier runs."""
 
 import statistics
 from itertools import groupby
@@ -16,7 +16,7 @@ _RECENT = 5
 
 
 class LaunchTimes:
-    """Those of one suite on one phone."""
+    """The launch durations in the recent jobs of one suite on one phone."""
 
     def __init__(self, session: Session, project: str, suite: str, phone_id: str) -> None:
         jobs = select(Job.id).filter_by(suite=suite, phone_id=phone_id).join(Job.run).where(Run.project == project)
@@ -30,7 +30,7 @@ class LaunchTimes:
         for cell, group in groupby(launches, key=lambda row: (row.job_id, row.cell)):
             rows = list(group)
             durations = [row.duration_s for row in rows]
-            # The pauses hold the waits for the phone to cool.
+            # The gaps between launches include the waits for the phone to cool.
             paused = (rows[-1].started_at - rows[0].started_at).total_seconds() - sum(durations[:-1])
             by_cell[cell] = statistics.median(durations), max(durations) + max(0, paused) / max(1, len(rows) - 1)
         self._by_case: dict[str, list[Seconds]] = {}
@@ -43,7 +43,10 @@ class LaunchTimes:
                 self._by_case.setdefault(hash_json([case.build, case.name, case.params]), []).append(seconds)
 
     def of(self, cell: Cell) -> Seconds | None:
-        """None unless all of its cases were measured, since each adds to a launch."""
+        """Return the range of seconds for one launch of `cell`.
+
+        Returns None unless all of its cases were measured before, since each case adds to a launch's time.
+        """
         found = [self._by_case.get(hash_json([cell.build, case.name, case.params]), []) for case in cell.cases]
         if not all(found):
             return None

@@ -1,4 +1,4 @@
-"""Which phones, workers and nights need a person."""
+"""Finds the phones, workers and nightly runs that need a person's attention."""
 
 import re
 from dataclasses import dataclass
@@ -12,20 +12,23 @@ from orchestrator.store.tables import Job, Worker
 from orchestrator.store.trigger_tables import Night
 from workers.protocol import READY
 
-# The worker of a local `run`, which ends with its command.
+# Matches the name of a local `phonerack run`'s worker, which exits with the command.
 _LOCAL_WORKER = re.compile("local-[0-9a-f]{8}")
 _GONE = ("lost", "stopped", "outdated")
 
 
 @dataclass(frozen=True)
 class FarmStatus:
-    """`workers` leaves out those of local runs that have ended. No one misses those, nor their phones."""
+    """A snapshot of the farm's phones and workers.
+
+    `workers` omits the workers of local runs that have ended. Neither they nor their phones count as missing.
+    """
 
     phones: list[DeviceView]
     workers: dict[str | None, WorkerView]
 
     def standing(self, phone: DeviceView) -> str:
-        """One word for its state and its health."""
+        """Sum up a phone's state and health in one word."""
         if phone.state == ABSENT and phone.worker not in self.workers:
             return "offline"
         return phone.health if phone.health in ("recovering", "quarantined") else phone.state
@@ -35,14 +38,17 @@ class FarmStatus:
 
     @property
     def gone_workers(self) -> list[tuple[WorkerView, list[DeviceView]]]:
-        """Each with the phones that it took away. One that has none was retired, unless it needs an upgrade."""
+        """The lost, stopped or outdated workers, each with its phones.
+
+        A worker with no phones counts as retired and is omitted, unless it needs an upgrade.
+        """
         gone = (worker for worker in self.workers.values() if worker.state in _GONE)
         found = [(one, [phone for phone in self.phones if phone.worker == one.name]) for one in gone]
         return [(one, phones) for one, phones in found if phones or one.needs_upgrade]
 
     @property
     def troubled_phones(self) -> list[DeviceView]:
-        """But for those whose worker is gone."""
+        """The phones that need attention, except those whose worker is gone."""
         gone = {worker.name for worker in self.workers.values() if worker.state in _GONE}
         return [phone for phone in self.phones if self.is_in_trouble(phone) and phone.worker not in gone]
 
@@ -59,12 +65,12 @@ def view_farm_status(session: Session) -> FarmStatus:
 
 
 def last_night(session: Session, project: str) -> Night | None:
-    """The last one that has ended."""
+    """Return the project's latest nightly run that has ended."""
     ended = select(Night).filter_by(project=project, closed=True).options(joinedload(Night.run))
     return session.scalar(ended.order_by(Night.id.desc()).limit(1))
 
 
 def is_accepted(session: Session, run: int) -> bool:
-    """Whether a user has declared all that failed in it to be right."""
+    """Whether the run has failed jobs and a user has accepted all of them."""
     reasons = session.scalars(select(Job.accepted).filter_by(run_id=run, status="failed")).all()
     return bool(reasons) and all(reasons)

@@ -1,4 +1,4 @@
-"""The tables of trends, of the imports and commits behind them, of the changes in them, and of alerts."""
+"""The tables of performance history: trends, points, imports, commits, change points and alerts."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from orchestrator.store.tables import LONG, Base, Json, Phone, Series
 
 
 class Chart(Base):
-    """What the series of several phones share. With no `tolerance`, its changes raise no alert."""
+    """One metric of one case, across all phones. If `tolerance` is null, its changes raise no alert."""
 
     __tablename__ = "charts"
     __table_args__ = (Index(None, "project", "suite", "case_name"),)
@@ -28,7 +28,7 @@ class Chart(Base):
 
 
 class Trend(Base):
-    """A series that has points. Its changes and `baseline` are out of date from `touched_at`, if that is set."""
+    """A series that has points. While `touched_at` is set, its change points and `baseline` are out of date."""
 
     __tablename__ = "trends"
 
@@ -43,6 +43,8 @@ class Trend(Base):
 
 
 class Context(Base):
+    """The circumstances in which points were measured, stored once. `key` is the hash of `content`."""
+
     __tablename__ = "contexts"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -51,7 +53,7 @@ class Context(Base):
 
 
 class Point(Base):
-    """`hot` has a flag for each sample, if any was throttled. It was made by a run or by an import."""
+    """A series' samples from one run or import. `hot` has a flag for each sample, if any was throttled."""
 
     __tablename__ = "points"
     __table_args__ = (Index(None, "series_id", "time"),)
@@ -70,11 +72,11 @@ class Point(Base):
     context_id: Mapped[int | None] = mapped_column(ForeignKey("contexts.id"))
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
     import_id: Mapped[int | None]  # no foreign key, whose check would slow every import
-    repeated_by: Mapped[int | None]  # the latest import that had all of its samples too
+    repeated_by: Mapped[int | None]  # the latest import that also contained all of this point's samples
 
 
 class Import(Base):
-    """One `phonerack import`, or one request that added points. Its row stays, so no id is used twice."""
+    """One `phonerack import`, or one request that added points. The row is never deleted, so no id is reused."""
 
     __tablename__ = "imports"
 
@@ -86,7 +88,7 @@ class Import(Base):
 
 
 class ImportedTrend(Base):
-    """A trend that an import changed: the number of samples that it added, and what it said of the series."""
+    """One import's effect on one trend: the number of samples added, and the metadata that came with them."""
 
     __tablename__ = "imported_trends"
 
@@ -99,10 +101,11 @@ class ImportedTrend(Base):
 
 
 class Addition(Base):
-    """What an import added to a point that was there. Its samples follow the point's own, in the order of `id`.
+    """One import's contribution to a point that already existed.
 
-    `repeated` are its samples that the point had already. The other columns are what it said of the point.
-    `gave_depth` tells that the point had none before.
+    The added samples follow the point's own, in `id` order. `repeated` lists the import's samples that the point
+    already had. `gave_depth` is true if the point had no depth before. The remaining columns are the import's metadata
+    for the point.
     """
 
     __tablename__ = "additions"
@@ -119,7 +122,10 @@ class Addition(Base):
 
 
 class Commit(Base):
-    """A hash that points name, as they spell it. A `tagged` one was measured as a release, and is never dropped."""
+    """A commit hash that points refer to, spelled as they spell it.
+
+    A `tagged` commit was measured as a release, and is never dropped.
+    """
 
     __tablename__ = "commits"
     __table_args__ = (Index(None, "project", "dropped"),)
@@ -133,7 +139,7 @@ class Commit(Base):
 
 
 class Step(Base):
-    """A change in a trend, at the first point of the new level. Each analysis writes them afresh."""
+    """A change point in a trend, placed at the first point of the new level. Each analysis rewrites these rows."""
 
     __tablename__ = "steps"
 
@@ -146,7 +152,11 @@ class Step(Base):
 
 
 class Alert(Base):
-    """`kind`, `began_at`, `good`, `bad` and `suspect` are those of its gravest symptom. `hunt` is the inquiry's own."""
+    """One change for the worse, with a symptom for each place where it shows.
+
+    `kind`, `began_at`, `good`, `bad` and `suspect` come from its most severe symptom. `inquiry` is the status of its
+    automatic bisection, and `hunt` is that bisection's internal state.
+    """
 
     __tablename__ = "alerts"
     __table_args__ = (Index(None, "status", "project"),)
@@ -174,7 +184,10 @@ class Alert(Base):
 
 
 class AlertDecision(Base):
-    """Rows are only added. The alert's own columns repeat the one that gave it its status."""
+    """One entry in an alert's append-only log of decisions.
+
+    The alert's own columns repeat the decision that gave it its status.
+    """
 
     __tablename__ = "alert_decisions"
 
@@ -187,7 +200,10 @@ class AlertDecision(Base):
 
 
 class Symptom(Base):
-    """One metric or check of one case on one phone, from `good` to `bad`. A `nightly` one failed a night's job."""
+    """One metric or check of one case on one phone that got worse between `good` and `bad`.
+
+    `nightly` is true if it failed a job of a nightly run.
+    """
 
     __tablename__ = "symptoms"
     __table_args__ = (Index(None, "alert_id", "gravity"), Index(None, "phone_id", "suite"))

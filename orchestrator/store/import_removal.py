@@ -1,4 +1,4 @@
-"""Takes an import's samples out of a trend, and removes the rows that nothing needs afterwards."""
+"""Undoes an import: removes its samples from a trend, and deletes the rows that are then unused."""
 
 from collections import Counter
 
@@ -14,7 +14,10 @@ from workers.runtimes.metrics import direction_of
 
 
 def remove_samples(session: Session, trend: Trend, import_id: int) -> tuple[int, int]:
-    """Returns the numbers removed, and kept for later imports. The trend must have no steps, which refer to points."""
+    """Remove an import's samples from a trend. The trend must have no steps, since those refer to points.
+
+    Returns the number of samples removed, and the number kept because later imports contained them too.
+    """
     passed = _pass_on_whole_points(session, trend, import_id)
     shared = select(Point).join(Addition).where(Point.series_id == trend.series_id)
     shared = shared.where(or_(Point.import_id == import_id, Addition.import_id == import_id))
@@ -40,7 +43,10 @@ def remove_samples(session: Session, trend: Trend, import_id: int) -> tuple[int,
 
 
 def _pass_on_whole_points(session: Session, trend: Trend, import_id: int) -> Counter[int]:
-    """Gives the import's share of each point to a later import that had all of that point. Counts samples by heir."""
+    """Reassign the import's share of each point to a later import that contained the whole point.
+
+    Returns the number of reassigned samples, by the id of the receiving import.
+    """
     passed: Counter[int] = Counter()
     own = select(Point).where(Point.series_id == trend.series_id)
     heirs = select(Import.id).where(Import.id > import_id, Import.status != "undone")
@@ -60,9 +66,10 @@ def _pass_on_whole_points(session: Session, trend: Trend, import_id: int) -> Cou
 
 
 def _remove_from(session: Session, point: Point, metric: str, import_id: int) -> Counter[int]:
-    """For a point that several have a share in. If its maker's share goes, it passes to the next with samples.
+    """Remove the import's samples from a point that has several contributors.
 
-    A sample that a later import repeated joins that one's share. Those are counted, by heir.
+    If the import created the point, the next import with samples in it becomes its owner. A sample that a later import
+    repeated is reassigned to that import. Returns the number of such samples, by import id.
     """
     additions = session.scalars(select(Addition).filter_by(point_id=point.id).order_by(Addition.id)).all()
     owners = [point.import_id or 0, *(one.import_id for one in additions)]
@@ -100,7 +107,10 @@ def _remove_from(session: Session, point: Point, metric: str, import_id: int) ->
 
 
 def _restore_direction(session: Session, chart: Chart) -> None:
-    """To what other imports said, or else the metric's name. What a run's config said stands."""
+    """Reset the chart's `better` to what other imports stated, or else to what the metric's name implies.
+
+    A chart that has points from a run keeps its direction, which came from the run's config.
+    """
     series = select(Trend.series_id).filter_by(chart_id=chart.id)
     said = select(ImportedTrend.better).where(ImportedTrend.series_id.in_(series), ImportedTrend.better.is_not(None))
     better = session.scalar(said.order_by(ImportedTrend.import_id).limit(1)) or direction_of(chart.metric)
@@ -115,7 +125,10 @@ def has_points(session: Session, trend: Trend) -> bool:
 
 
 def remove_trend(session: Session, trend: Trend) -> bool:
-    """For one with no points and no symptoms. Returns whether its phone, which only history knew, went with it."""
+    """Delete a trend that has no points and no symptoms, with its chart and series if they become unused.
+
+    Returns whether its phone was deleted too, which happens only to a phone known from imports alone.
+    """
     series, chart = trend.series, trend.chart
     session.execute(delete(ImportedTrend).filter_by(series_id=series.id))
     session.delete(trend)
@@ -126,7 +139,7 @@ def remove_trend(session: Session, trend: Trend) -> bool:
     if not session.scalar(select(exists().where(Sample.series_id == series.id))):
         session.delete(series)
     phone = session.get_one(Phone, series.phone_id)
-    was_seen = phone.state != FORGOTTEN or phone.problem  # a real one that was forgotten says why
+    was_seen = phone.state != FORGOTTEN or phone.problem  # a real phone that was forgotten has a `problem`
     users = (exists().where(table.phone_id == phone.id) for table in (Series, Job, Symptom, Attempt))
     session.flush()
     if was_seen or any(session.scalar(select(user)) for user in users):
@@ -137,5 +150,5 @@ def remove_trend(session: Session, trend: Trend) -> bool:
 
 
 def remove_unused_commits(session: Session) -> None:
-    """Those of projects that have no history left."""
+    """Delete the commits of projects that have no history left."""
     session.execute(delete(Commit).where(Commit.project.not_in(select(Chart.project))))

@@ -1,4 +1,4 @@
-"""Keeps a record of each import, and holds what it says of a series to what is known of that series."""
+"""Records each import, and checks its data against what is already stored for each series."""
 
 import statistics
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from orchestrator.store.tables import now
 from workers.common.errors import UsageError
 from workers.common.text import number, printable, shorten
 
-# Seconds and minutes are the nearest that two units of one kind usually come.
+# Values this many times apart suggest different units. The closest common pair, seconds and minutes, is 60 apart.
 _OTHER_SCALE, _RECENT_POINTS = 30, 15
 _SAMPLES = (
     select(func.coalesce(func.sum(ImportedTrend.samples), 0))
@@ -50,14 +50,14 @@ def view_import(session: Session, row: Import) -> ImportView:
 
 
 def list_imports(session: Session, limit: int, before: int | None) -> list[ImportView]:
-    """The latest first, less those that changed nothing."""
+    """List imports, newest first, omitting those that changed nothing."""
     changed = select(ImportedTrend.series_id).where(ImportedTrend.import_id == Import.id).exists()
     query = select(Import, _SAMPLES).where(changed | (Import.status == "undone"), Import.id < (before or 2**31 - 1))
     return [_view(*row) for row in session.execute(query.order_by(Import.id.desc()).limit(limit))]
 
 
 class ImportRecorder:
-    """What one import has done to some trends, for one transaction."""
+    """Validates one import's series and records its effect on their trends, within one transaction."""
 
     def __init__(self, session: Session, import_id: int, trends: Sequence[Trend]) -> None:
         self._session, self.import_id = session, import_id
@@ -71,6 +71,7 @@ class ImportRecorder:
         self._units = dict(session.execute(stated.where(Trend.chart_id.in_({one.chart_id for one in trends}))).all())
 
     def entry(self, trend: Trend, record: OfferedSeries) -> ImportedTrend:
+        """Find or create this import's row for `trend`, and fill in the metadata from `record`."""
         if trend.series_id not in self._own:
             self._own[trend.series_id] = ImportedTrend(import_id=self.import_id, series_id=trend.series_id, samples=0)
             self._session.add(self._own[trend.series_id])
@@ -80,7 +81,7 @@ class ImportRecorder:
         return row
 
     def admit(self, trend: Trend, record: OfferedSeries) -> None:
-        """Raises if its values are of another kind than those that the series has."""
+        """Raise if the record's unit, scale or omitted columns conflict with the series' history."""
         name = shorten(f"{record.metric} of {record.case} on {record.phone}", 200)
         if record.unit and contradicts_name(record.metric, record.unit):
             raise UsageError(f"{name} is in '{record.unit}', but its name says {unit_in_name(record.metric)}")
@@ -102,7 +103,7 @@ class ImportRecorder:
             self.entry(trend, record)
 
     def _check_scale(self, name: str, trend: Trend, record: OfferedSeries) -> None:
-        """Runs, and files without a unit, have only their values to tell it by."""
+        """Detect a unit mismatch from the size of the values, since runs and some files state no unit."""
         if unit_in_name(record.metric):
             return
         recent = select(Point.value).filter_by(series_id=trend.series_id).order_by(Point.time.desc())

@@ -1,4 +1,4 @@
-"""What pages list of runs, their logs and the queue. No answer grows with the length of history."""
+"""Queries for the web pages that list runs, launches and the queue. No result grows with the history."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _MOST_PROJECTS, _MOST_PARTNERS = 200, 200
 
 @dataclass(frozen=True)
 class LaunchEntry:
+    """One row in a run's list of launches. `params` are those that all cases of its cell share."""
+
     launch: Launch
     suite: str
     phone: str
@@ -25,6 +27,8 @@ class LaunchEntry:
 
 @dataclass(frozen=True)
 class QueuedRun:
+    """An unfinished run, with the number of its jobs in each status."""
+
     run: RunSummary
     priority: int
     jobs: Counter[str]
@@ -32,6 +36,8 @@ class QueuedRun:
 
 @dataclass(frozen=True)
 class CurrentWork:
+    """The job that a phone is running."""
+
     run_id: int
     suite: str
     progress: str
@@ -42,22 +48,23 @@ def _summary(run: Run) -> RunSummary:
 
 
 def list_runs(session: Session, limit: int, before: int | None = None, **equal: str) -> list[RunSummary]:
-    """The latest first. An empty filter is none."""
+    """List runs, newest first, filtered by the columns in `equal`. Empty values are ignored."""
     query = select(Run).filter_by(**{column: value for column, value in equal.items() if value})
     query = query.where(Run.id < before) if before else query
     return [_summary(run) for run in session.scalars(query.order_by(Run.id.desc()).limit(limit))]
 
 
 def latest_runs(session: Session, limit: int) -> list[RunSummary]:
-    """Without a bisection's probes, which would crowd out the rest and fail by design."""
+    """List the newest runs, without bisection probes, which would crowd out the rest and fail by design."""
     query = select(Run).where(Run.trigger != BISECT).order_by(Run.id.desc()).limit(limit)
     return [_summary(run) for run in session.scalars(query)]
 
 
 def partner_of(session: Session, run: Run) -> int | None:
-    """The earlier run to set beside this one: a run of its base, or its baseline, or the last that passed.
+    """Choose an earlier run to compare this one with: a run of its base, its baseline, or the last that passed.
 
-    The last that passed can be of a later commit, which has the same faults. One that shares no suite comes last.
+    The last that passed is the weakest choice, since it can be of a later commit with the same faults. A run that
+    shares no suite with this one ranks below them all.
     """
     earlier = [one for one in list_runs(session, _MOST_PARTNERS, run.id, project=run.project) if one.trigger != BISECT]
     own = session.execute(select(Job.suite, Job.baseline_run_id).where(Job.run_id == run.id).distinct()).all()
@@ -80,7 +87,7 @@ def partner_of(session: Session, run: Run) -> int | None:
 
 
 def run_projects(session: Session) -> list[str]:
-    """One step along the index for each."""
+    """List the projects that have runs. Each takes one index lookup, which avoids a scan of all runs."""
     found: list[str] = []
     while len(found) < _MOST_PROJECTS:
         name = session.scalar(select(func.min(Run.project)).where(Run.project > (found[-1] if found else "")))
@@ -93,10 +100,10 @@ def run_projects(session: Session) -> list[str]:
 def list_launches(
     session: Session, run: int, limit: int, before: int | None = None, phone: str = "", failed: bool = False
 ) -> list[LaunchEntry]:
-    """The latest first."""
+    """List a run's launches, newest first."""
     jobs = select(Job.id, Job.suite, Phone.alias, Job.phone_facts).join(Job.phone).where(Job.run_id == run)
     of_job = {job.id: job for job in session.execute(jobs.where(Phone.alias == phone) if phone else jobs)}
-    # The ids are read first. Asked for the latest rows at once, a planner may walk back through all of history.
+    # Read the ids first. With ORDER BY and LIMIT in one query, the query planner may scan all launches backwards.
     own = select(Launch.id).where(Launch.job_id.in_(of_job))
     found = session.scalars(own.where(Launch.failure.is_not(None)) if failed else own)
     shown = sorted((one for one in found if not before or one < before), reverse=True)[:limit]
@@ -107,7 +114,7 @@ def list_launches(
     )
     cells: dict[tuple[int, int], Params] = {}
     for job_id, cell, params in session.execute(cases):
-        shared = cells.get((job_id, cell), params)  # a cell's cases differ in the rest
+        shared = cells.get((job_id, cell), params)  # keep only the parameters that the cell's cases share
         cells[job_id, cell] = {key: value for key, value in shared.items() if params.get(key) == value}
     return [
         LaunchEntry(one, job.suite, job.alias, bool(job.phone_facts.get("virtual")), cells.get((job.id, one.cell), {}))
@@ -135,7 +142,7 @@ def find_build(session: Session, run: int, number: int) -> Build:
 
 
 def view_queue(session: Session, limit: int) -> tuple[list[QueuedRun], int]:
-    """The first of the runs that have not ended, by priority and age, and the number of them all."""
+    """Return the first `limit` unfinished runs, by priority and age, and the number of all unfinished runs."""
     unfinished = Run.status == "running"
     runs = session.scalars(select(Run).where(unfinished).order_by(Run.priority.desc(), Run.id).limit(limit)).all()
     queue = {run.id: QueuedRun(_summary(run), run.priority, Counter()) for run in runs}

@@ -1,4 +1,4 @@
-"""The phones that are known, which worker has each, and whether it can take work."""
+"""The phone inventory: which phones are known, which worker has each, and whether it can take work."""
 
 import itertools
 import re
@@ -26,7 +26,7 @@ _ROOM_WARMS_C_PER_HOUR = 2
 
 
 def remember(session: Session, facts: PhoneFacts, trusted: bool = True) -> Phone:
-    """The phone's row. A new phone gets an alias, which it keeps."""
+    """Find or create the phone's row, and update its facts. A new phone gets a permanent alias."""
     phone = session.get(Phone, facts.id)
     if phone is None:
         stem = re.sub(r"[\W_]+", "-", (facts.model or "").lower()).strip("-") or "phone"
@@ -44,7 +44,7 @@ def remember(session: Session, facts: PhoneFacts, trusted: bool = True) -> Phone
 
 
 def update_availability(phone: Phone) -> None:
-    """Call after any change of state, health or hold."""
+    """Recompute `unavailable_since`. Call this after any change to the phone's state, health or hold."""
     available = phone.state == READY and phone.health == "ok" and not phone.held_until
     phone.unavailable_since = None if available else phone.unavailable_since or now()
 
@@ -52,6 +52,7 @@ def update_availability(phone: Phone) -> None:
 def record_device_statuses(
     session: Session, worker: Worker, sightings: Sequence[DeviceStatus], why_absent: str | None = None
 ) -> None:
+    """Update the phones from a worker's full list of devices. Its phones that are not listed become absent."""
     ready = {seen.facts.id: (seen, seen.facts) for seen in sightings if seen.facts}
     unready = {seen.adb_serial: seen for seen in sightings if not seen.facts}
     concerned = session.scalars(select(Phone).where(or_(Phone.worker == worker.name, Phone.id.in_(ready)))).all()
@@ -69,7 +70,7 @@ def record_device_statuses(
     for phone in concerned:
         if phone.id not in ready and phone.worker == worker.name:
             phone.adb_serial = None if phone.adb_serial in taken else phone.adb_serial
-            # One that cannot say who it is, is known by its link.
+            # A device that cannot report its identity is matched by its adb serial.
             own = unready.pop(phone.adb_serial or "", None)
             if own or phone.state != FORGOTTEN:
                 phone.state, phone.problem = (own.state, own.problem) if own else (ABSENT, why_absent)
@@ -82,7 +83,7 @@ def record_device_statuses(
 
 
 def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: DeviceStatus) -> bool:
-    """Whether another host has a phone with this id in another boot: a clone, or this one before it moved."""
+    """Whether another live worker has this phone id with another boot id: a clone, or this phone before it moved."""
     if (
         phone.state != READY
         or phone.worker == worker.name
@@ -95,17 +96,21 @@ def _runs_elsewhere(session: Session, phone: Phone, worker: Worker, seen: Device
 
 
 def _duplicate(phone: Phone, seen: DeviceStatus) -> DeviceStatus:
-    """Its `boot_id` is the other phone's, by which its worker tells a clone and gives it a new id."""
+    """Build the status of a device whose id is in use on another worker.
+
+    The status carries the other phone's `boot_id`, which lets the worker recognise a clone and give it a new id.
+    """
     problem = f"it has the id of {phone.alias}, which {phone.worker} has; if it is a clone, it gets an id of its own"
     return DeviceStatus(adb_serial=seen.adb_serial, state=_DUPLICATE, problem=problem, boot_id=phone.boot_id)
 
 
 def duplicates_of(worker: Worker) -> dict[str, str]:
+    """Map the adb serial of each of the worker's duplicate devices to the other phone's boot id."""
     return {seen["adb_serial"]: seen["boot_id"] for seen in worker.unusable or () if seen["state"] == _DUPLICATE}
 
 
 def _misplaced(phone: Phone, worker: Worker, seen: DeviceStatus) -> DeviceStatus:
-    """Nothing that this worker says of the phone is believed."""
+    """Build the status of a phone whose trust differs from its worker's. The worker's report of it is ignored."""
     if worker.trusted:
         advice = f"wipe it, then `phonerack devices tag {phone.alias} {UNTRUSTED} --remove`"
     else:
@@ -115,6 +120,7 @@ def _misplaced(phone: Phone, worker: Worker, seen: DeviceStatus) -> DeviceStatus
 
 
 def retag(session: Session, phone: Phone, tags: Collection[str]) -> None:
+    """Replace a phone's tags. A change of trust also detaches the phone from its worker."""
     if (UNTRUSTED in tags) == phone.trusted:
         queued = select(Job.id).join(PoolMember, PoolMember.pool == Job.pool).where(Job.status.in_(UNFINISHED))
         if phone.id in busy_phones(session) or session.scalar(queued.where(PoolMember.phone_id == phone.id).limit(1)):
@@ -126,7 +132,10 @@ def retag(session: Session, phone: Phone, tags: Collection[str]) -> None:
 
 
 def _is_better_link(session: Session, phone: Phone, seen: DeviceStatus) -> bool:
-    """Two hosts can see one phone. It stays where it is, unless that is by Wi-Fi and this is a cable."""
+    """Whether a phone that two workers can see should move to the one reporting `seen`.
+
+    A ready phone moves only from Wi-Fi to a cable, and only while it is idle.
+    """
     if phone.state != READY:
         return True
     by_cable = is_wireless(phone.adb_serial or "") and not is_wireless(seen.adb_serial)
@@ -135,7 +144,7 @@ def _is_better_link(session: Session, phone: Phone, seen: DeviceStatus) -> bool:
 
 def _record_ready(phone: Phone, worker: Worker, seen: DeviceStatus) -> None:
     if phone.state != READY and phone.quarantined_until and phone.strikes < MOST_STRIKES:
-        phone.quarantined_until = now()  # what it was quarantined for seems over, so it is checked at once
+        phone.quarantined_until = now()  # the phone is back, so check it without waiting out the quarantine
     _update_idle_temperature(phone, seen.sensors.temperature_c)
     phone.state, phone.problem, phone.seen_at = READY, None, now()
     phone.worker, phone.adb_serial, phone.boot_id = worker.name, seen.adb_serial, seen.boot_id
@@ -144,7 +153,10 @@ def _record_ready(phone: Phone, worker: Worker, seen: DeviceStatus) -> None:
 
 
 def _update_idle_temperature(phone: Phone, reading_c: float | None) -> None:
-    """The coolest reading of late. It may rise only as fast as a room warms, so a job's heat does not count."""
+    """Track the phone's lowest recent temperature.
+
+    The value may rise only as fast as a room warms, so the heat of a job does not count.
+    """
     if reading_c is not None and phone.idle_c is not None:
         hours = (now() - phone.seen_at).total_seconds() / 3600
         phone.idle_c = min(reading_c, phone.idle_c + _ROOM_WARMS_C_PER_HOUR * hours)
@@ -157,7 +169,7 @@ def _when(moment: datetime) -> str:
 
 
 def by_alias(phone: Phone, text: str) -> str:
-    """A worker names a phone by its serial, which no report may show."""
+    """Replace the phone's serials in `text` with its alias. Workers use serials, which no report may show."""
     return serial_hider([(phone.alias, serials_of(as_candidate(phone).facts, phone.adb_serial))])(text)
 
 

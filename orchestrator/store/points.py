@@ -1,4 +1,4 @@
-"""Adds points to trends, and reads them back in the form in which they were added."""
+"""Adds points to trends from runs and imports, and reads them back as the same kind of records."""
 
 import json
 from collections import Counter, defaultdict
@@ -20,12 +20,12 @@ from orchestrator.store.trends import Filter, matching_trends
 from workers.common.errors import UsageError
 from workers.runtimes.metrics import level, mostly_throttled
 
-# Of a point in its series: the time unless it is not known, and the commit.
+# What identifies a point within its series: its time (None if unknown) and its commit.
 Identity = tuple[str | None, str | None]
-Stored = tuple[int, list[float], int | None]  # its id, samples and depth
+Stored = tuple[int, list[float], int | None]  # a stored point's id, samples and depth
 Cursor = tuple[int, int]
 _SERIES_AT_ONCE = 50
-_SERIES_IN_MEMORY = 1000  # a new one's rows take a hundred times its JSON
+_SERIES_IN_MEMORY = 1000  # a new series' rows take a hundred times the memory of its JSON
 _PLAIN_EARLIEST = EARLIEST.replace(tzinfo=None)
 _COLUMNS = [column.name for column in Point.__table__.columns if not column.primary_key]
 
@@ -66,7 +66,7 @@ def _add(
     run_id: int | None,
     import_id: int | None,
 ) -> dict[int, int]:
-    """Of the samples of a point that is stored already, only those that it lacks are added.
+    """Add the records' points. A point that is already stored gets only the samples that it lacks.
 
     Returns the number of new samples for each series that changed.
     """
@@ -110,6 +110,7 @@ def _add(
 
 
 def _gather(series: SeriesRecord, points: dict[Identity, PointRecord]) -> None:
+    """Add a series' points to `points`, merging those with the same identity."""
     for record in series.points:
         if record.throttled and len(record.throttled) != len(record.samples):
             raise UsageError(f"a point of {series.case} needs as many 'throttled' flags as samples, or none")
@@ -121,7 +122,7 @@ def _gather(series: SeriesRecord, points: dict[Identity, PointRecord]) -> None:
 
 @lru_cache(4096)
 def _stamp(time: datetime) -> str:
-    """As it is stored. Text is also quicker to compare than a time with a zone."""
+    """Format a time as the database stores it. Text is also faster to compare than a timezone-aware datetime."""
     return (_PLAIN_EARLIEST + (time - EARLIEST)).isoformat(" ", "microseconds")
 
 
@@ -163,6 +164,7 @@ def set_samples(point: Point, metric: str, samples: list[float], hot: list[bool]
 
 
 def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> Addition | None:
+    """Merge a record into a stored point. Returns what was added, or None if the record is an exact repeat."""
     point_id, had, depth = old
     gives_depth = depth is None and record.depth is not None
     if (had == record.samples or Counter(had) == Counter(record.samples)) and not gives_depth:
@@ -178,7 +180,7 @@ def _extend(session: Session, metric: str, old: Stored, record: PointRecord) -> 
 def _row(
     series: int, metric: str, identity: Identity, record: PointRecord, context: int | None, *made_by: int | None
 ) -> tuple[Any, ...]:
-    """Flags are numbers, which both drivers take faster."""
+    """Build a row of `points`, in `_COLUMNS` order. Flags are integers, which both drivers bind faster."""
     (stamp, commit), samples, hot = identity, record.samples, record.throttled if True in record.throttled else ()
     return (
         series,
@@ -198,10 +200,10 @@ def _row(
 
 
 def _insert(session: Session, rows: list[tuple[Any, ...]]) -> None:
-    """Through the driver: an import is several times as fast this way."""
+    """Bulk-insert rows through the database driver, which makes an import several times as fast."""
     if not rows:
         return
-    # Binding a NULL is slow, so a column that has nothing else is left out.
+    # Binding a NULL is slow, so omit the columns that are NULL in every row.
     filled = {
         name: values
         for name, values in zip(_COLUMNS, zip(*rows, strict=True), strict=True)
@@ -221,7 +223,7 @@ def _insert(session: Session, rows: list[tuple[Any, ...]]) -> None:
 def read_points(
     session: Session, wanted: Filter, limit: int, after: Cursor | None
 ) -> tuple[list[SeriesRecord], Cursor | None]:
-    """At most `limit` points, by series and time, with the place to go on from."""
+    """Read up to `limit` points, ordered by series and time, and return them with the next page's cursor."""
     records: list[SeriesRecord] = []
     dropped_from = cache(partial(dropped_commits, session))
     for trend in matching_trends(session, wanted, limit + 1, after[0] - 1 if after else None):
@@ -236,7 +238,7 @@ def read_points(
 
 
 def _series_record(session: Session, trend: Trend, rows: Sequence[Any], dropped: set[str]) -> SeriesRecord:
-    """Unchecked, since a run's names and samples have limits of their own."""
+    """Build a `SeriesRecord` without validation, since a run's names and samples have limits of their own."""
     phone, chart = session.get_one(Phone, trend.series.phone_id), trend.chart
     names = {name: getattr(chart, name) for name in ("project", "suite", "build", "params", "metric", "better")}
     names |= {"case": chart.case_name, "phone": phone.alias, "phone_id": phone.id, "virtual": phone.facts["virtual"]}

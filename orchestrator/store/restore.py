@@ -8,14 +8,18 @@ from orchestrator.store.trigger_tables import Night, Post, RegisteredProject
 
 
 def revoke_tokens_and_posts(session: Session) -> tuple[int, int]:
-    """Any token may have been revoked since the backup, and any post sent. Returns how many of each it withdrew."""
+    """Revoke all tokens and withdraw all unsent posts, and return the number of each.
+
+    Any token may have been revoked since the backup, and any post sent. This also closes the open nightly runs and
+    restarts their schedules from the present.
+    """
     moment = now()
     tokens = session.scalars(select(Token).filter_by(revoked_at=None)).all()
     for token in tokens:
         token.revoked_at = moment
     posts = session.scalars(select(Post).where(Post.send_at.is_not(None))).all()
     for post in posts:
-        # With its content gone, the same word can be queued again. Its handle still finds its comment.
+        # Clearing the content lets the same message be queued again. `handle` still identifies its comment.
         post.send_at, post.problem, post.content = None, None, {}
     for night in session.scalars(select(Night).filter_by(closed=False)):
         night.closed = True

@@ -1,4 +1,4 @@
-"""Removes the blobs that nothing needs any more. Rows are never removed."""
+"""Garbage-collects the blobs that nothing needs. Database rows are never removed."""
 
 import re
 import time
@@ -13,13 +13,13 @@ from orchestrator.store.history_tables import Alert, Symptom
 from orchestrator.store.tables import Accepted, Baseline, Build, Job, Launch, Run, StoredCase, now
 from workers.common.blobs import BlobStore
 
-# A submitter stores its files, or learns that they are stored, before any run names them.
+# Recently used blobs are kept: a client uploads its files, or finds them stored, before any run refers to them.
 _GRACE_S = 86_400
 _HASH = re.compile(r"\b[0-9a-f]{64}\b")
 
 
 def _kept_runs(keep: timedelta) -> Select[tuple[int]]:
-    """Recent runs, those behind open alerts, and those that later runs are or may be compared with."""
+    """Select the runs whose blobs are kept: recent runs, those behind open alerts, baselines and references."""
     recent = select(Run.id).where(or_(Run.finished_at.is_(None), Run.finished_at >= now() - keep))
     compared_with = select(Job.baseline_run_id).join(Job.run).where(Run.status == "running")
     references = select(nightly_references().c.run_id)
@@ -28,7 +28,7 @@ def _kept_runs(keep: timedelta) -> Select[tuple[int]]:
 
 
 def _needed(session: Session, keep: timedelta) -> set[bytes]:
-    """Any hash in those rows counts, so that a field added later cannot be forgotten here."""
+    """Collect the hashes of the blobs to keep. It scans the rows' text, so a new JSON field cannot be missed."""
     runs = _kept_runs(keep)
     jobs = select(Job.id).where(Job.run_id.in_(runs))
     queries = [
@@ -49,7 +49,7 @@ def _needed(session: Session, keep: timedelta) -> set[bytes]:
 
 def prune(session: Session, blobs: BlobStore, keep: timedelta, dry_run: bool = False) -> Pruned:
     since, needed, sizes = time.time() - _GRACE_S, _needed(session, keep), []
-    # Older ones belong to a database that used this folder before.
+    # Older blobs belong to a database that used this folder before.
     ours_since = (session.scalar(select(func.min(Run.started_at))) or now()).timestamp() - _GRACE_S
     for used_at, size, path in blobs.by_last_use():
         wanted = path == blobs.path(path.name) and _HASH.fullmatch(path.name) and bytes.fromhex(path.name) in needed

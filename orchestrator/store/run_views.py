@@ -1,4 +1,4 @@
-"""Reads runs as users see them."""
+"""Queries runs, and converts them to the views that the API and reports use."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from workers.common.text import shorten, spell
 from workers.protocol import LaunchRecord, Params, Tree
 from workers.runtimes.metrics import level
 
-# All that a view of a run reads, in a few queries however large it is.
+# Loader options that fetch everything `view_run` reads in a few queries, however large the run is.
 WHOLE_RUN = (
     undefer(Run.submission_json),
     selectinload(Run.builds),
@@ -36,11 +36,11 @@ WHOLE_RUN = (
 
 
 class NotFound(UsageError):
-    pass
+    """The run, phone or other record that the user named does not exist."""
 
 
 def find_run(session: Session, name: str | int, *, whole: bool = False) -> Run:
-    """By its number, or "last"."""
+    """Find a run by its number, or by the name "last". `whole` eagerly loads all that its view needs."""
     run, query = None, select(Run).options(*WHOLE_RUN if whole else ())
     if name == "last":
         run = session.scalar(query.order_by(Run.id.desc()).limit(1))
@@ -101,7 +101,7 @@ def view_job(job: Job) -> JobView:
 
 
 def labels_of(cases: Sequence[tuple[str, str, Params]]) -> list[str]:
-    """From each case's name, build and parameters: its name, with whatever tells it from others of that name."""
+    """Label each (name, build, parameters) case with its name and whatever differs among cases of that name."""
     settings = [(name, {"build": build, **params}) for name, build, params in cases]
     seen: dict[tuple[str, str], list[str]] = {}
     for name, own in settings:

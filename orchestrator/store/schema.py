@@ -1,4 +1,4 @@
-"""The schema's version, and upgrades through Alembic, which is loaded only for those."""
+"""Checks the schema's version and migrates it. Alembic is imported only when a migration is needed."""
 
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class NewerSchema(UsageError):
+    """The database has a schema version that this release does not know."""
+
     def __init__(self, version: str) -> None:
         self.problem = f"the database is from a newer Phonerack (schema {version})"
         super().__init__(f"{self.problem}; upgrade Phonerack")
@@ -27,7 +29,7 @@ def alembic_config(connection: Connection, vault: Vault | None = None, has_data:
 
 
 def schema_versions(connection: Connection) -> tuple[str | None, str]:
-    """The database's, if it has one, and our newest. Raises for one that we do not know."""
+    """Return the database's schema version, if any, and the newest known one. Raises for an unknown version."""
     known = sorted(path.name.partition("_")[0] for path in resource("migrations").glob("versions/[0-9]*_*.py"))
     is_made = inspect(connection).has_table("alembic_version")
     current = connection.scalar(text("SELECT version_num FROM alembic_version")) if is_made else None

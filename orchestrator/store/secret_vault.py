@@ -18,11 +18,14 @@ Values = Mapping[str, str | None]
 
 
 class KeyLost(LabError):
-    """The key is not the one that a project's secrets were encrypted with."""
+    """The key that encrypted a project's secrets is missing or has been replaced."""
 
 
 class Vault:
-    """The key is a setting or, without that, a file in the home that is made when it is first needed."""
+    """Encrypts and decrypts secrets with Fernet.
+
+    The key comes from the settings, or else from `secrets.key` in the home folder, which is created on first use.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._given = settings.secrets_key
@@ -34,7 +37,7 @@ class Vault:
         return None
 
     def encrypt(self, values: Values) -> dict[str, str | None]:
-        """Call this in a writing transaction, so that two keys are never made at once."""
+        """Encrypt the values. Call this in a write transaction, so that two keys are never created at once."""
         if not any(values.values()):
             return dict(values)
         if not (key := self._key()):

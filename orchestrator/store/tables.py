@@ -1,4 +1,7 @@
-"""The tables. A new database is made from these, and a test holds the migrations to them."""
+"""The core tables: workers, phones, runs, builds, jobs and their results.
+
+A new database is created from these models, and a test checks the migrations against them.
+"""
 
 from datetime import UTC, datetime
 from functools import cached_property
@@ -26,7 +29,7 @@ from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.planning.submission import ALREADY_CHECKED, Submission, SuiteRequest
 
 Json = dict[str, Any]
-# SQLite numbers rows only through a column declared INTEGER, which there holds 64 bits.
+# SQLite auto-increments only a column declared INTEGER, which it stores in 64 bits anyway.
 LONG = BigInteger().with_variant(Integer, "sqlite")
 _LIVE = text("ended_at IS NULL")
 
@@ -36,7 +39,7 @@ def now() -> datetime:
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """Stored without a zone, since SQLite has none."""
+    """A column type for UTC datetimes. Values are stored without a time zone, since SQLite has none."""
 
     impl = DateTime
     cache_ok = True
@@ -49,6 +52,8 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 class Base(DeclarativeBase):
+    """The declarative base of all tables, with their constraint names and column types."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -68,6 +73,8 @@ class Base(DeclarativeBase):
 
 
 class Worker(Base):
+    """A worker process, as its last heartbeat described it."""
+
     __tablename__ = "workers"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -81,7 +88,11 @@ class Worker(Base):
 
 
 class Phone(Base):
-    """`state` is what its worker sees, `health` what the farm makes of it, and a live attempt its occupancy."""
+    """A phone that the farm knows.
+
+    `state` is what its worker reports, and `health` is the coordinator's assessment. The phone is busy while it has a
+    live attempt.
+    """
 
     __tablename__ = "phones"
 
@@ -94,17 +105,17 @@ class Phone(Base):
     problem: Mapped[str | None]
     worker: Mapped[str | None] = mapped_column(ForeignKey("workers.name"), index=True)
     adb_serial: Mapped[str | None]
-    boot_id: Mapped[str | None]  # tells it from a clone on another host
+    boot_id: Mapped[str | None]  # distinguishes the phone from a clone on another host
     seen_at: Mapped[datetime] = mapped_column(default=now)
     idle_c: Mapped[float | None]
     holds: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
     health: Mapped[str] = mapped_column(default="ok", server_default="ok")  # or recovering, quarantined
     health_reason: Mapped[str | None]
-    strikes: Mapped[int] = mapped_column(default=0, server_default="0")  # this and the next, since its last good job
+    strikes: Mapped[int] = mapped_column(default=0, server_default="0")  # since its last good job, as is `quarantines`
     quarantines: Mapped[int] = mapped_column(default=0, server_default="0")
     struck_in: Mapped[int | None]  # the run of its last strike
     quarantined_until: Mapped[datetime | None]
-    lost_in: Mapped[int | None]  # the attempt whose fault is being looked into
+    lost_in: Mapped[int | None]  # the attempt whose fault the repair is diagnosing
     held_until: Mapped[datetime | None]
     held_by: Mapped[str | None]  # a token's name
     held_for: Mapped[str | None]  # the holder's reason
@@ -117,7 +128,10 @@ class Phone(Base):
 
 
 class PoolMember(Base):
-    """The phones that may take a job. Each phone is also a pool of one, named by its id."""
+    """A phone's membership in a pool, which is the set of phones that may take a job.
+
+    Each phone is also a pool of one, named by its id.
+    """
 
     __tablename__ = "pool_members"
 
@@ -126,6 +140,8 @@ class PoolMember(Base):
 
 
 class Token(Base):
+    """An API token, stored as the hash of its secret."""
+
     __tablename__ = "tokens"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -137,6 +153,8 @@ class Token(Base):
 
 
 class Run(Base):
+    """One request to test a revision: its submission, builds, jobs and verdict."""
+
     __tablename__ = "runs"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -164,12 +182,12 @@ class Run(Base):
 
     @cached_property
     def submission(self) -> Submission:
-        """What was asked for, with the config's text. It is parsed on use, so a bad one stops only its own run."""
+        """The request, with the config's text. It is parsed lazily, so a bad one stops only its own run."""
         return Submission.model_validate(self.submission_json, context=ALREADY_CHECKED)
 
 
 class Work(Base):
-    """What builds and jobs share: both are queued, leased and retried."""
+    """The columns that builds and jobs share: both are queued, leased and retried."""
 
     __abstract__ = True
 
@@ -179,10 +197,12 @@ class Work(Base):
     status: Mapped[str]
     reason: Mapped[str | None]
     lab_faults: Mapped[int] = mapped_column(default=0)
-    not_before: Mapped[datetime] = mapped_column(default=now)  # and the start of its wait
+    not_before: Mapped[datetime] = mapped_column(default=now)  # also when its wait in the queue began
 
 
 class Build(Work):
+    """One side of one of a run's builds, for one target."""
+
     __tablename__ = "builds"
     __table_args__ = (Index(None, "run_id", "status"), Index(None, "status"))
 
@@ -191,7 +211,7 @@ class Build(Work):
     revision: Mapped[str]
     recipe: Mapped[Json | None]
     toolchain: Mapped[str | None]
-    unable: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # workers that lacked something
+    unable: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # workers that could not build it
     cache_key: Mapped[str | None] = mapped_column(index=True)
     inputs: Mapped[Json] = mapped_column(default=dict, server_default="{}")  # hashes of what it took from its host
     cached: Mapped[bool] = mapped_column(default=False)
@@ -202,7 +222,7 @@ class Build(Work):
 
 
 class Job(Work):
-    """Its phone may change for another of its pool, until something has been measured."""
+    """One suite on one phone. The job may move to another phone of its pool until it has measured something."""
 
     __tablename__ = "jobs"
     __table_args__ = (
@@ -214,20 +234,20 @@ class Job(Work):
     suite: Mapped[str]
     pool: Mapped[str] = mapped_column(server_default="")
     lane: Mapped[int] = mapped_column(default=0, server_default="0")  # its run's priority, negated to sort first
-    # These two follow from its cases, and spare each of its steps loading those.
+    # `cells_done` and `standing` are derived from the cases, so that scheduling need not load those.
     cells_done: Mapped[list[int]] = mapped_column(JSON, default=list, server_default="[]")
     standing: Mapped[str] = mapped_column(default="skipped", server_default="skipped")
-    seed: Mapped[int | None]  # of the order of its launches; jobs that ended under 0.1.0 have none
+    seed: Mapped[int | None]  # sets the order of its launches; jobs that ended under 0.1.0 have none
     spent_s: Mapped[float] = mapped_column(default=0, server_default="0")
     phone_id: Mapped[str] = mapped_column(ForeignKey("phones.id"), index=True)
     phone_facts: Mapped[Json]  # as they were at the time, OS build included
     build_names: Mapped[list[str]]
     pushed_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     baseline_run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
-    baseline_names: Mapped[Json | None]  # as they were in that run, if they differ
+    baseline_names: Mapped[Json | None]  # the `OldNames` in the baseline run, if they differ
     sweeps: Mapped[list[Json]] = mapped_column(default=list)
     changes: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
-    accepted: Mapped[str | None]  # why, if a user declared it right
+    accepted: Mapped[str | None]  # the user's reason, if the job was accepted
 
     run: Mapped[Run] = relationship(back_populates="jobs", foreign_keys="Job.run_id")
     baseline: Mapped[Run | None] = relationship(foreign_keys="Job.baseline_run_id")
@@ -237,12 +257,12 @@ class Job(Work):
 
     @property
     def request(self) -> SuiteRequest:
-        """Its suite, as it was submitted."""
+        """The job's suite, as it was submitted."""
         return self.run.submission.suites[self.suite]
 
 
 class Attempt(Base):
-    """One try at a build, a job, or else the repair of a phone. It is the lease, and its id is the fence."""
+    """One try at a build, a job or a phone's repair. The row is the lease, and its id is the fencing token."""
 
     __tablename__ = "attempts"
     __table_args__ = tuple(
@@ -261,7 +281,7 @@ class Attempt(Base):
     loss: Mapped[Json | None]
     reason: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
-    protected_until: Mapped[datetime | None]  # it yields to no other job until then
+    protected_until: Mapped[datetime | None]  # the job cannot be preempted until then
     expires_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
 
@@ -275,6 +295,8 @@ class Attempt(Base):
 
 
 class Launch(Base):
+    """One process that ran on a phone."""
+
     __tablename__ = "launches"
 
     id: Mapped[int] = mapped_column(LONG, primary_key=True)
@@ -295,6 +317,8 @@ class Launch(Base):
 
 
 class StoredCase(Base):
+    """The result of one case in one job."""
+
     __tablename__ = "cases"
     __table_args__ = (UniqueConstraint("job_id", "cell", "name"),)
 
@@ -304,7 +328,7 @@ class StoredCase(Base):
     name: Mapped[str]
     build: Mapped[str]
     params: Mapped[Json]
-    files: Mapped[Json]  # this and the next three are by role
+    files: Mapped[Json]  # this column and the next three are keyed by role
     offload: Mapped[Json]
     produced: Mapped[Json]
     sustained: Mapped[Json]
@@ -345,6 +369,8 @@ class Series(Base):
 
 
 class Sample(Base):
+    """One value of one metric, from one launch."""
+
     __tablename__ = "samples"
 
     id: Mapped[int] = mapped_column(LONG, primary_key=True)
@@ -358,6 +384,8 @@ class Sample(Base):
 
 
 class StoredComparison(Base):
+    """One metric of one case, compared between the head and another side."""
+
     __tablename__ = "comparisons"
 
     id: Mapped[int] = mapped_column(LONG, primary_key=True)
@@ -375,6 +403,8 @@ class StoredComparison(Base):
 
 
 class Baseline(Base):
+    """The run that is pinned as the baseline of a project's suite."""
+
     __tablename__ = "baselines"
 
     project: Mapped[str] = mapped_column(primary_key=True)
@@ -382,7 +412,7 @@ class Baseline(Base):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     reason: Mapped[str]
     pinned_at: Mapped[datetime]
-    names: Mapped[Json | None]  # as they were in its run, if it was carried over
+    names: Mapped[Json | None]  # the `OldNames` in its run, if it was carried over a rename
 
     run: Mapped[Run] = relationship()
 
@@ -392,7 +422,7 @@ class Baseline(Base):
 
 
 class KnownCheckout(Base):
-    """A folder whose config names no project, and the project that it was taken for."""
+    """A folder whose config names no project, with the project name that was chosen for it."""
 
     __tablename__ = "checkouts"
 
@@ -403,7 +433,7 @@ class KnownCheckout(Base):
 
 
 class Accepted(Base):
-    """Output that a user declared right. Rows are only added; the latest for a key counts."""
+    """Output that a user accepted as correct. The table is append-only, and the latest row for a key counts."""
 
     __tablename__ = "accepted"
 

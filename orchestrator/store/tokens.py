@@ -1,4 +1,7 @@
-"""Tokens of the API. Only their hashes are stored; they are random, so a fast hash is enough."""
+"""Creates, finds and revokes API tokens.
+
+Only their hashes are stored. Tokens are random, so a fast hash is enough.
+"""
 
 import hashlib
 import secrets
@@ -46,7 +49,10 @@ def revoke_token(session: Session, name: str) -> None:
 
 
 def adopt_token(session: Session, role: TokenRole, secret: str) -> bool:
-    """One that the owner chose. It replaces the one chosen before, and stays revoked if it ever was: then False."""
+    """Store a token that the farm's owner chose, and revoke the one chosen before for that role.
+
+    A token that was ever revoked stays revoked, and the result is then False.
+    """
     name = f"initial-{role}"
     if not session.scalar(select(Token.id).filter_by(sha256=digest(secret))):
         if earlier := _live(session).get(name):

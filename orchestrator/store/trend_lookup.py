@@ -1,4 +1,4 @@
-"""Finds or makes the rows that a point belongs to: its phone, chart, trend and context."""
+"""Finds or creates the rows that a point belongs to: its phone, chart, trend and context."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ from workers.protocol.expectations import Measure, fraction
 from workers.runtimes.metrics import RELATIVE, UNCOMPARED, direction_of, only_informs
 
 _USUAL_TOLERANCE = fraction(Measure().tolerance)
-_KEYS_AT_ONCE = 5000  # a statement takes only so many values
+_KEYS_AT_ONCE = 5000  # a statement has a limit on bound parameters
 _Wanted = dict[str, tuple[SeriesName, dict[str, object]]]  # by the series' key, with its columns
 
 
@@ -31,12 +31,16 @@ def _identity(subject: ChartSubject) -> dict[str, object]:
 
 
 def touch_suite(session: Session, project: str, suite: str) -> None:
+    """Mark all trends of a suite for analysis."""
     charts = select(Chart.id).filter_by(project=project, suite=suite)
     session.execute(update(Trend).where(Trend.chart_id.in_(charts)).values(touched_at=now()))
 
 
 class TrendLookup:
-    """For one transaction. Call `close` at its end."""
+    """Finds or creates the phone, chart and trend rows for new points, and caches them for one transaction.
+
+    Call `close()` before the commit.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -45,11 +49,11 @@ class TrendLookup:
         self._known: Sequence[Phone] = []
         self._trends: dict[str, Trend] = {}
         self._contexts: dict[tuple[tuple[str, str], ...], int] = {}
-        self.given_direction: set[int] = set()  # the charts that had none
+        self.given_direction: set[int] = set()  # ids of the charts that gained a `better`
         self._grown: set[tuple[str, str, str]] = set()
 
     def trends_of(self, records: Sequence[SeriesName]) -> list[Trend]:
-        """In a few statements for thousands, however many are new."""
+        """Find or create each record's trend. Thousands take only a few statements, however many are new."""
         keys: list[str] = []
         wanted: _Wanted = {}
         for record in records:
@@ -89,6 +93,7 @@ class TrendLookup:
         session.flush()
 
     def touch(self, trend: Trend) -> None:
+        """Mark a trend for analysis."""
         trend.touched_at = self._moment
 
     def _chart(self, key: str, record: SeriesName) -> Chart:
@@ -100,7 +105,10 @@ class TrendLookup:
         return Chart(key=key, label=record.case, better=better, tolerance=tolerance, **_identity(record))
 
     def _phone(self, record: SeriesName) -> str:
-        """One that only history knows is forgotten from the start, so that no run waits for it."""
+        """Find or create the record's phone, and return its id.
+
+        A phone known only from history is created as forgotten, so that no run waits for it.
+        """
         session, name = self._session, record.phone
         if record.phone_id and session.get(Phone, record.phone_id):
             return record.phone_id
@@ -137,7 +145,7 @@ class TrendLookup:
         return self._contexts[items]
 
     def close(self) -> None:
-        """A new chart can be what its neighbours must be told from."""
+        """Relabel the charts of each case that gained a chart, so that their labels stay distinct."""
         for project, suite, case in self._grown:
             label_charts(self._session, project, suite, case)
 

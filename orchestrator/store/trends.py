@@ -1,4 +1,4 @@
-"""Reads trends as users see them."""
+"""Queries charts and trends, and converts them to the views that the API returns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -18,7 +18,11 @@ from orchestrator.store.tables import Phone, Series
 
 @dataclass(frozen=True)
 class Filter:
-    """`phone` is an alias or an id, `case` a name or a label. Each word of `search` must be in some name."""
+    """The criteria that select charts and trends.
+
+    `phone` is an alias or an id, and `case` is a name or a label. Each word of `search` must occur in the project,
+    suite, build, label or metric.
+    """
 
     project: str | None = None
     suite: str | None = None
@@ -31,6 +35,8 @@ class Filter:
 
 @dataclass(slots=True)
 class PointRow(PointView):
+    """A point's view, with the database ids of the point and its context."""
+
     id: int
     context_id: int | None
 
@@ -45,7 +51,7 @@ _LATEST = (
     .order_by(Point.time.desc(), Point.id.desc())
     .limit(bindparam("most"))
 )
-# Nested, and not joined, so that no planner looks for the latest among all points.
+# A subquery instead of a join, so that the query planner does not search all points for the latest.
 _STEP_TIME = select(Point.time).where(Point.id == Step.point_id).correlate(Step).scalar_subquery()
 _LAST_CHANGE = select(func.max(_STEP_TIME)).where(Step.series_id == Trend.series_id).correlate(Trend).scalar_subquery()
 _DAWN, _DUSK = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
@@ -79,7 +85,7 @@ def projects(session: Session) -> list[str]:
 
 
 def phones(session: Session) -> list[str]:
-    """Those that have history, even if it was imported."""
+    """List the aliases of the phones that have history, measured or imported."""
     with_history = select(Series.phone_id).join(Trend)
     return list(session.scalars(select(Phone.alias).where(Phone.id.in_(with_history)).order_by(Phone.alias)))
 
@@ -93,7 +99,7 @@ def list_charts(session: Session, wanted: Filter, limit: int, offset: int = 0) -
     query = select(Chart).where(*_on_charts(wanted))
     if wanted.phone:
         query = query.where(Chart.id.in_(select(Trend.chart_id).where(_on_phones([wanted.phone]))))
-    # What can raise an alert comes before what is only recorded.
+    # Charts that can raise an alert come before those that are only recorded.
     order = Chart.project, Chart.suite, Chart.tolerance.is_(None), Chart.label, Chart.metric, Chart.id
     return [
         ChartSummary(**_summary(one)) for one in session.scalars(query.order_by(*order).limit(limit).offset(offset))
@@ -116,13 +122,16 @@ def points_of(
     until: datetime | None = None,
     most: int | None = None,
 ) -> list[PointRow]:
-    """Less those of commits that a force-push dropped. If there are more than `most`, those measured last."""
+    """Return a series' points in history order, without those of commits that a force-push dropped.
+
+    If there are more than `most`, the latest ones are returned.
+    """
     limits = {"series": series_id, "since": since or _DAWN, "until": until or _DUSK, "most": most or 2**31 - 1}
     return in_history_order(starmap(PointRow, reversed(session.connection().execute(_LATEST, limits).all())))
 
 
 def start_of(session: Session, trends: Sequence[Trend], days: int | None) -> datetime | None:
-    """That many days before their newest point, so that history which has ended is still shown."""
+    """Return the time `days` before the trends' newest point, so that history which has ended is still shown."""
     times = [point.time for trend in trends if days for point in points_of(session, trend.series_id, most=1)]
     if not (days and times):
         return None
@@ -141,7 +150,7 @@ def verdict_of(better: str | None, before: float, after: float) -> Literal["bett
 
 
 class _PlacedStep(NamedTuple):
-    """A step, with the place of its point."""
+    """A step, with the time, commit and depth of its point."""
 
     series_id: int
     point_id: int
@@ -158,7 +167,7 @@ _STEPS = select(*(getattr(Step if hasattr(Step, name) else Point, name) for name
 
 
 def _steps_of(session: Session, trends: Sequence[Trend]) -> dict[int, list[_PlacedStep]]:
-    """By series, in the order of history."""
+    """Return the trends' steps by series id, in history order."""
     found: dict[int, list[_PlacedStep]] = {trend.series_id: [] for trend in trends}
     for row in session.execute(
         _STEPS.join_from(Step, Point, Step.point_id == Point.id).where(Step.series_id.in_(found))
@@ -204,7 +213,7 @@ def states_of_chart(session: Session, chart_id: int, phones: Sequence[str] = ())
 def each_view(
     session: Session, trends: Sequence[Trend], points: Callable[[Trend], list[PointRow]]
 ) -> Iterator[TrendView]:
-    """A trend's `points` are read only when its view is asked for."""
+    """Yield each trend's view. `points` is called lazily, for one trend at a time."""
     own = select(Phone).where(Phone.id.in_({trend.series.phone_id for trend in trends}))
     by_id, steps = {phone.id: phone for phone in session.scalars(own)}, _steps_of(session, trends)
     for trend, state in zip(trends, _states(session, trends, steps), strict=True):
@@ -222,7 +231,7 @@ def each_view(
 def _views(
     session: Session, trends: Sequence[Trend], since: datetime | None, until: datetime | None, most: int | None
 ) -> list[TrendView]:
-    """`most` is for each."""
+    """Return the trends' views, sorted by phone, with up to `most` points each."""
     views = each_view(session, trends, lambda trend: points_of(session, trend.series_id, since, until, most))
     return sorted(views, key=lambda view: view.phone)
 
@@ -232,7 +241,7 @@ def last_days_of(session: Session, trend: Trend, days: int | None) -> list[Point
 
 
 def view_trends(session: Session, trends: Sequence[Trend], days: int | None, most: int | None) -> list[TrendView]:
-    """They share the `most` points equally."""
+    """Return the trends' views. The limit of `most` points is divided equally among them."""
     each = most and max(1, most // max(1, len(trends)))
     return _views(session, trends, start_of(session, trends, days), None, each)
 
@@ -243,7 +252,7 @@ def _of_chart(chart_id: int, phones: Sequence[str]) -> Select[Trend]:
 
 
 def latest_to_change(session: Session, chart_id: int, phones: Sequence[str], most: int) -> Sequence[Trend]:
-    """Those of a chart's trends that changed last."""
+    """Return up to `most` of a chart's trends, the most recently changed first."""
     query = _of_chart(chart_id, phones).order_by(_LAST_CHANGE.desc().nulls_last(), Trend.series_id)
     return session.scalars(query.limit(most)).all()
 
@@ -259,23 +268,23 @@ def view_chart(
 def view_around(
     session: Session, chart_id: int, phones: Sequence[str], moment: datetime, days: int, most: int
 ) -> list[TrendView]:
-    """That many days to either side, and `most` points for each phone."""
+    """Return a chart's trends within `days` of `moment`, with up to `most` points for each phone."""
     span = timedelta(days=days)
     since, until = max(moment, _DAWN + span) - span, min(moment, _DUSK - span) + span
     return _views(session, session.scalars(_of_chart(chart_id, phones)).all(), since, until, most)
 
 
 def drops_without_alert(session: Session, most: int) -> tuple[list[tuple[ChartSummary, int]], int]:
-    """Charts that got worse by their tolerance too long ago for an alert, and stayed so; and the number of them all.
+    """Find the charts with a lasting regression, of at least their tolerance, that was too old for an alert.
 
-    Each comes with the number of its phones that did.
+    Returns up to `most` charts, each with its number of affected phones, and the number of all such charts.
     """
     later, its_point, size = aliased(Step), aliased(Point), Step.after - Step.before
     came_back = exists().where(
         later.series_id == Step.series_id,
         its_point.id == later.point_id,
         its_point.time > Point.time,
-        (later.after - Step.before) / func.nullif(size, 0) <= 1 / 3,  # by two thirds of the way
+        (later.after - Step.before) / func.nullif(size, 0) <= 1 / 3,  # recovered at least two thirds of the drop
     )
     is_worse = ((Chart.better == "higher") & (size < 0)) | ((Chart.better == "lower") & (size > 0))
     query = (

@@ -1,4 +1,4 @@
-"""The tables of what starts runs by itself, and of what is said about them."""
+"""The tables behind automatic runs: registered projects, nightly runs, pull requests and the outbox."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ class RegisteredProject(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     settings: Mapped[Json]
     secrets: Mapped[Json]
-    problems: Mapped[Json] = mapped_column(default=dict)  # by the activity that has one
+    problems: Mapped[Json] = mapped_column(default=dict)  # keyed by the activity that failed
     schedule: Mapped[Json | None]
     registered_at: Mapped[datetime]
     scheduled_since: Mapped[datetime]
@@ -28,7 +28,10 @@ def _project() -> Mapped[str]:
 
 
 class Night(Base):
-    """A slot that fired, or with no `slot` a night that was asked for. It is `closed` once its digest is queued."""
+    """One nightly run, scheduled for `slot` or, if that is null, requested by a user.
+
+    The row is `closed` once its digest is queued.
+    """
 
     __tablename__ = "nights"
     __table_args__ = (UniqueConstraint("project", "slot"),)
@@ -48,7 +51,11 @@ class Night(Base):
 
 
 class PullRequest(Base):
-    """`hints` counts the times that it may have changed, so that one which arrives during a look is not lost."""
+    """A pull request that the coordinator tracks.
+
+    `hints` counts the events that say it may have changed, so that an event which arrives during a sync is not lost.
+    `look_at` is when the next sync is due.
+    """
 
     __tablename__ = "pull_requests"
     __table_args__ = (UniqueConstraint("project", "number"),)
@@ -62,17 +69,20 @@ class PullRequest(Base):
     problem: Mapped[str | None]
     seen: Mapped[Json | None]  # as the forge last described it
     last_comment: Mapped[int] = mapped_column(BigInteger, default=0)
-    approvals: Mapped[Json] = mapped_column(default=dict)  # who gave each commit's
+    approvals: Mapped[Json] = mapped_column(default=dict)  # the approver of each commit
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
     unanswered: Mapped[bool] = mapped_column(default=False, index=True)
-    commit: Mapped[str | None] = mapped_column(index=True)  # the one that it was last told of
-    status: Mapped[Json | None]  # what that would show, were it no other pull request's head
+    commit: Mapped[str | None] = mapped_column(index=True)  # the commit that last got a status
+    status: Mapped[Json | None]  # that commit's status, ignoring other pull requests with the same head
 
     run: Mapped[Run | None] = relationship()
 
 
 class Post(Base):
-    """The outbox. A newer word on one subject replaces the older, sent or not, and raises `version`."""
+    """One message in the outbox.
+
+    A newer message on the same subject replaces the older one, sent or not, and increments `version`.
+    """
 
     __tablename__ = "posts"
     __table_args__ = (UniqueConstraint("project", "kind", "subject"),)
@@ -86,11 +96,11 @@ class Post(Base):
     queued_at: Mapped[datetime]
     send_at: Mapped[datetime | None] = mapped_column(index=True)
     problem: Mapped[str | None]
-    handle: Mapped[str | None]  # what the receiver calls it
+    handle: Mapped[str | None]  # the receiver's id for it, such as a comment id
 
 
 class Pause(Base):
-    """A rate limit, which outlasts a restart."""
+    """A rate-limit pause on one channel, stored so that it survives a restart."""
 
     __tablename__ = "pauses"
 
