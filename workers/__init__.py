@@ -1,1 +1,1 @@
-"""Everything done on a host with phones. Private unless docs/python.md lists the name."""
+"""The code that runs on a host with phones. A name is private unless docs/python.md lists it."""

@@ -1,1 +1,1 @@
-"""The worker process: takes hints from Celery, then claims, works and reports over HTTP."""
+"""The worker process: receives Celery tasks, then claims each attempt, runs it and reports over HTTP."""

@@ -1,4 +1,7 @@
-"""Runs the worker of a local run. Its settings come in a variable, where other users cannot read the token."""
+"""Starts the worker of a local run.
+
+Its settings come in an environment variable, so that other users cannot read the token.
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""One attempt, from its claim to its outcome."""
+"""Runs one attempt (a build, a job or a repair): claims it, does the work and reports the outcome."""
 
 import logging
 import threading
@@ -43,7 +43,7 @@ from workers.protocol import (
 
 _CLAIM_PATIENCE_S = 30
 _DELIVER_AGAIN_S = 1.0
-# A build uses all of the cores. One that is likely to be cached is sent to a busy host too.
+# Builds run one at a time, as each uses all cores. A busy host may still be sent one that is likely to be cached.
 _BUILDING = threading.Lock()
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Host:
+    """The settings and services that all attempts on one worker share."""
+
     settings: WorkerSettings
     client: Client
     leases: Leases
@@ -78,7 +80,7 @@ def run_attempt(host: Host, attempt: int, via: str) -> str:
         host.outbox.put(attempt, outcome, work.blobs.take_published())
         held.report("reporting")
         reply = _deliver(host, attempt)
-    # A job that ran to its end has the status that its cases gave it.
+    # The coordinator derives a completed job's status from its cases.
     status = outcome.status if outcome.status != "done" else reply.status if reply else "not recorded"
     summary = ": ".join(filter(None, [claim.title, status, (outcome.reason or "").partition("\n")[0]]))
     if not reply or status in ("failed", "error", "inconclusive"):
@@ -96,11 +98,13 @@ def _deliver(host: Host, attempt: int) -> FinishReply | None:
             log.warning("%s", error, extra={"attempt": attempt})
         except LabError:
             if host.leases.state != "up" and not host.settings.unattended:
-                return None  # the command that wanted it has ended
+                return None  # the local command that wanted the report has ended
             time.sleep(_DELIVER_AGAIN_S)
 
 
 class _Work:
+    """Carries out one claimed attempt, and turns its result or exception into an `AttemptOutcome`."""
+
     def __init__(self, host: Host, held: HeldAttempt, claim: Claim) -> None:
         self._host = host
         self._held = held

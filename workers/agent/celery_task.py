@@ -1,6 +1,6 @@
-"""The Celery app and its one task, whose body is an attempt: a build, a job or a repair.
+"""The Celery app and its one task, which runs an attempt: a build, a job or a repair.
 
-SQL decides who may run an attempt, so a message that is lost or delivered twice does no harm.
+The coordinator's database decides who may run an attempt, so a message that is lost or delivered twice does no harm.
 """
 
 import ssl
@@ -21,7 +21,10 @@ _MOST_THREADS = MOST_PHONES + 16
 
 
 class _OwnCelery(Celery):
-    """CELERY_ variables outrank any setting, and belong to some other project of the user's."""
+    """A Celery app that ignores the broker and result backend in `CELERY_*` environment variables.
+
+    They would override our settings, and belong to some other project of the user's.
+    """
 
     backend_cls = "disabled"
 
@@ -47,7 +50,7 @@ def make_celery(broker_url: str) -> Celery:
         accept_content=["json"],
     )
     if broker_url.startswith("rediss://"):
-        # Left to itself, kombu accepts any certificate.
+        # By default, kombu accepts any certificate.
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     if broker_url.startswith("sqla"):
         from kombu.transport.sqlalchemy import Transport
@@ -66,7 +69,7 @@ def make_celery(broker_url: str) -> Celery:
 
 
 class AttemptFailed(Exception):
-    """How the task ends when its build, job or repair did not succeed, so that Celery's monitors show a failure."""
+    """Raised when a build, job or repair did not succeed, so that Celery's monitors show the task as failed."""
 
 
 class CeleryWorker:
@@ -93,7 +96,7 @@ class CeleryWorker:
             Periodic("the Celery consumer", self._consume, _RESTART_S).start()
 
     def run_undelivered(self, number: int) -> None:
-        """Runs the task here, for an attempt that the broker has not delivered."""
+        """Runs the task on a local thread, for an attempt whose message the broker has not delivered."""
         threading.Thread(target=self._task.apply, args=((number,),), daemon=True).start()
 
     def _consume(self) -> None:

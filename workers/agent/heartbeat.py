@@ -1,4 +1,4 @@
-"""The attempts that this host holds, and the heartbeat that keeps them and reports its phones."""
+"""The worker's heartbeat, which renews the leases on its attempts and reports its phones."""
 
 import threading
 import time
@@ -18,6 +18,8 @@ _RETRY_S = 1.0
 
 @dataclass
 class HeldAttempt:
+    """An attempt that this worker has a lease on. Setting `cancel` stops the work."""
+
     attempt: int
     expires: float
     adb_serial: str | None
@@ -30,7 +32,10 @@ class HeldAttempt:
 
 
 class Leases:
-    """`describe` gives this host's part of a heartbeat, with all of its phones."""
+    """Tracks this worker's leases, renews them by heartbeat, and cancels the work of those that are lost.
+
+    `describe` returns the host's part of a heartbeat, with all of its phones.
+    """
 
     def __init__(self, name: str, client: Client, describe: Callable[[], Heartbeat]) -> None:
         self._name = name
@@ -41,7 +46,7 @@ class Leases:
         self._reported: list[object] | None = None
         self._reported_at = 0.0
         self.state: WorkerState = "up"
-        # The coordinator speaks another protocol, or another host has taken this one's name and with it its queue.
+        # Set if the coordinator has another protocol version, or another host has taken this worker's name and queue.
         self.is_refused = False
 
     @property
@@ -57,7 +62,7 @@ class Leases:
             del self._held[attempt]
 
     def cancel_overdue(self) -> None:
-        """Apart from the heartbeat, which can be stuck in a request when a lease runs out."""
+        """Cancels attempts whose lease has run out. It has its own thread, as a heartbeat can hang in a request."""
         for held in self.held:
             if time.monotonic() > held.expires:
                 held.cancel.set()
@@ -79,13 +84,14 @@ class Leases:
         Periodic("watching leases", self.cancel_overdue, 0.25).start()
 
     def beat(self, *, fresh: bool = False) -> HeartbeatReply:
+        """Sends one heartbeat, extends the leases that the reply lists, and cancels the other attempts."""
         with self._beating:
             sent, asked, about = time.monotonic(), self.held, self._describe()
             outline = _outline(about.phones or [])
             is_news = outline != self._reported or sent - self._reported_at > _PHONES_AGAIN_S
             leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
             news = {"leases": leases, "fresh": fresh, "state": self.state, "phones": about.phones if is_news else None}
-            self._reported = None  # if this fails, the coordinator may have lost sight of them
+            self._reported = None  # if this fails, the coordinator may have lost track of the phones
             answer = self._client.call(
                 "POST", f"/workers/{self._name}/heartbeat", about.model_copy(update=news), patience_s=0
             )
@@ -101,5 +107,5 @@ class Leases:
 
 
 def _outline(phones: list[DeviceStatus]) -> list[object]:
-    """What is reported at once. Readings change all the time, and can wait."""
+    """The phone fields whose changes are reported at once. Sensor readings change all the time, and can wait."""
     return [(seen.adb_serial, seen.state, seen.boot_id, seen.holds, seen.facts) for seen in phones]

@@ -1,4 +1,4 @@
-"""What a host does between jobs: watch its phones, and keep its adb server, links, tools and cache in order."""
+"""A worker's background tasks: polling phones, and maintaining adb, wireless links, tools and the cache."""
 
 import threading
 import uuid
@@ -19,6 +19,8 @@ _LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
 
 
 class HostMaintenance:
+    """Runs a worker's periodic background tasks, and describes the host for heartbeats."""
+
     def __init__(self, settings: WorkerSettings, adb: AdbServer, outbox: ReportOutbox) -> None:
         self._settings = settings
         self._adb = adb
@@ -36,7 +38,7 @@ class HostMaintenance:
         return self._about.model_copy(update={"phones": self.watcher.sightings})
 
     def start(self, in_use: Callable[[], set[str]]) -> None:
-        """Returns once `describe` is true."""
+        """Finds the host's tools and phones, so that `describe` is accurate, then starts the periodic tasks."""
         if self._settings.unattended:
             self._keep_links()
         self._find_tools()
@@ -62,11 +64,15 @@ class HostMaintenance:
             self._about = self._about.model_copy(update=found)
 
     def _note_addresses(self) -> None:
-        """adb gives up on a wireless phone after about a minute, and a new server knows none."""
+        """Remembers the addresses of wireless phones, so that they can be reconnected.
+
+        adb gives up on a wireless phone after about a minute, and a new adb server knows none.
+        """
         wireless = {seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)}
         self._addresses = self._addresses | wireless
 
     def _keep_links(self) -> None:
+        """Starts the adb server if it is down, and reconnects missing wireless phones."""
         if not self._adb.is_listening():
             self._own_adb.close()
             log_file = self._settings.folder / "adb.log"

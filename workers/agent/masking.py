@@ -1,4 +1,4 @@
-"""The secrets that an attempt can meet, and its results without them."""
+"""Finds the secrets that an attempt could expose, and masks them in its results."""
 
 import os
 from typing import Any
@@ -30,7 +30,7 @@ def redactor_for(order: Order, token: str) -> SecretMasker:
 
 
 def masked_case(case: CaseResult, redactor: SecretMasker) -> CaseResult:
-    """Its output was masked when it was read, and its parameters when they were planned."""
+    """Masks secrets in a case's messages. Its output was masked when read, and its parameters when planned."""
 
     def masked(node: Any) -> Any:
         if isinstance(node, dict):

@@ -1,4 +1,4 @@
-"""Reports wait on this host's disk until the coordinator has taken them, across restarts of either side."""
+"""Keeps a worker's reports on disk until the coordinator accepts them, across restarts of either side."""
 
 import itertools
 from collections import Counter
@@ -16,14 +16,14 @@ from workers.common.blobs import BlobStore, write_atomically
 from workers.common.errors import HostError
 from workers.protocol import AttemptOutcome, CellResult
 
-# Any other refusal, such as that of a revoked token, can be mended and loses nothing.
+# HTTP statuses that drop a report. Any other refusal, such as for a revoked token, can be fixed, so the report is kept.
 _FINAL = (400, 409, 413, 422)
 _MOST_CRASHES = 5
 _SMALL, _MOST_ATTACHED = 64 << 10, 100
 
 
 class ReportRejected(HostError):
-    """The coordinator will never take this report, so it was dropped."""
+    """Raised when a report was dropped because the coordinator will never accept it."""
 
 
 class _WaitingReport(BaseModel):
@@ -34,6 +34,8 @@ class _WaitingReport(BaseModel):
 
 
 class ReportOutbox:
+    """An on-disk queue of the cell results and attempt outcomes that the coordinator has yet to receive."""
+
     def __init__(self, folder: Path, client: Client, blobs: BlobStore) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
@@ -43,6 +45,7 @@ class ReportOutbox:
         self._crashes: Counter[Path] = Counter()
 
     def put(self, attempt: int, report: CellResult | AttemptOutcome, blobs: Sequence[str]) -> None:
+        """Queues a report. Small blobs are embedded in its cell result, and the rest are uploaded on delivery."""
         route: Literal["results", "finish"] = "results" if isinstance(report, CellResult) else "finish"
         if result := report if isinstance(report, CellResult) else report.last:
             small = [sha256 for sha256 in blobs if self._blobs.path(sha256).stat().st_size <= _SMALL][:_MOST_ATTACHED]
@@ -56,17 +59,18 @@ class ReportOutbox:
         return len(self._waiting(None))
 
     def blobs(self) -> set[str]:
+        """The hashes of the blobs that queued reports need."""
         return {sha256 for path in self._waiting(None) if (parcel := _read(path)) for sha256 in parcel.blobs}
 
     def deliver(self, attempt: int | None = None) -> bytes | None:
-        """Sends one attempt's reports in order, or everybody's. Returns the last answer."""
+        """Sends the queued reports of one attempt, or of all attempts, in order. Returns the last reply."""
         answer = None
         for path in self._waiting(attempt):
             try:
                 if parcel := _read(path):
                     answer = self._send(parcel)
             except (Refused, Unavailable) as error:
-                # One that crashes the coordinator every time would otherwise hold its phone for ever.
+                # A report that crashes the coordinator every time would otherwise hold its phone for ever.
                 self._crashes[path] += error.status == httpx.codes.INTERNAL_SERVER_ERROR
                 if error.status not in _FINAL and self._crashes[path] < _MOST_CRASHES:
                     raise

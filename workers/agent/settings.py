@@ -1,4 +1,4 @@
-"""How one worker is set up."""
+"""A worker's settings, and the file that shows whether it is in contact with the coordinator."""
 
 import os
 import time
@@ -15,10 +15,10 @@ SILENT_S = 60
 
 
 class WorkerSettings(BaseModel):
-    """`folder` is this worker's alone. The defaults are those of a local run.
+    """The settings of one worker. The defaults are those of a local run.
 
-    An `unattended` worker starts adb and connects its wireless phones by itself. One with no broker gets
-    its work with heartbeats.
+    No other worker may use `folder`. An `unattended` worker starts adb and connects its wireless phones by itself. A
+    worker with no broker gets its work in heartbeat replies.
     """
 
     name: str
@@ -44,7 +44,10 @@ class WorkerSettings(BaseModel):
         return self.folder / "scratch"
 
     def require_apart_from(self, marker: Path | str | None) -> None:
-        """`marker` is a file in a coordinator's home, which has an admin's token and the key to projects' secrets."""
+        """Raises UsageError if this worker must be isolated from the coordinator but can read its home folder.
+
+        `marker` is a file in that folder. The folder holds an admin token and the key to projects' secrets.
+        """
         if self.kept_from_coordinator and marker and os.access(marker, os.R_OK):
             raise UsageError(
                 "a config's commands would run here, and could read the coordinator's secrets in"
@@ -54,7 +57,7 @@ class WorkerSettings(BaseModel):
 
 
 def pulse_file(folder: Path) -> Path:
-    """Its time is that of the last heartbeat that was answered."""
+    """The file whose modification time is that of the last answered heartbeat."""
     return folder / "pulse"
 
 

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class WorkerAgent:
+    """A worker process: registers with the coordinator, runs attempts, and drains when it is signalled."""
+
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         client, adb = (
@@ -63,7 +65,10 @@ class WorkerAgent:
         self._drain()
 
     def _join(self) -> bool:
-        """Reports from before a restart go first: a fresh worker's leases are ended at once."""
+        """Registers with the coordinator, retrying until it answers. Returns False if a signal came first.
+
+        Reports from before a restart are sent first, because registering ends the worker's old leases.
+        """
         tries = 0
         while not self._signals:
             try:
@@ -124,7 +129,7 @@ class WorkerAgent:
             for held in self._leases.held:
                 held.cancel.set()
             time.sleep(0.02)
-        if not self._attempts:  # or its outbox is for the next start, while the leases last
+        if not self._attempts:  # otherwise keep the leases, so that the next start can deliver the outbox
             self._leases.state = "stopped"
             farewell = threading.Thread(target=self._send_last_heartbeat, daemon=True)
             farewell.start()
@@ -145,6 +150,9 @@ class WorkerAgent:
 
 
 def exit_at_once(status: int = 0) -> NoReturn:
-    """Python would wait for Celery's broker, and for a look at a phone that hangs. Neither holds anything of ours."""
+    """Exits without waiting for other threads.
+
+    Python would wait for Celery's broker connection, and for a poll of a hung phone. Neither has state to save.
+    """
     logging.shutdown()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""HTTP to the coordinator, for workers and for the command line alike."""
+"""The HTTP client for the coordinator's API, with retries. Workers and the command line both use it."""
 
 import json
 import random
@@ -37,7 +37,7 @@ def _detail(response: httpx.Response) -> str:
 
 
 class Refused(HostError):
-    """The coordinator understood and said no, so asking again will not help."""
+    """Raised when the coordinator rejects a request. Retrying will not help."""
 
     def __init__(self, response: httpx.Response) -> None:
         self.status, self.detail, self.headers = response.status_code, _detail(response), response.headers
@@ -45,7 +45,7 @@ class Refused(HostError):
 
 
 class Unavailable(HostError):
-    """Asking again may help. `status` is None if there was no answer."""
+    """Raised for a temporary failure, where a retry may help. `status` is None if there was no response."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -53,7 +53,7 @@ class Unavailable(HostError):
 
 
 class Throttled(Unavailable):
-    """The request was not looked at, and may be sent again after `wait_s`."""
+    """Raised when a request hit the rate limit. It was not processed, and may be sent again after `wait_s`."""
 
     def __init__(self, response: httpx.Response) -> None:
         super().__init__(f"the coordinator answered {response.status_code}: {_detail(response)}", response.status_code)
@@ -76,7 +76,7 @@ class _Patience:
             return self.throttled_s <= _MOST_THROTTLED_S
         if not isinstance(error, Unavailable):
             return False
-        # A transfer that holds the same blob has deadlines of its own.
+        # LOCKED means that another transfer holds the blob. That one has its own deadlines, so keep waiting.
         if (reached := self.progress()) > self.furthest or error.status == httpx.codes.LOCKED:
             self.furthest, self.ends = max(reached, self.furthest), time.monotonic() + self.seconds
         return time.monotonic() < self.ends
@@ -84,12 +84,12 @@ class _Patience:
 
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
-    # The random part keeps a token's many callers from all coming back at once.
+    # Jitter keeps the many callers that share a token from all retrying at once.
     return error.wait_s + random.random() if isinstance(error, Throttled) else _BACKOFF(state)
 
 
 class Client:
-    """A call that can be repeated is, for up to `patience_s`."""
+    """An HTTP client for the coordinator. `call` and `persist` retry temporary failures for up to `patience_s`."""
 
     def __init__(self, url: str, token: str | None, patience_s: float = 4) -> None:
         address = httpx.URL(url)
@@ -120,6 +120,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         timeout: httpx.Timeout = _TIMEOUT,
     ) -> Iterator[httpx.Response]:
+        """Sends one request, with no retry, and yields the streamed response."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         try:
             with self._http.stream(
@@ -147,9 +148,10 @@ class Client:
         cancel: threading.Event | None = None,
         progress: Callable[[], int] = int,
     ) -> T:
-        """Patience runs from the first failure, and starts afresh whenever `progress` has grown.
+        """Calls `action`, and retries it after temporary failures for up to `patience_s`.
 
-        Waiting for a rate limit takes none of it.
+        That time runs from the first failure, and restarts whenever `progress` has grown. Waiting for a rate limit does
+        not count against it.
         """
         patience = _Patience(self.patience_s if patience_s is None else patience_s, progress)
 
@@ -170,6 +172,7 @@ class Client:
         patience_s: float | None = None,
         timeout: httpx.Timeout = _TIMEOUT,
     ) -> bytes:
+        """Sends a JSON request, with retries, and returns the response body."""
         content = body.model_dump_json().encode() if isinstance(body, BaseModel) else body
 
         def once() -> bytes:
@@ -179,7 +182,7 @@ class Client:
         return self.persist(once, patience_s=patience_s)
 
     def pages(self, path: str, most: int | None = None, query: Query | None = None) -> list[Any]:
-        """The items of a list, from as many pages as it takes."""
+        """Fetches the items of a paginated list, up to `most`."""
         items: list[Any] = []
         after = None
         while most is None or len(items) < most:

@@ -1,4 +1,4 @@
-"""Blobs to and from the coordinator. A transfer that breaks goes on from where it stopped."""
+"""Resumable uploads and downloads of blobs, and the host's blob cache."""
 
 import json
 import threading
@@ -14,12 +14,12 @@ from workers.common.blobs import CHUNK, BlobBusy, BlobStore, HashMismatch, read_
 from workers.common.errors import Cancelled, LabError
 from workers.protocol import Hashes
 
-# What a job has just fetched, it is about to push.
+# A blob used this recently is not evicted: a job may be about to push it to a phone.
 _IN_USE_S = 3600
 
 
 def missing(client: Client, hashes: Collection[str]) -> list[str]:
-    """Those that the coordinator lacks. Asking keeps the others from being pruned for a day."""
+    """Returns the hashes that the coordinator lacks. Asking protects the other blobs from pruning for a day."""
     if not hashes:
         return []
     return Hashes.model_validate_json(client.call("POST", "/blobs/missing", Hashes(hashes=list(hashes)))).hashes
@@ -56,7 +56,7 @@ def upload(client: Client, sha256: str, path: Path) -> None:
 
 
 def _exactly(path: Path, offset: int, size: int) -> Iterator[bytes]:
-    """As many bytes as were promised, even of a file that changes: its hash will tell."""
+    """Yields the file from `offset` to `size`, cut or padded if it changes meanwhile. The hash check catches that."""
     left = size - offset
     for chunk in read_chunks(path, offset):
         yield chunk[:left]
@@ -96,7 +96,10 @@ def download(client: Client, sha256: str, into: BlobStore, cancel: threading.Eve
 
 
 class BlobCache(BlobStore):
-    """A host's blobs, as one attempt sees them. What it publishes is uploaded with its next report."""
+    """One attempt's view of the host's blob store, which downloads missing blobs on demand.
+
+    Blobs that the attempt publishes are uploaded with its next report.
+    """
 
     def __init__(self, root: Path, client: Client, cancel: threading.Event | None = None) -> None:
         super().__init__(root)
@@ -118,7 +121,7 @@ class BlobCache(BlobStore):
 
 
 def trim_cache(cache: BlobStore, most_bytes: int, keep: Collection[str]) -> None:
-    """Removes what was used longest ago."""
+    """Removes the least recently used blobs until the cache fits, except those in `keep` or recently used."""
     entries, recently = cache.by_last_use(), time.time() - _IN_USE_S
     total = sum(size for _, size, _ in entries)
     for _, size, path in entries:

@@ -1,4 +1,4 @@
-"""What the files of a build or a cell are, read from the host's copies once in a job."""
+"""Inspects a job's programs, APKs and models, using the host's copies of the files."""
 
 import posixpath
 import re
@@ -17,6 +17,8 @@ _MOST_LINKS = 40
 
 
 class ArtifactCache:
+    """Parses each of a job's files once, and answers questions about models, libraries and CPU features."""
+
     def __init__(self, source: BlobSource) -> None:
         self._source = source
         self._known: dict[str, Artifact] = {}
@@ -36,7 +38,7 @@ class ArtifactCache:
         return {path: apk for path, apk in named if isinstance(apk, Apk)}
 
     def libraries(self, tree: Tree) -> dict[str, str]:
-        """Their hashes by path, those inside APKs too."""
+        """The hashes of a build's shared libraries by path, including those inside APKs."""
         loose = {file.path: file.sha256 for file in tree.files if is_library(file.path)}
         return loose | {path: sha256 for apk in self.apks(tree).values() for path, sha256 in apk.libraries.items()}
 
@@ -55,7 +57,7 @@ class ArtifactCache:
                     waiting += (fitting or candidates)[:1]
 
     def cpu_features(self, command: str, tree: Tree) -> list[str]:
-        """Those that the programs which a command names have code for; failing that, any file of the build."""
+        """The CPU features that a command's programs use or, if it names none, that any file of the build uses."""
         named = [file for word in words_of(command) if (file := file_at(word, tree))]
         files = [pair for program in named for pair in self.loaded_with(program, tree)]
         files = files or [(file, elf) for file in tree.files if isinstance(elf := self.of(file), Elf)]
@@ -75,12 +77,13 @@ def words_of(command: str) -> list[str]:
 
 
 def program_of(command: str, tree: Tree) -> File | None:
-    """The file of the build that a command starts with, if it plainly does."""
+    """The file of the build that a command runs, if the command plainly starts with its path."""
     first = next((word for word in words_of(command) if not re.match(r"\w+=|exec$", word)), "")
     return file_at(first, tree) if "/" in first else None
 
 
 def file_at(path: str, tree: Tree) -> File | None:
+    """The file at a path in a build, following symlinks."""
     path = posixpath.normpath(path)
     for _ in range(_MOST_LINKS):
         if path not in tree.links:

@@ -4,7 +4,7 @@ import time
 
 
 class Budget:
-    """A suite's time on one phone. What a comparison does not use passes to those after it."""
+    """A countdown of the time left for a suite or a part of it. Time that one comparison saves goes to later ones."""
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

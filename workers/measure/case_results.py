@@ -1,4 +1,4 @@
-"""Turns what a cell's launches showed into a result for each of its cases."""
+"""Turns the observations from a cell's launches into a result for each of its cases."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,8 +40,10 @@ _DRIFT_WORTH_TELLING = 0.1
 
 @dataclass
 class CellEvidence:
-    """`gaps` tell of comparisons that were asked for and could not be made. `identical` lists the
-    roles that were not launched because they have the head's own files.
+    """The launches and comparisons collected for one cell, which the checks examine.
+
+    `gaps` holds checks that report comparisons which could not be made, and notices about the set-up. `identical` lists
+    the roles that were not launched because they have the same files as the head.
     """
 
     head: Variant
@@ -59,6 +61,7 @@ class CellEvidence:
         return [seen.reading for seen in self.launches(role) if seen.reading]
 
     def produced(self, role: Role) -> list[Produced]:
+        """The distinct outputs of one side's successful launches."""
         made = (Produced(text=seen.reading.text, files=seen.files) for seen in self.launches(role) if seen.reading)
         return list({(one.text, *one.files.values()): one for one in made}.values())
 
@@ -68,11 +71,13 @@ class CellEvidence:
 
     @property
     def needs_no_comparison(self) -> bool:
-        """Whether the head rightly has nothing to be compared with."""
+        """Whether no comparison is expected: the other side is identical, or this cell is the reference."""
         return not self.rounds and (bool(self.identical) or self.head.cell.reference == self.head.cell.index)
 
 
 class CaseChecker:
+    """Runs all checks on a cell's evidence, and builds a `CaseResult` for each case."""
+
     def __init__(self, context: JobContext, policy: MetricPolicy, evidence: CellEvidence) -> None:
         self._context = context
         self._policy = policy
@@ -83,7 +88,7 @@ class CaseChecker:
     def cases(self) -> list[CaseResult]:
         evidence, plans = self._evidence, {plan.name: plan for plan in self._cell.cases}
         for reading in evidence.readings("head") + evidence.readings("base") + evidence.readings("baseline"):
-            for name in reading.metrics:  # rows that only the output could tell of
+            for name in reading.metrics:  # some cases are known only from the output
                 plans.setdefault(name, CasePlan(name=name, params=self._cell.cases[0].params, metrics={}))
         shared = [*evidence.gaps, *self._launch_checks()]
         if evidence.readings("head") and not self._noise:
@@ -225,7 +230,7 @@ class CaseChecker:
         )
 
     def _with_model_names(self, entries: Sequence[Offload]) -> list[Offload]:
-        """The config's name, unless the log tells of several files."""
+        """Labels offload entries with the config's model name, unless the log names several model files."""
         name = self._cell.options.get("model")
         if name is None or len({entry.model for entry in entries} - {None}) > 1:
             return list(entries)
@@ -259,7 +264,7 @@ class CaseChecker:
                 advice = f"if the metric is new, list it under measure.informing until {other.title} has it"
                 checks.append(unknown_metric("not_compared", metric, message, advice, other.role))
             if metric not in head or metric not in theirs:
-                continue  # a metric that the head lost is told of elsewhere
+                continue  # a metric that the head lost is reported by _lost_metrics
             rule = policy.rule(plan.name, metric, other.role)
             if found.verdict == "inconclusive" and policy.is_optional(metric):
                 found = replace(found, verdict="same") if is_within(rule, [theirs[metric]], [head[metric]]) else found
@@ -284,11 +289,12 @@ class CaseChecker:
             yield unknown_metric("too_few_pairs", None, message, "raise measure.budget_s or --pairs", name="speed")
 
     def _reported(self, role: Role, case: str, metric: str) -> float:
+        """The share of a side's successful launches that reported the metric."""
         readings = self._evidence.readings(role)
         return statistics.fmean(metric in reading.metrics.get(case, {}) for reading in readings) if readings else 0
 
     def _is_a_time(self, plan: CasePlan, metric: str) -> bool:
-        """Whether a slow phone would move it."""
+        """Whether a slow phone would change the metric."""
         compared = self._policy.direction(plan.name, metric) and not self._policy.is_deterministic(metric)
         return metric == SUSTAINED_RATIO or bool(compared and metric != MEMORY)
 

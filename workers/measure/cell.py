@@ -1,4 +1,7 @@
-"""One cell from start to end: preflight, flash, launch, judge, and rule out damaged files before blaming the code."""
+"""Measures one cell: runs preflight checks, pushes the files, launches the variants and checks the results.
+
+Damaged files are ruled out before a failure is blamed on the code.
+"""
 
 import logging
 from contextlib import ExitStack
@@ -23,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 def measure_cell(context: JobContext, cell: Cell, cells_left: int = 1) -> tuple[list[LaunchRecord], list[CaseResult]]:
-    """`cells_left` includes this one, which gets an equal share of the time that remains."""
+    """Measures one cell, and returns its launches and case results.
+
+    `cells_left` includes this cell, which gets an equal share of the time that remains.
+    """
     sides = choose_variants(context.order, cell)
     try:
         setups = set_up_variants(context, sides)
@@ -37,14 +43,14 @@ def measure_cell(context: JobContext, cell: Cell, cells_left: int = 1) -> tuple[
         return [], cell.unmeasured(str(error), skipped=False)
     except (PhonerackError, OSError):
         raise
-    except Exception as error:  # a plugin's `command`, say: the other cells may not meet it
+    except Exception as error:  # such as a bug in a plugin's `command`, which other cells may not hit
         log.exception("cell crashed", extra={"cell": cell.index})
         reason = f"a fault in Phonerack or the runtime '{context.order.runtime}': {raised(error)}"
         return [], cell.unmeasured(f"{reason}; have it fixed, then `phonerack rerun`", skipped=False)
 
 
 def _rule_out_a_damaged_copy(context: JobContext, head: Variant) -> None:
-    """Preflight reads the host's copies, which a power cut can leave short."""
+    """Raises HostError if preflight read a damaged file. A power cut can truncate the host's copies."""
     files = (*head.files.values(), *head.tree.files)
     if damaged := [file.path for file in files if context.blobs.drop_if_damaged(file.sha256)]:
         raise HostError(f"{damaged[0]} was damaged in the host's store")
@@ -85,7 +91,7 @@ def _measure(
 
 
 def _run_control(context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup]) -> None:
-    """The head is suspected of rebooting this phone, so the base goes first. These launches are no samples."""
+    """Launches the base first if the head is suspected of rebooting this phone. These launches give no samples."""
     bases = [variant for variant in sides.others if variant.role != "reference"]
     if bases and sides.head.cell.index == context.order.cells[0].index:
         launcher = Launcher(context, setups, None)
@@ -96,9 +102,11 @@ def _run_control(context: JobContext, sides: Variants, setups: dict[Role, Launch
 def _gather(
     context: JobContext, policy: MetricPolicy, sides: Variants, setups: dict[Role, LaunchSetup], cells_left: int
 ) -> CellEvidence:
+    """Makes all of a cell's launches: paired with each other side, alone if need be, and then sustained."""
     order, head, others = context.order, sides.head, sides.others
     runtime = load_runtime(order.runtime)
-    # Distances from two different sides would not be one metric, so only the last gets to hand over.
+    # KL divergence needs the other side's logits. With several other sides, use only the last one's, so that all
+    # samples measure the same thing.
     hands_over = others and runtime.hands_over(setups["head"].options)
     launcher = Launcher(context, setups, others[-1].role if hands_over else None)
     pinning = setups["head"].pinning
@@ -117,7 +125,7 @@ def _gather(
     for index, other in enumerate(others):
         pairing, seconds = Pairing(context, launcher, policy, head, other), share.left_s / max(1, deciding - index)
         if order.noise_pairs is None:
-            # A suspicion matters more than even shares, so confirming it may take half of the later cells' time.
+            # Confirming a suspected change matters more than equal shares, so it may use half of later cells' time.
             reserve_s = max(0, for_pairs.left_s - seconds) / 2 if index < deciding else 0
             evidence.rounds.append(pairing.until_known(seconds, reserve_s))
         else:

@@ -1,4 +1,4 @@
-"""The arms that a cell sets side by side, less those that were not built or cannot work."""
+"""Chooses the variants that a cell compares, leaving out those that were not built or cannot run."""
 
 from dataclasses import dataclass, field
 
@@ -17,6 +17,12 @@ _CARRY = f"after a rename, run `phonerack baseline {BASELINE_RUN} --carry-to {RU
 
 @dataclass
 class Variants:
+    """The head and the other variants that a cell compares it with.
+
+    `gaps` has a check for each side that is missing or unusable. `identical` lists the sides that need no launch
+    because their inputs equal the head's.
+    """
+
     head: Variant
     others: list[Variant] = field(default_factory=list)
     gaps: list[Check] = field(default_factory=list)
@@ -73,7 +79,10 @@ def choose_variants(order: JobOrder, cell: Cell) -> Variants:
 
 
 def set_up_variants(context: JobContext, sides: Variants) -> dict[Role, LaunchSetup] | Check:
-    """Other arms that cannot work leave the lineup. If the head cannot, the check that says so is returned."""
+    """Returns each variant's launch setup, or the check that explains why the head cannot run.
+
+    Other variants that cannot run are removed from `sides`.
+    """
     setups: dict[Role, LaunchSetup] = {}
     broken: dict[Role, Failure] = {}
     unfit: UnsupportedOnPhone | None = None

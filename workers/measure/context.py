@@ -19,11 +19,15 @@ from workers.runtimes.registry import load_runtime
 
 
 class Blobs(BlobSource, Protocol):
+    """A blob source that can also store new blobs, such as logs."""
+
     def publish(self, chunks: list[bytes]) -> str: ...
 
 
 @dataclass(frozen=True)
 class JobContext:
+    """The order, phone, time budget and helpers that all cells of a job share."""
+
     order: JobOrder
     phone: AdbDevice
     blobs: Blobs
@@ -36,12 +40,12 @@ class JobContext:
     contents: ArtifactCache
     apps: Apps
     has_rusage: bool = False
-    # Whose launches the present cell has started, and how many of them the phone outlived.
+    # The role of each launch that the current cell has started, and how many of each role the phone survived.
     launched: list[Role] = field(default_factory=list)
     outlived: Counter[Role] = field(default_factory=Counter)
     helps: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def asked_by(self, variant: Variant) -> str | None:
-        """The backend that its options name."""
+        """The backend that a variant's runtime options ask for."""
         runtime = load_runtime(self.order.runtime)
         return runtime.backend(runtime.options.model_validate(variant.cell.options))

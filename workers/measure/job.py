@@ -1,4 +1,4 @@
-"""One job: lock the phone and make it steady, measure its cells within the budget, and put the phone back."""
+"""Runs one job: locks and prepares the phone, measures the cells within the budget, and restores the phone."""
 
 import time
 from collections.abc import Callable
@@ -27,7 +27,11 @@ Report = Callable[[Cell, list[LaunchRecord], list[CaseResult]], None]
 
 
 class JobRunner:
-    """However it ends, `spent_s` is the time that it had the phone, and `loss` says if a launch lost it."""
+    """Runs one job on one phone.
+
+    Even after an exception, `spent_s` is the time that it held the phone, and `loss` is set if the phone was lost
+    during or after a launch.
+    """
 
     def __init__(self, order: JobOrder, phone: AdbDevice, blobs: Blobs, progress: Callable[[str], None]) -> None:
         self._order = order
@@ -43,7 +47,7 @@ class JobRunner:
         self._tell(self._place + text)
 
     def run(self, report: Report, go_on: Callable[[], bool] = lambda: True, lease_s: float = 90) -> bool:
-        """`go_on` is asked between cells. Returns whether they were all done."""
+        """Measures and reports each cell in turn. Returns False if `go_on`, called between cells, stopped it early."""
         try:
             with blaming_the_host(self._phone.server):
                 return self._run(report, go_on, lease_s)
@@ -53,7 +57,7 @@ class JobRunner:
 
     def _run(self, report: Report, go_on: Callable[[], bool], lease_s: float) -> bool:
         order, phone, settings = self._order, self._phone, self._order.measure
-        # An address can pass to another phone between the survey and now.
+        # An address can pass to another phone after the job was assigned.
         if read_id(phone) != order.phone.id:
             raise LabError(f"{order.adb_serial} is no longer the phone that was asked for")
         with locked(phone, lease_s, settings.budget_s, self._progress) as lock:

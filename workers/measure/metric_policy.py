@@ -1,4 +1,4 @@
-"""What each metric of a cell means: its direction, whether it is worth launches, and what makes it fail."""
+"""The rules for judging each metric of a cell."""
 
 import sys
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, MEMORY, RELA
 
 @dataclass(frozen=True)
 class MetricPolicy:
+    """Gives each metric's direction and tolerance, and whether it needs repeated launches or can fail a case."""
+
     cell: Cell
     settings: Measure
 
     def direction(self, case: str, metric: str) -> Direction | None:
-        """None for what is not compared."""
+        """Whether higher or lower is better, or None for a metric that is not compared."""
         declared = (plan.metrics.get(metric) for plan in self.cell.cases if plan.name == case)
         return next(declared, None) or direction_of(metric)
 
@@ -27,26 +29,27 @@ class MetricPolicy:
         return metric in self.cell.expect.limit or any(metric in plan.metrics for plan in self.cell.cases)
 
     def is_incidental(self, metric: str) -> bool:
-        """Whether it is a load time, memory figure or counter that came with the launch, unasked."""
+        """Whether the metric is a load time, memory figure or counter that the suite did not ask for."""
         is_extra = metric in DEFAULT_LIMITS or metric.startswith(COUNTER)
         return is_extra and not self.is_deterministic(metric) and not self._was_asked_for(metric)
 
     def is_optional(self, metric: str) -> bool:
-        """Whether a side may lack it. Phonerack reads memory itself, and has no figure for a brief, small program."""
+        """Whether a side may lack the metric. Phonerack reads memory itself, but not for a brief, small program."""
         return metric == MEMORY and self.is_incidental(metric)
 
     def is_timed(self, metric: str) -> bool:
-        """Whether it is a noisy figure that launches are repeated for."""
+        """Whether the metric is a noisy figure that launches are repeated for."""
         return not self.is_incidental(metric) and not self.is_deterministic(metric)
 
     def decides(self, metric: str, against: Role) -> bool:
+        """Whether a change in the metric against that side can fail the case."""
         if metric in self.cell.expect.limit:
             return True
         is_counter = metric.startswith(COUNTER) and self.is_incidental(metric)
         return not (is_counter or metric in (self.settings.informing or ()) or against == "reference")
 
     def has_default_limit(self, metric: str) -> bool:
-        """A timed metric that a suite declares is held to the suite's tolerance, whatever its name."""
+        """Whether a built-in limit applies. A timed metric that the suite declares uses the suite's tolerance."""
         return metric in DEFAULT_LIMITS and metric not in self.cell.expect.limit and not self.is_timed(metric)
 
     def tolerance(self, metric: str) -> float:
@@ -54,7 +57,7 @@ class MetricPolicy:
             return fraction(limit)
         own = fraction(self.settings.tolerance)
         if self.has_default_limit(metric):
-            # A tolerance that was widened for noise says nothing of a figure that has none.
+            # A tolerance that was widened for noise must not loosen a deterministic metric's limit.
             return max(DEFAULT_LIMITS[metric][0], 0 if self.is_deterministic(metric) else own)
         return min(own, fraction(self.settings.max_slowdown or self.settings.tolerance))
 

@@ -1,4 +1,4 @@
-"""The orders in which a cell's arms are launched: in pairs, alone, or without a pause."""
+"""Launches a cell's variants in one of three patterns: in pairs, alone, or back to back."""
 
 import math
 import statistics
@@ -21,17 +21,20 @@ from workers.runtimes.metrics import MEMORY
 
 _SEPARATOR = "\0"
 _ENOUGH_TO_LACK = 4  # launches without a metric, after which a side is taken not to have it
-# Load time and memory are not in a run's count of comparisons, so each gets a small part of one's false alarms.
+# Load time and memory are not in a run's count of comparisons, so each gets a much smaller false-alarm allowance.
 _INCIDENTAL_FAMILY_FACTOR = 20
 
 
 class _AlwaysFails(Exception):
-    """One side fails every time, so there is no speed to compare."""
+    """Raised when one side fails every time, so that there is no speed to compare."""
 
 
 @dataclass
 class Round:
-    """The head against one other arm. `comparisons` is by case name and metric."""
+    """The launches and results of comparing the head with one other variant.
+
+    `comparisons` is keyed by case name and metric.
+    """
 
     other: Variant
     head_launches: list[Observation]
@@ -41,6 +44,8 @@ class Round:
 
 
 class Pairing:
+    """Launches the head and one other variant in randomly ordered pairs, to produce a `Round`."""
+
     def __init__(
         self, context: JobContext, launcher: Launcher, policy: MetricPolicy, head: Variant, other: Variant
     ) -> None:
@@ -54,7 +59,7 @@ class Pairing:
         self._taken: dict[Side, int] = {"head": 0, "base": 0}
         self._toss = context.order.random_for(head.cell, other.role)
         self._family = 1
-        # Kept as launches come, since every metric of every case asks after each pair.
+        # Updated after each launch, because _is_awaited reads them for every case and metric after each pair.
         self._base_worked, self._base_reported = 0, set[str]()
 
     def _launches(self, side: Side) -> list[Observation]:
@@ -65,7 +70,7 @@ class Pairing:
         if taken["head"] == taken["base"]:
             if taken["head"] and self._should_stop():
                 raise _AlwaysFails
-            # The head needs what the other side leaves.
+            # The other side goes first if the head needs the file that it writes.
             if self._launcher.handover == self._phase and len(self._launches("base")) == taken["base"]:
                 self._launcher.run(self._variants["base"], self._phase)
         if len(self._launches(side)) == taken[side]:
@@ -85,7 +90,7 @@ class Pairing:
 
     def _values(self, seen: Observation) -> dict[str, float]:
         policy = self._policy
-        # A launch that failed still names the metrics that it owed, so that they are waited for.
+        # A launch that failed gives NaN for its declared metrics, so that their tests wait for more pairs.
         owed = {plan.name: dict.fromkeys(plan.metrics, math.nan) for plan in policy.cell.cases}
         rows = seen.reading.metrics if seen.reading else owed
         return {
@@ -103,6 +108,7 @@ class Pairing:
         )
 
     def _is_awaited(self, key: str, pairs: int) -> bool:
+        """Whether the metric's verdict is worth more pairs."""
         policy, (case, _, metric) = self._policy, key.partition(_SEPARATOR)
         if not policy.is_incidental(metric):
             return self._base_worked < _ENOUGH_TO_LACK or key in self._base_reported
@@ -125,7 +131,10 @@ class Pairing:
         return Round(self._variants["base"], self._launches("head"), self._launches("base"), comparisons, out_of_time)
 
     def _family_size(self) -> int:
-        """The plan counted only the metrics that were declared, so the first launch is made early to count the rest."""
+        """The number of comparisons to correct for.
+
+        The plan counted only declared metrics, so the first launch is made early to count the rest.
+        """
         first: Side = "base" if self._launcher.handover == self._phase else random_order(self._toss)[0]
         keys = self._values(self._launcher.run(self._variants[first], self._phase))
         found = sum(self._policy.is_timed(key.partition(_SEPARATOR)[2]) for key in keys)
@@ -133,7 +142,10 @@ class Pairing:
         return math.ceil(self._context.order.family_size * max(1, found / declared))
 
     def until_known(self, share_s: float, reserve_s: float) -> Round:
-        """`reserve_s` is further time that only the confirmation of a suspicion may use."""
+        """Launches pairs until the verdicts are known, or the pairs or `share_s` seconds run out.
+
+        `reserve_s` is extra time that may be used only to confirm a suspected change.
+        """
         settings, share = self._context.order.measure, Budget(share_s)
         trials: dict[str, SequentialTest] = {}
         with suppress(_AlwaysFails):
@@ -175,7 +187,7 @@ class Pairing:
         return is_in_doubt(rules, self._role, rules.texts(ours), rules.texts(theirs))
 
     def fixed(self, pairs: int, share_s: float) -> Round:
-        """A set number of pairs, to measure noise: stopping early would understate it."""
+        """Launches a fixed number of pairs, to measure noise. Stopping early would understate it."""
         settings, share = self._context.order.measure, Budget(share_s)
         trials: dict[str, SequentialTest] = {}
         with suppress(_AlwaysFails):
@@ -197,12 +209,13 @@ def _figure(seen: Observation, case: str, metric: str) -> float | None:
 
 
 def is_within(rule: StoppingRule, base: Sequence[float], head: Sequence[float]) -> bool:
-    """Whether the head's usual figure is over the base's by no more than the rule tolerates."""
+    """Whether the head's median exceeds the base's by no more than the rule tolerates."""
     usual = statistics.median(base)
     return statistics.median(head) - usual <= max(rule.slack, rule.tolerance * usual)
 
 
 def run_alone(context: JobContext, launcher: Launcher, policy: MetricPolicy, head: Variant, share_s: float) -> None:
+    """Launches the head by itself, when there is no working side to compare it with."""
     settings, share = context.order.measure, Budget(share_s)
     declared = [metric for plan in head.cell.cases for metric in plan.metrics]
     once = bool(declared) and all(map(policy.is_deterministic, declared))
@@ -215,7 +228,7 @@ def run_alone(context: JobContext, launcher: Launcher, policy: MetricPolicy, hea
 
 
 def run_sustained(launcher: Launcher, variant: Variant, seconds: float) -> None:
-    """Only the first launch waits for the gate: the point is to let the heat build."""
+    """Launches a variant back to back for `seconds`. Only the first launch waits to cool, so heat builds up."""
     launcher.run(variant, "sustained")
     end = time.monotonic() + seconds - launcher.observations[-1].launch.duration_s
     while time.monotonic() < end and not crashes.always_fails(launcher.of(variant.role, "sustained")[-3:]):

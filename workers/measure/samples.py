@@ -1,4 +1,4 @@
-"""Which values of a cell's launches are samples, and the one figure that stands for a metric's samples."""
+"""Extracts samples from a cell's launches, and summarises each metric's samples as one value."""
 
 from collections.abc import Mapping, Sequence
 
@@ -33,6 +33,7 @@ def take_samples(
 
 
 def levels_of(role: Role, samples: Sequence[SampleValue], observations: Sequence[Observation]) -> dict[str, float]:
+    """One side's summary value for each metric, which is usually the median."""
     by_metric: dict[str, list[tuple[float, bool]]] = {}
     for sample in samples:
         if (made := observations[sample.launch].launch).side == role:

@@ -1,4 +1,4 @@
-"""Reads a sustained run's speed curve."""
+"""Summarises a sustained run: its speed curve, how far the speed fell, and when throttling began."""
 
 import statistics
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COOL_C = 35
 
 
 def began_hot(launches: Sequence[Observation]) -> bool:
-    """Whether heat had slowed the phone before a sustained run. Its curve is then flat, however far it had fallen."""
+    """Whether heat had slowed the phone before a sustained run. The curve is then flat, and hides the slowdown."""
     first = launches[0]
     was_hot = first.too_warm or (first.launch.trace[0].temperature_c or 0) >= HOT_C
     return bool(was_hot and first.launch.throttled and not first.began_throttling)

@@ -8,7 +8,10 @@ from workers.protocol import Cell, File, Role, Tree
 
 @dataclass(frozen=True)
 class Variant:
-    """One side of a comparison. `name` is what the JSON calls it, and `title` what a sentence does."""
+    """One side of a comparison, with its build and input files.
+
+    `name` is used in the JSON, and `title` in sentences.
+    """
 
     role: Role
     name: str

@@ -1,4 +1,4 @@
-"""What a worker says about itself and the attempts that it holds, and the answers."""
+"""The messages for heartbeats, claims, results and attempt outcomes, and the coordinator's replies."""
 
 import base64
 from typing import Annotated, Literal, Self
@@ -19,7 +19,11 @@ def _from_base64(value: object) -> object:
 
 
 class ClaimRequest(StrictMessage):
-    """The random `owner` lets a claim be repeated after a lost reply, while a doubled message is refused."""
+    """A worker's request to take an attempt.
+
+    `owner` is random for each task. A claim can thus be repeated after a lost reply, while the claim from a duplicate
+    Celery message is refused.
+    """
 
     worker: str
     owner: str
@@ -27,15 +31,19 @@ class ClaimRequest(StrictMessage):
 
 
 class Lease(Message):
+    """An attempt that a worker holds, with its progress, as listed in a heartbeat."""
+
     attempt: int
     owner: str
     progress: str = ""
 
 
 class Heartbeat(StrictMessage):
-    """`host` tells apart two workers that were given one name. A `fresh` one has just started, and holds nothing.
+    """A worker's periodic report of its state, leases, phones and build tools.
 
-    `toolchains` has the identity of this host's, for each target; a host that takes no builds has none.
+    `host` distinguishes two workers that were given the same name. A `fresh` worker has just started, and holds no
+    leases. `toolchains` maps each target to the identity of this host's toolchain, and is empty if the host takes no
+    builds.
     """
 
     version: int = Field(VERSION, ge=VERSION, le=VERSION)
@@ -64,9 +72,11 @@ class OtherVersion(Message):
 
 
 class HeartbeatReply(StrictMessage):
-    """Work on an attempt that is not in `attempts` must stop. `waiting` are those that Celery has not delivered.
+    """The coordinator's reply to a heartbeat.
 
-    A fresh worker is told of a `home_marker`: the path of a file that only the coordinator's home has.
+    `attempts` lists the renewed leases; work on any other attempt must stop. `waiting` lists the attempts that Celery
+    has not delivered. A fresh worker also gets `home_marker`, the path of a file that only the coordinator's home
+    folder has.
     """
 
     attempts: list[int]
@@ -79,7 +89,10 @@ class HeartbeatReply(StrictMessage):
 
 
 class CellResult(StrictMessage):
-    """Small blobs, as most logs are, come `attached`, which spares a request for each."""
+    """The launches and case results of one finished cell.
+
+    Small blobs, such as most logs, are sent in `attached`, which saves a request for each.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64")
 
@@ -91,13 +104,13 @@ class CellResult(StrictMessage):
 
 
 class ResultReply(StrictMessage):
-    """Unless it is to `go_on`, the job gives up its phone before its next cell."""
+    """The reply to a `CellResult`. If `go_on` is false, the job gives up its phone before its next cell."""
 
     go_on: bool = True
 
 
 class PhoneLoss(Message):
-    """A phone that was lost in or after a launch of `role`, and how many launches of that cell it had outlived."""
+    """The loss of a phone during or after a launch of `role`, with how many of the cell's launches it survived."""
 
     role: Role
     cell: int
@@ -112,9 +125,10 @@ class PhoneLoss(Message):
 
 
 class AttemptOutcome(StrictMessage):
-    """How an attempt ended. `failed` blames the code under test and `error` the lab. `yielded` blames nobody.
+    """A worker's report of how an attempt ended.
 
-    A job's `last` result comes with it, which spares its phone the wait for one more request.
+    `failed` blames the code under test, `error` blames the infrastructure, and `yielded` blames nobody. `last` holds
+    the result of a job's last cell, so that the phone need not wait for one more request.
     """
 
     owner: str
@@ -128,15 +142,18 @@ class AttemptOutcome(StrictMessage):
     pushed_bytes: int = Field(0, ge=0, lt=2**50)
     spent_s: float = Field(0, ge=0, allow_inf_nan=False)
     tree: Tree | None = None
-    inputs: dict[str, str] = {}  # of a build. One that is done with no tree has found these among the order's `known`.
+    # A build's inputs. If it is done but has no tree, these matched a stored build in the order's `known`.
+    inputs: dict[str, str] = {}
     log: Sha256 | None = None
 
 
 class FinishReply(StrictMessage):
-    """`status` is that of the attempt's job or build, now that the attempt has ended. A repair has its outcome."""
+    """The reply to an `AttemptOutcome`, with the resulting status of the job or build, or a repair's outcome."""
 
     status: str
 
 
 class Hashes(Message):
+    """A list of blob hashes: the request and the reply when asking which blobs the coordinator lacks."""
+
     hashes: list[Sha256]

@@ -1,4 +1,4 @@
-"""What all messages share."""
+"""The protocol version, and the types and base classes that all messages share."""
 
 from typing import Annotated, Literal
 
@@ -25,6 +25,8 @@ def queue_of(worker: str) -> str:
 
 
 class Message(BaseModel):
+    """The base class of immutable protocol data."""
+
     model_config = ConfigDict(frozen=True)
 
 

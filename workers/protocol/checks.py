@@ -1,4 +1,4 @@
-"""A check: one thing that a case was held to, and what was found."""
+"""The result of a check, with its possible statuses and codes."""
 
 from typing import Literal
 
@@ -33,11 +33,12 @@ RUN, BASELINE_RUN = "{run}", "{baseline_run}"
 
 
 class Check(Message):
-    """One thing that a case was held to. Logic reads `code`, `metric` and `side`; the texts are only for people.
+    """The result of checking one requirement of a case.
 
-    `side` is the other side that the check concerns, if there is one. The status `notice` only informs. `unknown`
-    means that evidence is missing, which never passes, and `advice` then says what settles it. Of two checks with one
-    name and status, the one with the larger `severity` is worse. With `quotes_stdout`, `detail` may hold model output.
+    Logic reads `code`, `metric` and `side`; the texts are only for people. `side` is the other side that the check
+    concerns, if there is one. The status `notice` only informs. `unknown` means that evidence is missing, which never
+    passes, and `advice` then says how to resolve it. Of two checks with the same name and status, the one with the
+    larger `severity` is worse. With `quotes_stdout`, `detail` may hold model output.
     """
 
     name: CheckName

@@ -1,4 +1,4 @@
-"""What a suite demands and how it is measured. Users write these; workers apply them."""
+"""The config models for a suite's `expect` and `measure` sections. Users write them; workers apply them."""
 
 import operator
 import re
@@ -43,7 +43,7 @@ _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 
 class ConfigModel(BaseModel):
-    """Part of the config: an unknown key is a mistake, and an all-digit name is still a name."""
+    """The base class of config sections. It rejects unknown keys, and accepts a number where a string is due."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -182,7 +182,7 @@ def _text_alone(value: object) -> object:
 
 
 class Expect(ConfigModel):
-    """Any further key is the name of a metric, with its bound."""
+    """The requirements that a suite's cases must meet. Any further key is the name of a metric, with its bound."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Bound] = Field(init=False)
@@ -207,7 +207,7 @@ class Expect(ConfigModel):
 
 
 class Gate(ConfigModel):
-    """What a phone must be like before a launch. `temperature_c` replaces the margin over idle."""
+    """The state that a phone must reach before a launch. `temperature_c` replaces the margin over idle."""
 
     temperature_c: float | None = Field(None, gt=0, lt=90, description="At most this warm. It replaces the margin.")
     margin_c: float = Field(3, ge=0, description="At most this far over the phone's idle temperature.")

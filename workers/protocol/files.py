@@ -1,4 +1,4 @@
-"""Files, named by their hashes."""
+"""Files and file trees, identified by content hash."""
 
 import hashlib
 import re
@@ -9,6 +9,8 @@ from workers.protocol.base import Message, Sha256
 
 
 class File(Message):
+    """A file's path, content hash, size and mode."""
+
     path: str
     sha256: Sha256
     size: int
@@ -31,7 +33,7 @@ class Tree(Message):
         return hashlib.sha256(self.model_dump_json(include={"files", "links", "folders"}).encode()).hexdigest()
 
     def with_files(self, added: Sequence[File]) -> "Tree":
-        """Each added file replaces whatever had its path."""
+        """Returns a copy with these files added. Each replaces any file or symlink at its path."""
         paths = {file.path for file in added}
         taken = {*(file.path for file in self.files), *self.links, *paths}
         for path in paths:

@@ -1,4 +1,4 @@
-"""Evidence of where a model's work ran."""
+"""Models that record how much of a model's work ran on which backend."""
 
 from typing import Literal
 
@@ -13,11 +13,12 @@ _HARDWARE: dict[str, Hardware] = {
 
 
 class Offload(BaseModel, frozen=True):
-    """What one backend took of one graph. None is what the log does not say.
+    """The part of one graph that one backend ran, according to the log.
 
-    `extent` is what it says in words, which outranks the counts. `graph_nodes` is the size of a graph
-    before an earlier delegate shrank it to `total`. Each node of a `precompiled` graph stands for a
-    whole partition. `splits` are the changes of backend for one token, and `batch_splits` for a prompt.
+    A field is None if the log does not give it. `extent` is what the log says in words, which overrides the counts.
+    `graph_nodes` is the size of a graph before an earlier delegate shrank it to `total`. Each node of a `precompiled`
+    graph stands for a whole partition. `splits` counts the changes of backend for one token, and `batch_splits` for a
+    prompt.
     """
 
     backend: str
@@ -74,7 +75,10 @@ class Offload(BaseModel, frozen=True):
 
 
 class Acceleration(BaseModel, frozen=True):
-    """For a case that asked for an accelerator. None is unknown. `obstacle` is the layer that it stopped in."""
+    """Whether a case that asked for an accelerator runs, is accelerated, and is faster than on the CPU.
+
+    None means unknown. `obstacle` says what prevented it, such as "no device".
+    """
 
     backend: str
     runs: bool

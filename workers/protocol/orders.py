@@ -1,4 +1,4 @@
-"""What a worker is asked to do."""
+"""The orders that the coordinator gives a worker: a build, a job or a repair."""
 
 import random
 from functools import cached_property
@@ -15,7 +15,7 @@ from workers.protocol.results import CaseResult, NotMeasured, Produced
 
 
 class CMakeRecipe(Message):
-    """Each entry of `targets` lists the names that one program has had, the latest first."""
+    """The settings of a CMake build. Each entry of `targets` lists the names one program has had, latest first."""
 
     kind: Literal["cmake", "llama.cpp"]
     source: str = "."
@@ -27,7 +27,7 @@ class CMakeRecipe(Message):
 
 
 class Pack(Message):
-    """One commit of a repository, without its history, as a git pack. `path` is "." but for a submodule."""
+    """One commit of a repository, without its history, as a git pack. `path` is "." except for a submodule."""
 
     path: BuildPath
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
@@ -36,10 +36,10 @@ class Pack(Message):
 
 
 class Recipe(Message):
-    """Has a command to `run`, or `cmake`. The `added` files are laid over what it makes.
+    """The instructions for building one commit, with either a command to `run` or `cmake`.
 
-    With `packs`, the code comes from those, and the worker need not reach `repo`. A variable of `env` that has
-    no value gets the worker's.
+    The `added` files are laid over the build's output. With `packs`, the code comes from those, and the worker need not
+    reach `repo`. A variable of `env` that has no value takes the worker's.
     """
 
     repo: str
@@ -52,7 +52,7 @@ class Recipe(Message):
     timeout_s: float
 
     def with_variables_of(self, head: "Recipe") -> "Recipe":
-        """For an older commit, whose config may not yet name the variables that its build reads."""
+        """Adds the head's variables that this build may need, since an older commit's config may not name them."""
         needed = {
             name: value for name, value in head.env.items() if value is None or f"${name}" in self.run.replace("{", "")
         }
@@ -60,7 +60,11 @@ class Recipe(Message):
 
 
 class BuildOrder(StrictMessage):
-    """If a head fails, its `control` is built too. `known` has the inputs of each stored build of this recipe."""
+    """An order to build one recipe for one target.
+
+    If a head fails to build, `control` is built too, to tell whether the commit or the host is at fault. `known` has
+    the inputs of each stored build of this recipe.
+    """
 
     kind: Literal["build"] = "build"
     recipe: Recipe
@@ -73,6 +77,8 @@ class BuildOrder(StrictMessage):
 
 
 class CasePlan(Message):
+    """A case to be measured, with the metrics that it must report and which direction is better for each."""
+
     name: str
     params: Params
     metrics: dict[str, Direction]
@@ -80,11 +86,11 @@ class CasePlan(Message):
 
 
 class Cell(Message):
-    """One combination of build and matrix values. Each of its launches feeds all of its cases.
+    """One combination of build and matrix values. Each of its launches gives samples for all of its cases.
 
-    `files` are its inputs, by role and by the option that names them. `reference` is the index of the
-    cell that `compare:` sets it against, which may be itself. `pinned` has the baseline's levels, by
-    case and metric.
+    `files` are its inputs, by role and by the option that names them. `reference` is the index of the cell that
+    `compare:` sets it against, which may be itself. `pinned` has the values from the baseline's own run, by case and
+    metric.
     """
 
     index: int
@@ -100,10 +106,11 @@ class Cell(Message):
     pinned: dict[str, dict[str, float]] = {}
 
     def serves(self, soc: str | None) -> bool:
+        """Whether the cell has input files for this SoC, or needs none that are specific to one."""
         return self.files_by_soc is None or (soc or "") in self.files_by_soc
 
     def on(self, soc: str | None) -> "Cell":
-        """With the files for this SoC, if they depend on it."""
+        """Returns the cell with the input files for this SoC, if they depend on it."""
         if self.files_by_soc is None:
             return self
         return self.model_copy(update={"files": self.files_by_soc.get(soc or "", {}), "files_by_soc": None})
@@ -117,10 +124,11 @@ class Cell(Message):
 
 
 class JobOrder(StrictMessage):
-    """`against` lists the revisions that were asked for; `trees` lacks those that were not built.
+    """An order to run one suite's cells on one phone.
 
-    `spent_s` is what earlier attempts used of the budget. `control` asks for that many launches of the base before
-    the first cell, to show that the phone outlives those.
+    `against` lists the revisions to compare with; `trees` lacks any that were not built. `spent_s` is what earlier
+    attempts used of the budget. `control` asks for that many launches of the base before the first cell, to show that
+    the phone survives them.
     """
 
     kind: Literal["job"] = "job"
@@ -142,17 +150,17 @@ class JobOrder(StrictMessage):
     control: int = 0
 
     def random_for(self, cell: Cell, purpose: str) -> random.Random:
-        """A stream of its own for each use, so that one cell's length does not change the next one's order."""
+        """A separate seeded generator for each use, so that one cell's length does not change the next one's order."""
         return random.Random(f"{self.seed} {cell.index} {purpose}")
 
     @cached_property
     def redactor(self) -> SecretMasker:
-        """Knows the secrets in its cells' parameters."""
+        """A masker for the secrets in the cells' parameters."""
         return SecretMasker.of_params(cell.params for cell in (*self.cells, *self.references.values()))
 
 
 class RepairOrder(StrictMessage):
-    """Check a phone, and bring it back if it fails. `boot_id` is the one that it had before its fault."""
+    """An order to check a phone, and to recover it if it fails. `boot_id` is its boot id before the fault."""
 
     kind: Literal["repair"] = "repair"
     phone_id: str
@@ -166,7 +174,7 @@ Order = BuildOrder | JobOrder | RepairOrder
 
 
 class Claim(StrictMessage):
-    """An attempt that a worker now holds. `title` names it in logs and in Celery's monitors."""
+    """The reply that grants an attempt to a worker. `title` names the attempt in logs and in Celery's monitors."""
 
     attempt: int
     title: str

@@ -1,4 +1,4 @@
-"""What a worker reads from a phone."""
+"""The data that a worker reads from a phone: fixed facts, sensor readings and status."""
 
 import re
 
@@ -11,12 +11,14 @@ _SOC_VARIANT = re.compile(r"((?:sm|mt|qcs|sa)\d{4})[a-z/-][a-z\d/-]*")
 
 
 class Cluster(Message):
+    """A CPU cluster: its core numbers and its highest clock speed."""
+
     cores: list[int]
     max_mhz: int | None
 
 
 class PhoneFacts(Message):
-    """What stays the same between reboots. None means unknown."""
+    """The properties of a phone that stay the same across reboots. None means unknown."""
 
     id: str
     serial: str | None = None
@@ -26,7 +28,7 @@ class PhoneFacts(Message):
     gpu_driver: str | None = None
     vulkan_features: list[str] = []  # and extensions
     abi: str | None = None
-    machines: list[str] = []  # the kinds of program that it runs
+    machines: list[str] = []  # the CPU architectures whose programs it runs
     android: str | None = None
     os_build: str | None = None
     features: list[str] = []
@@ -44,6 +46,8 @@ class PhoneFacts(Message):
 
 
 class Sensors(Message):
+    """One reading of a phone's temperatures, battery, load, clocks and memory. None means unknown."""
+
     temperature_c: float | None = None
     temperature_source: str | None = None
     thermal_status: int | None = None
@@ -60,15 +64,15 @@ class Sensors(Message):
 
 
 class SensorSample(Sensors):
-    """A reading `at_s` seconds into a launch."""
+    """A sensor reading taken `at_s` seconds into a launch."""
 
     at_s: float
 
 
 class DeviceStatus(Message):
-    """One entry of a host's adb device list. Only a ready phone has facts.
+    """The status of one entry in a host's adb device list. Only a ready phone has facts.
 
-    `holds` has the starts of the hashes of the largest files that are stored on it.
+    `holds` has the hash prefixes of the largest files that are stored on the phone.
     """
 
     adb_serial: str
@@ -86,6 +90,6 @@ def is_wireless(adb_serial: str) -> bool:
 
 
 def soc_names(soc: str | None) -> list[str]:
-    """The name that a phone reports and then, for a variant, the chip's own. Both are in lower case."""
+    """The SoC name that a phone reports and then, for a variant, the base chip's name. Both are in lower case."""
     name = (soc or "").casefold()
     return [name, variant[1]] if (variant := _SOC_VARIANT.fullmatch(name)) else [name]

@@ -1,4 +1,4 @@
-"""What a job measured."""
+"""The measurements and results that a job sends to the coordinator."""
 
 from datetime import datetime
 
@@ -10,15 +10,17 @@ from workers.protocol.phones import Sensors, SensorSample
 
 
 class Produced(Message):
-    """What a cell's program made: its text, and the hashes of the files that `expect` names."""
+    """The output of a cell's program: its text, and the hashes of the files that `expect` names."""
 
     text: str | None = None
     files: dict[str, Sha256] = {}
     reason: str | None = None  # why it was accepted, if it was
-    measured: list[float] = []  # if it was accepted, its run's own figures that the text holds
+    measured: list[float] = []  # for accepted output, the metric values of its run that appear in the text
 
 
 class ModelFacts(Message):
+    """The metadata read from a model file."""
+
     format: str
     architecture: str | None = None
     quantisation: str | None = None
@@ -27,7 +29,7 @@ class ModelFacts(Message):
 
 
 class LibraryChange(Message):
-    """A hash is None on a side that lacks the library."""
+    """A shared library that differs between the head and another side. A side that lacks it has None as its hash."""
 
     against: str
     path: str
@@ -48,7 +50,11 @@ class DriverChange(Message):
 
 
 class LaunchRecord(Message):
-    """`trace` starts just before the launch and ends just after it. `throttled` says what showed it."""
+    """The record of one launch of a program on a phone.
+
+    `trace` has the sensor readings from just before the launch to just after it. `throttled` describes the evidence of
+    throttling, if there was any.
+    """
 
     side: Role
     phase: Phase
@@ -65,17 +71,21 @@ class LaunchRecord(Message):
 
     @property
     def hottest(self) -> Sensors:
-        """The first reading is left out: that heat is the launch before's."""
+        """The hottest sensor reading, except the first, whose heat comes from the previous launch."""
         return max(self.trace[1:], key=lambda probe: probe.temperature_c or 0, default=Sensors())
 
 
 class SampleValue(Message):
+    """One value of one metric. `launch` is an index into the launches of its cell."""
+
     launch: int
     metric: str
     value: float
 
 
 class MetricComparison(Message):
+    """The comparison of one metric between the head and another side. Unless it `decides`, it fails nothing."""
+
     role: Role
     against: str
     metric: str
@@ -88,7 +98,11 @@ class MetricComparison(Message):
 
 
 class Sustained(Message):
-    """`curve` holds, for each launch, the seconds since the start, the value, and whether it throttled."""
+    """The result of running a program back to back, to see how far heat slows it.
+
+    `curve` holds, for each launch, the seconds since the start, the value, and whether it throttled. `ratio` is the
+    final speed over the peak speed.
+    """
 
     metric: str
     curve: list[tuple[float, float, bool]]
@@ -97,17 +111,17 @@ class Sustained(Message):
 
 
 class NotMeasured(Message):
-    """Why a case has no checks. One that is `skipped` does not suit this phone; any other lacks evidence."""
+    """The reason that a case has no checks. A `skipped` case does not suit this phone; any other lacks evidence."""
 
     reason: str
     skipped: bool
 
 
 class CaseResult(Message):
-    """What a worker found for one case. The coordinator decides its status from that.
+    """A worker's samples, comparisons and checks for one case, from which the coordinator decides its status.
 
     A sample's `launch` is an index into the launches of its cell. `cores` is the mask that the head was pinned to.
-    `same_files` says that no other side was launched, because each has the head's own files.
+    `same_files` says that no other side was launched, because each has the same files as the head.
     """
 
     name: str

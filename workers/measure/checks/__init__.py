@@ -1,1 +1,1 @@
-"""The checks that a case is held to. Each returns `Check` objects, and `case_results.py` collects them."""
+"""The checks that are run on a case. Each returns `Check` objects, and `case_results.py` collects them."""

@@ -1,4 +1,4 @@
-"""Whether a case runs, is accelerated, and is faster than the CPU: three separate answers."""
+"""Answers three separate questions: does a case run, is it accelerated, and is it faster than the CPU?"""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,11 @@ _OBSTACLES = {
 def answers(
     backend: str | None, failure: str | None, evidence: Reading | None, against_cpu: Sequence[MetricComparison] = ()
 ) -> Acceleration | None:
-    """`failure` is the class of a case that never ran. `against_cpu` has its speeds against a reference on the CPU."""
+    """Returns the three answers, or None if the case asked for no accelerator.
+
+    `failure` is the kind of failure of a case that never ran. `against_cpu` has the case's speed comparisons with a
+    reference on the CPU.
+    """
     if backend is None or backend in CPU_BACKENDS:
         return None
     if failure:

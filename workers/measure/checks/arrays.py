@@ -19,7 +19,7 @@ _MOST_VALUES = 50_000_000
 
 
 def load(path: Path, dtype: str | None) -> NDArray[Any]:
-    """Raw little-endian values if `dtype` is given; else a .npy file, an image, or numbers as text."""
+    """Loads raw little-endian values if `dtype` is given; otherwise a .npy file, an image, or numbers as text."""
     try:
         if dtype:
             values = np.frombuffer(path.read_bytes(), np.dtype(dtype).newbyteorder("<"))
@@ -53,7 +53,7 @@ def _image_or_text(path: Path) -> NDArray[Any]:
 
 
 def difference(expect: FileExpectation, ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[bool, str]:
-    """Whether they agree, and by how much they differ."""
+    """Returns whether two arrays agree within the tolerance, and a description of how they differ."""
     if ours.shape != theirs.shape:
         return False, f"its shape is {ours.shape}, not {theirs.shape}"
     head, other = np.atleast_1d(ours).astype(np.float64), np.atleast_1d(theirs).astype(np.float64)
@@ -76,7 +76,7 @@ def difference(expect: FileExpectation, ours: NDArray[Any], theirs: NDArray[Any]
 
 
 def _peak(original: NDArray[Any], values: NDArray[np.float64]) -> float:
-    """The range of 8- and 16-bit pixels; otherwise the reference's own largest value."""
+    """The peak value for PSNR: the range of 8- and 16-bit pixels, or else the reference's largest magnitude."""
     if original.dtype.kind == "u" and original.dtype.itemsize <= 2:
         return float(np.iinfo(original.dtype).max)
     return float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0

@@ -1,4 +1,4 @@
-"""What surrounded a measurement: heat, throttling, and whatever else differed between the sides."""
+"""Reports the conditions of a measurement: heat, load, throttling, and what else differed between the sides."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ def condition_notice(code: CheckCode, message: str) -> Check:
 
 
 def unfit_phone(observations: Sequence[Observation]) -> str | None:
-    """Why these launches' absolute figures say little about the code: half or more began on an unfit phone."""
+    """Says why absolute figures are unreliable, if half or more launches began on a hot, busy or slowed phone."""
     reasons = [reason for seen in observations if (reason := _unfit_before(seen))]
     return statistics.mode(reasons) if reasons and 2 * len(reasons) >= len(observations) else None
 
@@ -61,7 +61,7 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
 
 
 def check_who_throttles(round_: Round) -> Iterator[Check]:
-    """Throttling that follows the head rather than the clock is the head's doing."""
+    """Gives a notice if throttling began significantly more often under the head than under the other side."""
     pairs = list(zip(round_.head_launches, round_.other_launches, strict=False))
     ours = sum(head.began_throttling and not other.began_throttling for head, other in pairs)
     theirs = sum(other.began_throttling and not head.began_throttling for head, other in pairs)
@@ -104,6 +104,7 @@ def changed_drivers(round_: Round) -> list[DriverChange]:
 
 
 def differences(head: Variant, round_: Round) -> list[str]:
+    """Describes how a round's two sides differed: files, parameters, drivers, temperature and throttling."""
     other, found = round_.other, []
     ours, theirs = _contents(head.tree), _contents(other.tree)
     if changed := sorted(path for path in {*ours, *theirs} if ours.get(path) != theirs.get(path)):

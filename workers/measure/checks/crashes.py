@@ -1,4 +1,4 @@
-"""Crashes, hangs and missing metrics, counted as a rate and set against the other side's.
+"""Checks the head's rate of failed launches (crashes, hangs, missing metrics) against the other side's.
 
 `family` is the number of comparisons in the run, which share its chance of a false alarm.
 """
@@ -18,7 +18,7 @@ from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName
 _HOPELESS_AFTER = 3
 _GIVE_UP_AFTER = 8
 _FAMILY_ALPHA = 0.04
-# Low because it is looked at after every pair.
+# Low because the test is repeated after every pair.
 _LOOSEST_ALPHA = 0.01
 # A rate of failures is near the base's if, with 95% confidence, it is at most this much higher, or at most doubled.
 _NEAR_RATE, _Z = 0.1, 1.645
@@ -39,6 +39,7 @@ def never_works(observations: Launches) -> bool:
 
 
 def always_fails(observations: Launches) -> bool:
+    """Whether every launch failed, and there were enough of them to give up."""
     return len(observations) >= _HOPELESS_AFTER and never_works(observations)
 
 
@@ -67,14 +68,14 @@ def unsettled(head: Launches, other: Launches, family: int) -> bool:
 
 
 def _wilson(count: int, total: int) -> tuple[float, float]:
-    """The ends of the interval for a rate."""
+    """The Wilson score interval for a rate."""
     centre = (count + _Z**2 / 2) / (total + _Z**2)
     half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
     return centre - half, centre + half
 
 
 def _as_often_as(head: Launches, other: Launches) -> bool:
-    """Whether the head's failures are shown to be the other side's: of the same kinds, and about as rare."""
+    """Whether the head is shown to fail like the other side: in the same ways, and about as rarely."""
     ours, theirs = failures(head), failures(other)
     if min(len(head), len(other)) < _FEWEST_FOR_A_RATE:
         return False
@@ -99,14 +100,14 @@ def failure_check(
     settle: str = _LIST_IT,
     side: Role | None = None,
 ) -> Check:
-    """`settle` is what to do if the check lacks evidence."""
+    """Builds a check from a launch failure. `settle` is the advice to give if the status is `unknown`."""
     advice = ". ".join(filter(None, [settle if status == "unknown" else None, failure.advice])) or None
     quoted: dict[str, Any] = {"detail": failure.detail, "quotes_stdout": failure.quotes_stdout}
     return Check(name=name, status=status, code=code, side=side, message=message, advice=advice, **quoted)
 
 
 def another_side(role: Role) -> str:
-    """What to do about a side that cannot be compared with."""
+    """The advice for when the base or baseline cannot be compared with."""
     if role == "baseline":
         return "pin a newer run with `phonerack baseline RUN --reason TEXT`, accept a newer night, or use --no-baseline"
     return "give `--base` a revision that works, or list the failure under the suite's known_failures"
@@ -121,7 +122,10 @@ def _could_be_the_phone(found: Sequence[Failure]) -> bool:
 
 
 def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool) -> Iterator[Check]:
-    """For launches with no base or baseline beside them. `earlier` has all that those two made in this cell."""
+    """Checks the failures of head launches that were not paired with a base or baseline.
+
+    `earlier` has all launches of the base and the baseline in this cell.
+    """
     if not (found := failures(head)):
         return
     status: CheckStatus = "failed"
@@ -140,7 +144,11 @@ def check_unpaired_errors(head: Launches, earlier: Launches, same_as_base: bool)
 
 
 def check_errors(head: Launches, other: Launches, variant: Variant, family: int) -> Iterator[Check]:
-    """A reference is the head's own code, so its failures excuse nothing: the head's count as unpaired."""
+    """Compares the failures of the head and one other variant in paired launches.
+
+    A reference runs the head's own code, so its failures excuse nothing. The head's failures in those pairs are left to
+    `check_unpaired_errors`.
+    """
     ours, theirs = failures(head), failures(other)
     if variant.role == "reference":
         if never_works(other):
@@ -155,7 +163,7 @@ def check_errors(head: Launches, other: Launches, variant: Variant, family: int)
             "base", "unknown", "side_unusable", message, theirs[0], another_side(variant.role), variant.role
         )
     elif ours:
-        status: CheckStatus = "unknown"  # too rare to blame on the head, and not shown to be the other side's
+        status: CheckStatus = "unknown"  # too rare to blame on the head, and not shown to match the other side
         if _fails_more(head, other, family):
             status = "failed"
         elif _as_often_as(head, other) or (_is_harmless(ours) and not never_works(head)):

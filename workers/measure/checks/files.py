@@ -59,7 +59,7 @@ def check_file(
     compared = [(other, hashes) for other in others if (hashes := _hashes(other.produced, expect.path))]
     if accepted and expect.path in accepted.files:
         result = against("the accepted one", ours, accepted.files[expect.path])
-        # An accepted file blesses a change. If it does not match, the base says whether this change is the cause.
+        # Matching the accepted file passes. On a mismatch, the base shows whether this change is the cause.
         if result.status == "passed" or not any(other.role == "base" for other, _ in compared):
             yield result
             compared = [row for row in compared if row[0].role == "reference"]

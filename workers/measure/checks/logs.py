@@ -1,4 +1,4 @@
-"""Checks for lines that a launch's log must have, or must not."""
+"""Checks a launch's log for required and forbidden text."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _DROPPED = re.compile(
 
 
 def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[Check]:
-    """For one launch. Unless logcat is whole, a line that is not seen may be there."""
+    """Checks one launch's log. If logcat is incomplete, the absence of a line proves nothing."""
     is_whole = is_whole and not _DROPPED.search(log)
 
     def check(status: CheckStatus, message: str) -> Check:
@@ -48,7 +48,10 @@ def check_log(expect: LogExpectation, log: str, *, is_whole: bool) -> Iterator[C
 
 
 def worst_of(launches: Sequence[Sequence[Check]]) -> Iterator[Check]:
-    """Every launch counts. One without text has no checks of its output, so each kind is lined up by itself."""
+    """Yields the worst result of each check across all launches.
+
+    Checks are aligned separately for each name, because a launch without text has no output checks.
+    """
     order = ("failed", "unknown", "passed")
     for name in dict.fromkeys(check.name for checks in launches for check in checks):
         for alike in zip_longest(*([check for check in checks if check.name == name] for checks in launches)):

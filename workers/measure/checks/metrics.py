@@ -40,7 +40,7 @@ def unknown_metric(
     side: Role | None = None,
     name: CheckName = "metric",
 ) -> Check:
-    """A check on a metric that lacks evidence."""
+    """Builds an `unknown` check, for a metric that lacks evidence."""
     return Check(name=name, status="unknown", code=code, metric=metric, side=side, message=message, advice=advice)
 
 
@@ -71,7 +71,7 @@ def check_comparison(compared: Compared, policy: MetricPolicy) -> Iterator[Check
 
 
 def _times_worse(compared: Compared) -> float:
-    """Half the speed and twice the time are both 1."""
+    """The severity of a regression. Half the speed and twice the time both give 1."""
     change = compared.found.change
     if change is None:  # it rose from zero
         return 1
@@ -79,6 +79,7 @@ def _times_worse(compared: Compared) -> float:
 
 
 def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Check:
+    """Builds the check for an inconclusive comparison, with advice on how to get a verdict."""
     found, bound, title = compared.found, compared.rule.bound, compared.title
     metric, pairs = found.metric, plural(found.pairs, "pair")
     if not compared.rule.higher_is_better and drops_to_zero(found.base, compared.head):
@@ -120,7 +121,7 @@ def _more_time(settings: Measure, factor: float) -> str:
 
 
 def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
-    """A time or a rate of zero measures nothing, even if the base's is zero too. `values` are the head's samples."""
+    """Flags times and rates of zero in the head's samples. They measure nothing, even if the base's are zero too."""
     for metric in sorted(POSITIVE & values.keys()):
         if (zeros := sum(value <= 0 for value in values[metric])) and policy.decides(metric, "base"):
             if policy.zero_is_real(metric):
@@ -133,7 +134,11 @@ def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) 
 def check_bounds(
     bounds: Mapping[str, str], levels: Mapping[str, float], excuses: Mapping[str, tuple[str, str]]
 ) -> Iterator[Check]:
-    """`excuses` says, for a metric that was measured on an unfit phone, what was wrong and what to do."""
+    """Checks each metric against its bound in the config.
+
+    `excuses` has the reason and advice for each metric that was measured on a hot, busy or slowed phone. Missing such a
+    metric's bound is `unknown`, not `failed`.
+    """
     for metric, bound in bounds.items():
         if metric not in levels:
             yield unknown_metric("no_evidence", metric, f"{metric} was not reported; expected {bound}", _REPORT_IT)
@@ -149,7 +154,10 @@ def check_bounds(
 
 
 def check_temperature(bound: str | None, observations: Sequence[Observation]) -> Iterator[Check]:
-    """`observations` are the launches of all sides, in order. Only heat that follows a cool start is the code's."""
+    """Checks the head's peak temperature against a bound.
+
+    `observations` are the launches of all sides, in order. The code is blamed only for heat that follows a cool start.
+    """
     if bound is None:
         return
     peaks, was_cool = [], False

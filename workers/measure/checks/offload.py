@@ -1,4 +1,4 @@
-"""Checks where the work ran against what was wanted. Models, subgraphs and delegates are never pooled."""
+"""Checks that work ran on the expected backend. Each model, subgraph and delegate is checked separately."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +21,7 @@ _KINDS = {"opencl": ("gpu",), "vulkan": ("gpu",), "hexagon": ("npu",), "qnn": ("
 
 
 def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
-    """The worst launch that gave evidence, so that an occasional fallback is not missed."""
+    """The reading with the least offload among those with evidence, so that an occasional fallback is not missed."""
 
     def offloaded(reading: Reading) -> tuple[float, ...]:
         working = [entry for entry in reading.offload if entry.accelerates]
@@ -29,14 +29,17 @@ def least_offloaded(readings: Sequence[Reading]) -> Reading | None:
         return len(working), *sizes, -sum((entry.splits or 0) + (entry.partitions or 0) for entry in working)
 
     telling = [reading for reading in readings if reading.offload or reading.cpu_only]
-    # A few launches do not speak for the rest, unless it is to show a fallback.
+    # Evidence from half of the launches or fewer is not enough, unless it shows a CPU fallback.
     if 2 * len(telling) <= len(readings) and not any(reading.cpu_only for reading in telling):
         return None
     return min(telling, key=offloaded)
 
 
 def is_hollow(entry: Offload) -> bool:
-    """llama.cpp counts a layer as offloaded even if its weights stay behind, and each layer goes back to the CPU."""
+    """Whether a backend claims far more of the model than its share of the weights supports.
+
+    llama.cpp counts a layer as offloaded even if its weights stay on the CPU, which then runs the layer.
+    """
     claimed, held = entry.percent, entry.weight_percent
     if not entry.accelerates or claimed is None or held is None:
         return False
@@ -44,7 +47,10 @@ def is_hollow(entry: Offload) -> bool:
 
 
 def check_offload(expect: Expect, asked: str | None, readings: Sequence[Reading]) -> list[Check]:
-    """The checks of the launch that does worst in them. `asked` is the backend that the runtime's options name."""
+    """Checks each launch's offload, and returns the worst launch's checks.
+
+    `asked` is the backend that the runtime's options name.
+    """
     worst = least_offloaded(readings)
     telling = [reading for reading in readings if worst and (reading.offload or reading.cpu_only)]
     found = (list(_check_launch(expect, asked, reading)) for reading in [worst, *telling])
@@ -135,7 +141,7 @@ def _check_backend(backend: str, reading: Reading, verb: str) -> Check:
 
 
 def _chosen(expect: Expect, entries: Sequence[Offload]) -> list[Offload]:
-    """Those that bounds apply to. A graph that only the CPU's delegate speaks of is one of which nothing was taken."""
+    """The entries that the bounds apply to. A graph that only XNNPACK reports counts as having nothing offloaded."""
     backend, names = expect.backend or ANY_ACCELERATOR, expect.offload.subgraphs
     named = [entry for entry in entries if not names or {str(entry.subgraph or 0), entry.subgraph_name} & {*names}]
     own = [entry for entry in named if _is_on(backend, entry)]

@@ -1,4 +1,4 @@
-"""Checks where the head's work ran against where an earlier side's did."""
+"""Checks for offload regressions by comparing the head's log with the base's or the baseline's."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def check_change(now: Reading | None, before: Reading, title: str) -> Iterator[C
 
 
 def _successor(old: Offload, now: Reading, before: Reading) -> Offload | None:
-    """A backend that the head has and the other side does not, at work on the same graph."""
+    """Finds the accelerator that replaced `old`: one that only the head uses, on the same graph."""
     earlier = {entry.backend for entry in before.offload}
     new = (entry for entry in now.offload if entry.accelerates and entry.backend not in earlier)
     alike = (old.unit, old.precompiled, old.subgraph or 0)
@@ -43,7 +43,7 @@ def _successor(old: Offload, now: Reading, before: Reading) -> Offload | None:
 
 
 def _keyed(entries: Sequence[Offload]) -> dict[tuple[object, ...], Offload]:
-    """Subgraph numbers start again with each model that is loaded, so repeats are counted."""
+    """Gives each entry a unique key. Subgraph numbers restart with each loaded model, so repeats are numbered."""
     seen: Counter[tuple[object, ...]] = Counter()
     keyed: dict[tuple[object, ...], Offload] = {}
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Checks the text that was produced: by itself, and against what other sides produced."""
+"""Checks a program's text output, by itself and against the other sides' and the accepted output."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,9 +35,9 @@ def check_output(
     needs_no_comparison: bool,
     same_as_base: bool = False,
 ) -> Iterator[Check]:
-    """Every launch counts: text that is wrong only sometimes is wrong.
+    """Checks the text of every head launch, since text that is wrong only sometimes is still wrong.
 
-    `needs_no_comparison` says that there is rightly nothing to compare with, as for a reference cell.
+    `needs_no_comparison` says that no other side is expected, as for a reference cell.
     """
     expect, compared = rules.expect, [other for other in others if other.texts]
     if not texts:
@@ -64,7 +64,7 @@ def check_output(
                     yield from check_against(rules, texts, other)
             return
         base = [text for other in compared if other.role == "base" for text in other.texts]
-        # If the base has drifted from it in the same way, this change is not the cause.
+        # If the base has drifted from the accepted text in the same way, this change is not the cause.
         inherited = same_as_base or (base and all(any(map(text.agrees, base)) for text in texts))
         only_informs = inherited or (base and not expect.needs_other)
         other_output = OtherOutput(None, "accepted", "the accepted one", [accepted], [blessed])
@@ -91,7 +91,10 @@ def check_output(
 
 
 def check_patterns(expect: OutputExpectation, text: str) -> Iterator[Check]:
-    """For one launch, since only the start of a long text is kept for `check_output`."""
+    """Checks one launch's full text against `equals`, `contains`, `matches` and `forbids`.
+
+    This is done at launch time, because long texts are shortened before `check_output` sees them.
+    """
     if expect.equals is not None:
         if text.strip() != expect.equals.strip():
             at, detail = first_difference(("expected", "head"), (expect.equals.strip(), text.strip()))

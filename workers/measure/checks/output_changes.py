@@ -1,4 +1,4 @@
-"""Decides what it means when the head's text differs from another side's."""
+"""Compares the head's text output with another side's, and decides whether a difference fails the case."""
 
 import os
 import re
@@ -26,14 +26,14 @@ NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)", re.ASCII)
 
 @dataclass(frozen=True)
 class Text:
-    """One launch's text. `measured` are that launch's metrics, which a program may print among it."""
+    """One launch's text output. `measured` holds that launch's metric values, which the text may include."""
 
     value: str
     measured: frozenset[float] = frozenset()
 
     @cached_property
     def parts(self) -> list[str]:
-        """Words and numbers in turn."""
+        """The text split into alternating non-numeric and numeric parts."""
         return NUMBER.split(self.value)
 
     def is_a_metric(self, index: int) -> bool:
@@ -41,14 +41,14 @@ class Text:
 
     @cached_property
     def words(self) -> set[str]:
-        """Without its measurements."""
+        """The words of the text, without its metric values."""
         return set(_WORD.findall("".join(" " if self.is_a_metric(at) else part for at, part in enumerate(self.parts))))
 
     def agrees_at(self, index: int, other: "Text") -> bool:
         return self.parts[index] == other.parts[index] or (self.is_a_metric(index) and other.is_a_metric(index))
 
     def agrees(self, other: "Text") -> bool:
-        """Whether the two differ at most in their own measurements."""
+        """Whether two texts differ at most in their own metric values."""
         if self.value == other.value:
             return True
         return len(self.parts) == len(other.parts) and all(self.agrees_at(at, other) for at in range(len(self.parts)))
@@ -56,9 +56,9 @@ class Text:
 
 @dataclass(frozen=True)
 class OtherOutput:
-    """What another side produced: its text in each launch, and each distinct result.
+    """The output of another side: its text in each launch, and each distinct result.
 
-    `name` is as the JSON has it. Accepted output has no `role`.
+    `name` is the side's name in the JSON. Accepted output has no `role`.
     """
 
     role: Role | None
@@ -70,9 +70,10 @@ class OtherOutput:
 
 @dataclass(frozen=True)
 class OutputRules:
-    """What a cell's text is held to.
+    """The rules that a cell's text output is checked against.
 
-    A `log` is all that a command printed, `chosen` text is its result, and `generated` text is a model's words.
+    `kind` is `log` for everything that a command printed, `chosen` for text selected as its result, and `generated` for
+    a model's words.
     """
 
     expect: OutputExpectation
@@ -109,7 +110,7 @@ def output_check(
 
 
 def first_difference(names: tuple[str, str], texts: tuple[str, str]) -> tuple[int, str]:
-    """The position, counted from 1, and both texts around it."""
+    """Returns where two texts first differ, counted from 1, and an excerpt of both around that position."""
     at = len(os.path.commonprefix(texts))  # noqa: RUF071
     start, width = max(0, at - _CONTEXT), max(map(len, names))
     rows = (
@@ -148,7 +149,7 @@ def _always_and_never(these: Sequence[Text], those: Sequence[Text]) -> bool:
 
 
 def _a_steady_part_differs(ours: Sequence[Text], theirs: Sequence[Text]) -> bool:
-    """For texts that vary, as they do with a time in them: whether a word or number that does not vary changed."""
+    """Whether a normally constant word or number changed, in texts that otherwise vary, such as by a timestamp."""
     # A single text, as an accepted one is, does not show which of its words vary.
     if _always_and_never(ours, theirs) or (theirs[1:] and _always_and_never(theirs, ours)):
         return True
@@ -225,7 +226,7 @@ def _compare(rules: OutputRules, ours: Sequence[Text], other: OtherOutput, varie
 
 
 def _lacks_evidence(rules: OutputRules) -> bool:
-    """Whether only its likeness to the other side can show that a changed text is still sensible."""
+    """Whether similarity to the other side is the only evidence that a changed text is still sensible."""
     expect = rules.expect
     described = expect.equals is not None or expect.contains or expect.matches
     return rules.kind != "log" and not described and expect.sensible is not False

@@ -1,4 +1,4 @@
-"""Tells broken generated text from merely different text, with no reference and in any language.
+"""Detects empty, looping or garbled generated text, in any language and without a reference.
 
 Each rule leans towards letting text through: a real answer must never fail a run.
 """
@@ -24,7 +24,7 @@ _EAST_ASIAN = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC
 
 
 def defect(text: str) -> str | None:
-    """What is wrong, as words that follow "output is"."""
+    """Describes what is wrong with a text, in words that complete "output is ...". None if nothing is."""
     if not regex.search(r"[^\s\p{Cf}]", text):
         return "empty"
     # Trouble can start at once or only late, so both ends are examined.
@@ -40,7 +40,7 @@ def _loop(text: str) -> str | None:
         unit, span = match[1], len(match[0])
         repeats, to_the_end = span // len(unit), len(text) - match.end() < len(unit)
         long_enough = span >= (16 if repeats >= 8 else 24 if repeats >= 5 else 60)
-        # A refrain or a ruled line leaves the text around it in charge.
+        # A refrain or a horizontal rule is no loop, as long as it does not dominate the text.
         share = span / len(text)
         dominates = span >= 400 or share >= (0.5 if to_the_end else 0.7) or (to_the_end and repeats >= 5 and span >= 60)
         is_rule = set(unit) <= _RULE_CHARACTERS and share < 0.9 and not (to_the_end and span > _WIDEST_RULE)
@@ -79,13 +79,13 @@ def _script(character: str) -> str | None:
 
 
 def _mixes_scripts(text: str) -> bool:
-    """Real text glues at most one or two pairs of scripts, such as Latin names inside Chinese."""
+    """Whether many scripts adjoin within words. Real text joins one or two pairs, such as Latin inside Chinese."""
     glued = [frozenset(pair) for pair in itertools.pairwise(map(_script, text)) if all(pair) and pair[0] != pair[1]]
     return len(set(glued)) >= 3 and len(glued) >= max(4, len(text) / 60)
 
 
 def _is_noise(text: str) -> bool:
-    """Printable ASCII drawn at random. Code is full of symbols too, but reuses a few, between real words."""
+    """Whether the text looks like random ASCII. Code has many symbols too, but reuses a few, between real words."""
     symbols = regex.findall(r"[!-/:-@\[-`{-~]", text)
     words = sum(map(len, regex.findall(r"\p{Ll}{4,}|\b\p{Lu}?\p{Ll}{2,}\b|\b\p{Lu}{3,}\b|\p{Lo}|\d{2,}|\s", text)))
     return len(text) >= 24 and len(set(symbols)) >= 12 and len(symbols) > 0.2 * len(text) and words < 0.22 * len(text)
@@ -98,9 +98,10 @@ def similarity(first: str, second: str) -> float:
 
 
 def _in_common(ours: Sequence[str], theirs: Sequence[str]) -> int:
-    """The length of the longest common subsequence. difflib's guess at it takes minutes on lists of figures.
+    """The length of the longest common subsequence, by a bit-parallel algorithm.
 
-    A row of the usual table is one integer, with a zero bit wherever the row steps up.
+    A row of the usual table is one integer, with a zero bit wherever the row steps up. difflib's approximation takes
+    minutes on lists of numbers.
     """
     places = defaultdict[str, int](int)
     for at, word in enumerate(ours):

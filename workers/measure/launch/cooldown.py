@@ -1,4 +1,4 @@
-"""Waits, before a launch, for the phone to be fit: by watching its sensors, never by a fixed sleep."""
+"""Waits before a launch until the phone's sensors show that it is cool, charged and idle."""
 
 import math
 import time
@@ -16,13 +16,13 @@ _FRESH_S = 1.0
 _WATCH_EVERY_S = 1.0
 # A phone that has not cooled at all for this long is as cool as it will get. Battery readings lag more.
 PLATEAU_S = 30.0
-# A glance at the load is short, and serves the launches of a few seconds. Only a busy phone is watched for longer.
+# CPU load is sampled briefly, and the value is reused for a few seconds. Only a busy phone is sampled for longer.
 _GLANCE_S, _LOAD_FRESH_S = 0.1, 3.0
 _WAIT_FOR_IDLE_AGAIN_S = 300.0
 
 
 class _Heat(NamedTuple):
-    """The most that a gate lets through."""
+    """The highest temperatures and thermal status at which a launch may start."""
 
     skin_c: float
     cpu_c: float
@@ -38,7 +38,7 @@ class _Heat(NamedTuple):
         return None
 
     def raised_to(self, sensors: Sensors) -> "_Heat":
-        """With room for the readings to wander, which a CPU's do far more than a skin's."""
+        """Returns limits that admit this reading, with a margin for noise. CPU sensors vary far more than skin."""
         return _Heat(
             max(self.skin_c, (sensors.temperature_c or 0) + 1),
             max(self.cpu_c, (sensors.cpu_c or 0) + 5),
@@ -47,6 +47,11 @@ class _Heat(NamedTuple):
 
 
 class CooldownGate:
+    """Delays each launch until the phone meets `measure.gate`, by polling its sensors.
+
+    If the phone stays warm or busy, the launch goes ahead. A battery that stays too low aborts the job.
+    """
+
     def __init__(self, phone: AdbDevice, gate: Gate, idle_c: float | None, progress: Callable[[str], None]) -> None:
         self._phone = phone
         self._gate = gate
@@ -59,7 +64,7 @@ class CooldownGate:
         self._load_at = self._stayed_busy_at = -math.inf
 
     def note(self, sensors: Sensors) -> None:
-        """A reading from the end of a launch can open the gate for the next."""
+        """Stores a reading, so that one from the end of a launch can serve for the start of the next."""
         self._latest, self._latest_at = sensors, time.monotonic()
 
     def current(self) -> Sensors:
@@ -69,7 +74,7 @@ class CooldownGate:
         return self._latest
 
     def too_warm(self, sensors: Sensors) -> str | None:
-        """Why this reading would not have passed the gate as it was set."""
+        """Says how a reading exceeds the configured heat limits, even if the gate has since relaxed them."""
         return self._wanted.excess(sensors)
 
     def too_busy(self, load_percent: int | None) -> str | None:
@@ -81,7 +86,7 @@ class CooldownGate:
         return f"battery at {level}%, under {least}%" if level is not None and level < least else None
 
     def wait(self, most_s: float) -> Sensors:
-        """Returns the reading that the launch starts from. An unknown sensor holds nothing up."""
+        """Waits for the phone, and returns the reading that the launch starts from. Missing sensors are ignored."""
         end = time.monotonic() + min(most_s, self._gate.wait_s)
         self._wait_until_cool_and_charged(end)
         self._wait_until_idle(min(end, time.monotonic() + self._gate.idle_wait_s))
@@ -99,7 +104,7 @@ class CooldownGate:
                     advice = "charge the phone, or lower measure.gate.battery_percent"
                     raise JobAborted(f"{reason}, after waiting {round(now - started)} s; {advice}")
             elif now >= end or now - cooled_at >= PLATEAU_S:
-                # Pairs stay fair on a warm phone. Waiting this long before every launch would leave none.
+                # Pairs stay fair on a warm phone. Waiting this long before every launch would use up the budget.
                 self._accepted = self._accepted.raised_to(sensors)
                 break
             self._progress(f"waiting: {reason}")
@@ -110,7 +115,7 @@ class CooldownGate:
         if time.monotonic() - self._load_at < _LOAD_FRESH_S:
             return
         self._load = read_load(self._phone, _GLANCE_S)
-        # Pairs stay fair on a busy phone too, so one that stayed busy is only glanced at for a while.
+        # Pairs stay fair on a busy phone too, so after one wait times out, do not wait again for a while.
         may_wait = time.monotonic() >= self._stayed_busy_at + _WAIT_FOR_IDLE_AGAIN_S
         while may_wait and (reason := self.too_busy(self._load)):
             if (left_s := end - time.monotonic()) < _GLANCE_S:

@@ -1,4 +1,4 @@
-"""Which cores an arm runs on, and what the report says about that."""
+"""Chooses the CPU cores that a variant is pinned to, and the notes about them for the report."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ _FIRST_TENSOR_THAT_LITERT_LM_PINS = 3
 
 @dataclass(frozen=True)
 class Pinning:
-    """An arm's cores. `clusters` has the indexes of those that it can use, and is None if it can use all."""
+    """The CPU cores that a variant is pinned to.
+
+    `clusters` has the indexes of the clusters that it can use, and is None if it can use all.
+    """
 
     mask: str | None = None
     clusters: frozenset[int] | None = None
@@ -26,7 +29,7 @@ class Pinning:
 
 
 def pin(phone: AdbDevice, facts: PhoneFacts, options: Options) -> tuple[Pinning, Options]:
-    """The arm's cores, and its options with a thread count that suits them."""
+    """Returns a variant's pinning, and its options with a thread count that suits those cores."""
     if not options.cores:
         return Pinning(), options
     threads = options.thread_count if isinstance(options, LlamaOptions) else getattr(options, "threads", None)

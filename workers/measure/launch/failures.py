@@ -1,4 +1,4 @@
-"""Why a launch failed: how it ended, refined by what its console and logcat say."""
+"""Diagnoses a failed launch from how it ended, its console output and logcat."""
 
 import re
 import traceback
@@ -14,10 +14,10 @@ from workers.logs.diagnosis import VAGUE
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
 
-# Android's numbers, which are not every host's.
+# Android's signal numbers, which may differ from the host's.
 _SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE"}
 _SIGNALS |= {9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
-# In a pipeline or a script, the status is a later command's, and only the shell's own line tells of a crash.
+# In a pipeline or a script, the status is a later command's, and only the shell's own line reports a crash.
 _CRASHES = {"Segmentation fault": "SIGSEGV", "Illegal instruction": "SIGILL", "Bus error": "SIGBUS"}
 _CRASHES |= {"Aborted": "SIGABRT", "Floating point exception": "SIGFPE"}
 _TOLD_BY_A_SHELL = re.compile(rf"(?m)(?:^|: line \d+: +\d+ )({'|'.join(_CRASHES)})(?: ?\(core dumped\))?(?: *$| {{2}})")
@@ -35,7 +35,10 @@ _WORDING = {
 
 
 class Failure(CodeError):
-    """`message` completes "the program ...". `detail` is the line that shows the cause, or else the last lines."""
+    """A failure of the program under test, with its kind and advice.
+
+    `message` completes "the program ...". `detail` is the log line that shows the cause, or else the last lines.
+    """
 
     def __init__(self, kind: str, message: str, detail: str | None = None, advice: str | None = None) -> None:
         super().__init__(message)
@@ -47,7 +50,7 @@ class Failure(CodeError):
 
 
 class NoVerdict(JobAborted):
-    """A cell cannot be finished, and skipping it could hide a fault of the head."""
+    """Raised when a cell cannot be finished, and skipping it could hide a fault of the head."""
 
 
 def cannot_start(why: CodeError | str) -> Failure:
@@ -55,7 +58,7 @@ def cannot_start(why: CodeError | str) -> Failure:
 
 
 def raised(error: Exception) -> str:
-    """An unexpected exception and where it came from, in one line for a plugin's author."""
+    """Describes an unexpected exception and where it came from, in one line for a plugin's author."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {last_lines(str(error), 1)} ({Path(place.filename).name}, line {place.lineno})"
 
@@ -77,7 +80,10 @@ def how_it_died(ended: LaunchResult, timeout_s: float) -> Failure | None:
 def diagnosed(
     failure: Failure, ended: LaunchResult, logcat: str, has: Collection[str], used: Callable[[], Sequence[str]]
 ) -> Failure:
-    """`has` are the phone's CPU features, and `used` gives those that the build's code has instructions for."""
+    """Refines a failure with the cause that the logs show.
+
+    `has` lists the phone's CPU features, and `used` returns those that the build's code uses.
+    """
     found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
     kind, message, advice = failure.kind, str(failure), failure.advice
     detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and f"stdout:\n{last_lines(ended.stdout, 12)}")
@@ -86,7 +92,7 @@ def diagnosed(
         if found.kind != kind:
             message = _WORDING.get(found.kind, f"{message} ({found.kind})")
         kind, advice = found.kind, found.advice
-        # Around a vague line, the others are worth seeing.
+        # If the matched line is vague, keep the lines around it.
         if found.line and (kind not in VAGUE or found.line not in detail or quotes_stdout):
             detail, quotes_stdout = found.line, False
     if kind == "illegal_instruction":
@@ -101,6 +107,7 @@ def diagnosed(
 
 
 def _says_more(logged: str, ending: str) -> bool:
+    """Whether the kind of failure found in the log is more informative than the kind from how the launch ended."""
     if ending in _CERTAIN:
         return logged == ending
     # An app that went away seems killed, until its log shows a crash.

@@ -1,4 +1,4 @@
-"""Launches a cell's arms on a phone, and keeps what each launch showed. A launch that failed is never retried."""
+"""Launches a cell's variants on a phone, and records each launch. A launch that failed is never retried."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,9 +37,10 @@ _MOST_STALLS = 3
 
 @dataclass(frozen=True)
 class Observation:
-    """Has a `reading` or a `failure`. `files` holds the hashes of what the launch wrote.
+    """The outcome of one launch: its record, and either a `reading` or a `failure`.
 
-    `checks` are those that need all that it printed, which is not kept.
+    `files` holds the hashes of the files that the launch wrote. `checks` holds the checks that need its full output,
+    which is not kept.
     """
 
     launch: LaunchRecord
@@ -53,7 +54,10 @@ class Observation:
 
 
 class Launcher:
-    """`handover` is the role that leaves a file for the head."""
+    """Launches the variants of one cell, and collects an `Observation` for each launch.
+
+    `handover` is the role that writes a file for the head to read, such as logits for KL divergence.
+    """
 
     def __init__(self, context: JobContext, setups: Mapping[Role, LaunchSetup], handover: Role | None) -> None:
         self._context = context
@@ -74,13 +78,16 @@ class Launcher:
             fresh = self._install(setup)
         except Failure as failure:
             uninstallable = failure
-        # An app's first launch compiles and fills caches, so it is no sample. Its failure still counts.
+        # An app's first launch compiles and fills caches, so it gives no sample. Its failure still counts.
         seen = self._observe(setup, phase, gated, uninstallable)
         self.observations.append(self._observe(setup, phase, gated, None) if fresh and not seen.failure else seen)
         return self.observations[-1]
 
     def _install(self, setup: LaunchSetup) -> bool:
-        """Android's refusal of an APK is a side's failure only if the phone takes the other side's."""
+        """Installs a variant's APKs, and returns whether that changed the phone.
+
+        A refused APK counts as that side's failure only if the phone accepts another side's.
+        """
         role = setup.variant.role
         try:
             fresh = setup.install()
@@ -93,7 +100,7 @@ class Launcher:
             if takes_another or self.observations:
                 raise NoVerdict(
                     f"{setup.variant.title} was not installed, though an APK of this run was: {why};"
-                    " mend that and `phonerack rerun`, or leave this phone out of the suite's `phones`"
+                    " fix that and `phonerack rerun`, or leave this phone out of the suite's `phones`"
                 ) from refusal
             hint = "; a run with --base would tell whether the head is at fault"
             raise UnsupportedOnPhone(why + (hint if isinstance(refusal, Failure) and not others else "")) from refusal
@@ -108,7 +115,7 @@ class Launcher:
         return setup.variant.role in self._installable
 
     def _observe(self, setup: LaunchSetup, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
-        """A launch that the lab held up shows nothing, so it is made again."""
+        """Makes one launch, and repeats it if the infrastructure stalled it, since that measures nothing."""
         for _ in range(_MOST_STALLS):
             with suppress(Stalled):
                 return self._observe_once(setup, phase, gated, failure)
@@ -228,7 +235,7 @@ class Launcher:
         return replace(reading, metrics=metrics)
 
     def _may_predate(self, variant: Variant, case: str, metrics: Sequence[str]) -> bool:
-        """Whether the side may be older than these metrics. Its others can still be compared."""
+        """Whether a base or baseline may be older than these metrics. Its other metrics can still be compared."""
         earlier = (seen.reading for seen in self.observations if seen.launch.side == variant.role and seen.reading)
         has_one = any(metric in reading.metrics.get(case, {}) for reading in earlier for metric in metrics)
         return variant.role in ("base", "baseline") and not has_one

@@ -1,4 +1,4 @@
-"""Settles each launch's peak memory in one cell, in the same way for all sides."""
+"""Determines each launch's peak memory, in the same way for all sides of a cell."""
 
 from workers.protocol import Cell
 from workers.runtimes.metrics import MEMORY
@@ -10,10 +10,10 @@ _SAME_WITHIN = 1.05
 
 
 class PeakMemory:
-    """The peak memory of a cell's launches, from the kernel's record of the largest process and from samples.
+    """Combines the kernel's record of the largest process with sampled readings into a launch's peak memory.
 
-    The record is exact and costs nothing, but leaves out swap and other processes. Samples disturb the program,
-    so they are frequent only in warm-ups, and in a cell that has shown that the record falls short.
+    The record is exact and costs nothing, but leaves out swap and other processes. Sampling disturbs the program, so it
+    is frequent only in warm-ups, and in a cell where the record has proved too low.
     """
 
     def __init__(self, cell: Cell) -> None:
@@ -26,7 +26,10 @@ class PeakMemory:
         self.needs_samples = False
 
     def of(self, recorded_mb: float | None, sampled_mb: float | None, duration_s: float) -> float | None:
-        """None until a launch of any side has been large or long enough for its memory to be of interest."""
+        """Returns a launch's peak memory in MB.
+
+        Unless the suite names the metric, it is None until a launch of any side is large or long enough to matter.
+        """
         peak = max(recorded_mb or 0, sampled_mb or 0)
         self.needs_samples |= peak >= _WORTH_TELLING_MB and peak > _SAME_WITHIN * (recorded_mb or 0)
         self._is_reported |= peak >= _WORTH_TELLING_MB or duration_s >= _WORTH_TELLING_S

@@ -1,7 +1,7 @@
-"""Finds, from headers alone and before anything is pushed, an arm that cannot work.
+"""Detects a variant that cannot run, from its files' headers and before anything is pushed.
 
-It raises Unfit where another phone might do, and Failure where the files are at fault. In doubt it lets the
-launch decide.
+The checks raise UnsupportedOnPhone where another phone might work, and Failure where the files are at fault. In doubt
+they let the launch decide.
 """
 
 import posixpath
@@ -30,7 +30,7 @@ _SYSTEM_FOLDERS = (
     "/system/lib* /system_ext/lib* /vendor/lib* /vendor/lib*/egl /odm/lib* /product/lib*"
     " /apex/*/lib* /apex/*/lib*/bionic /lib* /lib/* /usr/lib* /usr/lib/* /usr/local/lib*"
 )
-# These come with a phone or not at all.
+# Driver libraries, which only the phone can supply.
 _DRIVERS = re.compile(r"lib(OpenCL|vulkan|[acms]dsprpc|neuralnetworks|neuron\w*|GLES\w*|EGL)\.so")
 
 
@@ -59,7 +59,7 @@ def _check_model(context: JobContext, file: File, for_npu: bool) -> None:
         return
     if for_npu and isinstance(model, Litertlm) and model.has_aux is False:
         raise Failure("model_not_compiled_for_npu", f"cannot run {file.path} on the NPU: it has no TF_LITE_AUX section")
-    # A name is the only clue in files that carry no stamp.
+    # If a model's metadata names no SoC, its file name is the only clue.
     made_for = _SOC.findall(getattr(model, "soc", None) or (file.path if for_npu and model.format != "gguf" else ""))
     own = _SOC.search(phone.soc or "") or _OTHER_MAKERS.match(phone.soc or "")
     if made_for and own and own[0].upper() not in map(str.upper, made_for):

@@ -1,4 +1,4 @@
-"""Asks a server on the phone its question, on a thread, while the launch follows the server's process."""
+"""Sends the request of a server runtime to the server under test on the phone."""
 
 import random
 import re
@@ -20,6 +20,8 @@ _TIME_TO_DIE_S = 2
 
 
 class ServerRequest:
+    """Picks a free port and queries the server on a thread, while the launch follows the server's process."""
+
     def __init__(self, phone: AdbDevice, runtime: ServerRuntime[Any], options: Options) -> None:
         taken = phone.ask("cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true", "looking for a free port")
         used = {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w{4}) ", taken, re.M)}
@@ -47,7 +49,10 @@ class ServerRequest:
         return time.monotonic() >= self._done_at
 
     def mishap(self, ended: LaunchResult) -> str | None:
-        """Once the launch is over: what kept a server that was still alive from answering, if the lab may have."""
+        """Returns the failure kind if the infrastructure may have kept a live server from answering.
+
+        Call it after the launch has ended.
+        """
         if not self.error or ended.exit_code is not None:
             return None
         with suppress(LabError), self._phone.connect(self.port):
@@ -66,7 +71,7 @@ class ServerRequest:
 
     @contextmanager
     def _connect(self) -> Iterator[socket.socket]:
-        """The stream has no time limit of its own: it is shut when the launch ends, which has one."""
+        """Connects to the server. The socket needs no timeout: it is shut when the launch ends, which has one."""
         if self._over.is_set():
             raise Cancelled
         with self._phone.connect(self.port) as self._stream:

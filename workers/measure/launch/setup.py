@@ -1,4 +1,4 @@
-"""Where and how one arm is started: in its build's folder, inside an app, as a server or as an app."""
+"""Prepares and starts one variant: in its build's folder, in an app's sandbox, as a server or as an app."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -32,7 +32,10 @@ def library_paths(folder: str) -> dict[str, str]:
 
 
 class LaunchSetup:
-    """Making one pushes nothing. It raises Unfit or Failure if the arm cannot be started at all."""
+    """The folder, options, cores and APKs with which one variant is launched.
+
+    The constructor pushes nothing. It raises UnsupportedOnPhone or Failure if the variant cannot be started at all.
+    """
 
     def __init__(self, context: JobContext, variant: Variant) -> None:
         self._context = context
@@ -69,7 +72,7 @@ class LaunchSetup:
             raise UnsupportedOnPhone(f"{self.package} is not installed, and the build has no APK of it")
 
     def _try_counters(self, events: Sequence[str]) -> None:
-        """Here, so that a refusal is not taken for the program's failure."""
+        """Tries simpleperf in advance, so that its refusal is not mistaken for a failure of the program."""
         phone, trial = self._context.phone, f"simpleperf stat -e {','.join(events)} true"
         result = phone.shell(as_user(self.options.run_as, trial), phone.deadline(30, "trying simpleperf").check)
         if result.exit_code:
@@ -77,7 +80,7 @@ class LaunchSetup:
 
     @staticmethod
     def set_up(setups: Sequence["LaunchSetup"], phone: AdbDevice, cleanup: ExitStack) -> None:
-        """After the flash."""
+        """Copies builds into their `run_as` sandboxes, and arranges for apps to be stopped. Call it after flashing."""
         for package in {setup.options.run_as for setup in setups if setup.options.run_as}:
             inside = cleanup.enter_context(sandbox(phone, package))
             for setup in (setup for setup in setups if setup.options.run_as == package):
@@ -88,14 +91,14 @@ class LaunchSetup:
 
     @property
     def follows_logcat(self) -> bool:
-        """Whether its stdout is its logcat."""
+        """Whether the launch's stdout is the app's logcat."""
         return isinstance(self.options, AppOptions) and self.options.until is not None
 
     def shell_in_folder(self, command: str) -> str:
         return as_user(self.options.run_as, f"cd {quote(self.folder)} && {command}")
 
     def install(self) -> bool:
-        """Whether the phone had another APK until now."""
+        """Installs the variant's APKs. Returns whether any differed from what the phone had."""
         hashes, changed = {file.path: file.sha256 for file in self.variant.tree.files}, False
         for path, apk in self.apks.items():
             try:
@@ -137,7 +140,7 @@ class LaunchSetup:
         return known[key]
 
     def start(self, command: str, watch: Callable[[str], object]) -> tuple[LaunchResult, Exception | None]:
-        """Also returns what went wrong in asking a server."""
+        """Runs the command. Returns how it ended and, for a server, any error from the request to it."""
         runtime, options, timeout_s = self._runtime, self.options, self._context.order.measure.timeout_s
         counters = (
             Counters(options.counters, self.package) if options.counters and self.refused_counters is None else None

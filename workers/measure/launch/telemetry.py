@@ -1,4 +1,4 @@
-"""Watches a phone during a launch, and tells whether it throttled."""
+"""Records a phone's sensors during a launch, and detects throttling."""
 
 import math
 import threading
@@ -23,7 +23,7 @@ _WARM_C, _HELD_DOWN_TO = 38, 0.7
 
 
 class Recorder:
-    """The readings of one launch. With `sample_memory`, its memory is also read between them."""
+    """Records the sensor readings of one launch. With `sample_memory`, it also reads memory between them."""
 
     def __init__(self, phone: AdbDevice, before: Sensors, sample_memory: bool = False) -> None:
         self._phone = phone
@@ -52,7 +52,7 @@ class Recorder:
         self._due = min(self._sensors_due, now + pause_s) if self._sample_memory else self._sensors_due
 
     def read_if_due(self, marker: str) -> None:
-        """On a thread, because a slow `dumpsys` must not hold up the program's output."""
+        """Takes a reading if one is due. It uses a thread, so that a slow `dumpsys` does not block the output."""
         if time.monotonic() >= self._due:
             self._due = math.inf
             self._reading = threading.Thread(target=self._read_in_launch, args=(marker,), daemon=True)
@@ -69,9 +69,9 @@ class Recorder:
 
 
 class ThrottleDetector:
-    """Tells from one job's readings whether the phone was held below its ordinary speed.
+    """Detects from one job's readings whether the phone was running below its ordinary speed.
 
-    Caps are judged against the highest seen in the job: many phones never allow their hardware's limit.
+    Clock caps are judged against the highest seen in the job, because many phones never allow their hardware's limit.
     """
 
     def __init__(self, clusters: Sequence[Cluster] = ()) -> None:
@@ -79,7 +79,10 @@ class ThrottleDetector:
         self._best_caps: dict[int, int] = {}
 
     def why(self, readings: Sequence[Sensors], clusters: Collection[int] | None = None) -> str | None:
-        """`readings` start just before a launch. `clusters` has the indexes of those that it could use."""
+        """Describes the evidence that a launch was throttled, or returns None.
+
+        `readings` start just before the launch. `clusters` has the indexes of the clusters that it could use.
+        """
         caps = [(sensors, index, cap) for sensors in readings for index, cap in enumerate(sensors.caps_mhz) if cap]
         for _, index, cap in caps:
             self._best_caps[index] = max(cap, self._best_caps.get(index, 0))

@@ -61,7 +61,7 @@ def compare(
         return SequentialTest(rule, max_pairs, family_size)
 
     def is_awaited(metric: str, _: int) -> bool:
-        # With only informing metrics, they are what was asked for.
+        # If every metric is informing, wait for them all: there is nothing else to decide.
         return metric not in informing or all(name in informing for name in trials)
 
     trials: dict[str, SequentialTest] = {}
@@ -81,7 +81,10 @@ def run_trials(
     budget_s: float,
     reserve_s: float,
 ) -> None:
-    """Launches pairs and fills `trials`, until each metric that `is_awaited` after so many pairs has its verdict."""
+    """Launches pairs and feeds them to the tests in `trials`, until each awaited metric has a verdict.
+
+    `is_awaited` is given a metric and the number of pairs so far. The loop also ends when pairs or time run out.
+    """
     started = time.monotonic()
     for done in range(1, warmup + most_pairs + 1):
         values = {side: dict(measure(side)) for side in random_order(toss)}
@@ -96,7 +99,7 @@ def run_trials(
             break
         if done > warmup and next_pair_ends_s > budget_s:
             for trial in waiting:
-                if not trial.confirming:  # its last look may yet raise a suspicion
+                if not trial.confirming:  # its final analysis may still find a change to confirm
                     trial.close()
             if next_pair_ends_s > budget_s + reserve_s or not any(trial.confirming for trial in waiting):
                 break

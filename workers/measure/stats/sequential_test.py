@@ -1,8 +1,8 @@
-"""One metric's pairs, and the sequential test that decides when they are enough.
+"""The group sequential test that decides one metric's verdict from paired samples.
 
-Screening looks at a few fixed counts of pairs, each with a share of its alpha, so stopping early is
-valid. A suspected change is then tested the same way on fresh pairs only. A metric is "same" or "better"
-only once its bound is ruled out, and gets further pairs until then.
+Screening tests the data at a few fixed pair counts (interim analyses, or "looks"). Each spends a share of alpha, so
+stopping early is valid. A suspected change is then confirmed the same way, on fresh pairs only. A metric is "same" or
+"better" only once a slowdown as large as its bound is ruled out, and gets further pairs until then.
 """
 
 import math
@@ -20,7 +20,7 @@ _FAMILY_ALPHA = 0.05
 _LOOSEST_CONFIRM_ALPHA = 0.1
 _RULE_OUT_ALPHA = 0.02
 _PAST_TOLERANCE_ALPHA = 0.05
-# For each look at the bound. Looks share most of their pairs, so all of them together err about 2% of the time.
+# For each test of the bound. The tests share most of their pairs, so together they err about 2% of the time.
 _BOUND_ALPHA, _BOUND_ALPHA_UNTIL = 0.005, 60
 # Confirming is rare, so it can afford more pairs than screening.
 CONFIRM_FACTOR = 2
@@ -30,9 +30,10 @@ DEFAULT_TOLERANCE, DEFAULT_BOUND = 0.015, 0.05
 
 @dataclass(frozen=True)
 class Comparison:
-    """The result for one metric. `change` is head / base - 1, and is None where it cannot be known.
+    """The result of comparing one metric.
 
-    `interval` is its 95% interval. That of an inconclusive comparison is wider, to allow for its many looks.
+    `change` is head / base - 1, and is None where it cannot be known. `interval` is its 95% confidence interval. An
+    inconclusive comparison's is wider, to allow for the repeated testing.
     """
 
     verdict: Verdict
@@ -43,10 +44,11 @@ class Comparison:
 
 @dataclass(frozen=True)
 class StoppingRule:
-    """How one metric is judged. A change under `tolerance` is not reported, and a pass must rule out `bound`.
+    """The thresholds for judging one metric.
 
-    Both are fractions. `slack` is a change, in the metric's own unit, that is too small to matter whatever its share.
-    A metric that `must_settle` gets further pairs until its bound is ruled out.
+    A change under `tolerance` is not reported, and a pass must rule out `bound`. Both are fractions. `slack` is an
+    absolute change, in the metric's own unit, that is too small to matter. A metric that `must_settle` gets further
+    pairs until its bound is ruled out.
     """
 
     higher_is_better: bool
@@ -64,13 +66,15 @@ def drops_to_zero(base: float, head: float) -> bool:
 
 
 def _looks(counts: list[int]) -> dict[int, float]:
-    """Pair counts with their shares of alpha. The last look gets a double share."""
+    """Maps the pair count of each interim analysis to its share of alpha. The last gets a double share."""
     weights = {count: 2 if count == counts[-1] else 1 for count in counts}
     return {count: weight / sum(weights.values()) for count, weight in weights.items()}
 
 
 @dataclass
 class SequentialTest:
+    """The sequential test of one metric. Call `add` with each pair until `verdict` is set, or `close` to stop."""
+
     rule: StoppingRule
     max_pairs: int
     family_size: int = 1
@@ -101,13 +105,14 @@ class SequentialTest:
         return self._scale() or max(abs(value) for pair in self.pairs for value in pair) or 1.0
 
     def _differences(self) -> list[float]:
-        """Log ratios. A metric that reaches zero has none, so its differences are scaled by its size."""
+        """Each pair's log ratio or, if any value is not positive, its difference scaled by the metric's size."""
         if self._is_ratio():
             return [math.log(head) - math.log(base) for base, head in self.pairs]
         unit = self._unit()
         return [(head - base) / unit for base, head in self.pairs]
 
     def _losses(self) -> list[float]:
+        """The differences, signed so that positive is worse."""
         return [-value if self.rule.higher_is_better else value for value in self._differences()]
 
     def _loss(self, fraction: float) -> float:
@@ -139,11 +144,11 @@ class SequentialTest:
         return lower_is_better and drops_to_zero(*self._levels()) and not self._within_slack()
 
     def _bound_alpha(self) -> float:
-        """Smaller for long comparisons, which have more looks."""
+        """The alpha for ruling out the bound. It is smaller for long comparisons, which test it more often."""
         return _BOUND_ALPHA * min(1, _BOUND_ALPHA_UNTIL / len(self.pairs)) ** 2
 
     def _is_bounded(self, losses: list[float]) -> bool:
-        # A comparison that ends before its first look has only this one.
+        # A comparison that ends before its first interim analysis is tested only once.
         alpha = _RULE_OUT_ALPHA if len(losses) < FIRST_LOOK else self._bound_alpha()
         return signed_rank.p_below(losses, self._beyond_slack(self.rule.bound)) <= alpha
 
@@ -165,7 +170,7 @@ class SequentialTest:
         return bool(self.suspect) and not self._settling and self.verdict is None
 
     def close(self) -> None:
-        """Pairs or time are up: one last look, with the alpha of the looks that will not happen."""
+        """Runs a final analysis when pairs or time run out, with the alpha of the analyses that will not happen."""
         count = len(self.pairs) - self._stage_start
         if self.verdict is None and count and not self._settling:
             self._look(sum(share for look, share in self._schedule.items() if look > count), last=True)
@@ -173,6 +178,7 @@ class SequentialTest:
             self.verdict = "same" if self._is_bounded(self._losses()) else "inconclusive"
 
     def _look(self, share: float, last: bool) -> None:
+        """Runs one interim analysis with this share of alpha."""
         if self._vanished():
             self.verdict = "inconclusive"
             return

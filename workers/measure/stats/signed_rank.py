@@ -17,7 +17,7 @@ def _scores(count: int) -> list[int]:
 
 @cache
 def _tail(count: int) -> list[float]:
-    """The chance of each score or a higher one, when every sign is a coin toss."""
+    """The probability of each total score or a higher one, when every sign is random."""
     chances = [1.0]
     for score in _scores(count):
         padding = [0.0] * score
@@ -37,7 +37,7 @@ def p_below(differences: Sequence[float], level: float) -> float:
 
 
 def p_more_often(ours: int, theirs: int) -> float:
-    """The sign test, for pairs in which something happened to only one side."""
+    """The one-sided sign test's p-value, from the counts of pairs in which an event hit only one side."""
     total = ours + theirs
     return float(sum(math.comb(total, count) for count in range(ours, total + 1)) / 2**total)
 
@@ -47,12 +47,12 @@ def _pair_means(differences: Sequence[float]) -> list[float]:
 
 
 def estimate(differences: Sequence[float]) -> float:
-    """Hodges and Lehmann's estimate of the centre."""
+    """The Hodges-Lehmann estimate of the centre."""
     return statistics.median(_pair_means(differences))
 
 
 def interval(differences: Sequence[float], confidence: float = 0.95) -> tuple[float, float] | None:
-    """The levels that the test cannot reject, or None when there are too few pairs to reject any."""
+    """The confidence interval of the centre, or None when there are too few pairs to reject any value."""
     alpha = (1 - confidence) / 2
     if 0.5 ** len(differences) > alpha:
         return None
