@@ -29,12 +29,12 @@ class SimulatedWatcher:
             PhoneFacts(id=f"{name}-{n}", model=f"{name} model {n // PHONES_PER_MODEL}", soc="SM8750", features=features)
             for n in range(count)
         ]
-        self.sightings, self._due = [], 0
+        self.statuses, self._due = [], 0
 
     def poll(self, *_, **__):
         if time.monotonic() > self._due:
             self._due = time.monotonic() + 15
-            self.sightings = [
+            self.statuses = [
                 DeviceStatus(
                     adb_serial=facts.id,
                     state="ready",

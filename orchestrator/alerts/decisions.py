@@ -46,7 +46,7 @@ def decide(
         )
     if status == "accepted":
         if not reason:
-            raise UsageError("give a reason: it is stored, and shown to whoever meets this later")
+            raise UsageError("give a reason: it is stored, and shown to whoever reads this later")
         _move_baselines(session, blobs, alert, reason)
     _set_status(alert, status, reason, who)
     if status == "open":  # its symptoms may have ended while it was closed

@@ -9,7 +9,7 @@ from orchestrator.config.home import open_home
 from orchestrator.config.settings import Settings, WrongSettings, home_folder
 from orchestrator.doctor import host
 from orchestrator.doctor.broker import START_REDIS, check_broker
-from orchestrator.doctor.database import MEND_DATABASE, check_database
+from orchestrator.doctor.database import DATABASE_ADVICE, check_database
 from orchestrator.doctor.farm import REACH_FARM, check_farm, check_workers
 from orchestrator.doctor.phones import PhoneChecks
 from orchestrator.doctor.runner import Pending
@@ -48,13 +48,13 @@ def check_setup(config: Path | None, virtual: Sequence[str], with_adb: bool = Tr
         if "broker_url" not in wrong:
             others.append(Pending("broker", partial(check_broker, settings.broker_url), START_REDIS))
         if settings.database_url or not (settings.url or "home" in wrong):
-            others.append(Pending("database", partial(check_database, settings), MEND_DATABASE))
+            others.append(Pending("database", partial(check_database, settings), DATABASE_ADVICE))
         if farm:
             others.append(Pending("farm", partial(check_farm, *farm), REACH_FARM))
         others.append(Pending("workers", partial(check_workers, settings), "Check who owns PHONERACK_HOME."))
-        rack = PhoneChecks(settings, virtual, has_farm=bool(farm))
-        phones = rack.check() if with_adb else []
-        needs = partial(host.config, config, rack.ready, builds_here=bool(virtual) or not farm)
+        checks = PhoneChecks(settings, virtual, has_farm=bool(farm))
+        phones = checks.check() if with_adb else []
+        needs = partial(host.config, config, checks.ready, builds_here=bool(virtual) or not farm)
         project = Pending("config", needs, "Correct it, and run `phonerack doctor` again.")
         later = [finding for check in (*tools, project, *others) for finding in check.findings()]
         wrongs = [

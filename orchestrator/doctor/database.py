@@ -18,7 +18,7 @@ from workers.checkup.results import DoctorCheck, failure, ok
 from workers.common.errors import PhonerackError
 
 _START_POSTGRESQL = starting("PostgreSQL", "postgresql", "postgresql", "PHONERACK_DATABASE_URL")
-MEND_DATABASE = "Correct PHONERACK_DATABASE_URL, or unset it to use SQLite in PHONERACK_HOME."
+DATABASE_ADVICE = "Correct PHONERACK_DATABASE_URL, or unset it to use SQLite in PHONERACK_HOME."
 
 
 @contextmanager

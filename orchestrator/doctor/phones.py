@@ -15,7 +15,7 @@ from workers.common.errors import LabError
 from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.adb_server import AdbServer, adb_program, private_server
 from workers.device.conditions import ALLOW_SETTINGS, refuses_settings
-from workers.device.discovery import LINK_ADVICE, describe_link, one_per_phone, sight, told_apart
+from workers.device.discovery import LINK_ADVICE, describe_link, one_per_phone, read_status, told_apart
 from workers.device.flashing import free_and_reserve, is_full
 from workers.device.load import read_load
 from workers.device.sensors import HOT_C
@@ -92,11 +92,11 @@ class PhoneChecks:
         self._has_farm = has_farm
         self._protocol: int | None = None
         self._links: dict[str, str] | None = None
-        self._sightings: dict[str, DeviceStatus] = {}
+        self._statuses: dict[str, DeviceStatus] = {}
 
     @property
     def ready(self) -> list[PhoneFacts]:
-        return [seen.facts for seen in list(self._sightings.values()) if seen.facts]
+        return [seen.facts for seen in list(self._statuses.values()) if seen.facts]
 
     def check(self) -> list[DoctorCheck]:
         findings = Pending("adb", self._program, _INSTALL).findings()
@@ -145,12 +145,12 @@ class PhoneChecks:
             for serial, state in links.items()
         }
         found = {serial: check.findings() for serial, check in checks.items()}
-        seen = dict(self._sightings)
+        seen = dict(self._statuses)
         doubles = seen.keys() - {one.adb_serial for one in one_per_phone(told_apart(server, list(seen.values())))}
         return [finding for serial in found if serial not in doubles for finding in found[serial]]
 
     def _phone(self, server: AdbServer, serial: str, state: str) -> Iterator[DoctorCheck]:
-        seen = self._sightings[serial] = sight(server, serial, state)
+        seen = self._statuses[serial] = read_status(server, serial, state)
         if not (facts := seen.facts):
             yield why_unusable(seen)
             return

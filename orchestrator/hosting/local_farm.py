@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.find_coordinator import sole_coordinator
 from orchestrator.hosting.local_broker import declare_queue, local_broker
-from orchestrator.hosting.worker_host import local_adb, module, virtual_rack
+from orchestrator.hosting.worker_host import local_adb, module, virtual_phones_process
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.dispatch import Dispatcher
 from orchestrator.scheduling.timing import Timing
@@ -116,8 +116,8 @@ def local_farm(
         url = url_of(listener)
         adb_log = settings.logs / "adb.log"
         adb = stack.enter_context(private_server(adb_log) if virtual else local_adb().running(adb_log))
-        rack = virtual_rack(adb, settings.virtual, virtual, settings.logs / "virtual.log")
-        services = [stack.enter_context(rack)] if virtual else []
+        phones = virtual_phones_process(adb, settings.virtual, virtual, settings.logs / "virtual.log")
+        services = [stack.enter_context(phones)] if virtual else []
         worker = WorkerSettings(
             name=name,
             url=url,

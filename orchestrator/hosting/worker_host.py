@@ -90,9 +90,9 @@ def sole_worker(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def virtual_rack(adb: AdbServer, folder: Path, profiles: Sequence[str], log: Path) -> Iterator[Service]:
+def virtual_phones_process(adb: AdbServer, folder: Path, profiles: Sequence[str], log: Path) -> Iterator[Service]:
     """Runs virtual phones in a separate process, so that their work does not slow the worker."""
     argv = [*module("workers.virtual"), str(adb.address), str(folder), *profiles]
-    with Service("the virtual phones", argv, log, environment_without_secrets()) as rack:
-        rack.wait_until(lambda: list(adb.devices().values()) == ["device"] * len(profiles))
-        yield rack
+    with Service("the virtual phones", argv, log, environment_without_secrets()) as phones:
+        phones.wait_until(lambda: list(adb.devices().values()) == ["device"] * len(profiles))
+        yield phones

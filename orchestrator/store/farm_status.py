@@ -59,9 +59,9 @@ def view_farm_status(session: Session) -> FarmStatus:
         for worker in session.scalars(select(Worker).order_by(Worker.name))
         if not (worker.state in _GONE and _LOCAL_WORKER.fullmatch(worker.name))
     }
-    rack = FarmStatus(view_phones(session), workers)
-    rack.phones.sort(key=lambda one: (not rack.is_in_trouble(one), rack.standing(one) == "offline", one.alias))
-    return rack
+    found = FarmStatus(view_phones(session), workers)
+    found.phones.sort(key=lambda one: (not found.is_in_trouble(one), found.standing(one) == "offline", one.alias))
+    return found
 
 
 def last_night(session: Session, project: str) -> Night | None:

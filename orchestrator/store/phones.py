@@ -50,11 +50,11 @@ def update_availability(phone: Phone) -> None:
 
 
 def record_device_statuses(
-    session: Session, worker: Worker, sightings: Sequence[DeviceStatus], why_absent: str | None = None
+    session: Session, worker: Worker, statuses: Sequence[DeviceStatus], why_absent: str | None = None
 ) -> None:
     """Update the phones from a worker's full list of devices. Its phones that are not listed become absent."""
-    ready = {seen.facts.id: (seen, seen.facts) for seen in sightings if seen.facts}
-    unready = {seen.adb_serial: seen for seen in sightings if not seen.facts}
+    ready = {seen.facts.id: (seen, seen.facts) for seen in statuses if seen.facts}
+    unready = {seen.adb_serial: seen for seen in statuses if not seen.facts}
     concerned = session.scalars(select(Phone).where(or_(Phone.worker == worker.name, Phone.id.in_(ready)))).all()
     taken = {seen.adb_serial for seen, _ in ready.values()}
     misplaced = [

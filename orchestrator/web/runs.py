@@ -172,5 +172,5 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
 def _reason(request: BaselineRequest) -> str:
     if not (request.reason and request.reason.strip()):
-        raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
+        raise UsageError("give a --reason: it is stored, and shown to whoever reads this later")
     return request.reason.strip()

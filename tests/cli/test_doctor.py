@@ -28,7 +28,7 @@ from tests.support.helpers import require
 from tests.support.projects import COMMAND, CONFIG, home, phonerack, started_by_this_test
 from workers.agent.settings import pulse_file
 from workers.common.process import free_port
-from workers.device.discovery import sight
+from workers.device.discovery import read_status
 from workers.protocol import PhoneFacts
 from workers.virtual.profiles import PROFILES
 from workers.virtual.transport import Faults
@@ -105,7 +105,7 @@ def test_each_phones_trouble_is_named(adb, attach_phone):
     ]
     assert [sum(all(word in line for word in words) for line in troubles) for words in expected] == [1] * len(troubles)
     assert {facts.serial for facts in rack.ready} == {"HOT", "FLAT", "FULL"}
-    assert "udev" in why_unusable(sight(adb, "X", "no permissions (user in plugdev group); see [...]")).advice
+    assert "udev" in why_unusable(read_status(adb, "X", "no permissions (user in plugdev group); see [...]")).advice
 
 
 def test_what_would_slow_or_interrupt_a_job_is_named(adb, attach_phone):

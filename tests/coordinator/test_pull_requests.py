@@ -471,7 +471,7 @@ def test_git_trouble_is_waited_out_and_after_a_while_told(scene, monkeypatch):
     scene.settle()
     assert (scene.github.statuses(scene.head), "cannot fetch" in scene.problems()[0]) == ([], True)
     scene.settle(minutes=11)
-    assert scene.status() == ("error", "Could not start: the lab is in trouble")
+    assert scene.status() == ("error", "Could not start: the farm has a fault")
     monkeypatch.delenv("GIT_ALLOW_PROTOCOL")
     [mirror] = scene.coordinator.settings.mirrors.iterdir()
     for lock in ("HEAD.lock", "refs/heads/topic.lock"):  # as a git that was killed leaves them

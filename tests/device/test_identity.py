@@ -22,8 +22,8 @@ def clone(attach_phone):
     return phone
 
 
-def ids(sightings):
-    return {seen.adb_serial: seen.facts.id for seen in sightings if seen.facts}
+def ids(statuses):
+    return {seen.adb_serial: seen.facts.id for seen in statuses if seen.facts}
 
 
 def test_clones_get_ids_of_their_own_and_the_one_that_has_run_jobs_keeps_its_id(adb, attach_phone):
@@ -43,8 +43,8 @@ def test_a_clone_that_is_plugged_in_later_is_never_reported_under_the_others_id(
 
     def both_are_seen():
         watcher.poll({first.adb_serial})
-        assert ids(watcher.sightings)[first.adb_serial] == SHARED_ID
-        return ids(watcher.sightings).get(second.adb_serial)
+        assert ids(watcher.statuses)[first.adb_serial] == SHARED_ID
+        return ids(watcher.statuses).get(second.adb_serial)
 
     assert wait_for(both_are_seen) != SHARED_ID
 
@@ -64,11 +64,11 @@ def test_a_clone_on_another_host_gets_a_new_id_and_a_phone_that_moved_does_not(
         first.plug_in(adb)
     watcher = Watcher(adb)
     watcher.poll(in_grace_period=True)
-    [duplicate] = coordinator.beat(worker="two", phones=watcher.sightings).duplicates.items()
+    [duplicate] = coordinator.beat(worker="two", phones=watcher.statuses).duplicates.items()
     watcher.note_duplicate(*duplicate).result()
     watcher.poll(in_grace_period=True)
     coordinator.beat(worker="one", phones=[seen] if is_clone else [])
-    assert not coordinator.beat(worker="two", phones=watcher.sightings).duplicates
+    assert not coordinator.beat(worker="two", phones=watcher.statuses).duplicates
     hosts = {
         device["id"]: device["worker"] for device in coordinator.client.pages("/devices") if "TEST0001" in device["id"]
     }

@@ -90,7 +90,7 @@ def test_a_phone_that_cannot_be_read_does_not_hide_the_others(adb, attach_phone)
     attach_phone(serial="SOUND")
     with with_command(flooding, "getprop", "head -c 40000000 /dev/zero"):
         watcher.poll(in_grace_period=True)
-    assert {(seen.state, seen.facts and seen.facts.serial) for seen in watcher.sightings} == {
+    assert {(seen.state, seen.facts and seen.facts.serial) for seen in watcher.statuses} == {
         ("unresponsive", None),
         ("ready", "SOUND"),
     }

@@ -116,7 +116,7 @@ def test_the_lock_holds_across_two_links_to_one_phone(adb, attach_phone):
 
 def states(watcher):
     watcher.poll(in_grace_period=True)
-    return sorted(seen.state for seen in watcher.sightings)
+    return sorted(seen.state for seen in watcher.statuses)
 
 
 def test_phones_are_seen_as_they_are_plugged_in_and_pulled(adb, attach_phone):
@@ -135,7 +135,7 @@ def test_a_phone_that_starts_again_and_again_is_boot_looping_until_it_boots(adb,
     set_booted(virtual, False)
     for _ in range(2):
         boot_id = (virtual.system.folder / "proc/sys/kernel/random/boot_id").read_text().strip()
-        wait_for(lambda boot_id=boot_id: states(watcher) == ["booting"] and watcher.sightings[0].boot_id == boot_id)
+        wait_for(lambda boot_id=boot_id: states(watcher) == ["booting"] and watcher.statuses[0].boot_id == boot_id)
         virtual.system.boot()
     wait_for(lambda: states(watcher) == ["boot-looping"])
     virtual.unplug()
@@ -150,8 +150,8 @@ def test_a_phone_that_hangs_hides_no_other(adb, attach_phone):
     attach_phone().faults.thawed.clear()
     watcher.poll()
     attach_phone(serial="OTHER")
-    wait_for(lambda: watcher.poll() or watcher.sightings)
-    assert [seen.facts and seen.facts.serial for seen in watcher.sightings] == ["OTHER"]
+    wait_for(lambda: watcher.poll() or watcher.statuses)
+    assert [seen.facts and seen.facts.serial for seen in watcher.statuses] == ["OTHER"]
 
 
 def test_a_model_that_the_hosts_own_disk_cut_short_is_not_the_codes_failure(run_cell, files):

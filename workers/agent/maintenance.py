@@ -35,7 +35,7 @@ class HostMaintenance:
         self.tools_changed = threading.Event()
 
     def describe(self) -> Heartbeat:
-        return self._about.model_copy(update={"phones": self.watcher.sightings})
+        return self._about.model_copy(update={"phones": self.watcher.statuses})
 
     def start(self, in_use: Callable[[], set[str]]) -> None:
         """Finds the host's tools and phones, so that `describe` is accurate, then starts the periodic tasks."""
@@ -68,7 +68,7 @@ class HostMaintenance:
 
         adb gives up on a wireless phone after about a minute, and a new adb server knows none.
         """
-        wireless = {seen.adb_serial for seen in self.watcher.sightings if seen.facts and is_address(seen.adb_serial)}
+        wireless = {seen.adb_serial for seen in self.watcher.statuses if seen.facts and is_address(seen.adb_serial)}
         self._addresses = self._addresses | wireless
 
     def _keep_links(self) -> None:

@@ -40,9 +40,11 @@ class WorkerAgent:
             AdbServer(settings.adb_port),
         )
         outbox = ReportOutbox(settings.folder / "outbox", client, BlobStore(settings.blobs))
-        self._upkeep = HostMaintenance(settings, adb, outbox)
-        self._leases = Leases(settings.name, client, self._upkeep.describe)
-        self._host = Host(settings, client, self._leases, outbox, adb, self._upkeep.watcher, self._upkeep.tools_changed)
+        self._maintenance = HostMaintenance(settings, adb, outbox)
+        self._leases = Leases(settings.name, client, self._maintenance.describe)
+        self._host = Host(
+            settings, client, self._leases, outbox, adb, self._maintenance.watcher, self._maintenance.tools_changed
+        )
         self._celery = CeleryWorker(settings.name, settings.broker_url, self._run_attempt, settings.unattended)
         self._attempts: dict[int, object] = {}  # each with a token of the task that runs it
         self._signals = 0
@@ -54,10 +56,12 @@ class WorkerAgent:
         hide_from_children()
         shutil.rmtree(self._settings.scratch, ignore_errors=True)
         self._settings.scratch.mkdir(parents=True)
-        self._upkeep.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
+        self._maintenance.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
         if not self._join():
             return
-        log.info("worker ready", extra={"worker": self._settings.name, "phones": len(self._upkeep.watcher.sightings)})
+        log.info(
+            "worker ready", extra={"worker": self._settings.name, "phones": len(self._maintenance.watcher.statuses)}
+        )
         self._leases.start_heartbeat(self._heard)
         self._celery.start()
         while not self._signals:
@@ -102,7 +106,7 @@ class WorkerAgent:
             if self._leases.state != "stopped":
                 pulse_file(self._settings.folder).touch()
         for adb_serial, boot_id in renewal.duplicates.items():
-            self._upkeep.watcher.note_duplicate(adb_serial, boot_id)
+            self._maintenance.watcher.note_duplicate(adb_serial, boot_id)
         for attempt in renewal.waiting:
             self._celery.run_undelivered(attempt)
 

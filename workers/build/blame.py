@@ -21,7 +21,7 @@ from workers.common.secret_masking import SecretMasker
 from workers.common.text import last_lines
 from workers.protocol import BuildOrder, Recipe, Tree
 
-_MEND = "fix the host or the build's config; `phonerack logs` has the log"
+_FIX_THE_HOST = "fix the host or the build's config; `phonerack logs` has the log"
 _GIVE_A_BASE = "run with `--base REV`, a revision that builds"
 _PIN_AGAIN = "pin a newer run with `phonerack baseline RUN`"
 
@@ -100,13 +100,17 @@ class Builder:
     def _require_that_it_builds(self, control: Recipe, failure: _Failure) -> None:
         short = control.commit[:7]
         if cache_key(self.order) == cache_key(self.order.model_copy(update={"recipe": control})):
-            raise UsageError(failure.told("it is compared with the same commit", failure.advice or _MEND))
+            raise UsageError(failure.told("it is compared with the same commit", failure.advice or _FIX_THE_HOST))
         try:
             result = self._try(control, is_control=True)
         except GitError as error:
             raise UsageError(failure.told(f"{short} cannot be checked out as a control", _GIVE_A_BASE)) from error
         if isinstance(result, _Failure):
-            step = failure.advice or result.advice or (_MEND if self.order.control else f"fix it, or {_GIVE_A_BASE}")
+            step = (
+                failure.advice
+                or result.advice
+                or (_FIX_THE_HOST if self.order.control else f"fix it, or {_GIVE_A_BASE}")
+            )
             raise UsageError(failure.told(f"{short} does not build on that host either", step))
 
     def _try(self, recipe: Recipe, is_control: bool = False) -> tuple[Tree, Inputs] | _Failure:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def survey(server: AdbServer) -> list[DeviceStatus]:
     """Returns the status of every attached phone, one entry per phone."""
     with ThreadPoolExecutor(16) as pool:
-        links = list(pool.map(lambda row: sight(server, *row), server.devices().items()))
+        links = list(pool.map(lambda row: read_status(server, *row), server.devices().items()))
     return one_per_phone(told_apart(server, links))
 
 
@@ -58,7 +58,7 @@ def told_apart(server: AdbServer, links: Sequence[DeviceStatus], in_use: Collect
                 problem = f"{seen.adb_serial} cannot be told from {group[0].adb_serial}, whose id it has: {error}"
                 found[seen.adb_serial] = DeviceStatus(adb_serial=seen.adb_serial, state="unresponsive", problem=problem)
         else:
-            found |= {serial: sight(server, serial, "device") for serial in renamed}
+            found |= {serial: read_status(server, serial, "device") for serial in renamed}
     return list(found.values())
 
 
@@ -83,7 +83,7 @@ def describe_link(serial: str, state: str) -> str:
     return f"{serial} {'has' if state == 'no permissions' else 'is'} {state}"
 
 
-def sight(server: AdbServer, serial: str, state: str, before: DeviceStatus | None = None) -> DeviceStatus:
+def read_status(server: AdbServer, serial: str, state: str, before: DeviceStatus | None = None) -> DeviceStatus:
     """Reads the status of one adb device. Reuses the facts in `before` if the phone has not rebooted since."""
     if state != "device":
         name = "no permissions" if state.startswith("no permissions") else state

@@ -15,7 +15,7 @@ from workers.common.secret_masking import SecretMasker
 from workers.common.text import decode, last_lines
 from workers.device.adb_device import AdbDevice, StorageFull
 from workers.device.adb_server import AdbServer, is_address
-from workers.device.discovery import sight
+from workers.device.discovery import read_status
 from workers.device.flashing import clear_if_full
 from workers.device.launching import stop_leftovers
 from workers.device.lock import PhoneBusy, locked
@@ -92,7 +92,7 @@ class Recovery:
         phone.adb_serial = watched.adb_serial if watched else order.adb_serial
         try:
             state = phone.server.devices().get(phone.adb_serial)
-            seen = sight(phone.server, phone.adb_serial, state) if state else None
+            seen = read_status(phone.server, phone.adb_serial, state) if state else None
             if not (seen and seen.facts):
                 seen = watched if watched and watched.state == "boot-looping" else seen
                 return _Trouble(seen.state, str(seen.problem)) if seen else _Trouble("absent", "it is not attached")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from workers.common.errors import LabError
 from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
-from workers.device.discovery import one_per_phone, sharing_an_id, sight, told_apart
+from workers.device.discovery import one_per_phone, read_status, sharing_an_id, told_apart
 from workers.device.identity import separate_from
 from workers.protocol import READY, DeviceStatus
 
@@ -49,7 +49,7 @@ def _id_of(seen: DeviceStatus | None) -> str | None:
 
 
 class Watcher:
-    """Keeps the latest status of each phone on an adb server in `sightings`.
+    """Keeps the latest status of each phone on an adb server in `statuses`.
 
     Phones are read on separate threads, so a hung phone does not delay the others.
     """
@@ -59,7 +59,7 @@ class Watcher:
         self._links: dict[str, _Link] = {}
         self._pool = ThreadPoolExecutor(32)
         self._comparisons: dict[frozenset[object], Future[list[DeviceStatus]]] = {}
-        self.sightings: list[DeviceStatus] = []
+        self.statuses: list[DeviceStatus] = []
 
     def poll(self, in_use: Collection[str] = (), *, in_grace_period: bool = False) -> None:
         """Refreshes the statuses. Phones on the `in_use` links are being measured, and are not queried.
@@ -69,7 +69,7 @@ class Watcher:
         try:
             listed = self._server.devices()
         except LabError as error:
-            self.sightings = [DeviceStatus(adb_serial="adb", state="unresponsive", problem=str(error))]
+            self.statuses = [DeviceStatus(adb_serial="adb", state="unresponsive", problem=str(error))]
             self._links.clear()
             return
         busy = {
@@ -92,13 +92,13 @@ class Watcher:
                 found.append(link.seen)
             elif not link.state and all(now - at > _LOOP_WINDOW_S for at in link.unfinished_boots.values()):
                 del self._links[serial]
-        self.sightings = one_per_phone(self._told_apart(found, in_use, in_grace_period), in_use)
+        self.statuses = one_per_phone(self._told_apart(found, in_use, in_grace_period), in_use)
 
     def _told_apart(
         self, links: list[DeviceStatus], in_use: Collection[str], in_grace_period: bool
     ) -> list[DeviceStatus]:
         """Separates clones, comparing each group of links with one id once. New links are hidden until that is done."""
-        found, reported = {seen.adb_serial: seen for seen in links}, {seen.adb_serial for seen in self.sightings}
+        found, reported = {seen.adb_serial: seen for seen in links}, {seen.adb_serial for seen in self.statuses}
         earlier, self._comparisons = self._comparisons, {}
         for group in sharing_an_id(links, in_use):
             key = frozenset((seen.adb_serial, seen.boot_id) for seen in group)
@@ -139,13 +139,13 @@ class Watcher:
         if state != link.state:
             link.state, link.due, link.look = state, 0.0, None
             if state != "device":
-                link.note(sight(self._server, serial, state) if state else None, time.monotonic())
+                link.note(read_status(self._server, serial, state) if state else None, time.monotonic())
         if link.seen and link.seen.facts and link.seen.facts.id in busy:
             link.due = 0.0  # read its temperature and files again as soon as it is free
         elif state == "device" and not link.look and time.monotonic() >= link.due:
-            link.look = self._pool.submit(sight, self._server, serial, state, link.seen)
+            link.look = self._pool.submit(read_status, self._server, serial, state, link.seen)
 
     def find(self, phone_id: str, adb_serial: str) -> DeviceStatus | None:
         """Returns the phone's status on any link, or else the status of whatever device is at `adb_serial`."""
-        own = [seen for seen in self.sightings if seen.facts and seen.facts.id == phone_id]
-        return next(iter(own or [seen for seen in self.sightings if seen.adb_serial == adb_serial]), None)
+        own = [seen for seen in self.statuses if seen.facts and seen.facts.id == phone_id]
+        return next(iter(own or [seen for seen in self.statuses if seen.adb_serial == adb_serial]), None)

@@ -66,7 +66,7 @@ def show_alert(alert: Number, as_json: JsonFlag = False) -> None:
 def accept(alert: Number, reason: Reason = None, as_json: JsonFlag = False) -> None:
     """Accept a change as intended, and make its level the baseline."""
     if not (reason and reason.strip()):
-        raise UsageError("give a --reason: it is stored, and shown to whoever meets this later")
+        raise UsageError("give a --reason: it is stored, and shown to whoever reads this later")
     _ask("POST", f"/alerts/{alert}/decide", {"status": "accepted", "reason": reason}, as_json)
 
 

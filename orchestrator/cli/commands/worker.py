@@ -15,7 +15,7 @@ from orchestrator.cli.support.options import DAY, span, time_option
 from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.find_coordinator import home_marker
-from orchestrator.hosting.worker_host import configured_adb, sole_worker, virtual_rack
+from orchestrator.hosting.worker_host import configured_adb, sole_worker, virtual_phones_process
 from workers.agent.settings import SILENT_S, WorkerSettings, is_in_touch
 from workers.agent.worker import WorkerAgent, exit_at_once
 from workers.common.blobs import make_private_folder
@@ -125,7 +125,7 @@ def worker(
         if profiles:
             adb = stack.enter_context(private_server(folder / "adb.log"))
             own = own.model_copy(update={"adb_port": adb.address, "private_adb": True})
-            stack.enter_context(virtual_rack(adb, folder / "virtual", profiles, folder / "virtual.log"))
+            stack.enter_context(virtual_phones_process(adb, folder / "virtual", profiles, folder / "virtual.log"))
         (running := WorkerAgent(own)).run()
     exit_at_once(ExitStatus.INCONCLUSIVE if running.unsent else 0)
 

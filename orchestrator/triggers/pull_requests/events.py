@@ -21,7 +21,7 @@ def _find(session: Session, project: str, number: int) -> PullRequest | None:
     return session.scalar(select(PullRequest).filter_by(project=project, number=number))
 
 
-def _hint(session: Session, project: str, number: int, moment: datetime) -> None:
+def _note_event(session: Session, project: str, number: int, moment: datetime) -> None:
     """Marks a pull request for a sync, creating its row if needed."""
     row = _find(session, project, number) or PullRequest(project=project, number=number, hints=0)
     row.hints, row.look_at = row.hints + 1, moment
@@ -41,7 +41,7 @@ def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: byte
         raise BadSignature
     if number := forge.read_delivery(headers, body):
         with farm.database.writing() as session:
-            _hint(session, name, number, farm.clock.now())
+            _note_event(session, name, number, farm.clock.now())
         farm.has_news.set()
     return bool(number)
 
@@ -83,4 +83,4 @@ class Polling:
             for change in changes:
                 row = _find(session, project.name, change.number)
                 if row.seen != change.model_dump(mode="json") if row else change.is_open:
-                    _hint(session, project.name, change.number, farm.clock.now())
+                    _note_event(session, project.name, change.number, farm.clock.now())

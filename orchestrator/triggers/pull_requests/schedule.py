@@ -22,8 +22,8 @@ class PullRequests:
         self.asked: dict[str, set[tuple[int, int]]] = {}
 
     def waiting(self, session: Session) -> list[PullRequest]:
-        hinted = select(PullRequest).where(PullRequest.look_at.is_not(None)).options(joinedload(PullRequest.run))
-        moment, rows = self._farm.clock.now(), session.scalars(hinted.order_by(PullRequest.look_at, PullRequest.id))
+        changed = select(PullRequest).where(PullRequest.look_at.is_not(None)).options(joinedload(PullRequest.run))
+        moment, rows = self._farm.clock.now(), session.scalars(changed.order_by(PullRequest.look_at, PullRequest.id))
         return [pull for pull in rows if pull.look_at and is_due(pull.look_at, moment)]
 
     def due(self, session: Session) -> set[str]:

@@ -19,7 +19,7 @@ from orchestrator.triggers.pull_requests.feedback import Feedback, drop_run, tel
 from orchestrator.triggers.pull_requests.suite_rules import choose_suites
 from workers.common.errors import Cancelled, LabError, UsageError
 
-_PRIVATE_CAUSE = "the project's config needs mending, as the lab's list of projects explains"
+_PRIVATE_CAUSE = "the project's config must be fixed; `phonerack project list` on the farm says why"
 _TELL_AFTER, _KEEP_TRYING = timedelta(minutes=10), timedelta(days=7)
 
 log = logging.getLogger(__name__)
@@ -169,6 +169,6 @@ class PullRequestSync:
                 row.look_at = again if trying else None
             if self.change and self.change.is_open and not row.run and moment - row.failing_since >= _TELL_AFTER:
                 # Keep the cause private: it can name the farm's hosts and folders.
-                tell(session, self.farm, row, Feedback.unable(self.change.head, "the lab is in trouble", trying=trying))
+                tell(session, self.farm, row, Feedback.unable(self.change.head, "the farm has a fault", trying=trying))
         if cause != self.before.problem:
             log.warning("a pull request waits: %s", cause, extra={"project": row.project, "pull_request": row.number})

@@ -27,11 +27,11 @@ def overview_page(farm: FarmContext, access: Access) -> APIRouter:
     @routes.get("/")
     def overview(request: Request, who: Who) -> Response:
         with farm.database.reading() as session:
-            rack, now = view_farm_status(session), farm.clock.now()
+            farm_status, now = view_farm_status(session), farm.clock.now()
             watched = session.scalars(select(RegisteredProject).order_by(RegisteredProject.name)).all()
             projects = [view_project(session, farm, row) for row in watched]
             found = [one for own in projects for one in warnings.of_project(session, own, now, who is not ANYONE)]
-            found += warnings.of_rack(rack)
+            found += warnings.of_farm(farm_status)
             open_alerts = alerts.count_alerts(session)["open"]
             latest = alerts.list_alerts(session, "open", None, _ALERTS)
             drops, drop_count = trends.drops_without_alert(session, _ALERTS)
@@ -48,8 +48,8 @@ def overview_page(farm: FarmContext, access: Access) -> APIRouter:
                 concerns=found[:_CONCERNS],
                 runs=listings.latest_runs(session, _RUNS),
                 unfinished=listings.view_queue(session, 0)[1],
-                rack=rack,
-                standings=Counter(map(rack.standing, rack.phones)),
+                farm_status=farm_status,
+                standings=Counter(map(farm_status.standing, farm_status.phones)),
                 nights=nights[:_NIGHTS],
                 cards=[card(session, chart) for chart in trends.list_charts(session, trends.Filter(), _CARDS)],
             )

@@ -17,19 +17,21 @@ def phone_page(database: Database, access: Access) -> APIRouter:
     @routes.get("/phones")
     def phones(request: Request, search: Word = "", page: PageNumber = 1) -> Response:
         with database.reading() as session:
-            rack, work = view_farm_status(session), listings.current_work(session)
+            farm_status, work = view_farm_status(session), listings.current_work(session)
             queue, unfinished = listings.view_queue(session, _QUEUED_RUNS)
         words = search.casefold().split()
         found = [
             one
-            for one in rack.phones
-            for about in [f"{one.alias} {one.model} {one.soc} {one.worker} {rack.standing(one)} {' '.join(one.tags)}"]
+            for one in farm_status.phones
+            for about in [
+                f"{one.alias} {one.model} {one.soc} {one.worker} {farm_status.standing(one)} {' '.join(one.tags)}"
+            ]
             if all(word in about.casefold() for word in words)
         ]
         return show(
             request,
             "phones",
-            rack=rack,
+            farm_status=farm_status,
             phones=found[(page - 1) * _PHONES : page * _PHONES],
             work=work,
             queue=queue,

@@ -62,9 +62,9 @@ def of_project(session: Session, project: ProjectView, now: datetime, may_read_p
             yield FarmWarning("failed", "Project", title, ["Sign in to read more."], "sign-in")
 
 
-def of_rack(rack: FarmStatus) -> Iterator[FarmWarning]:
+def of_farm(farm_status: FarmStatus) -> Iterator[FarmWarning]:
     """Yields warnings about workers that are gone and phones that have problems."""
-    for worker, phones in rack.gone_workers:
+    for worker, phones in farm_status.gone_workers:
         away = some([phone_label(phone.alias, phone.virtual) for phone in phones], _MOST_NAMES)
         detail = f"It was last seen at {stamp(worker.seen_at)}." + (
             f" Its phones are unavailable: {away}." if away else ""
@@ -73,7 +73,7 @@ def of_rack(rack: FarmStatus) -> Iterator[FarmWarning]:
         yield FarmWarning(
             "notice" if worker.state == "stopped" else "failed", "Worker", title, [detail], "phones#workers"
         )
-    for phone in rack.troubled_phones:
-        title = f"{phone_label(phone.alias, phone.virtual)}: {rack.standing(phone)}"
+    for phone in farm_status.troubled_phones:
+        title = f"{phone_label(phone.alias, phone.virtual)}: {farm_status.standing(phone)}"
         details, place = [phone.problem] if phone.problem else [], f"phones?{urlencode({'search': phone.alias})}"
         yield FarmWarning("failed" if phone.health == "quarantined" else "notice", "Phone", title, details, place)
