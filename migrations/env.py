@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from orchestrator.store import history_tables, tables, trigger_tables  # noqa: F401 - importing defines them
+from orchestrator.store import tables
 
 context.configure(
     connection=context.config.attributes["connection"], target_metadata=tables.Base.metadata, render_as_batch=True

@@ -233,7 +233,7 @@ def _encrypt_secrets() -> None:
     projects = sa.table("projects", sa.column("name"), sa.column("secrets", sa.JSON()))
     for name, values in connection.execute(sa.select(projects)).all():
         connection.execute(projects.update().where(projects.c.name == name).values(secrets=vault.encrypt(values)))
-    if connection.dialect.name == "sqlite" and context.config.attributes["has_data"]:
+    if connection.dialect.name == "sqlite":
         # Free pages may hold these, and those of removed projects. The file is rewritten after the commit.
         connection.exec_driver_sql("PRAGMA user_version=1")
 

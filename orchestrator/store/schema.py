@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, inspect, text
 
 from orchestrator.resources import resource
+from orchestrator.store import history_tables, tables, trigger_tables  # noqa: F401 - importing defines them
 from orchestrator.store.secret_vault import Vault
 from workers.common.errors import UsageError
 
@@ -20,10 +21,10 @@ class NewerSchema(UsageError):
         super().__init__(f"{self.problem}; upgrade Phonerack")
 
 
-def alembic_config(connection: Connection, vault: Vault | None = None, has_data: bool = False) -> "Config":
+def alembic_config(connection: Connection, vault: Vault | None = None) -> "Config":
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection, "vault": vault, "has_data": has_data})
+    config = Config(attributes={"connection": connection, "vault": vault})
     config.set_main_option("script_location", str(resource("migrations")).replace("%", "%%"))
     return config
 
@@ -39,10 +40,15 @@ def schema_versions(connection: Connection) -> tuple[str | None, str]:
 
 
 def bring_up_to_date(connection: Connection, vault: Vault) -> None:
+    """Create the tables in an empty database, or migrate an older one."""
     current, newest = schema_versions(connection)
-    if current != newest:
+    if current is None:
+        tables.Base.metadata.create_all(connection, checkfirst=False)
+        connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
+        connection.execute(text("INSERT INTO alembic_version VALUES (:newest)"), {"newest": newest})
+    elif current != newest:
         from alembic import command
 
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-        command.upgrade(alembic_config(connection, vault, has_data=bool(current)), "head")
+        command.upgrade(alembic_config(connection, vault), "head")

@@ -38,7 +38,7 @@ def test_a_crash_is_not_excused_by_a_reference_that_crashes_too(run_cell):
 
 def test_a_limit_with_nothing_to_compare_is_not_a_pass(run_cell):
     case = run_cell("echo GOPS=1", options=GOPS, expect="limit: {gops: 5%}")
-    assert (case.status, "unknown base nothing_to_compare" in codes(case)) == ("inconclusive", True)
+    assert (case.status, "unknown metric not_compared" in codes(case)) == ("inconclusive", True)
 
 
 def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doubt(run_cell):

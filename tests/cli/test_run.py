@@ -180,8 +180,8 @@ def test_devices_lists_and_tags_phones_for_selectors(project, attach_phone):
     assert first["id"] != second["id"]
     assert (third["state"], third["model"]) == ("unauthorized", None)
 
-    assert "several phones" in phonerack("devices", "tag", "0123456789ABCDEF", "coordinator").stderr
-    assert phonerack("devices", "tag", "virtual-sensorless", "coordinator").returncode == 0
+    assert "several phones" in phonerack("devices", "tag", "0123456789ABCDEF", "desk").stderr
+    assert phonerack("devices", "tag", "virtual-sensorless", "desk").returncode == 0
     project.commit({"phonerack.yml": CONFIG.replace("    runtime:", "    phones: {tag: desk}\n    runtime:")})
     result = project.run()
     assert [job["phone"] for job in result["jobs"]] == ["virtual-sensorless"]

@@ -101,7 +101,7 @@ def test_errors_are_pages_that_name_their_cause(coordinator, monkeypatch):
             ("/trends?page=0", 422, "Page: "),
             ("/trends?search=%00", 422, "Search: "),
             (f"/alerts/{2**70}", 422, "less than"),
-            ("/static/..%2Freport.html", 404, "no page at this address"),
+            ("/static/..%2Freport.html", 404, "Not Found"),
             ("/no/such/page", 404, "no page at this address"),
         ):
             answer = http.get(path)

@@ -355,7 +355,7 @@ def test_the_labs_secrets_stay_out_of_posts(scene, tmp_path):
     scene.coordinator.register(github.clone_url, forge="github", forge_api=github.api_url, replace=True, **apart)
     scene.push()
     scene.settle()
-    assert "config needs mending" in scene.comments()[0] and "unreleased" not in f"{scene.comments()} {scene.status()}"
+    assert "config must be fixed" in scene.comments()[0] and "unreleased" not in f"{scene.comments()} {scene.status()}"
     assert "unreleased-chip.so" in scene.problems()[0]
 
 

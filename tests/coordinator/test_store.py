@@ -37,7 +37,7 @@ def contents():
         return {name: connection.exec_driver_sql(f"select * from {name}").all() for name in names}
 
 
-def test_the_migrations_make_exactly_the_tables():
+def test_a_new_database_has_the_tables_and_the_newest_version():
     with opened() as database, database.engine.connect() as connection:
         assert compare_metadata(context := MigrationContext.configure(connection), Base.metadata) == []
         assert (

@@ -416,9 +416,9 @@ HOLDER = """
 import sys
 from workers.device.launching import launch
 from workers.device.lock import locked
-from workers.device.adb_device import Phone
+from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
-phone = Phone(AdbServer(int(sys.argv[1])), sys.argv[2])
+phone = AdbDevice(AdbServer(int(sys.argv[1])), sys.argv[2])
 with locked(phone, period_s=float(sys.argv[3])):
     launch(phone, f"trap '' HUP; {sys.argv[4]}", folder="/data", env={}, timeout_s=100)
     phone.ask("touch /data/local/tmp/intruded", "going on")

@@ -6,9 +6,11 @@ import zipfile
 
 import psycopg
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
 from sqlalchemy import select, update
 
-from orchestrator.store.tables import Job, Run, StoredCase, now
+from orchestrator.store.tables import Base, Job, Run, StoredCase, now
 from tests.support.coordinator import open_coordinator, phone
 from tests.support.projects import failed_checks, home
 from tests.support.release import CONFIG, RELEASES, answers, tool
@@ -60,6 +62,7 @@ def test_it_opens_whole(name, project, request, monkeypatch):
                 assert blob == sha256 and reader.call("HEAD", f"/blobs/{blob}") == b""
         assert coordinator.call("POST", "/points", json.dumps(then["/points"]).encode())["imported"] == 0
         with coordinator.database.reading() as session:
+            assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
             suites = [suite for run in session.scalars(select(Run)) for suite in run.submission_json["suites"].values()]
             assert False not in {cell["expect"]["output"]["exact"] for suite in suites for cell in suite["cells"]}
             checks = [check for case in session.scalars(select(StoredCase)) for check in case.checks]
