@@ -10,8 +10,8 @@ from tests.support.adbd import give_adb_a_key
 from tests.support.cells import CellRunner
 from tests.support.coordinator import OWNER, open_coordinator
 from tests.support.helpers import HostFiles, Sleep, require
+from tests.support.ports import free_port
 from tests.support.projects import CONFIG, Project
-from workers.common.process import free_port
 from workers.device.adb_server import NO_DISCOVERY, AdbServer
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES

@@ -25,9 +25,9 @@ from tests.support import servers
 from tests.support.adbd import give_adb_a_key
 from tests.support.coordinator import phone
 from tests.support.helpers import require
+from tests.support.ports import free_port
 from tests.support.projects import COMMAND, CONFIG, home, phonerack, started_by_this_test
 from workers.agent.settings import pulse_file
-from workers.common.process import free_port
 from workers.device.discovery import read_status
 from workers.protocol import PhoneFacts
 from workers.virtual.profiles import PROFILES

@@ -12,11 +12,11 @@ import httpx
 import pytest
 
 from tests.support.coordinator import OWNER, TWO_CELLS, measured
+from tests.support.ports import free_port
 from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.client.http import Client, Refused, Unavailable
 from workers.client.transfers import BlobCache, missing, trim_cache, upload
 from workers.common.blobs import BlobStore, HashMismatch
-from workers.common.process import free_port
 from workers.protocol import AttemptOutcome
 
 MB = 1 << 20

@@ -12,9 +12,9 @@ import pytest
 
 from orchestrator.hosting.worker_host import configured_adb, own_adb
 from tests.support.helpers import wait_for
+from tests.support.ports import free_port
 from tests.support.projects import COMMAND, phonerack, query
 from workers.common.errors import LabError, UsageError
-from workers.common.process import free_port
 from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer, private_server
 from workers.virtual.attach import virtual_phones

@@ -14,8 +14,8 @@ import pytest
 
 from tests.support import adbd
 from tests.support.helpers import require, wait_for
+from tests.support.ports import free_port
 from workers.common.errors import Cancelled, CodeError, LabError, UnsupportedOnPhone
-from workers.common.process import free_port
 from workers.device.adb_device import ROOT, AdbDevice, StorageFull
 from workers.device.adb_server import adb_program
 from workers.device.conditions import core_mask

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import with_command
+from tests.support.ports import free_port
 from workers.common.errors import DeadlineExceeded, LabError
-from workers.common.process import free_port
 from workers.device import launching
 from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.adb_server import AdbServer

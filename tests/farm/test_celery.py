@@ -10,8 +10,9 @@ import httpx
 
 from tests.support.farm import ADMIN_TOKEN, running_farm
 from tests.support.helpers import wait_for
+from tests.support.ports import free_port
 from tests.support.projects import CONFIG
-from workers.common.process import Service, free_port
+from workers.common.process import Service
 
 CELERY = [sys.executable, "-m", "celery", "--broker"]
 # The first launch waits until the test has looked.

@@ -9,9 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.ports import free_port
 from tests.support.servers import postgres_folder
 from workers.common.deadline import Deadline
-from workers.common.process import Service, free_port
+from workers.common.process import Service
 from workers.device.adb_server import NO_DISCOVERY
 
 ROOT = Path(__file__).parents[2]

@@ -11,9 +11,10 @@ import httpx
 
 from tests.support import servers
 from tests.support.adbd import give_adb_a_key
+from tests.support.ports import free_port
 from tests.support.projects import COMMAND
 from workers.client.http import Client
-from workers.common.process import Service, environment_without_secrets, free_port
+from workers.common.process import Service, environment_without_secrets
 from workers.device.adb_server import NO_DISCOVERY, AdbServer
 
 ROOT = Path(__file__).parents[2]

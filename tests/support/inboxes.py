@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
-from workers.common.process import free_port
+from tests.support.ports import free_port
 
 
 @contextmanager

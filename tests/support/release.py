@@ -20,8 +20,8 @@ from tests.support.coordinator import TWO_CELLS, open_coordinator, phone
 from tests.support.github import running_github
 from tests.support.history import alerts, levels, post, records
 from tests.support.inboxes import chat_server
+from tests.support.ports import free_port
 from tests.support.projects import Project, home
-from workers.common.process import free_port
 from workers.device.adb_server import NO_DISCOVERY
 
 RELEASES = Path(__file__).parents[1] / "releases"

@@ -13,8 +13,9 @@ from pathlib import Path
 import psycopg
 import redis
 
+from tests.support.ports import free_port
 from workers.common.deadline import Deadline
-from workers.common.process import Service, free_port
+from workers.common.process import Service
 
 PASSWORD = "a-password-for-tests"
 

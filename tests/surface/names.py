@@ -4,10 +4,10 @@ import dataclasses
 import inspect
 import json
 import re
-from enum import EnumType
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import yaml
 from pydantic import TypeAdapter
@@ -98,8 +98,8 @@ def _commands(command, path):
         names = [f"argument {arguments.index(one) + 1}"] if one in arguments else [*one.opts, *one.secondary_opts]
         for name in names:
             yield (*path, name, *[REQUIRED] * one.required)
-            if isinstance(choices := one.type_descriptor.annotation, EnumType):
-                yield from ((*path, name, "(values)", choice.value) for choice in choices)
+            if get_origin(choices := one.type_descriptor.annotation) is Literal:
+                yield from ((*path, name, "(values)", choice) for choice in get_args(choices))
         if one.envvar and one.envvar.startswith("PHONERACK_"):
             yield ("settings", one.envvar)
     for name, inner in getattr(command, "commands", {}).items():

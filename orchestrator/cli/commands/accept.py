@@ -8,7 +8,6 @@ import typer
 from orchestrator.cli.support.connection import act_on_run, connect
 from orchestrator.cli.support.options import Suites
 from orchestrator.cli.support.output import tell
-from orchestrator.config.settings import Settings
 from workers.common.text import plural
 
 
@@ -17,7 +16,7 @@ def accept(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why the results are correct. Required.")] = None,
     suites: Suites = None,
 ) -> None:
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         done = json.loads(act_on_run(client, run, "accept", reason, suites))
     if done["cases"]:
         tell(f"Accepted the output of {plural(done['cases'], 'case')} from run {done['id']}.")

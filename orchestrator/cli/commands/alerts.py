@@ -8,7 +8,6 @@ import typer
 from orchestrator.api_models.history import AlertView
 from orchestrator.cli.support.connection import connect
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
-from orchestrator.config.settings import Settings
 from orchestrator.reports.history.alerts import print_alert, print_alerts
 from workers.client.http import Client
 from workers.common.errors import UsageError
@@ -38,7 +37,7 @@ def _list(
     if context.invoked_subcommand:
         return
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         _wait_for_analysis(client)
         found = client.pages("/alerts", query={"project": project, "status": None if everything else "open"})
     if as_json:
@@ -50,7 +49,7 @@ def _list(
 
 
 def _ask(method: str, path: str, body: dict[str, str | None] | None, as_json: bool) -> None:
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         _wait_for_analysis(client)
         alert = AlertView.model_validate_json(client.call(method, path, json.dumps(body).encode() if body else None))
     print_json(alert) if as_json else show(lambda console: print_alert(console, alert))

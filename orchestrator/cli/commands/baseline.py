@@ -7,7 +7,6 @@ import typer
 from orchestrator.cli.support.connection import act_on_run, connect
 from orchestrator.cli.support.options import Suites
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
-from orchestrator.config.settings import Settings
 from orchestrator.reports.terminal_tables import table
 from workers.common.errors import UsageError
 
@@ -28,7 +27,7 @@ def baseline(
         raise UsageError("name the run: its number, or 'last'")
     if unpin and carry_to:
         raise UsageError("give --unpin or --carry-to, and not both")
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         if run and carry_to:
             act_on_run(client, run, "carry", reason, suites, to=carry_to)
         elif run:

@@ -44,7 +44,7 @@ def prune(
 ) -> None:
     """Remove old builds, models and logs. Results stay, and so does what a baseline needs."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         asked = json.dumps({"keep_s": keep.total_seconds(), "dry_run": dry_run})
         pruned = json.loads(client.call("POST", "/prune", asked.encode()))
     if as_json:

@@ -67,7 +67,7 @@ def _print(found: list[DeviceView], on_farm: bool) -> None:
 
 
 def _change(phone: str, action: str, body: dict[str, object] | None = None) -> DeviceView:
-    with connect(Settings.from_environment(), phones=[]) as client:
+    with connect(phones=[]) as client:
         sent = json.dumps(body).encode() if body else None
         return DeviceView.model_validate_json(client.call("POST", f"/devices/{segment(phone)}/{action}", sent))
 

@@ -3,10 +3,9 @@
 import io
 import sys
 from contextlib import suppress
-from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,17 +13,11 @@ from orchestrator.cli.support.connection import connect
 from orchestrator.cli.support.options import name_option
 from orchestrator.cli.support.output import JsonFlag, tell, write
 from orchestrator.cli.support.report_files import write_pieces
-from orchestrator.config.settings import Settings
 from orchestrator.import_export import exporting
 from workers.common.errors import UsageError
 from workers.common.text import printable
 
-
-class ExportFormat(StrEnum):
-    """The values of `export --format`."""
-
-    csv = "csv"
-    json = "json"
+ExportFormat = Literal["csv", "json"]
 
 
 def export(
@@ -39,11 +32,11 @@ def export(
     metric: Annotated[str | None, name_option("Only this metric.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    if as_json and kind is ExportFormat.csv:
+    if as_json and kind == "csv":
         raise UsageError("--json and --format csv contradict each other")
-    as_json = as_json or (kind is ExportFormat.json if kind else bool(output and output.suffix.lower() == ".json"))
+    as_json = as_json or (kind == "json" if kind else bool(output and output.suffix.lower() == ".json"))
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         points = exporting.read_points(client, filters)
         if (first := next(points, None)) is None:
             tell("No history matches." if any(filters.values()) else "There is no history yet.")

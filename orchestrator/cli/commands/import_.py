@@ -4,9 +4,8 @@ Reads tables, Phonerack's exports, and the output of llama-bench and Google Benc
 Importing a file again adds nothing, and neither does an invalid file. `phonerack imports undo` reverts an import.
 """
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,20 +17,10 @@ from orchestrator.config.settings import Settings
 from orchestrator.import_export.importing import read_files, send
 from orchestrator.import_export.samples import ImportOptions, Notes
 
-
-class DateOrder(StrEnum):
-    """The values of `--date-order`: the order of day, month and year."""
-
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 
-class Decimal(StrEnum):
-    """The values of `--decimal`: the decimal mark in numbers."""
-
-    point = "point"
-    comma = "comma"
+Decimal = Literal["point", "comma"]
 
 
 def _column(help: str) -> Any:

@@ -1,13 +1,13 @@
 """List imports of history, or undo one."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from orchestrator.api_models.history import ImportView
 from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.options import name_option
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
-from orchestrator.config.settings import Settings
 from orchestrator.import_export.importing import undo_import
 from orchestrator.reports.formatting import day
 from orchestrator.reports.terminal_tables import table
@@ -16,16 +16,12 @@ from workers.common.text import plural
 imports = typer.Typer()
 
 
-def _only(what: str) -> Any:
-    return typer.Option(metavar="NAME", help=f"Only what it added to this {what}.")
-
-
 @imports.callback(invoke_without_command=True)
 def _list(context: typer.Context, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
         return
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         found = [ImportView.model_validate(one) for one in client.pages("/imports")]
     if as_json:
         print_json(found)
@@ -40,11 +36,11 @@ def _list(context: typer.Context, as_json: JsonFlag = False) -> None:
 @imports.command()
 def undo(
     number: Annotated[int, typer.Argument(metavar="IMPORT", help="An import's number.")],
-    project: Annotated[str | None, _only("project")] = None,
-    suite: Annotated[str | None, _only("suite")] = None,
-    phone: Annotated[str | None, _only("phone")] = None,
-    case: Annotated[str | None, _only("case")] = None,
-    metric: Annotated[str | None, _only("metric")] = None,
+    project: Annotated[str | None, name_option("Only what it added to this project.")] = None,
+    suite: Annotated[str | None, name_option("Only what it added to this suite.")] = None,
+    phone: Annotated[str | None, name_option("Only what it added to this phone.")] = None,
+    case: Annotated[str | None, name_option("Only what it added to this case.")] = None,
+    metric: Annotated[str | None, name_option("Only what it added to this metric.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove the samples that an import added, and any trends, phones and alerts left without samples."""
@@ -52,7 +48,7 @@ def undo(
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
     if empty := next((name for name, value in filters.items() if value == ""), None):
         raise typer.BadParameter("it is empty, and would choose everything", param_hint=f"--{empty}")
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         counts = undo_import(client, number, filters)
     if as_json:
         print_json(counts)

@@ -9,7 +9,6 @@ from orchestrator.api_models.runs import RunView
 from orchestrator.cli.support.connection import connect, load_run
 from orchestrator.cli.support.options import RunName
 from orchestrator.cli.support.output import JsonFlag, print_json, write
-from orchestrator.config.settings import Settings
 from orchestrator.reports.run.rows import case_name
 from workers.client.http import Client, Refused
 from workers.common.text import decode, printable
@@ -22,7 +21,7 @@ def logs(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         found = ({"title": title, "text": _read_log(client, log)} for title, log in _logs(load_run(client, run), every))
         if as_json:
             print_json(list(found))

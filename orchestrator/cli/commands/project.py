@@ -137,7 +137,7 @@ def _receivers(view: ProjectView) -> str:
 def list_projects(as_json: JsonFlag = False) -> None:
     """List projects, and what is wrong with any."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         found = [ProjectView.model_validate(item) for item in client.pages("/projects")]
     if as_json:
         print_json(found)
@@ -173,6 +173,6 @@ def nightly(name: Name) -> None:
 def remove(name: Name) -> None:
     """Stop watching a project. Its results stay."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         client.call("DELETE", f"/projects/{segment(name)}")
     tell(f"{name} is removed. Its results stay.")

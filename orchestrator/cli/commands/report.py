@@ -2,9 +2,8 @@
 
 import io
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -19,21 +18,12 @@ from orchestrator.reports.run.markdown import render_markdown
 from orchestrator.reports.run.redaction import redact
 from orchestrator.reports.run.terminal import print_run
 
-
-class ReportFormat(StrEnum):
-    """The values of `report --format`."""
-
-    text = "text"
-    html = "html"
-    md = "md"
-    json = "json"
-    junit = "junit"
-    csv = "csv"
+ReportFormat = Literal["text", "html", "md", "json", "junit", "csv"]
 
 
 def report(
     run: RunName = "last",
-    kind: Annotated[ReportFormat, typer.Option("--format", help="The report's format.")] = ReportFormat.text,
+    kind: Annotated[ReportFormat, typer.Option("--format", help="The report's format.")] = "text",
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
     redacted: Annotated[bool, typer.Option("--redact", help="Leave out keys, personal paths and prompts.")] = False,
     as_json: JsonFlag = False,
@@ -46,9 +36,9 @@ def report(
     if redacted:
         view = redact(view, [Path.home(), settings.home])
     text = io.StringIO()
-    if as_json or kind is ReportFormat.json:
+    if as_json or kind == "json":
         text.write(json_text(view))
-    elif kind is ReportFormat.md:
+    elif kind == "md":
         text.write(render_markdown(view, setting=redacted))
     elif kind in RENDERERS:
         text.write(RENDERERS[kind](view))
@@ -58,7 +48,7 @@ def report(
         show(lambda console: print_run(console, view, setting=redacted))
     if output:
         write_file(output, text.getvalue())
-    elif kind in (ReportFormat.md, ReportFormat.csv):
+    elif kind in ("md", "csv"):
         # Markdown and CSV are read as UTF-8. Character entities would not work in CSV cells or code blocks.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")

@@ -3,7 +3,6 @@
 The default is the first case that failed.
 """
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -16,13 +15,7 @@ from orchestrator.config.settings import Settings
 from workers.client.transfers import download
 from workers.common.blobs import BlobStore
 from workers.common.text import plural
-
-
-class Side(StrEnum):
-    """The values of `--side`: the side of the comparison whose launch is repeated."""
-
-    head = "head"
-    base = "base"
+from workers.protocol import Side
 
 
 def repro(
@@ -30,12 +23,12 @@ def repro(
     case: Annotated[str | None, typer.Argument(metavar="CASE", help="Words from the case's name in reports.")] = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     phone: Annotated[str | None, typer.Option(metavar="NAME", help="The phone's alias, serial or id.")] = None,
-    side: Annotated[Side, typer.Option(help="Which side's launch to repeat.")] = Side.head,
+    side: Annotated[Side, typer.Option(help="Which side's launch to repeat.")] = "head",
     as_json: JsonFlag = False,
 ) -> None:
     settings = Settings.from_environment()
     blobs = BlobStore(settings.blobs)
-    asked = {"case": case, "suite": suite, "phone": phone, "side": side.value, "folder": str(blobs.root)}
+    asked = {"case": case, "suite": suite, "phone": phone, "side": side, "folder": str(blobs.root)}
     with connect(settings) as client:
         found = ReproView.model_validate_json(client.call("GET", f"/runs/{segment(run)}/repro", query=asked))
         if absent := [sha256 for sha256 in found.blobs if not blobs.has(sha256)]:

@@ -3,7 +3,6 @@
 Exit status: 0 passed, 1 failed, 2 wrong usage or config, 3 inconclusive or cancelled.
 """
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -14,15 +13,8 @@ from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Re
 from orchestrator.cli.support.output import JsonFlag
 from orchestrator.cli.support.report_files import clear_places
 from orchestrator.cli.support.session import run_project
+from orchestrator.planning.submission import Priority
 from orchestrator.submit.prepare import RunRequest
-
-
-class Priority(StrEnum):
-    """The values of `--priority`: a run's place in a farm's queue."""
-
-    high = "high"
-    normal = "normal"
-    low = "low"
 
 
 def run(
@@ -39,7 +31,7 @@ def run(
     strict: Annotated[
         bool, typer.Option("--strict", help="Do not pass if a phone is missing or a gate is not met.")
     ] = False,
-    priority: Annotated[Priority, typer.Option(help="The run's priority in a farm's queue.")] = Priority.normal,
+    priority: Annotated[Priority, typer.Option(help="The run's priority in a farm's queue.")] = "normal",
     history: Annotated[
         bool | None, typer.Option(help="Add the results to the trends. Default: if REV is on the main line.")
     ] = None,
@@ -62,7 +54,7 @@ def run(
         dirty,
         strict,
         baseline,
-        priority=priority.value,
+        priority=priority,
         history=history,
         seed=seed,
     )

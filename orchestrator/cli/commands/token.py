@@ -1,38 +1,27 @@
 """Create, list and revoke a farm's tokens."""
 
 import json
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from orchestrator.api_models.farm import TokenRole
 from orchestrator.cli.support.connection import connect, segment
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
-from orchestrator.config.settings import Settings
 from orchestrator.reports.terminal_tables import table
 
 token = typer.Typer(no_args_is_help=True)
 
 
-class Role(StrEnum):
-    """The values of `--role`: what a token may do."""
-
-    read = "read"
-    submit = "submit"
-    worker = "worker"
-    untrusted = "untrusted"
-    admin = "admin"
-
-
 @token.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what will use it.")],
-    role: Annotated[Role, typer.Option(help="What it may do.")],
+    role: Annotated[TokenRole, typer.Option(help="What it may do.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         created = json.loads(client.call("POST", "/tokens", json.dumps({"name": name, "role": role}).encode()))
     if as_json:
         print_json(created)
@@ -44,7 +33,7 @@ def create(
 def list_tokens(as_json: JsonFlag = False) -> None:
     """List tokens, without their secrets."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         found = client.pages("/tokens")
     if as_json:
         print_json(found)
@@ -59,6 +48,6 @@ def list_tokens(as_json: JsonFlag = False) -> None:
 def revoke(name: str) -> None:
     """Revoke a token, with immediate effect."""
 
-    with connect(Settings.from_environment()) as client:
+    with connect() as client:
         client.call("DELETE", f"/tokens/{segment(name)}")
     tell(f"The token '{name}' is revoked.")

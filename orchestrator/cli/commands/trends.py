@@ -5,13 +5,14 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from orchestrator.api_models.farm import Page
 from orchestrator.api_models.history import TrendView
 from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.options import name_option
 from orchestrator.cli.support.output import JsonFlag, json_text, show, tell, write
 from orchestrator.config.settings import Settings
 from orchestrator.reports.charts.sparklines import BLOCKS
@@ -26,19 +27,15 @@ _TERMINAL_DAYS, _PAGE = 90, 500
 _NO_HISTORY = "There is no history yet. Nightly runs, runs of the main line and `phonerack import` make it."
 
 
-def _only(what: str) -> Any:
-    return typer.Option(metavar="NAME", help=f"Only this {what}.")
-
-
 def trends(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[WORD]...", help="Only series that match these words.")
     ] = None,
-    project: Annotated[str | None, _only("project")] = None,
-    suite: Annotated[str | None, _only("suite")] = None,
-    phone: Annotated[str | None, _only("phone")] = None,
-    case: Annotated[str | None, _only("case")] = None,
-    metric: Annotated[str | None, _only("metric")] = None,
+    project: Annotated[str | None, name_option("Only this project.")] = None,
+    suite: Annotated[str | None, name_option("Only this suite.")] = None,
+    phone: Annotated[str | None, name_option("Only this phone.")] = None,
+    case: Annotated[str | None, name_option("Only this case.")] = None,
+    metric: Annotated[str | None, name_option("Only this metric.")] = None,
     days: Annotated[
         int | None,
         typer.Option(

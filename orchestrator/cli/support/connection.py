@@ -35,12 +35,15 @@ def as_usage_error() -> Iterator[None]:
 
 
 @contextmanager
-def connect(settings: Settings, phones: Sequence[str] | None = None, dry_run: bool = False) -> Iterator[Client]:
+def connect(
+    settings: Settings | None = None, phones: Sequence[str] | None = None, dry_run: bool = False
+) -> Iterator[Client]:
     """Connects to the API, which is how every command reads and changes what is stored.
 
     Without a farm, the command runs an embedded API. Pass `phones` if that API must know this computer's phones: an
     empty list for the attached ones, or the profiles of virtual ones. With virtual phones, a farm is never used.
     """
+    settings = settings or Settings.from_environment()
     if not phones and (farm := find_farm(settings)):
         with as_usage_error(), Client(*farm) as client:
             yield client
