@@ -102,7 +102,7 @@ def test_the_owners_app_is_replaced_only_if_the_config_allows_it_and_is_then_put
 
 @pytest.mark.parametrize("ending", ["its link drops", "the phone reboots"])
 def test_an_app_is_removed_after_a_job_that_was_cut_off(adb, run_cell, ending):
-    virtual = run_cell.plug()
+    virtual = run_cell.attach_phone()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk())
     phone = AdbDevice(adb, virtual.adb_serial)
     with locked(phone):
@@ -133,7 +133,7 @@ UNPARSED = "java.lang.IllegalArgumentException: Error: Failed to parse APK file"
 )
 def test_a_refused_apk_fails_only_where_the_bases_installs(run_cell, refused, answer, has_base, status):
     head, base = (apk(script=f"echo DONE {side}; sleep 9") for side in ("head", "base"))
-    run_cell.plug()
+    run_cell.attach_phone()
     refusal = f'for last; do :; done; [ "$1" = install ] && grep -q "{refused}" "$last" && echo "{answer}" && exit 1'
     precede(run_cell, "pm", refusal)
     case = run(run_cell, head, base if has_base else None)
@@ -142,7 +142,7 @@ def test_a_refused_apk_fails_only_where_the_bases_installs(run_cell, refused, an
 
 def test_an_install_prompt_is_waited_for_once_and_briefly(run_cell, monkeypatch):
     monkeypatch.setattr(apps, "INSTALL_S", 0.5)
-    virtual = run_cell.plug()
+    virtual = run_cell.attach_phone()
     precede(run_cell, "pm", '[ "$1" = install ] && echo >>"$SYSTEM/state/prompts" && exec sleep 20')
     case = run(run_cell, apk(script="echo DONE"), apk(script="echo  DONE"))
     assert (case.status, "Install via USB" in case.reason) == ("skipped", True)
@@ -184,7 +184,7 @@ def test_a_refused_install_is_blamed_rightly_without_a_named_code(adb, run_cell)
         ("Failure [-99]", UnsupportedOnPhone, "-99"),
         (thrown("java.lang.IllegalStateException: Too many active sessions"), LabError, "Too many active sessions"),
     ]
-    virtual = run_cell.plug()
+    virtual = run_cell.attach_phone()
     precede(run_cell, "pm", '[ "$1" = install ] && cat "$SYSTEM/state/answer"; exit 1')
     for answer, blamed, cause in answers:
         (virtual.system.folder / "state/answer").write_text(answer)
@@ -194,7 +194,7 @@ def test_a_refused_install_is_blamed_rightly_without_a_named_code(adb, run_cell)
 
 
 def test_an_app_in_a_secure_folder_stays_its_owners(adb, run_cell):
-    virtual = run_cell.plug()
+    virtual = run_cell.attach_phone()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk(version=3))
     (virtual.system.folder / "state/dumpsys-package").write_text(f"Packages:\n  Package [{APP}] (1ccf084):\n")
     with pytest.raises(UnsupportedOnPhone, match="in another profile"):
@@ -213,7 +213,7 @@ def test_a_version_is_read_though_the_shell_may_not_list_every_profile(adb, run_
     "complaint", ["Can't find service: package", "*** SERVICE 'package' DUMP TIMEOUT (10000ms) EXPIRED ***"]
 )
 def test_an_app_is_not_installed_as_ours_while_the_profiles_cannot_be_seen(adb, run_cell, complaint):
-    virtual = run_cell.plug()
+    virtual = run_cell.attach_phone()
     (virtual.system.folder / "sdcard/a.apk").write_bytes(content := apk())
     precede(run_cell, "dumpsys", f'[ "$1" = package ] && echo "{complaint}" >&2 && exit 0')
     apps = Apps(AdbDevice(adb, virtual.adb_serial))
@@ -223,7 +223,7 @@ def test_an_app_is_not_installed_as_ours_while_the_profiles_cannot_be_seen(adb, 
 
 
 def test_an_earlier_process_with_the_apps_id_is_not_read(run_cell):
-    run_cell.plug()
+    run_cell.attach_phone()
     old = "01-02 03:04:05.678 1 1 E AndroidRuntime: FATAL EXCEPTION: main"
     precede(run_cell, "logcat", f'case "$*" in *"-T "[0-9]*.000*) ;; *--pid=*) echo "{old}";; esac')
     assert run(run_cell, apk(script="echo DONE; sleep 9")).status == "passed"

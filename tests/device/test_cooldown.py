@@ -53,7 +53,7 @@ def test_the_charger_and_battery_saver_are_read(battery, saver, expected):
 
 
 def test_a_launch_waits_until_the_phone_is_idle(run_cell):
-    system = run_cell.plug(replace(FLAGSHIP, load_percent=100)).system
+    system = run_cell.attach_phone(replace(FLAGSHIP, load_percent=100)).system
 
     def calm_down(text):
         if text.startswith("waiting"):
@@ -65,7 +65,7 @@ def test_a_launch_waits_until_the_phone_is_idle(run_cell):
 
 
 def test_a_phone_that_stays_busy_is_waited_for_once_and_misses_no_bound(run_cell):
-    run_cell.plug(replace(FLAGSHIP, load_percent=100))
+    run_cell.attach_phone(replace(FLAGSHIP, load_percent=100))
     case = run_cell("echo GOPS=1", options=GOPS, expect="gops: '> 5'", settings="gate: {idle_wait_s: 0.6}")
     assert len(waits(run_cell)) <= 1
     assert (case.status, "busy with other work before 4 of 4 launches" in said(case)) == ("inconclusive", True)
@@ -73,7 +73,7 @@ def test_a_phone_that_stays_busy_is_waited_for_once_and_misses_no_bound(run_cell
 
 
 def test_a_launch_waits_for_a_hot_cpu_under_a_cool_skin(run_cell):
-    system = run_cell.plug().system
+    system = run_cell.attach_phone().system
     (system.folder / "state/dumpsys-thermalservice").write_text(thermal_dump((31, 3, "SKIN", 0), (82, 0, "CPU", 0)))
     run_cell("true", watch=lambda text: text.startswith("waiting") and system.set_temperature(31))
     assert waits(run_cell) == ["waiting: CPU at 82.0 °C, over 70.0"]
@@ -89,7 +89,7 @@ def test_a_launch_waits_for_a_hot_cpu_under_a_cool_skin(run_cell):
     ids=["battery saver", "skin status", "hot with no status"],
 )
 def test_a_phone_that_was_slow_beforehand_is_marked_and_misses_no_bound(run_cell, file, text, mark):
-    (run_cell.plug().system.folder / "state" / file).write_text(text)
+    (run_cell.attach_phone().system.folder / "state" / file).write_text(text)
     case = run_cell("echo GOPS=1", options=GOPS, expect="gops: '> 5'", settings="gate: {wait_s: 0}")
     assert (case.status, {launch.throttled for launch in run_cell.launches}) == ("inconclusive", {mark})
 
@@ -101,7 +101,7 @@ def test_a_flat_curve_from_a_hot_phone_proves_no_sustained_speed(run_cell):
 
 
 def test_a_flat_battery_tells_the_time_that_was_really_waited(run_cell):
-    run_cell.plug(replace(FLAGSHIP, battery_percent=9))
+    run_cell.attach_phone(replace(FLAGSHIP, battery_percent=9))
     with pytest.raises(JobAborted, match=r"after waiting [01] s; charge the phone"):
         run_cell("true", settings="budget_s: 0.3")
 

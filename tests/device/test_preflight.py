@@ -56,7 +56,7 @@ def test_what_is_refused_for_the_npu_may_run_on_the_cpu_or_without_preflight(run
 
 
 def test_a_model_larger_than_the_memory_is_skipped(run_cell):
-    (run_cell.plug().system.folder / "proc/meminfo").write_text("MemTotal:  2048 kB\n")
+    (run_cell.attach_phone().system.folder / "proc/meminfo").write_text("MemTotal:  2048 kB\n")
     case = run_cell.tool(
         "command", "run: 'true', model: m", LM, models={"m.tflite": artifacts.tflite_model(weights=3 << 20)}
     )

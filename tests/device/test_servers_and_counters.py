@@ -85,7 +85,7 @@ def values(case):
 
 @pytest.fixture
 def simpleperf(run_cell):
-    path = run_cell.plug().system.folder / "system/bin/simpleperf"
+    path = run_cell.attach_phone().system.folder / "system/bin/simpleperf"
     path.write_bytes(SIMPLEPERF)
     path.chmod(0o755)
 
