@@ -99,9 +99,9 @@ def test_a_mode_that_the_phone_lacks_is_told(run_cell):
 WORKER = """
 import sys, time
 from workers.device.conditions import steady
-from workers.device.adb_device import Phone
+from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
-with steady(Phone(AdbServer(int(sys.argv[1])), sys.argv[2]), "off", True):
+with steady(AdbDevice(AdbServer(int(sys.argv[1])), sys.argv[2]), "off", True):
     print(flush=True)
     time.sleep(100)
 """

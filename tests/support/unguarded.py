@@ -15,7 +15,7 @@ def no_lock(*_):
     yield SimpleNamespace(boot_id=None, verify=lambda: None)
 
 
-def take_every_hint(self, attempt, source):
+def take_every_task(self, attempt, source):
     threading.Thread(target=worker.run_attempt, args=(self._host, attempt, source), daemon=True).start()
 
 
@@ -26,6 +26,6 @@ def replace(owner, name, value):
 
 if __name__ == "__main__":
     replace(attempts, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
-    replace(worker.WorkerAgent, "_take", take_every_hint)
+    replace(worker.WorkerAgent, "_take", take_every_task)
     replace(job, "locked", no_lock)
     main()
