@@ -10,6 +10,7 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import patch
 
 from workers.agent import attempts, maintenance
 from workers.agent.settings import WorkerSettings
@@ -94,12 +95,12 @@ def simulated_job(mean_s, notes):
 
 if __name__ == "__main__":
     count, mean_s, notes, *_, name = sys.argv[1:]
-    maintenance.Watcher = lambda _: SimulatedWatcher(name, int(count))
-    attempts.Job = simulated_job(float(mean_s), Path(notes))
+    patch.object(maintenance, "Watcher", lambda _: SimulatedWatcher(name, int(count))).start()
+    patch.object(attempts, "JobRunner", simulated_job(float(mean_s), Path(notes))).start()
     given = {key: os.environ[f"PHONERACK_{key.upper()}"] for key in ("url", "token", "broker_url", "home")}
     home = given.pop("home")
     log_to(sys.stderr)
-    maintenance.HostMaintenance._keep_links = lambda _: None
+    patch.object(maintenance.HostMaintenance, "_keep_links", lambda _: None).start()
     given["unattended"] = True  # as on a farm, where it also sends Celery's events
     WorkerAgent(WorkerSettings(name=name, adb_port=0, folder=home, blobs=f"{home}/blobs", mirrors=home, **given)).run()
     exit_at_once()

@@ -74,5 +74,5 @@ def _followed(call, then):
 
 
 if __name__ == "__main__":
-    serve.Lab = HurriedContext
+    serve.FarmContext = HurriedContext
     main()

@@ -1,6 +1,5 @@
 """The `phonerack` command with its guards against doubled work taken out, to show that the fault test can fail."""
 
-import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -15,8 +14,8 @@ def no_lock(*_):
     yield SimpleNamespace(boot_id=None, verify=lambda: None)
 
 
-def take_every_task(self, attempt, source):
-    threading.Thread(target=worker.run_attempt, args=(self._host, attempt, source), daemon=True).start()
+def run_every_task(self, attempt, via):
+    return worker.run_attempt(self._host, attempt, via)
 
 
 def replace(owner, name, value):
@@ -26,6 +25,6 @@ def replace(owner, name, value):
 
 if __name__ == "__main__":
     replace(attempts, "_is_open_to", lambda attempt, bid: attempt.worker == bid.worker and not attempt.ended_at)
-    replace(worker.WorkerAgent, "_take", take_every_task)
+    replace(worker.WorkerAgent, "_run_attempt", run_every_task)
     replace(job, "locked", no_lock)
     main()
