@@ -58,12 +58,16 @@ def _is_wanted(attempt: Attempt) -> bool:
     return bool(attempt.phone and not attempt.phone.held_until)  # a repair must not reboot a phone that a user holds
 
 
+def _is_open_to(attempt: Attempt, claimant: ClaimRequest) -> bool:
+    is_theirs = attempt.worker == claimant.worker and attempt.owner in (None, claimant.owner)
+    return is_theirs and not attempt.ended_at and _is_wanted(attempt)
+
+
 def claim(session: Session, attempt_id: int, claimant: ClaimRequest, timing: Timing) -> Claim:
     if claimant.version != VERSION:
         raise WrongProtocol(claimant.worker, claimant.version)
     attempt = session.get(Attempt, attempt_id)
-    is_theirs = attempt and attempt.worker == claimant.worker and attempt.owner in (None, claimant.owner)
-    if not attempt or not is_theirs or attempt.ended_at or not _is_wanted(attempt):
+    if not attempt or not _is_open_to(attempt, claimant):
         raise LeaseRefused(f"attempt {attempt_id} is not open")
     with session.no_autoflush:  # so that the rows of a whole batch are written together
         order = _order(session, attempt)
