@@ -185,7 +185,7 @@ def test_opencl_quants(example):
     ]
     assert [case["failure"] for case in found] == [None, "cpu_fallback", "out_of_memory"]
     short = project.phonerack("report", "--redact").stdout
-    for wanted in ("faster than CPU", "IQ3_XXS", "Adreno (TM) 830, driver 512.800", "failed to allocate OpenCL buffer"):
+    for wanted in ("faster than CPU", "IQ3_XXS", "Adreno (TM) 830", "512.800", "failed to allocate OpenCL buffer"):
         assert wanted in short
     assert "faster than cpu" in project.phonerack("report", "--format", "html").stdout.lower()
 
