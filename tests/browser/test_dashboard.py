@@ -20,6 +20,8 @@ from tests.support.history import alerts, commit, levels, post, records
 from tests.support.projects import Project
 from workers.protocol import DeviceStatus
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)>'\"</pre>{{7*7}}"
 BUILT = TWO_CELLS.replace("{dir: .}", "{run: 'true'}")
 STEP = 70

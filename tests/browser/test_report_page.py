@@ -11,6 +11,8 @@ from orchestrator.reports.charts import line_chart
 from tests.support.helpers import require
 from tests.support.projects import CONFIG
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)></pre>[red]{{7*7}}"
 
 

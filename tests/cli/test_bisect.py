@@ -11,6 +11,8 @@ from tests.support.long_history import make_history
 from tests.support.projects import query
 from workers.common.errors import UsageError
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 builds:
   tool: {run: sh -n tool.sh && cp tool.sh $OUT}

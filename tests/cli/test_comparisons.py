@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.cells import GOPS, codes
 from tests.support.projects import CONFIG, Project, query
 
@@ -59,6 +61,7 @@ def test_sustained_runs_that_would_crowd_out_the_pairs_are_refused(project):
     assert (done.returncode, "raise budget_s to at least 4800" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_baseline_keeps_its_model_when_the_config_changes_and_says_when_it_has_no_counterpart(project):
     config = "models: {m: {path: m.txt}}" + CONFIG.replace("run: sh tool.sh", "model: m\n      run: cat {model}")
     project.commit({"phonerack.yml": config, "m.txt": "GOPS=100"})
@@ -81,6 +84,7 @@ def test_a_deterministic_metric_is_launched_once_a_side(run_cell):
     assert len(run_cell.launches) == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_names_its_best_cell_and_says_when_that_moves(project):
     project.commit({"phonerack.yml": with_suite_keys(SWEEP, "compare: {threads: 2}"), "tool.sh": speeds(11, 13, 12.9)})
     first = project.run("--virtual", 1)
@@ -95,6 +99,7 @@ def test_a_sweep_names_its_best_cell_and_says_when_that_moves(project):
         assert (done.returncode, "threads=2 (gops 15); moved from threads=4" in done.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_pinned_baseline_catches_a_creep_that_no_single_step_shows(project):
     assert "no baseline is pinned" in project.phonerack("run", "--virtual", 1, "--baseline").stderr
     project.run("--virtual", 1)
@@ -111,6 +116,7 @@ def test_a_pinned_baseline_catches_a_creep_that_no_single_step_shows(project):
     assert json.loads(project.phonerack("baseline", 1, "--unpin", "--json").stdout) == []
 
 
+@pytest.mark.slow
 def test_accept_records_new_reference_output_with_its_reason(project):
     config = with_suite_keys(CONFIG, "expect: {output: {exact: true}}")
     project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=100 new answer"})
@@ -124,6 +130,7 @@ def test_accept_records_new_reference_output_with_its_reason(project):
     assert "differs from the accepted one" in project.run("HEAD~1", "--virtual", 1, expect=1)["reason"]
 
 
+@pytest.mark.slow
 def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(project):
     known = "known_failures: [{reason: driver bug, when: {threads: [4, 6]}, phones: {soc: sm8750}, checks: launch}]"
     project.commit({"phonerack.yml": with_suite_keys(SWEEP, known), "tool.sh": "[ $1 != 6 ] && echo GOPS=1"})

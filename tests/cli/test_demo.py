@@ -8,6 +8,8 @@ import pytest
 from orchestrator.demo.repository import BASE, FAULTS, make_repository
 from tests.support.projects import Project, failed_checks, phonerack, query, started_by_this_test
 
+pytestmark = pytest.mark.slow
+
 
 def demo_with(tmp_path, *edits):
     make_repository(tmp_path / "demo", edits)

@@ -11,6 +11,8 @@ import pytest
 from tests.support.helpers import wait_for
 from tests.support.projects import CONFIG, home, query, started_by_this_test
 
+pytestmark = pytest.mark.slow
+
 
 def assert_nothing_is_left(sleep):
     wait_for(lambda: not started_by_this_test() and not sleep.alive(), 5)

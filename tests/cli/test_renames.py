@@ -30,6 +30,7 @@ def follow_advice(project, run, flag):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
     pin_and_slow_down(project, config := NAMED)
     for renames in ({"main": "decode"}, {"kernels": "ops"}, {r"tool(?!\.)": "bench", "weights": "w2"}):
@@ -40,6 +41,7 @@ def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
         assert "gops is 50.0% worse than the baseline" in project.run(*VIRTUAL, expect=1)["reason"], renames
 
 
+@pytest.mark.slow
 def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(project, tmp_path):
     pin_and_slow_down(project, CONFIG)
     project.git("clone", "--quiet", ".", tmp_path / "another name")
@@ -61,6 +63,7 @@ def test_a_copy_outside_git_is_told_of_the_baseline_that_it_may_have_left(tmp_pa
     moved.run(*VIRTUAL, expect=1)
 
 
+@pytest.mark.slow
 def test_a_baseline_whose_files_are_gone_says_so_and_can_be_removed(project):
     pin_and_slow_down(project, CONFIG)
     shutil.rmtree(home() / "blobs")

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.coordinator import TWO_CELLS, phone
 from tests.support.history import alerts, levels, post, records
 from tests.support.projects import Project
@@ -13,6 +15,7 @@ def line_of(coordinator):
     return [[point["commit"] for point in trend["points"]] for trend in coordinator.client.pages("/trends")]
 
 
+@pytest.mark.slow
 def test_a_run_on_the_rewritten_branch_drops_them_and_a_clone_that_is_behind_drops_nothing(
     project, tmp_path, monkeypatch
 ):

@@ -2,21 +2,21 @@
 
 import json
 import sqlite3
+import zipfile
 from contextlib import closing
 
 import pytest
-from alembic import command
 from sqlalchemy import select
 
 from orchestrator.config.settings import Settings
 from orchestrator.store.database import Database
-from orchestrator.store.schema import alembic_config
 from orchestrator.store.tables import now
 from orchestrator.store.trigger_tables import Post, RegisteredProject
 from tests.support.coordinator import TWO_CELLS
 from tests.support.github import running_github
 from tests.support.http import calling, new_token
 from tests.support.projects import home, phonerack
+from tests.support.release import RELEASES
 from workers.client.http import Refused
 
 DIGEST_URL = "https://chat.invalid/hooks/the-secret-part"
@@ -61,10 +61,8 @@ def test_secrets_are_encrypted_and_a_lost_key_has_a_way_back(coordinator, github
 @pytest.mark.parametrize("key", ["", "a-key-that-is-kept-outside-the-home"])
 def test_the_migration_leaves_no_secret_in_the_file(monkeypatch, key):
     monkeypatch.setenv("PHONERACK_SECRETS_KEY", key)
-    engine = Database(Settings.from_environment()).engine
-    with engine.begin() as connection:
-        command.upgrade(alembic_config(connection), "0005")
-    engine.dispose()
+    with zipfile.ZipFile(RELEASES / "0.1.0-sqlite.zip") as release:
+        release.extract("phonerack.db", home())
     with closing(sqlite3.connect(home() / "phonerack.db")) as old, old:
         old.execute("PRAGMA secure_delete=off")
         for name in ("kept", *(f"removed{number}" for number in range(100))):

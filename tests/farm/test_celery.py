@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from datetime import datetime
 
 import httpx
+import pytest
 
 from tests.support.farm import ADMIN_TOKEN, running_farm
 from tests.support.helpers import wait_for
 from tests.support.ports import free_port
 from tests.support.projects import CONFIG
 from workers.common.process import Service
+
+pytestmark = pytest.mark.slow
 
 CELERY = [sys.executable, "-m", "celery", "--broker"]
 # The first launch waits until the test has looked.

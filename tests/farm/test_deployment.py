@@ -90,6 +90,7 @@ def test_the_build_context_has_all_that_the_wheel_needs():
     assert set(allowed) == needed | {"pyproject.toml", "constraints.txt"}
 
 
+@pytest.mark.slow
 def test_the_services_make_a_farm_as_plain_processes(variables, services, attach_phone, project, monkeypatch):
     require(postgres_folder() and shutil.which("redis-server"), "PostgreSQL and Redis")
     attach_phone()

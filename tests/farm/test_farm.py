@@ -18,6 +18,8 @@ from workers.common.deadline import Deadline
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES
 
+pytestmark = pytest.mark.slow
+
 TWO_CELLS = CONFIG.replace("sh tool.sh", "sh tool.sh {n}").replace("    with:", "    matrix: {n: [1, 2]}\n    with:")
 
 
@@ -172,7 +174,7 @@ def test_results_made_while_the_coordinator_is_down_survive_their_workers_death(
     assert "waiting for it" in err
 
 
-def test_work_goes_on_without_redis_and_hints_resume_with_it(farm, project):
+def test_work_goes_on_without_redis_and_tasks_resume_with_it(farm, project):
     project.write({"phonerack.yml": CONFIG.replace("{run: cp tool.sh $OUT}", "{dir: .}")})
     farm.redis.stop()
     try:
