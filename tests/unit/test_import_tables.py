@@ -64,6 +64,7 @@ SAVED = {
     "thousands": table(value=["12.5", "1.25E+01", "1.234", "1,234.75"]),
     "tabs in UTF-16": table(separator="\t").encode("utf-16"),
     "BOM and CRLF": table(quoting=csv.QUOTE_ALL).replace("\n", "\r\n").encode("utf-8-sig"),
+    "BOM and sep line": ("\ufeffsep=^\n" + table(separator="^")).encode("utf-16-be"),
     "CR": table().replace("\n", "\r"),
     "a phone in capitals": table(phone=["Téléphone", "TÉLÉPHONE", "téléphone", "Téléphone"]),
     "decomposed accents": table().replace("é", "e\u0301", 3),
@@ -101,6 +102,10 @@ def row(**cells):
     ("content", "message"),
     [
         (HEADER + row() + row(value="fast"), "line 3: the value 'fast' is not a number"),
+        (HEADER + row(value="1.23.456"), "line 2: the value '1.23.456' is not a number"),
+        (HEADER + row(date="March 2026"), "line 2: 'March 2026' is not a date"),
+        (HEADER + row(date="14 March"), "line 2: '14 March' is not a date"),
+        (HEADER + row(date="Mon March 2026"), "line 2: 'Mon March 2026' is not a date"),
         (HEADER + row(value="NaN"), "line 2: the value 'NaN' is not a number"),
         (HEADER + row(value="1e999"), "line 2: the value '1e999' is not a number"),
         (HEADER + row(value="1_0"), "line 2: the value '1_0' is not a number"),
@@ -159,6 +164,11 @@ def test_a_file_in_a_legacy_encoding_is_refused_until_that_is_named(encoding, ph
     with pytest.raises(UsageError, match=r"line 2: this is not text in UTF-8.*--encoding"):
         read(content)
     assert read(content, encoding=encoding)[0].phone == phone
+
+
+@pytest.mark.parametrize(("saved", "named"), [("utf-8-sig", "gbk"), ("utf-16", "cp1252"), ("utf-16-le", "utf-16-le")])
+def test_a_named_encoding_applies_only_to_a_file_without_a_bom(saved, named):
+    assert read(table().encode(saved), encoding=named) == read(table())
 
 
 def test_an_unknown_column_is_a_param_or_is_ignored_as_the_user_says():

@@ -269,7 +269,7 @@ def test_garbled_logs_give_finite_figures(at, removed, junk):
 @given(st.integers())
 def test_random_bytes_are_refused(seed):
     with pytest.raises(UsageError, match="not a text log"):
-        list(blocks.decoded(io.BytesIO(random.Random(seed).randbytes(4000)), "f"))
+        list(blocks.decoded(io.BytesIO(b"\0" + random.Random(seed).randbytes(4000)), "f"))
 
 
 def test_only_so_many_findings_are_kept():
@@ -277,9 +277,22 @@ def test_only_so_many_findings_are_kept():
     assert (len(log.figures), len(log.offload), log.is_cut) == (blocks.MOST_FINDINGS, 2 * blocks.MOST_FINDINGS, True)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-def test_logs_as_windows_saves_them(encoding):
-    saved = io.BytesIO(f"| pp8 | 5.00 ± 0.10 |\n{timings()}".replace("\n", "\r\n").encode(encoding))
+@pytest.mark.parametrize("start", ["\0\n", "\0" * 8 + "\n", "a\0\n", "你好" * 50_000 + "\n"], ids=len)
+def test_a_log_may_start_with_a_nul_or_have_almost_no_ascii(start):
+    saved = io.BytesIO((start + timings()).encode())
+    assert figures(Log(blocks.decoded(saved, "f"))) == figures(Log.of(timings()))
+
+
+def test_utf_16_without_a_bom_is_refused_with_advice():
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        list(blocks.decoded(io.BytesIO(timings().encode("utf-16-le")), "f"))
+
+
+@pytest.mark.parametrize(
+    ("bom", "encoding"), [("", "cp1252"), *(("\ufeff", one) for one in ("utf-8", "utf-16-le", "utf-16-be"))]
+)
+def test_logs_as_windows_saves_them(bom, encoding):
+    saved = io.BytesIO(f"{bom}| pp8 | 5.00 ± 0.10 |\n{timings()}".replace("\n", "\r\n").encode(encoding))
     assert [value for _, value in figures(Log(blocks.decoded(saved, "f")))] == [5, 210.5, 80, 25]
 
 

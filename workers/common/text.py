@@ -1,14 +1,15 @@
 """Text helpers: safe decoding and display of untrusted text, and formatting for messages."""
 
+import codecs
 import difflib
 import hashlib
-import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 import humanize
 import pytimeparse2
+import webencodings
 
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -19,9 +20,14 @@ def decode(data: bytes) -> str:
     return data.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
+def saved_decoder(encoding: str = "utf-8", errors: str = "strict") -> webencodings.IncrementalDecoder:
+    """A decoder for a file that a person saved: UTF-8 or UTF-16 if it starts with that BOM, and else `encoding`."""
+    return webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codecs.lookup(encoding)), errors)
+
+
 def decode_saved(data: bytes) -> str:
-    """Decodes a file that an editor saved in any Unicode encoding. Raises UnicodeError."""
-    return data.decode(json.detect_encoding(data))
+    """Decodes a whole file that a person saved. Raises UnicodeError."""
+    return str(saved_decoder().decode(data, final=True))
 
 
 def strip_colours(text: str) -> str:

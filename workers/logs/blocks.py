@@ -1,14 +1,12 @@
 """Splits a log into blocks of whole lines, and separates console lines from logcat lines."""
 
-import codecs
-import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
 from workers.common.errors import UsageError
-from workers.common.text import printable, shorten, strip_colours
+from workers.common.text import printable, saved_decoder, shorten, strip_colours
 
 MOST_FINDINGS = 5000
 NUMBER = r"\d{1,20}(?:\.\d{1,30})?(?:[eE][-+]?\d{1,3})?"
@@ -55,11 +53,10 @@ def decoded(file: BinaryIO, name: str) -> Iterator[str]:
 
     Invalid bytes are replaced, because generated text may contain them. A file that has too many is refused.
     """
-    data = file.read(_BLOCK)
-    decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
-    text = decoder.decode(data)
-    if len(_NOT_TEXT.findall(text)) > 0.3 * len(text) or len(text.encode("ascii", "ignore")) < 0.01 * len(text):
-        raise UsageError(f"{name} is not a text log; if it is compressed, unpack it first")
+    decoder = saved_decoder(errors="replace")
+    text = decoder.decode(file.read(_BLOCK))
+    if len(_NOT_TEXT.findall(text)) > 0.3 * len(text):
+        raise UsageError(f"{name} is not a text log; unpack it if it is compressed, or save it as UTF-8")
     yield text
     while data := file.read(_BLOCK):
         yield decoder.decode(data)

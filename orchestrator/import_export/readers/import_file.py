@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import json
 import sys
 import tempfile
 from collections import deque
@@ -14,6 +13,7 @@ from typing import IO, TextIO
 
 from orchestrator.import_export.samples import ImportOptions, Notes, quoted
 from workers.common.errors import LabError, UsageError
+from workers.common.text import saved_decoder
 
 LONGEST_LINE, MOST_PIPED = 4 << 20, 1 << 30
 _START, _BLOCK, _CHECK_AFTER = 4096, 1 << 20, 16 << 20
@@ -38,7 +38,10 @@ class ImportFile:
     notes: Notes
 
     def open(self) -> TextIO:
-        return self.path.open(encoding=self.encoding, newline="")
+        file = self.path.open(encoding=self.encoding, newline="")
+        if file.read(1) != "\ufeff":  # a BOM is no part of the first line
+            file.seek(0)
+        return file
 
     def check_line_lengths(self) -> None:
         """Raises if a line is too long. Readers that load whole lines call this first."""
@@ -121,13 +124,16 @@ def _encoding(start: bytes, name: str, given: str | None) -> str:
     for magic, kind in _NOT_TEXT.items():
         if start.startswith(magic):
             raise UsageError(f"{name} is {kind}")
-    found = json.detect_encoding(start)
     try:
-        io.TextIOWrapper(io.BytesIO(), given or found)
+        io.TextIOWrapper(io.BytesIO(), given or "utf-8")
     except LookupError:
         raise UsageError(f"--encoding: {quoted(given)} is unknown; give a name {_EXAMPLES}") from None
-    # --encoding applies to all files, so a file whose encoding is evident from its first bytes keeps its own.
-    return given if given and found == "utf-8" else found
+    # --encoding applies to all files, so a file with a BOM keeps its own.
+    decoder = saved_decoder(given or "utf-8")
+    with suppress(UnicodeError):  # `_decodable` reports it, with its line
+        decoder.decode(start, final=True)
+    assert decoder.encoding  # a final call always settles it
+    return str(decoder.encoding.name)
 
 
 def _decodable(source: ImportFile, block: bytes, stream: IO[bytes]) -> Iterator[bytes]:
