@@ -14,7 +14,6 @@ from orchestrator.api_models.history import (
     Imported,
     ImportStart,
     ImportView,
-    PointRecord,
     Undone,
 )
 from orchestrator.import_export.commit_positions import Lineage
@@ -62,21 +61,26 @@ def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> I
         yield spool
 
 
-def batches(points: Iterable[tuple[dict[str, Any], PointRecord]]) -> Iterator[bytes]:
+def batches(points: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> Iterator[bytes]:
     """Packs points into request bodies of a limited size, each a JSON list of SeriesRecord."""
-    batch: list[dict[str, Any]] = []
+    batch: list[tuple[bytes, list[bytes]]] = []
     count, size, last = 0, 0, None
     for series, point in points:
         if series is not last:
-            batch.append((last := series) | {"points": []})
-            size += len(to_json(series))
-        batch[-1]["points"].append(point)
-        count, size = count + 1, size + len(point.model_dump_json())
+            batch.append((fields := to_json(last := series), []))
+            size += len(fields)
+        batch[-1][1].append(record := to_json(point))
+        count, size = count + 1, size + len(record)
         if count == MOST_RECORDS or size > _BATCH_CHARACTERS:
-            yield to_json(batch)
+            yield _body(batch)
             batch, count, size, last = [], 0, 0, None
     if batch:
-        yield to_json(batch)
+        yield _body(batch)
+
+
+def _body(batch: Iterable[tuple[bytes, list[bytes]]]) -> bytes:
+    """Joins the JSON of series and of their points, which was already written to measure its size."""
+    return b"[%b]" % b",".join(b'%b,"points":[%b]}' % (fields[:-1], b",".join(points)) for fields, points in batch)
 
 
 class ImportResult(Imported):

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from orchestrator.analysis.units import usual_spelling
-from orchestrator.api_models.history import MOST_SAMPLES, PointRecord
+from orchestrator.api_models.history import MOST_SAMPLES
 from orchestrator.import_export.commit_positions import CommitPosition, Lineage
 from orchestrator.import_export.readers.import_file import ImportFile
 from orchestrator.import_export.readers.json_points import checked
@@ -116,7 +116,7 @@ class Spool:
                 problem = f"more than {MOST_SAMPLES:,} samples of one series have the same date and commit"
             raise self._sources[file].error(line, problem)
 
-    def points(self) -> Iterator[tuple[dict[str, Any], PointRecord]]:
+    def points(self) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         """Yields each point with the fields of its series. A point in several files is yielded once for each."""
         samples = self._database.execute(f"SELECT * FROM samples ORDER BY {_POINT}, rowid")
         for number, own in groupby(samples, itemgetter("series")):
@@ -126,22 +126,27 @@ class Spool:
                 yield series, _point(list(rows))
 
 
-def _point(rows: list[sqlite3.Row]) -> PointRecord:
-    def first(name: str) -> Any:
-        return next((row[name] for row in rows if row[name] is not None), None)
+def _point(rows: list[sqlite3.Row]) -> dict[str, Any]:
+    """The fields of a PointRecord. The readers have checked them, and the coordinator will, so no model is built."""
+    first, flags = rows[0], [bool(row["throttled"]) for row in rows]
 
-    flags = [bool(row["throttled"]) for row in rows]
-    return PointRecord(
-        time=EPOCH + first("time") * MICROSECOND,
-        dated=first("identity") is not None,
-        commit=first("revision"),
-        depth=first("depth"),
-        samples=[row["value"] for row in rows],
-        throttled=flags if any(flags) else [],
-        temperature_c=first("temperature"),
-        context=json.loads(first("context") or "{}"),
-        dropped=any(row["dropped"] for row in rows),
-    )
+    def given(name: str) -> Any:
+        for row in rows:
+            if row[name] is not None:
+                return row[name]
+        return None
+
+    return {
+        "time": EPOCH + first["time"] * MICROSECOND,
+        "dated": first["identity"] is not None,
+        "commit": first["revision"],
+        "depth": given("depth"),
+        "samples": [row["value"] for row in rows],
+        "throttled": flags if any(flags) else [],
+        "temperature_c": given("temperature"),
+        "context": json.loads(context) if (context := given("context")) else {},
+        "dropped": any(row["dropped"] for row in rows),
+    }
 
 
 def _joined(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:

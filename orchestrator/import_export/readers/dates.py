@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 from babel.dates import get_month_names
 from dateutil import parser
@@ -20,6 +20,7 @@ _SERIAL, _SERIAL_ZERO = re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30,
 _SERIALS = range(32_874, 73_051)  # spreadsheet day numbers from 1990 to 2099; other numbers are not dates
 _UNIX = re.compile(r"(\d{10})(?:[.,](\d+)|(\d{3}))?")
 _RECENT_YEARS = 10
+_DEFAULT, _OTHER_DEFAULT = datetime(2004, 1, 1), datetime(2008, 3, 3)  # noqa: DTZ001
 
 
 @cache
@@ -96,13 +97,12 @@ class Dates:
             if not (day := _in_order(found, self._order or self._order_of(found))):
                 raise ValueError(text)
             text = f"{text[: found.start()]}{day:%F}{text[found.end() :]}"
-        # With two different defaults, a date that lacks its day, month or year comes out differently.
         year_first = self._order == "ymd" and text[0].isdecimal()
-        one, other = (
-            _parser().parse(_BEFORE_AN_OFFSET.sub("", text), default, tzinfos=_offset, yearfirst=year_first)
-            for default in (datetime(2004, 1, 1), datetime(2008, 3, 3))  # noqa: DTZ001
-        )
-        if one != other or text.isdecimal():
+        parse = partial(_parser().parse, _BEFORE_AN_OFFSET.sub("", text), tzinfos=_offset, yearfirst=year_first)
+        one: datetime = parse(_DEFAULT)
+        # A missing part comes from the default, and changes with it. A weekday alone moves the day within a week.
+        may_lack_a_part = one.year == _DEFAULT.year or one.month == _DEFAULT.month or one.day < _DEFAULT.day + 7
+        if text.isdecimal() or (may_lack_a_part and one != parse(_OTHER_DEFAULT)):
             raise ValueError(text)
         return one
 

@@ -14,15 +14,21 @@ from orchestrator.import_export.samples import BadInput, quoted
 _MARKS = {"point": ".", "comma": ","}
 _LOCALES = {".": Locale("en"), ",": Locale("de")}
 _SHAPE = re.compile(r"[-+]?[\d.,' ]{1,400}(?:[eE][-+]?\d{1,3})?", re.A)
+_THOUSANDS = re.compile(r"[.,]\d{3}(?!\d)")
 _SIGNS = str.maketrans({"\u2212": "-", "\u2019": "'"})
 
 
-def _readings(cell: str) -> dict[str, float]:
-    """The cell's value with each decimal mark that fits it."""
+def _readings(cell: str, marks: str = ".,") -> dict[str, float]:
+    """The cell's value with each of the decimal `marks` that fits it."""
     text, found = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip().removeprefix("+"), {}
-    for mark, group in (".,", ",.") if _SHAPE.fullmatch(text) else ():
+    for mark in marks if _SHAPE.fullmatch(text) else ():
+        group = "," if mark == "." else "."
+        number = text.replace("'", group).replace(" ", group)
         try:
-            found[mark] = float(parse_decimal(re.sub("[' ]", group, text), _LOCALES[mark], strict=True))
+            if group not in number:
+                found[mark] = float(number.replace(mark, "."))
+            elif _THOUSANDS.search(number):  # Babel is slow, so it only checks what may be grouped digits
+                found[mark] = float(parse_decimal(number, _LOCALES[mark], strict=True))
         except (ValueError, ArithmeticError):
             continue
     return {mark: value for mark, value in found.items() if math.isfinite(value)}
@@ -39,14 +45,14 @@ class Numbers:
         self._given = _MARKS[flag] if flag else None
 
     def __call__(self, cell: str) -> float:
-        found, text = _readings(cell), cell.strip()
-        if not found or (self._given and self._given not in found):
-            how = f" with '{self._given}' as its decimal mark" if found else ""
+        found, text = _readings(cell, self._given or ".,"), cell.strip()
+        if not found:
+            how = f" with '{self._given}' as its decimal mark" if _readings(cell) else ""
             raise BadInput(
                 f"the {self._name} {quoted(cell)} is not a number{how}" if text else f"the {self._name} is empty"
             )
-        if self._given or len({*found.values()}) == 1:
-            return found[self._given or min(found)]
+        if len({*found.values()}) == 1:
+            return found[min(found)]
         if len(self._shown) == 1 or (not self._shown and self._usual in text):
             return found[min(self._shown, default=self._usual)]
         both = " or ".join(f"{value:g}" for value in sorted(found.values()))
