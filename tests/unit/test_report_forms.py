@@ -177,6 +177,13 @@ def test_a_new_section_shows_in_each_form(form, monkeypatch):
     assert [word for word in ("Energy", "Joules", "4.25", "Remarks", "The charger was off") if word not in text] == []
 
 
+@pytest.mark.parametrize(("gaps", "listed"), [(["s24 is offline"], False), (["s24 is offline", "s25 is held"], True)])
+def test_the_terminal_lists_what_was_not_tested_unless_the_decision_names_it_all(gaps, listed):
+    view = run(job(case())).model_copy(update={"reason": "s24 is offline", "not_tested": gaps})
+    assert ("Not tested\n" in terminal(view)) == listed
+    assert "Not tested" in words_of("html", view)
+
+
 def test_redaction_hides_a_field_until_it_is_listed(monkeypatch):
     view = run(job(case()), warnings=["a remark"])
     assert redact(view).warnings == ["a remark"]

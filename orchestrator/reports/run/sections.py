@@ -20,12 +20,13 @@ class Report:
     """A run, with the derived data from which its report's sections are built.
 
     `said` is the headline, which the sections need not repeat. With `units`, a metric such as decode_tps is called
-    "decode", and its values end in "t/s".
+    "decode", and its values end in "t/s". With `terse`, what was not tested is left out if the headline names it all.
     """
 
     run: RunView
     said: str
     units: bool = False
+    terse: bool = False
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -45,9 +46,14 @@ class Report:
         found = summary.findings_below(self.run, self.said)
         return [one for one in found if (one.check, one.status) != ("speed", "failed") or one.advice]
 
+    @cached_property
+    def change_lines(self) -> list[str]:
+        return rows.change_lines(self.run)
+
     def sections(self, most: Level = Level.BACKGROUND) -> list[Section]:
         """Returns the non-empty sections, down to the level `most`."""
-        return [one for one in (make(self) for make in SECTIONS) if one.body.items and one.level <= most]
+        wanted = (make for make in SECTIONS if most == Level.BACKGROUND or make not in _BACKGROUND)
+        return [one for one in (make(self) for make in wanted) if one.body.items and one.level <= most]
 
 
 def _metric_table(report: Report, measured: Sequence[Row]) -> Table:
@@ -102,7 +108,7 @@ def _warnings(report: Report) -> Section:
 
 
 def _libraries(report: Report) -> Section:
-    return Section("Libraries and drivers that changed", "library note", 4, Lines(rows.change_lines(report.run)))
+    return Section("Libraries and drivers that changed", "library note", 4, Lines(report.change_lines))
 
 
 def _output(report: Report) -> Section:
@@ -118,7 +124,9 @@ def _output(report: Report) -> Section:
 
 
 def _not_tested(report: Report) -> Section:
-    return Section("Not tested", "untested item", 0, Lines(report.run.not_tested))
+    gaps = report.run.not_tested
+    is_said = report.terse and all(gap in report.said for gap in gaps)
+    return Section("Not tested", "untested item", 0, Lines([] if is_said else gaps))
 
 
 def _measurements(report: Report) -> Section:
@@ -167,7 +175,7 @@ def _coverage(report: Report) -> Section:
 
 
 def _library_hashes(report: Report) -> Section:
-    shown = set(rows.change_lines(report.run))
+    shown = set(report.change_lines)
     lines = [line for line in rows.change_lines(report.run, whole=True) if line not in shown]
     return Section("Library hashes", "library hash", 8, Lines(lines), Level.BACKGROUND)
 
@@ -193,8 +201,10 @@ def _builds(report: Report) -> Section:
     return Section("Builds", "build", 8, Table(headers, builds, extra=headers[-1:]), Level.BACKGROUND)
 
 
+# These are always at the level BACKGROUND, so they are built only when that is asked for.
+_BACKGROUND = (_coverage, _library_hashes, _phones, _builds)
 SECTIONS: list[Callable[[Report], Section]] = [
     *(_changes, _noise, _findings, _how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
     *(_measurements, _offload, _acceleration, _sweeps, _sustained, _models),
-    *(_coverage, _library_hashes, _phones, _builds),
+    *_BACKGROUND,
 ]

@@ -23,10 +23,8 @@ def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
     # An inconclusive run's reason is not wrapped, so that a command in it can be copied from a log.
     console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"), soft_wrap=run.status == "inconclusive")
     console.print(plain(rows.summary(run), "dim"))
-    for section in Report(run, run.reason or "").sections(Level.BACKGROUND if setting else Level.ROUTINE):
-        # A decision that already names every gap need not list them again.
-        if section.body.items is not run.not_tested or not all(gap in (run.reason or "") for gap in run.not_tested):
-            _print_section(console, section)
+    for section in Report(run, run.reason or "", terse=True).sections(Level.BACKGROUND if setting else Level.ROUTINE):
+        _print_section(console, section)
     if any(job.device.virtual for job in run.jobs):
         console.print(plain(f"\n{rows.VIRTUAL_NOTE}", "dim"))
     if run.report:
