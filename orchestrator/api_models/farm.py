@@ -14,6 +14,8 @@ TokenRole = Literal["read", "submit", "worker", "untrusted", "admin"]
 ROLE_HEADER = "Phonerack-Role"
 # The tag of phones that are set aside to run only code from forks.
 UNTRUSTED = "untrusted"
+# The states of a worker that no longer serves its phones.
+GONE = ("stopped", "lost", "outdated")
 Words = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(printable)]
 
 

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from orchestrator.api_models.farm import GONE
 from orchestrator.scheduling import attempts, phone_health, workers
 from orchestrator.scheduling.assign_builds import match_builds
 from orchestrator.scheduling.assign_jobs import expire_jobs, match_jobs
@@ -139,9 +140,7 @@ class Coordinator:
                 cancel_run(run, "the command that started it ended")
             workers.release_all(session, name, self.timing, "the worker stopped")
             # Workers of a farm once served from this home cannot reach a local coordinator: no run may wait for them.
-            for worker in session.scalars(
-                select(Worker).where(Worker.state.not_in(workers.GONE) | (Worker.name == name))
-            ):
+            for worker in session.scalars(select(Worker).where(Worker.state.not_in(GONE) | (Worker.name == name))):
                 workers.lose(session, worker)
             # Reset the phones' health after a local run: the user may have fixed them before the next one.
             for phone in session.scalars(select(Phone).filter_by(worker=name)):

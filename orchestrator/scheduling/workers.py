@@ -5,13 +5,12 @@ import logging
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from orchestrator.api_models.farm import GONE
 from orchestrator.scheduling.attempts import WANTED, LeaseRefused, WrongProtocol, release
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import duplicates_of, record_device_statuses
 from orchestrator.store.tables import Attempt, Worker, now
 from workers.protocol import Heartbeat, HeartbeatReply, OtherVersion
-
-GONE = ("stopped", "lost", "outdated")
 
 log = logging.getLogger(__name__)
 

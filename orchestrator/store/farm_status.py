@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from orchestrator.api_models.farm import DeviceView, WorkerView
+from orchestrator.api_models.farm import GONE, DeviceView, WorkerView
 from orchestrator.store.phones import ABSENT, view_phones
 from orchestrator.store.tables import Job, Worker
 from orchestrator.store.trigger_tables import Night
@@ -14,7 +14,6 @@ from workers.protocol import READY
 
 # Matches the name of a local `phonerack run`'s worker, which exits with the command.
 _LOCAL_WORKER = re.compile("local-[0-9a-f]{8}")
-_GONE = ("lost", "stopped", "outdated")
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,14 @@ class FarmStatus:
 
         A worker with no phones counts as retired and is omitted, unless it needs an upgrade.
         """
-        gone = (worker for worker in self.workers.values() if worker.state in _GONE)
+        gone = (worker for worker in self.workers.values() if worker.state in GONE)
         found = [(one, [phone for phone in self.phones if phone.worker == one.name]) for one in gone]
         return [(one, phones) for one, phones in found if phones or one.needs_upgrade]
 
     @property
     def troubled_phones(self) -> list[DeviceView]:
         """The phones that need attention, except those whose worker is gone."""
-        gone = {worker.name for worker in self.workers.values() if worker.state in _GONE}
+        gone = {worker.name for worker in self.workers.values() if worker.state in GONE}
         return [phone for phone in self.phones if self.is_in_trouble(phone) and phone.worker not in gone]
 
 
@@ -57,7 +56,7 @@ def view_farm_status(session: Session) -> FarmStatus:
     workers: dict[str | None, WorkerView] = {
         worker.name: WorkerView.model_validate(worker, from_attributes=True)
         for worker in session.scalars(select(Worker).order_by(Worker.name))
-        if not (worker.state in _GONE and _LOCAL_WORKER.fullmatch(worker.name))
+        if not (worker.state in GONE and _LOCAL_WORKER.fullmatch(worker.name))
     }
     found = FarmStatus(view_phones(session), workers)
     found.phones.sort(key=lambda one: (not found.is_in_trouble(one), found.standing(one) == "offline", one.alias))
