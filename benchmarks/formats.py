@@ -96,11 +96,16 @@ def _phonerack(home: Path, *words: object) -> bytes:
     return subprocess.run(command, env=env, cwd=home.parent, capture_output=True, check=True, timeout=1800).stdout
 
 
+def _cpu_seconds() -> float:
+    return (times := os.times()).children_user + times.children_system
+
+
 def measure(name: str, file: Path, rows: int) -> tuple[str, bool]:
-    started = time.monotonic()
+    started, cpu = time.monotonic(), _cpu_seconds()
     imported = json.loads(_phonerack(file.with_suffix(".home"), "import", file, "--json"))["imported"]
-    rate = rows / (time.monotonic() - started)
-    return f"{name}: {imported:,} rows at {rate:,.0f} a second (target 20,000)", imported == rows and rate >= 20_000
+    rate, cpu_rate = rows / (time.monotonic() - started), rows / (_cpu_seconds() - cpu)
+    text = f"{name}: {imported:,} rows at {rate:,.0f} a second (target 20,000), {cpu_rate:,.0f} a CPU second"
+    return text, imported == rows and rate >= 20_000
 
 
 def main() -> None:
