@@ -1,16 +1,16 @@
 """How often a bisection of 64 commits names the right one, a wrong one or a range, on simulated phones.
 
-Each probe is judged by the real paired test. Exits 1 if a target is missed.
+Each probe is judged by the real test. Exits 1 if a target is missed.
 """
 
 import argparse
 import random
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from benchmarks.phone_noise import HOSTILE, PHONES
+from benchmarks.phone_noise import HOSTILE, PHONES, Noise
 from benchmarks.targets import conclude
 from orchestrator.api_models.history import Bisection, Suspect
 from orchestrator.bisection import search
@@ -18,9 +18,8 @@ from orchestrator.bisection.outcomes import RunOutcome, unusable
 from orchestrator.bisection.state import BisectRun, BisectState, BisectStep
 from workers.measure import compare
 
-Noise = Callable[[random.Random], Iterator[float]]
 COMMITS, BROKEN = 64, 2
-# Where the linker puts a loop moves its speed, so each build has an offset that no number of pairs removes.
+# Where the linker puts a loop moves its speed, so each build has an offset that no number of launches removes.
 BUILD_SD = 0.003
 MOST_WRONG = 0.01
 

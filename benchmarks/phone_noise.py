@@ -3,11 +3,16 @@
 The sizes are assumptions. They are in line with published figures, but were not fitted to real phones.
 """
 
+import csv
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+Noise = Callable[[random.Random], Iterator[float]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Profile:
             yield (1 - heat) * (1 - throttle) * math.exp(offset + rng.gauss(0, self.run_sd))
 
 
+QUIET = Profile(run_sd=0.005, launch_sd=0.003, sag=(0.0, 0.05), throttle_start=0.02)
 PHONES = {
     "calm": Profile(launch_sd=0.0, sag=(0.0, 0.0), throttle_start=0.0),
     "typical": Profile(),
@@ -41,7 +47,7 @@ PHONES = {
 }
 
 
-# Noise that breaks the usual assumptions. The test was not tuned on any of these.
+# Noise that breaks the usual assumptions.
 
 
 def heavy_tails(rng: random.Random) -> Iterator[float]:
@@ -66,9 +72,32 @@ def three_levels(rng: random.Random) -> Iterator[float]:
         yield from [rng.choice((1, 0.85, 0.5))] * rng.randint(1, 6)
 
 
-HOSTILE = (heavy_tails, random_walk, every_second_launch_slow, steady_decline, three_levels)
+def two_modes(rng: random.Random) -> Iterator[float]:
+    while True:
+        yield rng.gauss(1, 0.01) * (0.93 if rng.random() < 0.5 else 1)
 
 
-def replay(values: Sequence[float], rng: random.Random) -> Iterator[float]:
-    """A real series in its own order, from a random place, and round again if it runs out."""
-    return itertools.islice(itertools.cycle(values), rng.randrange(len(values)), None)
+HOSTILE = (heavy_tails, random_walk, every_second_launch_slow, steady_decline, three_levels, two_modes)
+
+
+def replay(speeds: Sequence[float], rng: random.Random) -> Iterator[float]:
+    """A real series from a random place, forwards and then back. Noise of 0.3% keeps the laps from being equal."""
+    lap = [*speeds, *speeds[-2:0:-1]]
+    walk = itertools.islice(itertools.cycle(lap), rng.randrange(len(lap)), None)
+    return (speed * rng.lognormvariate(0, 0.003) for speed in walk)
+
+
+def read_series(paths: Sequence[Path]) -> dict[str, Noise]:
+    """Each column of speeds or times in these CSV files, or folders of them, that has at least 20 rows."""
+    series: dict[str, Noise] = {}
+    for path in (file for given in paths for file in (sorted(given.glob("*.csv")) if given.is_dir() else [given])):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))
+        for column in rows[0] if len(rows) >= 20 else ():
+            if column.lower().endswith(("_tps", "_ts", "_ms")):
+                values = [float(row[column]) for row in rows if row[column]]
+                speeds = [1 / value for value in values] if column.lower().endswith("_ms") else values
+                series[f"{path.stem} {column}"] = partial(replay, speeds)
+    if paths and not series:
+        raise SystemExit("no file has 20 rows in a column whose name ends in _tps, _ts or _ms")
+    return series

@@ -52,15 +52,16 @@ def simulated_job(mean_s, notes):
 
         spent_s, loss, pushed_bytes = 0, None, 0
 
-        def __init__(self, order, _, blobs, progress):
-            self.flasher, self._order, self._blobs = self, order, blobs
-            progress("measuring")
+        def __init__(self, order, _, blobs, reporter):
+            self.flasher, self._order, self._blobs, self._reporter = self, order, blobs, reporter
+            reporter.progress("measuring")
+            reporter.expect_end(mean_s)
 
         def _note(self, what):
             with notes.open("a") as file:
                 file.write(f"{self._order.phone.id} {time.time():.4f} {what}\n")
 
-        def run(self, report, *_):
+        def run(self, *_):
             while not notes.exists():
                 time.sleep(1)
             self._note("start")
@@ -87,7 +88,7 @@ def simulated_job(mean_s, notes):
             samples = [SampleValue(launch=n, metric="gops", value=random.gauss(100, 1)) for n in range(_LAUNCHES)]
             for cell in self._order.cells:
                 cases = cell.results(samples=samples)
-                report(cell, launches, cases)
+                self._reporter.report(cell, launches, cases, early=False, last=cell is self._order.cells[-1])
             return True
 
     return SimulatedJob

@@ -1,16 +1,18 @@
 """Decides the status of a case, a job and a run. No other module does: workers only report checks."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.analysis.findings import Finding, finding_of_gap, findings
 from orchestrator.analysis.known_failures import apply_known_failures
 from orchestrator.analysis.unmeasured import is_cut_short, not_tested, unmeasured
-from orchestrator.api_models.runs import CaseStatus, Gap, JobStatus, RunStatus, RunView
+from orchestrator.api_models.runs import CaseStatus, CaseView, Gap, JobStatus, JobView, RunStatus, RunView
 from orchestrator.config.schema import KnownFailure
 from workers.common.text import plural
 from workers.protocol import CaseResult, Check, CheckStatus
+from workers.runtimes.metrics import only_informs
 
 TO_SETTLE = "To settle it:"
 # The first of these that any check has gives its case's status.
@@ -98,6 +100,7 @@ def _doubts(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> 
 def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[str]) -> str:
     ran = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed" or case.known_failure]
     parts = [f"{plural(len(ran), 'case')} on {plural(len({job.phone for job, _ in ran}), 'phone')}"]
+    parts += _what_was_proved(ran)
     if run.base and not any(launch.side == "base" for _, case in ran for launch in case.launches):
         parts.append("nothing differed from the base")
     verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
@@ -119,6 +122,22 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
     if not_tested(run, absences):  # suites that were not selected are not missed
         parts.append("some were not tested")
     return "; ".join(parts)
+
+
+def _what_was_proved(ran: Sequence[tuple[JobView, CaseView]]) -> list[str]:
+    """States the largest slowdown that any interval of a deciding speed still allows, rounded up."""
+    worst = [found for _, case in ran if case.status == "passed" and (found := list(_slowdowns_allowed(case)))]
+    if not worst:
+        return []
+    percent = max(0.1, math.ceil(round(1000 * max(map(max, worst)), 6)) / 10)
+    return [f"no slowdown over {percent:g}%" + (f" in any of {len(worst)} cases" if len(worst) > 1 else "")]
+
+
+def _slowdowns_allowed(case: CaseView) -> Iterator[float]:
+    timed = {(check.metric, check.side) for check in case.checks if check.name == "speed"}
+    for one in case.comparisons:
+        if one.interval and (one.metric, one.role) in timed and not only_informs(one.metric):
+            yield -one.interval[0] if case.metrics[one.metric].better == "higher" else one.interval[1]
 
 
 def _headline(grave: Sequence[Finding]) -> str:

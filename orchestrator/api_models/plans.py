@@ -1,14 +1,18 @@
 """API models for `phonerack plan`, which forecasts a run, and the launch count behind its estimates."""
 
+import math
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
 
 from orchestrator.api_models.runs import Revision
 from workers.measure.metric_policy import MetricPolicy
-from workers.measure.stats.sequential_test import FIRST_LOOK
+from workers.measure.stats.rules import FEWEST_TOSSES, launches_to_pass, most_launches
 from workers.protocol import Cell, Params, Side
 from workers.protocol.expectations import Measure
+
+ASSUMED_NOISE = 0.02
 
 
 class CaseForecast(BaseModel):
@@ -70,16 +74,22 @@ class Forecast(BaseModel):
     downloads: list[str] = []
 
 
-def count_launches(cell: Cell, measure: Measure, rounds: int) -> tuple[int, int]:
-    """Returns the fewest and the most launches that a cell needs.
+def count_launches(cell: Cell, measure: Measure, rounds: int, noise: Mapping[str, float]) -> tuple[int, int]:
+    """Returns the fewest and the most launches that a cell should need, if nothing has changed or fails.
 
-    The counts assume that nothing fails or differs, and that no metric needs further pairs.
+    `noise` has the spread of each metric that this phone has shown before.
     """
-    policy, declared = MetricPolicy(cell, measure), [metric for case in cell.cases for metric in case.metrics]
-    if declared and all(map(policy.is_deterministic, declared)):
+    policy = MetricPolicy(cell, measure)
+    if policy.is_exact:
         return max(1, 2 * rounds), max(1, 4 * rounds)
     if not rounds:
         return measure.warmup + measure.launches, measure.warmup + measure.launches
+    timed = [(case.name, metric) for case in cell.cases for metric in case.metrics if policy.is_timed(metric)]
     # A program that declares no timed metric may still print one that Phonerack recognises.
-    fewest = measure.warmup + FIRST_LOOK if any(map(policy.is_timed, declared)) else 1
-    return 2 * rounds * fewest, 2 * rounds * (measure.warmup + measure.max_pairs)
+    usual = max(
+        launches_to_pass(policy.rule(case, metric), noise.get(metric, ASSUMED_NOISE))
+        for case, metric in timed or [("", "decode_tps")]
+    )
+    most = min(most_launches(measure.max_pairs), math.ceil(2 * usual))
+    fewest = 2 * measure.warmup + max(FEWEST_TOSSES, min(most, round(usual / 2))) if timed else 2
+    return rounds * fewest, rounds * (2 * measure.warmup + most)

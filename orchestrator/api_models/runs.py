@@ -110,7 +110,7 @@ class MetricView(BaseModel):
 
 
 class Pair(BaseModel):
-    """One pair of samples in a comparison: one from each side."""
+    """The samples of a comparison's two sides that have the same number."""
 
     base: float
     head: float
@@ -141,7 +141,8 @@ class Noise(BaseModel):
 class Sweep(BaseModel):
     """The best cell of a matrix for one metric of one case.
 
-    `close` lists the cells that the best one does not clearly beat.
+    `close` lists the cells that the best one does not clearly beat. If other phones ran some of the suite's
+    cells, `among` counts those that were ranked here.
     """
 
     case: str
@@ -150,6 +151,7 @@ class Sweep(BaseModel):
     value: float
     close: list[str]
     moved_from: str | None
+    among: int | None = None
 
 
 class CaseView(BaseModel):
@@ -214,13 +216,14 @@ class JobView(BaseModel):
 
 
 class RunSummary(BaseModel):
-    """A run's revisions and status, without its results."""
+    """A run's revisions and status, without its results. A run is `failing` from its first failure until it ends."""
 
     id: int
     project: str
     trigger: str
     trusted: bool = True
     status: RunStatus
+    failing: bool = False
     reason: str | None
     head: Revision
     base: Revision | None
@@ -264,7 +267,12 @@ class ProgressLine(BaseModel):
 
 
 class Progress(BaseModel):
-    """The current status of a run and of each of its steps."""
+    """The current status of a run and of each of its steps.
+
+    `failure` describes the first failure of a run that is still going. `left_s` is the time that it should yet take.
+    """
 
     status: RunStatus
     steps: list[ProgressLine]
+    failure: str | None = None
+    left_s: float | None = None

@@ -66,6 +66,7 @@ class Submission(Message):
     unselected_suites: list[str] = []
     phones: list[str] = []
     strict: bool = False
+    fail_fast: bool = False
     # Whether to compare with the pinned baseline. By default, if there is one and no base.
     baseline: bool | None = None
     # Set for a run of the head against itself.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, ScalarSelect, bindparam, or_, select
-from sqlalchemy.orm import QueryableAttribute, Session, joinedload
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
+from sqlalchemy.orm import QueryableAttribute, Session, aliased, joinedload
 
 from orchestrator.scheduling.availability import OCCUPIED, takes_work
 from orchestrator.scheduling.internal_errors import on_behalf_of
@@ -32,6 +32,20 @@ _OFFERS = (
     .join(Phone, Phone.id == PoolMember.phone_id)
     .join(Worker, Worker.name == Phone.worker)
     .where(Phone.unavailable_since.is_(None), takes_work(bindparam("heard")), ~OCCUPIED)
+)
+_Running = aliased(Job)
+_OVERTAKEN = (
+    select(Attempt.id)
+    .join(_Running, _Running.id == Attempt.job_id)
+    .join(Phone, Phone.id == Attempt.phone_id)
+    .where(Attempt.id.in_(bindparam("ids", expanding=True)))
+    .where(
+        Phone.held_until.is_not(None)
+        | (
+            or_(Attempt.protected_until.is_(None), Attempt.protected_until <= bindparam("now"))
+            & exists().where(*_QUEUED_HERE, PoolMember.phone_id == Phone.id, Job.lane < _Running.lane)
+        )
+    )
 )
 _JOBS = select(Job).where(Job.id.in_(bindparam("ids", expanding=True))).options(joinedload(Job.run))
 _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
@@ -100,14 +114,9 @@ def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bo
     return min(candidates, key=lambda suitor: cost(suitor[0]))
 
 
-def should_yield(session: Session, attempt: Attempt, job: Job) -> bool:
-    """Whether a running job should give up its phone, to a user's hold or to a job of higher priority."""
-    if job.phone.held_until:
-        return True
-    if attempt.protected_until and now() < attempt.protected_until:
-        return False
-    ahead = select(Job.id).where(*_QUEUED_HERE, PoolMember.phone_id == job.phone_id, Job.lane < job.lane)
-    return session.scalar(ahead.limit(1), {"now": now()}) is not None
+def must_yield(session: Session, attempts: Sequence[int]) -> list[int]:
+    """Those of these attempts whose job should give up its phone, to a user's hold or to a job of higher priority."""
+    return list(session.scalars(_OVERTAKEN, {"ids": attempts, "now": now()})) if attempts else []
 
 
 def why_waiting(session: Session, pool: str) -> str:
@@ -120,8 +129,10 @@ def why_waiting(session: Session, pool: str) -> str:
 def _why_not_started(session: Session, phone: Phone) -> str:
     if session.scalar(select(Worker.state).filter_by(name=phone.worker)) == "draining":
         return f"the worker of {phone.alias} is stopping"
-    is_busy = session.scalar(select(OCCUPIED).select_from(Phone).where(Phone.id == phone.id))
-    return f"{phone.alias} is busy" if is_busy else f"waiting for the worker of {phone.alias}"
+    live = select(Job.run_id).select_from(Attempt).outerjoin(Job).where(Attempt.phone_id == phone.id)
+    if attempt := session.execute(live.where(Attempt.ended_at.is_(None))).first():
+        return f"{phone.alias} is busy" + (f" with run {attempt.run_id}" if attempt.run_id else "")
+    return f"waiting for the worker of {phone.alias}"
 
 
 def expire_jobs(session: Session, timing: Timing) -> None:
@@ -140,6 +151,9 @@ def expire_jobs(session: Session, timing: Timing) -> None:
     )
     overdue = Job.not_before < moment - timing.longest_wait
     for job in session.scalars(select(Job).where(Job.status == "queued", Job.pool.in_(always_fails) | overdue)).all():
+        siblings = select(Job.id).filter_by(run_id=job.run_id, suite=job.suite, status="running").limit(1)
+        if job.shared_pool and session.scalar(siblings):  # that phone can take these cells when it is done
+            continue
         lead = (
             "no phone could take it" if job.pool in always_fails else f"it waited for {duration(timing.longest_wait)}"
         )

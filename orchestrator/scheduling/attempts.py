@@ -10,11 +10,12 @@ from sqlalchemy.orm import Session
 
 from orchestrator.scheduling import phone_health
 from orchestrator.scheduling.assign_builds import claimed_order, conclude_build
-from orchestrator.scheduling.assign_jobs import should_yield
+from orchestrator.scheduling.assign_jobs import must_yield
 from orchestrator.scheduling.internal_errors import on_behalf_of
 from orchestrator.scheduling.orders import job_order
 from orchestrator.scheduling.record_cases import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
+from orchestrator.scheduling.sharing import share_with_idle_phones
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import by_alias
 from orchestrator.store.tables import Attempt, Build, Job, Phone, now
@@ -23,7 +24,7 @@ from workers.protocol import VERSION, AttemptOutcome, CellResult, Claim, ClaimRe
 
 # The SQL form of `_is_wanted`: selects the live attempts that should continue.
 WANTED = (
-    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at)
+    select(Attempt.id, Attempt.owner, Attempt.progress, Attempt.created_at, Attempt.expected_end)
     .outerjoin(Job, Job.id == Attempt.job_id)
     .outerjoin(Build, Build.id == Attempt.build_id)
     .outerjoin(Phone, Phone.id == Attempt.phone_id)
@@ -106,20 +107,25 @@ def _owned(session: Session, attempt_id: int, owner: str) -> Attempt:
     return attempt
 
 
-def record(session: Session, attempt_id: int, result: CellResult) -> ResultReply:
+def record(session: Session, attempt_id: int, result: CellResult, timing: Timing) -> ResultReply:
     """Record one cell's result, and tell the worker whether to continue or yield the phone."""
     attempt = _owned(session, attempt_id, result.owner)
     if attempt.ended_at or not (job := attempt.job):
         raise LeaseRefused(f"attempt {attempt_id} takes no results")
     _record(session, job, result)
-    return ResultReply(go_on=not cells_left(job) or not should_yield(session, attempt, job))
+    if job.status != "running":
+        return ResultReply(withdrawn=list(range(len(job.request.cells))))
+    share_with_idle_phones(session, attempt, job, timing)
+    withdrawn = [] if job.cells is None else sorted(set(range(len(job.request.cells))) - set(job.cells))
+    return ResultReply(go_on=not cells_left(job) or not must_yield(session, [attempt.id]), withdrawn=withdrawn)
 
 
 def _record(session: Session, job: Job, result: CellResult) -> None:
     if not result.cases or any(not 0 <= s.launch < len(result.launches) for c in result.cases for s in c.samples):
         raise UsageError("a result needs a case, and each sample a launch")
-    if result.index in cells_left(job):
-        record_cases(session, job, cell_of(job, result.index), result.launches, result.cases)
+    replaces = result.replaces and result.index in job.cells_done and job.status == "running"
+    if replaces or result.index in cells_left(job):
+        record_cases(session, job, cell_of(job, result.index), result.launches, result.cases, result.early)
         job.lab_faults = 0  # the retry limit counts consecutive faults
 
 

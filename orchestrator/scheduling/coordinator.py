@@ -17,6 +17,7 @@ from orchestrator.scheduling.assign_builds import match_builds
 from orchestrator.scheduling.assign_jobs import expire_jobs, match_jobs
 from orchestrator.scheduling.internal_errors import RunFault, abandon
 from orchestrator.scheduling.runs import cancel_run
+from orchestrator.scheduling.sharing import rebalance
 from orchestrator.scheduling.timing import Timing
 from orchestrator.scheduling.verdicts import judge_ended_runs
 from orchestrator.store.database import Database
@@ -102,6 +103,7 @@ class Coordinator:
         if settled:
             workers.mark_silent_workers_lost(session, timing)
         started = phone_health.start_repairs(session, timing)
+        rebalance(session, timing)
         in_grace_period = timing.unattended and not settled
         if not in_grace_period:
             expire_jobs(session, timing)

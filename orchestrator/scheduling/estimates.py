@@ -1,18 +1,26 @@
 """Estimates a planned run: what is cached, what must be pushed and how long it takes. Nothing is written."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.api_models.plans import BuildForecast, CaseForecast, Forecast, JobForecast, count_launches
+from orchestrator.api_models.plans import (
+    ASSUMED_NOISE,
+    BuildForecast,
+    CaseForecast,
+    Forecast,
+    JobForecast,
+    count_launches,
+)
 from orchestrator.planning.plan import PlannedJob
 from orchestrator.scheduling.baseline_builds import old_names
 from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.orders import with_baseline
 from orchestrator.scheduling.runs import Planned
-from orchestrator.store.durations import LaunchTimes, Seconds, build_time
+from orchestrator.store.durations import LaunchTimes, Seconds, build_time, usual_noise
 from orchestrator.store.run_views import labels_of
 from orchestrator.store.tables import Build, Job, Phone, Run
 from workers.build.builder import cache_key
@@ -25,7 +33,8 @@ _LAUNCH_S, _BUILD_S, _JOB_START_S, _PUSH_MB_PER_S = (1, 30), (2, 600), (1, 10), 
 _NEW_CASE = "A launch that was never timed on its phone takes {} to {} s.".format(*_LAUNCH_S)
 _NEW_BUILD = f"A build that was never made takes {_BUILD_S[0]} s to {_BUILD_S[1] // 60} min."
 _PUSH = "Files are pushed at {1} to {0} MB/s.".format(*_PUSH_MB_PER_S)
-_CONFIRMING = "No metric needs confirming or is too noisy, which can take three times the launches."
+_UNCHANGED = "Nothing has changed: proving a small slowdown can take several times the launches."
+_NEW_NOISE = f"A metric that was never compared on its phone varies by {ASSUMED_NOISE:.0%} from launch to launch."
 _SAME_INPUTS = "The variables, tools and outside files of cached builds have not changed."
 _ALWAYS = "The phones are free."
 
@@ -140,20 +149,23 @@ class Forecaster:
         if not cells:
             return job
         times, spans, variants = LaunchTimes(self._session, self._submission.project, planned.suite, facts.id), [], []
+        noise = usual_noise(self._session, self._submission.project, planned.suite, facts.id)
         for cell in cells:
             own = self._variants(cell, facts.target, against)
             rounds = len(own) - 1 + (cell.index in referring)
-            fewest, most = count_launches(cell, measure, rounds)
+            fewest, most = count_launches(cell, measure, rounds, noise)
             low, high = times.of(cell) or self._assume(_NEW_CASE, _LAUNCH_S)
             sustained_s = 60 * (measure.sustained_minutes or 0) * len(own)
             spans.append((fewest * low + sustained_s, most * min(high, measure.timeout_s) + sustained_s))
             job.launches = job.launches[0] + fewest, job.launches[1] + most
-            self._assumptions.update([_CONFIRMING] if rounds else [])
+            self._assumptions.update([_UNCHANGED, *[_NEW_NOISE] * (not noise)] if rounds else [])
             variants += own
         self._count_bytes(job, facts.id, variants)
         fast, slow = (job.push_bytes / 1e6 / speed for speed in _PUSH_MB_PER_S)
         self._assumptions.update([_PUSH] if slow >= 1 else [])
-        low, high = (min(seconds, measure.budget_s) for seconds in _total(spans))
+        sharing = min(len(planned.phones), len(cells))
+        longest = math.ceil(len(cells) / sharing) / len(cells)  # the largest share of the cells that a phone gets
+        low, high = (min(seconds * longest, measure.budget_s) for seconds in _total(spans))
         job.minutes = _minutes(_total([(low, high), (fast, slow), _JOB_START_S]))
         return job
 

@@ -1,5 +1,6 @@
 """Computes the results that need a whole job: its sweeps' best cells, environment changes and noise."""
 
+import statistics
 from collections.abc import Iterator
 
 from sqlalchemy import bindparam, select
@@ -8,12 +9,14 @@ from sqlalchemy.orm import Session
 from orchestrator.alerts.record_run import supplied_libraries
 from orchestrator.analysis.noise import estimate_noise
 from orchestrator.analysis.sweep_rejections import Rejections
-from orchestrator.analysis.sweeps import find_sweeps
+from orchestrator.analysis.sweeps import Timelines, find_sweeps
 from orchestrator.api_models.runs import JobView, Sweep
 from orchestrator.store.run_views import view_job
 from orchestrator.store.tables import Job, Run
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.stats.rules import most_launches
 from workers.protocol.expectations import fraction
-from workers.runtimes.metrics import only_informs
+from workers.runtimes.metrics import mostly_throttled, only_informs
 
 _PREVIOUS = (
     select(Job)
@@ -41,17 +44,34 @@ def _summarise(session: Session, job: Job, view: JobView | None, rejections: Rej
         earlier = _previous(session, job)
         old_sweeps = [Sweep.model_validate(sweep) for sweep in (earlier.sweeps if earlier else [])]
         if view and len(job.cases) > 1:
-            job.sweeps = [sweep.model_dump() for sweep in find_sweeps(view, old_sweeps, tolerance, rejections)]
+            sweeps = find_sweeps(view, _timelines(job, view), old_sweeps, tolerance, rejections)
+            measured = len({launch.cell for launch in job.launches})
+            among = measured if job.cells is not None and len(job.cells_done) < len(job.request.cells) else None
+            job.sweeps = [sweep.model_copy(update={"among": among}).model_dump() for sweep in sweeps]
         job.changes = list(_changes(job, earlier)) if earlier else []
         return
     for row, case in zip(job.cases, view.cases if view else (), strict=True):
+        policy, launch_s = MetricPolicy(job.request.cells[row.cell], measure), [one.duration_s for one in case.launches]
+        affordable = measure.budget_s / len(job.request.cells) / max(statistics.fmean(launch_s or [0]), 1e-9)
+        launches = min(most_launches(measure.max_pairs), affordable)
         row.noise = [
             estimate_noise(
-                one.metric, one.points, better, tolerance, measure.max_pairs, job.run.family_size
+                one.metric, one.points, policy.rule(case.name, one.metric), launches, job.run.family_size
             ).model_dump()
             for one in case.comparisons
-            if not only_informs(one.metric) and (better := case.metrics[one.metric].better)
+            if not only_informs(one.metric) and case.metrics[one.metric].better
         ]
+
+
+def _timelines(job: Job, view: JobView) -> Timelines:
+    places = {launch.id: place for place, launch in enumerate(sorted(job.launches, key=lambda one: one.started_at))}
+    found: dict[tuple[str, str, str], list[tuple[int, float, bool]]] = {}
+    for row, case in zip(job.cases, view.cases, strict=True):
+        for one in row.samples:
+            sample = places[one.launch_id], one.value, bool(one.launch.throttled)
+            found.setdefault((case.label, one.series.metric, one.launch.side), []).append(sample)
+    keeps_all = {key: mostly_throttled([hot for _, _, hot in own]) for key, own in found.items()}
+    return {key: [(at, value) for at, value, hot in own if keeps_all[key] or not hot] for key, own in found.items()}
 
 
 def _previous(session: Session, job: Job) -> Job | None:

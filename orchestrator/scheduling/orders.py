@@ -2,13 +2,15 @@
 
 from sqlalchemy.orm import Session
 
+from orchestrator.alerts.record_run import enters_history
 from orchestrator.api_models.runs import NIGHTLY
 from orchestrator.planning.renames import OldNames, builds_in, models_in
 from orchestrator.planning.submission import SuiteRequest
 from orchestrator.scheduling.baseline_builds import baseline_tree, old_names
-from orchestrator.scheduling.reboot_blame import control_launches
+from orchestrator.scheduling.reboot_blame import control_launches, suspect_cell
 from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.baselines import accepted_outputs
+from orchestrator.store.durations import usual_noise
 from orchestrator.store.run_views import view_job
 from orchestrator.store.tables import Job, Run
 from workers.protocol import Cell, File, JobOrder
@@ -22,7 +24,8 @@ def job_order(session: Session, job: Job) -> JobOrder:
     for build in builds_of(job):
         if build.status == "built" and build.side != "baseline":
             trees.setdefault(build.name, {})[build.side] = build.tree
-    cells = [suite.cells[index].on(soc) for index in cells_left(job)]
+    suspect = suspect_cell(session, job)
+    cells = [suite.cells[index].on(soc) for index in sorted(cells_left(job), key=lambda index: index != suspect)]
     accepted = accepted_outputs(session, job, cells)
     cells = [cell.model_copy(update={"accepted": accepted.get(cell.index)}) for cell in cells]
     if job.baseline:
@@ -49,6 +52,9 @@ def job_order(session: Session, job: Job) -> JobOrder:
         seed=job.seed,
         spent_s=job.spent_s,
         control=control_launches(session, job),
+        feeds_trends=enters_history(run),
+        noise=usual_noise(session, run.project, job.suite, job.phone_id) if run.base or job.baseline else {},
+        one_at_a_time=bool(job.lab_faults or job.spent_s),
     )
 
 

@@ -23,15 +23,22 @@ _ADVICE = "Look at the phone's last kernel log, with `adb bugreport`, and at wha
 
 
 def _losses(session: Session, job: Job) -> list[PhoneLoss]:
-    """Return the job's latest consecutive phone losses under the head in its next cell, newest first.
+    """Return the job's latest consecutive phone losses under the head in one unfinished cell, newest first.
 
     Attempts that the infrastructure cut off without losing the phone are ignored.
     """
     if not job.lab_faults or not (left := cells_left(job)):
         return []
     stored = select(Attempt.loss).where(Attempt.job_id == job.id, Attempt.loss.is_not(None)).order_by(Attempt.id.desc())
-    losses = map(PhoneLoss.model_validate, session.scalars(stored))
-    return list(itertools.takewhile(lambda loss: loss.under_head and loss.cell == left[0], losses))
+    losses = [PhoneLoss.model_validate(loss) for loss in session.scalars(stored)]
+    return list(
+        itertools.takewhile(lambda one: one.under_head and losses[0].cell == one.cell and one.cell in left, losses)
+    )
+
+
+def suspect_cell(session: Session, job: Job) -> int | None:
+    """The cell whose head was being launched when the job last lost its phone, if that is unexplained."""
+    return next((loss.cell for loss in _losses(session, job)), None)
 
 
 def _enough_control(loss: PhoneLoss) -> int:
@@ -49,7 +56,7 @@ def settle(session: Session, job: Job, most_attempts: int) -> None:
     latest = losses[:_REPEATS]
     repeats = len(latest) == _REPEATS and all(loss.rebooted for loss in latest)
     if repeats and all(loss.base_launches >= _enough_control(loss) for loss in latest[:-1]):
-        _fail_for_reboot(session, job, sum(loss.base_launches for loss in latest))
+        _fail_for_reboot(session, job, latest[0].cell, sum(loss.base_launches for loss in latest))
     elif (repeats and not any(loss.base_launches for loss in latest)) or job.lab_faults >= most_attempts:
         if len(losses) >= _REPEATS:  # other phones' passes must not make the run green
             reason = (
@@ -62,8 +69,8 @@ def settle(session: Session, job: Job, most_attempts: int) -> None:
         job.not_before = now()
 
 
-def _fail_for_reboot(session: Session, job: Job, base_launches: int) -> None:
-    guilty, *others = (cell_of(job, index) for index in cells_left(job))
+def _fail_for_reboot(session: Session, job: Job, index: int, base_launches: int) -> None:
+    guilty, others = cell_of(job, index), [cell_of(job, other) for other in cells_left(job) if other != index]
     message = (
         f"the head rebooted or hung the phone {_REPEATS} times running;"
         f" it outlived {plural(base_launches, 'launch')} of the base"

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import judge_case
 from orchestrator.planning.plan import matches
-from orchestrator.store.cases import record_cell
+from orchestrator.scheduling.first_failure import note_failure
+from orchestrator.store.cases import forget_cell, record_cell
 from orchestrator.store.phones import as_candidate
 from orchestrator.store.tables import Attempt, Job
 from workers.common.text import plural
@@ -15,8 +16,14 @@ from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, LaunchR
 
 
 def record_cases(
-    session: Session, job: Job, cell: Cell, launches: Sequence[LaunchRecord], cases: Sequence[CaseResult]
+    session: Session,
+    job: Job,
+    cell: Cell,
+    launches: Sequence[LaunchRecord],
+    cases: Sequence[CaseResult],
+    early: bool = False,
 ) -> None:
+    """Records a cell, in place of any earlier result. An `early` result is kept only if it fails."""
     known = [entry for entry in job.request.known_failures if matches(entry.phones, as_candidate(job.phone))]
     reboot = _reboot_under_the_head(session, job, cell) if launches else None
     judged = []
@@ -24,7 +31,16 @@ def record_cases(
         checks = [_with_run_numbers(check, job) for check in (*case.checks, reboot) if check]
         case = case.model_copy(update={"checks": checks})
         judged.append(judge_case(case, known, cell.build, checked=job.run.trigger != "noise"))
+    failed = next((case for case in judged if case.status == "failed"), None)
+    if cell.index in job.cells_done:
+        if not failed:  # a failure that was announced stands
+            return
+        forget_cell(session, job, cell.index)
+    elif early and not failed:
+        return
     record_cell(session, job, cell, launches, judged)
+    if failed:
+        note_failure(job.run, f"{failed.reason} [{job.suite} on {job.phone.alias}]")
     # A job's cells are compared with each other, so the remaining ones must run on this phone too.
     job.pool = job.phone_id
 

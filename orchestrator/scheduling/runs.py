@@ -14,6 +14,8 @@ from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
+from orchestrator.scheduling.dealing import deal
+from orchestrator.scheduling.first_failure import note_failure
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.checkouts import project_name, remember_checkout
@@ -206,7 +208,8 @@ def cell_of(job: Job, index: int) -> Cell:
 
 def cells_left(job: Job) -> list[int]:
     done = set(job.cells_done)
-    return [index for index in range(len(job.request.cells)) if index not in done]
+    share = range(len(job.request.cells)) if job.cells is None else job.cells
+    return [index for index in share if index not in done]
 
 
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
@@ -215,7 +218,9 @@ def conclude_job(job: Job, cut_short: str | None = None) -> None:
     `cut_short` is why the farm could not finish the job. What was measured until then still counts.
     """
     job.status = judge_job(job.standing, cut_short=bool(cut_short))
-    job.reason = cut_short or (job.cases[0].reason if job.status == "skipped" else None)
+    job.reason = cut_short
+    if job.status == "skipped":
+        job.reason = job.cases[0].reason if job.cases else "other phones took its cells"
 
 
 def release_jobs(session: Session, run: Run) -> None:
@@ -224,7 +229,10 @@ def release_jobs(session: Session, run: Run) -> None:
     for build in run.builds:
         if build.status == "queued" and (build.name, build.target) in broken:
             build.status, build.reason = "skipped", "the head was not built"
-    for job in run.jobs:
+    for build in run.builds:
+        if (build.side, build.status) == ("head", "failed"):
+            note_failure(run, f"the head does not build ({build.name}, for {build.target})")
+    for job in list(run.jobs):
         if job.status == "waiting" and not any(build.status in UNFINISHED for build in builds_of(job)):
             _release(session, job)
 
@@ -234,8 +242,9 @@ def _release(session: Session, job: Job) -> None:
     for cell in [cell_of(job, index) for index in cells_left(job)] if unbuilt else ():
         if cell.build in unbuilt:
             record_unmeasured(session, job, cell, f"the head of {cell.build} was not built", skipped=True)
-    if cells_left(job):
+    if left := cells_left(job):
         job.status, job.not_before = "queued", now()
+        deal(session, job, left)
     else:
         conclude_job(job)
 
@@ -252,7 +261,7 @@ def cancel_run(run: Run, reason: str) -> None:
     """Cancel a run and its unfinished work. Leases stay until the workers have stopped what runs on the phones."""
     if run.status != "running":
         return
-    run.status, run.reason, run.finished_at = "cancelled", reason, now()
+    run.status, run.reason, run.failing, run.finished_at = "cancelled", reason, False, now()
     for work in [*run.builds, *run.jobs]:
         if work.status in UNFINISHED:
             work.status, work.reason = "cancelled", "cancelled"

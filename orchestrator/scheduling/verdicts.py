@@ -83,4 +83,4 @@ def _judge(session: Session, run: Run) -> None:
         log.exception("judging failed", extra={"run": run.id})
         advice = f"report it, and try `phonerack rerun {run.id}`"
         run.status, run.reason = "inconclusive", f"{our_fault(error)}. {TO_SETTLE} {advice}"
-    run.finished_at = now()
+    run.failing, run.finished_at = False, now()

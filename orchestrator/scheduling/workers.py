@@ -1,16 +1,18 @@
 """Tracks workers as they join, send heartbeats, drain and go silent."""
 
 import logging
+from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.farm import GONE
+from orchestrator.scheduling.assign_jobs import must_yield
 from orchestrator.scheduling.attempts import WANTED, LeaseRefused, WrongProtocol, release
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import duplicates_of, record_device_statuses
 from orchestrator.store.tables import Attempt, Worker, now
-from workers.protocol import Heartbeat, HeartbeatReply, OtherVersion
+from workers.protocol import Heartbeat, HeartbeatReply, Lease, OtherVersion
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_
     return HeartbeatReply(
         attempts=renewed,
         waiting=waiting,
+        yielding=must_yield(session, [one.attempt for one in beat.leases if one.left_s and one.attempt in renewed]),
         wants_phones=was_gone and beat.phones is None,
         duplicates=duplicates_of(worker),
         lease_s=timing.lease.total_seconds(),
@@ -69,18 +72,25 @@ def _renew(
     session: Session, name: str, beat: Heartbeat, timing: Timing, has_broker: bool
 ) -> tuple[list[int], list[int]]:
     """Extend the leases that the heartbeat lists. Returns their ids, and the ids of attempts to claim."""
-    reported = {(lease.attempt, lease.owner): lease.progress for lease in beat.leases}
+    reported = {(lease.attempt, lease.owner): lease for lease in beat.leases}
     wanted = session.execute(WANTED.where(Attempt.worker == name)).all()
     held = [row for row in wanted if (row.id, row.owner) in reported]
     if renewed := [row.id for row in held]:
         extend = update(Attempt).where(Attempt.id.in_(renewed)).values(expires_at=now() + timing.lease)
         session.execute(extend, execution_options={"synchronize_session": False})
+    leases = ((row, reported[row.id, row.owner]) for row in held)
     if news := [
-        {"id": row.id, "progress": text} for row in held if (text := reported[row.id, row.owner]) != row.progress
+        {"id": row.id, "progress": lease.progress, "expected_end": _end_of(lease)}
+        for row, lease in leases
+        if lease.progress != row.progress or (lease.left_s and not row.expected_end)
     ]:
         session.execute(update(Attempt), news)
     overdue = now() - 2 * timing.resend if has_broker else now()
     return renewed, [row.id for row in wanted if row.owner is None and row.created_at <= overdue]
+
+
+def _end_of(lease: Lease) -> datetime | None:
+    return None if lease.left_s is None else now() + timedelta(seconds=lease.left_s)
 
 
 def _set_state(worker: Worker, state: str) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
 from orchestrator.analysis.verdict import JudgedCase, judge_case, judge_job
@@ -68,6 +68,17 @@ def record_cell(
                 tables.StoredComparison(low=low, high=high, **comparison.model_dump(exclude={"interval"})),
             )
     job.cells_done, job.standing = [*job.cells_done, cell.index], judge_job(job.standing, cases)
+
+
+def forget_cell(session: Session, job: tables.Job, index: int) -> None:
+    """Deletes what was recorded of a cell, so that a fuller result can take its place."""
+    cases = select(tables.StoredCase.id).filter_by(job_id=job.id, cell=index)
+    for part in (tables.Sample, tables.StoredComparison):
+        session.execute(delete(part).where(part.case_id.in_(cases)))
+    for table in (tables.StoredCase, tables.Launch):
+        session.execute(delete(table).filter_by(job_id=job.id, cell=index))
+    session.expire(job, ["cases", "launches"])
+    job.cells_done = [done for done in job.cells_done if done != index]
 
 
 def record_unmeasured(session: Session, job: tables.Job, cell: Cell, reason: str, *, skipped: bool) -> None:

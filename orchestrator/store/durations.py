@@ -1,4 +1,4 @@
-"""Estimates the shortest and longest duration of launches and builds from earlier runs."""
+"""Looks up what earlier runs tell of a new one: the time of its launches, jobs and builds, and its noise."""
 
 import statistics
 from itertools import groupby
@@ -6,7 +6,7 @@ from itertools import groupby
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.store.tables import Attempt, Build, Job, Launch, Run, StoredCase
+from orchestrator.store.tables import Attempt, Build, Job, Launch, Run, StoredCase, StoredComparison
 from workers.common.blobs import hash_json
 from workers.protocol import Cell
 
@@ -58,3 +58,23 @@ def build_time(session: Session, project: str, name: str, target: str) -> Second
     latest = made.where(Run.project == project, Attempt.outcome == "done").order_by(Attempt.id.desc()).limit(_RECENT)
     seconds = [(one.ended_at - one.created_at).total_seconds() for one in session.scalars(latest) if one.ended_at]
     return (min(seconds), max(seconds)) if seconds else None
+
+
+def job_time(session: Session, project: str, suite: str) -> float | None:
+    """The usual seconds for each cell in the suite's last jobs."""
+    ended = select(Job.spent_s, Job.cells_done).join(Job.run).where(Run.project == project, Job.suite == suite)
+    latest = ended.where(Job.status.in_(("passed", "failed")), Job.spent_s > 0).order_by(Job.id.desc()).limit(_RECENT)
+    seconds = [spent_s / len(cells) for spent_s, cells in session.execute(latest) if cells]
+    return statistics.median(seconds) if seconds else None
+
+
+def usual_noise(session: Session, project: str, suite: str, phone_id: str) -> dict[str, float]:
+    """Each metric's spread from launch to launch, in the suite's last jobs on this phone."""
+    jobs = select(Job.id).filter_by(suite=suite, phone_id=phone_id).join(Job.run).where(Run.project == project)
+    recent = session.scalars(jobs.order_by(Job.id.desc()).limit(_RECENT)).all()
+    compared = select(StoredComparison.metric, StoredComparison.noise).join(StoredCase)
+    by_metric: dict[str, list[float]] = {}
+    for metric, noise in session.execute(compared.where(StoredCase.job_id.in_(recent))):
+        if noise:
+            by_metric.setdefault(metric, []).append(noise)
+    return {metric: statistics.median(found) for metric, found in by_metric.items()}

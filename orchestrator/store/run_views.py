@@ -19,8 +19,8 @@ from orchestrator.api_models.runs import (
 from orchestrator.store.tables import Build, Job, Run, StoredCase, StoredComparison
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell
-from workers.protocol import LaunchRecord, Params, Tree
-from workers.runtimes.metrics import level
+from workers.protocol import LaunchRecord, MetricComparison, Params, Tree
+from workers.runtimes.metrics import level, prefer_rested
 
 # Loader options that fetch everything `view_run` reads in a few queries, however large the run is.
 WHOLE_RUN = (
@@ -116,10 +116,11 @@ def labels_of(cases: Sequence[tuple[str, str, Params]]) -> list[str]:
 
 
 def _metrics(case: StoredCase) -> dict[str, MetricView]:
-    by_name: dict[str, list[tuple[float, bool]]] = {}
+    found: dict[str, list[tuple[float, bool, bool]]] = {}
     for sample in case.samples:
-        if sample.launch.side == "head":
-            by_name.setdefault(sample.series.metric, []).append((sample.value, bool(sample.launch.throttled)))
+        if (launch := sample.launch).side == "head":
+            found.setdefault(sample.series.metric, []).append((sample.value, bool(launch.throttled), launch.rested))
+    by_name = {name: prefer_rested(name, samples) for name, samples in found.items()}
     return {
         name: MetricView(
             value=level(name, samples),
@@ -133,7 +134,7 @@ def _metrics(case: StoredCase) -> dict[str, MetricView]:
 
 def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
     own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
-    theirs = {sample.launch.pair: sample for sample in own if sample.launch.side != "head"}
+    ours, theirs = ([one for one in own if (one.launch.side == "head") == is_head] for is_head in (True, False))
     points = [
         Pair(
             base=other.value,
@@ -141,11 +142,9 @@ def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
             base_throttled=bool(other.launch.throttled),
             head_throttled=bool(sample.launch.throttled),
         )
-        for sample in own
-        if sample.launch.side == "head" and (other := theirs.get(sample.launch.pair))
+        for sample, other in zip(ours, theirs, strict=False)
     ]
-    columns = _columns(row, "role", "against", "metric", "base", "change", "verdict", "pairs", "decides")
-    # Later pairs only counted errors.
+    columns = _columns(row, *(name for name in MetricComparison.model_fields if name != "interval"))
     return columns | {"interval": None if row.low is None else (row.low, row.high), "points": points[: row.pairs]}
 
 

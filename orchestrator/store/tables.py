@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
     true,
 )
@@ -167,6 +168,7 @@ class Run(Base):
     key: Mapped[str | None] = mapped_column(unique=True, index=True)
     status: Mapped[str] = mapped_column(default="running", index=True)
     reason: Mapped[str | None]
+    failing: Mapped[bool] = mapped_column(default=False, server_default=false())  # set at its first failure
     head: Mapped[Json]
     base: Mapped[Json | None]
     submission_json: Mapped[Json] = mapped_column("submission", deferred=True)
@@ -222,17 +224,23 @@ class Build(Work):
 
 
 class Job(Work):
-    """One suite on one phone. The job may move to another phone of its pool until it has measured something."""
+    """One suite on one phone. The job may move to another phone of its pool until it has measured something.
+
+    If the phones of `shared_pool` share the suite, each has a job of its own, and `cells` is that job's share.
+    """
 
     __tablename__ = "jobs"
     __table_args__ = (
         Index(None, "run_id", "status"),
         Index(None, "status", "pool", "lane", "id"),
         Index(None, "status", "pool", "not_before"),
+        Index(None, "shared_pool", "status"),
     )
 
     suite: Mapped[str]
     pool: Mapped[str] = mapped_column(server_default="")
+    shared_pool: Mapped[str | None]
+    cells: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))
     lane: Mapped[int] = mapped_column(default=0, server_default="0")  # its run's priority, negated to sort first
     # `cells_done` and `standing` are derived from the cases, so that scheduling need not load those.
     cells_done: Mapped[list[int]] = mapped_column(JSON, default=list, server_default="[]")
@@ -277,6 +285,7 @@ class Attempt(Base):
     worker: Mapped[str] = mapped_column(ForeignKey("workers.name"))
     owner: Mapped[str | None]
     progress: Mapped[str] = mapped_column(default="")
+    expected_end: Mapped[datetime | None]
     outcome: Mapped[str | None]
     loss: Mapped[Json | None]
     reason: Mapped[str | None]
@@ -314,6 +323,8 @@ class Launch(Base):
     throttled: Mapped[str | None]
     trace: Mapped[list[Json]]
     log: Mapped[str]
+    rested: Mapped[bool] = mapped_column(default=True, server_default=true())
+    turns: Mapped[int] = mapped_column(default=0, server_default="0")
 
 
 class StoredCase(Base):
@@ -400,6 +411,8 @@ class StoredComparison(Base):
     verdict: Mapped[str]
     pairs: Mapped[int]
     decides: Mapped[bool]
+    launches: Mapped[int] = mapped_column(default=0, server_default="0")
+    noise: Mapped[float | None]
 
 
 class Baseline(Base):

@@ -54,6 +54,7 @@ class RunRequest:
     history: bool | None = None  # whether results enter trends; by default, if the head is on the main line
     bisecting: bool = False
     seed: int | None = None
+    fail_fast: bool = False
     narrowing: bool = False  # set once a bisection's ends are known to differ; commits between may be identical
     cells: Mapping[str, Sequence[int]] | None = None  # for each suite, the indices of the only cells to run
 
@@ -190,6 +191,7 @@ class SubmissionBuilder:
             phones=[printable(name) for name in self._request.phones],
             strict=self._request.strict,
             seed=self._request.seed,
+            fail_fast=self._request.fail_fast,
             baseline=self._request.baseline,
             noise_pairs=self._request.noise_pairs,
             history=history,

@@ -74,7 +74,9 @@ def worker_routes(coordinator: Coordinator, access: Access, confinement: Confine
     @routes.post("/attempts/{attempt}/results")
     async def record(attempt: Id, result: CellResult, who: Who) -> ResultReply:
         await run_in_threadpool(admit, who, attempt, result)
-        return await wrap_future(batcher.submit(attempt, lambda session: attempts.record(session, attempt, result)))
+        return await wrap_future(
+            batcher.submit(attempt, lambda session: attempts.record(session, attempt, result, timing))
+        )
 
     @routes.post("/attempts/{attempt}/finish")
     async def finish(attempt: Id, outcome: AttemptOutcome, who: Who) -> FinishReply:

@@ -320,10 +320,8 @@ def test_run_as_uses_the_apps_programs_and_leaves_nothing_there(run_cell, sleep)
     case = run_cell.tool(
         "command", options, build, models={"m": b"weights"}, expect="files: {path: out.txt, reference: golden.txt}"
     )
-    assert (case.status, case.produced["head"].text) == (
-        "passed",
-        "/data/data/com.termux/code_cache/phonerack/head\nweights",
-    )
+    assert case.status == "passed"
+    assert re.fullmatch(r"/data/data/com.termux/code_cache/phonerack/\w+\nweights", case.produced["head"].text)
     assert (list((home / "code_cache").iterdir()), sleep.alive()) == ([], [])
 
 

@@ -146,7 +146,7 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
         ("[ $((n % 3)) != 0 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "in 7 of 21 launches"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 24 launches"),
         ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 24 launches"),
-        (CRASHES_EVERY_EIGHTH, "[ $n != 6 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 24"),
+        (CRASHES_EVERY_EIGHTH, "[ $n != 2 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 24"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
         ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "notice launch other_side_failed"),
         ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),
@@ -155,7 +155,7 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
         ("echo GOPS=nan", None, "failed", "missing_metric", "exited 0 but reported no gops"),
         (r"printf '\177ELF\0' >../x; chmod +x ../x; ../x", None, "inconclusive", "wrong_architecture", "processor"),
         ("sleep 60", "echo GOPS=1", "failed", "timeout", "did not finish within 1 s"),
-        ("kill -s SEGV $$", "[ $n != 1 ] || exit 3; echo GOPS=1", "failed", "crash", "in 8 of 8 launches"),
+        ("kill -s SEGV $$", "[ $n != 1 ] || exit 3; echo GOPS=1", "failed", "crash", "in 12 of 12 launches"),
         (
             "[ $((n % 2)) = 0 ] || exit 3; echo GOPS=1",
             "exit 3",
@@ -233,14 +233,14 @@ def test_a_file_that_rotted_on_the_phone_is_mended_rather_than_reported(run_cell
     assert run_cell("echo GOPS=1", options=GOPS, before=rot).status == "passed"
 
 
-def test_sides_that_never_work_in_the_same_pair_have_not_been_compared(run_cell):
+def test_launches_that_fail_on_both_sides_hide_no_slowdown(run_cell):
     head, base = (f"[ $((n % 2)) = {turn} ] || exit 3; echo GOPS={speed}" for turn, speed in ((0, 1), (1, 100)))
     case = run_cell(head, base, GOPS, settings="max_pairs: 8, warmup: 0")
-    assert (case.status, "unknown speed too_few_pairs" in codes(case)) == ("inconclusive", True)
+    assert (case.status, "failed speed worse" in codes(case)) == ("failed", True)
 
 
 def test_similarity_holds_for_late_launches_too(run_cell):
-    head = f"if [ $n -lt 14 ]; then {DOG} $n; else echo A:something else entirely; fi; echo GOPS=50"
+    head = f"if [ $n -lt 4 ]; then {DOG} $n; else echo A:something else entirely; fi; echo GOPS=50"
     case = run_cell(head, f"{DOG}; echo GOPS=100", f"{GOPS}, {ANSWER}", "output: {similarity: '>= 80%'}")
     assert "failed output similarity" in codes(case)
 

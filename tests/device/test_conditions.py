@@ -162,7 +162,14 @@ def test_a_head_that_makes_the_phone_throttle_is_a_finding_and_its_slowdown_is_n
         if text.startswith("waiting"):
             system.set_temperature(29)
 
-    case = run_cell(f"{heat}; echo GOPS=5", f"{'true' if guilty else heat}; echo GOPS=10", GOPS, idle_c=29, watch=cool)
+    case = run_cell(
+        f"{heat}; echo GOPS=5",
+        f"{'true' if guilty else heat}; echo GOPS=10",
+        GOPS,
+        idle_c=29,
+        watch=cool,
+        feeds_trends=True,
+    )
     assert (case.status, "notice throttling head_throttles" in codes(case)) == ("failed", guilty)
 
 

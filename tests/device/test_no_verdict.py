@@ -154,7 +154,12 @@ def test_a_cell_that_another_suite_rejects_is_never_named_best(status, best):
     bound = Check(name="metric", code="bound", status=status, message="kl_divergence is 0.2; expected < 0.1")
     speed = views.job(cell("Q4", 0.5), cell("Q8", 0), suite="speed", phone="s24")
     quality = views.job(cell("Q4", 0, checks=[bound]), cell("Q8", 0), suite="quality")
-    [sweep] = find_sweeps(speed, [], 0.015, Rejections([speed, quality]))
+    timelines = {
+        (case.label, metric, "head"): list(enumerate(measured.samples))
+        for case in speed.cases
+        for metric, measured in case.metrics.items()
+    }
+    [sweep] = find_sweeps(speed, timelines, [], 0.015, Rejections([speed, quality]))
     assert sweep.best == best
 
 

@@ -163,12 +163,10 @@ def test_real_google_benchmark(run_cell):
 
 
 def test_rows_that_only_the_output_names_count_towards_the_family(run_cell, monkeypatch):
-    from workers.measure import rounds
+    from workers.measure import round_runner
 
-    sizes, trial = [], rounds.SequentialTest
-    monkeypatch.setattr(
-        rounds, "SequentialTest", lambda rule, most, family: sizes.append(family) or trial(rule, most, family)
-    )
+    sizes, test = [], round_runner.SequentialTest
+    monkeypatch.setattr(round_runner, "SequentialTest", lambda rule, family: sizes.append(family) or test(rule, family))
     rows = 'for n in 1 2 3 4 5; do echo "| pp$n | 9.0 ± 0.1 |"; done'
     run_cell(rows, f"{rows} # base")
     assert sizes.count(5) == 5

@@ -24,7 +24,7 @@ suites:
     runtime: command
     with: {{run: 'sh tool.sh', {options}}}
     expect: {{{expect}}}
-    measure: {{launches: 3, {settings}}}
+    measure: {{launches: {launches}, {settings}}}
     {more}
 """
 _TOOL_CONFIG = """
@@ -41,6 +41,35 @@ suites:
 """
 
 
+class Reporter:
+    """Keeps what a job reports. `cases` and `launches` are in the order of the cells."""
+
+    def __init__(self, watch):
+        self._watch, self._final = watch, {}
+        self.cases, self.launches, self.texts, self.early = [], [], [], []
+
+    def report(self, cell, launches, cases, *, early, last):
+        if early:
+            self.early.append((cell.index, len(launches), len(self._final)))
+            return
+        self._final[cell.index] = launches, cases
+        self.launches[:] = [launch for _, (own, _) in sorted(self._final.items()) for launch in own]
+        self.cases[:] = [judge_case(case) for _, (_, own) in sorted(self._final.items()) for case in own]
+
+    def progress(self, text):
+        self.texts.append(text)
+        self._watch(text)
+
+    def expect_end(self, seconds):
+        assert seconds >= 0
+
+    def must_yield(self):
+        return False
+
+    def is_withdrawn(self, cell):
+        return False
+
+
 class CellRunner:
     """Calling it runs a script for each side, and returns the first case. `cases` and `launches` have the rest."""
 
@@ -53,7 +82,8 @@ class CellRunner:
         return self.virtual
 
     def __call__(self, head, base=None, options="", expect="", settings="", more="", **extras):
-        config = _CONFIG.format(options=options, expect=expect, settings=settings, more=more)
+        launches = extras.get("launches", 3)
+        config = _CONFIG.format(options=options, expect=expect, settings=settings, more=more, launches=launches)
         scripts = {side: _COUNT.format(side) + text for side, text in {"head": head, "base": base}.items() if text}
         sides = {side: {"tool.sh": text.encode(), **extras.get("files", {})} for side, text in scripts.items()}
         return self._run(config, sides, {}, extras)
@@ -98,22 +128,20 @@ class CellRunner:
             measure=project.config.measure_of(suite),
             family_size=1,
             seed=extras.get("seed", 0),
+            feeds_trends=extras.get("feeds_trends", False),
         )
         if before := extras.get("before"):
             Flasher(phone, self._files).flash(list(trees.values()), {})
             phone.ask(f"cd {build_folder(trees['head'])} && {before}", "tampering")
-        self.cases, self.launches, self.progress = [], [], []
-
-        def report(_, launches, cases):
-            self.launches += launches
-            self.cases += map(judge_case, cases)
-
-        def progress(text):
-            self.progress.append(text)
-            extras.get("watch", lambda _: None)(text)
-
-        job = JobRunner(order, phone, self._files, progress)
-        job.run(report)
+        reporter = Reporter(extras.get("watch", lambda _: None))
+        self.cases, self.launches, self.progress, self.early = (
+            reporter.cases,
+            reporter.launches,
+            reporter.texts,
+            reporter.early,
+        )
+        job = JobRunner(order, phone, self._files, reporter)
+        job.run()
         self.pushed_bytes = job.flasher.pushed_bytes
         return self.cases[0]
 

@@ -37,7 +37,7 @@ _EMPTY = {
 def checks_of(*comparisons):
     """The checks that a worker makes of these."""
     compared = [
-        Compared(one, f"the {one.against}", StoppingRule(True), one.base * (1 + one.change), False)
+        Compared(one, f"the {one.against}", StoppingRule(True), one.base * (1 + one.change), 0, None)
         for one in comparisons
     ]
     return [check for one in compared for check in check_comparison(one, _POLICY)]

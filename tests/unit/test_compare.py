@@ -1,16 +1,20 @@
 import itertools
 import math
 import random
+import statistics
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from workers.measure import compare
-from workers.measure.stats import compare as paired
-from workers.measure.stats import signed_rank
+from workers.measure.stats import compare as comparing
+from workers.measure.stats.betting import Bets
+from workers.measure.stats.failure_rates import p_more_often
+from workers.measure.stats.noise_model import NoiseModel
+from workers.measure.stats.ranking import leaders
+from workers.measure.stats.rules import StoppingRule, launches_to_find, launches_to_pass
+from workers.measure.stats.sequential_test import SequentialTest, Step
 
 
 def phone(seed, change=0.0, noise=0.02, metric="decode_tps"):
@@ -25,13 +29,19 @@ def phone(seed, change=0.0, noise=0.02, metric="decode_tps"):
     return measure
 
 
-def verdicts(count=200, family_size=1, **model):
-    runs = (compare(phone(seed, **model), seed=seed, family_size=family_size) for seed in range(count))
-    return Counter(found.verdict for run in runs for found in run.values())
+def results(count, family_size=1, max_pairs=None, **model):
+    runs = (
+        compare(phone(seed, **model), seed=seed, family_size=family_size, max_pairs=max_pairs) for seed in range(count)
+    )
+    return [found for run in runs for found in run.values()]
+
+
+def verdicts(count, **model):
+    return Counter(found.verdict for found in results(count, **model))
 
 
 def test_heat_alone_is_no_slowdown():
-    assert verdicts()["worse"] <= 4
+    assert verdicts(40)["same"] >= 39
 
 
 @pytest.mark.parametrize(
@@ -39,17 +49,45 @@ def test_heat_alone_is_no_slowdown():
     [("decode_tps", -0.1, "worse"), ("decode_tps", 0.1, "better"), ("latency_ms", 0.1, "worse")],
 )
 def test_a_real_change_is_found_in_the_metrics_own_direction(metric, change, verdict):
-    assert verdicts(100, metric=metric, change=change)[verdict] >= 95
+    assert verdicts(30, metric=metric, change=change)[verdict] >= 28
 
 
-def test_noise_that_could_hide_a_slowdown_is_inconclusive():
-    assert verdicts(100, noise=0.3)["inconclusive"] >= 85
+@pytest.mark.parametrize("change", [-0.07, -0.13, -0.2, -0.45, -0.9, -0.999])
+def test_a_slowdown_of_any_size_is_found_quickly_and_lies_in_its_interval(change):
+    found = results(8, family_size=40, change=change, noise=0.005)
+    assert {one.verdict for one in found} == {"worse"}
+    assert statistics.median(one.launches for one in found) <= 20
+    assert sum(one.interval[0] <= change <= one.interval[1] for one in found) >= 7
+
+
+def test_it_gives_up_early_on_noise_that_could_hide_a_slowdown():
+    found = results(10, noise=0.5)
+    assert {one.verdict for one in found} == {"inconclusive"}
+    assert statistics.median(one.launches for one in found) < 400
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.05, 0.15])
 def test_a_slowdown_at_the_bound_seldom_passes_however_noisy_the_phone(noise):
-    found = verdicts(600, change=-0.05, noise=noise)
-    assert found["same"] + found["better"] <= 0.03 * 600
+    found = verdicts(40, change=-0.05, noise=noise, max_pairs=8)
+    assert found["same"] + found["better"] <= 2
+
+
+def test_a_slowdown_that_strikes_every_second_launch_of_the_head_is_found():
+    def run(seed):
+        rng, slow = random.Random(seed), itertools.cycle((1, 0.75))
+        return compare(
+            lambda side: {"decode_tps": rng.gauss(1, 0.005) * (next(slow) if side == "head" else 1)}, seed=seed
+        )
+
+    assert {run(seed)["decode_tps"].verdict for seed in range(10)} == {"worse"}
+
+
+def test_a_phone_with_two_modes_is_not_taken_for_a_head_that_is_sometimes_slow():
+    def run(seed):
+        rng = random.Random(seed)
+        return compare(lambda _: {"decode_tps": rng.gauss(1, 0.01) * (0.87 if rng.random() < 0.25 else 1)}, seed=seed)
+
+    assert {run(seed)["decode_tps"].verdict for seed in range(20)} == {"same"}
 
 
 def test_every_second_launch_being_slow_hides_no_slowdown():
@@ -57,30 +95,30 @@ def test_every_second_launch_being_slow_hides_no_slowdown():
         slow = itertools.cycle((1, 0.7))
         return compare(lambda side: {"decode_tps": next(slow) * (0.9 if side == "head" else 1)}, seed=seed)
 
-    assert {run(seed)["decode_tps"].verdict for seed in range(30)} <= {"worse", "inconclusive"}
+    assert {run(seed)["decode_tps"].verdict for seed in range(10)} <= {"worse", "inconclusive"}
 
 
 def test_a_change_within_the_tolerance_is_the_same_however_certain():
-    found = compare(lambda side: {"decode_tps": 99 if side == "head" else 100})["decode_tps"]
-    assert (found.verdict, found.pairs, found.change) == ("same", 8, pytest.approx(-0.01))
+    found = compare(lambda side: {"decode_tps": 99 if side == "head" else 100}, seed=1)["decode_tps"]
+    assert (found.verdict, found.change) == ("same", pytest.approx(-0.01))
 
 
-def test_a_slowdown_that_does_not_come_back_on_fresh_pairs_is_not_reported():
-    calls = itertools.count()
-    found = compare(lambda side: {"decode_tps": 50 if next(calls) < 18 and side == "head" else 100}, seed=1)
-    assert found["decode_tps"].verdict != "worse"
+def test_each_launch_has_its_own_toss_after_a_discarded_warm_up_of_each_side():
+    def run(seed):
+        order = []
 
+        def measure(side):
+            order.append(side)
+            return {"decode_tps": 1 if len(order) <= 2 and side == "head" else 100}
 
-def test_launches_come_in_pairs_of_random_order_after_a_discarded_warm_up():
-    order = []
+        found = compare(measure, seed=seed)["decode_tps"]
+        assert (found.verdict, found.change, found.launches) == ("same", 0, len(order) - 2)
+        assert found.pairs == min(Counter(order[2:]).values())
+        return order
 
-    def measure(side):
-        order.append(side)
-        return {"decode_tps": 1 if len(order) <= 2 and side == "head" else 100}
-
-    found = compare(measure, seed=3)["decode_tps"]
-    assert {tuple(order[at : at + 2]) for at in range(0, len(order), 2)} == {("base", "head"), ("head", "base")}
-    assert (len(order), found.interval) == (2 * found.pairs + 2, (0, 0))
+    orders = [run(seed) for seed in range(30)]
+    assert {tuple(order[:2]) for order in orders} == {("base", "head"), ("head", "base")}
+    assert len({tuple(order[2:4]) for order in orders}) == 4
 
 
 @pytest.mark.parametrize(
@@ -101,18 +139,77 @@ def test_an_unknown_direction_is_not_guessed():
         compare(lambda _: {"score": 1})
 
 
-@given(st.lists(st.integers(1, 1000), min_size=6, max_size=9, unique=True))
-def test_the_test_is_exact_over_all_orders(sizes):
-    signs = list(itertools.product((1, -1), repeat=len(sizes)))
-    p_values = [signed_rank.p_above([sign * size for sign, size in zip(way, sizes, strict=True)], 0) for way in signs]
-    for alpha in set(p_values):
-        assert sum(p <= alpha for p in p_values) / len(signs) == pytest.approx(alpha)
+@pytest.mark.parametrize("coefficients", [(0, 1), (-1, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bets_against_the_true_shift_are_fair_over_all_tosses_whatever_the_noise(seed, coefficients):
+    rng, shift, wealths = random.Random(seed), (0, 0.05)[seed % 2], []
+    noise = [rng.choice((0, 0.01, -0.05, 0.3, 2)) * rng.random() for _ in range(6)]
+    for tosses in itertools.product((0, 1), repeat=len(noise)):
+        model, bets, last = NoiseModel(level=0), Bets(0.05, 0.012, 1e-9), 0
+        for toss, own in zip(tosses, noise, strict=True):
+            value = own + 0.04 * last + shift * coefficients[toss]  # the last launch's side carries over
+            bets.settle(model, value, coefficients[toss], coefficients[1 - toss])
+            model.add(value, coefficients[toss])
+            last = toss
+        wealths.append(1e9 * math.exp(-bets.lacking(shift, 1e-9)))
+    assert statistics.fmean(wealths) == pytest.approx(1, abs=1e-3)
+    assert statistics.pstdev(wealths) > 0.1
 
 
-def test_the_interval_covers_the_truth_about_19_times_in_20():
-    rng = random.Random(0)
-    intervals = [signed_rank.interval([rng.gauss(0.1, 0.05) for _ in range(12)]) for _ in range(1000)]
-    assert 935 <= sum(low <= 0.1 <= high for low, high in intervals) <= 980
+def test_counts_of_failures_raise_few_alarms_however_often_they_are_read():
+    def alarms(seed):
+        rng, ours = random.Random(seed), 0
+        return any(p_more_often(ours := ours + (rng.random() < 0.5), total - ours) <= 0.05 for total in range(1, 100))
+
+    assert sum(map(alarms, range(400))) <= 0.05 * 400
+    assert p_more_often(8, 0) < 0.01
+
+
+def test_what_is_known_of_the_phones_noise_guides_the_first_estimates():
+    def needed(usual_noise):
+        test = SequentialTest(StoppingRule(True))
+        for side, warm_up in (("base", True), ("head", True), ("base", False)):
+            test.add(Step(side, {side: 1}, not warm_up, warm_up, usual_noise=usual_noise))
+        return test.launches_needed(luck=1)
+
+    assert needed(0.003) < needed(None) < needed(0.05)
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.02, 0.05])
+@pytest.mark.parametrize("slowdown", [0, 0.05])
+def test_the_estimates_of_plan_and_noise_are_near_what_the_test_takes(noise, slowdown):
+    def launches(seed):
+        rng = random.Random(seed)
+        found = compare(lambda side: {"decode_tps": rng.lognormvariate(-slowdown * (side == "head"), noise)}, seed=seed)
+        return found["decode_tps"].launches
+
+    rule = StoppingRule(True)
+    expected = launches_to_find(rule, slowdown, noise, 1) if slowdown else launches_to_pass(rule, noise)
+    assert 0.6 < statistics.median(map(launches, range(15))) / expected < 1.6
+
+
+@pytest.mark.parametrize(("last", "alone"), [(1, False), (1.05, True)])
+@pytest.mark.parametrize("visit", [1, 3])
+def test_ranking_allows_for_a_phone_that_slows_with_each_launch(last, alone, visit):
+    def ranked(seed):
+        rng, cells, launches = random.Random(seed), {"a": [], "b": [], "c": []}, itertools.count()
+        for _ in range(6 // visit):
+            for label in rng.sample("abc", 3):
+                for at in itertools.islice(launches, visit):
+                    cells[label].append((at, (last if label == "c" else 1) * 0.995**at * rng.gauss(1, 0.003)))
+        return leaders(cells, True, 0.015)
+
+    assert all(ranked(seed) == ["c"] if alone else len(ranked(seed)) == 3 for seed in range(20))
+
+
+def test_noise_alone_seldom_names_a_clear_winner():
+    def ranked(seed):
+        rng = random.Random(seed)
+        return leaders(
+            {label: [(2 * at + label, rng.gauss(1, 0.08)) for at in range(5)] for label in (0, 1)}, True, 0.015
+        )
+
+    assert sum(len(ranked(seed)) == 1 for seed in range(200)) <= 10
 
 
 def test_a_deterministic_metric_needs_one_pair_and_no_warm_up():
@@ -127,20 +224,20 @@ def test_a_deterministic_metric_needs_one_pair_and_no_warm_up():
 
 @pytest.mark.parametrize(
     ("slowdown", "reserve_s", "launches", "verdict"),
-    [(0, 0, 14, "same"), (0.2, 0, 14, "inconclusive"), (0.2, 1000, 30, "worse")],
+    [(0, 1000, range(7, 9), "inconclusive"), (0.2, 0, range(7, 9), "inconclusive"), (0.2, 1000, range(9, 13), "worse")],
 )
 def test_the_budget_ends_a_comparison_and_only_a_suspicion_gets_the_reserve(
     monkeypatch, slowdown, reserve_s, launches, verdict
 ):
     calls = []
-    monkeypatch.setattr(paired, "time", SimpleNamespace(monotonic=lambda: 30.0 * len(calls)))
+    monkeypatch.setattr(comparing, "time", SimpleNamespace(monotonic=lambda: 30.0 * len(calls)))
 
     def measure(side):
         calls.append(side)
         return {"decode_tps": 100 * (1 - slowdown * (side == "head"))}
 
-    found = compare(measure, budget_s=450, reserve_s=reserve_s)["decode_tps"]
-    assert (len(calls), found.verdict) == (launches, verdict)
+    found = compare(measure, budget_s=240, reserve_s=reserve_s, seed=1)["decode_tps"]
+    assert (len(calls) in launches, found.verdict) == (True, verdict)
 
 
 def test_a_real_change_just_inside_the_tolerance_seldom_alarms():
@@ -149,4 +246,4 @@ def test_a_real_change_just_inside_the_tolerance_seldom_alarms():
         found = compare(lambda side: {"decode_tps": (1 - 0.012 * (side == "head")) * rng.gauss(20, 0.2)}, seed=seed)
         return found["decode_tps"].verdict
 
-    assert Counter(map(run, range(200)))["worse"] <= 4
+    assert Counter(map(run, range(60)))["worse"] <= 2

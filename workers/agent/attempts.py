@@ -9,7 +9,8 @@ from typing import Any
 
 from workers.agent.celery_task import AttemptFailed
 from workers.agent.heartbeat import LEASE_MARGIN, HeldAttempt, Leases
-from workers.agent.masking import masked_case, redactor_for
+from workers.agent.job_reporter import JobReporter
+from workers.agent.masking import redactor_for
 from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.settings import WorkerSettings
 from workers.build.blame import Builder
@@ -29,16 +30,11 @@ from workers.protocol import (
     VERSION,
     AttemptOutcome,
     BuildOrder,
-    CaseResult,
-    Cell,
-    CellResult,
     Claim,
     ClaimRequest,
     FinishReply,
     JobOrder,
-    LaunchRecord,
     RepairOrder,
-    ResultReply,
 )
 
 _CLAIM_PATIENCE_S = 30
@@ -174,29 +170,16 @@ class _Work:
         self._held.report(self._redactor.text(text))
 
     def _run_job(self, order: JobOrder) -> None:
-        host, held, receipt = self._host, self._held, ResultReply()
-
-        def report(cell: Cell, launches: list[LaunchRecord], cases: list[CaseResult]) -> None:
-            nonlocal receipt
-            cases = [masked_case(case, self._redactor) for case in cases]
-            result = CellResult(owner=held.owner, index=cell.index, launches=launches, cases=cases)
-            if cell.index == order.cells[-1].index:
-                self._facts["last"] = result
-                return
-            host.outbox.put(held.attempt, result, self.blobs.take_published())
-            try:
-                receipt = ResultReply.model_validate_json(host.outbox.deliver(held.attempt) or "{}")
-            except (Refused, Unavailable) as error:
-                log.warning("a result waits in the outbox: %s", error, extra={"attempt": held.attempt})
-
-        job = JobRunner(order, AdbDevice(host.adb, order.adb_serial, held.cancel), self.blobs, self._progress)
+        host, held = self._host, self._held
+        reporter = JobReporter(held, host.leases, host.outbox, self.blobs, self._redactor)
+        job = JobRunner(order, AdbDevice(host.adb, order.adb_serial, held.cancel), self.blobs, reporter)
         try:
             # The phone's lock lapses with the lease, so that the next holder need not wait for it.
-            period_s = LEASE_MARGIN * self._claim.lease_s
-            if not job.run(report, lambda: receipt.go_on and host.leases.state == "up", period_s):
+            if not job.run(LEASE_MARGIN * self._claim.lease_s):
                 self._facts["status"] = "yielded"
         finally:
             self._facts |= {"pushed_bytes": job.flasher.pushed_bytes, "spent_s": job.spent_s, "loss": job.loss}
+            self._facts["last"] = reporter.last
 
     def _repair(self, order: RepairOrder) -> None:
         host, held = self._host, self._held

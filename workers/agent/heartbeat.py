@@ -26,9 +26,15 @@ class HeldAttempt:
     owner: str
     progress: str = "starting"
     cancel: threading.Event = field(default_factory=threading.Event)
+    ends: float | None = None  # when it expects to end
+    must_yield: bool = False
 
     def report(self, progress: str) -> None:
         self.progress = progress
+
+    def lease(self) -> Lease:
+        left_s = None if self.ends is None else max(0, self.ends - time.monotonic())
+        return Lease(attempt=self.attempt, owner=self.owner, progress=self.progress, left_s=left_s)
 
 
 class Leases:
@@ -89,7 +95,7 @@ class Leases:
             sent, asked, about = time.monotonic(), self.held, self._describe()
             outline = _outline(about.phones or [])
             is_news = outline != self._reported or sent - self._reported_at > _PHONES_AGAIN_S
-            leases = [Lease(attempt=held.attempt, owner=held.owner, progress=held.progress) for held in asked]
+            leases = [held.lease() for held in asked]
             news = {"leases": leases, "fresh": fresh, "state": self.state, "phones": about.phones if is_news else None}
             self._reported = None  # if this fails, the coordinator may have lost track of the phones
             answer = self._client.call(
@@ -101,6 +107,7 @@ class Leases:
         for held in asked:
             if held.attempt in renewal.attempts:
                 held.expires = sent + LEASE_MARGIN * renewal.lease_s
+                held.must_yield = held.attempt in renewal.yielding
             else:
                 held.cancel.set()
         return renewal

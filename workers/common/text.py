@@ -87,6 +87,13 @@ def duration(span: timedelta) -> str:
     return humanize.precisedelta(span, suppress=("months", "years"), format="%0.3g")
 
 
+def roughly(span: timedelta) -> str:
+    """An estimated duration, in one unit or to a quarter of an hour."""
+    seconds = span.total_seconds()
+    step = 1 if seconds < 55 else 60 if seconds < 3600 else 900
+    return f"about {duration(timedelta(seconds=step * max(1, round(seconds / step))))}"
+
+
 def parse_duration(text: str) -> timedelta | None:
     """Reads a time such as `90s`, `2 hours` or `1h30m`. A bare number could be in any unit, so it is refused."""
     seconds = pytimeparse2.parse(text.strip()) if re.fullmatch(r"\d[\w., ]{0,50}[a-z]", text.strip(), re.I) else None

@@ -27,6 +27,7 @@ NO_SPACE = "No space left on device"  # as the C library words ENOSPC
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 # The shell keeps a here-document in a temporary file while it reads it.
 _SHELL = f"shell,v2,raw:export TMPDIR={ROOT}; "
+_END_OF_STDIN = struct.pack("<BI", _CLOSE_STDIN, 0)
 _STDIN_FRAME = 4000  # older adbd reads frames of at most 4 KiB
 _SYNC_FRAME = 64 << 10
 _FRAMES_PER_WRITE = 16
@@ -82,11 +83,44 @@ class Transcript:
     exit_code: int | None = None
 
 
+class LiveInput:
+    """The stdin of a command that runs on another thread. What is written before it starts is kept for it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._socket: socket.socket | None = None
+        self._unsent = b""
+
+    def say(self, line: str) -> None:
+        self._send(_stdin_frame(f"{line}\n".encode()))
+
+    def close(self) -> None:
+        self._send(_END_OF_STDIN)
+
+    def attach(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._send(b"")
+
+    def _send(self, frame: bytes) -> None:
+        with self._lock, suppress(OSError):  # the command's own thread reports a broken link
+            self._unsent += frame
+            if self._socket:
+                unsent, self._unsent = self._unsent, b""
+                self._socket.sendall(unsent)
+
+
 class _Stream:
     def __init__(self, connection: socket.socket, check: Callable[[], None]) -> None:
         connection.settimeout(POLL_S)
         self._socket = connection
         self._check = check
+
+    def feed(self, stdin: bytes | LiveInput) -> None:
+        if isinstance(stdin, LiveInput):
+            stdin.attach(self._socket)
+        else:
+            frames = [_stdin_frame(stdin[at : at + _STDIN_FRAME]) for at in range(0, len(stdin), _STDIN_FRAME)]
+            self.write(b"".join(frames) + _END_OF_STDIN)
 
     def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
@@ -195,15 +229,14 @@ class AdbDevice:
             yield stream
 
     def shell(
-        self, command: str, check: Callable[[], None], *, stdin: bytes = b"", into: Transcript | None = None
+        self, command: str, check: Callable[[], None], *, stdin: bytes | LiveInput = b"", into: Transcript | None = None
     ) -> Transcript:
         """Runs a command until it exits. `check` is called repeatedly, and raises to abort."""
         if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
             raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
         transcript = into or Transcript()
         with self._open(f"{_SHELL}{self._fenced(command)}", check, "running a command") as stream:
-            frames = [_stdin_frame(stdin[at : at + _STDIN_FRAME]) for at in range(0, len(stdin), _STDIN_FRAME)]
-            stream.write(b"".join(frames) + struct.pack("<BI", _CLOSE_STDIN, 0))
+            stream.feed(stdin)
             while transcript.exit_code is None:
                 kind, length = struct.unpack("<BI", stream.read(5))
                 if len(transcript.stdout) + len(transcript.stderr) + length > OUTPUT_LIMIT:

@@ -4,13 +4,14 @@ files/<sha256>              content, stored once
 builds/<digest>/            a real folder, copied from files/
 stamps/{files,builds}/<id>  size, time and inode at the last verification; its own time is the last use
 models/<side>/<name>        a symlink into files/, per side so that weight caches stay apart
+parked/<name>/              the models/ of a cell that waits for its next launch
 partial/                    what is not verified yet
 repro/                      what the commands of `phonerack repro` pushed
 """
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from shlex import quote
@@ -100,7 +101,7 @@ def clear_if_full(phone: AdbDevice) -> None:
     """Deletes Phonerack's stored files if the phone is full. Raises StorageFull if that does not help."""
     if is_full(phone):
         phone.script(
-            f"{_FUNCTIONS}for key in partial repro models builds files; do drop $key; done", "making room", 300
+            f"{_FUNCTIONS}for key in partial repro models parked builds files; do drop $key; done", "making room", 300
         )
         if is_full(phone):
             raise StorageFull(phone.adb_serial)
@@ -115,10 +116,14 @@ class Flasher:
         self._progress = progress
         self.pushed_bytes = 0
 
-    def flash(self, trees: Sequence[Tree], models: Mapping[str, File]) -> None:
-        """Make `trees` and `models` (by the name of their folder) ready, all at once."""
-        builds = {_build_key(tree): tree for tree in trees}
-        files = {_file_key(model): model for model in models.values()}
+    def flash(self, trees: Sequence[Tree], models: Mapping[str, File], in_use: Collection[Tree | File] = ()) -> None:
+        """Make `trees` and `models` (by the name of their folder) ready, all at once.
+
+        What is `in_use` was flashed earlier in the job. It is neither checked again nor evicted.
+        """
+        kept = {_build_key(one) if isinstance(one, Tree) else _file_key(one) for one in in_use}
+        builds = {key: tree for tree in trees if (key := _build_key(tree)) not in kept}
+        files = {key: model for model in models.values() if (key := _file_key(model)) not in kept}
         present = self._keep_intact(builds, files)
         to_lay_out = {key: tree for key, tree in builds.items() if key not in present}
         parts = {_file_key(file): file for tree in to_lay_out.values() for file in tree.files}
@@ -127,7 +132,7 @@ class Flasher:
         to_push = [file for key, file in (files | parts).items() if key not in present]
         if to_push or to_lay_out:
             copies = [file for tree in to_lay_out.values() for file in tree.files]
-            self._make_room(sum(file.size for file in to_push + copies), keep={*builds, *files, *parts})
+            self._make_room(sum(file.size for file in to_push + copies), keep={*builds, *files, *parts, *kept})
             try:
                 for file in to_push:
                     self._push(file)
@@ -137,7 +142,14 @@ class Flasher:
                 with suppress(LabError):
                     self._phone.uncancellable().script("rm -rf partial", "cleaning up", seconds=10)
                 raise
-        self._link(models)
+        self._link(models, alone=not in_use)
+
+    def swap_models(self, park: str | None, restore: str | None, forget: Iterable[str] = ()) -> None:
+        """Sets the linked models aside under one name, with any caches beside them, and brings others back."""
+        lines = ["set -e", "mkdir -p parked", *(f"drop parked/{name}" for name in forget)]
+        lines += [f"mkdir -p models; drop parked/{park}; mv models parked/{park}" if park else "drop models"]
+        lines += [f"mv parked/{restore} models"] if restore else []
+        self._run(lines, "linking models")
 
     def discard_damaged(self, trees: Sequence[Tree], models: Mapping[str, File]) -> bool:
         """Hash everything afresh, whatever its stamp says. True if something must be flashed again."""
@@ -230,8 +242,8 @@ class Flasher:
         lines += [f"ln -s -- {quote(target)} {inside(path)}" for path, target in tree.links.items()]
         self._run([*lines, f"mv partial/build {key}", f"stamp {key}"], "laying out a build", _time_for(tree.files))
 
-    def _link(self, models: Mapping[str, File]) -> None:
-        lines = ["set -e", "drop models"]
+    def _link(self, models: Mapping[str, File], alone: bool) -> None:
+        lines = ["set -e", "drop models", *["drop parked"] * alone]
         for side, model in models.items():
             link = quote(f"models/{side}/{model.path}")
             lines += [f"mkdir -p models/{side}", f"ln -s ../../{_file_key(model)} {link}"]

@@ -3,14 +3,14 @@
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from shlex import quote
 
 from workers.common.errors import Cancelled, DeadlineExceeded, LabError
 from workers.common.text import decode
-from workers.device.adb_device import ROOT, AdbDevice, OutputFlood, Transcript, removing
+from workers.device.adb_device import ROOT, AdbDevice, LiveInput, OutputFlood, Transcript, removing
 from workers.device.app_records import UNDO_INSTALLS
 from workers.device.rusage import split_rusage, with_rusage
 from workers.device.stalls import Stalled, StallMeter, stalls_to
@@ -100,6 +100,21 @@ class LaunchResult:
     began: float = field(default_factory=time.monotonic)
 
 
+@dataclass
+class Remote:
+    """The means by which another thread works a program that stays loaded.
+
+    `turn` numbers the program's current piece of work, and is None while it is idle. Each turn has the whole time
+    limit. Setting `abandoned` kills the program.
+    """
+
+    marker: str = field(default_factory=_new_marker)
+    stdin: LiveInput = field(default_factory=LiveInput)
+    transcript: Transcript = field(default_factory=Transcript)
+    turn: int | None = 0
+    abandoned: bool = False
+
+
 class _Timer:
     """A launch's time limit, extended by infrastructure stalls.
 
@@ -151,17 +166,27 @@ def launch(
     rusage: bool = False,
     watch: Callable[[str], object] = lambda _: None,
     is_done: Callable[[Transcript], bool] = lambda _: False,
+    remote: Remote | None = None,
 ) -> LaunchResult:
     """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker.
 
     Raises Stalled if the launch overran and an infrastructure stall may be the cause.
     """
-    marker = _new_marker()
+    stdin = remote.stdin if remote else b""
+    remote = remote or Remote()
+    marker, transcript = remote.marker, remote.transcript
     script = _script(command, marker, folder, {"TMPDIR": scratch, **env}, cores, run_as, scratch, counters, rusage)
-    transcript, stopped, done = Transcript(), None, False
+    stopped, done, timed = None, False, remote.turn
+    timer: _Timer
 
     def check() -> None:
-        nonlocal done
+        nonlocal done, timer, timed
+        if remote.abandoned or (phone.cancel and phone.cancel.is_set()):
+            raise Cancelled
+        if (turn := remote.turn) != timed or turn is None:
+            timer, timed = _Timer(phone, marker, timeout_s, meter), turn
+        if turn is None:
+            return
         timer.check()
         watch(marker)
         if not done and is_done(transcript):
@@ -172,7 +197,7 @@ def launch(
     with stalls_to(phone) as meter:
         timer = _Timer(phone, marker, timeout_s, meter)
         try:
-            phone.shell(script, check, into=transcript)
+            phone.shell(script, check, stdin=stdin, into=transcript)
         except (DeadlineExceeded, OutputFlood) as error:
             # If this fails too, the phone hung and not the program, which is an infrastructure fault.
             _kill(phone, marker, run_as)
@@ -251,3 +276,24 @@ STOP_LEFTOVERS = (
 def stop_leftovers(phone: AdbDevice) -> None:
     """Ends the launches of a job whose worker or link died, and removes its temporary files and apps."""
     phone.ask(STOP_LEFTOVERS, "stopping earlier launches", 300)
+
+
+@contextmanager
+def pausing(phone: AdbDevice, run_as: str | None) -> Iterator[Callable[[str | None, str | None], None]]:
+    """Yields a function that stops the launch with one marker, and lets the one with another go on.
+
+    A shell stays open for this, and remembers each launch's processes, so a switch is one round trip.
+    """
+    script = (
+        'while read -r stop go; do if [ "$stop" != - ]; then eval "pids=\\$of_$stop";'
+        f' [ -n "$pids" ] || for f in $({processes_of("$stop")}); do f=${{f%/*}}; pids="$pids ${{f##*/}}"; done;'
+        ' eval "of_$stop=\\$pids"; kill -s STOP $pids; fi;'
+        ' [ "$go" = - ] || eval "kill -s CONT \\$of_$go"; echo; done 2>/dev/null'
+    )
+    with phone.dialogue(as_user(run_as, script), "switching between programs") as shell:
+
+        def switch(stop: str | None, go: str | None) -> None:
+            shell.say(f"{stop or '-'} {go or '-'}")
+            shell.hear()
+
+        yield switch

@@ -29,3 +29,10 @@ def parse_memory(memory: str) -> float | None:
     # VmHWM stops rising once the kernel moves pages to zram. Pss counts a page that processes share once.
     each = [sum(sizes_kb("VmRSS|VmSwap", process)) for process in memory.split("VmHWM:")]
     return round(max(*sizes_kb("VmHWM", memory), *each, sum(sizes_kb("Pss|SwapPss", memory))) / 1024, 1) or None
+
+
+def available_memory_mb(phone: AdbDevice) -> float | None:
+    """The memory that programs could take without swapping, if the kernel tells."""
+    listing = phone.sections({"memory": "cat /proc/meminfo"}, "reading free memory")["memory"]
+    found = re.search(r"^MemAvailable:\s+(\d+) kB", listing, re.M)
+    return int(found[1]) / 1024 if found else None

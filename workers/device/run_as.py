@@ -23,10 +23,13 @@ class AppSandbox:
         self.folder = f"{home}/{INSIDE}"
         prefix = f"{home}/files/usr"  # where Termux keeps its packages
         self.env = {"PATH": f"{prefix}/bin:{path}", "PREFIX": prefix, "TMPDIR": f"{self.folder}/scratch"}
+        self._copied: set[str] = set()
 
     def copy(self, build: str, name: str) -> str:
-        """Copies a build folder into the app, and returns the copy's path."""
+        """Copies a build folder into the app, unless it is there already, and returns the copy's path."""
         target = f"{self.folder}/{name}"
+        if name in self._copied:
+            return target
         # Without -o, the tar of Android 9 and 10 fails in giving the files to the shell's user.
         unpack = as_user(self.package, f"mkdir -p {quote(target)} && cd {quote(target)} && tar -xof -")
         try:
@@ -37,6 +40,7 @@ class AppSandbox:
                     f"not enough space on the phone for a copy of the build inside {self.package}"
                 ) from error
             raise
+        self._copied.add(name)
         return target
 
 

@@ -4,7 +4,7 @@ import time
 
 
 class Budget:
-    """A countdown of the time left for a suite or a part of it. Time that one comparison saves goes to later ones."""
+    """A countdown of the time left for a suite, which all of its cells share."""
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

@@ -28,9 +28,10 @@ from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
 from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
-from workers.measure.stats.sequential_test import FIRST_LOOK, Comparison
+from workers.measure.stats.rules import Comparison
 from workers.measure.variant import Variant
 from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained
+from workers.protocol.expectations import LEAST_MAX_PAIRS
 from workers.protocol.offload import Acceleration, Offload
 from workers.runtimes import Reading
 from workers.runtimes.metrics import MEMORY, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
@@ -43,7 +44,8 @@ class CellEvidence:
     """The launches and comparisons collected for one cell, which the checks examine.
 
     `gaps` holds checks that report comparisons which could not be made, and notices about the set-up. `identical` lists
-    the roles that were not launched because they have the same files as the head.
+    the roles that were not launched because they have the same files as the head. `job_lacks_s` is the further time
+    that would settle the job's comparisons.
     """
 
     head: Variant
@@ -53,6 +55,7 @@ class CellEvidence:
     conditions: list[str] = field(default_factory=list)
     identical: list[Role] = field(default_factory=list)
     cores: str | None = None
+    job_lacks_s: float = 0
 
     def launches(self, role: Role) -> list[Observation]:
         return [seen for seen in self.observations if seen.launch.side == role]
@@ -265,26 +268,27 @@ class CaseChecker:
                 checks.append(unknown_metric("not_compared", metric, message, advice, other.role))
             if metric not in head or metric not in theirs:
                 continue  # a metric that the head lost is reported by _lost_metrics
-            rule = policy.rule(plan.name, metric, other.role)
-            if found.verdict == "inconclusive" and policy.is_optional(metric):
+            rule = policy.rule(plan.name, metric)
+            if found.verdict == "inconclusive" and policy.first_look_may_do(metric):
                 found = replace(found, verdict="same") if is_within(rule, [theirs[metric]], [head[metric]]) else found
             if not found.pairs:
                 if decides and found.verdict == "inconclusive":
-                    message = f"{metric} has no pair in which both the head and {other.title} reported it"
+                    message = f"{metric} was never measured for both the head and {other.title} alike"
                     checks.append(unknown_metric("too_few_pairs", metric, message, None, other.role, "speed"))
                 continue
             comparison = MetricComparison(
                 role=other.role, against=other.name, metric=metric, base=theirs[metric], decides=decides, **vars(found)
             )
             comparisons.append(comparison)
-            checks += check_comparison(
-                Compared(comparison, other.title, rule, head[metric], round_.out_of_time), policy
-            )
+            key = plan.name, metric
+            lacking_s = self._evidence.job_lacks_s if key in round_.out_of_time else None
+            compared = Compared(comparison, other.title, rule, head[metric], round_.needed.get(key, 0), lacking_s)
+            checks += check_comparison(compared, policy)
         return comparisons, checks
 
     def _noise_checks(self, comparisons: Sequence[MetricComparison]) -> Iterator[Check]:
         timed = [one for one in comparisons if self._policy.is_timed(one.metric)]
-        if timed and (pairs := min(one.pairs for one in timed)) < FIRST_LOOK:
+        if timed and (pairs := min(one.pairs for one in timed)) < LEAST_MAX_PAIRS:
             message = f"{plural(pairs, 'pair')} cannot tell the noise: launches failed, or budget_s ran out"
             yield unknown_metric("too_few_pairs", None, message, "raise measure.budget_s or --pairs", name="speed")
 
@@ -325,7 +329,7 @@ class CaseChecker:
             return metric in head or not (metric in anywhere or (metric in RELATIVE and evidence.needs_no_comparison))
 
         measured = [seen for seen in evidence.launches("head") if seen.reading and seen.launch.phase != "sustained"]
-        unfit = conditions.unfit_phone(measured)
+        unfit = conditions.unfit_phone([seen for seen in measured if seen.launch.rested])
         excuses = {name: (unfit, conditions.UNFIT_ADVICE) for name in head if unfit and self._is_a_time(plan, name)}
         yield from check_bounds(
             {name: bound for name, bound in expect.metric_bounds.items() if applies(name)}, head, excuses

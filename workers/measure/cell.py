@@ -1,52 +1,44 @@
-"""Measures one cell: runs preflight checks, pushes the files, launches the variants and checks the results.
+"""Measures one cell in steps, between which other cells may use the phone."""
 
-Damaged files are ruled out before a failure is blamed on the code.
-"""
+import itertools
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import logging
-from contextlib import ExitStack
-
-from workers.common.errors import HostError, PhonerackError, UnsupportedOnPhone
-from workers.measure.budget import Budget
+from workers.common.errors import HostError
 from workers.measure.case_results import CaseChecker, CellEvidence
 from workers.measure.checks import acceleration, crashes
 from workers.measure.checks.conditions import condition_notice
 from workers.measure.choose_variants import Variants, choose_variants, set_up_variants
 from workers.measure.context import JobContext
-from workers.measure.launch.failures import NoVerdict, raised
 from workers.measure.launch.launcher import Launcher
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.metric_policy import MetricPolicy
-from workers.measure.rounds import Pairing, run_alone, run_sustained
+from workers.measure.schedule import Need, Outlook
+from workers.measure.sweep import Sweep
 from workers.measure.variant import Variant
 from workers.protocol import CaseResult, Cell, Check, LaunchRecord, Role
 from workers.runtimes.registry import load_runtime
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from workers.measure.round_runner import RoundRunner
 
 
-def measure_cell(context: JobContext, cell: Cell, cells_left: int = 1) -> tuple[list[LaunchRecord], list[CaseResult]]:
-    """Measures one cell, and returns its launches and case results.
-
-    `cells_left` includes this cell, which gets an equal share of the time that remains.
-    """
+def prepare_cell(context: JobContext, cell: Cell, sweep: Sweep) -> "CellRun | list[CaseResult]":
+    """Runs a cell's preflight checks. Returns its results at once if the head cannot run."""
     sides = choose_variants(context.order, cell)
-    try:
-        setups = set_up_variants(context, sides)
-        if isinstance(setups, Check):
-            _rule_out_a_damaged_copy(context, sides.head)
-            return [], _refused(context, sides.head, setups)
-        return _measure(context, sides, setups, cells_left)
-    except UnsupportedOnPhone as error:
-        return [], cell.unmeasured(str(error), skipped=True)
-    except NoVerdict as error:
-        return [], cell.unmeasured(str(error), skipped=False)
-    except (PhonerackError, OSError):
-        raise
-    except Exception as error:  # such as a bug in a plugin's `command`, which other cells may not hit
-        log.exception("cell crashed", extra={"cell": cell.index})
-        reason = f"a fault in Phonerack or the runtime '{context.order.runtime}': {raised(error)}"
-        return [], cell.unmeasured(f"{reason}; have it fixed, then `phonerack rerun`", skipped=False)
+    setups = set_up_variants(context, sides)
+    if not isinstance(setups, Check):
+        return CellRun(context, sides, setups, sweep)
+    _rule_out_a_damaged_copy(context, sides.head)
+    return cell.results(
+        checks=[setups],
+        failure=setups.failure,
+        models=context.contents.model_facts(sides.head.files),
+        acceleration=acceleration.answers(
+            cell.expect.backend or context.asked_by(sides.head), setups.failure or "unfit", None
+        ),
+    )
 
 
 def _rule_out_a_damaged_copy(context: JobContext, head: Variant) -> None:
@@ -56,85 +48,170 @@ def _rule_out_a_damaged_copy(context: JobContext, head: Variant) -> None:
         raise HostError(f"{damaged[0]} was damaged in the host's store")
 
 
-def _refused(context: JobContext, head: Variant, check: Check) -> list[CaseResult]:
-    return head.cell.results(
-        checks=[check],
-        failure=check.failure,
-        models=context.contents.model_facts(head.files),
-        acceleration=acceleration.answers(
-            head.cell.expect.backend or context.asked_by(head), check.failure or "unfit", None
-        ),
-    )
+class CellRun:
+    """The launches of one cell: against each other side, alone if none of those works, and then sustained."""
 
+    def __init__(self, context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup], sweep: Sweep) -> None:
+        order, variants = context.order, [sides.head, *sides.others]
+        self._context = context
+        self._sides = sides
+        self._sweep = sweep
+        self.cell = sides.head.cell
+        self.setups = setups
+        self.trees = [variant.tree for variant in variants]
+        self.files = {one.folder_of(option): file for one in variants for option, file in one.files.items()}
+        self._policy = MetricPolicy(self.cell, order.measure)
+        # KL divergence needs the other side's logits. With several other sides, use only the last one's, so that all
+        # samples measure the same thing.
+        hands_over = sides.others and load_runtime(order.runtime).hands_over(setups["head"].options)
+        self._launcher = Launcher(context, setups, sides.others[-1].role if hands_over else None, self._policy.warmup)
+        self._rounds: list[RoundRunner] = []
+        self._sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
+        self._sustaining = [one for one in variants if one.role != "reference" and self._sustain_s]
+        self._alone_s = 0.0
+        self._looks_wrong = False
 
-def _measure(
-    context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup], cells_left: int
-) -> tuple[list[LaunchRecord], list[CaseResult]]:
-    cell, variants = sides.head.cell, [sides.head, *sides.others]
-    policy, trees = MetricPolicy(cell, context.order.measure), [variant.tree for variant in variants]
-    files = {variant.folder_of(option): file for variant in variants for option, file in variant.files.items()}
-    for _ in range(2):
-        context.flasher.flash(trees, files)
-        with ExitStack() as cleanup:
-            LaunchSetup.set_up(list(setups.values()), context.phone, cleanup)
-            _run_control(context, sides, setups)
-            evidence = _gather(context, policy, sides, setups, cells_left)
-        cases = CaseChecker(context, policy, evidence).cases()
-        statuses = (check.status for case in cases for check in case.checks)
-        trouble = crashes.failures(evidence.observations) or "failed" in statuses
-        if not trouble or not context.flasher.discard_damaged(trees, files):
-            return [seen.launch for seen in evidence.observations], cases
-    message = "its files changed on the phone twice: the program overwrites them, or the storage is failing"
-    advice = "make the program write to new files, or test the storage with `phonerack doctor --phone`"
-    check = Check(name="launch", status="unknown", code="files_changed", message=message, advice=advice)
-    return [], cell.results(checks=[check])
+    @property
+    def launches(self) -> list[LaunchRecord]:
+        return [seen.launch for seen in self._launcher.observations]
 
+    @property
+    def failures(self) -> int:
+        return len(crashes.failures(self._launcher.observations))
 
-def _run_control(context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup]) -> None:
-    """Launches the base first if the head is suspected of rebooting this phone. These launches give no samples."""
-    bases = [variant for variant in sides.others if variant.role != "reference"]
-    if bases and sides.head.cell.index == context.order.cells[0].index:
-        launcher = Launcher(context, setups, None)
-        for _ in range(context.order.control):
-            launcher.run(bases[0], "alone")
+    @property
+    def reserved_s(self) -> float:
+        """The time of the launches that the cell makes whatever happens: its first samples and sustained runs."""
+        owed_s = sum(one.owed * one.launch_s for one in self._rounds) + self._is_owed_alone() * self._alone_s
+        return owed_s + self._sustain_s * len(self._sustaining)
 
+    @property
+    def signs_of_failure(self) -> int:
+        """A count that grows when the cell may have failed, and it is not too early to tell."""
+        if not self._rounds or not all(one.is_conclusive for one in self._rounds):
+            return 0
+        return self._looks_wrong + bool(self.failures) + sum(one.worse for one in self._rounds)
 
-def _gather(
-    context: JobContext, policy: MetricPolicy, sides: Variants, setups: dict[Role, LaunchSetup], cells_left: int
-) -> CellEvidence:
-    """Makes all of a cell's launches: paired with each other side, alone if need be, and then sustained."""
-    order, head, others = context.order, sides.head, sides.others
-    runtime = load_runtime(order.runtime)
-    # KL divergence needs the other side's logits. With several other sides, use only the last one's, so that all
-    # samples measure the same thing.
-    hands_over = others and runtime.hands_over(setups["head"].options)
-    launcher = Launcher(context, setups, others[-1].role if hands_over else None)
-    pinning = setups["head"].pinning
-    gaps = [*sides.gaps, *pinning.notices]
-    if (refusal := setups["head"].refused_counters) is not None:
-        gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {refusal}"))
-    conditions = [*context.conditions.held, *pinning.conditions]
-    evidence = CellEvidence(head, launcher.observations, [], gaps, conditions, sides.identical, pinning.mask)
+    def run_control(self) -> None:
+        """Launches the base, if the head is suspected of rebooting this phone. These launches give no samples."""
+        launcher = Launcher(self._context, self.setups, None, self._policy.warmup)
+        for base in [variant for variant in self._sides.others if variant.role != "reference"][:1]:
+            for _ in range(self._context.order.control):
+                launcher.run(base, "alone", rested=False)
 
-    sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
-    sustaining = [head, *(variant for variant in others if variant.role != "reference")] if sustain_s else []
-    for_pairs = Budget(context.budget.left_s - cells_left * sustain_s * len(sustaining))
-    share = Budget(for_pairs.left_s / cells_left)
-    # A reference comes last, so one that only informs gets the time that the deciding comparisons leave.
-    deciding = sum(other.role != "reference" or bool(head.cell.expect.limit) for other in others)
-    for index, other in enumerate(others):
-        pairing, seconds = Pairing(context, launcher, policy, head, other), share.left_s / max(1, deciding - index)
-        if order.noise_pairs is None:
-            # Confirming a suspected change matters more than equal shares, so it may use half of later cells' time.
-            reserve_s = max(0, for_pairs.left_s - seconds) / 2 if index < deciding else 0
-            evidence.rounds.append(pairing.until_known(seconds, reserve_s))
+    def first_look(self) -> None:
+        """Makes the warm-ups, or else the first launch of each side."""
+        if self._sides.others:
+            from workers.measure.round_runner import RoundRunner  # it imports numpy, which takes a tenth of a second
+
+            self._rounds = [RoundRunner(self._context, self._launcher, self._policy, one) for one in self._sides.others]
+            while not self._rounds[0].has_begun:
+                self._rounds[0].step()
         else:
-            evidence.rounds.append(pairing.fixed(order.noise_pairs, seconds))
-        if crashes.always_fails(evidence.launches("head")):
-            return evidence
-    if all(crashes.never_works(round_.other_launches) for round_ in evidence.rounds):
-        run_alone(context, launcher, policy, head, share.left_s)
-    for variant in order.random_for(head.cell, "sustained").sample(sustaining, len(sustaining)):
-        if evidence.readings(variant.role):
-            run_sustained(launcher, variant, sustain_s)
-    return evidence
+            for _ in range(max(1, self._policy.warmup)):
+                if not self._head_is_hopeless():
+                    self._launch_alone()
+        # Wrong output or lost offload shows at once, and then this cell should be the first to be finished.
+        self._looks_wrong = len(self._context.order.cells) + len(self._rounds) > 1 and has_failed(self.cases())
+
+    def _head_is_hopeless(self) -> bool:
+        launches = [seen for seen in self._launcher.observations if seen.launch.side == "head"]
+        return crashes.always_fails(launches)
+
+    def _open_rounds(self, seconds: float) -> list[tuple[Outlook, "RoundRunner"]]:
+        # Only the first round finds out whether it is the head that always fails.
+        rounds = self._rounds[:1] if self._head_is_hopeless() else self._rounds
+        return [(outlook, one) for one in rounds if (outlook := one.outlook(seconds))]
+
+    def _runs_alone(self) -> bool:
+        others = (self._launcher.of(other.role, other.role) for other in self._sides.others if other.role != "head")
+        return all(map(crashes.never_works, others)) and not self._head_is_hopeless()
+
+    def _samples_alone(self) -> int:
+        return len(self._launcher.of("head", "alone")) - self._policy.warmup
+
+    def _is_owed_alone(self) -> bool:
+        return self._runs_alone() and self._samples_alone() < 1
+
+    def _launches_left_alone(self, seconds: float) -> int:
+        if not self._runs_alone() or (seconds <= 0 and not self._is_owed_alone()):
+            return 0
+        if self._policy.is_exact and any(seen.reading for seen in self._launcher.of("head", "alone")):
+            return 0
+        if not self._policy.has_bounds and not self.failures and self._sweep.has_lost(self.cell.index):
+            return 0
+        return max(0, self._policy.settings.launches - self._samples_alone())
+
+    def _launch_alone(self) -> None:
+        started = time.monotonic()
+        seen = self._launcher.run(self._sides.head, "alone")
+        self._alone_s = time.monotonic() - started
+        if seen.reading and not seen.launch.warmup:
+            self._sweep.add(self._policy, self._context.tally.launches, seen.reading.metrics)
+
+    def outlook(self, seconds: float) -> Outlook | None:
+        """What further launches are for, or None if none is worth making within `seconds`."""
+        if outlooks := [outlook for outlook, _ in self._open_rounds(seconds)]:
+            first = min(outlooks, key=_urgency)
+            outlook = replace(first, seconds=sum(one.seconds for one in outlooks))
+        elif left := self._launches_left_alone(seconds):
+            outlook = Outlook(Need.VERDICT, left * self._alone_s)
+        else:
+            return None
+        is_unproven = self._looks_wrong and not self.signs_of_failure
+        return replace(outlook, need=Need.VERDICT, suspicion=1) if is_unproven else outlook
+
+    def step(self, seconds: float) -> None:
+        if rounds := self._open_rounds(seconds):
+            _, chosen = min(rounds, key=lambda both: _urgency(both[0]))
+            chosen.step(only_owed=seconds < chosen.launch_s and bool(chosen.owed))
+        else:
+            self._launch_alone()
+
+    def lacking_s(self) -> float:
+        """The further time that would settle the comparisons which the budget cut short."""
+        rounds = ((one.launch_s, one.result()) for one in self._rounds)
+        return sum(s * max((found.needed[key] for key in found.out_of_time), default=0) for s, found in rounds)
+
+    def sustain(self) -> None:
+        """Launches each side back to back. Only the first launch waits to cool, so heat builds up."""
+        launcher, sustaining, self._sustaining = self._launcher, self._sustaining, []
+        for variant in self._context.order.random_for(self.cell, "sustained").sample(sustaining, len(sustaining)):
+            has_worked = any(seen.reading and seen.launch.side == variant.role for seen in launcher.observations)
+            if not has_worked or self._head_is_hopeless():
+                continue
+            first = launcher.run(variant, "sustained")
+            end = time.monotonic() + self._sustain_s - first.launch.duration_s
+            while time.monotonic() < end and not crashes.always_fails(launcher.of(variant.role, "sustained")[-3:]):
+                launcher.run(variant, "sustained", rested=False)
+
+    def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:
+        """The cell's results as they stand. `job_lacks_s` is the further time that would settle the whole job."""
+        context, sides, head = self._context, self._sides, self.setups["head"]
+        rounds = [found for one in self._rounds if (found := one.result()).head_launches or found.other_launches]
+        gaps = [*sides.gaps, *head.pinning.notices]
+        if head.refused_counters is not None:
+            gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {head.refused_counters}"))
+        for why in itertools.islice(filter(None, (found.no_turns for found in rounds)), 1):
+            message = f"the sides were launched in turn, not kept loaded: {why}"
+            gaps.append(Check(name="turns", status="notice", code="no_turns", message=message))
+        conditions = [*context.conditions.held, *head.pinning.conditions]
+        evidence = CellEvidence(
+            sides.head,
+            self._launcher.observations,
+            rounds,
+            gaps,
+            conditions,
+            sides.identical,
+            head.pinning.mask,
+            job_lacks_s,
+        )
+        return CaseChecker(context, self._policy, evidence).cases()
+
+
+def has_failed(cases: list[CaseResult]) -> bool:
+    return any(check.status == "failed" for case in cases for check in case.checks)
+
+
+def _urgency(outlook: Outlook) -> tuple[Need, float]:
+    return outlook.need, -outlook.suspicion

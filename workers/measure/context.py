@@ -24,6 +24,18 @@ class Blobs(BlobSource, Protocol):
     def publish(self, chunks: list[bytes]) -> str: ...
 
 
+@dataclass
+class Tally:
+    """Counts a job's launches, and those that the phone `outlived`. `last` is the latest one's role and cell."""
+
+    launches: int = 0
+    last: tuple[Role, int] | None = None
+    outlived: Counter[tuple[int, Role]] = field(default_factory=Counter)
+
+    def note(self, role: Role, cell: int) -> None:
+        self.launches, self.last = self.launches + 1, (role, cell)
+
+
 @dataclass(frozen=True)
 class JobContext:
     """The order, phone, time budget and helpers that all cells of a job share."""
@@ -40,9 +52,9 @@ class JobContext:
     contents: ArtifactCache
     apps: Apps
     has_rusage: bool = False
-    # The role of each launch that the current cell has started, and how many of each role the phone survived.
-    launched: list[Role] = field(default_factory=list)
-    outlived: Counter[Role] = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
+    # Each metric's spread from launch to launch, as last seen on this phone.
+    noise: dict[str, float] = field(default_factory=dict)
     helps: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def asked_by(self, variant: Variant) -> str | None:

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from workers.logs.records import COUNTER
-from workers.measure.stats.sequential_test import DEFAULT_BOUND, StoppingRule
+from workers.measure.stats.rules import DEFAULT_BOUND, StoppingRule
 from workers.protocol import Cell, Role
 from workers.protocol.expectations import Direction, Measure, fraction, holds
 from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, MEMORY, RELATIVE, direction_of
@@ -25,6 +25,22 @@ class MetricPolicy:
     def is_deterministic(self, metric: str) -> bool:
         return metric in DETERMINISTIC | RELATIVE or any(metric in plan.deterministic for plan in self.cell.cases)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether every metric that the cell declares is deterministic, so that one launch of each side is enough."""
+        declared = [metric for plan in self.cell.cases for metric in plan.metrics]
+        return bool(declared) and all(map(self.is_deterministic, declared))
+
+    @property
+    def warmup(self) -> int:
+        return 0 if self.is_exact else self.settings.warmup
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether `expect` bounds the temperature, or a figure that depends on it."""
+        heat_matters = (not self.is_deterministic(name) and name != MEMORY for name in self.cell.expect.metric_bounds)
+        return bool(self.cell.expect.temperature_c) or any(heat_matters)
+
     def _was_asked_for(self, metric: str) -> bool:
         return metric in self.cell.expect.limit or any(metric in plan.metrics for plan in self.cell.cases)
 
@@ -36,6 +52,10 @@ class MetricPolicy:
     def is_optional(self, metric: str) -> bool:
         """Whether a side may lack the metric. Phonerack reads memory itself, but not for a brief, small program."""
         return metric == MEMORY and self.is_incidental(metric)
+
+    def first_look_may_do(self, metric: str) -> bool:
+        """Whether figures within the metric's limit need no proof: it hardly varies, or no other launch is needed."""
+        return self.is_incidental(metric) and (metric == MEMORY or self.is_exact)
 
     def is_timed(self, metric: str) -> bool:
         """Whether the metric is a noisy figure that launches are repeated for."""
@@ -75,7 +95,7 @@ class MetricPolicy:
         bound = self.cell.expect.metric_bounds.get(metric)
         return bound is not None and holds(bound, 0) and not holds(bound, sys.float_info.min)
 
-    def rule(self, case: str, metric: str, against: Role) -> StoppingRule:
+    def rule(self, case: str, metric: str) -> StoppingRule:
         higher = self.direction(case, metric) == "higher"
         return StoppingRule(
             higher,
@@ -84,5 +104,4 @@ class MetricPolicy:
             slack=DEFAULT_LIMITS[metric][1] if self.has_default_limit(metric) and not higher else 0,
             deterministic=self.is_deterministic(metric),
             zero_is_real=self.zero_is_real(metric),
-            must_settle=self.decides(metric, against),
         )

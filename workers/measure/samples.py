@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
 from workers.protocol import Role, SampleValue, Sustained
-from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TEMPERATURE, TIME_TO_THROTTLE, level
+from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TEMPERATURE, TIME_TO_THROTTLE, level, prefer_rested
 
 
 def take_samples(
@@ -34,8 +34,8 @@ def take_samples(
 
 def levels_of(role: Role, samples: Sequence[SampleValue], observations: Sequence[Observation]) -> dict[str, float]:
     """One side's summary value for each metric, which is usually the median."""
-    by_metric: dict[str, list[tuple[float, bool]]] = {}
+    by_metric: dict[str, list[tuple[float, bool, bool]]] = {}
     for sample in samples:
         if (made := observations[sample.launch].launch).side == role:
-            by_metric.setdefault(sample.metric, []).append((sample.value, bool(made.throttled)))
-    return {metric: level(metric, values) for metric, values in by_metric.items()}
+            by_metric.setdefault(sample.metric, []).append((sample.value, bool(made.throttled), made.rested))
+    return {metric: level(metric, prefer_rested(metric, values)) for metric, values in by_metric.items()}

@@ -31,11 +31,12 @@ class ClaimRequest(StrictMessage):
 
 
 class Lease(Message):
-    """An attempt that a worker holds, with its progress, as listed in a heartbeat."""
+    """An attempt that a worker holds, with its progress and the time that it should yet take."""
 
     attempt: int
     owner: str
     progress: str = ""
+    left_s: float | None = Field(None, ge=0, le=1e8)
 
 
 class Heartbeat(StrictMessage):
@@ -75,12 +76,13 @@ class HeartbeatReply(StrictMessage):
     """The coordinator's reply to a heartbeat.
 
     `attempts` lists the renewed leases; work on any other attempt must stop. `waiting` lists the attempts that Celery
-    has not delivered. A fresh worker also gets `home_marker`, the path of a file that only the coordinator's home
-    folder has.
+    has not delivered, and `yielding` those whose phone is wanted for something else. A fresh worker also gets
+    `home_marker`, the path of a file that only the coordinator's home folder has.
     """
 
     attempts: list[int]
     waiting: list[int] = []
+    yielding: list[int] = []
     wants_phones: bool = False
     duplicates: dict[str, str] = {}  # by adb serial, the boot id of another host's phone that has the same id
     lease_s: float
@@ -89,7 +91,10 @@ class HeartbeatReply(StrictMessage):
 
 
 class CellResult(StrictMessage):
-    """The launches and case results of one finished cell.
+    """The launches and case results of one cell.
+
+    A cell that has failed may be reported `early`, while its other metrics are still measured. Its later result then
+    `replaces` that one.
 
     Small blobs, such as most logs, are sent in `attached`, which saves a request for each.
     """
@@ -101,12 +106,18 @@ class CellResult(StrictMessage):
     index: int
     launches: list[LaunchRecord]
     cases: list[CaseResult]
+    early: bool = False
+    replaces: bool = False
 
 
 class ResultReply(StrictMessage):
-    """The reply to a `CellResult`. If `go_on` is false, the job gives up its phone before its next cell."""
+    """The reply to a `CellResult`. If `go_on` is false, the job gives up its phone before its next cell.
+
+    `withdrawn` lists the cells that are no longer this job's to measure.
+    """
 
     go_on: bool = True
+    withdrawn: list[int] = []
 
 
 class PhoneLoss(Message):

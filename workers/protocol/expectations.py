@@ -33,11 +33,12 @@ CheckName = Literal[
     "base",
     "throttling",
     "conditions",
+    "turns",
     "known",
 ]
 Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
 
-MOST_MAX_PAIRS = 100
+LEAST_MAX_PAIRS, MOST_MAX_PAIRS = 8, 500
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
@@ -227,16 +228,16 @@ class Measure(ConfigModel):
     informing: OneOrMore[Text] | None = Field(
         None, description="Metrics that are compared and shown, but fail nothing."
     )
-    max_pairs: int = Field(
-        20,
-        ge=8,
+    max_pairs: int | None = Field(
+        None,
+        ge=LEAST_MAX_PAIRS,
         le=MOST_MAX_PAIRS,
-        description="The pairs of launches in a comparison. One that is still undecided takes twice as many again.",
+        description="Limits a comparison to six times this many launches. Default: 600 launches.",
     )
     launches: int = Field(5, ge=1, le=1000, description="Samples when there is nothing to compare with.")
     warmup: int = Field(1, ge=0, le=100, description="Launches of each side that are discarded first.")
     timeout_s: float = Field(600, gt=0, le=86_400, description="The longest that one launch may take.")
-    budget_s: float = Field(3600, gt=0, le=7 * 86_400, description="The time for the suite on one phone.")
+    budget_s: float = Field(6 * 3600, gt=0, le=7 * 86_400, description="The time for the suite on one phone.")
     sustained_minutes: float | None = Field(None, gt=0, le=1440, description="Also run without a pause for this long.")
     gate: Gate = Field(Gate(), description="What a phone must be like before a launch.")
     screen: Literal["keep", "on", "off"] = Field("keep", description="The screen's state during the suite.")

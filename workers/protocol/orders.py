@@ -128,7 +128,8 @@ class JobOrder(StrictMessage):
 
     `against` lists the revisions to compare with; `trees` lacks any that were not built. `spent_s` is what earlier
     attempts used of the budget. `control` asks for that many launches of the base before the first cell, to show that
-    the phone survives them.
+    the phone survives them. `noise` has each metric's spread in the suite's last comparison on this phone.
+    `one_at_a_time` finishes each cell before the next begins, so that another interruption loses little.
     """
 
     kind: Literal["job"] = "job"
@@ -148,6 +149,9 @@ class JobOrder(StrictMessage):
     noise_pairs: int | None = None
     spent_s: float = 0
     control: int = 0
+    feeds_trends: bool = False
+    noise: dict[str, float] = {}
+    one_at_a_time: bool = False
 
     def random_for(self, cell: Cell, purpose: str) -> random.Random:
         """A separate seeded generator for each use, so that one cell's length does not change the next one's order."""

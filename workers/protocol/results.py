@@ -53,7 +53,9 @@ class LaunchRecord(Message):
     """The record of one launch of a program on a phone.
 
     `trace` has the sensor readings from just before the launch to just after it. `throttled` describes the evidence of
-    throttling, if there was any.
+    throttling, if there was any. `pair` numbers the launches of one side in one phase. A launch is `rested` if it
+    waited for the phone to cool. `turns` counts the measured turns of a program that stayed loaded beside the other
+    side's.
     """
 
     side: Role
@@ -68,6 +70,8 @@ class LaunchRecord(Message):
     throttled: str | None
     trace: list[SensorSample]
     log: Sha256
+    rested: bool = True
+    turns: int = 0
 
     @property
     def hottest(self) -> Sensors:
@@ -84,7 +88,11 @@ class SampleValue(Message):
 
 
 class MetricComparison(Message):
-    """The comparison of one metric between the head and another side. Unless it `decides`, it fails nothing."""
+    """The comparison of one metric between the head and another side. Unless it `decides`, it fails nothing.
+
+    `launches` counts the samples of both sides, and `pairs` those of the side that has fewer. `noise` is the spread of
+    one launch.
+    """
 
     role: Role
     against: str
@@ -95,6 +103,8 @@ class MetricComparison(Message):
     verdict: Verdict
     pairs: int
     decides: bool
+    launches: int = 0
+    noise: float | None = None
 
 
 class Sustained(Message):

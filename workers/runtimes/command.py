@@ -1,6 +1,7 @@
 """The runtime for any shell command, with user-defined metrics. Known tools' output is parsed too."""
 
 import re
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -77,6 +78,9 @@ class CommandOptions(OwnMetrics):
         min_length=1,
         description="A shell command, run on the phone in the build's folder. {model} is the model's path.",
     )
+    resident: bool = Field(
+        False, description="The program stays loaded: each line on stdin starts a turn, which prints the metrics."
+    )
 
 
 class Command(Runtime[CommandOptions]):
@@ -86,7 +90,8 @@ class Command(Runtime[CommandOptions]):
     shell_options = frozenset({"run"})
 
     def cases(self, options: CommandOptions) -> list[Case]:
-        return options.cases()
+        # A case keeps its history when its program learns to take turns.
+        return [replace(case, params={**case.params, "resident": None}) for case in options.cases()]
 
     def command(self, options: CommandOptions, place: Place) -> str:
         return place.fill(options.run)

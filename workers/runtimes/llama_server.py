@@ -8,6 +8,8 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
 
+from pydantic import Field
+
 from workers.common.errors import CodeError, LabError
 from workers.common.text import decode, shorten
 from workers.logs.reader import Log
@@ -21,14 +23,18 @@ _POLL_S = 0.2
 _MOST_REPLY = 32 << 20
 
 
+class ServerOptions(CompletionOptions):
+    resident: bool = Field(True, description="In a comparison, both sides stay loaded and take turns.")
+
+
 class LlamaServer(ServerRuntime[CompletionOptions]):
     """Requests one streamed completion from `llama-server`, which also gives the time to the first token."""
 
-    options = CompletionOptions
+    options = ServerOptions
     programs = ("llama-server", "server")
 
     def cases(self, options: CompletionOptions) -> list[Case]:
-        return [Case(CASE, {"ttft_ms": "lower", "decode_tps": "higher"})]
+        return [Case(CASE, {"ttft_ms": "lower", "decode_tps": "higher"}, params={"resident": None})]
 
     def backend(self, options: CompletionOptions) -> str | None:
         return options.backend

@@ -59,6 +59,15 @@ def steady_values(samples: Sequence[tuple[float, bool]]) -> list[float]:
     return [value for value, throttled in samples if keep_all or not throttled]
 
 
+def prefer_rested(metric: str, samples: Sequence[tuple[float, bool, bool]]) -> list[tuple[float, bool]]:
+    """Keeps the samples of launches that waited to cool, if any did. The others serve only a comparison.
+
+    Each sample is a value, whether it was throttled, and whether it was rested. The result leaves out the last.
+    """
+    keep_all = metric in UNCOMPARED or not any(rested for _, _, rested in samples)
+    return [(value, throttled) for value, throttled, rested in samples if keep_all or rested]
+
+
 def level(metric: str, samples: Sequence[tuple[float, bool]]) -> float:
     """Summarise a metric's samples, given as (value, throttled) pairs, in one number."""
     values = [value for value, _ in samples]

@@ -171,7 +171,9 @@ class System:
             self._write(f"{policy}/cpuinfo_max_freq", f"{mhz * 1000}\n")
             cpuinfo += "".join(f"processor\t: {core}\nFeatures\t: {profile.features}\n\n" for core in cores)
         self._write("proc/cpuinfo", cpuinfo)
-        self._write("proc/meminfo", f"MemTotal:       {profile.memory_gb << 20} kB\n")
+        self._write(
+            "proc/meminfo", f"MemTotal: {profile.memory_gb << 20} kB\nMemAvailable: {profile.memory_gb << 19} kB\n"
+        )
         if profile.gpu:
             features = {name: float(name in profile.vulkan_features) for name in VULKAN_FEATURES}
             properties = {"deviceName": profile.gpu, "driverVersion": float(512 << 22 | 800 << 12 | profile.android)}

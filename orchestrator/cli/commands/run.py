@@ -13,7 +13,7 @@ from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Re
 from orchestrator.cli.support.output import JsonFlag
 from orchestrator.cli.support.report_files import clear_places
 from orchestrator.cli.support.session import run_project
-from orchestrator.planning.submission import Priority
+from orchestrator.planning.submission import SEEDS, Priority
 from orchestrator.submit.prepare import RunRequest
 
 
@@ -31,6 +31,7 @@ def run(
     strict: Annotated[
         bool, typer.Option("--strict", help="Do not pass if a phone is missing or a gate is not met.")
     ] = False,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first proven failure.")] = False,
     priority: Annotated[Priority, typer.Option(help="The run's priority in a farm's queue.")] = "normal",
     history: Annotated[
         bool | None, typer.Option(help="Add the results to the trends. Default: if REV is on the main line.")
@@ -38,7 +39,7 @@ def run(
     seed: Annotated[
         int | None,
         typer.Option(
-            min=0, max=2**31 - 1, metavar="N", help="Launch in the order of an earlier job that had this seed."
+            min=0, max=SEEDS - 1, metavar="N", help="Launch in the order of an earlier job that had this seed."
         ),
     ] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report too.")] = None,
@@ -57,6 +58,7 @@ def run(
         priority=priority,
         history=history,
         seed=seed,
+        fail_fast=fail_fast,
     )
     files = {kind: path for kind, path in {"md": markdown, "junit": junit, "html": html}.items() if path}
     clear_places(files)

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
+from rich.text import Text
 
 from orchestrator.api_models.runs import Progress
 from orchestrator.cli.support.output import tell
@@ -30,9 +31,14 @@ def showing_progress(quiet: bool = False) -> Iterator[Callable[[Progress], None]
             if len(steps) >= console.height:
                 steps = sorted(steps, key=lambda step: step.status != "running")
             rows = [(status_text(step.status), step.name, step.detail) for step in steps]
-            live.update(table(("", "", ""), rows), refresh=True)
+            failure = [Text(_failing(progress), style="bold red")] if progress.failure else []
+            live.update(Group(*failure, table(("", "", ""), rows)), refresh=True)
 
         yield show
+
+
+def _failing(progress: Progress) -> str:
+    return f"Failed, and still measuring the rest: {progress.failure}"
 
 
 class _Lines:
@@ -40,19 +46,23 @@ class _Lines:
 
     def __init__(self, silent_s: float) -> None:
         self._silent_until = time.monotonic() + silent_s
-        self._told: dict[int, tuple[str, float]] = {}
+        self._told: dict[str, tuple[str, float]] = {}
+        self._told_failure = False
 
     def show(self, progress: Progress) -> None:
         if time.monotonic() < self._silent_until:
             return
-        for index, step in enumerate(progress.steps):
-            status, told_at = self._told.get(index, ("", 0.0))
+        if progress.failure and not self._told_failure:
+            tell(_failing(progress))
+            self._told_failure = True
+        for step in progress.steps:
+            status, told_at = self._told.get(step.name, ("", 0.0))
             # Report a queued job only after it has waited a few seconds.
             if step.status == "queued" and status != "queued":
-                self._told[index] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
+                self._told[step.name] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
                 continue
             overdue = step.status in ("running", "queued") and step.detail and time.monotonic() - told_at > _QUIET_S
             if step.status != "waiting" and (step.status != status or overdue):
                 detail = f"queued: {step.detail}" if step.status == "queued" else step.detail
                 tell(f"{step.name}: {detail if status == step.status else step.status}")
-                self._told[index] = step.status, time.monotonic()
+                self._told[step.name] = step.status, time.monotonic()

@@ -175,6 +175,8 @@ def noise_rows(run: RunView) -> list[tuple[str, ...]]:
 def sweep_text(job: JobView, sweep: Sweep) -> str:
     text = f"{job.suite} {sweep.case}".removesuffix(" run") + f" on {job.phone_label}: {sweep.best}"
     text += f" ({sweep.metric} {number(sweep.value)})"
+    if sweep.among:
+        text += f", of the {plural(sweep.among, 'cell')} that ran on this phone"
     if sweep.close:
         text += f"; not clearly ahead of {some(sweep.close, 2 * _MOST_NAMES)}"
     return text + (f"; moved from {sweep.moved_from}" if sweep.moved_from else "")
@@ -190,7 +192,9 @@ def sustained_text(sustained: Sustained) -> str:
 
 
 def decision(run: RunSummary) -> str:
-    return run.status.capitalize() + (f": {full_stop(run.reason)}" if run.reason else "")
+    return ("Failing" if run.failing else run.status.capitalize()) + (
+        f": {full_stop(run.reason)}" if run.reason else ""
+    )
 
 
 def full_stop(text: str) -> str:
@@ -235,9 +239,9 @@ def model_lines(run: RunView) -> list[str]:
 
 
 def comparison_text(job: JobView, case: CaseView, against: str) -> str:
-    """Describes the changes confirmed against one side, and what differed between that side and the head."""
+    """Describes the changes proven against one side, and what differed between that side and the head."""
     parts = [
-        f"{one.metric} confirmed {one.verdict} on fresh pairs ({one.pairs} in all)"
+        f"{one.metric} proven {one.verdict} in {plural(one.launches, 'launch')}"
         for one in case.comparisons
         if one.against == against and one.verdict in ("worse", "better") and speed_check(case, one)
     ]

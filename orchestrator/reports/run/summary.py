@@ -23,7 +23,7 @@ _MOST_CAUSES = 3
 
 
 def verdict(run: RunView) -> str:
-    return _VERDICTS.get(run.status, "No verdict")
+    return _VERDICTS.get("failed" if run.failing else run.status, "No verdict")
 
 
 def telling_rows(run: RunView) -> list[Row]:
@@ -45,10 +45,12 @@ def findings_below(run: RunView, said: str) -> list[Finding]:
 
 def cause(run: RunView) -> str:
     """Explains the run's status in one phrase, for the headline."""
+    if (run.status == "failed" or run.failing) and (
+        failures := [one for one in findings(run) if one.status == "failed"]
+    ):
+        return _failures(failures, telling_rows(run)) + "; the rest is still being measured" * run.failing
     if run.status == "running":
         return "the run is still going"
-    if run.status == "failed" and (failures := [one for one in findings(run) if one.status == "failed"]):
-        return _failures(failures, telling_rows(run))
     if run.status == "passed" and run.trigger != "noise" and not has_other_side(run):
         return "; ".join(filter(None, [run.reason, "there was nothing to compare with"]))
     return run.reason or f"the run {'was ' * (run.status in ('cancelled', 'inconclusive'))}{run.status}"

@@ -73,7 +73,7 @@ class Feedback:
 
     @classmethod
     def verdict(cls, run: RunView, link: str | None, most_bytes: int) -> Self:
-        state = _STATES.get(run.status, "error")
+        state: State = "failure" if run.failing else _STATES.get(run.status, "error")
         text = render_markdown(run, link=link, most_bytes=most_bytes - _ROOM_TO_SPARE)
         text = f"{text.rstrip()}\n\n{_RERUN}" if state == "error" else text
         description = f"{summary.verdict(run)}: {summary.cause(without_serials(run))}"
@@ -127,9 +127,10 @@ def drop_run(session: Session, farm: FarmContext, pull: PullRequest, why: str) -
 
 
 class PostVerdicts:
-    """The activity that queues the verdict for each pull request whose run has ended."""
+    """The activity that queues the verdict for each pull request whose run has ended, or has had its first failure."""
 
-    _ENDED = select(PullRequest).join(Run).where(PullRequest.unanswered, Run.status != "running")
+    _NEWLY_FAILING = Run.failing & (PullRequest.status["state"].as_string() == "pending")
+    _ENDED = select(PullRequest).join(Run).where(PullRequest.unanswered, (Run.status != "running") | _NEWLY_FAILING)
 
     def __init__(self, farm: FarmContext) -> None:
         self._farm = farm
@@ -141,17 +142,13 @@ class PostVerdicts:
         with self._farm.database.reading() as session:
             ended = session.scalars(self._ENDED.where(PullRequest.project == project.name)).all()
         for pull in ended:
-            answer = self._answer(project, pull)
+            with self._farm.database.reading() as session:
+                run = view_run(find_run(session, str(pull.run_id), whole=True))
+            forge = project.forge
+            answer = forge and Feedback.verdict(run, self._farm.link_to(run.id), forge.most_comment_bytes)
             with self._farm.database.writing() as session:
                 row = session.get_one(PullRequest, pull.id)
                 if row.run_id == pull.run_id:  # otherwise a newer commit arrived meanwhile
-                    row.unanswered = False
+                    row.unanswered = bool(answer) and run.status == "running"
                     if answer:
                         tell(session, self._farm, row, answer)
-
-    def _answer(self, project: LoadedProject, pull: PullRequest) -> Feedback | None:
-        if not project.forge:
-            return None
-        with self._farm.database.reading() as session:
-            run = view_run(find_run(session, str(pull.run_id), whole=True))
-        return Feedback.verdict(run, self._farm.link_to(run.id), project.forge.most_comment_bytes)

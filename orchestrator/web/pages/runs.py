@@ -38,7 +38,7 @@ def run_pages(database: Database, access: Access) -> APIRouter:
                     request,
                     "progress",
                     run=RunSummary.model_validate(found, from_attributes=True),
-                    steps=view_progress(session, found).steps,
+                    progress=view_progress(session, found),
                     builds=found.builds,
                     launches=listings.list_launches(session, found.id, _LATEST_LAUNCHES),
                 )

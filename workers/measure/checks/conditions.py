@@ -9,11 +9,11 @@ from workers.measure import sustained
 from workers.measure.context import JobContext
 from workers.measure.launch.launcher import Observation
 from workers.measure.rounds import Round
-from workers.measure.stats import signed_rank
+from workers.measure.stats.failure_rates import p_more_often
 from workers.measure.variant import Variant
 from workers.protocol import Check, CheckCode, DriverChange, LibraryChange, Tree
 
-_ALPHA = 0.02
+_ALPHA = 0.1  # it gives only a notice, and a comparison may have few launches
 _MOST_NAMES = 6
 UNFIT_ADVICE = (
     "Let the phone cool, close what runs on it, turn battery saver off, and run again. measure.gate.wait_s and"
@@ -62,13 +62,11 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
 
 def check_who_throttles(round_: Round) -> Iterator[Check]:
     """Gives a notice if throttling began significantly more often under the head than under the other side."""
-    pairs = list(zip(round_.head_launches, round_.other_launches, strict=False))
-    ours = sum(head.began_throttling and not other.began_throttling for head, other in pairs)
-    theirs = sum(other.began_throttling and not head.began_throttling for head, other in pairs)
-    if signed_rank.p_more_often(ours, theirs) <= _ALPHA:
+    ours, theirs = (sum(one.began_throttling for one in own) for own in (round_.head_launches, round_.other_launches))
+    if p_more_often(ours, theirs) <= _ALPHA:
         message = (
-            f"the head makes the phone throttle: it began in {ours} of {len(pairs)} pairs under the head alone,"
-            f" and in {theirs} under {round_.other.title} alone"
+            f"the head makes the phone throttle: it began in {ours} of {len(round_.head_launches)} launches of the"
+            f" head, and in {theirs} of {len(round_.other_launches)} of {round_.other.title}"
         )
         yield Check(name="throttling", status="notice", code="head_throttles", side=round_.other.role, message=message)
 

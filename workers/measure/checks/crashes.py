@@ -9,8 +9,8 @@ from typing import Any
 
 from workers.measure.launch.failures import Failure
 from workers.measure.launch.launcher import Observation
-from workers.measure.stats import signed_rank
-from workers.measure.stats.sequential_test import MOST_PAIRS_FACTOR
+from workers.measure.stats.failure_rates import p_more_often
+from workers.measure.stats.rules import most_launches
 from workers.measure.variant import Variant
 from workers.protocol import Check, CheckCode, CheckStatus, Role
 from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName
@@ -18,8 +18,7 @@ from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName
 _HOPELESS_AFTER = 3
 _GIVE_UP_AFTER = 8
 _FAMILY_ALPHA = 0.04
-# Low because the test is repeated after every pair.
-_LOOSEST_ALPHA = 0.01
+_LOOSEST_ALPHA = 0.02
 # A rate of failures is near the base's if, with 95% confidence, it is at most this much higher, or at most doubled.
 _NEAR_RATE, _Z = 0.1, 1.645
 _FEWEST_FOR_A_RATE = 48
@@ -45,11 +44,9 @@ def always_fails(observations: Launches) -> bool:
 
 def _fails_more(head: Launches, other: Launches, family: int) -> bool:
     # If both sides fail equally often, only the head fails in at most one pair in four.
-    if always_fails(head) and not failures(other) and 0.25 ** len(head) <= _FAMILY_ALPHA / family:
+    if always_fails(head) and not failures(other) and 0.25 ** min(len(head), len(other)) <= _FAMILY_ALPHA / family:
         return True
-    pairs = [(bool(ours.failure), bool(theirs.failure)) for ours, theirs in zip(head, other, strict=False)]
-    alpha = min(_LOOSEST_ALPHA, _FAMILY_ALPHA / family)
-    return signed_rank.p_more_often(pairs.count((True, False)), pairs.count((False, True))) <= alpha
+    return p_more_often(len(failures(head)), len(failures(other))) <= min(_LOOSEST_ALPHA, _FAMILY_ALPHA / family)
 
 
 def should_stop(head: Launches, other: Launches, family: int) -> bool:
@@ -170,7 +167,7 @@ def check_errors(head: Launches, other: Launches, variant: Variant, family: int)
             status = "notice"
         message = f"the program {ours[0]}, in {_rate(head)} launches; {variant.title} failed in {_rate(other)}"
         way = "run it again, in case the phone was at fault; if it recurs,"
-        if theirs and len(head) < MOST_PAIRS_FACTOR * MOST_MAX_PAIRS:
+        if theirs and 2 * len(head) < most_launches(MOST_MAX_PAIRS):
             way = "raise measure.max_pairs to compare the rates more closely; or"
         settle = f"{way} {_LIST_IT}"
         yield failure_check("launch", status, "launch_failed", message, ours[0], settle, variant.role)

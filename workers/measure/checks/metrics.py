@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 
-from workers.common.text import number, plural
+from workers.common.text import number, plural, roughly
 from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
-from workers.measure.stats.sequential_test import FIRST_LOOK, MOST_PAIRS_FACTOR, StoppingRule, drops_to_zero
+from workers.measure.stats.rules import FEWEST_TOSSES, StoppingRule, drops_to_zero, max_pairs_for, most_launches
 from workers.protocol import Check, CheckCode, CheckStatus, MetricComparison, Role
 from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
 from workers.runtimes.metrics import POSITIVE, TEMPERATURE
@@ -16,17 +17,23 @@ from workers.runtimes.metrics import POSITIVE, TEMPERATURE
 LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
 _REPORT_IT = "make the program report it, or remove it from the suite's `expect`"
 _WIDEST_BOUND = 0.49
+_SPARE = 2  # the advice allows this many times what is expected, since half of all runs need more
 
 
 @dataclass(frozen=True)
 class Compared:
-    """One metric's comparison, with the head's figure and whether the budget cut it short."""
+    """One metric's comparison, with the head's figure.
+
+    If it is undecided, `needed` is the further launches that it should take. If the budget cut it short, `lacking_s` is
+    the further time that the whole job should take. That is 0 while the cell is still being measured.
+    """
 
     found: MetricComparison
     title: str
     rule: StoppingRule
     head: float
-    out_of_time: bool
+    needed: float
+    lacking_s: float | None
 
     def worse_by(self, change: float) -> float:
         return -change if self.rule.higher_is_better else change
@@ -81,7 +88,7 @@ def _times_worse(compared: Compared) -> float:
 def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Check:
     """Builds the check for an inconclusive comparison, with advice on how to get a verdict."""
     found, bound, title = compared.found, compared.rule.bound, compared.title
-    metric, pairs = found.metric, plural(found.pairs, "pair")
+    metric, launches = found.metric, plural(found.launches, "launch")
     if not compared.rule.higher_is_better and drops_to_zero(found.base, compared.head):
         message = (
             f"{metric} fell from {number(found.base)} on {title} to {number(compared.head)}, as if no work was done"
@@ -90,34 +97,34 @@ def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Che
             f'if zero is right, add `{metric}: "== 0"` to the suite\'s `expect`, or list it under measure.informing'
         )
         return unknown_metric("zero", metric, message, advice, found.role, name)
-    if found.interval is None or found.change is None or found.pairs < FIRST_LOOK:
-        why = f"ran out of time after {pairs}" if compared.out_of_time else f"had only {pairs}"
-        more = _more_time(policy.settings, (1 + 2 * FIRST_LOOK) / (1 + found.pairs)) if compared.out_of_time else None
-        code: CheckCode = "out_of_time" if compared.out_of_time else "too_few_pairs"
-        return unknown_metric(code, metric, f"{metric} against {title} {why}", more, found.role, name)
-    usual, worst = compared.worse_by(found.change), max(map(compared.worse_by, found.interval))
-    why = f"ran out of time after {pairs}" if compared.out_of_time else f"was too noisy to judge in {pairs}"
+    if (lacking_s := compared.lacking_s) == 0:
+        message = f"{metric} against {title} was not yet decided after {launches}"
+        return unknown_metric("too_few_pairs", metric, message, None, found.role, name)
+    ways = [] if lacking_s is None else [_more_time(policy.settings, lacking_s)]
+    if found.interval is None or found.change is None or found.launches < FEWEST_TOSSES:
+        why = f"ran out of time after {launches}" if ways else f"had only {launches}"
+        code: CheckCode = "out_of_time" if ways else "too_few_pairs"
+        return unknown_metric(code, metric, f"{metric} against {title} {why}", "".join(ways) or None, found.role, name)
+    worst = max(map(compared.worse_by, found.interval))
+    why = f"ran out of time after {launches}" if ways else f"was too noisy to judge in {launches}"
     message = f"{metric} against {title} {why}: it may be {worst:.1%} worse, and a pass must rule out {100 * bound:g}%"
-    # An interval narrows with the root of the pairs. It must clear the bound, from one side or the other.
-    factor = max(1.5, ((worst - usual) / max(abs(bound - usual), bound / 2)) ** 2)
-    ways = []
-    if compared.out_of_time:
-        ways.append(_more_time(policy.settings, factor))
-    elif (wanted := math.ceil(found.pairs * factor / MOST_PAIRS_FACTOR)) <= MOST_MAX_PAIRS:
-        ways.append(f"raise measure.max_pairs to {max(wanted, policy.settings.max_pairs + 1)}")
-    else:
+    code = "out_of_time" if ways else "too_noisy"
+    if not ways and (wanted := max_pairs_for(found.launches + _SPARE * compared.needed)) <= MOST_MAX_PAIRS:
+        usual = max_pairs_for(most_launches(policy.settings.max_pairs))
+        ways.append(f"raise measure.max_pairs to {min(max(wanted, 2 * usual), MOST_MAX_PAIRS)}")
+    elif not ways:
         ways.append("make each launch longer or the phone quieter, which `phonerack noise` measures")
     if worst < _WIDEST_BOUND:
         has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
         key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
         ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
-    code = "out_of_time" if compared.out_of_time else "too_noisy"
     check = unknown_metric(code, metric, message, ", or ".join(ways), found.role, name)
     return check.model_copy(update={"severity": worst})
 
 
-def _more_time(settings: Measure, factor: float) -> str:
-    return f"raise measure.budget_s to {math.ceil(settings.budget_s * max(2, factor))}"
+def _more_time(settings: Measure, lacking_s: float) -> str:
+    more = roughly(timedelta(seconds=lacking_s))
+    return f"give it {more} more: raise measure.budget_s to {math.ceil(settings.budget_s + _SPARE * lacking_s)}"
 
 
 def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:

@@ -19,6 +19,7 @@ PLATEAU_S = 30.0
 # CPU load is sampled briefly, and the value is reused for a few seconds. Only a busy phone is sampled for longer.
 _GLANCE_S, _LOAD_FRESH_S = 0.1, 3.0
 _WAIT_FOR_IDLE_AGAIN_S = 300.0
+_SEVERE = 3  # the last of Android's thermal statuses before "critical"
 
 
 class _Heat(NamedTuple):
@@ -85,17 +86,21 @@ class CooldownGate:
         level, least = sensors.battery_percent, self._gate.battery_percent
         return f"battery at {level}%, under {least}%" if level is not None and level < least else None
 
-    def wait(self, most_s: float) -> Sensors:
-        """Waits for the phone, and returns the reading that the launch starts from. Missing sensors are ignored."""
+    def wait(self, most_s: float, to_cool: bool = True) -> Sensors:
+        """Waits for the phone, and returns the reading that the launch starts from. Missing sensors are ignored.
+
+        Without `to_cool`, only a phone that is near shutting down waits for its heat.
+        """
         end = time.monotonic() + min(most_s, self._gate.wait_s)
-        self._wait_until_cool_and_charged(end)
+        self._wait_until_cool_and_charged(end, to_cool)
         self._wait_until_idle(min(end, time.monotonic() + self._gate.idle_wait_s))
         return self.current().model_copy(update={"load_percent": self._load})
 
-    def _wait_until_cool_and_charged(self, end: float) -> None:
+    def _wait_until_cool_and_charged(self, end: float, to_cool: bool) -> None:
         started = cooled_at = time.monotonic()
         sensors, coolest_c, coolest_cpu_c = self.current(), math.inf, math.inf
-        while reason := self._too_flat(sensors) or self._accepted.excess(sensors):
+        limit = self._accepted if to_cool else _Heat(math.inf, math.inf, max(_SEVERE, self._accepted.status))
+        while reason := self._too_flat(sensors) or limit.excess(sensors):
             now, skin_c, cpu_c = time.monotonic(), sensors.temperature_c or 0, sensors.cpu_c or 0
             if sensors.temperature_source == "battery" or skin_c < coolest_c or cpu_c < coolest_cpu_c:
                 coolest_c, coolest_cpu_c, cooled_at = min(skin_c, coolest_c), min(cpu_c, coolest_cpu_c), now
@@ -104,7 +109,7 @@ class CooldownGate:
                     advice = "charge the phone, or lower measure.gate.battery_percent"
                     raise JobAborted(f"{reason}, after waiting {round(now - started)} s; {advice}")
             elif now >= end or now - cooled_at >= PLATEAU_S:
-                # Pairs stay fair on a warm phone. Waiting this long before every launch would use up the budget.
+                # A comparison stays fair on a warm phone. Such a wait before every launch would use up the budget.
                 self._accepted = self._accepted.raised_to(sensors)
                 break
             self._progress(f"waiting: {reason}")
@@ -115,7 +120,7 @@ class CooldownGate:
         if time.monotonic() - self._load_at < _LOAD_FRESH_S:
             return
         self._load = read_load(self._phone, _GLANCE_S)
-        # Pairs stay fair on a busy phone too, so after one wait times out, do not wait again for a while.
+        # A comparison stays fair on a busy phone too, so after a wait times out, there is none for a while.
         may_wait = time.monotonic() >= self._stayed_busy_at + _WAIT_FOR_IDLE_AGAIN_S
         while may_wait and (reason := self.too_busy(self._load)):
             if (left_s := end - time.monotonic()) < _GLANCE_S:

@@ -1,12 +1,13 @@
 """Launches a cell's variants on a phone, and records each launch. A launch that failed is never retried."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from shlex import quote
+from typing import TypeVar
 
 from workers.common.errors import CodeError, PhonerackError, UnsupportedOnPhone
 from workers.common.text import bounded, plural, strip_colours, without
@@ -21,10 +22,11 @@ from workers.measure.checks.output import check_patterns
 from workers.measure.context import JobContext
 from workers.measure.launch.failures import Failure, NoVerdict, cannot_start, diagnosed, how_it_died, raised
 from workers.measure.launch.peak_memory import PeakMemory
+from workers.measure.launch.resident import Resident
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.launch.telemetry import Recorder
 from workers.measure.variant import Variant
-from workers.protocol import Check, LaunchRecord, Phase, Role
+from workers.protocol import Check, LaunchRecord, Phase, Role, Sensors
 from workers.protocol.expectations import Expect
 from workers.runtimes import Output, Reading
 from workers.runtimes.interface import ToolError
@@ -33,6 +35,7 @@ from workers.runtimes.registry import load_runtime
 
 _TEXT_LIMIT = 250_000
 _MOST_STALLS = 3
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,35 +56,65 @@ class Observation:
     too_busy: str | None = None
 
 
+@dataclass
+class LaunchUnderWay:
+    """A launch from its start until it is examined.
+
+    `output` replaces the launch's own for reading, if the program took turns. `figures` then has the medians of those.
+    """
+
+    setup: LaunchSetup
+    phase: Phase
+    rested: bool
+    before: Sensors
+    number: int
+    warmup: bool
+    recorder: Recorder
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    command: str = ""
+    ended: LaunchResult = field(default_factory=lambda: LaunchResult("", "", None, None, 0))
+    failure: Failure | None = None
+    unanswered: Exception | None = None
+    output: Output | None = None
+    figures: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    turns: int = 0
+
+
 class Launcher:
     """Launches the variants of one cell, and collects an `Observation` for each launch.
 
     `handover` is the role that writes a file for the head to read, such as logits for KL divergence.
     """
 
-    def __init__(self, context: JobContext, setups: Mapping[Role, LaunchSetup], handover: Role | None) -> None:
+    def __init__(
+        self, context: JobContext, setups: Mapping[Role, LaunchSetup], handover: Role | None, warmup: int
+    ) -> None:
         self._context = context
-        self._setups = setups
         self._runtime = load_runtime(context.order.runtime)
         self._pulled: set[str] = set()
         self._memory = PeakMemory(setups["head"].variant.cell)
         self._installable: set[Role] = set()
+        self._warmup = warmup
+        self.setups = setups
         self.handover = handover
         self.observations: list[Observation] = []
 
     def of(self, role: Role, phase: Phase) -> list[Observation]:
         return [seen for seen in self.observations if (seen.launch.side, seen.launch.phase) == (role, phase)]
 
-    def run(self, variant: Variant, phase: Phase, *, gated: bool = True) -> Observation:
-        setup, uninstallable, fresh = self._setups[variant.role], None, False
+    def run(self, variant: Variant, phase: Phase, *, rested: bool = True) -> Observation:
+        """Makes one launch. If it is to be `rested`, it first waits for the phone to cool."""
+        setup, uninstallable, fresh = self.setups[variant.role], None, False
         try:
             fresh = self._install(setup)
         except Failure as failure:
             uninstallable = failure
         # An app's first launch compiles and fills caches, so it gives no sample. Its failure still counts.
-        seen = self._observe(setup, phase, gated, uninstallable)
-        self.observations.append(self._observe(setup, phase, gated, None) if fresh and not seen.failure else seen)
-        return self.observations[-1]
+        seen = despite_stalls(partial(self._observe, setup, phase, rested, uninstallable))
+        if fresh and not seen.failure:
+            seen = despite_stalls(partial(self._observe, setup, phase, rested, None))
+        self.observations.append(seen)
+        return seen
 
     def _install(self, setup: LaunchSetup) -> bool:
         """Installs a variant's APKs, and returns whether that changed the phone.
@@ -92,7 +125,7 @@ class Launcher:
         try:
             fresh = setup.install()
         except (Failure, UnsupportedOnPhone) as refusal:
-            others = [other for other in self._setups.values() if other.variant.role not in (role, "reference")]
+            others = [other for other in self.setups.values() if other.variant.role not in (role, "reference")]
             takes_another = any(map(self._can_install, others))
             if takes_another and isinstance(refusal, Failure):
                 raise
@@ -114,93 +147,125 @@ class Launcher:
                 self._installable.add(setup.variant.role)
         return setup.variant.role in self._installable
 
-    def _observe(self, setup: LaunchSetup, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
-        """Makes one launch, and repeats it if the infrastructure stalled it, since that measures nothing."""
-        for _ in range(_MOST_STALLS):
-            with suppress(Stalled):
-                return self._observe_once(setup, phase, gated, failure)
-        return self._observe_once(setup, phase, gated, failure)
-
-    def _observe_once(self, setup: LaunchSetup, phase: Phase, gated: bool, failure: Failure | None) -> Observation:
-        context, variant, app = self._context, setup.variant, setup.package or setup.options.run_as
-        before = context.cooldown.wait(context.budget.left_s) if gated else context.cooldown.current()
-        context.progress(
-            f"{'sustaining' if phase == 'sustained' else 'measuring'}, {plural(len(self.observations), 'launch')} done"
-        )
-        wanted = [file.path for file in variant.cell.expect.files or ()]
-        if wanted:  # or a launch that wrote nothing would be credited with the last one's work
-            context.phone.ask(setup.shell_in_folder(f"rm -f -- {' '.join(map(quote, wanted))}"), "removing old output")
-        number = len(self.of(variant.role, phase)) + 1
-        warmup = phase != "sustained" and number <= context.order.measure.warmup
-        sample_memory = not setup.package and (warmup or self._memory.needs_samples)
-        recorder, started_at = Recorder(context.phone, before, sample_memory), datetime.now(UTC)
-        command, ended, logcat = "", LaunchResult("", "", None, None, 0), None
-        reading, files, checks, redactor = None, {}, [], context.order.redactor
+    def _observe(self, setup: LaunchSetup, phase: Phase, rested: bool, failure: Failure | None) -> Observation:
+        made = self.begin(setup, phase, rested, self.wait(phase, rested), failure)
+        if made.failure:
+            return self.examine(made)
         try:
+            if setup.is_resident and not setup.server:
+                with self.resident(made) as program:
+                    program.take_turn(last=True)
+                    made.ended, made.unanswered = program.end()
+            else:
+                made.ended, made.unanswered = setup.start(made.command, made.recorder.read_if_due)
+        except CodeError as error:
+            made.failure = cannot_start(error)
+        return self.examine(made)
+
+    def wait(self, phase: Phase, rested: bool) -> Sensors:
+        """Waits until the phone is fit for a launch, and returns the reading that it starts from."""
+        context, is_sustained = self._context, phase == "sustained"
+        goes_on = is_sustained and not rested
+        before = context.cooldown.current() if goes_on else context.cooldown.wait(context.budget.left_s, rested)
+        done = plural(len(self.observations), "launch")
+        context.progress(f"{'sustaining' if is_sustained else 'measuring'}, {done} done")
+        return before
+
+    def begin(
+        self, setup: LaunchSetup, phase: Phase, rested: bool, before: Sensors, failure: Failure | None = None
+    ) -> LaunchUnderWay:
+        context, role = self._context, setup.variant.role
+        if wanted := [file.path for file in setup.variant.cell.expect.files or ()]:
+            # Or a launch that wrote nothing would be credited with the last one's work.
+            context.phone.ask(setup.shell_in_folder(f"rm -f -- {' '.join(map(quote, wanted))}"), "removing old output")
+        number = len(self.of(role, phase)) + 1
+        warmup = phase != "sustained" and number <= self._warmup
+        sample_memory = not setup.package and (warmup or self._memory.needs_samples)
+        handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
+        command = ""
+        try:
+            if not failure:
+                command = setup.command(write=self.handover == phase == role, read=handed_over and role == "head")
+                context.tally.note(setup.variant.role, self.setups["head"].variant.cell.index)
+        except CodeError as error:
+            failure = cannot_start(error)
+        recorder = Recorder(context.phone, before, sample_memory)
+        return LaunchUnderWay(setup, phase, rested, before, number, warmup, recorder, command=command, failure=failure)
+
+    def resident(self, made: LaunchUnderWay, second: bool = False) -> Resident:
+        """A resident program, whose turns end once they have printed the metrics that the suite declares."""
+        setup = made.setup
+        earlier = [seen.reading for seen in self.observations if seen.launch.side == setup.variant.role]
+        usual = next(filter(None, earlier), None)  # a base may be older than a metric
+        declared = [(case.name, metric) for case in setup.variant.cell.cases for metric in case.metrics]
+        wanted = [(case, metric) for case, metric in declared if not usual or metric in usual.metrics.get(case, {})]
+
+        def is_whole(output: Output) -> bool:
+            found = self.figures(setup, output)
+            return all(metric in found.get(case, {}) for case, metric in wanted)
+
+        return Resident(self._context.phone, setup, made.command, made.recorder.read_if_due, is_whole, second)
+
+    def figures(self, setup: LaunchSetup, output: Output) -> Mapping[str, Mapping[str, float]]:
+        """The metrics in one turn's output. What cannot be read fails the launch later, when it is examined."""
+        with suppress(CodeError, ValueError):
+            return self._runtime.read(setup.options, output).metrics
+        return {}
+
+    def examine(self, made: LaunchUnderWay) -> Observation:
+        """Reads what a launch printed and wrote, or diagnoses its failure."""
+        context, setup, ended, failure = self._context, made.setup, made.ended, made.failure
+        variant, app, recorder = setup.variant, setup.package or setup.options.run_as, made.recorder
+        reading, files, checks, logcat, redactor = None, {}, [], None, context.order.redactor
+        try:
+            if ended.marker:
+                context.cooldown.note(recorder.finish())
             if failure:
                 raise failure
-            command, ended, unanswered = self._start(setup, phase, recorder)
-            context.cooldown.note(recorder.finish())
             if (self._runtime.reads_logcat or variant.cell.expect.log) and not setup.follows_logcat:
                 logcat = read_logcat(context.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
             memory_mb = self._memory.of(ended.largest_process_mb, recorder.peak_memory_mb, ended.duration_s)
-            reading = self._read(setup, ended, own, unanswered, None if setup.package else memory_mb)
+            reading = self._read(made, own, None if setup.package else memory_mb)
             if variant.role == "head":
                 followed = Logcat(exact=setup.follows_logcat, whole=setup.follows_logcat)
                 checks = list(_check_printed(variant.cell.expect, ended, logcat or followed, reading))
             reading = replace(reading, text=reading.text and bounded(redactor.output(reading.text), _TEXT_LIMIT))
-            files = {path: self._pull(setup, path) for path in wanted}
+            files = {file.path: self._pull(setup, file.path) for file in variant.cell.expect.files or ()}
         except Failure as failed:
             reading, failure = None, failed
             if ended.marker:
                 logcat = logcat or read_logcat(context.phone, ended, app)
-                used = partial(context.contents.cpu_features, command, variant.tree)
+                used = partial(context.contents.cpu_features, made.command, variant.tree)
                 if NO_SPACE in ended.stderr + ended.stdout or is_full(context.phone):
                     raise StorageFull(context.phone.adb_serial) from failed
                 failure = diagnosed(failed, ended, logcat.text, context.order.phone.features, used)
-        # A base that fails shows nothing about the phone.
-        context.outlived[variant.role] += variant.role == "head" or not failure
+        if variant.role == "head" or not failure:  # a base that fails shows nothing about the phone
+            context.tally.outlived[self.setups["head"].variant.cell.index, variant.role] += 1
         throttled = context.throttling.why(recorder.trace, setup.pinning.clusters)
-        too_busy = context.cooldown.too_busy(before.load_percent)
-        made = LaunchRecord(
+        too_busy = context.cooldown.too_busy(made.before.load_percent)
+        record = LaunchRecord(
             side=variant.role,
-            phase=phase,
-            pair=number,
-            warmup=warmup,
-            command=redactor.output(command),
-            started_at=started_at,
+            phase=made.phase,
+            pair=made.number,
+            warmup=made.warmup,
+            command=redactor.output(made.command),
+            started_at=made.started_at,
             duration_s=ended.duration_s,
             exit_code=ended.exit_code,
             failure=failure.kind if failure else None,
             throttled=throttled or too_busy,
             trace=recorder.trace,
-            log=context.blobs.publish([redactor.text(_log_text(command, ended, logcat)).encode()]),
+            log=context.blobs.publish([redactor.text(_log_text(made.command, ended, logcat)).encode()]),
+            rested=made.rested,
+            turns=made.turns,
         )
-        too_warm = context.cooldown.too_warm(before) if gated else None
-        began = bool(throttled and not context.throttling.why([before], setup.pinning.clusters))
-        return Observation(made, reading, failure, files, too_warm, began, checks, too_busy)
+        too_warm = context.cooldown.too_warm(made.before) if made.rested else None
+        began = bool(throttled and not context.throttling.why([made.before], setup.pinning.clusters))
+        return Observation(record, reading, failure, files, too_warm, began, checks, too_busy)
 
-    def _start(
-        self, setup: LaunchSetup, phase: Phase, recorder: Recorder
-    ) -> tuple[str, LaunchResult, Exception | None]:
-        role = setup.variant.role
-        handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
-        try:
-            command = setup.command(write=self.handover == phase == role, read=handed_over and role == "head")
-            self._context.launched.append(role)
-            return command, *setup.start(command, recorder.read_if_due)
-        except CodeError as error:
-            raise cannot_start(error) from error
-
-    def _read(
-        self,
-        setup: LaunchSetup,
-        ended: LaunchResult,
-        logcat: str,
-        unanswered: Exception | None,
-        memory_mb: float | None,
-    ) -> Reading:
+    def _read(self, made: LaunchUnderWay, logcat: str, memory_mb: float | None) -> Reading:
+        setup, ended, unanswered = made.setup, made.ended, made.unanswered
         if failure := how_it_died(ended, self._context.order.measure.timeout_s):
             raise failure
         if isinstance(unanswered, CodeError):
@@ -213,10 +278,12 @@ class Launcher:
         try:
             if unanswered:
                 raise unanswered
-            reading = self._runtime.read(setup.options, Output(ended.stdout, ended.stderr, logcat))
+            output = made.output or Output(ended.stdout, ended.stderr)
+            reading = self._runtime.read(setup.options, replace(output, logcat=logcat))
             metrics = {
                 case: {name: value for name, value in values.items() if math.isfinite(value)}
                 | {name: value for name, value in watched.items() if name not in values}
+                | dict(made.figures.get(case, {}))
                 for case, values in reading.metrics.items()
             }
         except ToolError as error:
@@ -254,6 +321,14 @@ class Launcher:
             sha256 = self._context.blobs.publish([bytes(pulled.stdout)])
             self._pulled.add(sha256)
         return sha256
+
+
+def despite_stalls(launch: Callable[[], T]) -> T:
+    """Makes a launch, and repeats it if the infrastructure stalled it, since that measures nothing."""
+    for _ in range(_MOST_STALLS):
+        with suppress(Stalled):
+            return launch()
+    return launch()
 
 
 def _check_printed(expect: Expect, ended: LaunchResult, logcat: Logcat, reading: Reading) -> Iterator[Check]:

@@ -19,13 +19,25 @@ _PORTS = range(20_000, 30_000)  # below those that the kernel hands out by itsel
 _TIME_TO_DIE_S = 2
 
 
-class ServerRequest:
-    """Picks a free port and queries the server on a thread, while the launch follows the server's process."""
+def free_port(phone: AdbDevice) -> int:
+    taken = phone.ask("cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true", "looking for a free port")
+    used = {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w{4}) ", taken, re.M)}
+    return random.choice([port for port in _PORTS if port not in used])
 
-    def __init__(self, phone: AdbDevice, runtime: ServerRuntime[Any], options: Options) -> None:
-        taken = phone.ask("cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true", "looking for a free port")
-        used = {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w{4}) ", taken, re.M)}
-        self.port = random.choice([port for port in _PORTS if port not in used])
+
+class ServerRequest:
+    """Queries the server on a thread, while the launch follows the server's process. It sets `news` at its end."""
+
+    def __init__(
+        self,
+        phone: AdbDevice,
+        runtime: ServerRuntime[Any],
+        options: Options,
+        port: int,
+        news: threading.Event | None = None,
+    ) -> None:
+        self.port = port
+        self._news = news or threading.Event()
         self.reply = ""
         self.error: Exception | None = None
         self._phone = phone
@@ -68,6 +80,7 @@ class ServerRequest:
             self.error = error
         # A server that broke off may be dying, and its exit status says more than our signal would.
         self._done_at = time.monotonic() + (_TIME_TO_DIE_S if self.error else 0)
+        self._news.set()
 
     @contextmanager
     def _connect(self) -> Iterator[socket.socket]:

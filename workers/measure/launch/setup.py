@@ -1,7 +1,7 @@
 """Prepares and starts one variant: in its build's folder, in an app's sandbox, as a server or as an app."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from shlex import quote
@@ -10,17 +10,19 @@ from typing import Any
 from workers.artifacts.apk import Apk
 from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
 from workers.common.text import decode, last_lines
-from workers.device.adb_device import ROOT, AdbDevice, Transcript
+from workers.device.adb_device import ROOT, Transcript
 from workers.device.flashing import build_folder, model_path, stored_path
 from workers.device.launching import SCRATCH, Counters, LaunchResult, as_user, launch
-from workers.device.run_as import home_of, sandbox
+from workers.device.run_as import AppSandbox, home_of
 from workers.measure.context import JobContext
 from workers.measure.launch.cpu_pinning import pin
 from workers.measure.launch.failures import cannot_start
-from workers.measure.launch.server_request import ServerRequest
+from workers.measure.launch.server_request import ServerRequest, free_port
 from workers.measure.variant import Variant
 from workers.runtimes import Place
 from workers.runtimes.android_app import AndroidApp, AppOptions
+from workers.runtimes.command import CommandOptions
+from workers.runtimes.llama_server import ServerOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 
@@ -46,7 +48,7 @@ class LaunchSetup:
         self.apks: dict[str, Apk] = {}
         self.package: str | None = None
         self.folder, self._scratch, self._env = build_folder(variant.tree), SCRATCH, dict[str, str]()
-        # Beside the models' links, so that the next flash removes it.
+        # Beside the models' links, so that it stays with this cell, and goes with it.
         self.handover = f"{ROOT}/models/handover"
         self.mask = self.pinning.mask
         self.refused_counters: str | None = None
@@ -78,16 +80,21 @@ class LaunchSetup:
         if result.exit_code:
             self.refused_counters = last_lines(decode(bytes(result.stderr or result.stdout)), 1)
 
-    @staticmethod
-    def set_up(setups: Sequence["LaunchSetup"], phone: AdbDevice, cleanup: ExitStack) -> None:
-        """Copies builds into their `run_as` sandboxes, and arranges for apps to be stopped. Call it after flashing."""
-        for package in {setup.options.run_as for setup in setups if setup.options.run_as}:
-            inside = cleanup.enter_context(sandbox(phone, package))
-            for setup in (setup for setup in setups if setup.options.run_as == package):
-                setup.folder, setup._env = inside.copy(build_folder(setup.variant.tree), setup.variant.role), inside.env
-                setup._scratch, setup.handover = f"{inside.folder}/scratch", f"{inside.folder}/handover"
-        for package in {setup.package for setup in setups if setup.package}:
-            cleanup.enter_context(phone.when_dropped(f"am force-stop {quote(package)}"))
+    def move_into(self, sandbox: AppSandbox) -> None:
+        """Makes the launches use a copy of the build inside the `run_as` app. Call it after flashing."""
+        variant = self.variant
+        self.folder = sandbox.copy(build_folder(variant.tree), variant.tree.digest[:16])
+        self._env, self._scratch = sandbox.env, f"{sandbox.folder}/scratch"
+        self.handover = f"{sandbox.folder}/handover-{variant.cell.index}"
+
+    @property
+    def server(self) -> ServerRuntime[Any] | None:
+        return self._runtime if isinstance(self._runtime, ServerRuntime) else None
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether the program can stay loaded, and do its work again when asked."""
+        return isinstance(self.options, CommandOptions | ServerOptions) and self.options.resident
 
     @property
     def follows_logcat(self) -> bool:
@@ -139,31 +146,41 @@ class LaunchSetup:
             known[key] = f"{ended.stdout}\n{ended.stderr}"[:200_000]
         return known[key]
 
+    def prepared(
+        self, command: str, watch: Callable[[str], object], port: int | None = None, second: bool = False
+    ) -> Callable[..., LaunchResult]:
+        """The call that runs the command. A `second` program leaves the temporary files of the first alone."""
+        options, context = self.options, self._context
+        counted = options.counters and self.refused_counters is None
+        env = {PORT_VARIABLE: str(port)} if port else {}
+        scratch = f"{self._scratch}/second" if second else self._scratch
+        return partial(
+            self._launcher(command, context.order.measure.timeout_s, **env, **{"TMPDIR": scratch} if second else {}),
+            scratch=scratch,
+            cores=self.mask,
+            counters=Counters(options.counters or (), self.package) if counted else None,
+            watch=watch,
+            rusage=context.has_rusage and not self.package,
+        )
+
     def start(self, command: str, watch: Callable[[str], object]) -> tuple[LaunchResult, Exception | None]:
         """Runs the command. Returns how it ended and, for a server, any error from the request to it."""
-        runtime, options, timeout_s = self._runtime, self.options, self._context.order.measure.timeout_s
-        counters = (
-            Counters(options.counters, self.package) if options.counters and self.refused_counters is None else None
-        )
-        rusage = self._context.has_rusage and not self.package
-        settings = {"cores": self.mask, "counters": counters, "watch": watch, "rusage": rusage}
-        if isinstance(runtime, ServerRuntime):
-            with ServerRequest(self._context.phone, runtime, options) as talk:
-                ended = self._launcher(command, timeout_s, **{PORT_VARIABLE: str(talk.port)})(
-                    **settings, is_done=talk.is_done
-                )
+        runtime, options, phone = self._runtime, self.options, self._context.phone
+        if self.server:
+            with ServerRequest(phone, self.server, options, free_port(phone)) as talk:
+                ended = self.prepared(command, watch, talk.port)(is_done=talk.is_done)
             stopped = ended.stopped or talk.mishap(ended)
             return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr, stopped=stopped), talk.error
         if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
             try:
                 is_done = _by_new_lines(partial(runtime.is_over, options))
-                return self._launcher(command, timeout_s)(**settings, is_done=is_done), None
+                return self.prepared(command, watch)(is_done=is_done), None
             finally:
                 with suppress(LabError):
                     self._context.phone.uncancellable().ask(
                         f"am force-stop {quote(str(self.package))}", "stopping the app"
                     )
-        return self._launcher(command, timeout_s)(**settings), None
+        return self.prepared(command, watch)(), None
 
 
 def _by_new_lines(test: Callable[[str], bool]) -> Callable[[Transcript], bool]:

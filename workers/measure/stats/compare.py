@@ -1,28 +1,17 @@
-"""Compares two sides in randomly ordered pairs, and stops when the answer is known."""
+"""Compares two sides with a coin toss for each launch, and stops when the answer is known."""
 
 import math
 import random
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from workers.measure.stats.sequential_test import (
-    DEFAULT_BOUND,
-    DEFAULT_TOLERANCE,
-    FIRST_LOOK,
-    MOST_PAIRS_FACTOR,
-    Comparison,
-    SequentialTest,
-    StoppingRule,
-)
+from workers.measure.stats.rules import DEFAULT_BOUND, DEFAULT_TOLERANCE, Comparison, StoppingRule, most_launches
 from workers.protocol import Side
-from workers.protocol.expectations import Direction
+from workers.protocol.expectations import LEAST_MAX_PAIRS, Direction
 from workers.runtimes.metrics import DETERMINISTIC, DIRECTIONS, SECONDARY
 
 Measurer = Callable[[Side], Mapping[str, float]]
-
-
-def random_order(toss: random.Random) -> tuple[Side, Side]:
-    return ("base", "head") if toss.random() < 0.5 else ("head", "base")
+_SUSPECT = 0.5
 
 
 def compare(
@@ -33,7 +22,7 @@ def compare(
     direction: Mapping[str, Direction] | None = None,
     tolerance: float | Mapping[str, float] = DEFAULT_TOLERANCE,
     max_slowdown: float | None = None,
-    max_pairs: int = 20,
+    max_pairs: int | None = None,
     warmup: int = 1,
     informing: Collection[str] = SECONDARY,
     deterministic: Collection[str] = DETERMINISTIC,
@@ -42,13 +31,16 @@ def compare(
 ) -> dict[str, Comparison]:
     """Compare every metric that `measure("base" | "head")` returns; each call is one launch.
 
-    A launch that lacks a metric, or gives NaN for it, loses that pair. The keywords are explained in
-    docs/python.md.
+    A launch that lacks a metric, or gives NaN for it, is no sample of it. The keywords are explained in docs/python.md.
     """
-    if family_size < 1 or max_pairs < FIRST_LOOK:
-        raise ValueError(f"need family_size >= 1 and max_pairs >= {FIRST_LOOK}")
+    # numpy takes a tenth of a second to import, which commands that compare nothing need not spend.
+    from workers.measure.stats.metric_tests import MetricTests
+    from workers.measure.stats.sequential_test import SequentialTest
 
-    def new_trial(metric: str) -> SequentialTest:
+    if family_size < 1 or (max_pairs is not None and max_pairs < LEAST_MAX_PAIRS):
+        raise ValueError(f"need family_size >= 1 and max_pairs >= {LEAST_MAX_PAIRS}")
+
+    def new_test(metric: str) -> SequentialTest:
         better = (direction or {}).get(metric) or DIRECTIONS.get(metric)
         if better not in ("higher", "lower"):
             raise ValueError(f"say whether higher or lower is better for '{metric}', with direction=")
@@ -58,50 +50,21 @@ def compare(
             if not 0 < value < 0.5:
                 raise ValueError(f"{name} is a fraction above 0 and below 0.5, not {value}")
         rule = StoppingRule(better == "higher", min(allowed, bound), bound, deterministic=metric in deterministic)
-        return SequentialTest(rule, max_pairs, family_size)
+        return SequentialTest(rule, family_size)
 
-    def is_awaited(metric: str, _: int) -> bool:
+    def is_awaited(metric: str) -> bool:
         # If every metric is informing, wait for them all: there is nothing else to decide.
-        return metric not in informing or all(name in informing for name in trials)
+        return metric not in informing or all(name in informing for name in tests.tests)
 
-    trials: dict[str, SequentialTest] = {}
-    pairs = MOST_PAIRS_FACTOR * max_pairs
-    run_trials(measure, trials, new_trial, is_awaited, random.Random(seed), warmup, pairs, budget_s, reserve_s)
-    return {metric: trial.result() for metric, trial in trials.items()}
-
-
-def run_trials(
-    measure: Measurer,
-    trials: dict[str, SequentialTest],
-    new_trial: Callable[[str], SequentialTest],
-    is_awaited: Callable[[str, int], bool],
-    toss: random.Random,
-    warmup: int,
-    most_pairs: int,
-    budget_s: float,
-    reserve_s: float,
-) -> None:
-    """Launches pairs and feeds them to the tests in `trials`, until each awaited metric has a verdict.
-
-    `is_awaited` is given a metric and the number of pairs so far. The loop also ends when pairs or time run out.
-    """
+    tests: MetricTests[str] = MetricTests(new_test, is_awaited, random.Random(seed), warmup, most_launches(max_pairs))
     started = time.monotonic()
-    for done in range(1, warmup + most_pairs + 1):
-        values = {side: dict(measure(side)) for side in random_order(toss)}
-        for metric in {**values["head"], **values["base"]}:
-            trial = trials[metric] = trials.get(metric) or new_trial(metric)
-            base, head = values["base"].get(metric, math.nan), values["head"].get(metric, math.nan)
-            if math.isfinite(base) and math.isfinite(head) and (done > warmup or trial.rule.deterministic):
-                trial.add(base, head)
-        waiting = [trial for metric, trial in trials.items() if trial.verdict is None and is_awaited(metric, done)]
-        next_pair_ends_s = (time.monotonic() - started) * (done + 1) / done
-        if not waiting:
-            break
-        if done > warmup and next_pair_ends_s > budget_s:
-            for trial in waiting:
-                if not trial.confirming:  # its final analysis may still find a change to confirm
-                    trial.close()
-            if next_pair_ends_s > budget_s + reserve_s or not any(trial.confirming for trial in waiting):
-                break
-    for trial in trials.values():
-        trial.close()
+    while True:
+        draw = tests.draw()
+        tests.add(draw, {draw.side: measure(draw.side)})
+        if not tests.has_begun:
+            continue
+        spent_s = time.monotonic() - started
+        is_suspect = any(test.chance_worse() > _SUSPECT for test in tests.undecided())
+        left_s = budget_s + (reserve_s if is_suspect else 0) - spent_s
+        if not tests.unsampled() and not tests.in_reach(left_s * tests.launched.total() / max(spent_s, 1e-9)):
+            return tests.results()

@@ -1,229 +1,220 @@
-"""The group sequential test that decides one metric's verdict from paired samples.
-
-Screening tests the data at a few fixed pair counts (interim analyses, or "looks"). Each spends a share of alpha, so
-stopping early is valid. A suspected change is then confirmed the same way, on fresh pairs only. A metric is "same" or
-"better" only once a slowdown as large as its bound is ruled out, and gets further pairs until then.
-"""
+"""The test that decides one metric's verdict. It may stop after any launch."""
 
 import math
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from workers.measure.stats import signed_rank
-from workers.protocol import Verdict
+from workers.measure.stats.betting import Bets
+from workers.measure.stats.noise_model import NoiseModel
+from workers.measure.stats.rules import (
+    FEWEST_SAMPLES,
+    INTERVAL_ALPHA,
+    PASS_ALPHA,
+    Comparison,
+    StoppingRule,
+    change_alpha,
+    drops_to_zero,
+    tosses_to_gain,
+)
+from workers.protocol import Side, Verdict
 
-FIRST_LOOK = 8
-_LOOK_EVERY = 4
-_SCREEN_ALPHA = 0.05
-_FAMILY_ALPHA = 0.05
-_LOOSEST_CONFIRM_ALPHA = 0.1
-_RULE_OUT_ALPHA = 0.02
-_PAST_TOLERANCE_ALPHA = 0.05
-# For each test of the bound. The tests share most of their pairs, so together they err about 2% of the time.
-_BOUND_ALPHA, _BOUND_ALPHA_UNTIL = 0.005, 60
-# Confirming is rare, so it can afford more pairs than screening.
-CONFIRM_FACTOR = 2
-MOST_PAIRS_FACTOR = 1 + CONFIRM_FACTOR
-DEFAULT_TOLERANCE, DEFAULT_BOUND = 0.015, 0.05
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The result of comparing one metric.
-
-    `change` is head / base - 1, and is None where it cannot be known. `interval` is its 95% confidence interval. An
-    inconclusive comparison's is wider, to allow for the repeated testing.
-    """
-
-    verdict: Verdict
-    change: float | None
-    interval: tuple[float, float] | None
-    pairs: int
+# The model's probabilities at which a change counts as past the tolerance, and as too unlikely to look for.
+_SURE, _UNLIKELY = 0.96, 0.07
+_FEWEST_TO_GIVE_UP = 12
 
 
 @dataclass(frozen=True)
-class StoppingRule:
-    """The thresholds for judging one metric.
+class Step:
+    """What the test learns at once: the value of one launch, or of two programs that took turns.
 
-    A change under `tolerance` is not reported, and a pass must rule out `bound`. Both are fractions. `slack` is an
-    absolute change, in the metric's own unit, that is too small to matter. A metric that `must_settle` gets further
-    pairs until its bound is ruled out.
+    `side` is the one that was launched, or that was started first. `tossed` says that a fair coin chose it. `skipped`
+    counts the phone's other launches since the last step, and `warmed_c` is its change in temperature before the toss.
+    `usual_noise` is the spread of one launch, if other cells or earlier runs have shown it.
     """
 
-    higher_is_better: bool
-    tolerance: float = DEFAULT_TOLERANCE
-    bound: float = DEFAULT_BOUND
-    slack: float = 0
-    deterministic: bool = False
-    zero_is_real: bool = False
-    must_settle: bool = True
+    side: Side
+    values: dict[Side, float]
+    tossed: bool
+    warm_up: bool = False
+    skipped: int = 0
+    warmed_c: float = 0
+    usual_noise: float | None = None
 
 
-def drops_to_zero(base: float, head: float) -> bool:
-    """Whether a figure vanished, as it does when a program skips its work or its timer breaks."""
-    return head <= 0 < base
-
-
-def _looks(counts: list[int]) -> dict[int, float]:
-    """Maps the pair count of each interim analysis to its share of alpha. The last gets a double share."""
-    weights = {count: 2 if count == counts[-1] else 1 for count in counts}
-    return {count: weight / sum(weights.values()) for count, weight in weights.items()}
-
-
-@dataclass
 class SequentialTest:
-    """The sequential test of one metric. Call `add` with each pair until `verdict` is set, or `close` to stop."""
+    """The test of one metric. Call `add` until `verdict` is set. `result` may be called at any time."""
 
-    rule: StoppingRule
-    max_pairs: int
-    family_size: int = 1
-    pairs: list[tuple[float, float]] = field(default_factory=list)
-    verdict: Verdict | None = None
-    suspect: Verdict | None = None
-    _stage_start: int = 0
-    _settling: bool = False
+    def __init__(self, rule: StoppingRule, family_size: int = 1) -> None:
+        self.rule = rule
+        self.verdict: Verdict | None = None
+        self.samples: dict[Side, list[float]] = {"base": [], "head": []}
+        self._alpha = change_alpha(family_size)
+        self._steps: list[Step] = []
+        self._unit: float | None = None  # set for a metric that is not always positive, and so has no logarithm
+        if not rule.deterministic:
+            self._start()
 
-    def __post_init__(self) -> None:
-        self._screening = _looks([*range(FIRST_LOOK, self.max_pairs, _LOOK_EVERY), self.max_pairs])
-        most = CONFIRM_FACTOR * self.max_pairs
-        self._confirming = _looks([*range(FIRST_LOOK, most, 2 * _LOOK_EVERY), most])
-        # Screening passes at most family_size * alpha false suspects, which share the run's alpha.
-        self._confirm_alpha = min(_LOOSEST_CONFIRM_ALPHA, _FAMILY_ALPHA / (self.family_size * _SCREEN_ALPHA))
+    def _start(self) -> None:
+        self._model, self._takes_turns = NoiseModel(), False
+        self._bets = Bets(self.rule.loss(self.rule.bound), 0.8 * self.rule.loss(self.rule.tolerance), PASS_ALPHA)
 
     @property
-    def _schedule(self) -> dict[int, float]:
-        return self._confirming if self.suspect else self._screening
+    def launches(self) -> int:
+        return len(self.samples["base"]) + len(self.samples["head"])
 
-    def _is_ratio(self) -> bool:
-        return all(base > 0 and head > 0 for base, head in self.pairs)
+    def add(self, step: Step) -> None:
+        self._steps.append(step)
+        for side, value in step.values.items() if self.rule.deterministic or not step.warm_up else ():
+            self.samples[side].append(value)
+        unseen = [step]
+        if self._unit is None and min(step.values.values()) <= 0:
+            sizes = (abs(value) for one in self._steps for value in one.values.values())
+            self._unit, unseen = self._scale() or max(sizes) or 1.0, self._steps
+            self._start()
+        if not self.rule.deterministic:
+            for one in unseen:
+                self._learn(one)
+        if self.verdict is None or self.rule.deterministic:
+            self.verdict = self._judge(last=False)
+
+    def _learn(self, step: Step) -> None:
+        losses = {side: self._as_loss(value) for side, value in step.values.items()}
+        if len(losses) == 1:
+            value, tossed, other = losses[step.side], int(step.side == "head"), int(step.side == "base")
+            self._model.advance(1 + step.skipped, step.warmed_c)
+            if step.usual_noise and not step.warm_up and self.launches == 1:
+                self._model.expect(step.usual_noise)
+        else:
+            # The first program's loss over the second's. The phone's level cancels, but each has an offset of its own.
+            tossed = 1 if step.side == "head" else -1
+            value, other = tossed * (losses["head"] - losses["base"]), -tossed
+            if not self._takes_turns:
+                self._model, self._takes_turns = NoiseModel(level=0), True
+        if step.tossed and self._model.has_level:
+            self._bets.settle(self._model, value, tossed, other)
+        self._model.add(value, tossed, step.warm_up)
+
+    def _as_loss(self, value: float) -> float:
+        size = math.log(value) if self._unit is None else max(-1e6, min(value / self._unit, 1e6))
+        return -size if self.rule.higher_is_better else size
+
+    def _as_change(self, loss: float) -> float:
+        size = -loss if self.rule.higher_is_better else loss
+        return math.expm1(min(size, 700)) if self._unit is None else size  # a larger exponent overflows
 
     def _scale(self) -> float:
-        return statistics.median(abs(base) for base, _ in self.pairs)
+        values = self.samples["base"] or [step.values["base"] for step in self._steps if "base" in step.values]
+        return statistics.median(map(abs, values)) if values else 0
 
-    def _unit(self) -> float:
-        return self._scale() or max(abs(value) for pair in self.pairs for value in pair) or 1.0
-
-    def _differences(self) -> list[float]:
-        """Each pair's log ratio or, if any value is not positive, its difference scaled by the metric's size."""
-        if self._is_ratio():
-            return [math.log(head) - math.log(base) for base, head in self.pairs]
-        unit = self._unit()
-        return [(head - base) / unit for base, head in self.pairs]
-
-    def _losses(self) -> list[float]:
-        """The differences, signed so that positive is worse."""
-        return [-value if self.rule.higher_is_better else value for value in self._differences()]
-
-    def _loss(self, fraction: float) -> float:
-        """A change of `fraction` for the worse, on the scale of losses."""
-        return -math.log1p(-fraction) if self.rule.higher_is_better else math.log1p(fraction)
-
-    def _beyond_slack(self, fraction: float) -> float:
-        """As `_loss`, but at least the slack, which only a metric where lower is better has."""
+    def _threshold(self, fraction: float) -> float:
+        """A change of `fraction` for the worse as a loss, but at least the slack."""
         if not self.rule.slack:
-            return self._loss(fraction)
-        if self._is_ratio():
-            return max(self._loss(fraction), math.log1p(self.rule.slack / self._scale()))
-        return max(fraction, self.rule.slack / self._unit())
-
-    def _past_tolerance(self, estimate: float) -> Verdict | None:
-        if estimate > self._beyond_slack(self.rule.tolerance):
-            return "worse"
-        return "better" if estimate < self._loss(-self.rule.tolerance) and not self._within_slack() else None
+            return self.rule.loss(fraction)
+        if self._unit is None:
+            return max(self.rule.loss(fraction), math.log1p(self.rule.slack / (self._scale() or math.inf)))
+        return max(fraction, self.rule.slack / self._unit)
 
     def _levels(self) -> tuple[float, float]:
-        return statistics.median(base for base, _ in self.pairs), statistics.median(head for _, head in self.pairs)
+        return statistics.median(self.samples["base"]), statistics.median(self.samples["head"])
 
     def _within_slack(self) -> bool:
-        base, head = self._levels()
-        return abs(head - base) < self.rule.slack
+        return bool(self.rule.slack) and math.isclose(*self._levels(), rel_tol=0, abs_tol=self.rule.slack)
 
     def _vanished(self) -> bool:
-        lower_is_better = not self.rule.higher_is_better and not self.rule.zero_is_real
-        return lower_is_better and drops_to_zero(*self._levels()) and not self._within_slack()
+        may_vanish = self._unit is not None and not self.rule.higher_is_better and not self.rule.zero_is_real
+        return may_vanish and drops_to_zero(*self._levels()) and not self._within_slack()
 
-    def _bound_alpha(self) -> float:
-        """The alpha for ruling out the bound. It is smaller for long comparisons, which test it more often."""
-        return _BOUND_ALPHA * min(1, _BOUND_ALPHA_UNTIL / len(self.pairs)) ** 2
+    def _estimate(self) -> tuple[float, float]:
+        """The head's loss and its standard error. Where no value varies, that is exact."""
+        if self.rule.deterministic or self._is_constant():
+            base, head = map(self._as_loss, self._levels())
+            return head - base, 0
+        return self._model.estimate()
 
-    def _is_bounded(self, losses: list[float]) -> bool:
-        # A comparison that ends before its first interim analysis is tested only once.
-        alpha = _RULE_OUT_ALPHA if len(losses) < FIRST_LOOK else self._bound_alpha()
-        return signed_rank.p_below(losses, self._beyond_slack(self.rule.bound)) <= alpha
+    def _is_constant(self) -> bool:
+        return all(len(own) > 1 and min(own) == max(own) for own in self.samples.values())
 
-    def add(self, base: float, head: float) -> None:
-        self.pairs.append((base, head))
-        count, most = len(self.pairs) - self._stage_start, MOST_PAIRS_FACTOR * self.max_pairs
+    def _interval(self, loss: float, error: float) -> tuple[float, float]:
+        """The losses that were not ruled out. It is widened to the model's, for a change that is no constant shift."""
         if self.rule.deterministic:
-            found = self._past_tolerance(signed_rank.estimate(self._losses())) or "same"
-            self.verdict = "inconclusive" if self._vanished() else found
-        elif self.verdict is None and not self._settling and count in self._schedule:
-            self._look(self._schedule[count], last=count == max(self._schedule))
-        elif self.verdict is None and self._settling and len(self.pairs) % (2 * _LOOK_EVERY) == 0:
-            self.verdict = "same" if self._is_bounded(self._losses()) else None
-        if len(self.pairs) >= most or (self._settling and not self.rule.must_settle):
-            self.close()
+            return loss, loss
+        low, high = self._bets.limits(INTERVAL_ALPHA, loss)
+        return min(low, loss - 1.5 * error), max(high, loss + 1.5 * error)
 
-    @property
-    def confirming(self) -> bool:
-        return bool(self.suspect) and not self._settling and self.verdict is None
+    def lacks(self, side: Side) -> bool:
+        return len(self.samples[side]) < (1 if self.rule.deterministic else FEWEST_SAMPLES[side])
 
-    def close(self) -> None:
-        """Runs a final analysis when pairs or time run out, with the alpha of the analyses that will not happen."""
-        count = len(self.pairs) - self._stage_start
-        if self.verdict is None and count and not self._settling:
-            self._look(sum(share for look, share in self._schedule.items() if look > count), last=True)
-        if self.verdict is None and self._settling:
-            self.verdict = "same" if self._is_bounded(self._losses()) else "inconclusive"
-
-    def _look(self, share: float, last: bool) -> None:
-        """Runs one interim analysis with this share of alpha."""
+    def _judge(self, last: bool) -> Verdict | None:
+        if self.lacks("base") or self.lacks("head"):
+            return None
         if self._vanished():
-            self.verdict = "inconclusive"
-            return
-        losses, tolerance = self._losses(), self.rule.tolerance
-        estimate = signed_rank.estimate(losses)
-        leaning = self._past_tolerance(estimate)
-        beyond = signed_rank.p_below if leaning == "better" else signed_rank.p_above
-        alpha = share * (self._confirm_alpha if self.suspect else _SCREEN_ALPHA)
-        significant = leaning is not None and beyond(losses[self._stage_start :], 0) <= alpha
-        bounded = self._is_bounded(losses)
-        harmless = signed_rank.p_below(losses, self._beyond_slack(2 * tolerance)) <= _RULE_OUT_ALPHA
-        # A real change just inside the tolerance is estimated past it nearly half the time. So a slowdown
-        # is reported early only if it is clearly past, and never if it is both unclear and harmless.
-        clear = signed_rank.p_above(losses, self._beyond_slack(tolerance)) <= _PAST_TOLERANCE_ALPHA
-        proven = bounded if leaning == "better" else clear or (last and not harmless)
-        if significant and not self.suspect:
-            self.suspect, self._stage_start = leaning, len(self.pairs)
-        elif significant and leaning == self.suspect and proven:
-            self.verdict = leaning
-        elif bounded and (last or (harmless and not self._promising(estimate))):
-            self.verdict = "same"
-        elif last:
-            self._settling = True
+            return "inconclusive"
+        tolerance, gain = self._threshold(self.rule.tolerance), self.rule.loss(-self.rule.tolerance)
+        loss, error = self._estimate()
+        improves = loss < gain and not self._within_slack()
+        if self.rule.deterministic:
+            return "worse" if loss > tolerance else "better" if improves else "same"
+        lowest, highest = self._interval(loss, error)
+        changed = not self._bets.lacking(0, self._alpha) and (lowest >= 0 or highest <= 0)
+        bound = self._threshold(self.rule.bound)
+        bounded = highest <= bound and not self._bets.lacking(bound, PASS_ALPHA)
+        if changed and loss > tolerance:
+            # A change just inside the tolerance is estimated past it nearly half the time, so it must be clearly past.
+            harmless = highest <= self._threshold(2 * self.rule.tolerance)
+            if self._model.chance_above(tolerance) >= _SURE or (last and not harmless):
+                return "worse"
+        if not bounded:
+            return None
+        if changed and improves:
+            return "better"
+        notable = 1.7 * tolerance
+        may_have_changed = self._model.chance_above(notable) > _UNLIKELY or (
+            not self._within_slack() and self._model.chance_above(-notable) < 0.3
+        )
+        return "same" if last or not may_have_changed else None
 
-    def _promising(self, estimate: float) -> bool:
-        """Whether a change past the tolerance is still worth more pairs, though no harm is possible."""
-        if self.suspect:
-            return self._past_tolerance(estimate) == self.suspect
-        return estimate < self._loss(-2 * self.rule.tolerance) and not self._within_slack()
+    def chance_worse(self) -> float:
+        return 0 if self.rule.deterministic else self._model.chance_above(self._threshold(self.rule.tolerance))
+
+    def is_bounded(self) -> bool:
+        """Whether it would pass now, and goes on only to see if there is a smaller change."""
+        return self._judge(last=True) in ("same", "better")
+
+    def noise(self) -> float | None:
+        """The spread of one launch, once there are enough samples to tell."""
+        is_known = not self.rule.deterministic and not self._takes_turns and self._unit is None and self.launches > 3
+        return self._model.noise() if is_known else None
+
+    def launches_needed(self, luck: float = 0) -> float:
+        """The further launches that a verdict should take, if the estimate is off by `luck` standard errors."""
+        if self.rule.deterministic or not self._model.has_level:
+            return 1
+        (loss, error), noise = self._model.estimate(), self._model.noise() / (2 if self._takes_turns else 1)
+        tolerance, bound = self._threshold(self.rule.tolerance), self._threshold(self.rule.bound)
+        bounded, size = self.is_bounded(), abs(loss) + luck * error
+        ways = (
+            []
+            if bounded
+            else [tosses_to_gain(self._bets.lacking(bound, PASS_ALPHA), bound - loss + luck * error, noise)]
+        )
+        if bounded or loss + luck * error > tolerance:
+            ways.append(tosses_to_gain(self._bets.lacking(0, self._alpha), size, noise))
+        return max(1, min(ways)) * (2 if self._takes_turns else 1)
+
+    def is_out_of_reach(self, launches_left: float) -> bool:
+        """Whether a verdict is unlikely within these launches, even with luck."""
+        return launches_left < 1 or (
+            self.launches >= _FEWEST_TO_GIVE_UP and self.launches_needed(1) > 1.5 * launches_left
+        )
 
     def result(self) -> Comparison:
-        verdict = self.verdict or "inconclusive"
-        if not self.pairs or not self._scale():
-            return Comparison(verdict, None, None, len(self.pairs))
-        differences = self._differences()
-        to_change: Callable[[float], float] = _ratio_change if self._is_ratio() else float
-        if self.rule.deterministic:
-            limits: tuple[float, float] | None = min(differences), max(differences)
-        elif verdict == "inconclusive" and len(differences) >= FIRST_LOOK:
-            limits = signed_rank.interval(differences, 1 - 2 * self._bound_alpha())
-        else:
-            limits = signed_rank.interval(differences)
-        interval = (to_change(limits[0]), to_change(limits[1])) if limits else None
-        return Comparison(verdict, to_change(signed_rank.estimate(differences)), interval, len(self.pairs))
-
-
-def _ratio_change(log_ratio: float) -> float:
-    return math.expm1(min(log_ratio, 700))  # a larger exponent overflows
+        """The result that the launches so far allow."""
+        verdict: Verdict = self.verdict or self._judge(last=True) or "inconclusive"
+        pairs = min(map(len, self.samples.values()))
+        if not pairs or not self._scale():
+            return Comparison(verdict, None, None, pairs, self.launches)
+        loss, error = self._estimate()
+        low, high = self._interval(loss, error)
+        first, second = sorted(map(self._as_change, (low, high)))
+        interval = (first, second) if math.isfinite(high - low) else None
+        return Comparison(verdict, self._as_change(loss) + 0.0, interval, pairs, self.launches, self.noise())

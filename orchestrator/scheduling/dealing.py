@@ -1,0 +1,76 @@
+"""Deals a suite's cells to the phones of one model, each of which gets a job of its own."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from orchestrator.alerts.record_run import enters_history
+from orchestrator.api_models.runs import NIGHTLY
+from orchestrator.scheduling.availability import OCCUPIED
+from orchestrator.store.history_tables import Point, Trend
+from orchestrator.store.tables import Job, Phone, PoolMember, Series, now
+from workers.common.blobs import hash_json
+
+
+def deal(session: Session, job: Job, cells: Sequence[int]) -> None:
+    """Shares out a job that was just queued, if several phones may take it. Free phones come first.
+
+    In a run that enters the trends, a cell goes to the phone that has its series. A nightly job is not divided, since
+    its reference is a whole job of an earlier night.
+    """
+    keeps_series = enters_history(job.run)
+    if job.pool == job.phone_id or not (len(cells) > 1 or keeps_series):
+        return
+    members = select(Phone, OCCUPIED).join(PoolMember).where(PoolMember.pool == job.pool)
+    found = session.execute(members.where(Phone.unavailable_since.is_(None)).order_by(OCCUPIED, Phone.alias)).all()
+    phones = {phone.id: phone for phone, _ in found}
+    homes = _homes(session, job, cells, list(phones)) if keeps_series else {}
+    if job.run.trigger == NIGHTLY:
+        if homes:
+            _move(job, phones[statistics.mode(homes.values())])
+        return
+    in_turn = itertools.cycle([phone.id for phone, is_busy in found if not is_busy] or phones)
+    shares: dict[str, list[int]] = {}
+    for index in cells if phones else ():
+        shares.setdefault(homes.get(index) or next(in_turn), []).append(index)
+    for place, (phone_id, share) in enumerate(shares.items()):
+        if place:
+            give(job, phones[phone_id], share)
+        else:
+            job.shared_pool, job.cells = job.pool, share
+            _move(job, phones[phone_id])
+
+
+def _move(job: Job, phone: Phone) -> None:
+    job.pool, job.phone_id, job.phone, job.phone_facts = phone.id, phone.id, phone, phone.facts
+
+
+def _homes(session: Session, job: Job, cells: Sequence[int], phones: Sequence[str]) -> dict[int, str]:
+    """The phone that has each cell's oldest trend, among these. A stand-in for one night thus does not keep it."""
+    began = select(func.min(Point.time)).where(Point.series_id == Series.id).scalar_subquery()
+    trends = select(Series.build, Series.case_name, Series.params, Series.phone_id).join(Trend)
+    own = trends.where(Series.project == job.run.project, Series.suite == job.suite, Series.phone_id.in_(phones))
+    oldest = {hash_json(list(row[:3])): row.phone_id for row in session.execute(own.order_by(began.desc()))}
+    wanted = (job.request.cells[index] for index in cells)
+    keys = {cell.index: hash_json([cell.build, cell.cases[0].name, cell.cases[0].params]) for cell in wanted}
+    return {index: oldest[key] for index, key in keys.items() if key in oldest}
+
+
+def sibling_on(job: Job, phone: Phone) -> Job | None:
+    """The run's job of the same suite on that phone."""
+    return next((one for one in job.run.jobs if (one.suite, one.phone_id) == (job.suite, phone.id)), None)
+
+
+def give(job: Job, phone: Phone, cells: Sequence[int]) -> None:
+    """Moves cells from a job to the one on another phone, which is created or queued again as needed."""
+    if not (taker := sibling_on(job, phone)):
+        alike = ("suite", "shared_pool", "lane", "target", "build_names", "baseline_run_id", "baseline_names", "seed")
+        taker = Job(**{name: getattr(job, name) for name in alike}, cells=[], cells_done=[], standing="skipped")
+        _move(taker, phone)
+        job.run.jobs.append(taker)
+    job.cells = [index for index in job.cells or () if index not in cells]
+    taker.cells = sorted([*(taker.cells or ()), *cells])
+    taker.status, taker.reason, taker.not_before = "queued", None, now()
