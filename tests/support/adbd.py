@@ -81,8 +81,8 @@ def give_adb_a_key(home):
     (home / ".android/adbkey").write_bytes(_adb_key())
 
 
-def _write_system(folder):
-    scripts = {f"bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in _SCRIPTS.items()}
+def _write_system(folder, more_scripts):
+    scripts = {f"bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in (_SCRIPTS | more_scripts).items()}
     for name, text in (_FILES | scripts).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
@@ -110,9 +110,9 @@ def _adbd_command(storage_bytes):
 
 
 @contextmanager
-def real_adbd(folder, storage_bytes=None):
-    """Yields an adb server whose one device is SERIAL."""
-    _write_system(folder)
+def real_adbd(folder, storage_bytes=None, scripts=None):
+    """Yields an adb server whose one device is SERIAL. `scripts` are further commands of the phone, by name."""
+    _write_system(folder, scripts or {})
     give_adb_a_key(folder)
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("wb") as log:
         server = AdbServer(listener.getsockname()[1])
