@@ -78,8 +78,8 @@ class Bench:
         self._env |= {
             "PATH": f"{tools}:{os.environ['PATH']}",
             "ANDROID_HOME": str(tools.parent),
-            "PHONERACK_HOME": str(self._home),
-            "WA_USER_DIRECTORY": str(self._home),
+            "HOME": str(self._home),
+            "PHONERACK_HOME": str(self._home / "phonerack"),
             "WA_PLUGIN_PATHS": str(folder / "plugins"),
         }
 
@@ -139,6 +139,7 @@ class Bench:
     def time_works(self, tool: Callable[[Work], list[list[str]]]) -> list[Times]:
         self._phone().ask("rm -rf /data/local/tmp/*", "wiping", 120)
         shutil.rmtree(self._home, ignore_errors=True)
+        self._home.mkdir()
         return [self._time(tool(work), work.launches) for work in WORKS]
 
 
