@@ -16,6 +16,7 @@ from tests.support import adbd
 from tests.support.helpers import require, wait_for
 from tests.support.ports import free_port
 from workers.common.errors import Cancelled, CodeError, LabError, UnsupportedOnPhone
+from workers.device import flashing
 from workers.device.adb_device import ROOT, AdbDevice, StorageFull
 from workers.device.adb_server import adb_program
 from workers.device.conditions import core_mask
@@ -320,6 +321,45 @@ def test_content_that_fails_verification_never_gets_its_name(phone, files):
         pushed(phone, files, head=model)
     assert run(phone, f"find {ROOT} -type f -size +1").stdout == ""
     assert not files.has(model.sha256)
+
+
+def test_a_large_file_is_hashed_while_it_arrives_and_not_read_again(phone, files, monkeypatch):
+    monkeypatch.setattr(flashing, "_PIECE", MB)
+    model, scripts, script = files.file("m.gguf", noise(5 * MB + 1)), [], phone.script
+    phone.script = lambda text, *more, **named: scripts.append(text) or script(text, *more, **named)
+    assert pushed(phone, files, head=model) == model.size
+    assert not any("hashes partial/" in text for text in scripts)
+    assert run(phone, f"sha256sum <{model_path('head', model)}").stdout[:64] == model.sha256
+    assert pushed(phone, files, head=model) == 0
+
+
+@pytest.mark.parametrize("arriving", [noise(3 * MB, 1), noise(3 * MB)[:-1], noise(3 * MB) + b"!"], ids=len)
+def test_a_large_file_that_arrives_changed_cut_or_longer_never_gets_its_name(
+    phone, files, monkeypatch, tmp_path, arriving
+):
+    monkeypatch.setattr(flashing, "_PIECE", MB)
+    (wrong := tmp_path / "wrong").write_bytes(arriving)
+    push = phone.push
+    phone.push = lambda _, *more: push(wrong, *more)
+    with pytest.raises(LabError, match=r"m\.gguf was damaged in transfer"):
+        pushed(phone, files, head=files.file("m.gguf", noise(3 * MB)))
+    assert run(phone, f"find {ROOT} -type f -size +1").stdout == ""
+
+
+def test_a_large_file_is_hashed_afterwards_if_its_follower_died(phone, files, monkeypatch):
+    monkeypatch.setattr(flashing, "_PIECE", MB)
+    monkeypatch.setattr(flashing, "_FOLLOWER", 'while read -r word && [ "$word" = more ]; do :; done; kill -9 $$')
+    model = files.file("m.gguf", noise(3 * MB))
+    assert [pushed(phone, files, head=model) for _ in range(2)] == [model.size, 0]
+
+
+def test_a_disk_that_fills_during_a_large_push_keeps_nothing(connect, files, monkeypatch):
+    monkeypatch.setattr(flashing, "_PIECE", MB)
+    monkeypatch.setattr(Flasher, "_make_room", lambda *_, **__: None)
+    phone = connect(storage_bytes=4 * MB)
+    with pytest.raises(LabError, match="No space left"):
+        pushed(phone, files, head=files.file("m.gguf", noise(9 * MB)))
+    assert run(phone, f"find {ROOT} -type f -size +1").stdout == ""
 
 
 def test_a_cancelled_push_leaves_no_partial_file(phone, files):

@@ -11,20 +11,22 @@ repro/                      what the commands of `phonerack repro` pushed
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from shlex import quote
 from typing import Protocol
 
 from workers.common.errors import LabError, PhonerackError, UnsupportedOnPhone
-from workers.device.adb_device import ROOT, AdbDevice, StorageFull
+from workers.device.adb_device import ROOT, AdbDevice, ShellSession, StorageFull
 from workers.protocol import File, Tree
 
 _RESERVE_SHARE = 0.02
 _RESERVE_MOST = 512 << 20
 _FULL_SHARE = 0.25
 _SLOWEST_HASH_BYTES_PER_S = 10_000_000
+# A larger file is hashed while it arrives, in pieces of this size. For a smaller one that is not worth another shell.
+_PIECE = 16 << 20
 
 _FUNCTIONS = r"""
 export TZ=UTC LC_ALL=C
@@ -39,6 +41,16 @@ stamped() {
   touch "stamps/$1"
 }
 hashes() { [ -f "$1" ] && sum=$(sha256sum <"$1") && [ "${sum%% *}" = "$2" ]; }
+"""
+# For each line of input, this hashes what the file has gained: every `cat` goes on where the last one stopped.
+# It reads the file, and not the link, so the hash is of what was written.
+_FOLLOWER = """
+trap - HUP PIPE
+while read -r word; do
+  if [ ! "$opened" ] && [ -f {file} ]; then exec 3<{file}; opened=1; fi
+  [ ! "$opened" ] || cat <&3
+  [ "$word" = more ] || break
+done | sha256sum
 """
 
 
@@ -215,18 +227,37 @@ class Flasher:
 
     def _push(self, file: File) -> None:
         name, key, partial = posixpath.basename(file.path), _file_key(file), f"partial/{file.sha256}"
-        before = self.pushed_bytes
+        source, done = self._source.fetch(file.sha256), 0
 
         def count(sent: int) -> None:
+            nonlocal done
+            if follower and (done + sent) // _PIECE > done // _PIECE:
+                follower.say("more")
+            done += sent
             self.pushed_bytes += sent
-            self._progress(f"pushing {name}, {(self.pushed_bytes - before) / file.size:.0%}")
+            self._progress(f"pushing {name}, {done / file.size:.0%}")
 
-        self._phone.push(self._source.fetch(file.sha256), f"{ROOT}/{partial}", count)
-        self._progress(f"verifying {name}")
-        commit = f"if hashes {partial} {file.sha256}; then mv {partial} {key} && stamp {key}; else echo damaged; fi"
+        with self._following(file, f"{ROOT}/{partial}", f"verifying {name}") as follower:
+            self._phone.push(source, f"{ROOT}/{partial}", count)
+            self._progress(f"verifying {name}")
+            if follower:
+                follower.say("last")
+            verified = follower and follower.hear().startswith(f"{file.sha256} ")
+        # Only a hash of the whole file at rest may call it damaged: the follower could have been killed.
+        is_intact = "true" if verified else f"hashes {partial} {file.sha256}"
+        commit = f"if {is_intact}; then mv {partial} {key} && stamp {key}; else echo damaged; fi"
         if "damaged" in self._run([commit], f"verifying {name}", _time_for([file])):
             where = "in the host's store" if self._source.drop_if_damaged(file.sha256) else "in transfer"
             raise LabError(f"{name} was damaged {where}")
+
+    @contextmanager
+    def _following(self, file: File, path: str, what: str) -> Iterator[ShellSession | None]:
+        """Yields a shell that hashes the file while it is pushed to `path`, or None for a small file."""
+        if file.size <= _PIECE:
+            yield None
+            return
+        with self._phone.dialogue(_FOLLOWER.format(file=path), what, _time_for([file])) as follower:
+            yield follower
 
     def _lay_out(self, key: str, tree: Tree) -> None:
         def inside(path: str) -> str:
