@@ -106,22 +106,22 @@ class Models:
     def _store(self, model: ModelFile, location: str, name: str, side: Side) -> File:
         uploader = self._inputs.uploader
 
-        def store(path: Path, sha256: str) -> File:
-            if model.sha256 not in (None, sha256):
-                raise UsageError(f"{location} has sha256 {sha256}, not {model.sha256}")
-            return File(path=name, sha256=uploader.store(path, sha256), size=path.stat().st_size)
+        def store(path: Path, known: str | None = None) -> File:
+            # A file with the wrong hash is refused before it is stored.
+            if model.sha256 and (known := known or uploader.hash(path)) != model.sha256:
+                raise UsageError(f"{location} has sha256 {known}, not {model.sha256}")
+            return File(path=name, sha256=uploader.store(path, known), size=path.stat().st_size)
 
         if model.path:
             with self._inputs.local(location, side, "file") as path:
-                return store(path, uploader.hash(path))
+                return store(path)
         if model.hf and not uploader.fetches and (kept := cached_from_hugging_face(location, model.revision)):
-            return store(kept, uploader.hash(kept))
+            return store(kept)
         if stand_in := uploader.stand_in(location, model.sha256):
             return File(path=name, sha256=stand_in, size=0)
         uploader.tell(f"fetching {name}")
         if model.hf:
-            path = download_hugging_face(location, model.revision)
-            return store(path, uploader.hash(path))
+            return store(download_hugging_face(location, model.revision))
         with tempfile.TemporaryDirectory(dir=self._inputs.settings.scratch, prefix="download-") as folder:
             return store(download_url(location, model.sha256, BlobStore(Path(folder))), str(model.sha256))
 

@@ -1,6 +1,7 @@
 """Hashes local files, at most once while they stay unchanged, and uploads those that are new."""
 
 import json
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,18 +9,26 @@ from pathlib import Path
 
 from workers.client.http import Client, Refused
 from workers.client.transfers import missing, size_of, upload
-from workers.common.blobs import BlobStore, HashMismatch, hash_file, read_chunks, write_atomically
-from workers.common.errors import UsageError
+from workers.common.blobs import BlobStore, hash_file, read_chunks, write_atomically
+from workers.common.errors import HostError, UsageError
 
 # A file that changed this recently can change again without a new timestamp.
 _SETTLED_NS = 2 * 10**9
-_WORTH_TELLING = 50 << 20
+_LARGE = 50 << 20
+
+
+def _stamp(info: os.stat_result) -> str:
+    return f"{info.st_size} {info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}"
+
+
+def _changed(path: Path) -> UsageError:
+    return UsageError(f"{path} changed while it was being read")
 
 
 class Uploader:
     """Stores files as blobs, and caches their hashes.
 
-    `to` is a client of the coordinator or, inside the coordinator, its own blob store.
+    `to` is a client of the coordinator or, in the coordinator's own process, its blob store.
     """
 
     fetches = True
@@ -35,30 +44,64 @@ class Uploader:
 
     def hash(self, path: Path) -> str:
         info = path.stat()
-        name, stamp = str(path.resolve()), f"{info.st_size} {info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}"
-        known_stamp, sha256 = self._cache.get(name, ("", ""))
-        if known_stamp != stamp:
+        if not (sha256 := self._known_hash(path, info)):
             self._tell_if_large("hashing", path)
-            sha256 = hash_file(path)
-            if time.time_ns() - info.st_ctime_ns > _SETTLED_NS:
-                self._cache[name] = [stamp, sha256]
+            self._note_hash(path, info, sha256 := hash_file(path))
         return sha256
 
+    def _known_hash(self, path: Path, info: os.stat_result) -> str | None:
+        stamp, sha256 = self._cache.get(str(path.resolve()), ("", ""))
+        return sha256 if stamp == _stamp(info) else None
+
+    def _note_hash(self, path: Path, info: os.stat_result, sha256: str) -> None:
+        if time.time_ns() - info.st_ctime_ns > _SETTLED_NS:
+            self._cache[str(path.resolve())] = [_stamp(info), sha256]
+
     def store(self, path: Path, sha256: str | None = None) -> str:
+        """Stores a file unless its content is stored already, and returns its hash."""
+        info = path.stat()
+        sha256 = sha256 or self._known_hash(path, info)
+        if not sha256 and isinstance(self._to, BlobStore) and info.st_size >= _LARGE and self._to.fits(info.st_size):
+            # It is probably new, so one pass both copies and hashes it.
+            self._note_hash(path, info, sha256 := self._copy(path, self._to))
+            return sha256
         sha256 = sha256 or self.hash(path)
         if not self.has(sha256):
-            self._tell_if_large("storing", path)
-            try:
-                if isinstance(self._to, BlobStore):
-                    self._to.add(read_chunks(path), sha256)
-                else:
-                    upload(self._to, sha256, path)
-            except (Refused, HashMismatch) as error:
-                if isinstance(error, Refused) and error.status != 400:
-                    raise
-                raise UsageError(f"{path} changed while it was being read") from error
-            self.uploads += 1
+            if isinstance(self._to, BlobStore):
+                self._copy(path, self._to, sha256)
+            else:
+                self._upload(path, self._to, sha256)
         return sha256
+
+    def _copy(self, path: Path, blobs: BlobStore, expected: str | None = None) -> str:
+        """Copies a file into the store. A link would be quicker, but a later edit of the file would change the blob."""
+        info = path.stat()
+        if not blobs.fits(info.st_size):
+            raise HostError(f"cannot store {path.name}: the disk of {blobs.root} is full")
+        self._tell_if_large("storing", path)
+        with blobs.writing() as writer:
+            for chunk in read_chunks(path):
+                writer.write(chunk)
+            sha256 = writer.hash.hexdigest()
+            is_whole = sha256 == expected if expected else _stamp(path.stat()) == _stamp(info)
+            if not is_whole:
+                raise _changed(path)
+            if blobs.renew(sha256):
+                writer.abandon()
+            else:
+                writer.sync()
+                self.uploads += 1
+        return sha256
+
+    def _upload(self, path: Path, client: Client, sha256: str) -> None:
+        self._tell_if_large("storing", path)
+        try:
+            upload(client, sha256, path)
+        except Refused as refused:
+            if refused.status != 400:
+                raise
+            raise _changed(path) from refused
+        self.uploads += 1
 
     def has(self, sha256: str) -> bool:
         return self._to.renew(sha256) if isinstance(self._to, BlobStore) else not missing(self._to, [sha256])
@@ -76,5 +119,5 @@ class Uploader:
         write_atomically(self._cache_path, json.dumps(alive), private=True)
 
     def _tell_if_large(self, doing: str, path: Path) -> None:
-        if (size := path.stat().st_size) >= _WORTH_TELLING:
+        if (size := path.stat().st_size) >= _LARGE:
             self.tell(f"{doing} {path.name} ({size / 1e6:,.0f} MB)")

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import shutil
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request
@@ -18,8 +17,6 @@ from workers.protocol import Hashes
 Hash = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 MOST_BLOB_BYTES = 64 << 30
 _STALL_S = 60
-# Uploads must leave this much space free, since the database may be on the same disk.
-_KEPT_FREE = 64 << 20
 
 
 class Upload(BaseModel):
@@ -84,7 +81,7 @@ def blob_routes(blobs: BlobStore, access: Access, confinement: Confinement) -> l
         try:
             with receiving(who).resuming(sha256) as writer:
                 await run_in_threadpool(writer.go_on_from, offset)
-                if length + _KEPT_FREE > shutil.disk_usage(blobs.root).free:
+                if not blobs.fits(length):
                     raise full
                 await _receive(request, writer)
                 await run_in_threadpool(writer.sync)

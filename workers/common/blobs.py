@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,6 +16,8 @@ from workers.common.errors import HostError
 from workers.common.process import try_lock
 
 CHUNK = 1 << 20
+# New blobs must leave this much space free, since the database may be on the same disk.
+_KEPT_FREE = 64 << 20
 
 
 class BlobBusy(HostError):
@@ -95,6 +98,7 @@ class BlobWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.hash = hashlib.sha256()
+        self.is_abandoned = False
 
     def write(self, chunk: bytes) -> None:
         self.hash.update(chunk)
@@ -103,6 +107,10 @@ class BlobWriter:
     def sync(self) -> None:
         """Flushes to disk, so that a power cut cannot leave a truncated file under the blob's name."""
         _sync(self._file)
+
+    def abandon(self) -> None:
+        """Makes the store keep nothing of what was written."""
+        self.is_abandoned = True
 
     def go_on_from(self, offset: int) -> None:
         """Resumes an earlier transfer, keeping its first `offset` bytes."""
@@ -137,6 +145,11 @@ class BlobStore:
             return False
         return True
 
+    def fits(self, size: int) -> bool:
+        """Whether the disk has room for this many more bytes."""
+        make_private_folder(self.root)
+        return size + _KEPT_FREE <= shutil.disk_usage(self.root).free
+
     def by_last_use(self) -> list[tuple[float, int, Path]]:
         """Lists the last use, size and path of every blob and unfinished transfer, oldest first."""
         found = []
@@ -166,7 +179,8 @@ class BlobStore:
                     writer = BlobWriter(file)
                     yield writer
                     file.flush()
-                    self._keep(partial, writer, expected)
+                    if not writer.is_abandoned:
+                        self._keep(partial, writer, expected)
                     return
                 finally:
                     partial.unlink(missing_ok=True)

@@ -58,7 +58,8 @@ class Session:
         An interrupt cancels the run, which is still returned. No other run starts after that.
         """
         interrupts.resume()
-        uploader, local = Uploader(self.client, self.settings.hash_cache, tell), self.local
+        local = self.local
+        uploader = Uploader(local.coordinator.blobs if local else self.client, self.settings.hash_cache, tell)
         submission = builder.submission(uploader, local.worker if local else None, self.phones)
         if submission.history and (line := builder.main_line()):
             line.tell(self.client, project_name(self.client, builder.project))
