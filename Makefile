@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-BENCHMARKS := verdicts bisection overhead flashing reading history formats reports scale memory faults
+BENCHMARKS := verdicts bisection overhead startup flashing reading history formats reports scale memory faults
 
 .PHONY: demo demo-llama test test-unit test-lowest test-slow test-llama lint benchmark schema pins
 
@@ -40,7 +40,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.dev .venv/peers/.installed
+benchmark: .venv/.dev .venv/peers/.installed .venv/wa/.installed
 	tests/support/get-adbd.sh
 	missed=; .venv/peers/bin/python -m benchmarks.changes || missed=changes; \
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; done; \
@@ -66,6 +66,12 @@ $(BIN)/python:
 .venv/peers/.installed: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[peers]'
+	@touch $@
+
+# Workload Automation is only run, as a command.
+.venv/wa/.installed: | $(BIN)/python
+	$(PYTHON) -m venv .venv/wa
+	.venv/wa/bin/python -m pip install --quiet --disable-pip-version-check wlauto==3.3.1 devlib==1.3.4
 	@touch $@
 
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/python

@@ -153,11 +153,15 @@ def main() -> None:
     parser.add_argument("--wa", type=Path, default=Path(".venv/wa/bin/wa"), help="WA's program")
     parser.add_argument("--megabytes", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--openssl", action="store_true", help="Hash with OpenSSL, as Android does with BoringSSL.")
     options = parser.parse_args()
     require_adbd()
     if not options.wa.exists():
         sys.exit("This needs Workload Automation: run `make .venv/wa/.installed`.")
-    with tempfile.TemporaryDirectory() as scratch, adbd.real_adbd(Path(scratch, "adbd"), scripts=STAND_INS) as server:
+    scripts = STAND_INS | ({"sha256sum": 'exec openssl dgst -sha256 -r "$@"'} if options.openssl else {})
+    with tempfile.TemporaryDirectory() as scratch, adbd.real_adbd(Path(scratch, "adbd"), scripts=scripts) as server:
+        if options.openssl:
+            shutil.copy("/usr/bin/openssl", Path(scratch, "adbd/bin"))
         bench = Bench(Path(scratch), server, options.wa.absolute(), options.megabytes)
         tools = [("Phonerack", bench.phonerack), ("WA", bench.wa), ("bare adb", bench.bare)]
         # The first round is dropped: it compiles both tools' modules and fills the page cache.
