@@ -1,8 +1,10 @@
 """Runs an ASGI app with uvicorn in a background thread."""
 
+import asyncio
 import socket
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import uvicorn
@@ -41,6 +43,25 @@ class _LimitedHeads(HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > _MOST_HEAD_BYTES:
                 self.send_400_response(f"The headers are larger than the limit of {_MOST_HEAD_BYTES >> 10} KiB.")
+
+
+class _PromptServer(uvicorn.Server):
+    """A server that stops as soon as `stop` has a result. uvicorn's own takes up to 0.2 s, which each command pays."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        ticking = asyncio.create_task(super().main_loop())  # it keeps the Date header current
+        await asyncio.wrap_future(self.stop)
+        ticking.cancel()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.server_state.connections or self.server_state.tasks:
+            await super().shutdown(sockets)
+        for server in self.servers:
+            server.close()
 
 
 def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
@@ -83,7 +104,7 @@ def serving(
         timeout_keep_alive=60,
         timeout_graceful_shutdown=drain_s,
     )
-    server = uvicorn.Server(config)
+    server = _PromptServer(config)
     with listener or listen() as bound:
         url = url_of(bound)
         thread = threading.Thread(target=server.run, args=([bound],), daemon=True)
@@ -91,5 +112,5 @@ def serving(
         try:
             yield url
         finally:
-            server.should_exit = True
+            server.stop.set_result(None)
             thread.join(drain_s + 8)
