@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from workers.common.loading import loading
+
 _COMMANDS_BY_TOPIC = {
     "First steps": "demo init doctor plan run",
     "After a run": "report runs dashboard logs repro rerun cancel accept baseline",
@@ -53,14 +55,15 @@ class _LazyGroup(TyperGroup):
         name, _, rest = super().resolve_command(ctx, args)
         if name is None:
             return None, None, rest
-        from orchestrator.cli.support.settings_file import apply_settings_file
-        from orchestrator.config.settings import configured_adb_port
+        with loading():
+            from orchestrator.cli.support.settings_file import apply_settings_file
+            from orchestrator.config.settings import configured_adb_port
 
-        # Both come before the import, because adbutils reads its port from the environment when it is imported.
-        apply_settings_file()
-        if name != "doctor":  # doctor reports a wrong port as one of its checks
-            configured_adb_port()
-        return name, load_command(name), rest
+            # Both come before the import, because adbutils reads its port from the environment when it is imported.
+            apply_settings_file()
+            if name != "doctor":  # doctor reports a wrong port as one of its checks
+                configured_adb_port()
+            return name, load_command(name), rest
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))

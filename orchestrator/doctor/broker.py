@@ -30,7 +30,7 @@ def check_broker(url: str | None) -> Iterator[DoctorCheck]:
     if refusal := misread("broker", "PHONERACK_BROKER_URL", url, "/?#"):
         yield refusal
         return
-    from orchestrator.hosting.local_broker import BrokerRefusedLogin, declare_queue  # Celery is slow to load
+    from orchestrator.scheduling.dispatch import BrokerRefusedLogin, declare_queue  # Celery is slow to load
 
     where = "Redis at " + without_login(url).partition("://")[2].partition("?")[0]
     try:

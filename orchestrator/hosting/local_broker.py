@@ -6,18 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kombu import Queue
-from redis import AuthenticationError
-
 from orchestrator.config.settings import Settings
-from workers.agent.celery_task import make_celery
-from workers.common.errors import LabError
 from workers.common.process import Service, environment_without_secrets
-from workers.protocol import queue_of
-
-
-class BrokerRefusedLogin(LabError):
-    """The Redis broker is reachable, but rejected the password."""
 
 
 @contextmanager
@@ -39,17 +29,3 @@ def local_broker(settings: Settings) -> Iterator[str]:
         with Service("redis-server", argv, settings.logs / "redis.log", environment_without_secrets(), 0) as redis:
             redis.wait_until(socket.exists)
             yield f"redis+socket://{socket}"
-
-
-def declare_queue(broker_url: str, worker: str) -> None:
-    """Declares a worker's queue, which checks that the broker is reachable.
-
-    It also creates a SQLite broker's tables, so that two processes do not race to create them.
-    """
-    with make_celery(broker_url) as app, app.connection_for_write() as connection:
-        try:
-            connection.ensure_connection(max_retries=0)
-            Queue(queue_of(worker)).bind(connection.default_channel).queue_declare()
-        except Exception as error:  # each transport has errors of its own
-            kind = BrokerRefusedLogin if isinstance(error.__cause__, AuthenticationError) else LabError
-            raise kind(f"cannot reach the broker: {error}") from error

@@ -89,10 +89,11 @@ def sole_worker(folder: Path) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def virtual_phones_process(adb: AdbServer, folder: Path, profiles: Sequence[str], log: Path) -> Iterator[Service]:
-    """Runs virtual phones in a separate process, so that their work does not slow the worker."""
+def virtual_phones_process(adb: AdbServer, folder: Path, profiles: Sequence[str], log: Path) -> Service:
+    """Starts virtual phones in a separate process, so that their work does not slow the worker."""
     argv = [*module("workers.virtual"), str(adb.address), str(folder), *profiles]
-    with Service("the virtual phones", argv, log, environment_without_secrets()) as phones:
-        phones.wait_until(lambda: list(adb.devices().values()) == ["device"] * len(profiles))
-        yield phones
+    return Service("the virtual phones", argv, log, environment_without_secrets())
+
+
+def wait_for_virtual_phones(process: Service, adb: AdbServer, count: int) -> None:
+    process.wait_until(lambda: adb.has_online(count))

@@ -26,8 +26,6 @@ from workers.common.blobs import BlobStore
 from workers.common.periodic import Periodic
 
 _SWEEP_S = 1.0
-# The minimum time between two passes of a loop, so that under load each pass handles a large batch.
-_PAUSE_S = 0.1
 
 
 class Coordinator:
@@ -50,6 +48,7 @@ class Coordinator:
         self.broker_works: Callable[[], bool] = lambda: True
         self.home_marker: str | None = None  # set only on a farm; see `HeartbeatReply`
         self._to_match, self._to_judge = threading.Event(), threading.Event()
+        self.judged = threading.Event()  # set after each verdict, for a local command that waits for one
         self._sweep_due = 0.0
 
     @contextmanager
@@ -125,13 +124,18 @@ class Coordinator:
             raise
         self.trouble = None
 
+    def _judge(self) -> None:
+        if judge_ended_runs(self.database):
+            self.judged.set()
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Run both loops in the background. Call `Database.claim_coordination` first."""
-        loop = partial(Periodic, every_s=_SWEEP_S, pause_s=_PAUSE_S, retry_s=_SWEEP_S / 2, expected=(OperationalError,))
+        pause_s = self.timing.between_passes.total_seconds()
+        loop = partial(Periodic, every_s=_SWEEP_S, pause_s=pause_s, retry_s=_SWEEP_S / 2, expected=(OperationalError,))
         with (
             loop("scheduling", self._take_turn, wake=self._to_match),
-            loop("judging", lambda: judge_ended_runs(self.database), wake=self._to_judge),
+            loop("judging", self._judge, wake=self._to_judge),
         ):
             yield
 

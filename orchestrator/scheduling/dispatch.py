@@ -2,13 +2,34 @@
 
 from collections import deque
 
+from kombu import Queue
 from kombu.exceptions import OperationalError
+from redis import AuthenticationError
 
 from workers.agent.celery_task import make_celery
+from workers.common.errors import LabError
 from workers.common.periodic import Periodic
 from workers.protocol import TASK, queue_of
 
 _PING_EVERY_S, _RETRY_S = 10, 1
+
+
+class BrokerRefusedLogin(LabError):
+    """The Redis broker is reachable, but rejected the password."""
+
+
+def declare_queue(broker_url: str, worker: str) -> None:
+    """Declares a worker's queue, which checks that the broker is reachable.
+
+    It also creates a SQLite broker's tables, so that two processes do not race to create them.
+    """
+    with make_celery(broker_url) as app, app.connection_for_write() as connection:
+        try:
+            connection.ensure_connection(max_retries=0)
+            Queue(queue_of(worker)).bind(connection.default_channel).queue_declare()
+        except Exception as error:  # each transport has errors of its own
+            kind = BrokerRefusedLogin if isinstance(error.__cause__, AuthenticationError) else LabError
+            raise kind(f"cannot reach the broker: {error}") from error
 
 
 class Dispatcher:

@@ -14,6 +14,8 @@ class Timing:
 
     unattended: bool = False
     heartbeat: timedelta = timedelta(seconds=0.3)
+    # The scheduler's least pause. A farm's is longer, so that under load each pass handles a large batch.
+    between_passes: timedelta = timedelta(seconds=0.01)
     lease: timedelta = timedelta(seconds=90)
     resend: timedelta = timedelta(seconds=5)
     retry_pause: timedelta = timedelta(seconds=2)
@@ -32,6 +34,7 @@ class Timing:
         return cls(
             unattended=True,
             heartbeat=heartbeat,
+            between_passes=timedelta(seconds=0.1),
             lease=lease,
             resend=2 * heartbeat,
             absence=absence,

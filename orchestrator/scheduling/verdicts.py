@@ -28,7 +28,8 @@ _ENDED = select(Run.id).where(Run.status == "running", func.coalesce(*_UNFINISHE
 log = logging.getLogger(__name__)
 
 
-def judge_ended_runs(database: Database) -> None:
+def judge_ended_runs(database: Database) -> bool:
+    """Returns whether any run had ended."""
     with database.reading() as session:
         ended = session.scalars(_ENDED).all()
     for start in range(0, len(ended), _BATCH):
@@ -46,6 +47,7 @@ def judge_ended_runs(database: Database) -> None:
                 _remember(session, run, entries[run.id])
         for run in judged:
             log.info("run ended", extra={"run": run.id, "status": run.status, "reason": run.reason})
+    return bool(ended)
 
 
 def _entries(run: Run) -> list[Entry]:

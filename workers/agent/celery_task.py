@@ -89,11 +89,16 @@ class CeleryWorker:
             return run(int(number), "heartbeat" if task.request.is_eager else "broker")
 
         self._task = attempt
+        self._started = threading.Event()
+
+    def load(self) -> None:
+        """Makes the consumer in the background, which is slow, so that `start` is not."""
+        if self._has_broker:
+            Periodic("the Celery consumer", self._consume, _RESTART_S).start()
 
     def start(self) -> None:
         """Takes tasks from the broker. A consumer that ends, as some do when Redis restarts, is started again."""
-        if self._has_broker:
-            Periodic("the Celery consumer", self._consume, _RESTART_S).start()
+        self._started.set()
 
     def run_undelivered(self, number: int) -> None:
         """Runs the task on a local thread, for an attempt whose message the broker has not delivered."""
@@ -101,7 +106,7 @@ class CeleryWorker:
 
     def _consume(self) -> None:
         self._app.set_default()  # the pool's threads look the task up in the default app
-        self._app.WorkController(
+        consumer = self._app.WorkController(
             hostname=f"phonerack@{self._name}",
             queues=[queue_of(self._name)],
             pool_cls="threads",
@@ -109,4 +114,6 @@ class CeleryWorker:
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=not self._monitored,
-        ).start()
+        )
+        self._started.wait()
+        consumer.start()

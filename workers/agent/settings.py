@@ -28,6 +28,7 @@ class WorkerSettings(BaseModel):
     trusted: bool = True
     adb_port: int | str  # or a socket, as in ADB_SERVER_SOCKET
     private_adb: bool = False
+    awaited_phones: int = 0  # virtual ones, which start while the worker does
     folder: Path
     blobs: Path
     mirrors: Path

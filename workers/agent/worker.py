@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from workers.agent.attempts import Host, run_attempt
@@ -17,6 +18,7 @@ from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.settings import STOP_TIMEOUT_S, WorkerSettings, pulse_file
 from workers.client.http import Client, Refused, Unavailable
 from workers.common.blobs import BlobStore
+from workers.common.deadline import POLL_S, Deadline
 from workers.common.errors import LabError, UsageError
 from workers.common.process import hide_from_children
 from workers.common.text import plural
@@ -25,6 +27,7 @@ from workers.protocol import HeartbeatReply
 
 _FAREWELL_S = 3
 _PATIENCE_S = 20
+_PHONES_S = 120
 _TELL_EVERY = 30
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,7 @@ class WorkerAgent:
         self._celery = CeleryWorker(settings.name, settings.broker_url, self._run_attempt, settings.unattended)
         self._attempts: dict[int, object] = {}  # each with a token of the task that runs it
         self._signals = 0
+        self._signalled: SimpleQueue[None] = SimpleQueue()  # unlike an Event, it is safe in a signal handler
 
     def run(self) -> None:
         """Works until SIGTERM or Ctrl-C. The first drains the worker, and the second stops what is running."""
@@ -56,7 +60,9 @@ class WorkerAgent:
         hide_from_children()
         shutil.rmtree(self._settings.scratch, ignore_errors=True)
         self._settings.scratch.mkdir(parents=True)
+        self._await_phones()
         self._maintenance.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
+        self._celery.load()
         if not self._join():
             return
         log.info(
@@ -65,8 +71,16 @@ class WorkerAgent:
         self._leases.start_heartbeat(self._heard)
         self._celery.start()
         while not self._signals:
-            time.sleep(0.05)
+            with suppress(Empty):  # a signal that another thread received is handled only when this one wakes
+                self._signalled.get(timeout=POLL_S)
         self._drain()
+
+    def _await_phones(self) -> None:
+        """Waits for virtual phones that are starting, because a run is planned for those of the first heartbeat."""
+        count, deadline = self._settings.awaited_phones, Deadline(_PHONES_S, "starting the virtual phones")
+        while count and not self._signals and not self._host.adb.has_online(count):
+            deadline.check()
+            time.sleep(0.02)
 
     def _join(self) -> bool:
         """Registers with the coordinator, retrying until it answers. Returns False if a signal came first.
@@ -100,6 +114,7 @@ class WorkerAgent:
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
+        self._signalled.put(None)
 
     def _heard(self, renewal: HeartbeatReply) -> None:
         with suppress(OSError):

@@ -97,6 +97,7 @@ class Child:
         grace_s: float = 0,
     ) -> None:
         self._grace_s = grace_s
+        self._is_stopped = False
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _LIFELINE, "sh", *argv],
             stdin=subprocess.PIPE,
@@ -126,13 +127,20 @@ class Child:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop(self._grace_s)
+
+    def stop(self, grace_s: float) -> None:
+        """Gives the process `grace_s` to end after SIGTERM, and then kills its group. A second call does nothing."""
+        if self._is_stopped:  # the group's id may be another's by now
+            return
         try:
-            if self._grace_s and self.running:
+            if grace_s and self.running:
                 self._process.terminate()
                 with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(self._grace_s)
+                    self._process.wait(grace_s)
         finally:
             kill_group(self.pid)
+            self._is_stopped = True
             self._process.communicate()
 
 

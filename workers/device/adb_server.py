@@ -157,6 +157,10 @@ class AdbServer:
                 listed |= ports
         return listed
 
+    def has_online(self, count: int) -> bool:
+        """Whether exactly this many devices are listed, and all are online."""
+        return list(self.devices().values()) == ["device"] * count
+
     def connect(self, address: str) -> None:
         """Runs `adb connect`. adb reports failure as ordinary text, so check the device list for the result."""
         with suppress(LabError):

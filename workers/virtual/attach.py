@@ -7,25 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from workers.common.errors import UsageError
-from workers.common.text import suggest
 from workers.device.adb_server import AdbServer
 from workers.virtual.phone import VirtualPhone
-from workers.virtual.profiles import HEALTHY, PROFILES
-
-MOST_PHONES = 64
-
-
-def choose_profiles(count: int | None, names: Sequence[str] = ()) -> list[str]:
-    """Return `count` profile names, cycling through `names` (by default, the healthy profiles)."""
-    if count is None:
-        return []
-    if not 1 <= count <= MOST_PHONES:
-        raise UsageError(f"the number of virtual phones must be from 1 to {MOST_PHONES}, not {count}")
-    for name in names:
-        if name not in PROFILES:
-            raise UsageError(f"no virtual phone profile is called '{name}'; {suggest(name, PROFILES)}")
-    return list(itertools.islice(itertools.cycle(names or HEALTHY), count))
+from workers.virtual.profiles import PROFILES
 
 
 @contextmanager

@@ -1,8 +1,14 @@
 """The built-in models of virtual phone. They reproduce differences between real phones that break tools."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from workers.common.errors import UsageError
+from workers.common.text import suggest
+
+MOST_PHONES = 64
 _ARMV8 = "fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp"
 VULKAN_FEATURES = ("shaderFloat16", "storageBuffer16BitAccess", "storageBuffer8BitAccess")
 
@@ -68,3 +74,15 @@ _SENSORLESS = replace(_MIDRANGE, name="sensorless", sensor="none")
 
 PROFILES = {profile.name: profile for profile in (_FLAGSHIP, _MIDRANGE, _LEGACY, _HOT, _SENSORLESS)}
 HEALTHY = (_FLAGSHIP.name, _MIDRANGE.name, _LEGACY.name)
+
+
+def choose_profiles(count: int | None, names: Sequence[str] = ()) -> list[str]:
+    """Return `count` profile names, cycling through `names` (by default, the healthy profiles)."""
+    if count is None:
+        return []
+    if not 1 <= count <= MOST_PHONES:
+        raise UsageError(f"the number of virtual phones must be from 1 to {MOST_PHONES}, not {count}")
+    for name in names:
+        if name not in PROFILES:
+            raise UsageError(f"no virtual phone profile is called '{name}'; {suggest(name, PROFILES)}")
+    return list(itertools.islice(itertools.cycle(names or HEALTHY), count))

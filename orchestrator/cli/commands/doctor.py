@@ -63,7 +63,7 @@ def doctor(
 
 
 def _profiles(virtual: int | None) -> list[str]:
-    from workers.virtual.attach import choose_profiles
+    from workers.virtual.profiles import choose_profiles
 
     return choose_profiles(virtual)
 

@@ -15,7 +15,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.reports.plan import print_forecast
 from orchestrator.submit.dry_run import DryUploader, dry_builder
 from orchestrator.submit.prepare import RunRequest
-from workers.virtual.attach import choose_profiles
+from workers.virtual.profiles import choose_profiles
 
 _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
 

@@ -12,8 +12,8 @@ from orchestrator.cli.support.interrupts import Interrupted
 from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.worker_host import adb_for_virtual_phones
-from workers.virtual.attach import choose_profiles, virtual_phones
-from workers.virtual.profiles import PROFILES
+from workers.virtual.attach import virtual_phones
+from workers.virtual.profiles import PROFILES, choose_profiles
 
 
 def virtual(

@@ -15,7 +15,12 @@ from orchestrator.cli.support.options import DAY, span, time_option
 from orchestrator.cli.support.output import tell
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.find_coordinator import home_marker
-from orchestrator.hosting.worker_host import configured_adb, sole_worker, virtual_phones_process
+from orchestrator.hosting.worker_host import (
+    configured_adb,
+    sole_worker,
+    virtual_phones_process,
+    wait_for_virtual_phones,
+)
 from workers.agent.settings import SILENT_S, WorkerSettings, is_in_touch
 from workers.agent.worker import WorkerAgent, exit_at_once
 from workers.common.blobs import make_private_folder
@@ -24,7 +29,7 @@ from workers.common.logging import log_to
 from workers.device.adb_server import is_address, private_server
 from workers.device.recovery import Remedies
 from workers.protocol import WORKER_NAME
-from workers.virtual.attach import choose_profiles
+from workers.virtual.profiles import choose_profiles
 
 
 def worker(
@@ -125,7 +130,8 @@ def worker(
         if profiles:
             adb = stack.enter_context(private_server(folder / "adb.log"))
             own = own.model_copy(update={"adb_port": adb.address, "private_adb": True})
-            stack.enter_context(virtual_phones_process(adb, folder / "virtual", profiles, folder / "virtual.log"))
+            phones = virtual_phones_process(adb, folder / "virtual", profiles, folder / "virtual.log")
+            wait_for_virtual_phones(stack.enter_context(phones), adb, len(profiles))
         (running := WorkerAgent(own)).run()
     exit_at_once(ExitStatus.INCONCLUSIVE if running.unsent else 0)
 

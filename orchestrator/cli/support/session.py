@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.api_models.runs import Progress, RunStatus, RunView
 from orchestrator.cli.support import interrupts
@@ -20,7 +21,7 @@ from orchestrator.cli.support.report_files import write_reports
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.find_coordinator import find_farm
-from orchestrator.hosting.local_farm import LocalFarm, local_farm
+from orchestrator.hosting.local_farm import local_farm
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.reports.run.html import save_report
@@ -29,7 +30,10 @@ from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.uploads import Uploader
 from workers.client.http import Client, Unavailable
 from workers.common.errors import LabError
-from workers.virtual.attach import choose_profiles
+from workers.virtual.profiles import choose_profiles
+
+if TYPE_CHECKING:
+    from orchestrator.hosting.local_coordinator import LocalFarm
 
 _LOCAL_POLL_S, _FARM_POLL_S = 0.1, 0.5
 _UPLOAD_PATIENCE_S = 60
@@ -46,7 +50,7 @@ class Session:
 
     settings: Settings
     client: Client
-    local: LocalFarm | None = None
+    local: "LocalFarm | None" = None
 
     def run(self, project: Project, request: RunRequest, quiet: bool = False) -> RunView:
         """Starts a run and waits for its result. With `quiet`, progress goes to a log only if the run is slow."""
@@ -75,11 +79,11 @@ class Session:
         interrupts.defer()
         run_id = int(json.loads(self.client.call("POST", path, request))["id"])
         if local:
-            run = _follow(self.client, run_id, _LOCAL_POLL_S, quiet, local.check)
+            run = _follow(self.client, run_id, lambda: local.pause(_LOCAL_POLL_S), quiet, local.check)
         else:
             if not quiet:
                 tell(f"run {run_id} on {self.client.url}")
-            run = _follow(self.client, run_id, _FARM_POLL_S, quiet)
+            run = _follow(self.client, run_id, lambda: time.sleep(_FARM_POLL_S), quiet)
         save_report(self.settings.reports, run)
         return run
 
@@ -135,7 +139,7 @@ def print_result(run: RunView, as_json: bool) -> None:
 
 
 def _follow(
-    client: Client, run_id: int, poll_s: float, quiet: bool, check: Callable[[], None] = lambda: None
+    client: Client, run_id: int, pause: Callable[[], None], quiet: bool, check: Callable[[], None] = lambda: None
 ) -> RunView:
     """Polls a run and shows its progress until it ends, waiting out a coordinator outage of up to `_OUTAGE_S`."""
     heard_at, told = time.monotonic(), False
@@ -157,4 +161,4 @@ def _follow(
                     tell(f"{error}; waiting for it")
                 told = True
             check()
-            time.sleep(poll_s)
+            pause()
