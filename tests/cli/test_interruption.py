@@ -52,6 +52,7 @@ def test_an_interrupt_stops_the_launch_on_a_phone_that_stays(project, attach_pho
 
 
 def test_an_interrupt_while_starting_stops_what_has_started(project, sleep):
+    assert project.phonerack("runs").returncode == 0  # which makes the database
     with project.start("--virtual", "1") as run:
         wait_for((home() / "logs/worker.log").exists)
         run.send_signal(signal.SIGINT)

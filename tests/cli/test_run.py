@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 
 from tests.support.helpers import require, wait_for
-from tests.support.projects import COMMAND, CONFIG, Project, home, phonerack, query, started_by_this_test
+from tests.support.projects import (
+    COMMAND,
+    CONFIG,
+    Project,
+    home,
+    phonerack,
+    query,
+    started_by_this_test,
+    worker_is_ready,
+)
 from workers.virtual.transport import Faults
 
 
@@ -242,7 +251,7 @@ def test_two_runs_with_homes_of_their_own_take_turns_on_a_phone(project, attach_
         monkeypatch.setenv("PHONERACK_HOME", str(tmp_path / "another home"))
         with project.start() as second:
             try:
-                wait_for((home() / "logs/worker.log").exists)
+                wait_for(worker_is_ready)
                 wait_for(lambda: query("select 1 from attempts where progress like 'waiting: in use by %'"))
             finally:
                 go.touch()

@@ -35,6 +35,12 @@ def home():
     return Path(os.environ["PHONERACK_HOME"])
 
 
+def worker_is_ready():
+    """Whether a local run's worker has joined, so that its database exists."""
+    log = home() / "logs/worker.log"
+    return log.exists() and "worker ready" in log.read_text()
+
+
 def query(sql):
     with closing(sqlite3.connect(home() / "phonerack.db")) as database:
         return database.execute(sql).fetchall()

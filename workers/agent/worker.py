@@ -60,9 +60,9 @@ class WorkerAgent:
         hide_from_children()
         shutil.rmtree(self._settings.scratch, ignore_errors=True)
         self._settings.scratch.mkdir(parents=True)
+        self._celery.load()
         self._await_phones()
         self._maintenance.start(lambda: {held.adb_serial for held in self._leases.held if held.adb_serial})
-        self._celery.load()
         if not self._join():
             return
         log.info(

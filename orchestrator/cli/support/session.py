@@ -35,7 +35,7 @@ from workers.virtual.profiles import choose_profiles
 if TYPE_CHECKING:
     from orchestrator.hosting.local_coordinator import LocalFarm
 
-_LOCAL_POLL_S, _FARM_POLL_S = 0.1, 0.5
+_LOCAL_POLL_S, _FARM_POLL_S = 0.25, 0.5
 _UPLOAD_PATIENCE_S = 60
 # Long enough for a coordinator to be upgraded, or its host to be restarted.
 _OUTAGE_S = 900
