@@ -2,6 +2,8 @@
 
 import gc
 
+import orchestrator.hosting.local_coordinator  # noqa: F401 - a run loads these two late
+import workers.device.adb_connection  # noqa: F401
 from tests.support.commands import whole_command_line
 
 whole_command_line()

@@ -10,15 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import adbutils
-from adbutils import AdbConnection, AdbError
+from typing import TYPE_CHECKING
 
 from workers.common.errors import HostError, LabError, UsageError
 from workers.common.process import Service, environment_without_secrets
 
+if TYPE_CHECKING:
+    from adbutils import AdbConnection
+
 REPLY_TIMEOUT_S = 15.0
-LINK_ERRORS = (AdbError, OSError, EOFError)
+LINK_ERRORS = (OSError, EOFError)
 NO_DISCOVERY = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0"}
 
 _LOOPBACK = "127.0.0.1"
@@ -56,20 +57,6 @@ def _endpoint(address: int | str) -> tuple[str, int] | str:
     )
 
 
-class _Connection(AdbConnection):
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        super().__init__("", 0)
-
-    def _safe_connect(self) -> socket.socket:
-        # If refused, adbutils' version starts a server on the default port, whichever port we use.
-        return self._connection
-
-    def send_command(self, cmd: str) -> None:
-        # adbutils' version can send only part of the request.
-        self.conn.sendall(frame_request(cmd))
-
-
 class AdbServer:
     """A client for the adb server at `address`: a loopback port, or a socket in ADB_SERVER_SOCKET syntax."""
 
@@ -102,12 +89,10 @@ class AdbServer:
             return connection.dup()
 
     @contextmanager
-    def request(self, service: str) -> Iterator[AdbConnection]:
-        connection = _Connection(self._connect())
-        # Closing the socket directly skips the 10 ms that adbutils sleeps on each close.
-        with connection.conn:
-            connection.send_command(service)
-            connection.check_okay()  # type: ignore[no-untyped-call]
+    def request(self, service: str) -> Iterator["AdbConnection"]:
+        from workers.device.adb_connection import requesting
+
+        with requesting(self._connect(), frame_request(service)) as connection:
             yield connection
 
     def ask(self, service: str) -> str:
@@ -226,7 +211,6 @@ def private_server(log: Path) -> Iterator[AdbServer]:
 
 
 def adb_program() -> str:
-    try:
-        return adbutils.adb_path()
-    except AdbError as error:
-        raise LabError("adb was not found: install Android's platform-tools and put adb on PATH") from error
+    from workers.device.adb_connection import find_adb
+
+    return find_adb()
