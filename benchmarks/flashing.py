@@ -52,7 +52,7 @@ def time_adb_push(phone: AdbDevice, path: Path, *flags: str) -> float:
 
 
 def time_flashes(phone: AdbDevice, files: HostFiles, model: File) -> dict[str, float]:
-    """Transfer is everything in a first flash but the hashing on the phone."""
+    """Transfer is everything in a first flash but the hashing that is left after the last byte."""
     wipe(phone)
     trees, stages = [Tree(files=[files.file("tool", b"small")])], []
     flasher = Flasher(phone, files, lambda stage: stages.append((stage, time.perf_counter())))
