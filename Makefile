@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-BENCHMARKS := verdicts bisection overhead startup flashing reading history formats reports scale memory faults
+BENCHMARKS := verdicts budget phone_time turns bisection overhead startup flashing reading history formats reports scale memory faults
 
 .PHONY: demo demo-llama test test-unit test-lowest test-slow test-llama lint benchmark schema pins
 
@@ -42,6 +42,7 @@ lint: .venv/.dev
 
 benchmark: .venv/.dev .venv/peers/.installed .venv/wa/.installed
 	tests/support/get-adbd.sh
+	$(BIN)/python examples/llama.cpp/prepare.py
 	missed=; .venv/peers/bin/python -m benchmarks.changes || missed=changes; \
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || missed="$$missed $$name"; done; \
 	[ -z "$$missed" ] || { echo "Missed a target: $$missed"; exit 1; }

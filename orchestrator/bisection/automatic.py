@@ -85,7 +85,7 @@ class AutoBisect:
             except UsageError as error:
                 return Bisection(status="unclear", finding=f"It cannot be tried: {cause_of(error)}.")
             if alert.inquiry == "confirmed" and progress.hunt.budget_s == 0:
-                return Bisection(status="confirmed", finding="The night's own pairs confirmed it.")
+                return Bisection(status="confirmed", finding="The night's own comparison confirmed it.")
         step = search.next_step(progress.hunt)
         if isinstance(step, Bisection):
             return step

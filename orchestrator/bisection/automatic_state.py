@@ -48,7 +48,7 @@ class AutoBisectState(BaseModel):
     def blind_spot(self) -> str | None:
         """The reason, if any, why paired runs might miss a real change."""
         if self.config_changed:
-            return "the config differs between them, and pairs give both sides the same suites"
+            return "the config differs between them, and a comparison gives both sides the same suites"
         if self.prebuilt and self.hunt and any(one.same_files for one in self.hunt.confirming):
             return "they are prebuilt, and may have been replaced outside git"
         return None

@@ -3,7 +3,7 @@
 Call `next_step`, make that run, and `record` what it showed.
 
 Three things guard against noise. An unclear commit is tested again. The commit that the search ends on is verified
-against its parent on fresh pairs. If that fails, the runs that led to it are discarded.
+against its parent on fresh launches. If that fails, the runs that led to it are discarded.
 """
 
 import itertools
@@ -140,7 +140,9 @@ def _check_the_good_one(state: BisectState) -> BisectStep | Bisection | None:
 
 def _search(state: BisectState, statuses: CommitStatuses) -> BisectStep | Bisection:
     if state.refutations > _MOST_REFUTATIONS:
-        return stop(state, f"{state.refutations} times the search ended on a commit that fresh pairs did not bear out")
+        return stop(
+            state, f"{state.refutations} times the search ended on a commit that fresh launches did not bear out"
+        )
     outcomes = state.outcomes_when_bad()
     if _passes_needed(state) > _MOST_PASSES and len(outcomes) > 2 * MOST_TRIES:
         return stop(state, f"bad commits failed in only {outcomes.count('bad')} of {len(outcomes)} runs")

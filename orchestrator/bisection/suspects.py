@@ -45,7 +45,7 @@ def cell_of(cells: Sequence[Cell], suspect: Suspect) -> Cell | None:
 def worst_suspect(run: RunView, wanted: SymptomFilter) -> Suspect | None:
     """Returns the run's most severe symptom among those that match the filter.
 
-    If nothing failed, that is the metric that leans furthest towards worse, which more pairs may still confirm.
+    If nothing failed, that is the metric that leans furthest towards worse, which more launches may still confirm.
     """
     found = [
         ranked

@@ -11,10 +11,10 @@ from workers.common.text import number, shorten
 INQUIRIES = {
     "suspected": "not yet confirmed",
     "confirming": "being confirmed",
-    "confirmed": "confirmed in pairs",
+    "confirmed": "confirmed side by side",
     "bisecting": "being bisected",
     "bisected": "bisected",
-    "unconfirmed": "did not repeat in pairs",
+    "unconfirmed": "did not repeat side by side",
 }
 DECISIONS = {"accepted": "Accepted", "dismissed": "Dismissed", "open": "Reopened"}
 

@@ -7,16 +7,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
 from sqlalchemy.orm import QueryableAttribute, Session, aliased, joinedload
 
-from orchestrator.scheduling.availability import OCCUPIED, takes_work
+from orchestrator.scheduling.availability import OCCUPIED, cost_of_using, takes_work
 from orchestrator.scheduling.internal_errors import on_behalf_of
-from orchestrator.scheduling.runs import builds_of, cell_of, cells_left, conclude_job
+from orchestrator.scheduling.runs import conclude_job, file_sizes
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.phones import why_unavailable
 from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
 from workers.common.text import duration
-from workers.protocol import HELD_PREFIX, Tree
 
-_WARM_OVER_IDLE_C = 3
 _MOST_REASONS = 3
 _QUEUED_HERE = (Job.status == "queued", Job.pool == PoolMember.pool, Job.not_before <= bindparam("now"))
 
@@ -99,19 +97,10 @@ def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, lis
 
 
 def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
-    """Choose the phone for a job: prefer one that is not warm, then the fewest bytes to push, then the coolest."""
     if len(candidates) == 1:
         return candidates[0]
-    files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
-    files += [file for index in cells_left(job) for own in cell_of(job, index).files.values() for file in own.values()]
-    sizes = {file.sha256[:HELD_PREFIX]: file.size for file in files}
-
-    def cost(phone: Phone) -> tuple[bool, int, float, str]:
-        now_c = phone.sensors.get("temperature_c") or 0
-        warm = now_c > (phone.idle_c or now_c) + _WARM_OVER_IDLE_C or bool(phone.sensors.get("thermal_status"))
-        return warm, -sum(sizes.get(prefix, 0) for prefix in phone.holds), now_c, phone.alias
-
-    return min(candidates, key=lambda suitor: cost(suitor[0]))
+    sizes = file_sizes(job)
+    return min(candidates, key=lambda candidate: cost_of_using(candidate[0], sizes))
 
 
 def must_yield(session: Session, attempts: Sequence[int]) -> list[int]:

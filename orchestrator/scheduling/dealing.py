@@ -2,35 +2,35 @@
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from orchestrator.alerts.record_run import enters_history
 from orchestrator.api_models.runs import NIGHTLY
-from orchestrator.scheduling.availability import OCCUPIED
+from orchestrator.scheduling.availability import HAS_WORK, cost_of_using
 from orchestrator.store.history_tables import Point, Trend
 from orchestrator.store.tables import Job, Phone, PoolMember, Series, now
 from workers.common.blobs import hash_json
 
 
-def deal(session: Session, job: Job, cells: Sequence[int]) -> None:
-    """Shares out a job that was just queued, if several phones may take it. Free phones come first.
+def deal(session: Session, job: Job, cells: Sequence[int], sizes: Mapping[str, int]) -> None:
+    """Shares out a job that is about to be queued, among the free phones of its pool, or all if none is free.
 
     In a run that enters the trends, a cell goes to the phone that has its series. A nightly job is not divided, since
     its reference is a whole job of an earlier night.
     """
-    keeps_series = enters_history(job.run)
-    if job.pool == job.phone_id or not (len(cells) > 1 or keeps_series):
-        return
-    members = select(Phone, OCCUPIED).join(PoolMember).where(PoolMember.pool == job.pool)
-    found = session.execute(members.where(Phone.unavailable_since.is_(None)).order_by(OCCUPIED, Phone.alias)).all()
+    members = select(Phone, HAS_WORK).join(PoolMember).where(PoolMember.pool == job.pool)
+    found = session.execute(members.where(Phone.unavailable_since.is_(None))).all()
+    found = sorted(found, key=lambda row: cost_of_using(row[0], sizes))
     phones = {phone.id: phone for phone, _ in found}
-    homes = _homes(session, job, cells, list(phones)) if keeps_series else {}
+    homes = _homes(session, job, cells, list(phones)) if enters_history(job.run) else {}
     if job.run.trigger == NIGHTLY:
         if homes:
             _move(job, phones[statistics.mode(homes.values())])
+        return
+    if len(cells) == 1 and not homes:  # whichever phone is free first takes it
         return
     in_turn = itertools.cycle([phone.id for phone, is_busy in found if not is_busy] or phones)
     shares: dict[str, list[int]] = {}

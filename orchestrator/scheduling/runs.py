@@ -8,6 +8,7 @@ from functools import lru_cache
 from sqlalchemy import Text, cast, func, select
 from sqlalchemy.orm import Session
 
+from orchestrator.alerts.record_run import enters_history
 from orchestrator.analysis.verdict import judge_job
 from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.api_models.runs import UNFINISHED
@@ -24,7 +25,7 @@ from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker
 from workers.build.tools import missing_tools
 from workers.common.blobs import BlobStore, hash_json
 from workers.common.errors import LabError
-from workers.protocol import RUN, Cell, DeviceStatus, PhoneFacts, Recipe, Tree
+from workers.protocol import HELD_PREFIX, RUN, Cell, DeviceStatus, PhoneFacts, Recipe, Tree
 
 MOST_UNFINISHED_JOBS = 100_000
 # Facts seldom change, and every submission reads those of every phone.
@@ -212,6 +213,13 @@ def cells_left(job: Job) -> list[int]:
     return [index for index in share if index not in done]
 
 
+def file_sizes(job: Job) -> dict[str, int]:
+    """The size of each file that the job needs, by the start of its hash."""
+    files = [file for build in builds_of(job) if build.tree for file in Tree.model_validate(build.tree).files]
+    files += [file for index in cells_left(job) for own in cell_of(job, index).files.values() for file in own.values()]
+    return {file.sha256[:HELD_PREFIX]: file.size for file in files}
+
+
 def conclude_job(job: Job, cut_short: str | None = None) -> None:
     """Give a job its final status.
 
@@ -243,8 +251,9 @@ def _release(session: Session, job: Job) -> None:
         if cell.build in unbuilt:
             record_unmeasured(session, job, cell, f"the head of {cell.build} was not built", skipped=True)
     if left := cells_left(job):
+        if job.pool != job.phone_id and (len(left) > 1 or enters_history(job.run)):
+            deal(session, job, left, file_sizes(job))
         job.status, job.not_before = "queued", now()
-        deal(session, job, left)
     else:
         conclude_job(job)
 

@@ -3,21 +3,16 @@
 from collections.abc import Sequence
 
 from sqlalchemy import exists, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from orchestrator.alerts.record_run import enters_history
-from orchestrator.scheduling.availability import OCCUPIED, takes_work
+from orchestrator.scheduling.availability import HAS_WORK, OCCUPIED, takes_work
 from orchestrator.scheduling.dealing import give, sibling_on
 from orchestrator.scheduling.internal_errors import on_behalf_of
 from orchestrator.scheduling.reboot_blame import suspect_cell
 from orchestrator.scheduling.runs import cells_left, conclude_job
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
-
-_Queued, _Member = aliased(Job), aliased(PoolMember)
-_HAS_WORK = OCCUPIED | exists().where(
-    _Member.phone_id == Phone.id, _Queued.status == "queued", _Queued.pool == _Member.pool
-)
 
 
 def rebalance(session: Session, timing: Timing) -> None:
@@ -31,7 +26,7 @@ def rebalance(session: Session, timing: Timing) -> None:
             _hand_on(session, job, [index for index in cells_left(job) if index != suspect], takers)
     usable = select(PoolMember.pool).join(Phone).join(Worker).where(Phone.unavailable_since.is_(None))
     pools = set(
-        session.scalars(usable.where(PoolMember.pool != Phone.id, takes_work(now() - timing.silence), ~_HAS_WORK))
+        session.scalars(usable.where(PoolMember.pool != Phone.id, takes_work(now() - timing.silence), ~HAS_WORK))
     )
     behind = queued.where(Job.shared_pool.in_(pools), Job.lab_faults == 0, OCCUPIED).order_by(Job.lane, Job.id)
     for job in session.scalars(behind).all() if pools else ():
@@ -61,7 +56,7 @@ def _takers(session: Session, job: Job, timing: Timing, idle: bool) -> list[Phon
     usable = members.where(
         Phone.id != job.phone_id, Phone.unavailable_since.is_(None), takes_work(now() - timing.silence)
     )
-    phones = session.scalars((usable.where(~_HAS_WORK) if idle else usable).order_by(Phone.alias)).all()
+    phones = session.scalars((usable.where(~HAS_WORK) if idle else usable).order_by(Phone.alias)).all()
     return [phone for phone in phones if phone.trusted == job.run.trusted and has_room(sibling_on(job, phone))]
 
 

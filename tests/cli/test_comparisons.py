@@ -46,7 +46,7 @@ def test_a_limit_with_nothing_to_compare_is_not_a_pass(run_cell):
 def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doubt(run_cell):
     noisy = "echo GOPS=$((70 + n % 2 * 50))"
     [doubt] = [one for one in run_cell(noisy, "echo GOPS=100", GOPS, settings="max_pairs: 8").checks if one.advice]
-    assert (doubt.status, "in 24 pairs" in doubt.message, "must rule out 5%" in doubt.message) == (
+    assert (doubt.status, "too noisy" in doubt.message, "must rule out 5%" in doubt.message) == (
         "unknown",
         True,
         True,

@@ -82,7 +82,7 @@ def test_a_build_against_itself_is_not_red(llama):
     # A busy host may leave its speed undecided.
     doubts = {(one["name"], one["status"]) for one in case["checks"] if one["status"] in ("failed", "unknown")}
     assert doubts <= {("speed", "unknown")}
-    assert min(one["pairs"] for one in case["comparisons"] if one["decides"]) >= 8
+    assert min(one["launches"] for one in case["comparisons"] if one["decides"]) >= 7
 
 
 def test_where_real_llama_cpp_does_its_work(llama, run_cell):

@@ -25,7 +25,9 @@ from workers.common.loading import loading
 def test_the_worker_can_start_before_the_coordinators_libraries_are_loaded():
     script = "import sys, orchestrator.cli.commands.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True, timeout=60).split()
-    assert {"adbutils", "celery", "cryptography", "fastapi", "kombu", "redis", "sqlalchemy"} & set(loaded) == set()
+    assert {"adbutils", "celery", "cryptography", "fastapi", "kombu", "numpy", "redis", "sqlalchemy"} & set(
+        loaded
+    ) == set()
 
 
 def test_a_run_uploads_nothing_sees_every_virtual_phone_and_is_woken_by_its_verdict(project, monkeypatch):

@@ -72,7 +72,7 @@ def test_locally_it_changes_neither_repository_nor_records_nor_phone(project, co
     assert [(build["side"], build["status"]) for build in found["builds"]] == [("head", "needed"), ("base", "needed")]
     main, big, npu = found["jobs"]
     assert [case["skipped"] for case in main["cases"]] == [None, "lacks i8mm"]
-    assert (main["phone"], main["push_bytes"], main["launches"]) == ("virtual-legacy", 1000, [18, 42])
+    assert (main["phone"], main["push_bytes"], main["launches"]) == ("virtual-legacy", 1000, [9, 24])
     assert big["unsized"] == ["build made", "far.gguf"]
     assert (npu["phone"], found["not_tested"]) == (None, ["suite npu: no phone matches soc: sm1"])
 

@@ -47,9 +47,11 @@ def test_json_has_the_promised_shape(project):
     assert (case["status"], case["failure"], case["offload"]) == ("failed", None, [])
     assert (case["metrics"]["gops"]["value"], case["metrics"]["temperature_c"]["value"]) == (80, 31.5)
     [comparison] = case["comparisons"]
-    assert case["metrics"]["gops"]["samples"] == [80] * comparison["pairs"]
+    assert set(case["metrics"]["gops"]["samples"]) == {80}
+    assert (len(comparison["points"]), len(case["launches"])) == (comparison["pairs"], comparison["launches"] + 2)
     assert [comparison[key] for key in ("against", "metric", "base", "verdict")] == ["base", "gops", 100, "worse"]
-    assert [comparison["change"], *comparison["interval"]] == pytest.approx([-0.2] * 3)
+    assert comparison["change"] == pytest.approx(-0.2)
+    assert -0.3 < comparison["interval"][0] < -0.2 < comparison["interval"][1] < -0.1
     assert json.loads(project.phonerack("report", 1, "--format", "json").stdout) == result
     assert "GOPS=80" in project.phonerack("logs").stdout
     assert [run["status"] for run in json.loads(project.phonerack("runs", "--json").stdout)] == ["failed"]

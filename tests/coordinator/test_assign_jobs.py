@@ -6,7 +6,7 @@ from tests.support.coordinator import TWO_CELLS, phone
 from workers.common.blobs import hash_file
 
 pytestmark = pytest.mark.usefixtures("either_database")
-ONE_PER_MODEL = TWO_CELLS + "    phones: {one_per: model}\n"
+ONE_PER_MODEL = TWO_CELLS.replace("[1, 2]", "[1]") + "    phones: {one_per: model}\n"
 
 
 def running(coordinator):
@@ -52,7 +52,7 @@ def test_a_stream_of_urgent_work_does_not_starve_the_rest_nor_the_reverse(coordi
 def test_a_suite_runs_on_every_phone_or_on_one_of_each_model(coordinator):
     coordinator.beat(phones=[phone("a"), phone("b"), phone("c", "Galaxy")])
     coordinator.submit()
-    coordinator.submit(ONE_PER_MODEL)
+    coordinator.submit(ONE_PER_MODEL, history=False)
     assert [len(coordinator.call("GET", f"/runs/{number}")["jobs"]) for number in (1, 2)] == [3, 2]
     attempts = {coordinator.claim(attempt).phone.id: attempt for attempt in coordinator.turn()}
     coordinator.finish(attempts["b"])
@@ -62,7 +62,7 @@ def test_a_suite_runs_on_every_phone_or_on_one_of_each_model(coordinator):
 def test_jobs_for_one_model_spread_over_its_phones_in_one_turn(coordinator):
     coordinator.beat(phones=[phone(name) for name in "abc"])
     for _ in range(4):
-        coordinator.submit(ONE_PER_MODEL)
+        coordinator.submit(ONE_PER_MODEL, history=False)
     assert len(coordinator.turn()) == 3
     assert running(coordinator) == [(1, "pixel"), (2, "pixel-2"), (3, "pixel-3")]
 
@@ -75,21 +75,17 @@ def test_a_phone_that_holds_the_files_is_preferred_unless_it_is_warm(coordinator
     coordinator.beat(
         phones=[phone(name, temperature_c=c, holds=holds * (name == "holder")) for name, c in readings.items()]
     )
-    coordinator.submit(ONE_PER_MODEL)
+    coordinator.submit(ONE_PER_MODEL, history=False)
     assert coordinator.take()[1].phone.id == chosen
 
 
-@pytest.mark.parametrize("measured", [False, True])
-def test_a_retry_moves_to_another_phone_only_if_nothing_was_measured(coordinator, measured):
+def test_a_retry_moves_to_another_phone(coordinator):
     coordinator.beat(phones=[phone("a"), phone("b")])
     coordinator.submit(ONE_PER_MODEL)
     attempt, order = coordinator.take()
-    if measured:
-        coordinator.report(attempt, 0)
     coordinator.fault(attempt)
     orders = [coordinator.claim(attempt) for attempt in coordinator.turn()]
-    assert order.phone.id == "a"
-    assert [one.phone.id for one in orders if one.kind == "job"] == ([] if measured else ["b"])
+    assert (order.phone.id, [one.phone.id for one in orders if one.kind == "job"]) == ("a", ["b"])
 
 
 def test_a_job_that_no_phone_can_take_says_why_and_expires(coordinator):

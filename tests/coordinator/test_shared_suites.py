@@ -112,13 +112,15 @@ def test_the_cell_that_may_have_rebooted_a_phone_waits_for_its_repair(three):
 
 
 def test_series_stay_on_their_own_phones_and_return_after_an_absence(three):
+    cells_of = three.submission(SHARED).suites["main"].cells
+
     def night():
         three.submit(SHARED, history=True)
         taken = take_all(three)
         for attempt, cells in taken.values():
             for index in cells:
                 result = measured(index, "a")
-                params = three.submission(SHARED).suites["main"].cells[index].cases[0].params
+                params = cells_of[index].cases[0].params
                 cases = [result.cases[0].model_copy(update={"params": params})]
                 three.call("POST", f"/attempts/{attempt}/results", result.model_copy(update={"cases": cases}))
             three.finish(attempt)

@@ -81,11 +81,11 @@ def give_adb_a_key(home):
     (home / ".android/adbkey").write_bytes(_adb_key())
 
 
-def _write_system(folder, more_scripts):
+def _write_system(folder, more_scripts, number):
     scripts = {f"bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in (_SCRIPTS | more_scripts).items()}
     for name, text in (_FILES | scripts).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_text(text.replace("ADBD0001", f"ADBD{number:04}"))
         (folder / name).chmod(0o755)
     (folder / "data/local/tmp").mkdir(parents=True, exist_ok=True)
     (folder / "no-vsock").write_bytes(b"".join(struct.pack("HBBI", *step) for step in _NO_VSOCK))
@@ -96,7 +96,7 @@ def _write_system(folder, more_scripts):
             (folder / "bin" / applet).symlink_to("toybox")
 
 
-def _adbd_command(storage_bytes):
+def _adbd_command(storage_bytes, number):
     libraries = "/opt/adbd/usr/lib/x86_64-linux-gnu"
     small = f"--size {storage_bytes} --tmpfs /data/local/tmp" if storage_bytes else ""
     return f"""bwrap --unshare-user --uid 2000 --gid 2000 --unshare-pid --die-with-parent --new-session
@@ -105,22 +105,25 @@ def _adbd_command(storage_bytes):
         --ro-bind etc /etc --bind data /data {small} --ro-bind sys /sys --dev /dev --proc /proc
         --ro-bind cpuinfo /proc/cpuinfo --ro-bind stat /proc/stat
         --clearenv --setenv PATH /system/bin --setenv TMPDIR /data/local/tmp
-        --setenv ADBD_PORT 7001 --setenv LD_LIBRARY_PATH {libraries}/android:{libraries} --seccomp 9
+        --setenv ADBD_PORT {7000 + number} --setenv LD_LIBRARY_PATH {libraries}/android:{libraries} --seccomp 9
         /opt/adbd/usr/lib/android-sdk/platform-tools/adbd 9<no-vsock""".replace("\n", " ")
 
 
 @contextmanager
-def real_adbd(folder, storage_bytes=None, scripts=None):
-    """Yields an adb server whose one device is SERIAL. `scripts` are further commands of the phone, by name."""
-    _write_system(folder, scripts or {})
+def real_adbd(folder, storage_bytes=None, scripts=None, phones=1):
+    """Yields an adb server whose first device is SERIAL. `scripts` are further commands of the phones, by name."""
+    places = {number: "." if number == 1 else f"phone{number}" for number in range(1, phones + 1)}
+    for number, place in places.items():
+        _write_system(folder / place, scripts or {}, number)
     give_adb_a_key(folder)
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("wb") as log:
         server = AdbServer(listener.getsockname()[1])
         descriptor = listener.fileno()
+        daemons = (f"(cd {place}; exec {_adbd_command(storage_bytes, number)}) &" for number, place in places.items())
         script = (
             "ip link set lo up || exit\n"
             f"{shlex.quote(BUNDLED_ADB)} -L acceptfd:{descriptor} server nodaemon &\n"
-            f"exec {descriptor}<&-; {_adbd_command(storage_bytes)}"
+            f"exec {descriptor}<&-; {' '.join(daemons)} wait $!"
         )
         isolate = "setpriv --pdeathsig KILL unshare -rn --pid --mount-proc --kill-child"
         process = subprocess.Popen(
@@ -133,10 +136,11 @@ def real_adbd(folder, storage_bytes=None, scripts=None):
         )
     try:
         deadline = time.monotonic() + 30
-        while server.devices().get(SERIAL) != "device":
-            assert process.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
-            server.ask(f"host:connect:{SERIAL}")
-            time.sleep(0.05)
+        for serial in (f"127.0.0.1:{7000 + number}" for number in places):
+            while server.devices().get(serial) != "device":
+                assert process.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+                server.ask(f"host:connect:{serial}")
+                time.sleep(0.05)
         yield server
     finally:
         process.kill()

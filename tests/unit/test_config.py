@@ -201,7 +201,7 @@ def test_a_suite_overrides_only_the_settings_that_it_names(load):
         + "measure: {launches: 9, tolerance: 3%, gate: {margin_c: 1}}\n"
     ).config
     measure = config.measure_of(config.suites["cpu"])
-    assert (measure.launches, measure.tolerance, measure.max_pairs) == (2, "3%", 20)
+    assert (measure.launches, measure.tolerance, measure.max_pairs) == (2, "3%", None)
     assert (measure.gate.wait_s, measure.gate.margin_c) == (5, 1)
 
 

@@ -125,8 +125,8 @@ def test_a_failure_reads_as_decision_table_evidence_and_gaps():
     page = assert_inert(markdown, [LINK])
     assert page.rows[1] == ["worse", "s25", "gpu tg64", "decode", "20 t/s", "11.8 t/s", "-41% (-43, -39)", ""]
     assert [row[0] for row in page.rows] == ["", "worse", "better", "inconclusive", "", "same"]
-    assert page.rows[3][-2:] == ["-4.0% (-6.0, -2.0)", "3 of 16 pairs"]
-    assert page.text.count("on fresh pairs (16 in all); launches started at 31.0 °C against 33.0 °C") == 2
+    assert page.rows[3][-2:] == ["-4.0% (-6.0, -2.0)", "3 of 32 launches"]
+    assert page.text.count("in 32 launches; launches started at 31.0 °C against 33.0 °C") == 2
     for words in ("it was compared with in 1 case", "Not tested\n\ns24 is offline", "Unchanged (1)"):
         assert words in page.text
     assert markdown.endswith("Reproduce: `phonerack repro 412 --suite gpu --phone s25 tg64`\n")
@@ -134,7 +134,7 @@ def test_a_failure_reads_as_decision_table_evidence_and_gaps():
 
 def test_when_all_is_well_it_is_two_lines():
     assert render_markdown(run(job(case(), virtual=True)), link=LINK).splitlines() == [
-        "**Passes: 1 case on 1 phone.**  ",
+        "**Passes: 1 case on 1 phone; no slowdown over 2%.**  ",
         f"`a1b2c3d` against `9f8e7d6`; 1 of 1 phone (virtual); 23 min. [Full report]({LINK}).",
     ]
 

@@ -31,7 +31,10 @@ def sample_figures(row: Row) -> Iterator[CaptionedChart]:
             row.comparison.role: [(index, point.base, point.base_throttled) for index, point in points],
             "head": [(index, point.head, point.head_throttled) for index, point in points],
         }
-        labels[row.comparison.role], count = f"{row.against} {row.base}", plural(len(points), "pair")
+        labels[row.comparison.role], count = (
+            f"{row.against} {row.base}",
+            f"{plural(len(points), 'launch')} of each side",
+        )
     else:
         lines = {"head": list(zip(itertools.count(), row.measured.samples, row.measured.throttled))}
         count = plural(len(lines["head"]), "launch")

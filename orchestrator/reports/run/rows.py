@@ -107,10 +107,9 @@ class Row:
     @property
     def throttling(self) -> str:
         points = self.comparison.points if self.comparison else None
-        flags = (
-            [point.base_throttled or point.head_throttled for point in points] if points else self.measured.throttled
-        )
-        return f"{sum(flags)} of {plural(len(flags), 'pair' if points else 'launch')}" if any(flags) else ""
+        both = [hot for point in points or () for hot in (point.base_throttled, point.head_throttled)]
+        flags = both or self.measured.throttled
+        return f"{sum(flags)} of {plural(len(flags), 'launch')}" if any(flags) else ""
 
 
 def speed_check(case: CaseView, comparison: ComparisonView) -> str | None:

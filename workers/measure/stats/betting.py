@@ -11,7 +11,7 @@ import numpy as np
 
 from workers.measure.stats.noise_model import NoiseModel
 
-_STEP, _LARGEST_SHIFT = 0.07, 5.0
+_STEP, _LARGEST_SHIFT = 0.07, 15.0
 # This share of each stake is held back, so that no single launch can ruin it.
 _HELD_BACK = 0.01
 

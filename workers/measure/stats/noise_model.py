@@ -27,7 +27,7 @@ _HEAVY_TAILS = 0.65, 0.27, 0.02, 0.06, 0
 _INTERMITTENT = 0.38, 0.03, 0.03, 0.01, 0.55
 _USUAL_DIP, _MODE_GAPS, _WILD = 0.15, (0.06, 0.11, 0.2, 0.4), 0.7
 
-_SIZES = (0.006, 0.016, 0.03, 0.05, 0.075, 0.11, 0.16, 0.24, 0.38, 0.65, 1.3, 3.0)
+_SIZES = (0.006, 0.016, 0.03, 0.05, 0.075, 0.11, 0.16, 0.24, 0.38, 0.65, 1.3, 3.0, 7.0)
 _SHIFTS = np.array([*(-size for size in reversed(_SIZES)), 0, *_SIZES])
 _SPREADS = (0.001, 0.0035, 0.009, 0.02, 0.045, 0.1, 0.25)
 _DRIFTS = (0.15, 1.0)  # how far the phone's level moves with each launch, in spreads
