@@ -159,7 +159,7 @@ class RoundRunner:
             alone = [next(seen for seen in own if seen.reading) for own in self._launches.values()]
             self._no_turns = why_no_turns(self._context, setups, alone)
             self._takes_turns = not self._no_turns
-        return bool(self._takes_turns and self._tests.undecided())
+        return bool(self._takes_turns and (self._has_taken_turns or self._tests.undecided()))
 
     def _take_turns(self) -> bool:
         """Runs one session, with a toss for which side starts first. False if the two cannot be loaded at once."""

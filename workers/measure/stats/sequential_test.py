@@ -79,7 +79,9 @@ class SequentialTest:
 
     def _learn(self, step: Step) -> None:
         losses = {side: self._as_loss(value) for side, value in step.values.items()}
-        if len(losses) == 1:
+        if (takes_turns := len(losses) == 2) != self._takes_turns:  # the stakes carry over, and the model cannot
+            self._model, self._takes_turns = NoiseModel(level=0 if takes_turns else None), takes_turns
+        if not takes_turns:
             value, tossed, other = losses[step.side], int(step.side == "head"), int(step.side == "base")
             self._model.advance(1 + step.skipped, step.warmed_c)
             if step.usual_noise and not step.warm_up and self.launches == 1:
@@ -88,8 +90,6 @@ class SequentialTest:
             # The first program's loss over the second's. The phone's level cancels, but each has an offset of its own.
             tossed = 1 if step.side == "head" else -1
             value, other = tossed * (losses["head"] - losses["base"]), -tossed
-            if not self._takes_turns:
-                self._model, self._takes_turns = NoiseModel(level=0), True
         if step.tossed and self._model.has_level:
             self._bets.settle(self._model, value, tossed, other)
         self._model.add(value, tossed, step.warm_up)
