@@ -167,7 +167,8 @@ class RoundRunner:
         sides = draw.side, opposite(draw.side)
         setups = [self._launcher.setups[self._variants[side].role] for side in sides]
         undecided = tests.undecided()
-        precision = {key: test.rule.loss(test.rule.bound) / 4 for key, test in tests.tests.items() if test in undecided}
+        awaited = [key for key, test in tests.tests.items() if test in undecided]
+        precision = {key: tests.tests[key].precision() for key in list(filter(self._decides, awaited)) or awaited}
         session = despite_stalls(partial(take_turns, self._context, self._launcher, setups, self._phase, precision))
         failures = crashes.failures(session.observations)
         # Each has worked alone, so a failure beside the other is the phone's limit, such as an NPU's one session.
@@ -215,7 +216,8 @@ class RoundRunner:
         policy, (case, metric) = self._policy, key
         if not policy.is_incidental(metric):
             is_lacking = any(len(self._launches[s]) >= _ENOUGH_TO_LACK * (1 + self._reported[s, key]) for s in SIDES)
-            return not is_lacking and (self._decides(key) or self._tests.launched.total() < _MOST_TO_INFORM)
+            most = _MOST_TO_INFORM // 2 if self._has_taken_turns else _MOST_TO_INFORM
+            return not is_lacking and (self._decides(key) or self._tests.launched.total() < most)
         if not self._decides(key) or any(2 * self._reported[s, key] <= len(self._launches[s]) for s in SIDES):
             return False
         if not policy.first_look_may_do(metric):

@@ -21,7 +21,9 @@ from workers.runtimes.metrics import MEMORY
 Key = tuple[str, str]  # a case and a metric
 _FEWEST_TURNS, _MOST_TURNS = 3, 100
 # Turns go on for this many times the loading, so that restarts take a small share of the time.
-_TIME_PER_LOAD, _SHORTEST_S = 5, 1.5
+_TIME_PER_LOAD, _SHORTEST_S = 4, 1.0
+# A session is one bet, and a verdict needs about ten, so none may take more than this share of the time left.
+_MOST_OF_BUDGET = 0.05
 _MEMORY_MARGIN = 1.1
 
 
@@ -84,7 +86,9 @@ def take_turns(
             if not (goes_on := working.take_turn()):
                 break
         loaded_together, loaded = goes_on, time.monotonic()
-        end = loaded + min(max(_SHORTEST_S, _TIME_PER_LOAD * (loaded - started)), context.budget.left_s)
+        end = loaded + min(
+            max(_SHORTEST_S, _TIME_PER_LOAD * (loaded - started)), _MOST_OF_BUDGET * context.budget.left_s
+        )
         while goes_on and not _is_enough(figures, precision, time.monotonic() >= end):
             program, setup = programs[len(figures) % 2], setups[len(figures) % 2]
             give_way_to(program)

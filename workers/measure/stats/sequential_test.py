@@ -185,6 +185,11 @@ class SequentialTest:
         is_known = not self.rule.deterministic and not self._takes_turns and self._unit is None and self.launches > 3
         return self._model.noise() if is_known else None
 
+    def precision(self) -> float:
+        """The standard error at which one step tells nearly all that a toss can."""
+        loss, error = (0, 0) if self.rule.deterministic else self._model.estimate()
+        return max(self._threshold(self.rule.bound), abs(loss) - error) / 3
+
     def launches_needed(self, luck: float = 0) -> float:
         """The further launches that a verdict should take, if the estimate is off by `luck` standard errors."""
         if self.rule.deterministic or not self._model.has_level:
