@@ -40,7 +40,7 @@ def paired(levels: Sequence[float], step: BisectStep, noise: Noise, rng: random.
     [found] = compare(lambda side: {"decode_tps": level[side] * next(factors)}, seed=rng.getrandbits(64)).values()
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
     return RunOutcome(
-        outcome=outcome, note=found.verdict, change=found.change, interval=found.interval, pairs=found.pairs
+        outcome=outcome, note=found.verdict, change=found.change, interval=found.interval, pairs=found.launches // 2
     )
 
 

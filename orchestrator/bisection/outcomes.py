@@ -35,7 +35,7 @@ class RunOutcome(BaseModel):
 
 @dataclass(frozen=True)
 class ChangeEstimate:
-    """A metric's relative change, with its confidence interval and the number of pairs behind it."""
+    """A metric's relative change, with its confidence interval and the mean number of launches of a side."""
 
     change: float
     low: float
@@ -47,11 +47,11 @@ class ChangeEstimate:
         return ChangeEstimate(self.change / whole, low, high, self.pairs)
 
     def __str__(self) -> str:
-        return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'pair')})"
+        return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'launch')} a side)"
 
 
 def pool(readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
-    """Averages the runs' changes, weighted by pairs. With so few pairs, interval widths are too noisy as weights."""
+    """Averages the runs' changes, weighted by launches. With so few, interval widths are too noisy as weights."""
     own = [
         ChangeEstimate(one.change, *one.interval, one.pairs)
         for one in readings
@@ -146,7 +146,7 @@ def _read_metric(case: CaseView, metric: str) -> RunOutcome:
     if found is None:
         return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
-    fields = {"change": found.change, "interval": found.interval, "pairs": found.pairs, "failing": failing}
+    fields = {"change": found.change, "interval": found.interval, "pairs": found.launches // 2, "failing": failing}
     reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):
         reading.note = f"{metric} {estimate}"

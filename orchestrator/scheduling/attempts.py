@@ -126,7 +126,8 @@ def _record(session: Session, job: Job, result: CellResult) -> None:
     replaces = result.replaces and result.index in job.cells_done and job.status == "running"
     if replaces or result.index in cells_left(job):
         record_cases(session, job, cell_of(job, result.index), result.launches, result.cases, result.early)
-        job.lab_faults = 0  # the retry limit counts consecutive faults
+        if result.index in job.cells_done:
+            job.lab_faults = 0  # the retry limit counts consecutive faults
 
 
 def finish(session: Session, attempt_id: int, outcome: AttemptOutcome, timing: Timing) -> FinishReply:

@@ -10,6 +10,9 @@ def note_failure(run: Run, reason: str) -> None:
         return
     run.failing, run.reason = True, shorten(printable(reason), 500)
     for work in [*run.builds, *run.jobs] if run.submission.fail_fast else ():
-        if work.status in UNFINISHED:
-            has_failed = isinstance(work, Job) and work.standing == "failed"
-            work.status, work.reason = "failed" if has_failed else "cancelled", "stopped at the run's first failure"
+        if work.status not in UNFINISHED:
+            continue
+        work.status, work.reason = "cancelled", "stopped at the run's first failure"
+        if isinstance(work, Job) and work.standing == "failed":
+            work.status = "failed"
+            work.reason = work.reason if len(work.cells_done) < len(work.cells or work.request.cells) else None

@@ -60,7 +60,9 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_
     return HeartbeatReply(
         attempts=renewed,
         waiting=waiting,
-        yielding=must_yield(session, [one.attempt for one in beat.leases if one.left_s and one.attempt in renewed]),
+        yielding=must_yield(
+            session, [one.attempt for one in beat.leases if one.left_s is not None and one.attempt in renewed]
+        ),
         wants_phones=was_gone and beat.phones is None,
         duplicates=duplicates_of(worker),
         lease_s=timing.lease.total_seconds(),

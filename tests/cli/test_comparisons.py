@@ -1,6 +1,7 @@
 """References, sweeps, baselines, accepted output, known failures and noise, as a user meets them."""
 
 import json
+import re
 
 import pytest
 
@@ -207,3 +208,15 @@ def test_a_jobs_seed_repeats_its_order_of_launches(project):
     again = project.run("--base", "HEAD~1", "--virtual", 1, "--seed", first["jobs"][0]["seed"])
     assert len(order(first)) >= 16
     assert (again["jobs"][0]["seed"], order(again)) == (first["jobs"][0]["seed"], order(first))
+
+
+def test_fail_fast_stops_at_the_slow_cell_and_a_pass_says_what_it_proved(project):
+    project.commit({"phonerack.yml": SWEEP, "tool.sh": speeds(100, 100, 100)})
+    project.commit({"tool.sh": speeds(100, 100, 50)})
+    result = project.run("--base", "HEAD~1", "--virtual", 1, "--fail-fast", expect=1)
+    assert [(case["params"]["threads"], case["status"]) for case in cases(result)] == [(6, "failed")]
+    assert result["not_tested"] == ["main on virtual-flagship: stopped at the run's first failure"]
+    project.commit({"tool.sh": speeds(100, 100, 99.9)})
+    result = project.run("--base", "HEAD~2", "--virtual", 1, "--fail-fast")
+    proved = float(re.search(r"no slowdown over ([\d.]+)% in any of 3 cases", result["reason"])[1])
+    assert max(-100 * one["interval"][0] for case in cases(result) for one in case["comparisons"]) <= proved <= 5

@@ -1,6 +1,10 @@
 """A run that is still going: its first failure, `--fail-fast`, and why and how long it waits."""
 
-from tests.support.coordinator import TWO_CELLS, measured, phone
+import httpx
+
+from orchestrator.api_models.runs import Progress
+from orchestrator.cli.support.progress import showing_progress
+from tests.support.coordinator import OWNER, TWO_CELLS, measured, phone
 from workers.protocol import Heartbeat, HeartbeatReply, Lease, ResultReply
 
 
@@ -78,3 +82,16 @@ def test_a_job_hears_in_the_heartbeat_that_its_phone_is_wanted(coordinator):
     coordinator.finish(attempt, "yielded", spent_s=5)
     coordinator.complete(*coordinator.take())
     assert coordinator.take()[1].one_at_a_time
+
+
+def test_the_dashboard_and_the_terminal_show_the_first_failure(coordinator, capsys):
+    coordinator.submit()
+    attempt, _ = coordinator.take()
+    coordinator.report(attempt, 0, status="failed")
+    for page in ("/runs", "/runs/1"):
+        shown = httpx.get(coordinator.url + page, headers={"Authorization": f"Bearer {OWNER}"}).text
+        assert '<span class="pill failed">failing</span>' in shown
+    with showing_progress() as show:
+        for _ in range(2):
+            show(Progress(**coordinator.call("GET", "/runs/1/progress")))
+    assert capsys.readouterr().err.count("Failed, and still measuring the rest: m [main on pixel]") == 1

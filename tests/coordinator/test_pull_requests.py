@@ -544,3 +544,18 @@ def test_registering_names_what_is_wrong_with_the_forge_and_removing_stops_the_w
     scene.push()
     scene.settle(hours=1)
     assert (scene.statuses_of_runs(), github.deliveries[-1].status) == (["cancelled"] * 2, 401)
+
+
+def test_the_status_turns_red_at_the_first_failure_and_the_comment_is_completed_later(scene):
+    scene.open()
+    scene.settle()
+    attempt, _ = scene.coordinator.take()
+    scene.coordinator.report(attempt, 0, status="failed")
+    scene.settle()
+    assert (scene.status()[0], scene.statuses_of_runs()) == ("failure", ["running"])
+    assert "the rest is still being measured" in scene.comments()[0]
+    scene.coordinator.report(attempt, 1)
+    scene.coordinator.finish(attempt)
+    scene.settle()
+    [comment] = scene.comments()
+    assert (scene.status()[0], comment[:8], "still being measured" in comment) == ("failure", "**Fails:", False)

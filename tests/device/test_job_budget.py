@@ -5,7 +5,10 @@ from collections import Counter
 
 import pytest
 
+from tests.support import adbd
 from tests.support.cells import GOPS, codes, said
+from tests.support.helpers import require
+from workers.device.adb_device import AdbDevice
 from workers.measure.launch import cooldown
 
 BY_CELL = GOPS + ", env: {V: '{v}'}"
@@ -105,3 +108,21 @@ def test_only_bounds_and_trends_wait_for_the_phone_to_cool(run_cell, monkeypatch
     case = run_cell(script, f"{script} #", GOPS, expect, idle_c=29, watch=cool, feeds_trends=feeds_trends)
     assert (case.status, any(text.startswith("waiting") for text in run_cell.progress)) == ("passed", waits)
     assert sum(one.rested and one.side == "head" and not one.warmup for one in run_cell.launches) >= 3 * waits
+
+
+def test_damage_that_one_cell_finds_is_not_blamed_on_another(run_cell):
+    # The third launch damages the file, as failing storage would.
+    script = LEDGER + '[ $k != 3 ] || echo bad >data; [ "$(cat data)" = good ] || exit 3; echo GOPS=1'
+    run_cell(script, None, BY_CELL, more=FOUR, files={"data": b"good"})
+    assert [case.status for case in run_cell.cases] == ["passed"] * 4
+
+
+def test_cells_whose_models_do_not_fit_together_wait_for_room(run_cell, tmp_path):
+    require(adbd.available(), "bubblewrap, iproute2 and tests/support/get-adbd.sh")
+    models = {f"{name}.bin": name.encode() * (5 << 20) for name in "abc"}
+    with adbd.real_adbd(tmp_path / "adbd", 12 << 20) as server:
+        options, more = "run: 'head -c 1 {model}'", "matrix: {model: [a, b, c]}"
+        phone = AdbDevice(server, adbd.SERIAL)
+        run_cell.tool("command", options, {"x": b""}, more=more, models=models, settings="launches: 3", phone=phone)
+    assert [case.produced["head"].text for case in run_cell.cases] == list("abc")
+    assert run_cell.pushed_bytes == 15 << 20

@@ -170,3 +170,13 @@ def test_rows_that_only_the_output_names_count_towards_the_family(run_cell, monk
     rows = 'for n in 1 2 3 4 5; do echo "| pp$n | 9.0 ± 0.1 |"; done'
     run_cell(rows, f"{rows} # base")
     assert sizes.count(5) == 5
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_two_servers_take_turns_unless_told_not_to(run_cell, resident):
+    quick = SERVER.replace("sleep(", "sleep(0 * ")
+    head, base = ({"llama-server": f"#!{sys.executable} -IS\n{quick}# {side}".encode()} for side in "hb")
+    options, settings = f"model: m, prompt: hello, resident: {resident}", "informing: ttft_ms"
+    case = run_cell.tool("llama-server", options, head, base, models={"m": b""}, settings=settings)
+    assert (case.status, case.produced["head"].text) == ("passed", "You said hello"), said(case)
+    assert any(launch.turns for launch in run_cell.launches) == resident

@@ -25,7 +25,7 @@ class JobReporter:
         self._outbox = outbox
         self._blobs = blobs
         self._masker = masker
-        self._reply = ResultReply()
+        self._withdrawn: set[int] = set()
         self._early: set[int] = set()
         self.last: CellResult | None = None
 
@@ -45,8 +45,8 @@ class JobReporter:
             return
         self._outbox.put(held.attempt, result, self._blobs.take_published())
         try:
-            self._reply = ResultReply.model_validate_json(self._outbox.deliver(held.attempt) or "{}")
-            held.must_yield = not self._reply.go_on
+            reply = ResultReply.model_validate_json(self._outbox.deliver(held.attempt) or "{}")
+            held.must_yield, self._withdrawn = not reply.go_on, set(reply.withdrawn)
         except (Refused, Unavailable) as error:
             log.warning("a result waits in the outbox: %s", error, extra={"attempt": held.attempt})
 
@@ -60,4 +60,4 @@ class JobReporter:
         return self._held.must_yield or self._leases.state != "up"
 
     def is_withdrawn(self, cell: Cell) -> bool:
-        return cell.index in self._reply.withdrawn
+        return cell.index in self._withdrawn

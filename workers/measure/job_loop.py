@@ -22,6 +22,7 @@ from workers.protocol import CaseResult, Cell, Check, LaunchRecord
 
 # Before any launch of its own, a cell is expected to take this many times the other cells' first look.
 _FIRST_LOOKS_PER_CELL = 5
+_MOST_OPEN = 100  # each keeps its launches and its tests in memory
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ class JobLoop:
         self._verify_lock = verify_lock
         self._waiting = list(order.cells)
         self._open: dict[CellRun, Outlook | None] = {}
+        self._reserved_s: dict[CellRun, float] = {}
         self._schedule = Schedule[CellRun](order.random_for(order.cells[0], "cells"))
         self._sweep, self._workspace = Sweep(order), Workspace(context)
         self._examined: dict[CellRun, int] = {}  # the signs of failure at its last examination
@@ -87,13 +89,13 @@ class JobLoop:
 
     def _seconds(self) -> float:
         """The time that the open cells may spend. Cells that cannot begin yet keep their share."""
-        left_s = max(0.0, self._context.budget.left_s - sum(run.reserved_s for run in self._open))
+        left_s = max(0.0, self._context.budget.left_s - sum(self._reserved_s.values()))
         return left_s * len(self._open) / (len(self._open) + len(self._waiting)) if self._open else left_s
 
     def _advance(self) -> None:
         # After damage, cells go one at a time, so that the one whose program does it is the one that is blamed.
         in_turn = self._context.order.one_at_a_time or self._is_full or self._restarts or self._reporter.must_yield()
-        if self._waiting and (not self._open or (self._seconds() and not in_turn)):
+        if self._waiting and (not self._open or (self._seconds() and not in_turn and len(self._open) < _MOST_OPEN)):
             self._first_look(self._waiting.pop(0))
             return
         seconds = self._seconds()
@@ -143,6 +145,7 @@ class JobLoop:
 
     def _take_stock(self, run: CellRun) -> None:
         """Finishes a cell that needs nothing more, and reports one early that has failed."""
+        self._reserved_s[run] = run.reserved_s
         outlook = run.outlook(self._seconds())
         if not outlook and not run.lacking_s():
             self._finish(run)
@@ -158,7 +161,7 @@ class JobLoop:
         if outlook and run.cell.index in self._reported_early:  # its verdict is known, so other cells come first
             outlook = Outlook(max(outlook.need, Need.SMALLER_CHANGE), outlook.seconds, 0, outlook.visit)
         self._open[run] = outlook
-        needed_s = sum(run.reserved_s + (outlook.seconds if outlook else 0) for run, outlook in self._open.items())
+        needed_s = sum(self._reserved_s.values()) + sum(one.seconds for one in self._open.values() if one)
         needed_s += len(self._waiting) * statistics.fmean(self._cell_s)
         self._reporter.expect_end(min(needed_s, self._context.budget.left_s))
 
@@ -190,6 +193,7 @@ class JobLoop:
 
     def _close(self, run: CellRun) -> None:
         del self._open[run]
+        self._reserved_s.pop(run, None)
         self._workspace.remove(run)
         self._is_full = False
 

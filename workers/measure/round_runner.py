@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from workers.measure.checks import crashes
@@ -90,13 +91,12 @@ class RoundRunner:
             )
         if self._in_doubt or self._outputs_differ_at_first():
             return Outlook(Need.VERDICT, 2 * launch_s, suspicion=1 if launches < _MOST_TO_INFORM else 0, visit=2)
-        in_reach = tests.in_reach(seconds / max(launch_s, 1e-9))
+        in_reach = set(tests.in_reach(seconds / max(launch_s, 1e-9)))
         if not (in_reach or self.owed or self._lacks_rested()):
             return None
         deciding = [test for key, test in tests.tests.items() if test in in_reach and self._decides(key)]
         outlook = outlook_of(deciding, launches, launch_s)
-        is_needed = self._lacks_rested() or (self.owed and self._role != "reference") or not self.has_begun
-        return Outlook(Need.VERDICT, outlook.seconds, outlook.suspicion, outlook.visit) if is_needed else outlook
+        return replace(outlook, need=Need.VERDICT) if self.owed or self._lacks_rested() else outlook
 
     def step(self, only_owed: bool = False) -> None:
         """Makes one launch, or one session of turns. With `only_owed`, it launches a side that has no sample."""
@@ -166,7 +166,7 @@ class RoundRunner:
         draw, tests = self._tests.toss(), self._tests
         sides = draw.side, opposite(draw.side)
         setups = [self._launcher.setups[self._variants[side].role] for side in sides]
-        undecided = tests.undecided()
+        undecided = set(tests.undecided())
         awaited = [key for key, test in tests.tests.items() if test in undecided]
         precision = {key: tests.tests[key].precision() for key in list(filter(self._decides, awaited)) or awaited}
         session = despite_stalls(partial(take_turns, self._context, self._launcher, setups, self._phase, precision))
@@ -257,7 +257,7 @@ class RoundRunner:
         tests = self._tests
         found = Round(self._variants["base"], self._launches["head"], self._launches["base"], no_turns=self._no_turns)
         if not self._is_hopeless:
-            in_reach, undecided, found.comparisons = tests.in_reach(), tests.undecided(), tests.results()
+            in_reach, undecided, found.comparisons = set(tests.in_reach()), set(tests.undecided()), tests.results()
             unproven = {key: test for key, test in tests.tests.items() if test in undecided and not test.is_bounded()}
             found.needed = {key: test.launches_needed(luck=0.25) for key, test in unproven.items()}
             found.out_of_time = {key for key, test in unproven.items() if test in in_reach}

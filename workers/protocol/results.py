@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from workers.protocol.base import Message, Params, Phase, Role, Sha256, Verdict
 from workers.protocol.checks import Check
 from workers.protocol.expectations import Direction
@@ -71,7 +73,7 @@ class LaunchRecord(Message):
     trace: list[SensorSample]
     log: Sha256
     rested: bool = True
-    turns: int = 0
+    turns: int = Field(0, ge=0, lt=2**31)
 
     @property
     def hottest(self) -> Sensors:
@@ -103,8 +105,8 @@ class MetricComparison(Message):
     verdict: Verdict
     pairs: int
     decides: bool
-    launches: int = 0
-    noise: float | None = None
+    launches: int = Field(0, ge=0, lt=2**31)
+    noise: float | None = Field(None, gt=0, lt=100)
 
 
 class Sustained(Message):

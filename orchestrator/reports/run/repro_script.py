@@ -15,6 +15,7 @@ from workers.device.launching import Counters, as_user
 from workers.device.run_as import INSIDE
 from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
+from workers.runtimes.command import CommandOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 
@@ -120,6 +121,8 @@ def _launch(repro: Repro) -> Iterator[str]:
     if repro.package:
         yield f"# Ctrl-C ends this; then: adb shell am force-stop {repro.package}"
     command = _relocated(repro, scratch)
+    if isinstance(options, CommandOptions) and options.resident:  # one line starts one turn
+        command = f"echo | sh -c {quote(command)}"
     counters = options.counters if repro.counted else None
     if repro.mask or counters:
         command = f"{f'taskset {repro.mask} ' if repro.mask else ''}sh -c {quote(command)}"
