@@ -167,7 +167,7 @@ class SequentialTest:
             return None
         if changed and improves:
             return "better"
-        notable = 1.7 * tolerance
+        notable = max(1.7 * tolerance, bound / 2)
         may_have_changed = self._model.chance_above(notable) > _UNLIKELY or (
             not self._within_slack() and self._model.chance_above(-notable) < 0.3
         )
