@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from workers.protocol import (
     Check,
@@ -118,10 +118,27 @@ class Pair(BaseModel):
     head_throttled: bool
 
 
-class ComparisonView(MetricComparison):
-    """The comparison of one metric between two sides, with the pairs of samples behind it."""
+class ComparedSample(BaseModel):
+    """One sample of either side of a comparison."""
 
-    points: list[Pair]
+    side: Role
+    value: float
+    throttled: bool
+
+
+class ComparisonView(MetricComparison):
+    """The comparison of one metric between two sides, with its `samples` in the order in which they were taken."""
+
+    samples: list[ComparedSample]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def points(self) -> list[Pair]:
+        ours, theirs = ([one for one in self.samples if one.side == side] for side in ("head", self.role))
+        return [
+            Pair(base=base.value, head=head.value, base_throttled=base.throttled, head_throttled=head.throttled)
+            for head, base in zip(ours, theirs, strict=False)
+        ][: self.pairs]
 
 
 class Noise(BaseModel):

@@ -10,6 +10,7 @@ from orchestrator.planning.plan import matches
 from orchestrator.scheduling.first_failure import note_failure
 from orchestrator.store.cases import forget_cell, record_cell
 from orchestrator.store.phones import as_candidate
+from orchestrator.store.run_views import labels_of
 from orchestrator.store.tables import Attempt, Job
 from workers.common.text import plural
 from workers.protocol import BASELINE_RUN, RUN, CaseResult, Cell, Check, LaunchRecord, PhoneLoss
@@ -39,10 +40,18 @@ def record_cases(
     elif early and not failed:
         return
     record_cell(session, job, cell, launches, judged)
-    if failed:
-        note_failure(job.run, f"{failed.reason} [{job.suite} on {job.phone.alias}]")
+    if failed and not job.run.failing:
+        note_failure(job.run, f"{failed.reason} [{job.suite}{_label(job, cell, failed)} on {job.phone.alias}]")
     # A job's cells are compared with each other, so the remaining ones must run on this phone too.
     job.pool = job.phone_id
+
+
+def _label(job: Job, cell: Cell, case: CaseResult) -> str:
+    """What tells the case from the suite's others, in brackets, if anything does."""
+    others = [(one.name, own.build, one.params) for own in job.request.cells for one in own.cases]
+    label = labels_of([(case.name, cell.build, case.params), *others])[0]
+    label = label.removeprefix(case.name).strip() if {name for name, _, _ in others} == {case.name} else label
+    return label and f" ({label})"
 
 
 def _with_run_numbers(check: Check, job: Job) -> Check:

@@ -12,7 +12,6 @@ from orchestrator.api_models.runs import (
     CaseView,
     JobView,
     MetricView,
-    Pair,
     RunSummary,
     RunView,
 )
@@ -134,18 +133,9 @@ def _metrics(case: StoredCase) -> dict[str, MetricView]:
 
 def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
     own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
-    ours, theirs = ([one for one in own if (one.launch.side == "head") == is_head] for is_head in (True, False))
-    points = [
-        Pair(
-            base=other.value,
-            head=sample.value,
-            base_throttled=bool(other.launch.throttled),
-            head_throttled=bool(sample.launch.throttled),
-        )
-        for sample, other in zip(ours, theirs, strict=False)
-    ]
+    samples = [{"side": one.launch.side, "value": one.value, "throttled": bool(one.launch.throttled)} for one in own]
     columns = _columns(row, *(name for name in MetricComparison.model_fields if name != "interval"))
-    return columns | {"interval": None if row.low is None else (row.low, row.high), "points": points[: row.pairs]}
+    return columns | {"interval": None if row.low is None else (row.low, row.high), "samples": samples}
 
 
 def _case(case: StoredCase, label: str, launches: list[LaunchRecord]) -> CaseView:

@@ -24,7 +24,7 @@ def test_a_run_turns_red_at_its_first_failure_and_goes_on(coordinator):
     assert coordinator.call("GET", "/runs/1/progress")["failure"] is None
     assert send(coordinator, attempt, "failed", early=True).withdrawn == []
     progress, run = coordinator.call("GET", "/runs/1/progress"), coordinator.run()
-    assert (progress["status"], progress["failure"], run["failing"]) == ("running", "m [main on pixel]", True)
+    assert (progress["status"], progress["failure"], run["failing"]) == ("running", "m [main (n=0) on pixel]", True)
     for _ in range(2):  # the second time, as after a lost reply
         send(coordinator, attempt, "failed", replaces=True)
     coordinator.report(attempt, 1)
@@ -94,4 +94,4 @@ def test_the_dashboard_and_the_terminal_show_the_first_failure(coordinator, caps
     with showing_progress() as show:
         for _ in range(2):
             show(Progress(**coordinator.call("GET", "/runs/1/progress")))
-    assert capsys.readouterr().err.count("Failed, and still measuring the rest: m [main on pixel]") == 1
+    assert capsys.readouterr().err.count("Failed, and still measuring the rest: m [main (n=0) on pixel]") == 1

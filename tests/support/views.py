@@ -66,8 +66,15 @@ def case(name="tg64", verdict="same", change=0.0, *, checks=(), against="base", 
             decides=role != "reference",
         )
         checks[:0] = checks_of(found)
-        points = [{"base": 20, "head": head, "base_throttled": False, "head_throttled": n < hot} for n in range(16)]
-        comparisons = [dict(found) | {"points": points}]
+        samples = [
+            sample
+            for n in range(16)
+            for sample in (
+                {"side": role, "value": 20, "throttled": False},
+                {"side": "head", "value": head, "throttled": n < hot},
+            )
+        ]
+        comparisons = [dict(found) | {"samples": samples}]
     status, reason = status_of(checks)
     fields = {
         "name": name,

@@ -26,15 +26,10 @@ def sample_figures(row: Row) -> Iterator[CaptionedChart]:
     """Yields the chart of a metric's samples, if it has any."""
     labels = {"head": f"head {row.head}"}
     if row.comparison:
-        points = list(enumerate(row.comparison.points))
-        lines: dict[str, list[Point]] = {
-            row.comparison.role: [(index, point.base, point.base_throttled) for index, point in points],
-            "head": [(index, point.head, point.head_throttled) for index, point in points],
-        }
-        labels[row.comparison.role], count = (
-            f"{row.against} {row.base}",
-            f"{plural(len(points), 'launch')} of each side",
-        )
+        lines: dict[str, list[Point]] = {row.comparison.role: [], "head": []}
+        for index, sample in enumerate(row.comparison.samples):
+            lines[sample.side].append((index, sample.value, sample.throttled))
+        labels[row.comparison.role], count = f"{row.against} {row.base}", plural(len(row.comparison.samples), "launch")
     else:
         lines = {"head": list(zip(itertools.count(), row.measured.samples, row.measured.throttled))}
         count = plural(len(lines["head"]), "launch")

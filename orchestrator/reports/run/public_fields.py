@@ -21,6 +21,7 @@ FIELDS: dict[type[BaseModel], tuple[str, str]] = {
     ),
     runs.MetricView: ("better", ""),
     runs.ComparisonView: ("role verdict", "against metric"),
+    runs.ComparedSample: ("side", ""),
     runs.Noise: ("", "metric"),
     protocol.PhoneFacts: ("model soc gpu gpu_driver vulkan_features abi machines android os_build features", ""),
     protocol.Check: ("name status code side failure", "metric message detail advice"),

@@ -106,9 +106,7 @@ class Row:
 
     @property
     def throttling(self) -> str:
-        points = self.comparison.points if self.comparison else None
-        both = [hot for point in points or () for hot in (point.base_throttled, point.head_throttled)]
-        flags = both or self.measured.throttled
+        flags = [one.throttled for one in self.comparison.samples] if self.comparison else self.measured.throttled
         return f"{sum(flags)} of {plural(len(flags), 'launch')}" if any(flags) else ""
 
 

@@ -167,7 +167,7 @@ class Launcher:
         context, is_sustained = self._context, phase == "sustained"
         goes_on = is_sustained and not rested
         before = context.cooldown.current() if goes_on else context.cooldown.wait(context.budget.left_s, rested)
-        done = plural(len(self.observations), "launch")
+        done = plural(context.tally.launches, "launch")
         context.progress(f"{'sustaining' if is_sustained else 'measuring'}, {done} done")
         return before
 
