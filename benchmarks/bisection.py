@@ -8,13 +8,14 @@ import random
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from benchmarks.phone_noise import HOSTILE, PHONES, Noise
 from benchmarks.targets import conclude
 from orchestrator.api_models.history import Bisection, Suspect
 from orchestrator.bisection import search
-from orchestrator.bisection.outcomes import RunOutcome, unusable
+from orchestrator.bisection.outcomes import RunOutcome, for_pooling, unusable
 from orchestrator.bisection.state import BisectRun, BisectState, BisectStep
 from workers.measure import compare
 
@@ -40,7 +41,11 @@ def paired(levels: Sequence[float], step: BisectStep, noise: Noise, rng: random.
     [found] = compare(lambda side: {"decode_tps": level[side] * next(factors)}, seed=rng.getrandbits(64)).values()
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
     return RunOutcome(
-        outcome=outcome, note=found.verdict, change=found.change, interval=found.interval, pairs=found.launches // 2
+        outcome=outcome,
+        note=found.verdict,
+        change=found.change,
+        interval=for_pooling(found.change, found.interval),
+        pairs=found.launches // 2,
     )
 
 
@@ -75,7 +80,7 @@ class Scenario:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300, help="for each row")
+    parser.add_argument("--trials", type=int, default=100, help="for each row")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     noises: dict[str, Noise] = {**PHONES, **{noise.__name__: noise for noise in HOSTILE}}
@@ -85,7 +90,8 @@ def main() -> None:
     endings, wrong = ("right", "range", "unconfirmed", "wrong", "wrong range"), {}
     print(f"seed {options.seed}\n{'':40}", *(f"{name:>12}" for name in (*endings, "median runs")))
     for name, scenario in rows.items():
-        results = [scenario(f"{options.seed} {name} {trial}") for trial in range(options.trials)]
+        with ProcessPoolExecutor() as pool:
+            results = list(pool.map(scenario, [f"{options.seed} {name} {trial}" for trial in range(options.trials)]))
         counts, runs = Counter(ending for ending, _ in results), statistics.median(runs for _, runs in results)
         print(f"{name:40}", *(f"{counts[one] / options.trials:12.1%}" for one in endings), f"{runs:12g}", flush=True)
         wrong[name] = counts["wrong"] / options.trials

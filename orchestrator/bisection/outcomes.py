@@ -13,6 +13,7 @@ from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunV
 from workers.common.text import plural, shorten
 
 BUILD = "build"
+_FIXED_SAMPLE_SHARE = 0.7
 # A head that fails one of these checks did different work from the base, so their speeds cannot be compared.
 DISTORTING = ("preflight", "launch", "output", "file", "offload")
 
@@ -48,6 +49,16 @@ class ChangeEstimate:
 
     def __str__(self) -> str:
         return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'launch')} a side)"
+
+
+def for_pooling(change: float | None, interval: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Narrows a comparison's interval to about what its launches would give if their number had been fixed.
+
+    A run's own interval must hold after any launch, and so misses far less than 1 time in 20.
+    """
+    if change is None or interval is None:
+        return None
+    return change + _FIXED_SAMPLE_SHARE * (interval[0] - change), change + _FIXED_SAMPLE_SHARE * (interval[1] - change)
 
 
 def pool(readings: Sequence[RunOutcome]) -> ChangeEstimate | None:
@@ -146,7 +157,8 @@ def _read_metric(case: CaseView, metric: str) -> RunOutcome:
     if found is None:
         return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
-    fields = {"change": found.change, "interval": found.interval, "pairs": found.launches // 2, "failing": failing}
+    interval = for_pooling(found.change, found.interval)
+    fields = {"change": found.change, "interval": interval, "pairs": found.launches // 2, "failing": failing}
     reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):
         reading.note = f"{metric} {estimate}"

@@ -19,6 +19,7 @@ from orchestrator.bisection.state import (
     BisectStep,
     CommitStatuses,
     Standing,
+    is_spent,
 )
 from workers.common.text import duration, plural
 
@@ -26,6 +27,7 @@ MOST_TROUBLES = 3
 _MOST_REFUTATIONS, _MOST_NOISY, _MOST_SKIPPED = 2, 3, 12
 # A check's failure is proof, and a pass is not. So a parent has to pass often, and more so if the check is flaky.
 _FEWEST_PASSES, _MOST_PASSES, _FLAKE_RISK = 5, 25, 0.0001
+_PASSES_TO_RULE_OUT = 2  # one comparison misses a 3% slowdown about 1 time in 6
 _VERIFYING_FAILURES = 3  # each repeat is a chance to reveal a flaky check
 
 
@@ -109,13 +111,14 @@ def _confirm(state: BisectState) -> BisectStep | Bisection | None:
     span, evidence = f"{state.name(state.last)} against {state.name(0)}", _evidence(state, readings)
     if readings[-1].outcome == "skipped":
         return _ended(state, "unclear", f"{span} cannot be tried: {readings[-1].note}.")
-    outcomes, spent, found = {one.outcome for one in readings}, len(readings) >= MOST_TRIES, pool(readings)
+    outcomes, spent, found = {one.outcome for one in readings}, is_spent(readings), pool(readings)
     shown, absent = "bad" in outcomes, outcomes == {"good"} and spent
     if found:
         share = found.as_share_of(state.expected) if state.expected else None
         shown = shown and not found.low <= 0 <= found.high and (not share or share.change > 0)
         shown = shown or bool(share and share.low > 1 / 2)
-        absent = share.high < 1 / 2 if share else "good" in outcomes and "bad" not in outcomes
+        passes = sum(_PASSES_TO_RULE_OUT if one.same_files else one.outcome == "good" for one in readings)
+        absent = share.high < 1 / 2 if share else passes >= _PASSES_TO_RULE_OUT and "bad" not in outcomes
     if shown and found:
         # Every later run is compared with the size of this change, so the estimate must be precise.
         return None if spent or state.budget_s == 0 or found.high - found.low <= abs(found.change) * 2 / 3 else again

@@ -9,6 +9,7 @@ from orchestrator.api_models.history import Suspect
 from orchestrator.bisection.outcomes import ChangeEstimate, RunOutcome, pool
 
 MOST_TRIES = 5
+_ENOUGH_LAUNCHES_A_SIDE = 60
 _FLAKY_PASSES = 3
 # `partial` is clearly neither good nor bad. `open` needs another run. `noisy` is still unclear after all its tries.
 Standing = Literal["good", "bad", "partial", "skipped", "noisy", "open"]
@@ -94,6 +95,12 @@ class BisectState(BaseModel):
         return not self.whole and "good" in self.outcomes_when_bad()
 
 
+def is_spent(readings: Sequence[RunOutcome]) -> bool:
+    """Whether a commit has had its tries. It gets up to twice as many if they stopped after few launches."""
+    launches = sum(one.pairs for one in readings if not one.same_files)
+    return len(readings) >= MOST_TRIES * (2 if 0 < launches < _ENOUGH_LAUNCHES_A_SIDE else 1)
+
+
 class CommitStatuses:
     """Classifies each tested commit, once the change is confirmed.
 
@@ -135,7 +142,7 @@ class CommitStatuses:
 
     def weigh(self, readings: Sequence[RunOutcome], passes: int) -> Standing:
         """Classifies one commit from the outcomes of its runs."""
-        outcomes, spent = [reading.outcome for reading in readings], len(readings) >= MOST_TRIES
+        outcomes, spent = [reading.outcome for reading in readings], is_spent(readings)
         if not self._whole and "bad" in outcomes:
             return "bad"
         if self.obstacle(readings):

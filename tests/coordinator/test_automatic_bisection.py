@@ -71,7 +71,7 @@ def test_a_step_in_a_trend_is_confirmed_and_bisected_across_restarts(either_data
     found, runs = alert(coordinator), coordinator.runs()
     assert list(dict.fromkeys(stages)) == ["confirming", "bisecting", "bisected"]
     assert (found["status"], found["culprits"], found["runs"]) == ("open", [worker.commits[3]], [1, 2, 3, 4])
-    assert "Against its parent: gops -10.0% (-11.0% to -9.0%, 12 launches a side)" in found["finding"]
+    assert "Against its parent: gops -10.0% (-10.7% to -9.3%, 12 launches a side)" in found["finding"]
     assert found["finding"].startswith(f'{worker.commits[3][:7]} "{runs[-1]["head"]["subject"]}" is the first bad')
     sides = [tuple(worker.commits.index(run[side]["commit"]) for side in ("base", "head")) for run in runs]
     assert (sides, {run["trigger"] for run in runs}) == ([(0, 4), (0, 2), (0, 3), (2, 3)], {"bisect"})
