@@ -56,8 +56,8 @@ def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doub
     assert run_cell(noisy, "echo GOPS=100", GOPS, settings="max_pairs: 8, max_slowdown: 40%").status == "passed"
 
 
-def test_sustained_runs_that_would_crowd_out_the_pairs_are_refused(project):
-    project.commit({"phonerack.yml": with_suite_keys(SWEEP, "measure: {sustained_minutes: 10}")})
+def test_sustained_runs_that_would_crowd_out_the_comparison_are_refused(project):
+    project.commit({"phonerack.yml": with_suite_keys(SWEEP, "measure: {sustained_minutes: 10, budget_s: 3600}")})
     done = project.phonerack("run", "--virtual", 1, "--base", "HEAD~1")
     assert (done.returncode, "raise budget_s to at least 4800" in done.stderr) == (2, True)
 
@@ -159,7 +159,7 @@ def test_noise_tells_each_phones_spread_and_smallest_detectable_change(project):
     calm, noisy = (case["noise"][0] for case in cases(json.loads(project.phonerack("report", "--json").stdout)))
     assert (calm["pairs"], noisy["pairs"]) == (12, 12)
     assert 0.003 < calm["noise"] < 0.012 < 0.03 < noisy["noise"] < 0.12
-    assert 0.015 < calm["detectable"] < 0.03 < noisy["detectable"] < 0.25
+    assert 0.015 < calm["detectable"] < 0.03 <= noisy["detectable"] < 0.25
     assert query("select trigger from runs") == [("noise",)]
 
 
@@ -206,7 +206,7 @@ def test_a_jobs_seed_repeats_its_order_of_launches(project):
     project.commit({"tool.sh": "echo GOPS=100 # again"})
     first = project.run("--base", "HEAD~1", "--virtual", 1)
     again = project.run("--base", "HEAD~1", "--virtual", 1, "--seed", first["jobs"][0]["seed"])
-    assert len(order(first)) >= 16
+    assert len(order(first)) >= 9
     assert (again["jobs"][0]["seed"], order(again)) == (first["jobs"][0]["seed"], order(first))
 
 

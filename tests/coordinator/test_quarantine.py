@@ -145,7 +145,7 @@ def test_without_proof_a_lost_phone_never_fails_the_head(coordinator, base, loss
 
 def test_a_head_from_which_phones_do_not_come_back_is_kept_off_the_rest(coordinator):
     coordinator.beat(phones=[phone(name) for name in "abcd"])
-    coordinator.submit(TWO_CELLS + "    phones: {one_per: model}\n")
+    coordinator.submit(TWO_CELLS.replace("[1, 2]", "[1]") + "    phones: {one_per: model}\n")
     for _ in range(2):
         coordinator.fault(coordinator.take()[0], loss=PhoneLoss(role="head", cell=0))
         repair(coordinator, mended=False)

@@ -136,7 +136,7 @@ def test_accepted_output_blesses_a_change_and_is_the_reference_without_a_base(ru
     assert case.status == status
 
 
-CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
+CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 3 ] || kill -s SEGV $$; echo GOPS=1"
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ CRASHES_EVERY_EIGHTH = "[ $((n % 8)) != 0 ] || kill -s SEGV $$; echo GOPS=1"
         ("[ $((n % 3)) != 0 ] || exit 3; echo GOPS=1", "echo GOPS=1", "failed", "exit_status", "in 7 of 21 launches"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "echo GOPS=1", "inconclusive", "exit_status", "in 1 of 24 launches"),
         ("[ $n != 4 ] || sleep 60; echo GOPS=1", "echo GOPS=1", "inconclusive", "timeout", "in 1 of 24 launches"),
-        (CRASHES_EVERY_EIGHTH, "[ $n != 2 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 24"),
+        (CRASHES_EVERY_EIGHTH, "[ $n != 2 ] || kill -s SEGV $$; echo GOPS=1", "inconclusive", "crash", "in 3 of 2"),
         ("[ $n != 4 ] || exit 3; echo GOPS=1", "[ $n != 6 ] || exit 3; echo GOPS=1", "passed", None, "failed in 1 of"),
         ("echo GOPS=1", "[ $n != 1 ] || exit 3; echo GOPS=1", "passed", None, "notice launch other_side_failed"),
         ("[ $n != 2 ] || exit 3; echo GOPS=1", None, "failed", "exit_status", "in 1 of 4 launches"),

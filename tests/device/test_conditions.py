@@ -169,6 +169,7 @@ def test_a_head_that_makes_the_phone_throttle_is_a_finding_and_its_slowdown_is_n
         idle_c=29,
         watch=cool,
         feeds_trends=True,
+        launches=8,
     )
     assert (case.status, "notice throttling head_throttles" in codes(case)) == ("failed", guilty)
 

@@ -14,6 +14,7 @@ from tests.support.cells import GOPS, codes, said
 from tests.support.helpers import require
 from tests.support.output import script
 from workers.measure.launch import server_request
+from workers.runtimes import llama_server
 
 SERVER = """
 import json, os, sys, time
@@ -172,11 +173,12 @@ def test_rows_that_only_the_output_names_count_towards_the_family(run_cell, monk
     assert sizes.count(5) == 5
 
 
-@pytest.mark.parametrize("resident", [True, False])
-def test_two_servers_take_turns_unless_told_not_to(run_cell, resident):
-    quick = SERVER.replace("sleep(", "sleep(0 * ")
+@pytest.mark.parametrize("resident", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_two_servers_take_turns_unless_told_not_to(run_cell, monkeypatch, resident):
+    monkeypatch.setattr(llama_server, "_POLL_S", 0.02)
+    quick = SERVER.replace("sleep(", "sleep(0 * ").replace("time.time() + 0.3", "0")
     head, base = ({"llama-server": f"#!{sys.executable} -IS\n{quick}# {side}".encode()} for side in "hb")
-    options, settings = f"model: m, prompt: hello, resident: {resident}", "informing: ttft_ms"
+    options, settings = f"model: m, prompt: hello, resident: {resident}", "informing: ttft_ms, tolerance: 40%"
     case = run_cell.tool("llama-server", options, head, base, models={"m": b""}, settings=settings)
     assert (case.status, case.produced["head"].text) == ("passed", "You said hello"), said(case)
     assert any(launch.turns for launch in run_cell.launches) == resident

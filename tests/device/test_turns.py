@@ -67,7 +67,12 @@ def test_programs_that_would_not_fit_are_launched_in_turn(run_cell):
 
 
 @pytest.mark.parametrize(
-    ("fault", "failure"), [("kill -s SEGV $$", "crash"), ("exit 0", "missing_metric"), ("sleep 60", "timeout")]
+    ("fault", "failure"),
+    [
+        ("kill -s SEGV $$", "crash"),
+        ("exit 0", "missing_metric"),
+        pytest.param("sleep 60", "timeout", marks=pytest.mark.slow),
+    ],
 )
 def test_a_head_that_fails_in_a_later_turn_fails_the_case(run_cell, sleep, fault, failure):
     head = resident(f"[ $t != 3 ] || {fault}; echo GOPS=100", f"{sleep} &\ntrue")

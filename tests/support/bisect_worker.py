@@ -67,5 +67,5 @@ class Prober:
         change = head.get("level", 100) / base.get("level", 100) - 1
         low, high = change - self.width, change + self.width
         verdict = "worse" if high < 0 else "same" if low > -0.03 else "inconclusive"
-        found = {"change": change, "interval": (low, high), "verdict": verdict, "pairs": 12}
+        found = {"change": change, "interval": (low, high), "verdict": verdict, "pairs": 12, "launches": 24}
         return MetricComparison(role=role, against=role, metric="gops", base=100, decides=True, **found)

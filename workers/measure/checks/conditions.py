@@ -13,7 +13,7 @@ from workers.measure.stats.failure_rates import p_more_often
 from workers.measure.variant import Variant
 from workers.protocol import Check, CheckCode, DriverChange, LibraryChange, Tree
 
-_ALPHA = 0.1  # it gives only a notice, and a comparison may have few launches
+_ALPHA = 0.02
 _MOST_NAMES = 6
 UNFIT_ADVICE = (
     "Let the phone cool, close what runs on it, turn battery saver off, and run again. measure.gate.wait_s and"
@@ -63,7 +63,10 @@ def check_heat(observations: Sequence[Observation]) -> Iterator[Check]:
 def check_who_throttles(round_: Round) -> Iterator[Check]:
     """Gives a notice if throttling began significantly more often under the head than under the other side."""
     ours, theirs = (sum(one.began_throttling for one in own) for own in (round_.head_launches, round_.other_launches))
-    if p_more_often(ours, theirs) <= _ALPHA:
+    # In a short comparison, launches of the other side that stayed unthrottled are evidence too.
+    as_expected = ours + len(round_.other_launches) - theirs
+    unexpected = theirs + len(round_.head_launches) - ours
+    if ours > 1 and min(p_more_often(ours, theirs), p_more_often(as_expected, unexpected)) <= _ALPHA:
         message = (
             f"the head makes the phone throttle: it began in {ours} of {len(round_.head_launches)} launches of the"
             f" head, and in {theirs} of {len(round_.other_launches)} of {round_.other.title}"

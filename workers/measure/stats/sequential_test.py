@@ -63,11 +63,13 @@ class SequentialTest:
         return len(self.samples["base"]) + len(self.samples["head"])
 
     def add(self, step: Step) -> None:
+        gives_scale = "base" in step.values and not any("base" in one.values for one in self._steps)
         self._steps.append(step)
         for side, value in step.values.items() if self.rule.deterministic or not step.warm_up else ():
             self.samples[side].append(value)
         unseen = [step]
-        if self._unit is None and min(step.values.values()) <= 0:
+        needs_unit = gives_scale if self._unit else min(step.values.values()) <= 0
+        if needs_unit:  # the steps so far are learnt again, on the new scale
             sizes = (abs(value) for one in self._steps for value in one.values.values())
             self._unit, unseen = self._scale() or max(sizes) or 1.0, self._steps
             self._start()
