@@ -36,12 +36,12 @@ def test_the_page_leads_with_the_decision_charts_the_samples_and_keeps_text_as_t
     page.goto(f"file://{result['report']}")
 
     assert page.inner_text("body").startswith("Failed: gops is 30.0% worse than the base [main on virtual-flagship].")
-    pairs = result["jobs"][0]["cases"][0]["comparisons"][0]["pairs"]
+    launches = result["jobs"][0]["cases"][0]["comparisons"][0]["launches"]
     heights = {
         side: page.locator(f"main > .charts .{side} circle").evaluate_all("all => all.map(c => c.cy.baseVal.value)")
         for side in ("base", "head")
     }
-    assert len(heights["base"]) == len(heights["head"]) == pairs
+    assert len(heights["base"]) + len(heights["head"]) == launches
     assert max(heights["base"]) < min(heights["head"])  # higher on the page
     assert page.inner_text("h2:text('Not tested') + ul") == "suite npu: no phone matches soc: z9"
     page.click("summary")

@@ -90,7 +90,15 @@ def test_a_sweep_names_its_best_cell_and_says_when_that_moves(project):
     project.commit({"phonerack.yml": with_suite_keys(SWEEP, "compare: {threads: 2}"), "tool.sh": speeds(11, 13, 12.9)})
     first = project.run("--virtual", 1)
     assert first["jobs"][0]["sweeps"] == [
-        {"case": "run", "metric": "gops", "best": "threads=4", "value": 13, "close": ["threads=6"], "moved_from": None}
+        {
+            "case": "run",
+            "metric": "gops",
+            "best": "threads=4",
+            "value": 13,
+            "close": ["threads=6"],
+            "moved_from": None,
+            "among": None,
+        }
     ]
     assert [(one["against"], one["verdict"]) for one in cases(first)[1]["comparisons"]] == [("threads=2", "better")]
 

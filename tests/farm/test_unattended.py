@@ -99,7 +99,7 @@ def test_a_slow_pull_request_goes_red_its_fix_green_and_a_fork_waits(
     red = answer(1, slow, "failure", "**Fails: main gops is 40% worse on virtual-flagship")
     assert github.statuses(slow)[-1]["description"].startswith("Fails: main gops is 40% worse on virtual-flagship")
     assert re.search(rf"{slow[:7]}`? against merge base `?{base[:7]}`?; 1 of 1 phone", red["body"])
-    assert "| 100 | 60 | -40% |" in red["body"] and "(https://farm.invalid/runs/1)" in red["body"]
+    assert "| 100 | 60 | -40% (" in red["body"] and "(https://farm.invalid/runs/1)" in red["body"]
     page = cmarkgfm.github_flavored_markdown_to_html(red["body"])
     outside_code = re.sub(r"<code.*?</code>", "", page, flags=re.S)
     assert "@everyone" in page and not re.search(r"@|<img|#1|a\.invalid", outside_code)

@@ -62,8 +62,14 @@ def audit(connection, submitted, phone_folders):
     assert len(cells) >= sum(whole), "the phones' own numbers must have reached the database"
     notes = [folder / "data/local/tmp/overlaps" for folder in phone_folders]
     side_by_side = sum(len(path.read_text().split()) for path in notes if path.exists())
-    # A gap in a cell's numbers is another job's launch between its own.
-    interleaved = sum(max(numbers) - min(numbers) + 1 != len(numbers) for numbers in cells.values())
+    # A job's cells take turns, so a gap in a cell's numbers may be a launch of its own job, even one that was lost.
+    owners, cells_of = {(phone, launch): job for job, _, phone, launch in launches}, Counter(job for job, _ in cells)
+    interleaved = sum(
+        owners.get((phone, number), job if cells_of[job] > 1 else None) != job
+        for (job, _), numbers in cells.items()
+        for phone in phones[job]
+        for number in range(int(min(numbers)), int(max(numbers)))
+    )
     [(runs, failed_runs)] = rows("select count(*), count(*) filter (where status = 'failed') from runs")
     [(blamed,)] = rows("select count(*) from cases where status = 'failed' or failure is not null")
     [(retried,)] = rows("select count(*) from attempts where job_id is not null and outcome not in ('done', 'yielded')")
