@@ -53,7 +53,7 @@ def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
     write_thin_build(llama.path / "work/thin", "llama-perplexity")
     result = llama.run("thin", "--virtual", 1, "--config", "quality.yml", expect=1)
     reference, smaller = result["jobs"][0]["cases"]
-    [comparison] = smaller["comparisons"]
+    [comparison] = [one for one in smaller["comparisons"] if one["metric"] == "perplexity"]
     assert (reference["status"], smaller["status"]) == ("passed", "failed")
     assert (comparison["against"], comparison["verdict"], comparison["pairs"]) == ("quant=Q8_0", "worse", 1)
     assert comparison["base"] == reference["metrics"]["perplexity"]["value"]

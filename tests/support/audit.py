@@ -45,14 +45,19 @@ def audit(connection, submitted, phone_folders):
     def rows(sql):
         return connection.execute(sql).fetchall()
 
+    # The jobs that share a suite count as one, which must have measured each cell once.
     jobs = rows("""
-        select jobs.status, jobs.reason, runs.status, (select count(*) from cases where job_id = jobs.id),
-               (select count(distinct cell) from launches where job_id = jobs.id),
+        select array_agg(distinct jobs.status), max(jobs.reason) filter (where jobs.status = 'inconclusive'),
+               runs.status, count(cases.id),
+               count(distinct cell) filter (where exists (select from samples where case_id = cases.id)),
                json_array_length(submission -> 'suites' -> 'main' -> 'cells')
-        from jobs join runs on runs.id = run_id
+        from jobs join runs on runs.id = run_id left join cases on job_id = jobs.id
+        group by runs.id, coalesce(shared_pool, jobs.id::text)
     """)
-    whole = [status == "passed" and cases == measured == cells for status, _, _, cases, measured, cells in jobs]
-    explained = [status == "inconclusive" and bool(reason) for status, reason, *_ in jobs]
+    whole = [
+        set(own) <= {"passed", "skipped"} and cases == measured == cells for own, _, _, cases, measured, cells in jobs
+    ]
+    explained = [bool(reason) for _, reason, *_ in jobs]
     accounted = sum((ok or why) and job[2] != "running" for ok, why, job in zip(whole, explained, jobs, strict=True))
 
     launches, cells, phones = rows(_LAUNCHES), {}, {}

@@ -144,7 +144,8 @@ class Chaos:
             builder = SubmissionBuilder(load_project(self._project.path / "phonerack.yml"), request, settings)
             submission = builder.submission(Uploader(self.farm.client, settings.hash_cache, print), None, list)
             number = json.loads(self.farm.client.call("POST", "/runs", submission))["id"]
-            self.runs[number] = len(self.farm.get(f"/runs/{number}")["jobs"])
+            jobs = self.farm.get(f"/runs/{number}")["jobs"]
+            self.runs[number] = len({job["device"]["model"] for job in jobs} if pooled or paired else jobs)
 
     def _double_messages(self, share, drained):
         """A copy goes to the attempt's own worker, perhaps long after, and another to the wrong one."""
