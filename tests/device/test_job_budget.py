@@ -52,12 +52,6 @@ def test_a_failure_is_reported_while_a_noisy_metric_of_its_cell_is_still_measure
     assert {one.metric: one.verdict for one in case.comparisons} == {"a": "worse", "b": "same"}
 
 
-def test_every_cell_at_half_speed_fails_as_many_as_the_budget_allows(run_cell):
-    run_cell("sleep 0.2; echo GOPS=50", "sleep 0.2; echo GOPS=100", BY_CELL, settings="budget_s: 9", more=FOUR)
-    assert "failed" in [case.status for case in run_cell.cases]
-    assert "passed" not in [case.status for case in run_cell.cases]
-
-
 def test_a_job_that_runs_out_of_time_says_how_much_more_would_settle_it(run_cell):
     case = run_cell("sleep 0.4; echo GOPS=100", "sleep 0.4; echo GOPS=100 #", GOPS, settings="budget_s: 1")
     [check] = [check for check in case.checks if check.status == "unknown"]

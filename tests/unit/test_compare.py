@@ -130,8 +130,15 @@ def test_metrics_that_reach_zero(base, head, verdict, change):
 
 
 def test_a_metric_with_no_values_on_one_side_is_inconclusive():
-    found = compare(lambda side: {"decode_tps": math.nan if side == "base" else 1})["decode_tps"]
-    assert (found.verdict, found.pairs) == ("inconclusive", 0)
+    found = compare(lambda side: {"decode_tps": math.nan if side == "base" else 1}, seed=0)["decode_tps"]
+    assert (found.verdict, found.pairs, found.launches < 30) == ("inconclusive", 0, True)
+
+
+def test_a_change_that_sits_on_its_limit_is_given_up():
+    def launches(seed):
+        return compare(phone(seed, -0.05), seed=seed, tolerance=0.05, max_pairs=40)["decode_tps"].launches
+
+    assert statistics.median(map(launches, range(5))) < 220
 
 
 def test_an_unknown_direction_is_not_guessed():

@@ -144,7 +144,7 @@ class Flasher:
         to_push = [file for key, file in (files | parts).items() if key not in present]
         if to_push or to_lay_out:
             copies = [file for tree in to_lay_out.values() for file in tree.files]
-            self._make_room(sum(file.size for file in to_push + copies), keep={*builds, *files, *parts, *kept})
+            self._make_room(sum(file.size for file in to_push + copies), {*builds, *files, *parts, *kept}, not in_use)
             try:
                 for file in to_push:
                     self._push(file)
@@ -195,14 +195,14 @@ class Flasher:
         ]
         return set(self._run(lines, "checking files", _time_for(files.values())).split())
 
-    def _make_room(self, needed: int, keep: set[str]) -> None:
+    def _make_room(self, needed: int, keep: set[str], alone: bool) -> None:
         """Evicts the least recently used files. Evicts none and raises if that would not free enough."""
         free, reserve = free_and_reserve(self._phone)
         if free >= needed + reserve:
             return
         listing = self._run(
             [
-                "drop models",
+                "drop models; drop parked" if alone else "drop models",
                 'for key in files/* builds/*; do [ ! -e "$key" ] ||',
                 """echo "$(du -sk "$key") $(stat -c %y "stamps/$key" 2>/dev/null)"; done""",
             ],

@@ -13,6 +13,7 @@ from workers.protocol import Side
 
 Key = TypeVar("Key", bound=Hashable)
 SIDES: tuple[Side, Side] = ("base", "head")
+_ENOUGH_TO_HAVE_NONE = 12  # launches of a side without a sample of a metric, after which none is expected
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ class MetricTests(Generic[Key]):
 
     def in_reach(self, affordable: float = math.inf) -> list[SequentialTest]:
         """The undecided tests that may still get a verdict, within the limit and `affordable` more launches."""
-        return [test for test in self.undecided() if not test.is_out_of_reach(min(self.launches_left, affordable))]
+        tried = [side for side in SIDES if self.launched[side] - self._warmup >= _ENOUGH_TO_HAVE_NONE]
+        sampled = (test for test in self.undecided() if all(test.samples[side] for side in tried))
+        return [test for test in sampled if not test.is_out_of_reach(min(self.launches_left, affordable))]
 
     def results(self) -> dict[Key, Comparison]:
         """Each metric's result, if the launches stopped here."""

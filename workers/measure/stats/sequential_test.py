@@ -20,6 +20,7 @@ from workers.protocol import Side, Verdict
 
 # The model's probabilities at which a change counts as past the tolerance, and as too unlikely to look for.
 _SURE, _UNLIKELY = 0.96, 0.07
+_CLEAR = 1.5  # standard errors
 _FEWEST_TO_GIVE_UP = 12
 
 
@@ -141,7 +142,7 @@ class SequentialTest:
         if self.rule.deterministic:
             return loss, loss
         low, high = self._bets.limits(INTERVAL_ALPHA, loss)
-        return min(low, loss - 1.5 * error), max(high, loss + 1.5 * error)
+        return min(low, loss - _CLEAR * error), max(high, loss + _CLEAR * error)
 
     def lacks(self, side: Side) -> bool:
         return len(self.samples[side]) < (1 if self.rule.deterministic else FEWEST_SAMPLES[side])
@@ -198,15 +199,18 @@ class SequentialTest:
             return 1
         (loss, error), noise = self._model.estimate(), self._model.noise() / (2 if self._takes_turns else 1)
         tolerance, bound = self._threshold(self.rule.tolerance), self._threshold(self.rule.bound)
-        bounded, size = self.is_bounded(), abs(loss) + luck * error
-        ways = (
-            []
-            if bounded
-            else [tosses_to_gain(self._bets.lacking(bound, PASS_ALPHA), bound - loss + luck * error, noise)]
-        )
-        if bounded or loss + luck * error > tolerance:
-            ways.append(tosses_to_gain(self._bets.lacking(0, self._alpha), size, noise))
-        return max(1, min(ways)) * (2 if self._takes_turns else 1)
+        per_step, hope = 2 if self._takes_turns else 1, luck * error
+
+        def launches_for(shift: float, alpha: float, distance: float, margin: float) -> float:
+            """To rule out a shift, and to get the estimate clear of a threshold that is `margin` away."""
+            to_rule_out = per_step * tosses_to_gain(self._bets.lacking(shift, alpha), distance, noise)
+            return max(1, to_rule_out, self.launches * ((_CLEAR * error / max(margin, 1e-9)) ** 2 - 1))
+
+        if self.is_bounded():  # it may also end by finding that there is no change, so the margin does not count
+            return launches_for(0, self._alpha, abs(loss) + hope, math.inf)
+        to_prove = launches_for(0, self._alpha, abs(loss) + hope, loss - tolerance + hope)
+        to_pass = launches_for(bound, PASS_ALPHA, bound - loss + hope, bound - loss + hope)
+        return min(to_pass, to_prove) if loss + hope > tolerance else to_pass
 
     def is_out_of_reach(self, launches_left: float) -> bool:
         """Whether a verdict is unlikely within these launches, even with luck."""
