@@ -8,6 +8,7 @@ from tests.support import adbd
 from tests.support.cells import GOPS, codes, said
 from tests.support.helpers import require
 from workers.device.adb_device import AdbDevice
+from workers.measure import turns as taking_turns
 
 RESIDENT = GOPS + ", resident: true"
 
@@ -27,7 +28,8 @@ def on_either(request, tmp_path):
 
 
 @pytest.mark.parametrize(("speed", "verdict"), [(100, "same"), (90, "worse")])
-def test_both_sides_take_turns_and_are_restarted(run_cell, speed, verdict):
+def test_both_sides_take_turns_and_are_restarted(run_cell, monkeypatch, speed, verdict):
+    monkeypatch.setattr(taking_turns, "_SHORTEST_S", 60)  # or a busy host would cut sessions short
     note = 'echo {} >>"$HOME/turns"; echo GOPS={}'
     case = run_cell(resident(note.format("h", speed)), resident(note.format("b", 100)), RESIDENT)
     [found] = [one for one in case.comparisons if one.metric == "gops"]
@@ -74,7 +76,8 @@ def test_programs_that_would_not_fit_are_launched_in_turn(run_cell):
         pytest.param("sleep 60", "timeout", marks=pytest.mark.slow),
     ],
 )
-def test_a_head_that_fails_in_a_later_turn_fails_the_case(run_cell, sleep, fault, failure):
+def test_a_head_that_fails_in_a_later_turn_fails_the_case(run_cell, monkeypatch, sleep, fault, failure):
+    monkeypatch.setattr(taking_turns, "_SHORTEST_S", 60)
     head = resident(f"[ $t != 3 ] || {fault}; echo GOPS=100", f"{sleep} &\ntrue")
     case = run_cell(head, resident("echo GOPS=100"), RESIDENT, settings="timeout_s: 1" * (failure == "timeout"))
     assert (case.status, case.failure) == ("failed", failure), said(case)

@@ -20,8 +20,8 @@ from workers.runtimes.metrics import MEMORY
 
 Key = tuple[str, str]  # a case and a metric
 _FEWEST_TURNS, _MOST_TURNS = 3, 100
-# Turns go on for this many times the loading, so that restarts take a small share of the time.
-_TIME_PER_LOAD, _SHORTEST_S = 4, 1.0
+# Turns go on for this many times the loading. Longer sessions gain little, since each is one bet.
+_TIME_PER_LOAD, _SHORTEST_S = 1.5, 1.0
 # A session is one bet, and a verdict needs about ten, so none may take more than this share of the time left.
 _MOST_OF_BUDGET = 0.05
 _MEMORY_MARGIN = 1.1

@@ -191,7 +191,7 @@ class SequentialTest:
     def precision(self) -> float:
         """The standard error at which one step tells nearly all that a toss can."""
         loss, error = (0, 0) if self.rule.deterministic else self._model.estimate()
-        return max(self._threshold(self.rule.bound), abs(loss) - error) / 3
+        return max(self._threshold(self.rule.bound), abs(loss) - error) / 2
 
     def launches_needed(self, luck: float = 0) -> float:
         """The further launches that a verdict should take, if the estimate is off by `luck` standard errors."""
