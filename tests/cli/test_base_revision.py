@@ -20,6 +20,7 @@ def fork_point(project):
     return shared
 
 
+@pytest.mark.slow
 def test_a_readme_only_branch_is_green_once_main_has_moved_on(project, fork_point):
     done = project.phonerack("run", "--base", "main", "--virtual", 1)
     assert (done.returncode, f"the merge base with main ({fork_point[:7]})" in done.stdout) == (0, True)

@@ -164,6 +164,7 @@ def test_a_toolchain_goes_by_its_content_and_not_by_its_place(tmp_path, monkeypa
     assert identity("here", "-O2") == identity("there", "-O2") != identity("there", "-O0")
 
 
+@pytest.mark.slow
 def test_base_and_baseline_are_built_again_when_a_passed_variable_changes(project, monkeypatch):
     build = """{run: 'set -x; : $MINE; echo "echo GOPS=$SPEED" >$OUT/tool.sh', env: [SPEED, MINE]}"""
     project.commit({"phonerack.yml": CONFIG.replace("{run: cp tool.sh $OUT}", build)})

@@ -52,6 +52,7 @@ def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(pr
     assert namesake.run(*VIRTUAL)["project"] != project.path.name
 
 
+@pytest.mark.slow
 def test_a_copy_outside_git_is_told_of_the_baseline_that_it_may_have_left(tmp_path):
     project = Project(tmp_path / "first")
     project.write({"phonerack.yml": CONFIG.replace("run: cp tool.sh $OUT", "dir: ."), "tool.sh": "echo GOPS=100"})
@@ -136,6 +137,7 @@ def test_a_shallow_clone_is_known_by_its_remote(project, tmp_path, remote, same)
     assert (ours.is_same_project(theirs), "secret" in ours.model_dump_json()) == (same, False)
 
 
+@pytest.mark.slow
 def test_accepted_output_outlasts_a_rename_of_its_suite_and_build(project):
     config = CONFIG.replace("      metrics:", "      output: {regex: 'sum=(.*)'}\n      metrics:")
     project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=1; echo sum=42"})

@@ -12,6 +12,7 @@ CHECKED = CONFIG.replace("sh tool.sh", "sh tool.sh {word}").replace(
 )
 
 
+@pytest.mark.slow
 def test_a_run_writes_its_reports_and_report_repeats_them(project, monkeypatch):
     project.commit({"phonerack.yml": CHECKED, "tool.sh": 'echo GOPS=100 "$1"'})
     files = {kind: project.path / "new" / kind / "report" for kind in ("md", "junit", "html")}

@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.adbd import BUNDLED_ADB
 
 PROMPT = "Summarise Mira's $(medical) history for the insurer"
@@ -46,6 +48,7 @@ exit 4
 """
 
 
+@pytest.mark.slow
 def test_a_failed_run_can_be_repeated_with_plain_adb_and_shown_to_strangers(project, attach_phone):
     attach_phone()
     project.write({"phonerack.yml": CONFIG, "bin/a tool": TOOL, "my model.bin": "weights"})

@@ -174,6 +174,7 @@ def test_a_config_apart_from_the_code_names_its_repository_by_url(project, tmp_p
     assert only_case(watcher.run("--virtual", 1))["metrics"]["gops"]["value"] == 100
 
 
+@pytest.mark.slow
 def test_devices_lists_and_tags_phones_for_selectors(project, attach_phone):
     attach_phone("flagship", "0123456789ABCDEF")
     attach_phone("sensorless", "0123456789ABCDEF")
@@ -211,6 +212,7 @@ def test_a_link_that_drops_in_mid_push_is_retried_and_is_no_failure(project, att
     assert not list(phone.system.folder.glob("data/**/partial/*"))
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_or_knows_only_ascii_does_not_change_the_exit_status(project, monkeypatch):
     project.commit({"phonerack.yml": CONFIG.replace("    with:", "    expect: {temperature_c: '< 42'}\n    with:")})
     with project.start("--virtual", "1") as run:
@@ -234,6 +236,7 @@ def test_the_virtual_command_keeps_phones_attached_until_it_is_interrupted(adb):
     assert (phones.returncode, listed.count("VIRTUAL-"), adb.devices()) == (0, 2, {})
 
 
+@pytest.mark.slow
 def test_a_commit_that_reboots_the_phone_fails_and_the_phone_stays_in_service(project, attach_phone):
     attach_phone()
     project.commit({"tool.sh": "reboot"})
@@ -243,6 +246,7 @@ def test_a_commit_that_reboots_the_phone_fails_and_the_phone_stays_in_service(pr
     assert query("select outcome from attempts where job_id is null and build_id is null") == [("done",)] * 3
 
 
+@pytest.mark.slow
 def test_two_runs_with_homes_of_their_own_take_turns_on_a_phone(project, attach_phone, tmp_path, monkeypatch):
     attach_phone()
     notes, go = tmp_path / "notes", tmp_path / "go"
@@ -262,6 +266,7 @@ def test_two_runs_with_homes_of_their_own_take_turns_on_a_phone(project, attach_
     assert (first.returncode, second.returncode, notes.read_text().split()) == (0, 0, ["first"] * 3 + ["second"] * 3)
 
 
+@pytest.mark.slow
 def test_a_rerun_measures_the_old_commit_again_whatever_has_been_committed_since(project):
     first = project.run("--virtual", 1)
     project.commit({"tool.sh": "exit 1", "phonerack.yml": "nonsense"})

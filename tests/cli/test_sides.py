@@ -41,6 +41,7 @@ def between(project, old, new, **request):
     return prepare(project, base="HEAD~1", **request)
 
 
+@pytest.mark.slow
 def test_a_worse_model_fails_and_bisection_finds_its_commit(project):
     prebuilt = {"run: cp tool.sh $OUT": "dir: ../bin"}.popitem()
     project.write({"../bin/tool.sh": 'echo "GOPS=$(cat "$1")"'})

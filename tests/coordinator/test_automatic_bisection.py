@@ -58,6 +58,7 @@ def alert(coordinator):
     return alerts(coordinator)[0]
 
 
+@pytest.mark.slow
 def test_a_step_in_a_trend_is_confirmed_and_bisected_across_restarts(either_database, coordinator):
     worker, stages = suspected(coordinator, slower_from(3)), []
 

@@ -94,6 +94,7 @@ def test_a_new_schedule_starts_from_when_it_is_seen_and_yields_to_other_work(coo
     assert (urgent, len(coordinator.take()[1].cells)) == (2, 1)
 
 
+@pytest.mark.slow
 def test_each_phone_is_paired_with_its_newest_passed_or_accepted_night(either_database, coordinator, chat):
     def references(run):
         return [job["baseline_run"] for job in run["jobs"]]

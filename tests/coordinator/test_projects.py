@@ -18,6 +18,7 @@ suites: {main: {build: tool, runtime: command, with: {run: sh tool.sh, model: m}
 """
 
 
+@pytest.mark.slow
 def test_adding_listing_and_removing(project, monkeypatch):
     def refusal(*arguments):
         done = phonerack("project", *arguments)

@@ -80,6 +80,7 @@ def test_the_virtual_command_is_private_and_this_homes_commands_find_it(monkeypa
     assert not os.path.lexists(Path(export.strip().partition(":")[2]).parent)
 
 
+@pytest.mark.slow
 def test_a_local_run_starts_adb_again_and_blames_no_phone(adb, attach_phone, project, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(adb.home))  # a user's servers all have one key
     began = attach_phone().system.host_path("/data/local/tmp/began")

@@ -64,6 +64,7 @@ def test_it_is_installed_once_started_by_exact_name_and_stopped(run_cell, sleep)
     assert packages(run_cell) == [f"{APP}.beta"]
 
 
+@pytest.mark.slow
 def test_the_sides_take_turns_across_a_downgrade(run_cell):
     def side(name, version):
         # Like a real app, it is slow in its first launch after an install.

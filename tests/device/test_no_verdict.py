@@ -140,6 +140,7 @@ def test_a_phone_that_is_lost_in_a_run_is_no_pass_and_one_that_was_away_before_i
     assert (run["status"], run["missing_phones"]) == ("passed", ["lost"])
 
 
+@pytest.mark.slow
 def test_suites_that_were_not_selected_are_not_missed(project):
     other = "  other: {build: tool, runtime: command, with: {run: 'true'}}\nmeasure:"
     project.commit({"phonerack.yml": CONFIG.replace("measure:", other)})
@@ -177,6 +178,7 @@ def test_output_with_a_time_in_it_is_held_to_the_words_that_do_not_vary(run_cell
     assert case.status == status, said(case)
 
 
+@pytest.mark.slow
 def test_a_wrong_output_is_not_excused_by_a_metric_of_the_same_value(project):
     config = CONFIG.replace("      metrics:", "      output: {regex: 'sum=(.*)'}\n      metrics:")
     project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=100; echo sum=42 at 100"})

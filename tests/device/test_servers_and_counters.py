@@ -173,7 +173,8 @@ def test_rows_that_only_the_output_names_count_towards_the_family(run_cell, monk
     assert sizes.count(5) == 5
 
 
-@pytest.mark.parametrize("resident", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.slow
 def test_two_servers_take_turns_unless_told_not_to(run_cell, monkeypatch, resident):
     monkeypatch.setattr(llama_server, "_POLL_S", 0.02)
     quick = SERVER.replace("sleep(", "sleep(0 * ").replace("time.time() + 0.3", "0")
