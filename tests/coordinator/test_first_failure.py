@@ -95,3 +95,11 @@ def test_the_dashboard_and_the_terminal_show_the_first_failure(coordinator, caps
         for _ in range(2):
             show(Progress(**coordinator.call("GET", "/runs/1/progress")))
     assert capsys.readouterr().err.count("Failed, and still measuring the rest: m [main (n=0) on pixel]") == 1
+
+
+def test_steps_of_one_name_are_each_told_once(capsys):
+    steps = [{"name": "build b (head)", "status": status, "detail": ""} for status in ("built", "running")]
+    with showing_progress() as show:
+        for _ in range(3):
+            show(Progress(status="running", steps=steps))
+    assert capsys.readouterr().err.splitlines() == ["build b (head): built", "build b (head): running"]

@@ -1,6 +1,7 @@
 """Shows a run's progress on stderr: a live table on a terminal, or else a line for each change of status."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -46,7 +47,7 @@ class _Lines:
 
     def __init__(self, silent_s: float) -> None:
         self._silent_until = time.monotonic() + silent_s
-        self._told: dict[str, tuple[str, float]] = {}
+        self._told: dict[tuple[str, int], tuple[str, float]] = {}
         self._told_failure = False
 
     def show(self, progress: Progress) -> None:
@@ -55,14 +56,17 @@ class _Lines:
         if progress.failure and not self._told_failure:
             tell(_failing(progress))
             self._told_failure = True
+        named = Counter[str]()  # builds for different targets share a name
         for step in progress.steps:
-            status, told_at = self._told.get(step.name, ("", 0.0))
+            named[step.name] += 1
+            key = step.name, named[step.name]
+            status, told_at = self._told.get(key, ("", 0.0))
             # Report a queued job only after it has waited a few seconds.
             if step.status == "queued" and status != "queued":
-                self._told[step.name] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
+                self._told[key] = step.status, time.monotonic() - _QUIET_S + _WAIT_WORTH_TELLING_S
                 continue
             overdue = step.status in ("running", "queued") and step.detail and time.monotonic() - told_at > _QUIET_S
             if step.status != "waiting" and (step.status != status or overdue):
                 detail = f"queued: {step.detail}" if step.status == "queued" else step.detail
                 tell(f"{step.name}: {detail if status == step.status else step.status}")
-                self._told[step.name] = step.status, time.monotonic()
+                self._told[key] = step.status, time.monotonic()
