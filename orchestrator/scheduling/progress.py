@@ -59,6 +59,7 @@ class _Times:
         self._session = session
         self._cell_s = cache(self._time_of_a_cell)
         self._free_in = cache(self._until_free)
+        self.ahead_of = cache(self._count_ahead)
 
     def _time_of_a_cell(self, project: str, suite: str) -> float | None:
         if earlier := job_time(self._session, project, suite):
@@ -96,7 +97,7 @@ class _Times:
         is_before = (Job.lane < job.lane) | ((Job.lane == job.lane) & (Job.id < job.id))
         return (Job.status == "queued") & Job.pool.in_(pools) & is_before
 
-    def ahead_of(self, job: Job) -> int:
+    def _count_ahead(self, job: Job) -> int:
         return self._session.scalar(select(func.count()).where(self._queue(job))) or 0
 
     def until_end(self, job: Job) -> float | None:

@@ -105,7 +105,7 @@ class RoundRunner:
         if self._launcher.handover == self._phase and not self._launches["base"]:
             self._launch(Draw("base", False), rested)  # the head needs the file that it writes
         elif only_owed and self.has_begun:
-            self._launch(Draw(min(SIDES, key=tests.launched.__getitem__), False), rested)
+            self._launch(tests.catch_up(), rested)
         elif rested or not self._may_take_turns() or not self._take_turns():
             has_no_bets = bool(self._fixed or self._in_doubt or not tests.undecided())
             self._launch(self._draw(has_no_bets), rested)
@@ -120,7 +120,7 @@ class RoundRunner:
     def _draw(self, in_pairs: bool) -> Draw:
         if self.has_begun and not self._tests.undecided() and not self._fixed:
             if self._outputs_differ_at_first():
-                return Draw(min(SIDES, key=self._tests.launched.__getitem__), False)
+                return self._tests.catch_up()
             if self._lacks_rested() and not self._in_doubt:
                 return Draw("head", False)
         return self._tests.draw(in_pairs)

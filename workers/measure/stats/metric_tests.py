@@ -68,12 +68,16 @@ class MetricTests(Generic[Key]):
     def toss(self) -> Draw:
         return Draw(self._coin.choice(SIDES), True)
 
+    def catch_up(self) -> Draw:
+        """The side that has had fewer launches, with no toss."""
+        return Draw(min(SIDES, key=self.launched.__getitem__), False)
+
     def draw(self, in_pairs: bool = False) -> Draw:
         """Chooses the next side. Warm-ups come in pairs of random order, as all launches do with `in_pairs`."""
         last, fewest = self._last, min(self.launched[side] for side in SIDES)
         if fewest < max(1, self._warmup):
             is_even = self.launched["base"] == self.launched["head"]
-            return self.toss() if is_even else Draw(min(SIDES, key=self.launched.__getitem__), False)
+            return self.toss() if is_even else self.catch_up()
         if in_pairs and last and last.tossed:
             return Draw(opposite(last.side), False)
         if not in_pairs and self.launched.total() - 2 * self._warmup >= FEWEST_TOSSES:
