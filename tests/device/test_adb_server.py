@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.hosting.worker_host import configured_adb, own_adb
-from tests.support.helpers import wait_for
+from tests.support.helpers import wait_for, wait_until_it_answers
 from tests.support.ports import free_port
 from tests.support.projects import COMMAND, phonerack, query
 from workers.common.errors import LabError, UsageError
@@ -92,3 +92,12 @@ def test_a_local_run_starts_adb_again_and_blames_no_phone(adb, attach_phone, pro
         assert run.wait(60) == 0
     assert query("select health, strikes, quarantines from phones") == [("ok", 0, 0)]
     assert query("select count(*) from attempts where job_id is null and build_id is null") == [(0,)]
+
+
+def test_a_reconnect_right_after_a_drop_brings_the_phone_back(adb, attach_phone):
+    """adb is still closing the old link about once in 50 times."""
+    virtual = attach_phone()
+    for _ in range(150):
+        virtual.reboot()
+        adb.reconnect(virtual.adb_serial)
+        wait_until_it_answers(adb, virtual.adb_serial)

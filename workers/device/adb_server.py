@@ -27,6 +27,7 @@ _TCP = re.compile(r"tcp:(?:\[(?P<v6>.+)\]:|(?P<host>[^:]*):)?(?P<port>\d{1,5})")
 _UNIX = re.compile(r"local(?P<kind>filesystem|abstract|):(?P<name>.+)")
 # adb looks for USB phones once a second.
 _UNCHANGED_S, _SEARCH_S, _HANDSHAKE_S = 1.2, 3.0, 8.0
+_DISCONNECT_S = 5.0
 _IN_HANDSHAKE = {"offline", "connecting", "authorizing"}
 
 
@@ -156,7 +157,15 @@ class AdbServer:
         with suppress(LabError):
             self.ask(f"host:disconnect:{serial}" if is_address(serial) else f"host-serial:{serial}:reconnect")
         if is_address(serial):
+            self.await_disconnection(serial)
             self.connect(serial)
+
+    def await_disconnection(self, address: str) -> None:
+        """Waits for a dropped link to leave the list. Until then adb answers "already connected", and does nothing."""
+        end = time.monotonic() + _DISCONNECT_S
+        with suppress(LabError):
+            while address in self.devices() and time.monotonic() < end:
+                time.sleep(0.02)
 
     @contextmanager
     def running(self, log: Path, *, private: bool = False) -> Iterator["AdbServer"]:

@@ -70,6 +70,8 @@ class VirtualPhone:
             server.ask(f"host:disconnect:{self.adb_serial}")
         for link in list(self._links):
             link.drop()
+        if server:
+            server.await_disconnection(self.adb_serial)
 
     def reboot(self) -> None:
         self.system.boot()
