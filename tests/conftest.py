@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from contextlib import ExitStack
 
@@ -38,11 +39,19 @@ def isolated(monkeypatch, tmp_path):
         "PHONERACK_HOME": str(tmp_path / "phonerack home"),
         "ANDROID_ADB_SERVER_PORT": str(free_port()),
         "GIT_CONFIG_GLOBAL": os.devnull,
+        "PERF": "",  # a profile takes seconds, so only the tests with the `perf` fixture get one
         "COLUMNS": "160",
         "TEST_MARK": uuid.uuid4().hex,  # tells its processes from other tests'
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def perf(isolated, monkeypatch):
+    """Lets the virtual phones that start after it profile, with the host's perf."""
+    require(shutil.which("perf"), "Linux perf")
+    monkeypatch.delenv("PERF")
 
 
 @pytest.fixture

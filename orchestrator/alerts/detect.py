@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.alerts.grouping import span_of
 from orchestrator.analysis import Change, creep, find_changes
-from orchestrator.analysis.change_causes import NO_NEW_COMMIT, Cause, find_cause
+from orchestrator.analysis.change_causes import ENERGY_SOURCE, NO_NEW_COMMIT, Cause, find_cause
 from orchestrator.analysis.commit_order import Position, Span
 from orchestrator.store.history_tables import Alert, Context, Symptom, Trend
 from orchestrator.store.tables import Baseline
@@ -79,13 +79,18 @@ def is_step_of(symptom: Symptom, points: list[PointRow], change: Change) -> bool
 
 
 def survey(session: Session, trend: Trend) -> TrendAnalysis:
-    """Analyses a trend. Throttled points are left out, unless they are the majority."""
+    """Analyses a trend. Throttled points are left out, unless they are the majority.
+
+    So are figures of energy from another source than the latest one's.
+    """
     points = points_of(session, trend.series_id)
+    ids = {point.context_id for point in points}
+    known = {row.id: row.content for row in session.scalars(select(Context).where(Context.id.in_(ids - {None})))}
+    sources = [known.get(point.context_id or 0, {}).get(ENERGY_SOURCE) for point in points]
+    points = [point for point, source in zip(points, sources, strict=True) if source == sources[-1]]
     steady = [point for point in points if not point.throttled]
     points = steady if 2 * len(steady) >= len(points) else points
     changes = find_changes([point.value for point in points])
-    ids = {point.context_id for point in points}
-    known = {row.id: row.content for row in session.scalars(select(Context).where(Context.id.in_(ids - {None})))}
     contexts = [known.get(point.context_id or 0, {}) for point in points]
     causes = [_cause(points, contexts, change.earliest - 1, change.latest) for change in changes]
     pinned = _pinned(session, trend, points)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
+from orchestrator.analysis.change_causes import ENERGY_SOURCE
 from orchestrator.analysis.commit_order import Position
 from orchestrator.api_models.history import Context, PointRecord, SeriesRecord
 from orchestrator.api_models.runs import NIGHTLY, CaseView
@@ -15,7 +16,7 @@ from orchestrator.store.tables import Job, Run, StoredCase
 from orchestrator.store.trend_lookup import TrendLookup
 from workers.measure.metric_policy import MetricPolicy
 from workers.protocol import is_library
-from workers.runtimes.metrics import RELATIVE, TEMPERATURE
+from workers.runtimes.metrics import ENERGY_METRICS, RELATIVE, TEMPERATURE
 
 
 class Entry(NamedTuple):
@@ -68,6 +69,7 @@ def context_of(job: Job, case: StoredCase) -> Context:
 def _records(job: Job, row: StoredCase, case: CaseView) -> Iterator[SeriesRecord]:
     """Yields a record for each metric of a case. Validation is skipped: a run's data has limits of its own."""
     heat, position, context = case.metrics.get(TEMPERATURE), position_of(job.run), context_of(job, row)
+    source = case.energy and case.energy.source
     for name, metric in case.metrics.items():
         if name in RELATIVE:  # those depend on what the run was compared with
             continue
@@ -78,7 +80,7 @@ def _records(job: Job, row: StoredCase, case: CaseView) -> Iterator[SeriesRecord
             samples=metric.samples,
             throttled=metric.throttled,
             temperature_c=heat.value if heat else None,
-            context=context,
+            context=context | {ENERGY_SOURCE: source} if source and name in ENERGY_METRICS else context,
         )
         yield SeriesRecord.model_construct(
             project=job.run.project,

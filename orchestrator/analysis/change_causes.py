@@ -17,6 +17,7 @@ class Cause(NamedTuple):
 
 
 NO_NEW_COMMIT = Cause("no_new_commit", "the commit stayed the same")
+ENERGY_SOURCE = "energy source"
 _NAMES = {"os": "the OS build", "driver": "the GPU driver"}
 _NEIGHBOURS, _MOST_NAMED = 10, 3
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, computed_field
 from workers.protocol import (
     Check,
     DriverChange,
+    EnergyNote,
     File,
     LaunchRecord,
     LibraryChange,
@@ -18,6 +19,7 @@ from workers.protocol import (
     Params,
     PhoneFacts,
     Produced,
+    Profile,
     Role,
     Side,
     Sustained,
@@ -201,6 +203,8 @@ class CaseView(BaseModel):
     drivers: list[DriverChange] = []
     acceleration: Acceleration | None
     launches: list[LaunchRecord]
+    energy: EnergyNote | None = None
+    profile: Profile | None = None
 
 
 class JobView(BaseModel):

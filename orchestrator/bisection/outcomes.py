@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from orchestrator.analysis.findings import findings
+from orchestrator.analysis.profile_findings import profile_lines
 from orchestrator.api_models.history import Suspect
 from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunView
 from workers.common.text import plural, shorten
@@ -22,7 +23,8 @@ class RunOutcome(BaseModel):
     """One run's verdict on the symptom.
 
     The outcome `trouble` means that the infrastructure failed, and `skipped` that the commit cannot be tested. `change`
-    and `interval` are set only for a metric. `failing` lists the checks that failed alongside it.
+    and `interval` are set only for a metric. `failing` lists the checks that failed alongside it. `why` is
+    what the run's profile found.
     """
 
     outcome: Literal["bad", "good", "unclear", "skipped", "trouble"]
@@ -32,6 +34,7 @@ class RunOutcome(BaseModel):
     pairs: int = 0
     failing: list[str] = []
     same_files: bool = False
+    why: str | None = None
 
 
 @dataclass(frozen=True)
@@ -162,4 +165,6 @@ def _read_metric(case: CaseView, metric: str) -> RunOutcome:
     reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):
         reading.note = f"{metric} {estimate}"
+    if case.profile and (case.profile.rows or case.profile.operators):
+        reading.why = "; ".join(profile_lines(case.profile))
     return reading

@@ -11,6 +11,7 @@ from orchestrator.submit.prepare import RunRequest
 from orchestrator.submit.revisions import GitSource
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell, suggest
+from workers.runtimes.metrics import only_informs
 
 
 def line_of_commits(source: GitSource, good: str, bad: str) -> tuple[list[str], list[int]]:
@@ -65,6 +66,10 @@ def step_request(project: Project, state: BisectState, step: BisectStep, priorit
         priority=priority,
         bisecting=True,
         narrowing=step.purpose != "confirm",
+        # Only the culprit against its parent is worth a profile. A small change may be proven only by several runs.
+        profile="always"
+        if step.purpose == "verify" and suspect.metric and not only_informs(suspect.metric)
+        else "never",
     )
 
 

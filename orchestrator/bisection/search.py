@@ -228,4 +228,7 @@ def _found(state: BisectState, index: int, readings: list[RunOutcome]) -> Bisect
         finding += f" The whole change is {state.whole.change:+.1%}."
     if index in state.merges:
         finding += " It is a merge, so the cause may be any commit that it brought in."
+    profiled = [probe for probe in state.counting() if probe.reading.why and probe.step.head == index]
+    if profiled:
+        finding += f" Its profile, in run {profiled[-1].run}: {profiled[-1].reading.why}."
     return _ended(state, "found", finding, [state.commits[index]])

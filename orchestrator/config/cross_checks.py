@@ -2,7 +2,9 @@
 
 from orchestrator.config.schema import Config
 from orchestrator.config.yaml_document import Document, Location
+from workers.common.errors import UsageError
 from workers.common.text import spell, suggest
+from workers.instruments.registry import metrics_of
 from workers.protocol import Cell
 from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO, counter_metrics
 from workers.runtimes.registry import load_runtime
@@ -38,11 +40,22 @@ def with_references(document: Document, config: Config, name: str, cells: list[C
     return [cell.model_copy(update={"reference": reference_of(cell.index)}) for cell in cells]
 
 
+def instrument_metrics(document: Document, config: Config, name: str) -> list[str]:
+    """The metrics of the instruments that a suite adds."""
+    suite = config.suites[name]
+    try:
+        return list(metrics_of(config.measure_of(suite).instruments))
+    except UsageError as error:
+        where = ("suites", name) if suite.measure.instruments else ()
+        raise document.error((*where, "measure", "instruments"), str(error)) from None
+
+
 def check_suite(document: Document, config: Config, name: str, cells: list[Cell]) -> None:
     """Checks that the metrics and known failures that a suite names match its cells."""
     suite, at = config.suites[name], ("suites", name)
     measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
     metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+    metrics.update(instrument_metrics(document, config, name))
     options = load_runtime(suite.runtime).options
     metrics.update(name for cell in cells for name in counter_metrics(options(**cell.options).counters or ()))
     named = {("expect", "limit"): cells[0].expect.limit, ("measure", "informing"): suite.measure.informing or []}

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from orchestrator.config.cross_checks import check_suite, with_references
+from orchestrator.config.cross_checks import check_suite, instrument_metrics, with_references
 from orchestrator.config.schema import Config, Suite
 from orchestrator.config.yaml_document import Document, Location
 from workers.common.errors import UsageError
@@ -189,7 +189,7 @@ class _SuiteExpander:
 
     def _expect(self, params: Params, cases: list[CasePlan], counters: list[str]) -> Expect:
         known = {*Expect.model_fields, *BOUNDABLE, *(metric for case in cases for metric in case.metrics)}
-        known.update(counter_metrics(counters))
+        known.update(counter_metrics(counters), instrument_metrics(self._document, self._config, self._name))
         for key in self._suite.expect:
             if key not in known:
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")

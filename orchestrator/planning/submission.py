@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, model_validator
 from orchestrator.api_models.runs import Revision
 from orchestrator.config.checkouts import Checkout
 from orchestrator.config.schema import KnownFailure, SuitePhones
-from workers.protocol import WORKER_NAME, Cell, Message, Recipe, Side, Tree
+from workers.protocol import WORKER_NAME, Cell, File, Message, Profiling, Recipe, Side, Tree
 from workers.protocol.expectations import Measure
 
 Priority = Literal["high", "normal", "low"]
@@ -67,6 +67,9 @@ class Submission(Message):
     phones: list[str] = []
     strict: bool = False
     fail_fast: bool = False
+    profile: Profiling = "slowdowns"
+    # The functions that each changed source file defines, so that a profile can name the file.
+    changed_sources: File | None = None
     # Whether to compare with the pinned baseline. By default, if there is one and no base.
     baseline: bool | None = None
     # Set for a run of the head against itself.
@@ -109,6 +112,7 @@ class Submission(Message):
         for cell in (cell for suite in self.suites.values() for cell in suite.cells):
             for by_role in (cell.files, *(cell.files_by_soc or {}).values()):
                 files += [file for own in by_role.values() for file in own.values()]
+        files += filter(None, [self.changed_sources])
         packs = [pack for source in sources if isinstance(source, Recipe) for pack in source.packs]
         return {file.sha256 for file in files} | {pack.sha256 for pack in packs}
 

@@ -15,6 +15,8 @@ from orchestrator.reports.run import rows, shapes
 from orchestrator.resources import resource
 from workers.common.text import number, plural, printable, shorten, spell
 
+FLAME_SCRIPTS = ("d3/d3.min.js", "d3-flame-graph/d3-flamegraph.umd.min.js", "flame.js")
+
 
 @cache
 def assets() -> dict[str, bytes]:
@@ -56,6 +58,7 @@ def _environment() -> Environment:
     environment.globals |= {"formatting": formatting, "asset": _asset_link, "phone_label": phone_label}
     environment.filters |= {"number": number, "plural": plural, "spell": spell, "shorten": shorten}
     environment.filters |= {"percent": formatting.percent, "commit": formatting.short_commit, "stamp": formatting.stamp}
+    environment.globals["FLAME_SCRIPTS"] = FLAME_SCRIPTS
     environment.filters["naturalsize"] = naturalsize
     environment.tests |= {"table": _is(shapes.Table), "findings": _is(shapes.Findings), "status": _is(shapes.Status)}
     environment.filters["ago"] = lambda moment: formatting.ago(moment, datetime.now(UTC))

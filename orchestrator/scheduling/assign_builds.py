@@ -176,7 +176,8 @@ class _Matcher:
         dropped from the cache.
         """
         for twin in _twins(self._session, build):
-            if not all(self._blobs.renew(file.sha256) for file in Tree.model_validate(twin.tree).files):
+            tree = Tree.model_validate(twin.tree)
+            if not all(self._blobs.renew(file.sha256) for file in (*tree.files, *tree.symbols)):
                 twin.cache_key = None
                 return self._take_cached(build)
             if not twin.inputs:

@@ -55,6 +55,9 @@ def job_order(session: Session, job: Job) -> JobOrder:
         feeds_trends=enters_history(run),
         noise=usual_noise(session, run.project, job.suite, job.phone_id) if run.base or job.baseline else {},
         one_at_a_time=bool(job.lab_faults or job.spent_s),
+        profile=run.submission.profile,
+        fail_fast=run.submission.fail_fast,
+        changed_sources=run.submission.changed_sources,
     )
 
 

@@ -14,7 +14,7 @@ from workers.protocol import CaseResult, Cell, LaunchRecord
 _IDS = tables.Series.key, tables.Series.id
 _SERIES = select(*_IDS).where(tables.Series.key.in_(bindparam("keys", expanding=True)))
 # A row takes far more memory than its JSON, so pending rows are flushed and released at this total size.
-_ROW_BYTES, _MOST_UNWRITTEN_BYTES = 3000, 2 << 20
+_ROW_BYTES, _PROFILE_BYTES, _MOST_UNWRITTEN_BYTES = 3000, 300_000, 2 << 20
 
 
 def _add(session: Session, job: tables.Job, row: tables.Base, size: int = 0) -> None:
@@ -53,7 +53,12 @@ def record_cell(
     for result in cases:
         fields = result.model_dump(mode="json", exclude={"samples", "comparisons", "not_measured", "same_files"})
         case = tables.StoredCase(job=job, cell=cell.index, build=cell.build, files=files, **fields)
-        _add(session, job, case, _ROW_BYTES + files_bytes + len(result.reason or ""))
+        _add(
+            session,
+            job,
+            case,
+            _ROW_BYTES + files_bytes + len(result.reason or "") + bool(result.profile) * _PROFILE_BYTES,
+        )
         for sample in result.samples:
             series = known[result.name, sample.metric]
             _add_part(

@@ -35,7 +35,8 @@ def _needed(session: Session, keep: timedelta) -> set[bytes]:
         select(cast(Run.submission_json, Text)).where(Run.id.in_(runs)),
         select(cast(Build.tree, Text), Build.log).where(Build.run_id.in_(runs)),
         select(cast(StoredCase.files, Text), cast(StoredCase.produced, Text)).where(StoredCase.job_id.in_(jobs)),
-        select(Launch.log).where(Launch.job_id.in_(jobs)),
+        select(cast(StoredCase.profile, Text)).where(StoredCase.job_id.in_(jobs)),
+        select(Launch.log, cast(Launch.artifacts, Text)).where(Launch.job_id.in_(jobs)),
         select(cast(Accepted.produced, Text)),
     ]
     return {

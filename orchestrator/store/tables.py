@@ -325,6 +325,7 @@ class Launch(Base):
     log: Mapped[str]
     rested: Mapped[bool] = mapped_column(default=True, server_default=true())
     turns: Mapped[int] = mapped_column(default=0, server_default="0")
+    artifacts: Mapped[Json] = mapped_column(default=dict, server_default="{}")
 
 
 class StoredCase(Base):
@@ -352,6 +353,8 @@ class StoredCase(Base):
     libraries: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     drivers: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     acceleration: Mapped[Json | None]
+    energy: Mapped[Json | None]
+    profile: Mapped[Json | None]
     known_failure: Mapped[str | None]
     status: Mapped[str]
     reason: Mapped[str | None]

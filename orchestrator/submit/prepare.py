@@ -15,6 +15,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.planning.submission import BuildRequest, Priority, Submission, SuiteRequest
 from orchestrator.submit.builds import build_request
+from orchestrator.submit.changed_sources import changed_sources
 from orchestrator.submit.files import CommitInputs, Reader, config_at, local_reader
 from orchestrator.submit.head_and_base import Revisions
 from orchestrator.submit.inputs import Inputs
@@ -32,7 +33,7 @@ from workers.common.blobs import hash_file
 from workers.common.errors import UsageError
 from workers.common.secret_masking import shown_params
 from workers.common.text import printable, spell, suggest
-from workers.protocol import Cell, Pack, Recipe, Side
+from workers.protocol import Cell, File, Pack, Profiling, Recipe, Side
 from workers.runtimes.registry import load_runtime
 
 _OWN_CONFIG = "each side takes its builds and models from its own commit's config, so choose a commit where it is valid"
@@ -55,6 +56,7 @@ class RunRequest:
     bisecting: bool = False
     seed: int | None = None
     fail_fast: bool = False
+    profile: Profiling = "slowdowns"
     narrowing: bool = False  # set once a bisection's ends are known to differ; commits between may be identical
     cells: Mapping[str, Sequence[int]] | None = None  # for each suite, the indices of the only cells to run
 
@@ -192,6 +194,8 @@ class SubmissionBuilder:
             strict=self._request.strict,
             seed=self._request.seed,
             fail_fast=self._request.fail_fast,
+            profile=self._request.profile,
+            changed_sources=self._changed_sources(uploader),
             baseline=self._request.baseline,
             noise_pairs=self._request.noise_pairs,
             history=history,
@@ -202,6 +206,12 @@ class SubmissionBuilder:
             priority=self._request.priority,
             key=uuid.uuid4().hex,
         )
+
+    def _changed_sources(self, uploader: Uploader) -> File | None:
+        head, base = self._revisions["head"].commit, self._revisions.get("base", self._revisions["head"]).commit
+        if not (self._source and head and base) or head == base or self._request.profile == "never":
+            return None
+        return changed_sources(self._source.repository, base, head, uploader, self._settings.scratch)
 
     def main_line(self) -> MainLine | None:
         return find_main_line(self._source, self._config.nightly, self._revisions["head"])

@@ -22,10 +22,12 @@ from workers.device.adb_server import adb_program
 from workers.device.conditions import core_mask
 from workers.device.discovery import survey
 from workers.device.flashing import Flasher, NoSpace, build_folder, model_path
-from workers.device.launching import Counters, launch, stop_leftovers
+from workers.device.launch_spec import LaunchSpec
+from workers.device.launching import launch, stop_leftovers
 from workers.device.lock import PhoneBusy, locked
 from workers.device.run_as import sandbox
 from workers.device.sensors import read_sensors
+from workers.instruments.counters import counting
 from workers.protocol import Tree
 from workers.virtual.profiles import PROFILES
 
@@ -53,8 +55,9 @@ def phone(connect):
     return connect()
 
 
-def run(phone, command, timeout_s=30, folder="/data/local/tmp", env=None, **more):
-    return launch(phone, command, folder=folder, env=env or {}, timeout_s=timeout_s, **more)
+def run(phone, command, timeout_s=30, folder="/data/local/tmp", env=None, cores=None, watch=lambda _: None, **more):
+    spec = LaunchSpec(command, folder, timeout_s, env or {}, cores)
+    return launch(phone, spec, watch=lambda: watch(spec.marker), **more)
 
 
 def noise(size, seed=0):
@@ -429,8 +432,10 @@ def test_the_wrappers_for_counters_and_run_as_pass_on_text_and_status(phone, sle
     shell = phone.shell
     phone.shell = lambda command, *rest, **more: shell(f"PATH=/data/local/tmp:$PATH; {command}", *rest, **more)
     command = f'{sleep} & echo "it\'s $A" >&2; exit 7'
-    ended = run(phone, command, env={"A": "'x'"}, run_as="a.b", counters=Counters(["cpu-cycles"]))
-    assert (ended.exit_code, ended.stderr, ended.counters, sleep.alive()) == (7, "it's 'x'\n", "counted\n", [])
+    spec = LaunchSpec(command, "/data/local/tmp", 30, {"A": "'x'"}, run_as="a.b")
+    ended = launch(phone, counting(spec, ["cpu-cycles"], None))
+    assert (ended.exit_code, ended.stderr, sleep.alive()) == (7, "it's 'x'\n", [])
+    assert ended.sections == {"counters": "counted\n"}
 
 
 def test_the_lock_admits_one_holder_at_a_time_and_is_free_at_once_afterwards(phone):
@@ -460,7 +465,7 @@ from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
 phone = AdbDevice(AdbServer(int(sys.argv[1])), sys.argv[2])
 with locked(phone, period_s=float(sys.argv[3])):
-    launch(phone, f"trap '' HUP; {sys.argv[4]}", folder="/data", env={}, timeout_s=100)
+    launch(phone, LaunchSpec(f"trap '' HUP; {sys.argv[4]}", "/data", 100))
     phone.ask("touch /data/local/tmp/intruded", "going on")
 """
 

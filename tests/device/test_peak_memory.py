@@ -8,7 +8,7 @@ import pytest
 from tests.support.cells import GOPS
 from tests.support.helpers import require
 from workers.device.memory import parse_memory
-from workers.device.rusage import split_rusage
+from workers.instruments.peak_memory import RUSAGE
 from workers.virtual import commands
 
 
@@ -58,4 +58,7 @@ def test_processes_that_run_together_are_added_up(run_cell):
 
 def test_the_programs_own_stderr_is_kept_whole():
     stderr = "Load (s): 3\n--- rusage\nReal time (s): 0.5\nlate child\nMax RSS (KiB): 2048\nMajor faults: 0\n"
-    assert split_rusage(stderr) == ("Load (s): 3late child\n", 2)
+    assert RUSAGE.split(stderr) == (
+        "Load (s): 3late child\n",
+        "Real time (s): 0.5\nMax RSS (KiB): 2048\nMajor faults: 0\n",
+    )

@@ -17,6 +17,7 @@ from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.adb_server import AdbServer
 from workers.device.conditions import restore_leftovers
 from workers.device.discovery import survey
+from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import launch, stop_leftovers
 from workers.device.sensors import parse_sensors
 from workers.device.vulkan import Gpu, parse_vkjson
@@ -138,12 +139,12 @@ def test_a_phone_that_freezes_in_a_launch_is_a_lab_fault_and_not_a_timeout(adb, 
     virtual = attach_phone()
     monkeypatch.setattr(launching, "_KILL_TIMEOUT_S", 1)
 
-    def freeze(_):
+    def freeze():
         if sleep.alive():
             virtual.faults.thawed.clear()
 
     with pytest.raises(LabError, match="stopping a launch"):
-        launch(AdbDevice(adb, virtual.adb_serial), str(sleep), folder="/data", env={}, timeout_s=2, watch=freeze)
+        launch(AdbDevice(adb, virtual.adb_serial), LaunchSpec(str(sleep), "/data", 2), watch=freeze)
 
 
 def test_a_virtual_reboot_stays_on_the_virtual_phone(adb, attach_phone, sleep):

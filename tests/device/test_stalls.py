@@ -11,6 +11,7 @@ from tests.support.cells import GOPS, said
 from tests.support.helpers import wait_for
 from workers.common.errors import HostError, LabError
 from workers.device.adb_device import AdbDevice
+from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import launch
 from workers.device.stalls import blaming_the_host
 
@@ -36,12 +37,12 @@ def test_a_program_that_ended_in_time_is_not_late_because_the_worker_was(adb, at
     virtual, naps = attach_phone(), [3]
     began = virtual.system.host_path("/data/began")
 
-    def nap(_):
+    def nap():
         if began.exists() and naps:
             time.sleep(naps.pop())
 
     command = "touch began; sleep 0.5; echo done"
-    ended = launch(AdbDevice(adb, virtual.adb_serial), command, folder="/data", env={}, timeout_s=2, watch=nap)
+    ended = launch(AdbDevice(adb, virtual.adb_serial), LaunchSpec(command, "/data", 2), watch=nap)
     assert (ended.stopped, ended.exit_code, ended.stdout, ended.stderr, naps) == (None, 0, "done\n", "", [])
 
 
@@ -58,9 +59,7 @@ def test_a_program_that_a_frozen_server_held_up_is_launched_again(adb, run_cell)
 def test_a_hang_is_a_timeout_even_across_a_stall(adb, attach_phone, sleep):
     virtual = attach_phone()
     with frozen_once(adb, virtual.system.host_path("/data/began"), 1.2):
-        ended = launch(
-            AdbDevice(adb, virtual.adb_serial), f"touch began; {sleep}", folder="/data", env={}, timeout_s=0.8
-        )
+        ended = launch(AdbDevice(adb, virtual.adb_serial), LaunchSpec(f"touch began; {sleep}", "/data", 0.8))
     assert ended.stopped == "timeout"
 
 
@@ -70,9 +69,9 @@ def test_a_server_that_dies_is_not_the_phones_fault_but_a_link_that_drops_is(adb
         AdbDevice(adb, first.adb_serial).ask("reboot", "rebooting")
     assert not isinstance(dropped.value, HostError)
 
-    def kill(_):
+    def kill():
         with adb.request("host:kill"):
             wait_for(lambda: not adb.is_listening())
 
     with pytest.raises(HostError, match="adb server on port"), blaming_the_host(adb):
-        launch(AdbDevice(adb, second.adb_serial), "sleep 1", folder="/data", env={}, timeout_s=30, watch=kill)
+        launch(AdbDevice(adb, second.adb_serial), LaunchSpec("sleep 1", "/data", 30), watch=kill)

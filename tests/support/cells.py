@@ -129,6 +129,7 @@ class CellRunner:
             family_size=1,
             seed=extras.get("seed", 0),
             feeds_trends=extras.get("feeds_trends", False),
+            profile=extras.get("profile_when", "slowdowns"),
         )
         if before := extras.get("before"):
             Flasher(phone, self._files).flash(list(trees.values()), {})

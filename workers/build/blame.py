@@ -13,6 +13,7 @@ from workers.build.environment import variable_advice
 from workers.build.git import GitError, open_repository
 from workers.build.inputs import HostInputs, Inputs
 from workers.build.logs import has_compile_error, host_advice, stored_log
+from workers.build.symbols import with_symbols
 from workers.build.toolchain import Toolchain
 from workers.build.tree import scan
 from workers.common.blobs import BlobStore, hash_file
@@ -131,6 +132,7 @@ class Builder:
                     checked_out=inputs.note,
                 )
                 tree = scan(out, hash_file if is_control else self.store)
+                tree = tree if is_control else with_symbols(tree, out, scratch, self.store)
                 return tree.with_files(recipe.added), inputs.taken(scratch, self.toolchain.ndk)
             except CodeError as error:
                 failed = error

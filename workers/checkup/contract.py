@@ -1,14 +1,14 @@
 """The device contract: checks of each behaviour that Phonerack needs from a phone.
 
-Each check returns a description of what it saw, or raises. None changes anything outside Phonerack's folder.
+Each check returns a description of what it saw, or raises. None leaves a change outside Phonerack's folder.
 """
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from shlex import quote
 
-from workers.checkup.phone_under_check import AWKWARD, Mismatch, PhoneUnderCheck, Shortfall, expect, output
+from workers.checkup.phone_under_check import AWKWARD, Mismatch, NotOffered, PhoneUnderCheck, Shortfall, expect, output
 from workers.common.errors import UnsupportedOnPhone
 from workers.device.adb_device import AdbDevice, StorageFull
 from workers.device.apps import Apps
@@ -17,7 +17,9 @@ from workers.device.facts import read_facts
 from workers.device.flashing import build_folder, free_and_reserve, is_full, model_path, stored_path
 from workers.device.lock import PhoneBusy, locked
 from workers.device.logcat import read_logcat
+from workers.device.power_meters import find_meter
 from workers.device.sensors import read_sensors
+from workers.instruments.simpleperf import Simpleperf
 
 Check = Callable[[PhoneUnderCheck], str]
 
@@ -199,9 +201,23 @@ def packages(subject: PhoneUnderCheck) -> str:
     return "an absent app is absent, and a present one's version and hash are read"
 
 
+def profiling(subject: PhoneUnderCheck) -> str:
+    with ExitStack() as cleanup:
+        why = Simpleperf(subject.phone, cleanup).refusal(folder=subject.folder)
+    if why:
+        raise NotOffered("slowdowns get no profile", why)
+    return "simpleperf records, so slowdowns get a profile"
+
+
+def energy(subject: PhoneUnderCheck) -> str:
+    if isinstance(meter := find_meter(subject.phone), str):
+        raise NotOffered(f"energy is not measured: {meter}")
+    return "measured from the power rails" if meter.source == "rails" else "measured from the battery, while unplugged"
+
+
 # These checks only read, so they run first and give results even if the phone cannot be locked.
 READING: tuple[Check, ...] = (facts, sensors, free_space)
 UNDER_THE_LOCK: tuple[Check, ...] = (
     *(lock, exit_status, streams, binary_output, awkward_names, transfer, modes_and_links, executing),
-    *(deadline, background, dropped_link, pinning, peak_memory, logcat, packages),
+    *(deadline, background, dropped_link, pinning, peak_memory, logcat, packages, profiling, energy),
 )

@@ -12,6 +12,7 @@ from workers.common.text import shorten
 from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.adb_server import AdbServer
 from workers.device.flashing import Flasher, build_folder, stored_path
+from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import LaunchResult, launch
 from workers.protocol import File, PhoneFacts, Tree
 
@@ -32,6 +33,10 @@ class Mismatch(LabError):
 
 class Shortfall(Mismatch):
     """The phone lacks an optional capability. Phonerack still works on it, so this is only a warning."""
+
+
+class NotOffered(Mismatch):
+    """The phone lacks something that many phones lack. That is no fault, so it is only said."""
 
 
 def expect(what: str, got: object, wanted: object) -> None:
@@ -107,16 +112,8 @@ class PhoneUnderCheck:
         cores: str | None = None,
         watch: Callable[[str], object] = lambda _: None,
     ) -> LaunchResult:
-        return launch(
-            self.phone,
-            command,
-            folder=folder or self.folder,
-            env=env or {},
-            timeout_s=timeout_s,
-            cores=cores,
-            scratch=f"{self.folder}/scratch",
-            watch=watch,
-        )
+        spec = LaunchSpec(command, folder or self.folder, timeout_s, env or {}, cores, scratch=f"{self.folder}/scratch")
+        return launch(self.phone, spec, watch=lambda: watch(spec.marker))
 
     @property
     def removal(self) -> str:

@@ -47,6 +47,8 @@ _ALLOWED = {
     "clocks": r"^\d+:\d*:\d*$",
     "memory": r"^(?:Vm(?:HWM|RSS|Swap)|(?:Swap)?Pss):\s+\d+ kB$",
     "saver": r"^(?:[01]|null)$",
+    "rails": rf"ChannelId: \d{{1,3}}, ChannelName: {_NAME}",
+    "gauge": r"^[\d.]+ -?\d* \d*$",
     "df": r"(?:\s+\d+){3}\s+\d+%",
     "vulkan": r"(?!)",
     "log": r"(?!)",
@@ -57,6 +59,7 @@ _ALLOWED = {
 _DROPPED = {
     "props": r"^\[[^\]]*\]: \[",
     "cpuinfo": r"^$|^[\w ]+\s*:",
+    "rails": "",
     "meminfo": r"^[\w()]+:\s+\d+",
     "log": r"^(?!.* phonerack(?:-check)? *: (?:end-|check-)?[0-9a-f]+$)",
     "versions": rf"^package:(?!{re.escape(SHELL_APP)}(?![\w.]))",
@@ -75,6 +78,7 @@ _KNOWN_WORDS = frozenset(
     reading refuses rm running s same security sensors seq service setsid sh shell sign sleep sort stamps stat status
     stopping storage syntax sys taskset tell thermal tick timeout tmp touch toybox transfer true unauthorized unexpected
     up usage used verifying versioncode warning was within absent bin check local system write
+    clock comes cpu event has host it lacks linux paranoid perf profiles record simpleperf the virtual which with
     """.split()  # noqa: SIM905
 )
 _IDENTIFYING_PROP = re.compile(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workers.checkup.contract import READING, UNDER_THE_LOCK, Check
-from workers.checkup.phone_under_check import Mismatch, PhoneUnderCheck, RecordingPhone, Shortfall
+from workers.checkup.phone_under_check import Mismatch, NotOffered, PhoneUnderCheck, RecordingPhone, Shortfall
 from workers.checkup.redaction import PhoneOutputRedactor
 from workers.checkup.results import DoctorCheck, Status
 from workers.common.errors import Cancelled, DeadlineExceeded, LabError, PhonerackError
@@ -53,12 +53,14 @@ class _Examiner:
 
     def _note(self, name: str, started: float, result: str | Exception) -> None:
         error = result if isinstance(result, Exception) else None
-        status: Status = "ok" if error is None else "warning" if isinstance(error, Shortfall) else "failure"
+        status: Status = (
+            "ok" if isinstance(result, str | NotOffered) else "warning" if isinstance(error, Shortfall) else "failure"
+        )
         finding = TimedDoctorCheck(
             name=name,
             status=status,
             detail=str(result),
-            advice=_advice(error) if error else None,
+            advice=_advice(error) if error and status != "ok" else None,
             seconds=time.monotonic() - started,
         )
         self._results.append((finding, error))

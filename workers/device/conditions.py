@@ -81,7 +81,7 @@ def steady(phone: AdbDevice, screen: str, fixed_performance: bool, for_app: bool
         conditions.refused.append(f"screen {screen}")
     if fixed_performance:
         wanted["fixed-performance mode"] = [SettingChange(f"{_FIXED} true", f"{_FIXED} false")]
-    with _undoing(phone, [change.undo for changes in wanted.values() for change in changes]):
+    with undoing(phone, [change.undo for changes in wanted.values() for change in changes]):
         for name, changes in wanted.items():
             refusals = [refusal for change in changes if (refusal := _apply(phone, name, change.command))]
             (conditions.refused if refusals else conditions.held).append(refusals[0] if refusals else name)
@@ -99,7 +99,7 @@ def steady(phone: AdbDevice, screen: str, fixed_performance: bool, for_app: bool
 
 
 @contextmanager
-def _undoing(phone: AdbDevice, commands: Sequence[str]) -> Iterator[None]:
+def undoing(phone: AdbDevice, commands: Sequence[str]) -> Iterator[None]:
     """Runs the commands, last first, when the block ends."""
     if not commands:
         yield

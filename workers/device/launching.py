@@ -1,6 +1,5 @@
 """Runs the code under test on a phone, and leaves none of its processes behind."""
 
-import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,14 +11,12 @@ from workers.common.errors import Cancelled, DeadlineExceeded, LabError
 from workers.common.text import decode
 from workers.device.adb_device import ROOT, AdbDevice, LiveInput, OutputFlood, Transcript, removing
 from workers.device.app_records import UNDO_INSTALLS
-from workers.device.rusage import split_rusage, with_rusage
+from workers.device.launch_spec import SCRATCH, LaunchSpec
 from workers.device.stalls import Stalled, StallMeter, stalls_to
 
 _RECORDS = f"{ROOT}/launches"
-# A launch's $TMPDIR. The next launch empties it, and so does the end of the job.
-SCRATCH = f"{ROOT}/models/scratch"
 _KILL_TIMEOUT_S, _LAST_WORDS_S, _ASK_AGAIN_S = 10.0, 5.0, 1.0
-_COUNTERS_FOLLOW = "\n--- counters\n"
+_MOST_TIMED_LINES = 1000
 # The last thing on stderr: the phone's uptime at the launch's start and end.
 _TIMES = re.compile(rb"\n--- uptime ([\d.]*) ([\d.]*)\n\Z")
 _LONGEST_EXTENSION_S = 60.0
@@ -32,15 +29,6 @@ def processes_of(marker: str) -> str:
     """
     # Not -F: with it, the grep of Android 11 to 13 sees nothing after the first variable.
     return f'grep -al "PHONERACK_LAUNCH={marker}" /proc/[0-9]*/environ 2>/dev/null'
-
-
-def _new_marker() -> str:
-    """Returns a random number that tags a launch's processes.
-
-    The marker is set in the environment and as the limit on file locks, which Linux does not enforce. A child that
-    clears its environment and leaves its session still inherits the limit.
-    """
-    return str(random.SystemRandom().randrange(1 << 30, 1 << 31))
 
 
 # The loop catches processes that fork meanwhile.
@@ -64,29 +52,13 @@ def as_user(package: str | None, script: str) -> str:
 
 
 @dataclass(frozen=True)
-class Counters:
-    """Hardware events to count: the launch's own, or those of the `app` that it starts."""
-
-    events: Sequence[str]
-    app: str | None = None
-
-    def around(self, inner: str, scratch: str) -> str:
-        """Wraps a command in `simpleperf stat`, and sets `$status`, since simpleperf drops the exit status."""
-        stat, show = f"simpleperf stat -e {','.join(self.events)} -o {scratch}/counters", quote(_COUNTERS_FOLLOW)
-        if self.app:
-            run = f"{stat} --app {self.app} >/dev/null 2>&1 & perf=$!; {inner}; status=$?; kill $perf; wait $perf"
-        else:
-            noting = quote(f"{inner}; echo $? >{scratch}/status")
-            run = f'{stat} sh -c {noting} sh "$1"; status=$(cat {scratch}/status || echo 1)'
-        return f"{run}; printf %s {show} >&2; cat {scratch}/counters >&2"
-
-
-@dataclass(frozen=True)
 class LaunchResult:
     """The output, exit status and timing of a launch.
 
     `stopped` is set if the launch exceeded its time or output limit. A launch that Phonerack ended because its work was
-    done has neither `exit_code` nor `stopped`.
+    done has neither `exit_code` nor `stopped`. `sections` has each wrapper's output by its name. `uptime_s` is the
+    phone's at the start and the end, and `lines_at_s` has the time into the launch at which each of the first lines of
+    stdout arrived.
     """
 
     stdout: str
@@ -95,9 +67,10 @@ class LaunchResult:
     stopped: str | None
     duration_s: float
     marker: str = ""
-    counters: str = ""
-    largest_process_mb: float | None = None
+    sections: Mapping[str, str] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
+    uptime_s: tuple[float, float] | None = None
+    lines_at_s: Sequence[float] = ()
 
 
 @dataclass
@@ -108,7 +81,6 @@ class Remote:
     limit. Setting `abandoned` kills the program.
     """
 
-    marker: str = field(default_factory=_new_marker)
     stdin: LiveInput = field(default_factory=LiveInput)
     transcript: Transcript = field(default_factory=Transcript)
     turn: int | None = 0
@@ -154,33 +126,26 @@ class _Timer:
 
 def launch(
     phone: AdbDevice,
-    command: str,
+    spec: LaunchSpec,
     *,
-    folder: str,
-    env: Mapping[str, str],
-    timeout_s: float,
-    cores: str | None = None,
-    run_as: str | None = None,
-    scratch: str = SCRATCH,
-    counters: Counters | None = None,
-    rusage: bool = False,
-    watch: Callable[[str], object] = lambda _: None,
+    watch: Callable[[], object] = lambda: None,
     is_done: Callable[[Transcript], bool] = lambda _: False,
     remote: Remote | None = None,
 ) -> LaunchResult:
-    """Run a shell command in `folder`. `cores` is a mask. `watch` is called often, with the launch's marker.
+    """Runs a launch to its end. `watch` is called often while the program works.
 
     Raises Stalled if the launch overran and an infrastructure stall may be the cause.
     """
     stdin = remote.stdin if remote else b""
     remote = remote or Remote()
-    marker, transcript = remote.marker, remote.transcript
-    script = _script(command, marker, folder, {"TMPDIR": scratch, **env}, cores, run_as, scratch, counters, rusage)
+    marker, run_as, timeout_s, transcript = spec.marker, spec.run_as, spec.timeout_s, remote.transcript
+    lines_at_s: list[float] = []
+    counted = 0
     stopped, done, timed = None, False, remote.turn
     timer: _Timer
 
     def check() -> None:
-        nonlocal done, timer, timed
+        nonlocal done, timer, timed, counted
         if remote.abandoned or (phone.cancel and phone.cancel.is_set()):
             raise Cancelled
         if (turn := remote.turn) != timed or turn is None:
@@ -188,7 +153,10 @@ def launch(
         if turn is None:
             return
         timer.check()
-        watch(marker)
+        watch()
+        if (room := _MOST_TIMED_LINES - len(lines_at_s)) and len(transcript.stdout) > counted:
+            lines_at_s.extend([time.monotonic() - timer.began] * min(room, transcript.stdout.count(b"\n", counted)))
+            counted = len(transcript.stdout)
         if not done and is_done(transcript):
             done = True
             phone.ask(as_user(run_as, f"{_SWEEP}signal {marker} TERM; true"), "ending a launch", _KILL_TIMEOUT_S)
@@ -197,7 +165,7 @@ def launch(
     with stalls_to(phone) as meter:
         timer = _Timer(phone, marker, timeout_s, meter)
         try:
-            phone.shell(script, check, stdin=stdin, into=transcript)
+            phone.shell(_script(spec), check, stdin=stdin, into=transcript)
         except (DeadlineExceeded, OutputFlood) as error:
             # If this fails too, the phone hung and not the program, which is an infrastructure fault.
             _kill(phone, marker, run_as)
@@ -207,47 +175,35 @@ def launch(
                 _kill(phone, marker, run_as)
             raise
         duration_s, stalled_s = time.monotonic() - timer.began, meter.stalled_s
+    uptime_s = None
     if times := _TIMES.search(bytes(transcript.stderr[-100:])):
         del transcript.stderr[-len(times[0]) :]
-        if times[1] and times[2] and (stalled_s or duration_s > timeout_s):
-            duration_s = float(times[2]) - float(times[1])
+        uptime_s = (float(times[1]), float(times[2])) if times[1] and times[2] else None
+    if uptime_s and (stalled_s or duration_s > timeout_s):
+        duration_s, lines_at_s = uptime_s[1] - uptime_s[0], []
     was_late = stopped == "timeout" or (not stopped and duration_s > timeout_s and (stalled_s > 0 or not done))
     if was_late and not timer.overran and (stopped or stalled_s):
         raise Stalled(f"the worker, its adb server or the link to {phone.adb_serial} stood still during a launch")
-    stdout, stderr, counted = decode(bytes(transcript.stdout)), decode(bytes(transcript.stderr)), ""
-    if counters and _COUNTERS_FOLLOW in stderr:
-        stderr, _, counted = stderr.rpartition(_COUNTERS_FOLLOW)
-    stderr, largest_mb = split_rusage(stderr) if rusage else (stderr, None)
+    stdout, stderr, sections = decode(bytes(transcript.stdout)), decode(bytes(transcript.stderr)), {}
+    for wrapper in reversed(spec.wrappers):
+        stderr, sections[wrapper.name] = wrapper.split(stderr)
     exit_code = None if done else transcript.exit_code
     stopped = "timeout" if was_late else stopped
-    return LaunchResult(stdout, stderr, exit_code, stopped, duration_s, marker, counted, largest_mb, timer.began)
-
-
-def _script(
-    command: str,
-    marker: str,
-    folder: str,
-    env: Mapping[str, str],
-    cores: str | None,
-    run_as: str | None,
-    scratch: str,
-    counters: Counters | None,
-    rusage: bool,
-) -> str:
-    """Builds the shell script for a launch. The script keeps a record file on the phone while it runs."""
-    assignments = " ".join(f"{name}={quote(value)}" for name, value in env.items())
-    # The command stays in $1, so that it is quoted once however many shells it passes through.
-    inner = (
-        f"({{ ulimit -S -x {marker} || ulimit -S -w {marker}; }} 2>/dev/null;"  # shells differ on the letter
-        f' export {assignments} PHONERACK_LAUNCH={marker}; exec {f"taskset {cores} " if cores else ""}sh -c "$1")'
+    return LaunchResult(
+        stdout, stderr, exit_code, stopped, duration_s, marker, sections, timer.began, uptime_s, lines_at_s
     )
-    inner = with_rusage(inner) if rusage else inner
+
+
+def _script(spec: LaunchSpec) -> str:
+    """Builds the shell script for a launch. The script keeps a record file on the phone while it runs."""
+    marker, run_as, scratch = spec.marker, spec.run_as, spec.scratch
+    marking = f"{{ ulimit -S -x {marker} || ulimit -S -w {marker}; }} 2>/dev/null; "  # shells differ on the letter
     body = (
-        f"{_SWEEP}ulimit -c 0; {_emptying(scratch)}; mkdir -p {scratch}; cd {quote(folder)} || exit; "
-        f"{counters.around(inner, scratch) if counters else f'{inner}; status=$?'}; sweep {marker}; exit $status"
+        f"{_SWEEP}ulimit -c 0; {_emptying(scratch)}; mkdir -p {scratch}; "
+        f"{spec.script(marking)}; sweep {marker}; exit $status"
     )
     return (
-        f"set -- {quote(command)}; mkdir -p {_RECORDS}; echo $$ {run_as or ''} >{_RECORDS}/{marker}; "
+        f"set -- {quote(spec.command)}; mkdir -p {_RECORDS}; echo $$ {run_as or ''} >{_RECORDS}/{marker}; "
         # adbd's children are nearly the last to be killed when memory runs out. This is a foreground app's score.
         "echo 0 2>/dev/null >/proc/self/oom_score_adj; "
         f"log -t phonerack {marker} 2>/dev/null; read -r began _ 2>/dev/null </proc/uptime; ({as_user(run_as, body)}); "

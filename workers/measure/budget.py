@@ -1,6 +1,8 @@
 """The time that a suite may spend on one phone."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Budget:
@@ -8,6 +10,15 @@ class Budget:
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the countdown, for work that must not take time from any verdict."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._end += time.monotonic() - started
 
     @property
     def left_s(self) -> float:

@@ -17,6 +17,7 @@ from workers.measure.checks.metrics import (
     check_comparison,
     check_positive,
     check_temperature,
+    explain_missing_energy,
     unknown_metric,
 )
 from workers.measure.checks.offload import CPU_BACKENDS, check_offload, least_offloaded
@@ -30,11 +31,11 @@ from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.stats.rules import Comparison
 from workers.measure.variant import Variant
-from workers.protocol import CasePlan, CaseResult, Check, MetricComparison, Produced, Role, Sustained
+from workers.protocol import CasePlan, CaseResult, Check, EnergyNote, MetricComparison, Produced, Role, Sustained
 from workers.protocol.expectations import LEAST_MAX_PAIRS
 from workers.protocol.offload import Acceleration, Offload
 from workers.runtimes import Reading
-from workers.runtimes.metrics import MEMORY, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
+from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, POWER, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
 
 _DRIFT_WORTH_TELLING = 0.1
 
@@ -45,7 +46,7 @@ class CellEvidence:
 
     `gaps` holds checks that report comparisons which could not be made, and notices about the set-up. `identical` lists
     the roles that were not launched because they have the same files as the head. `job_lacks_s` is the further time
-    that would settle the job's comparisons.
+    that would settle the job's comparisons. `no_meter` says why the phone cannot measure power.
     """
 
     head: Variant
@@ -56,6 +57,7 @@ class CellEvidence:
     identical: list[Role] = field(default_factory=list)
     cores: str | None = None
     job_lacks_s: float = 0
+    no_meter: str | None = None
 
     def launches(self, role: Role) -> list[Observation]:
         return [seen for seen in self.observations if seen.launch.side == role]
@@ -67,6 +69,15 @@ class CellEvidence:
         """The distinct outputs of one side's successful launches."""
         made = (Produced(text=seen.reading.text, files=seen.files) for seen in self.launches(role) if seen.reading)
         return list({(one.text, *one.files.values()): one for one in made}.values())
+
+    def energy(self, has_figure: bool) -> EnergyNote | None:
+        """The source of a case's power, or else why it has none."""
+        notes = [seen.energy for seen in self.launches("head") if seen.energy]
+        if has_figure:
+            return next((EnergyNote(source=note.source) for note in notes if note.source), None)
+        reasons = [note.reason for note in notes if note.reason]
+        reason = statistics.mode(reasons) if reasons else self.no_meter
+        return EnergyNote(reason=reason) if reason else None
 
     @property
     def roles(self) -> list[Role]:
@@ -193,8 +204,14 @@ class CaseChecker:
             checks += check_positive(policy, values)
         elif self._noise:
             checks += self._noise_checks(comparisons)
+        energy = evidence.energy(POWER in levels["head"])
+        checks = [explain_missing_energy(check, energy) for check in checks]
         has_rows = not self._head_rows <= {plan.name}
-        if not checks and not has_rows and not set(levels["head"]) - {TEMPERATURE, MEMORY}:
+        if (
+            not checks
+            and not has_rows
+            and not set(levels["head"]) - {TEMPERATURE, MEMORY, *(ENERGY_METRICS if energy else ())}
+        ):
             message = "only the exit status was checked"
             checks = [Check(name="metric", status="notice", code="exit_status_only", message=message)]
         kinds = [failure.kind for failure in crashes.failures(evidence.launches("head"))]
@@ -230,6 +247,7 @@ class CaseChecker:
                 for one in conditions.changed_libraries(self._context, evidence.head, r.other)
             ],
             acceleration=self._acceleration(kinds, comparisons),
+            energy=energy,
         )
 
     def _with_model_names(self, entries: Sequence[Offload]) -> list[Offload]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from workers.common.errors import HostError
+from workers.instruments.counters import COUNTERS
+from workers.instruments.energy import ENERGY
 from workers.measure.case_results import CaseChecker, CellEvidence
 from workers.measure.checks import acceleration, crashes
 from workers.measure.checks.conditions import condition_notice
@@ -14,6 +16,7 @@ from workers.measure.context import JobContext
 from workers.measure.launch.launcher import Launcher
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.metric_policy import MetricPolicy
+from workers.measure.profile_plan import ProfilePlan, plan_profile
 from workers.measure.schedule import Need, Outlook
 from workers.measure.sweep import Sweep
 from workers.measure.variant import Variant
@@ -185,13 +188,29 @@ class CellRun:
             while time.monotonic() < end and not crashes.always_fails(launcher.of(variant.role, "sustained")[-3:]):
                 launcher.run(variant, "sustained", rested=False)
 
+    def plan_profile(self, cases: list[CaseResult]) -> ProfilePlan | None:
+        order, worked = self._context.order, [seen.launch.side for seen in self._launcher.observations if seen.reading]
+        return plan_profile(cases, order.profile, worked, load_runtime(order.runtime).runs_for_a_set_time)
+
+    def with_profile(self, plan: ProfilePlan, cases: list[CaseResult]) -> list[CaseResult]:
+        from workers.measure.profiler import Profiler  # it imports protobuf, which most runs never need
+
+        self._context.tally.last = None  # a phone that is lost under the profiler says nothing about the head
+        with self._context.budget.paused():
+            return plan.attach(Profiler(self._context, self._launcher, plan.other, plan.cases).run(), cases)
+
     def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:
         """The cell's results as they stand. `job_lacks_s` is the further time that would settle the whole job."""
         context, sides, head = self._context, self._sides, self.setups["head"]
         rounds = [found for one in self._rounds if (found := one.result()).head_launches or found.other_launches]
         gaps = [*sides.gaps, *head.pinning.notices]
-        if head.refused_counters is not None:
-            gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {head.refused_counters}"))
+        if refusal := head.instruments.refusals.get(COUNTERS):
+            gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {refusal}"))
+        for name in context.order.measure.instruments or ():
+            if refusal := head.instruments.refusals.get(name):
+                gaps.append(
+                    condition_notice("instrument_refused", f"the instrument {name} cannot work here: {refusal}")
+                )
         for why in itertools.islice(filter(None, (found.no_turns for found in rounds)), 1):
             message = f"the sides were launched in turn, not kept loaded: {why}"
             gaps.append(Check(name="turns", status="notice", code="no_turns", message=message))
@@ -205,6 +224,7 @@ class CellRun:
             sides.identical,
             head.pinning.mask,
             job_lacks_s,
+            head.instruments.refusals.get(ENERGY),
         )
         return CaseChecker(context, self._policy, evidence).cases()
 

@@ -12,6 +12,7 @@ from workers.device.flashing import BlobSource, Flasher
 from workers.measure.artifact_cache import ArtifactCache
 from workers.measure.budget import Budget
 from workers.measure.launch.cooldown import CooldownGate
+from workers.measure.launch.instrumentation import JobInstruments
 from workers.measure.launch.telemetry import ThrottleDetector
 from workers.measure.variant import Variant
 from workers.protocol import JobOrder, Role
@@ -51,7 +52,7 @@ class JobContext:
     progress: Callable[[str], None]
     contents: ArtifactCache
     apps: Apps
-    has_rusage: bool = False
+    instruments: JobInstruments
     tally: Tally = field(default_factory=Tally)
     # Each metric's spread from launch to launch, as last seen on this phone.
     noise: dict[str, float] = field(default_factory=dict)

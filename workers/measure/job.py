@@ -1,6 +1,7 @@
 """Runs one job: locks and prepares the phone, measures the cells within the budget, and restores the phone."""
 
 import time
+from contextlib import ExitStack
 
 from workers.common.errors import HostError, LabError
 from workers.device.adb_device import AdbDevice, StorageFull
@@ -10,13 +11,13 @@ from workers.device.flashing import Flasher
 from workers.device.identity import read_id
 from workers.device.launching import stop_leftovers
 from workers.device.lock import Lock, locked
-from workers.device.rusage import has_rusage
 from workers.device.stalls import blaming_the_host
 from workers.measure.artifact_cache import ArtifactCache
 from workers.measure.budget import Budget
 from workers.measure.context import Blobs, JobContext
 from workers.measure.job_loop import JobLoop, Reporter
 from workers.measure.launch.cooldown import CooldownGate
+from workers.measure.launch.instrumentation import JobInstruments
 from workers.measure.launch.telemetry import ThrottleDetector
 from workers.protocol import JobOrder, PhoneLoss
 from workers.runtimes.android_app import AndroidApp
@@ -64,12 +65,15 @@ class JobRunner:
                 stop_leftovers(phone)
                 restore_leftovers(phone)
                 for_app = isinstance(load_runtime(order.runtime), AndroidApp)
-                with steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions:
-                    return self._measure(self._context(conditions), lock)
+                with (
+                    steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions,
+                    ExitStack() as cleanup,
+                ):
+                    return self._measure(self._context(conditions, cleanup), lock)
             finally:
                 self.spent_s = time.monotonic() - started
 
-    def _context(self, conditions: Conditions) -> JobContext:
+    def _context(self, conditions: Conditions, cleanup: ExitStack) -> JobContext:
         order, phone = self._order, self._phone
         return JobContext(
             order,
@@ -83,7 +87,7 @@ class JobRunner:
             self._progress,
             ArtifactCache(self._blobs),
             Apps(phone),
-            has_rusage(phone),
+            JobInstruments(phone, order.measure.instruments or (), cleanup),
             noise=dict(order.noise),
         )
 

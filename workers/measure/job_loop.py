@@ -155,9 +155,10 @@ class JobLoop:
             if has_failed(cases := run.cases()):
                 if not self._files_are_intact(run):
                     return
-                self._verify_lock()
-                self._reporter.report(run.cell, run.launches, cases, early=True, last=False)
-                self._reported_early.add(run.cell.index)
+                # With `fail_fast`, this report ends the run.
+                if self._context.order.fail_fast and (plan := run.plan_profile(cases)):
+                    cases = run.with_profile(plan, cases)
+                self._report_early(run, cases)
         if outlook and run.cell.index in self._reported_early:  # its verdict is known, so other cells come first
             outlook = Outlook(max(outlook.need, Need.SMALLER_CHANGE), outlook.seconds, 0, outlook.visit)
         self._open[run] = outlook
@@ -169,9 +170,20 @@ class JobLoop:
         self._workspace.use(run)
         run.sustain()
         cases = run.cases(job_lacks_s)
-        if not (run.failures or has_failed(cases)) or self._files_are_intact(run):
-            self._close(run)
-            self._report(run.cell, run.launches, cases)
+        if (run.failures or has_failed(cases)) and not self._files_are_intact(run):
+            return
+        if plan := run.plan_profile(cases):
+            # So that the failure is known at once, and stands even if the profiler takes the phone down.
+            if has_failed(cases) and not self._context.order.fail_fast and run.cell.index not in self._reported_early:
+                self._report_early(run, cases)
+            cases = run.with_profile(plan, cases)
+        self._close(run)
+        self._report(run.cell, run.launches, cases)
+
+    def _report_early(self, run: CellRun, cases: list[CaseResult]) -> None:
+        self._verify_lock()
+        self._reporter.report(run.cell, run.launches, cases, early=True, last=False)
+        self._reported_early.add(run.cell.index)
 
     def _files_are_intact(self, run: CellRun) -> bool:
         """Hashes a cell's files. If one was damaged, every open cell begins again, since they may share it."""

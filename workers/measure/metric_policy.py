@@ -2,12 +2,14 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
+from workers.instruments.registry import metrics_of
 from workers.logs.records import COUNTER
 from workers.measure.stats.rules import DEFAULT_BOUND, StoppingRule
 from workers.protocol import Cell, Role
 from workers.protocol.expectations import Direction, Measure, fraction, holds
-from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, MEMORY, RELATIVE, direction_of
+from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, ENERGY_METRICS, MEMORY, RELATIVE, direction_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,15 @@ class MetricPolicy:
     def direction(self, case: str, metric: str) -> Direction | None:
         """Whether higher or lower is better, or None for a metric that is not compared."""
         declared = (plan.metrics.get(metric) for plan in self.cell.cases if plan.name == case)
-        return next(declared, None) or direction_of(metric)
+        return next(declared, None) or direction_of(metric) or self._of_plugins.get(metric)
+
+    @cached_property
+    def _of_plugins(self) -> dict[str, Direction]:
+        return metrics_of(self.settings.instruments)
+
+    def _is_an_instruments(self, metric: str) -> bool:
+        """Whether the metric is a counter, an energy figure or a plugin's, all of which only inform by default."""
+        return metric.startswith(COUNTER) or metric in ENERGY_METRICS or metric in self._of_plugins
 
     def is_deterministic(self, metric: str) -> bool:
         return metric in DETERMINISTIC | RELATIVE or any(metric in plan.deterministic for plan in self.cell.cases)
@@ -45,8 +55,8 @@ class MetricPolicy:
         return metric in self.cell.expect.limit or any(metric in plan.metrics for plan in self.cell.cases)
 
     def is_incidental(self, metric: str) -> bool:
-        """Whether the metric is a load time, memory figure or counter that the suite did not ask for."""
-        is_extra = metric in DEFAULT_LIMITS or metric.startswith(COUNTER)
+        """Whether the metric is a load time, memory figure or instrument's figure that the suite did not ask for."""
+        is_extra = metric in DEFAULT_LIMITS or self._is_an_instruments(metric)
         return is_extra and not self.is_deterministic(metric) and not self._was_asked_for(metric)
 
     def is_optional(self, metric: str) -> bool:
@@ -55,7 +65,9 @@ class MetricPolicy:
 
     def first_look_may_do(self, metric: str) -> bool:
         """Whether figures within the metric's limit need no proof: it hardly varies, or no other launch is needed."""
-        return self.is_incidental(metric) and (metric == MEMORY or self.is_exact)
+        return (
+            self.is_incidental(metric) and not self._is_an_instruments(metric) and (metric == MEMORY or self.is_exact)
+        )
 
     def is_timed(self, metric: str) -> bool:
         """Whether the metric is a noisy figure that launches are repeated for."""
@@ -65,8 +77,8 @@ class MetricPolicy:
         """Whether a change in the metric against that side can fail the case."""
         if metric in self.cell.expect.limit:
             return True
-        is_counter = metric.startswith(COUNTER) and self.is_incidental(metric)
-        return not (is_counter or metric in (self.settings.informing or ()) or against == "reference")
+        informs = self._is_an_instruments(metric) and self.is_incidental(metric)
+        return not (informs or metric in (self.settings.informing or ()) or against == "reference")
 
     def has_default_limit(self, metric: str) -> bool:
         """Whether a built-in limit applies. A timed metric that the suite declares uses the suite's tolerance."""

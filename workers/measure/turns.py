@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 from workers.device.launching import pausing
 from workers.device.memory import available_memory_mb
+from workers.instruments.registry import metrics_of
 from workers.measure.context import JobContext
 from workers.measure.launch.failures import Failure
 from workers.measure.launch.launcher import Launcher, LaunchUnderWay, Observation
 from workers.measure.launch.resident import Resident
 from workers.measure.launch.setup import LaunchSetup
 from workers.protocol import Phase
-from workers.runtimes.metrics import MEMORY
+from workers.runtimes.metrics import ENERGY_METRICS, MEMORY
 
 Key = tuple[str, str]  # a case and a metric
 _FEWEST_TURNS, _MOST_TURNS = 3, 100
@@ -44,6 +45,8 @@ def why_no_turns(context: JobContext, setups: Sequence[LaunchSetup], alone: Sequ
     """Says what keeps two resident programs from being loaded at once. `alone` is a launch of each by itself."""
     if any(setup.options.counters for setup in setups):
         return "counters are read for whole launches"
+    if setups[0].subject.names(*ENERGY_METRICS, *metrics_of(context.order.measure.instruments)):
+        return "the suite bounds energy or an instrument's metric, which is measured for whole launches"
     if any(setup.variant.cell.expect.files or setup.variant.cell.expect.temperature_c for setup in setups):
         return "files and temperatures are checked for whole launches"
     rows = (seen.reading.metrics.values() for seen in alone if seen.reading)
@@ -81,8 +84,8 @@ def take_turns(
 
         for setup in setups:
             give_way_to(None)
-            made.append(launcher.begin(setup, phase, False, before))
-            programs.append(working := stack.enter_context(launcher.resident(made[-1], second=bool(programs))))
+            made.append(launcher.begin(setup, phase, False, before, place=len(made)))
+            programs.append(working := stack.enter_context(launcher.resident(made[-1])))
             if not (goes_on := working.take_turn()):
                 break
         loaded_together, loaded = goes_on, time.monotonic()

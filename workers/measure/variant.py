@@ -31,4 +31,5 @@ class Variant:
         return model_folder(self.role, option)
 
     def same_inputs(self, other: "Variant") -> bool:
-        return (self.tree, self.files, self.cell.params) == (other.tree, other.files, other.cell.params)
+        ours, theirs = ((one.tree.digest, one.files, one.cell.params) for one in (self, other))
+        return ours == theirs

@@ -42,6 +42,7 @@ from workers.protocol.orders import (
     JobOrder,
     Order,
     Pack,
+    Profiling,
     Recipe,
     RepairOrder,
 )
@@ -55,9 +56,12 @@ from workers.protocol.phones import (
     SensorSample,
     is_wireless,
 )
+from workers.protocol.profiles import FlameFrame, Profile, ProfiledLaunch, ProfileRow
 from workers.protocol.results import (
     CaseResult,
     DriverChange,
+    EnergyNote,
+    EnergySource,
     LaunchRecord,
     LibraryChange,
     MetricComparison,

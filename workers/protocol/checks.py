@@ -24,7 +24,7 @@ CheckCode = Literal[
     "backend", "weights_stayed", "offload_fell", "offload_moved",
     # The phone's state.
     "hot", "busy", "battery_saver", "unsteady_phone", "setting_refused", "counters_refused", "cores", "head_throttles",
-    "no_turns",
+    "no_turns", "instrument_refused",
     # A known failure.
     "now_passes",
 ]  # fmt: skip

@@ -243,3 +243,4 @@ class Measure(ConfigModel):
     screen: Literal["keep", "on", "off"] = Field("keep", description="The screen's state during the suite.")
     fixed_performance: bool = Field(False, description="Use Android's fixed-performance mode.")
     preflight: bool = Field(True, description="Refuse doomed cases before the push.")
+    instruments: OneOrMore[Text] | None = Field(None, description="Installed instruments to use, besides the built-in.")

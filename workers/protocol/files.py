@@ -22,11 +22,15 @@ def is_library(path: str) -> bool:
 
 
 class Tree(Message):
-    """The files of a build. Paths are relative and use `/`."""
+    """The files of a build. Paths are relative and use `/`.
+
+    `symbols` has a table of functions for each stripped file whose unstripped copy the build made. No phone gets those.
+    """
 
     files: list[File]
     links: dict[str, str] = {}
     folders: list[str] = []
+    symbols: list[File] = []
 
     @property
     def digest(self) -> str:
@@ -45,4 +49,5 @@ class Tree(Message):
             files=[*(file for file in self.files if file.path not in paths), *added],
             links={path: target for path, target in self.links.items() if path not in paths},
             folders=self.folders,
+            symbols=[table for table in self.symbols if table.path not in paths],
         )

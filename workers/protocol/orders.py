@@ -13,6 +13,8 @@ from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.results import CaseResult, NotMeasured, Produced
 
+Profiling = Literal["never", "slowdowns", "always"]
+
 
 class CMakeRecipe(Message):
     """The settings of a CMake build. Each entry of `targets` lists the names one program has had, latest first."""
@@ -130,6 +132,7 @@ class JobOrder(StrictMessage):
     attempts used of the budget. `control` asks for that many launches of the base before the first cell, to show that
     the phone survives them. `noise` has each metric's spread in the suite's last comparison on this phone.
     `one_at_a_time` finishes each cell before the next begins, so that another interruption loses little.
+    `changed_sources` lists the functions of each source file that differs from the base's.
     """
 
     kind: Literal["job"] = "job"
@@ -152,6 +155,9 @@ class JobOrder(StrictMessage):
     feeds_trends: bool = False
     noise: dict[str, float] = {}
     one_at_a_time: bool = False
+    profile: Profiling = "slowdowns"
+    fail_fast: bool = False
+    changed_sources: File | None = None
 
     def random_for(self, cell: Cell, purpose: str) -> random.Random:
         """A separate seeded generator for each use, so that one cell's length does not change the next one's order."""

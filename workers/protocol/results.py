@@ -1,6 +1,7 @@
 """The measurements and results that a job sends to the coordinator."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,6 +10,9 @@ from workers.protocol.checks import Check
 from workers.protocol.expectations import Direction
 from workers.protocol.offload import Acceleration, Offload
 from workers.protocol.phones import Sensors, SensorSample
+from workers.protocol.profiles import Artifacts, Profile
+
+EnergySource = Literal["rails", "battery"]
 
 
 class Produced(Message):
@@ -57,7 +61,7 @@ class LaunchRecord(Message):
     `trace` has the sensor readings from just before the launch to just after it. `throttled` describes the evidence of
     throttling, if there was any. `pair` numbers the launches of one side in one phase. A launch is `rested` if it
     waited for the phone to cool. `turns` counts the measured turns of a program that stayed loaded beside the other
-    side's.
+    side's. `artifacts` has the files that instruments kept, by name.
     """
 
     side: Role
@@ -74,6 +78,7 @@ class LaunchRecord(Message):
     log: Sha256
     rested: bool = True
     turns: int = Field(0, ge=0, lt=2**31)
+    artifacts: Artifacts = {}
 
     @property
     def hottest(self) -> Sensors:
@@ -122,6 +127,13 @@ class Sustained(Message):
     time_to_throttle_s: float | None
 
 
+class EnergyNote(Message):
+    """What measured a case's power, or the `reason` that nothing did."""
+
+    source: EnergySource | None = None
+    reason: str | None = None
+
+
 class NotMeasured(Message):
     """The reason that a case has no checks. A `skipped` case does not suit this phone; any other lacks evidence."""
 
@@ -155,3 +167,5 @@ class CaseResult(Message):
     libraries: list[LibraryChange] = []
     drivers: list[DriverChange] = []
     acceleration: Acceleration | None = None
+    energy: EnergyNote | None = None
+    profile: Profile | None = None

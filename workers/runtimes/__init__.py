@@ -3,6 +3,6 @@
 The built-in runtimes implement the same interface.
 """
 
-from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime
+from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime, Span
 
-__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
+__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime", "Span"]

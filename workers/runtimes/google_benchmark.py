@@ -1,6 +1,7 @@
 """The runtime for Google Benchmark programs."""
 
 import json
+import re
 import shlex
 import statistics
 
@@ -11,6 +12,7 @@ from workers.protocol.expectations import Text
 from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError
 
 _CASE = "benchmarks"
+_SPECIAL, _ESCAPE = re.compile(r"[.^$*+?()\[{|\\]"), "\\"
 _MARK = "\n--- results\n"
 
 
@@ -24,6 +26,7 @@ class GoogleBenchmark(Runtime[GoogleBenchmarkOptions]):
     """Runs a Google Benchmark program, and reports each of its benchmarks as a case."""
 
     options = GoogleBenchmarkOptions
+    runs_for_a_set_time = True
 
     def cases(self, options: GoogleBenchmarkOptions) -> list[Case]:
         return [Case(_CASE, {}, params={"filter": None})]
@@ -33,6 +36,8 @@ class GoogleBenchmark(Runtime[GoogleBenchmarkOptions]):
         results = f"{place.scratch}/results.json"
         words = [f"--benchmark_filter={options.filter}"] if options.filter else []
         words += [*options.args, f"--benchmark_out={results}", "--benchmark_out_format=json"]
+        if place.profiled:  # the last filter counts
+            words.append(f"--benchmark_filter=^{_SPECIAL.sub(lambda found: _ESCAPE + found[0], place.profiled[0])}$")
         show = f"printf %s {shlex.quote(_MARK)} && cat {shlex.quote(results)}"
         return f"{place.program(options.program)} {shlex.join(words)} && {show}"
 

@@ -16,7 +16,7 @@ from workers.logs.reader import Log
 from workers.protocol.expectations import ConfigModel, Direction, OneOrMore
 from workers.protocol.offload import Offload
 
-__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime"]
+__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime", "Span"]
 
 ANY_ACCELERATOR = "accelerator"
 _PLATFORM = r"android(?:[_-](?:arm64(?:-v8a)?|aarch64|arm|armv7a?|armeabi-v7a|x86_64|x86))?"
@@ -96,6 +96,9 @@ class Place:
 
     `write` and `read` pass a file between the sides of a comparison, for a runtime that `hands_over`. The other side
     runs first and gets the path in `write`. The head then gets it in `read`.
+
+    `profiled` names the cases that a profile is to explain, the worst first, and is empty in a launch that is measured.
+    The command may then leave out other cases, and turn on the tool's own timing of operators.
     """
 
     files: Sequence[str]
@@ -104,6 +107,7 @@ class Place:
     write: str | None = None
     read: str | None = None
     scratch: str = "."
+    profiled: Sequence[str] = ()
     _ask: Callable[[str], str] = field(default=lambda _: "", repr=False)
 
     def program(self, name: str, *older_names: str) -> str:
@@ -138,12 +142,20 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Span:
+    """When a case's timed work ran: for `seconds`, until the tool printed this `line` of stdout, counted from 0."""
+
+    line: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Reading:
     """The results parsed from one launch's output.
 
     `metrics` is keyed by case name, then by metric. `text` is what the tool produced. If it is `generated` language, it
     must not be empty, looping or garbled. Set `cpu_only` only if the output shows that the CPU did the work, not
-    because it mentions no accelerator.
+    because it mentions no accelerator. `spans` lets each case have its own power, apart from loading and other cases.
     """
 
     metrics: Mapping[str, Mapping[str, float]]
@@ -152,6 +164,7 @@ class Reading:
     offload: Sequence[Offload] = ()
     cpu_only: bool = False
     drivers: Mapping[str, str] = field(default_factory=dict)
+    spans: Mapping[str, Span] = field(default_factory=dict)
 
 
 class _Evidence(TypedDict):
@@ -185,6 +198,13 @@ class Runtime(ABC, Generic[OptionsT]):
     file_options: ClassVar[frozenset[str]] = frozenset({"model"})
 
     reads_logcat: ClassVar[bool] = False
+
+    # Whether the tool prints its operators' times when `Place.profiled` is set, even with no accelerator.
+    times_operators: ClassVar[bool] = False
+
+    # Whether the tool repeats its work until a time is up, so that slower code makes no longer launch. A profile then
+    # explains only the worst case, and is scaled to its `latency_ms`.
+    runs_for_a_set_time: ClassVar[bool] = False
 
     def backend(self, options: OptionsT) -> str | None:
         """The backend that these options ask for. If the CPU does the work instead, the case fails."""

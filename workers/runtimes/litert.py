@@ -54,6 +54,7 @@ class BenchmarkModel(Runtime[BenchmarkOptions]):
     options = BenchmarkOptions
     programs = ("benchmark_model", "android_aarch64_benchmark_model")
     reads_logcat = True
+    times_operators = True
 
     def cases(self, options: BenchmarkOptions) -> list[Case]:
         return [Case(_CASE, {"latency_ms": "lower"})]
@@ -73,6 +74,14 @@ class BenchmarkModel(Runtime[BenchmarkOptions]):
             if is_newer
             else _delegate_flags(options, place)
         )
+        if place.profiled:
+            # Without the least times, a slower side would make fewer runs in the same time.
+            timing = {
+                "use_profiler" if is_newer else "enable_op_profiling": "true",
+                "min_secs": 0,
+                "warmup_min_secs": 0,
+            }
+            flags |= {name: value for name, value in timing.items() if usage.allows(f"--{name}")}
         # The tool takes the first value of a repeated flag, so leave out the flags that `args` sets.
         given = _flag_names(options.args)
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None and name not in given]

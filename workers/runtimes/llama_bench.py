@@ -1,12 +1,14 @@
 """The runtime for llama.cpp's `llama-bench`."""
 
+import json
+from contextlib import suppress
 from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from workers.logs.reader import Log
 from workers.logs.records import row_name
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, Span, evidence_in
 from workers.runtimes.llama_options import LlamaOptions
 from workers.runtimes.usage import Usage
 
@@ -14,6 +16,7 @@ Lengths = Annotated[
     list[Annotated[int, Field(ge=0)]],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
 ]
+_MOST_ROWS = 1000
 # Flags that `args` may not have, with the key to use instead. They would add rows that no case expects.
 _OWN_FLAGS = {
     "-p": "pp",
@@ -72,7 +75,12 @@ class LlamaBench(Runtime[BenchOptions]):
     def command(self, options: BenchOptions, place: Place) -> str:
         program = place.program(*self.programs)
         usage = Usage(place.help(program))
-        pp, tg = (",".join(map(str, lengths)) or "0" for lengths in options.lengths().values())
+        lengths = options.lengths()
+        wanted = {
+            kind: [n for n in own if row_name(kind, n, options.depth) in place.profiled]
+            for kind, own in lengths.items()
+        }
+        pp, tg = (",".join(map(str, own)) or "0" for own in (wanted if any(wanted.values()) else lengths).values())
         depth = ["-d", options.depth] if options.depth else []
         form = "jsonl" if "jsonl" in usage.text or not usage.is_known else "json"
         # Only -v shows where the layers went.
@@ -81,4 +89,15 @@ class LlamaBench(Runtime[BenchOptions]):
         )
 
     def read(self, options: BenchOptions, output: Output) -> Reading:
-        return Reading(Log.of(output.stdout).rows, **evidence_in(Log.of(output.stderr)))
+        return Reading(Log.of(output.stdout).rows, spans=_spans(output.stdout), **evidence_in(Log.of(output.stderr)))
+
+
+def _spans(stdout: str) -> dict[str, Span]:
+    """In JSONL, the tool prints each row as soon as its repetitions are done."""
+    spans: dict[str, Span] = {}
+    for line, text in enumerate(stdout.split("\n", _MOST_ROWS)[:_MOST_ROWS]):
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            row = json.loads(text)
+            kind, tokens = ("pp", row["n_prompt"]) if row["n_prompt"] else ("tg", row["n_gen"])
+            spans.setdefault(row_name(kind, tokens, row.get("n_depth", 0)), Span(line, sum(row["samples_ns"]) / 1e9))
+    return spans

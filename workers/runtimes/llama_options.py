@@ -54,6 +54,8 @@ class LlamaOptions(Options):
     def command(self, program: str, place: Place, usage: Usage, *arguments: object) -> str:
         words = ["-m", place.paths["model"], *(["-t", self.threads] if self.threads else [])]
         words += [*self._placement(usage), *self._flash_attention(usage), *self._mmap(usage), *arguments, *self.args]
+        if place.profiled and self.backend == "hexagon" and "-v" not in words:  # its timer logs at the debug level
+            words.append("-v")
         return f"{self._hexagon_sessions()}{program} {shlex.join(map(str, words))}"
 
     def _hexagon_sessions(self) -> str:

@@ -7,6 +7,10 @@ from workers.logs.records import COUNTER, counter_metric
 from workers.protocol.expectations import Direction
 
 MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
+ENERGY_PER_TOKEN, POWER = "energy_mj_per_token", "power_w"
+ENERGY_METRICS = (ENERGY_PER_TOKEN, POWER)
+# A case's energy per token uses the first of these that it has.
+TOKEN_RATES = ("decode_tps", "prefill_tps")
 DIRECTIONS: dict[str, Direction] = {
     "prefill_tps": "higher",
     "decode_tps": "higher",
@@ -16,9 +20,11 @@ DIRECTIONS: dict[str, Direction] = {
     "perplexity": "lower",
     MEMORY: "lower",
     TESTS_PASSED: "higher",
+    ENERGY_PER_TOKEN: "lower",
+    POWER: "lower",
 }
 # These are not speeds, so no sweep is ranked by them.
-SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
+SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED, *ENERGY_METRICS})
 # Default tolerances: a relative change, and an absolute change (in the metric's unit) that is too small to matter.
 DEFAULT_LIMITS = {"perplexity": (0.02, 0), "load_ms": (0.25, 50), MEMORY: (0.10, 32)}
 # Real work cannot give zero for these.

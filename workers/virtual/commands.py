@@ -3,7 +3,9 @@
 They run with the phone's folder in $SYSTEM, and shadow the host's commands of the same names.
 """
 
+import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +15,8 @@ _COMMANDS = {
     "getprop": """[ $# = 0 ] && exec cat "$SYSTEM/state/props"
 value=$(grep -F "[$1]: " "$SYSTEM/state/props" | sed 's/^[^ ]* \\[//; s/\\]$//')
 echo "${value:-${2-}}\"""",
+    "setprop": """{ grep -vF "[$1]: " "$SYSTEM/state/props"; echo "[$1]: [$2]"; } >"$SYSTEM/state/props.$$"
+mv "$SYSTEM/state/props.$$" "$SYSTEM/state/props\"""",
     "dumpsys": """[ -f "$SYSTEM/state/dumpsys-$1" ] && exec cat "$SYSTEM/state/dumpsys-$1"
 echo "Can't find service: $1" >&2""",
     "cmd": """case "$*" in
@@ -44,7 +48,7 @@ tail -n 5000 $follow "$SYSTEM/state/logcat" | grep --line-buffered "^[^ ]* [^ ]*
 cd "$SYSTEM/data/data/$1" && shift && HOME=$PWD exec "$@\"""",
     "reboot": ': >"$SYSTEM/state/reboot"',
 }
-_REFUSED = ("halt", "poweroff", "setprop", "shutdown", "su", "sudo", "svc", "systemctl")
+_REFUSED = ("halt", "poweroff", "shutdown", "su", "sudo", "svc", "systemctl")
 _SMALL_DF = """used=$(du -sk "$SYSTEM/data/" | cut -f1)
 echo "Filesystem 1024-blocks Used Available Capacity Mounted on"
 echo "userdata {total} $used $((used < {total} ? {total} - used : 0)) $((100 * used / {total}))% /data\""""
@@ -53,6 +57,16 @@ _QUICK_HASH = """[ $# = 0 ] && [ -f /dev/stdin ] && [ "$(stat -c %s -)" -gt 8000
 PATH=/usr/local/bin:/usr/bin:/bin; exec sha256sum "$@\""""
 _TOYBOX = """[ "$1 $2" = "time -v" ] && shift 2 && exec {rusage} "$@"
 exec "$@\""""
+# Like the real one, it turns hardening off, and drops the program's exit status. It cannot count or follow an app.
+_SIMPLEPERF = """case "$1" in record) shift;; report-sample) [ "$2" = --help ] && exit; {convert} "$@";;
+*) echo "a virtual phone's simpleperf only records" >&2; exit 1;; esac
+hz=4000 file=perf.data
+while :; do case "$1" in -f) hz=$2;; -o) file=$2;; -e|--call-graph) ;;
+  -*) echo "a virtual phone's simpleperf does not take $1" >&2; exit 1;; *) break;; esac; shift 2; done
+setprop security.perf_harden 0; rm -f "$file"
+{perf} record -B -N --no-bpf-event -e cpu-clock:u -F "$hz" -g -o "$file" -- "$@"
+[ -s "$file" ] || {{ echo "the host's perf cannot record: is perf_event_paranoid over 2?" >&2; exit 1; }}"""
+_NO_PERF = 'echo "a virtual phone profiles with Linux perf, which the host lacks" >&2; exit 1'
 # GNU time is preferred to rusage.py, because starting Python would double the cost of a short launch.
 GNU_TIME = Path("/usr/bin/time")
 _GNU_RUSAGE = f"{GNU_TIME} -q -f 'Max RSS (KiB): %M'"
@@ -68,6 +82,10 @@ def scripts(profile: Profile) -> dict[str, str]:
     commands = _COMMANDS | {name: f'echo "{name}: not available on a virtual phone" >&2; exit 1' for name in _REFUSED}
     python = f"PYTHONPATH={shlex.quote(str(Path(__file__).parents[2]))} exec {shlex.quote(sys.executable)} -P"
     commands |= {name: f'{python} -m workers.virtual.apps {name} "$@"' for name in ("pm", "am")}
+    if profile.android >= 10:
+        perf = shlex.quote(shutil.which(os.environ.get("PERF", "perf")) or "")
+        convert = f"{python} -m workers.virtual.simpleperf {perf}"
+        commands["simpleperf"] = _SIMPLEPERF.format(perf=perf, convert=convert) if perf != "''" else _NO_PERF
     if profile.android <= 10:
         commands["tar"] = _TAR_THAT_CHOWNS
     elif profile.android <= 13:

@@ -146,6 +146,7 @@ class System:
             "ro.build.fingerprint": f"phonerack/virtual/{profile.name}:{profile.android}/1:user/test-keys",
             "ro.phonerack.virtual": 1,
             "sys.boot_completed": 1,
+            "security.perf_harden": 1,
         }
         self._write("state/dumpsys-package", "")
         self._write("state/dumpsys-power", "  mWakefulness=Awake\n")

@@ -1,11 +1,13 @@
-"""Print a run's build and launch logs."""
+"""Print a run's build and launch logs, or save the files that its instruments kept."""
 
 from http import HTTPStatus
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.api_models.runs import RunView
+from orchestrator.cli.support.artifact_files import save_artifacts
 from orchestrator.cli.support.connection import connect, load_run
 from orchestrator.cli.support.options import RunName
 from orchestrator.cli.support.output import JsonFlag, print_json, write
@@ -19,9 +21,16 @@ def logs(
     every: Annotated[
         bool, typer.Option("--all", help="Print every launch, not only failed ones and each side's last.")
     ] = False,
+    files: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Instead, save its profiles and other kept files here.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     with connect() as client:
+        if files:
+            saved = [str(path) for path in save_artifacts(client, load_run(client, run), files)]
+            print_json(saved) if as_json else write(printable("".join(f"{path}\n" for path in saved)))
+            return
         found = ({"title": title, "text": _read_log(client, log)} for title, log in _logs(load_run(client, run), every))
         if as_json:
             print_json(list(found))
@@ -41,6 +50,13 @@ def _logs(view: RunView, every: bool) -> list[tuple[str, str]]:
                 for number, launch in enumerate(case.launches, 1)
                 if every or launch.failure or launch is last[launch.side]
             ]
+        titles += [
+            (f"{case_name(job, case)} on {job.phone_label}, profiled launch {number} ({launch.side})", launch.log)
+            for case in job.cases
+            if case.profile
+            for number, launch in enumerate(case.profile.launches, 1)
+            if every or (case.profile.problem and not launch.artifacts and number == len(case.profile.launches))
+        ]
     return titles
 
 

@@ -32,6 +32,9 @@ def run(
         bool, typer.Option("--strict", help="Do not pass if a phone is missing or a gate is not met.")
     ] = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first proven failure.")] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Profile every cell, not only those that got slower.")
+    ] = False,
     priority: Annotated[Priority, typer.Option(help="The run's priority in a farm's queue.")] = "normal",
     history: Annotated[
         bool | None, typer.Option(help="Add the results to the trends. Default: if REV is on the main line.")
@@ -59,6 +62,7 @@ def run(
         history=history,
         seed=seed,
         fail_fast=fail_fast,
+        profile="always" if profile else "slowdowns",
     )
     files = {kind: path for kind, path in {"md": markdown, "junit": junit, "html": html}.items() if path}
     clear_places(files)

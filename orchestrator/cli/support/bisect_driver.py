@@ -66,7 +66,7 @@ class BisectDriver:
         commits, merges = line_of_commits(self._source, good, bad)
         cells = cells_wanted(self._project, suite, wanted)
         phones = [self._phone] if self._phone else []
-        request = RunRequest(commits[-1], commits[0], list(cells), phones, cells=cells, bisecting=True)
+        request = RunRequest(commits[-1], commits[0], list(cells), phones, cells=cells, bisecting=True, profile="never")
         builder = SubmissionBuilder(self._project, request, self._settings, self._source)
         if builder.leaves_out_changes:
             tell("warning: only commits are searched; `phonerack run --base HEAD` measures your uncommitted changes")

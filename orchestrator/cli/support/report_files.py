@@ -35,6 +35,12 @@ def write_file(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
 
 
+def write_bytes(path: Path, data: bytes) -> None:
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
 def write_pieces(path: Path, pieces: Iterable[str]) -> None:
     """Writes the pieces to a file atomically. A pipe or a device is written directly."""
     with _writing(path):

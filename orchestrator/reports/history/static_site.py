@@ -11,9 +11,10 @@ from orchestrator.reports.history.timeline import chart_data, lay_out
 from orchestrator.reports.templating import assets, render
 from workers.common.errors import UsageError
 
+_FLAME_GRAPH_STYLE = "'sha256-PjPkXjWPssRCMzB6p5SnF25xrwIH7ThbVHWlE+SG1DE='"  # d3-flame-graph adds it to the page
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
-    " form-action 'self'; base-uri 'none'"
+    f"default-src 'none'; script-src 'self'; style-src 'self' {_FLAME_GRAPH_STYLE}; img-src 'self';"
+    " connect-src 'self'; form-action 'self'; base-uri 'none'"
 )
 _MARK = ".phonerack-site"
 _TABLE_ROWS = 200

@@ -1,22 +1,44 @@
 """Renders a run as one self-contained HTML file."""
 
+import base64
+import hashlib
+import json
+import re
+from functools import cache
 from pathlib import Path
 
+from markupsafe import Markup
+
 from orchestrator.api_models.runs import RunView
+from orchestrator.reports.run.profiles import drawn, profiles_of
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
-from orchestrator.reports.templating import render
+from orchestrator.reports.templating import FLAME_SCRIPTS, assets, render
 from workers.common.blobs import write_atomically
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 def report_context(run: RunView) -> dict[str, object]:
     """Returns the template variables of a run's report, for both the HTML file and the dashboard."""
     run = without_serials(run)
-    return {"run": run, "sections": Report(run, run.reason or "").sections()}
+    shown = drawn(profiles_of(run))
+    sections = Report(run, run.reason or "").sections()
+    return {"run": run, "sections": sections, "profiles": shown, "has_flames": any(flame for _, flame in shown)}
 
 
 def render_html(run: RunView) -> str:
-    return render("report.html", **report_context(run))
+    return render("report.html", **report_context(run), flame_scripts=_flame_scripts)
+
+
+@cache
+def _flame_scripts() -> list[tuple[Markup, str]]:
+    """The scripts of flame graphs, each with the hash by which the page's policy allows it and no other."""
+    # In ASCII, since a report can be written with character entities, which a script does not read.
+    texts = [
+        _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], assets()[name].decode()) for name in FLAME_SCRIPTS
+    ]
+    return [(Markup(text), base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()) for text in texts]
 
 
 def report_path(folder: Path, run: RunView) -> Path:

@@ -11,8 +11,10 @@ from workers.common.secret_masking import SecretMasker
 from workers.common.text import printable
 from workers.device.adb_device import ROOT
 from workers.device.flashing import model_folder, model_path, stored_path
-from workers.device.launching import Counters, as_user
+from workers.device.launch_spec import LaunchSpec
+from workers.device.launching import as_user
 from workers.device.run_as import INSIDE
+from workers.instruments.counters import counting
 from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
 from workers.runtimes.command import CommandOptions
@@ -110,7 +112,7 @@ def _launch(repro: Repro) -> Iterator[str]:
         unpack = f"rm -rf {inside}; mkdir -p {inside}/build {inside}/scratch && cd {inside}/build && tar -xof -"
         yield _shell(f"cd {folder} && tar -cf - . | {as_user(package, unpack)}")
         folder, scratch, env = f"{inside}/build", f"{inside}/scratch", {"PREFIX": f"{home}/files/usr"}
-    env |= {"PHONERACK_LAUNCH": "no-mark"} if repro.package else library_paths(folder) | options.env
+    env |= {} if repro.package else library_paths(folder) | options.env
     if isinstance(runtime, ServerRuntime):
         env[PORT_VARIABLE] = str(_PORT)
         yield f"adb forward tcp:{_PORT} tcp:{_PORT}"
@@ -123,12 +125,8 @@ def _launch(repro: Repro) -> Iterator[str]:
     command = _relocated(repro, scratch)
     if isinstance(options, CommandOptions) and options.resident:  # one line starts one turn
         command = f"echo | sh -c {quote(command)}"
-    counters = options.counters if repro.counted else None
-    if repro.mask or counters:
-        command = f"{f'taskset {repro.mask} ' if repro.mask else ''}sh -c {quote(command)}"
-    if counters:
-        command = f"status=; {Counters(counters, repro.package).around(command, scratch)}; exit $status"
-    settings = [f"{name}={quote(value)}" for name, value in env.items()]
-    settings += ['PATH="$PREFIX/bin:$PATH"'] if package else []
-    exports = "".join(f"export {setting}; " for setting in settings)
-    yield _shell(as_user(package, f"cd {folder} || exit; {exports}{command}"))
+    spec = LaunchSpec(command, folder, 0, env, repro.mask, package, scratch, marker="no-mark")
+    if options.counters and repro.counted:
+        spec = counting(spec, options.counters, repro.package)
+    path = f'export PATH="/data/data/{package}/files/usr/bin:$PATH"; ' if package else ""
+    yield _shell(f"set -- {quote(spec.command)}; " + as_user(package, f"{path}{spec.script()}; exit $status"))

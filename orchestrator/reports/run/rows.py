@@ -19,7 +19,7 @@ from orchestrator.api_models.runs import (
 from workers.common.text import number, plural, some
 from workers.protocol import LibraryChange, ModelFacts, Sustained
 from workers.protocol.offload import Offload
-from workers.runtimes.metrics import MEMORY, RELATIVE, TEMPERATURE
+from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE, TEMPERATURE
 
 VIRTUAL_NOTE = (
     "Virtual phones run on this computer's CPU with simulated sensors. Their figures say nothing of real ones."
@@ -55,9 +55,10 @@ class Row:
         """Whether this is a load time or memory row that is listed last.
 
         Every launch reports those two. They rank with the other rows only if they can fail the run and have a verdict
-        other than "same".
+        other than "same". The same goes for energy.
         """
-        return self.metric in _WITH_EVERY_LAUNCH and (self.informs or self.verdict in ("same", None))
+        is_extra = self.metric in _WITH_EVERY_LAUNCH or bool(self.metric in ENERGY_METRICS and self.case.energy)
+        return is_extra and (self.informs or self.verdict in ("same", None))
 
     @property
     def changed(self) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from orchestrator.analysis.findings import Finding
 from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.charts import run_charts
-from orchestrator.reports.run import offload, rows, summary
+from orchestrator.reports.run import energy, offload, profiles, rows, summary
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
 from workers.common.text import plural
@@ -85,6 +85,23 @@ def _changes(report: Report) -> Section:
     return Section("Changes", "changed result", 2, _metric_table(report, report.changed), figures=figures)
 
 
+def _profiles(report: Report) -> Section:
+    found = profiles.profiles_of(report.run)
+    title = "Why it got slower" if any(rows.worst_slowdown(one.cases[0]) for one in found) else "Where the time goes"
+    return Section(title, "profile line", 2, Lines(profiles.told(found)), about_profiles=True)
+
+
+def _energy(report: Report) -> Section:
+    table = energy.energy_table(report.run)
+    has_moved = any(str(cells[0]) in ("worse", "better") for cells in table.items)
+    note = "Power is that of the whole phone, or of its metered rails. Figures from different sources are not alike."
+    return Section("Energy", "energy row", 4, table, Level.NEWS if has_moved else Level.ROUTINE, note)
+
+
+def _no_energy(report: Report) -> Section:
+    return Section("Energy was not measured", "energy note", 8, Lines(energy.reasons(report.run)), Level.BACKGROUND)
+
+
 def _noise(report: Report) -> Section:
     table = Table(_NOISE_HEADERS, rows.noise_rows(report.run), numeric=_NOISE_HEADERS[3:])
     note = "Noise is the spread of one launch. A slowdown as large as the detectable one is found 4 times in 5."
@@ -130,7 +147,7 @@ def _not_tested(report: Report) -> Section:
 
 
 def _measurements(report: Report) -> Section:
-    table = _metric_table(report, [row for row in report.rows if not row.changed])
+    table = _metric_table(report, [row for row in report.rows if not (row.changed or energy.has_own_table(row))])
     return Section("Unchanged" if report.changed else "Measurements", "other result", 5, table, Level.ROUTINE)
 
 
@@ -202,9 +219,9 @@ def _builds(report: Report) -> Section:
 
 
 # These are always at the level BACKGROUND, so they are built only when that is asked for.
-_BACKGROUND = (_coverage, _library_hashes, _phones, _builds)
+_BACKGROUND = (_coverage, _no_energy, _library_hashes, _phones, _builds)
 SECTIONS: list[Callable[[Report], Section]] = [
-    *(_changes, _noise, _findings, _how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
-    *(_measurements, _offload, _acceleration, _sweeps, _sustained, _models),
+    *(_changes, _profiles, _noise, _findings, _how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
+    *(_measurements, _energy, _offload, _acceleration, _sweeps, _sustained, _models),
     *_BACKGROUND,
 ]

@@ -32,12 +32,16 @@ Cell = str | Status
 
 @dataclass(frozen=True)
 class Table:
-    """A section body that is a table. `numeric` columns are right-aligned, and `extra` ones appear only in HTML."""
+    """A section body that is a table. `numeric` columns are right-aligned, and `extra` ones appear only in HTML.
+
+    `code` columns hold names from a program.
+    """
 
     headers: Sequence[str]
     items: Sequence[Sequence[Cell]]
     numeric: Sequence[str] = ()
     extra: Sequence[str] = ()
+    code: Sequence[str] = ()
 
     def columns(self, *, with_extra: bool = False) -> list[int]:
         """Returns the indexes of the columns to draw. Empty columns are left out."""
@@ -64,7 +68,8 @@ class Section:
     """One titled part of a report.
 
     `noun` names one of its items, for the count of those left out. When space is short, the section with the lowest
-    `rank` is filled first. `figures` yields charts, which only HTML draws.
+    `rank` is filled first. `figures` yields charts, which only HTML draws, as it does the tables and
+    flame graphs of the run's profiles below the section that is `about_profiles`.
     """
 
     title: str
@@ -74,3 +79,4 @@ class Section:
     level: Level = Level.NEWS
     note: str = ""
     figures: Callable[[], Iterable[CaptionedChart]] = tuple
+    about_profiles: bool = False

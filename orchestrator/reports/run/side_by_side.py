@@ -2,17 +2,21 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.api_models.runs import UNFINISHED, CaseView, JobView, RunView
-from orchestrator.reports.run import rows
+from orchestrator.reports.run import rows, setup_differences
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.serials import without_serials
+from orchestrator.reports.run.setup_differences import BuildFacts
 from workers.common.text import magnitude, plural
 from workers.protocol.offload import Offload
+from workers.runtimes.metrics import ENERGY_METRICS
 
+# The head's builds, by name and target.
+Builds = Mapping[tuple[str, str], BuildFacts]
 _CONTEXT = 60
 _SMALLEST = 0.015
 _KINDS = {
@@ -21,7 +25,15 @@ _KINDS = {
     "files": "Produced files changed in {}",
     "offload": "Where the work ran changed in {}",
     "checks": "Other checks fail in only one run, in {}",
+    "profile": "The profiles differ in {}",
+    "flags": "The flags differ in {}",
+    "inputs": "Models or other input files differ in {}",
+    "phone": "The phone, its OS or its GPU driver differs",
+    "build flags": "A build was made with other flags",
+    "build files": "A build's files differ",
 }
+_Key = tuple[str, str, str, str, str, str]
+_PARAMS, _PHONE = 4, 5  # their places in a key
 _RAN, _NOT_LAUNCHED = "ran", "not launched"
 _ENDINGS = {"crash": "crashed", "illegal_instruction": "crashed", "timeout": "hung", "killed": "killed"}
 
@@ -51,7 +63,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Match:
-    """One metric of one case, in both runs. `absence` says why one run has no value for it."""
+    """One metric of one case, in both runs. `absence` says why one run has no value to compare."""
 
     case_name: str
     first: Row | None
@@ -66,14 +78,16 @@ class Match:
 
     @property
     def difference(self) -> float | None:
-        if not (self.first and self.second and self.first.measured.value):
+        if self.absence or not (self.first and self.second and self.first.measured.value):
             return None
         return (self.second.measured.value - self.first.measured.value) / abs(self.first.measured.value)
 
     @cached_property
     def direction(self) -> str | None:
         """Whether B is `better` or `worse`."""
-        if not (self.first and self.second and self.first.measured.better == self.second.measured.better):
+        if self.absence or not (
+            self.first and self.second and self.first.measured.better == self.second.measured.better
+        ):
             return None
         old, new = self.first.measured, self.second.measured
         if not new.better or old.value == new.value:
@@ -98,7 +112,7 @@ class Match:
     @property
     def note(self) -> str:
         """The reason why a value is missing, or the conditions that differed between the runs."""
-        return ", ".join(_caveats(self.first, self.second)) if self.first and self.second else self.absence
+        return self.absence or (", ".join(_caveats(self.first, self.second)) if self.first and self.second else "")
 
 
 @dataclass(frozen=True)
@@ -125,7 +139,7 @@ class SideBySide:
                 rest = f" (the most of {len(found)} figures)" if found[1:] else ""
                 where = f"{most.case_name} on {most.row.job.phone_label}"
                 lines.append(f"{most.row.metric} is {size}{direction} in B, in {where}{rest}")
-        if alone := sum(not (one.first and one.second) for one in self.matches):
+        if alone := sum(bool(one.absence) for one in self.matches):
             lines.append(f"{plural(alone, 'figure')} of one run cannot be compared with the other")
         return lines
 
@@ -143,6 +157,8 @@ def _troubles(run: RunView) -> Iterator[str]:
 
 
 def _caveats(first: Row, second: Row) -> Iterator[str]:
+    yield from ["another phone"] * (first.job.device.id != second.job.device.id)
+    yield from ["other flags"] * (first.case.params != second.case.params)
     for key, name in (("os_build", "OS build"), ("gpu_driver", "GPU driver")):
         if getattr(first.job.device, key) != getattr(second.job.device, key):
             yield f"another {name}"
@@ -261,25 +277,63 @@ def _figures(place: CaseLocation | None) -> dict[str, Row]:
     return {row.metric: row for row in rows.case_rows(place.job, place.case)} if place else {}
 
 
-def side_by_side(first: RunView, second: RunView) -> SideBySide:
-    """Compares the cases that belong to the same series. The worst changes come first, and unmatched metrics last."""
+def _partners(a: _Side, b: _Side) -> Iterator[tuple[CaseLocation | None, CaseLocation | None]]:
+    """Pairs the cases of one series.
+
+    Of the rest, two that differ only in their parameters or their phone are paired if neither has another partner.
+    """
+    old, new = dict(a.places), dict(b.places)
+    for ignored in ((), (_PARAMS,), (_PHONE,), (_PARAMS, _PHONE)):
+        groups: dict[tuple[str, ...], tuple[list[_Key], list[_Key]]] = {}
+        for side, places in enumerate((a.places, b.places)):
+            for key in places:
+                groups.setdefault(tuple(part for at, part in enumerate(key) if at not in ignored), ([], []))[
+                    side
+                ].append(key)
+        for ours, theirs in groups.values():
+            if len(ours) == len(theirs) == 1 and ours[0] in old and theirs[0] in new:
+                yield old.pop(ours[0]), new.pop(theirs[0])
+    yield from ((place, None) for place in old.values())
+    yield from ((None, place) for place in new.values())
+
+
+def _of_the_setup(
+    old: CaseLocation, new: CaseLocation, name: str, builds: tuple[Builds, Builds]
+) -> Iterator[Difference]:
+    found = [(name, one) for one in setup_differences.of_cases(old.case, new.case)]
+    found += [("", one) for one in setup_differences.of_phones(old.job, new.job)]
+    a, b = (own.get((place.case.build, place.job.device.target)) for own, place in zip(builds, (old, new), strict=True))
+    found += [(new.case.build, one) for one in setup_differences.of_builds(a, b)] if a and b else []
+    return (Difference(kind, new, about, first, second) for about, (kind, first, second) in found)
+
+
+def _other_source(metric: str, old: CaseLocation, new: CaseLocation) -> str:
+    a, b = (place.case.energy and place.case.energy.source for place in (old, new))
+    return f"not compared: A measured the {a}, and B the {b}" if metric in ENERGY_METRICS and a and b and a != b else ""
+
+
+def side_by_side(first: RunView, second: RunView, builds: tuple[Builds, Builds] = ({}, {})) -> SideBySide:
+    """Compares two runs case by case. The worst changes come first, and unmatched metrics last."""
     a, b = _Side("A", first), _Side("B", second)
     differences, matches = list[Difference](), list[Match]()
-    for key in a.places | b.places:
-        old, new = a.places.get(key), b.places.get(key)
+    of_the_setup: dict[tuple[str, ...], Difference] = {}  # many cases share a phone or a build
+    for old, new in _partners(a, b):
         # Each run names only the parameters that vary in it.
         name = max((rows.case_name(place.job, place.case) for place in (old, new) if place), key=len)
         if old and new:
             differences += list(_differences(old, new, name)) or _other_failures(old, new, name)
+            for one in _of_the_setup(old, new, name, builds):
+                of_the_setup.setdefault((one.kind, one.case_name, one.first, one.second), one)
         before, after = _figures(old), _figures(new)
         for metric in before | after:
-            absence = ""
+            absence = _other_source(metric, old, new) if old and new else ""
             if old and metric not in after:
                 absence = b.why_no_figure(new, old)
             elif new and metric not in before:
                 absence = a.why_no_figure(old, new)
             matches.append(Match(name, before.get(metric), after.get(metric), absence))
     kinds = list(_KINDS)
+    differences += of_the_setup.values()
     differences.sort(key=lambda one: kinds.index(one.kind))
     matches.sort(
         key=lambda one: (bool(one.absence), not one.stands_out, one.stands_out and one.direction != "worse", -one.times)

@@ -8,7 +8,7 @@ from orchestrator.api_models.runs import RunView
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.rows import Row
 from workers.common.text import magnitude, plural, shorten
-from workers.runtimes.metrics import MEMORY
+from workers.runtimes.metrics import ENERGY_PER_TOKEN, MEMORY, POWER
 
 _VERDICTS = {"passed": "Passes", "failed": "Fails", "running": "No verdict yet"}
 _SLOWDOWNS = {
@@ -18,6 +18,8 @@ _SLOWDOWNS = {
     "latency_ms": "latency is {} higher",
     "load_ms": "loading takes {} longer",
     MEMORY: "peak memory is {} higher",
+    ENERGY_PER_TOKEN: "a token takes {} more energy",
+    POWER: "power is {} higher",
 }
 _MOST_CAUSES = 3
 

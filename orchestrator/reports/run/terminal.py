@@ -14,7 +14,7 @@ from orchestrator.reports.run.serials import without_serials
 from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
 from orchestrator.reports.terminal_tables import plain, status_style, status_text, table
 
-_MOST_ITEMS = {Table: 30, Findings: 15, Lines: 10}
+_MOST_ITEMS = {Table: 30, Findings: 15, Lines: 12}
 
 
 def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:

@@ -4,16 +4,29 @@ from fastapi import APIRouter, Request, Response
 
 from orchestrator.api_models.runs import RunSummary
 from orchestrator.reports.run.html import report_context
-from orchestrator.reports.run.side_by_side import side_by_side
+from orchestrator.reports.run.setup_differences import BuildFacts
+from orchestrator.reports.run.side_by_side import Builds, side_by_side
 from orchestrator.scheduling.progress import view_progress
 from orchestrator.store import listings
 from orchestrator.store.database import Database
 from orchestrator.store.run_views import NotFound, find_run, view_run
+from orchestrator.store.tables import Run
 from orchestrator.web.auth import PAGES, READ, Access
 from orchestrator.web.pages.layout import Before, PageNumber, Word, show
 from orchestrator.web.runs import RunName
+from workers.protocol import Recipe, Tree
 
 _RUNS, _MATCHES, _LATEST_LAUNCHES = 50, 200, 10
+
+
+def _head_builds(run: Run) -> Builds:
+    return {
+        (build.name, build.target): BuildFacts(
+            Tree.model_validate(build.tree), Recipe.model_validate(build.recipe) if build.recipe else None
+        )
+        for build in run.builds
+        if build.side == "head" and build.tree
+    }
 
 
 def run_pages(database: Database, access: Access) -> APIRouter:
@@ -54,12 +67,16 @@ def run_pages(database: Database, access: Access) -> APIRouter:
             try:
                 if b and not a:
                     a = str(listings.partner_of(session, find_run(session, b)) or "")
-                views = [view_run(find_run(session, name, whole=True)) for name in (a, b) if a and b]
+                found = [find_run(session, name, whole=True) for name in (a, b) if a and b]
+                views, builds = list(map(view_run, found)), list(map(_head_builds, found))
             except NotFound as error:
                 return show(request, "compare", 404, a=a, b=b, recent=recent, pair=None, mistake=str(error))
         if not views:
             return show(request, "compare", a=a, b=b, recent=recent, pair=None, mistake=None)
-        pair, shown = side_by_side(*views), slice((page - 1) * _MATCHES, page * _MATCHES)
+        pair, shown = (
+            side_by_side(views[0], views[1], (builds[0], builds[1])),
+            slice((page - 1) * _MATCHES, page * _MATCHES),
+        )
         return show(
             request,
             "compare",

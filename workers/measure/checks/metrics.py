@@ -10,9 +10,9 @@ from workers.common.text import number, plural, roughly
 from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
 from workers.measure.stats.rules import FEWEST_TOSSES, StoppingRule, drops_to_zero, max_pairs_for, most_launches
-from workers.protocol import Check, CheckCode, CheckStatus, MetricComparison, Role
+from workers.protocol import Check, CheckCode, CheckStatus, EnergyNote, MetricComparison, Role
 from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
-from workers.runtimes.metrics import POSITIVE, TEMPERATURE
+from workers.runtimes.metrics import ENERGY_METRICS, POSITIVE, TEMPERATURE
 
 LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
 _REPORT_IT = "make the program report it, or remove it from the suite's `expect`"
@@ -158,6 +158,17 @@ def check_bounds(
             yield Check(
                 name="metric", status="passed" if met else "failed", code="bound", metric=metric, message=message
             )
+
+
+def explain_missing_energy(check: Check, energy: EnergyNote | None) -> Check:
+    """Adds the reason to a check that lacks a figure of energy."""
+    if check.metric not in ENERGY_METRICS or check.status != "unknown" or not (energy and energy.reason):
+        return check
+    advice = (
+        "`phonerack doctor --phone` says whether a phone can measure energy; leave out those that cannot with the"
+        " suite's `phones`, or remove the metric from `expect`"
+    )
+    return check.model_copy(update={"message": f"{check.metric} was not measured: {energy.reason}", "advice": advice})
 
 
 def check_temperature(bound: str | None, observations: Sequence[Observation]) -> Iterator[Check]:

@@ -1,7 +1,7 @@
 """Launches a cell's variants on a phone, and records each launch. A launch that failed is never retried."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -16,21 +16,21 @@ from workers.device.flashing import is_full
 from workers.device.launching import LaunchResult
 from workers.device.logcat import Logcat, read_logcat
 from workers.device.stalls import Stalled
-from workers.logs.reader import Log
+from workers.instruments import Collected, Launch, Outcome
+from workers.instruments.energy import ENERGY
 from workers.measure.checks.logs import check_log
 from workers.measure.checks.output import check_patterns
 from workers.measure.context import JobContext
 from workers.measure.launch.failures import Failure, NoVerdict, cannot_start, diagnosed, how_it_died, raised
-from workers.measure.launch.peak_memory import PeakMemory
+from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.resident import Resident
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.launch.telemetry import Recorder
 from workers.measure.variant import Variant
-from workers.protocol import Check, LaunchRecord, Phase, Role, Sensors
+from workers.protocol import Check, EnergyNote, LaunchRecord, Phase, Role, Sensors
 from workers.protocol.expectations import Expect
 from workers.runtimes import Output, Reading
 from workers.runtimes.interface import ToolError
-from workers.runtimes.metrics import MEMORY
 from workers.runtimes.registry import load_runtime
 
 _TEXT_LIMIT = 250_000
@@ -54,6 +54,7 @@ class Observation:
     began_throttling: bool = False
     checks: Sequence[Check] = ()
     too_busy: str | None = None
+    energy: EnergyNote | None = None
 
 
 @dataclass
@@ -70,6 +71,7 @@ class LaunchUnderWay:
     number: int
     warmup: bool
     recorder: Recorder
+    planned: InstrumentedLaunch
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     command: str = ""
     ended: LaunchResult = field(default_factory=lambda: LaunchResult("", "", None, None, 0))
@@ -92,7 +94,6 @@ class Launcher:
         self._context = context
         self._runtime = load_runtime(context.order.runtime)
         self._pulled: set[str] = set()
-        self._memory = PeakMemory(setups["head"].variant.cell)
         self._installable: set[Role] = set()
         self._warmup = warmup
         self.setups = setups
@@ -149,18 +150,21 @@ class Launcher:
 
     def _observe(self, setup: LaunchSetup, phase: Phase, rested: bool, failure: Failure | None) -> Observation:
         made = self.begin(setup, phase, rested, self.wait(phase, rested), failure)
-        if made.failure:
-            return self.examine(made)
+        if not made.failure:
+            self.run_to_its_end(made)
+        return self.examine(made)
+
+    def run_to_its_end(self, made: LaunchUnderWay) -> None:
+        setup = made.setup
         try:
             if setup.is_resident and not setup.server:
                 with self.resident(made) as program:
                     program.take_turn(last=True)
                     made.ended, made.unanswered = program.end()
             else:
-                made.ended, made.unanswered = setup.start(made.command, made.recorder.read_if_due)
+                made.ended, made.unanswered = setup.start(made.planned)
         except CodeError as error:
             made.failure = cannot_start(error)
-        return self.examine(made)
 
     def wait(self, phase: Phase, rested: bool) -> Sensors:
         """Waits until the phone is fit for a launch, and returns the reading that it starts from."""
@@ -172,15 +176,21 @@ class Launcher:
         return before
 
     def begin(
-        self, setup: LaunchSetup, phase: Phase, rested: bool, before: Sensors, failure: Failure | None = None
+        self,
+        setup: LaunchSetup,
+        phase: Phase,
+        rested: bool,
+        before: Sensors,
+        failure: Failure | None = None,
+        place: int | None = None,
     ) -> LaunchUnderWay:
+        """Prepares a launch. `place` is 0 or 1 for the first or second of two programs that take turns."""
         context, role = self._context, setup.variant.role
         if wanted := [file.path for file in setup.variant.cell.expect.files or ()]:
             # Or a launch that wrote nothing would be credited with the last one's work.
             context.phone.ask(setup.shell_in_folder(f"rm -f -- {' '.join(map(quote, wanted))}"), "removing old output")
         number = len(self.of(role, phase)) + 1
         warmup = phase != "sustained" and number <= self._warmup
-        sample_memory = not setup.package and (warmup or self._memory.needs_samples)
         handed_over = self.handover == phase and any(seen.reading for seen in self.of(self.handover, phase)[-1:])
         command = ""
         try:
@@ -189,10 +199,14 @@ class Launcher:
                 context.tally.note(setup.variant.role, self.setups["head"].variant.cell.index)
         except CodeError as error:
             failure = cannot_start(error)
-        recorder = Recorder(context.phone, before, sample_memory)
-        return LaunchUnderWay(setup, phase, rested, before, number, warmup, recorder, command=command, failure=failure)
+        launch = Launch(setup.subject, setup.spec(command, second=bool(place)), warmup, takes_turns=place is not None)
+        recorder = Recorder(context.phone, before, launch.spec.marker)
+        planned = InstrumentedLaunch(context.phone, setup.instruments, launch, recorder.read_if_due)
+        return LaunchUnderWay(
+            setup, phase, rested, before, number, warmup, recorder, planned, command=command, failure=failure
+        )
 
-    def resident(self, made: LaunchUnderWay, second: bool = False) -> Resident:
+    def resident(self, made: LaunchUnderWay) -> Resident:
         """A resident program, whose turns end once they have printed the metrics that the suite declares."""
         setup = made.setup
         earlier = [seen.reading for seen in self.observations if seen.launch.side == setup.variant.role]
@@ -204,7 +218,7 @@ class Launcher:
             found = self.figures(setup, output)
             return all(metric in found.get(case, {}) for case, metric in wanted)
 
-        return Resident(self._context.phone, setup, made.command, made.recorder.read_if_due, is_whole, second)
+        return Resident(self._context.phone, setup, made.planned, is_whole)
 
     def figures(self, setup: LaunchSetup, output: Output) -> Mapping[str, Mapping[str, float]]:
         """The metrics in one turn's output. What cannot be read fails the launch later, when it is examined."""
@@ -217,6 +231,7 @@ class Launcher:
         context, setup, ended, failure = self._context, made.setup, made.ended, made.failure
         variant, app, recorder = setup.variant, setup.package or setup.options.run_as, made.recorder
         reading, files, checks, logcat, redactor = None, {}, [], None, context.order.redactor
+        collected: dict[str, Collected] = {}
         try:
             if ended.marker:
                 context.cooldown.note(recorder.finish())
@@ -225,8 +240,9 @@ class Launcher:
             if (self._runtime.reads_logcat or variant.cell.expect.log) and not setup.follows_logcat:
                 logcat = read_logcat(context.phone, ended, app)
             own = logcat.text if logcat and logcat.exact else ""
-            memory_mb = self._memory.of(ended.largest_process_mb, recorder.peak_memory_mb, ended.duration_s)
-            reading = self._read(made, own, None if setup.package else memory_mb)
+            reading = self.read(made, own)
+            collected = made.planned.collect(Outcome(ended, recorder.trace, reading))
+            reading = self._completed(made, reading, collected.values())
             if variant.role == "head":
                 followed = Logcat(exact=setup.follows_logcat, whole=setup.follows_logcat)
                 checks = list(_check_printed(variant.cell.expect, ended, logcat or followed, reading))
@@ -256,15 +272,25 @@ class Launcher:
             failure=failure.kind if failure else None,
             throttled=throttled or too_busy,
             trace=recorder.trace,
-            log=context.blobs.publish([redactor.text(_log_text(made.command, ended, logcat)).encode()]),
+            log=self.keep_log(made, logcat),
             rested=made.rested,
             turns=made.turns,
+            artifacts=self.keep_files(collected.values()),
         )
         too_warm = context.cooldown.too_warm(made.before) if made.rested else None
         began = bool(throttled and not context.throttling.why([made.before], setup.pinning.clusters))
-        return Observation(record, reading, failure, files, too_warm, began, checks, too_busy)
+        energy = EnergyNote(source=found.source, reason=found.problem) if (found := collected.get(ENERGY)) else None
+        return Observation(record, reading, failure, files, too_warm, began, checks, too_busy, energy)
 
-    def _read(self, made: LaunchUnderWay, logcat: str, memory_mb: float | None) -> Reading:
+    def keep_log(self, made: LaunchUnderWay, logcat: Logcat | None = None) -> str:
+        text = self._context.order.redactor.text(_log_text(made.command, made.ended, logcat))
+        return self._context.blobs.publish([text.encode()])
+
+    def keep_files(self, collected: Iterable[Collected]) -> dict[str, str]:
+        return {name: self._context.blobs.publish([data]) for one in collected for name, data in one.files.items()}
+
+    def read(self, made: LaunchUnderWay, logcat: str = "") -> Reading:
+        """What the runtime makes of a launch's output. Raises Failure if the launch did not work."""
         setup, ended, unanswered = made.setup, made.ended, made.unanswered
         if failure := how_it_died(ended, self._context.order.measure.timeout_s):
             raise failure
@@ -272,9 +298,6 @@ class Launcher:
             raise Failure("no_answer", str(unanswered))
         if isinstance(unanswered, PhonerackError):
             raise unanswered
-        watched = {} if memory_mb is None else {MEMORY: memory_mb}
-        if ended.counters:
-            watched |= Log.of(ended.counters).metrics
         try:
             if unanswered:
                 raise unanswered
@@ -282,8 +305,6 @@ class Launcher:
             reading = self._runtime.read(setup.options, replace(output, logcat=logcat))
             metrics = {
                 case: {name: value for name, value in values.items() if math.isfinite(value)}
-                | {name: value for name, value in watched.items() if name not in values}
-                | dict(made.figures.get(case, {}))
                 for case, values in reading.metrics.items()
             }
         except ToolError as error:
@@ -292,6 +313,18 @@ class Launcher:
             raise Failure("unreadable_output", f"printed what cannot be read: {error}") from error
         except Exception as error:  # a plugin's parser, such as `re.search(...)[1]` with no match
             raise Failure("unreadable_output", f"printed what cannot be read: {raised(error)}") from error
+        return replace(reading, metrics=metrics)
+
+    def _completed(self, made: LaunchUnderWay, reading: Reading, collected: Iterable[Collected]) -> Reading:
+        """Adds the figures of instruments and of turns, and raises Failure if a declared one is still missing."""
+        setup, ended = made.setup, made.ended
+        metrics = {case: dict(values) for case, values in reading.metrics.items()}
+        for row_name, values in (row for one in collected for row in one.metrics.items() if row[0] in metrics):
+            metrics[row_name] |= {
+                name: value for name, value in values.items() if name not in metrics[row_name] and math.isfinite(value)
+            }
+        for row_name, own in metrics.items():
+            own |= made.figures.get(row_name, {})
         for case in setup.variant.cell.cases:
             missing = [name for name in case.metrics if name not in metrics.get(case.name, {})]
             if missing and not (
@@ -343,6 +376,6 @@ def _check_printed(expect: Expect, ended: LaunchResult, logcat: Logcat, reading:
 
 
 def _log_text(command: str, ended: LaunchResult, logcat: Logcat | None) -> str:
-    extras = {"counters": ended.counters, "logcat": logcat.text if logcat else ""}
+    extras = {**ended.sections, "logcat": logcat.text if logcat else ""}
     more = "".join(f"\n--- {name}\n{text}" for name, text in extras.items() if text)
     return f"$ {command}\n--- stdout\n{ended.stdout}\n--- stderr\n{ended.stderr}{more}"

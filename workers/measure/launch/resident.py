@@ -12,9 +12,11 @@ from workers.common.deadline import POLL_S
 from workers.common.text import decode
 from workers.device.adb_device import AdbDevice
 from workers.device.launching import LaunchResult, Remote
+from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.server_request import ServerRequest, free_port
 from workers.measure.launch.setup import LaunchSetup
 from workers.runtimes import Output
+from workers.runtimes.serving import PORT_VARIABLE
 
 _TIME_TO_EXIT_S = 1.0
 
@@ -27,24 +29,19 @@ class Resident:
     """
 
     def __init__(
-        self,
-        phone: AdbDevice,
-        setup: LaunchSetup,
-        command: str,
-        watch: Callable[[str], object],
-        is_whole: Callable[[Output], bool],
-        second: bool = False,
+        self, phone: AdbDevice, setup: LaunchSetup, planned: InstrumentedLaunch, is_whole: Callable[[Output], bool]
     ) -> None:
         self._phone = phone
         self._setup = setup
         self._is_whole = is_whole
         self._port = free_port(phone) if setup.server else 0
-        self._launch = setup.prepared(command, watch, self._port, second)
+        planned.add_env(**{PORT_VARIABLE: str(self._port)} if self._port else {})
+        self._launch = planned.run
         self._remote, self._news = Remote(), threading.Event()
         self._request: ServerRequest | None = None
         self._read = 0, 0  # how much of stdout and stderr belongs to finished turns
         self._end_at, self._began = math.inf, time.monotonic()
-        self.marker = self._remote.marker
+        self.marker = planned.marker
         self.turns: list[Output] = []
         self.working_s = 0.0
 

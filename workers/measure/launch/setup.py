@@ -9,14 +9,17 @@ from typing import Any
 
 from workers.artifacts.apk import Apk
 from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
-from workers.common.text import decode, last_lines
+from workers.common.text import decode
 from workers.device.adb_device import ROOT, Transcript
 from workers.device.flashing import build_folder, model_path, stored_path
-from workers.device.launching import SCRATCH, Counters, LaunchResult, as_user, launch
+from workers.device.launch_spec import SCRATCH, LaunchSpec
+from workers.device.launching import LaunchResult, as_user, launch
 from workers.device.run_as import AppSandbox, home_of
+from workers.instruments import Subject
 from workers.measure.context import JobContext
 from workers.measure.launch.cpu_pinning import pin
 from workers.measure.launch.failures import cannot_start
+from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.server_request import ServerRequest, free_port
 from workers.measure.variant import Variant
 from workers.runtimes import Place
@@ -51,13 +54,12 @@ class LaunchSetup:
         # Beside the models' links, so that it stays with this cell, and goes with it.
         self.handover = f"{ROOT}/models/handover"
         self.mask = self.pinning.mask
-        self.refused_counters: str | None = None
         if isinstance(self._runtime, AndroidApp) and isinstance(self.options, AppOptions):
             self._find_app(self._runtime, self.options)
         if self.options.run_as:
             home_of(context.phone, self.options.run_as)
-        if self.options.counters:
-            self._try_counters(self.options.counters)
+        self.subject = Subject(variant.cell, self.options, self.package)
+        self.instruments = context.instruments.choose(self.subject)
 
     def _find_app(self, runtime: AndroidApp, options: AppOptions) -> None:
         apks = self._context.contents.apks(self.variant.tree)
@@ -72,13 +74,6 @@ class LaunchSetup:
         has_own = any(apk.package == self.package for apk in self.apks.values())
         if not has_own and not self._context.apps.installed(str(self.package)):
             raise UnsupportedOnPhone(f"{self.package} is not installed, and the build has no APK of it")
-
-    def _try_counters(self, events: Sequence[str]) -> None:
-        """Tries simpleperf in advance, so that its refusal is not mistaken for a failure of the program."""
-        phone, trial = self._context.phone, f"simpleperf stat -e {','.join(events)} true"
-        result = phone.shell(as_user(self.options.run_as, trial), phone.deadline(30, "trying simpleperf").check)
-        if result.exit_code:
-            self.refused_counters = last_lines(decode(bytes(result.stderr or result.stdout)), 1)
 
     def move_into(self, sandbox: AppSandbox) -> None:
         """Makes the launches use a copy of the build inside the `run_as` app. Call it after flashing."""
@@ -114,7 +109,7 @@ class LaunchSetup:
                 raise cannot_start(error) from error
         return changed
 
-    def command(self, write: bool, read: bool) -> str:
+    def command(self, write: bool = False, read: bool = False, profiled: Sequence[str] = ()) -> str:
         variant = self.variant
         # An app may read our files, but may not follow our symlinks.
         as_app = self.package or self.options.run_as
@@ -123,64 +118,51 @@ class LaunchSetup:
             for key, file in variant.files.items()
         }
         handover = {"write": self.handover if write else None, "read": self.handover if read else None}
-        place = Place(variant.paths, paths, variant.cell.params, **handover, scratch=self._scratch, _ask=self._help)
+        place = Place(
+            variant.paths,
+            paths,
+            variant.cell.params,
+            **handover,
+            scratch=self._scratch,
+            profiled=profiled,
+            _ask=self._help,
+        )
         return self._runtime.command(self.options, place)
 
-    def _launcher(self, command: str, timeout_s: float, **env: str) -> Callable[..., LaunchResult]:
-        variables = {} if self.package else self._env | library_paths(self.folder) | self.options.env | env
-        where: dict[str, Any] = {"folder": self.folder, "scratch": self._scratch}
-        return partial(
-            launch,
-            self._context.phone,
-            command,
-            env=variables,
-            timeout_s=timeout_s,
-            run_as=self.options.run_as,
-            **where,
-        )
+    def spec(self, command: str, second: bool = False) -> LaunchSpec:
+        """The launch of a command. A `second` program leaves the temporary files of the first alone."""
+        env = {} if self.package else self._env | library_paths(self.folder) | self.options.env
+        scratch = f"{self._scratch}/second" if second else self._scratch
+        env |= {"TMPDIR": scratch} if second else {}
+        timeout_s = self._context.order.measure.timeout_s
+        return LaunchSpec(command, self.folder, timeout_s, env, self.mask, self.options.run_as, scratch)
 
     def _help(self, command: str) -> str:
         key, known = (self.variant.tree.digest, command), self._context.helps
         if key not in known:
-            ended = self._launcher(command, min(_HELP_S, self._context.order.measure.timeout_s))()
+            spec = self.spec(command)
+            ended = launch(self._context.phone, replace(spec, timeout_s=min(_HELP_S, spec.timeout_s), cores=None))
             known[key] = f"{ended.stdout}\n{ended.stderr}"[:200_000]
         return known[key]
 
-    def prepared(
-        self, command: str, watch: Callable[[str], object], port: int | None = None, second: bool = False
-    ) -> Callable[..., LaunchResult]:
-        """The call that runs the command. A `second` program leaves the temporary files of the first alone."""
-        options, context = self.options, self._context
-        counted = options.counters and self.refused_counters is None
-        env = {PORT_VARIABLE: str(port)} if port else {}
-        scratch = f"{self._scratch}/second" if second else self._scratch
-        return partial(
-            self._launcher(command, context.order.measure.timeout_s, **env, **{"TMPDIR": scratch} if second else {}),
-            scratch=scratch,
-            cores=self.mask,
-            counters=Counters(options.counters or (), self.package) if counted else None,
-            watch=watch,
-            rusage=context.has_rusage and not self.package,
-        )
-
-    def start(self, command: str, watch: Callable[[str], object]) -> tuple[LaunchResult, Exception | None]:
-        """Runs the command. Returns how it ended and, for a server, any error from the request to it."""
+    def start(self, planned: InstrumentedLaunch) -> tuple[LaunchResult, Exception | None]:
+        """Runs a launch. Returns how it ended and, for a server, any error from the request to it."""
         runtime, options, phone = self._runtime, self.options, self._context.phone
         if self.server:
             with ServerRequest(phone, self.server, options, free_port(phone)) as talk:
-                ended = self.prepared(command, watch, talk.port)(is_done=talk.is_done)
+                planned.add_env(**{PORT_VARIABLE: str(talk.port)})
+                ended = planned.run(talk.is_done)
             stopped = ended.stopped or talk.mishap(ended)
             return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr, stopped=stopped), talk.error
         if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
             try:
-                is_done = _by_new_lines(partial(runtime.is_over, options))
-                return self.prepared(command, watch)(is_done=is_done), None
+                return planned.run(_by_new_lines(partial(runtime.is_over, options))), None
             finally:
                 with suppress(LabError):
                     self._context.phone.uncancellable().ask(
                         f"am force-stop {quote(str(self.package))}", "stopping the app"
                     )
-        return self.prepared(command, watch)(), None
+        return planned.run(), None
 
 
 def _by_new_lines(test: Callable[[str], bool]) -> Callable[[Transcript], bool]:

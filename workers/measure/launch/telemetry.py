@@ -8,14 +8,11 @@ from contextlib import suppress
 
 from workers.common.errors import PhonerackError
 from workers.device.adb_device import AdbDevice
-from workers.device.memory import read_memory
 from workers.device.sensors import HOT_C, read_sensors
 from workers.protocol import Cluster, Sensors, SensorSample
 
 # Each reading costs the phone a few short processes, so they are kept rare.
 _FIRST_S, _EVERY_S = 0.5, 3.0
-# Frequent samples of memory are a tenth of the launch's age apart, within these bounds.
-_MEMORY_SOONEST_S, _MEMORY_LATEST_S = 0.1, 1.0
 
 _CAPPED_BELOW = 0.95
 # On a warm phone, a cap this far under the hardware's limit is throttling even if the job has seen no higher.
@@ -23,16 +20,14 @@ _WARM_C, _HELD_DOWN_TO = 38, 0.7
 
 
 class Recorder:
-    """Records the sensor readings of one launch. With `sample_memory`, it also reads memory between them."""
+    """Records the sensor readings of the launch with this marker."""
 
-    def __init__(self, phone: AdbDevice, before: Sensors, sample_memory: bool = False) -> None:
+    def __init__(self, phone: AdbDevice, before: Sensors, marker: str) -> None:
         self._phone = phone
+        self._marker = marker
         self._started = time.monotonic()
-        self._sample_memory = sample_memory
-        self._sensors_due = self._started + _FIRST_S
-        self._due = self._started + _MEMORY_SOONEST_S if sample_memory else self._sensors_due
+        self._due = self._started + _FIRST_S
         self._reading: threading.Thread | None = None
-        self._sampled_mb = 0.0
         self.trace = [SensorSample(at_s=0, **dict(before))]
 
     def _read(self, marker: str | None) -> Sensors:
@@ -40,32 +35,22 @@ class Recorder:
         self.trace.append(SensorSample(at_s=round(time.monotonic() - self._started, 2), **dict(sensors)))
         return sensors
 
-    def _read_in_launch(self, marker: str) -> None:
-        all_sensors = time.monotonic() >= self._sensors_due
+    def _read_in_launch(self) -> None:
         with suppress(PhonerackError):  # the launch's own stream decides whether the phone is gone
-            memory_mb = self._read(marker).memory_mb if all_sensors else read_memory(self._phone, marker)
-            self._sampled_mb = max(self._sampled_mb, memory_mb or 0)
-        now = time.monotonic()
-        if all_sensors:
-            self._sensors_due = now + _EVERY_S
-        pause_s = min(max((now - self._started) / 10, _MEMORY_SOONEST_S), _MEMORY_LATEST_S)
-        self._due = min(self._sensors_due, now + pause_s) if self._sample_memory else self._sensors_due
+            self._read(self._marker)
+        self._due = time.monotonic() + _EVERY_S
 
-    def read_if_due(self, marker: str) -> None:
+    def read_if_due(self) -> None:
         """Takes a reading if one is due. It uses a thread, so that a slow `dumpsys` does not block the output."""
         if time.monotonic() >= self._due:
             self._due = math.inf
-            self._reading = threading.Thread(target=self._read_in_launch, args=(marker,), daemon=True)
+            self._reading = threading.Thread(target=self._read_in_launch, daemon=True)
             self._reading.start()
 
     def finish(self) -> Sensors:
         if self._reading:
             self._reading.join()  # its own deadline bounds this
         return self._read(None)
-
-    @property
-    def peak_memory_mb(self) -> float | None:
-        return self._sampled_mb or None
 
 
 class ThrottleDetector:
