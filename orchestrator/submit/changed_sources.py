@@ -13,11 +13,11 @@ from workers.protocol import File
 
 _SOURCE = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|m|mm|rs|s|asm)$", re.I)
 _MOST_FILES, _MOST_FILE_BYTES, _MOST_BYTES = 500, 2 << 20, 16 << 20
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?')
-_PARAMETERS = r"\((?:[^;{}()]++|\((?:[^;{}()]++|\([^;{}()]*+\))*+\))*+\)"
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"?')
+_PARAMETERS = r"\((?>(?:[^;{}()]++|\((?>(?:[^;{}()]++|\([^;{}()]*+\))*)\))*)\)"
 # A name, its parameters, and a body with no semicolon before it. Rust and assembly name their functions more plainly.
 _DEFINITION = re.compile(
-    rf"(?<![\w.])(?<!->)(~?[A-Za-z_]\w*+)\s*+(?:<[^;{{}}()]{{0,200}}>\s*)?(?={_PARAMETERS}\s*+(?:(?:const|noexcept|override|final|->|:)[^;{{}}]{{0,500}}+)?\{{)"
+    rf"(?<![\w.])(?<!->)(~?[A-Za-z_]\w*+)\s*+(?:<[^;{{}}()<>]{{0,200}}>\s*)?(?={_PARAMETERS}\s*+(?:(?:const|noexcept|override|final|->|:)[^;{{}}]{{0,500}}+)?\{{)"
     r"|\bfn\s+(\w+)|^\s*\.globa?l\s+(\w+)",
     re.M,
 )

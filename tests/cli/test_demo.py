@@ -16,7 +16,7 @@ def demo_with(tmp_path, *edits):
     return Project(tmp_path / "demo")
 
 
-def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing():
+def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing(perf):
     first = phonerack("demo")
     assert first.returncode == 0
     assert first.stdout.startswith("Failed: decode_tps is ")
@@ -24,7 +24,9 @@ def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing(
     for found in ("worse than the base", "output differs from the base", "offload to gpu fell from 6 of 7"):
         assert found in report
 
+    assert "normalise takes" in first.stdout or "the likeliest is normalise" in first.stdout  # on a busy host
     oldest, before = (json.loads(phonerack("report", run, "--json").stdout) for run in (1, "last"))
+    assert [job["cases"][0]["profile"]["rows"][0]["name"] for job in before["jobs"]] == ["normalise"] * 2
     assert (oldest["status"], oldest["builds"][0]["cached"]) == ("passed", False)
     assert all(job["pushed_bytes"] > 100_000 for job in oldest["jobs"])
     trends = json.loads(phonerack("trends", "--metric", "decode_tps", "--json").stdout)

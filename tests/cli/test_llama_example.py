@@ -1,6 +1,7 @@
 """Real llama.cpp with real weights, through Celery and adb. `make demo-llama` prepares the files."""
 
 import json
+import re
 from pathlib import Path
 from shlex import quote
 
@@ -105,3 +106,31 @@ def test_where_real_llama_cpp_does_its_work(llama, run_cell):
     options = "model: m, prompt: The capital of France is, tokens: 4, context: 128, threads: 1"
     served = run_cell.tool("llama-server", options, build, models=models, expect="backend: cpu")
     assert (served.status, "ttft_ms" in served.better) == ("passed", True)
+
+
+def test_q8_against_q4_names_the_dot_product_kernels(perf, llama, run_cell):
+    def side(quant):
+        model = EXAMPLE / f"work/SmolLM2-135M-Instruct-{quant}.gguf"
+        # The model that the runtime names is replaced with this side's.
+        real = f'exec {quote(str(EXAMPLE / "work/b9222/bin/llama-bench"))} -m {quote(str(model))} "$@"'
+        return {"llama-bench": script('[ "$1" != -m ] || shift 2', real)}
+
+    options = "model: m, tg: 24, repetitions: 1, threads: 1, env: {GGML_VK_VISIBLE_DEVICES: ''}"
+    more = {"models": {"m": b""}, "settings": "budget_s: 1, preflight: false", "profile_when": "always"}
+    profile = run_cell.tool("llama-bench", options, side("Q8_0"), side("Q4_0"), **more).profile
+    assert (profile.rows[0].verdict, profile.rows[-1].verdict) == ("worse", "better"), profile.rows
+    assert re.fullmatch(r"ggml_(vec_dot|gemv)_q8_0.*", profile.rows[0].name)
+    assert re.fullmatch(r"ggml_(vec_dot|gemv)_q4_0.*", profile.rows[-1].name)
+
+
+def test_operators_come_from_real_vulkan_timings(llama, run_cell):
+    require(list(Path("/usr/share/vulkan/icd.d").glob("lvp_*")), "Mesa's software Vulkan driver")
+    write_thin_build(llama.path / "thin", "llama-bench")
+    options = "model: m, tg: 1, repetitions: 1, threads: 1, gpu_layers: 3, args: [--no-warmup]"
+    models = {"m.gguf": EXAMPLE / "work/SmolLM2-135M-Instruct-Q4_0.gguf"}
+    options += ", env: {GGML_VK_VISIBLE_DEVICES: 0}"
+    rows = run_cell.tool(
+        "llama-bench", options, llama.path / "thin", models=models, profile_when="always"
+    ).profile.operators
+    assert {row.place for row in rows} == {"vulkan"} and all(row.head_ms > 0 for row in rows)
+    assert {"MUL_MAT_VEC q4_0", "GLU"} <= {row.name for row in rows}

@@ -227,3 +227,12 @@ def test_a_pinned_baseline_catches_a_slide_that_has_no_step(coordinator, night, 
     assert [one["kind"] for one in found] == kinds
     assert all((one["good"], one["bad"]) == (night.commits[0], commit(69)) for one in found)
     assert coordinator.client.pages("/trends")[0]["baseline"] == pytest.approx(100, abs=0.5)
+
+
+@pytest.mark.parametrize(("later", "count"), [("rails", 1), ("battery", 0)])
+def test_a_step_between_two_sources_of_energy_is_no_alert(coordinator, later, count):
+    def source(night):
+        return {"context": {"energy source": "rails" if night < 20 else later}}
+
+    post(coordinator, records(levels((20, 20), (16, 20)), each=source))
+    assert len(alerts(coordinator)) == count

@@ -17,7 +17,7 @@ from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.client.http import Client, Refused, Unavailable
 from workers.client.transfers import BlobCache, missing, trim_cache, upload
 from workers.common.blobs import BlobStore, HashMismatch
-from workers.protocol import AttemptOutcome
+from workers.protocol import AttemptOutcome, Profile, ProfiledLaunch
 
 MB = 1 << 20
 WEIGHTS = random.Random(0).randbytes(12 * MB)
@@ -177,3 +177,27 @@ def test_a_hosts_cache_drops_what_was_used_longest_ago(tmp_path):
     cache.fetch(used)
     trim_cache(cache, 300, keep={unsent})
     assert [cache.has(sha256) for sha256 in (unsent, oldest, older, used)] == [True, False, True, True]
+
+
+def test_pruning_keeps_the_files_of_instruments_as_long_as_their_run(coordinator):
+    blobs = coordinator.service.blobs
+    of_launch, of_profile, of_profiled, log = kept = [blobs.add([name]) for name in (b"a", b"b", b"c", b"d")]
+    coordinator.submit()
+    attempt, _ = coordinator.take()
+    result, profiled = (
+        measured(0, "a"),
+        ProfiledLaunch(side="head", duration_s=1, log=log, artifacts={"t": of_profiled}),
+    )
+    launch = result.launches[0].model_copy(update={"artifacts": {"a.txt": of_launch}})
+    case = result.cases[0].model_copy(update={"profile": Profile(launches=[profiled], artifacts={"s": of_profile})})
+    coordinator.call(
+        "POST", f"/attempts/{attempt}/results", result.model_copy(update={"launches": [launch], "cases": [case]})
+    )
+    coordinator.report(attempt, 1)
+    coordinator.finish(attempt)
+    coordinator.run()
+    coordinator.let_pass(days=10)
+    age(blobs, days=10)
+    for days, left in ((30, 4), (5, 0)):
+        coordinator.call("POST", "/prune", {"keep_s": days * 86_400})
+        assert sum(map(blobs.has, kept)) == left

@@ -6,10 +6,12 @@ from html import unescape
 import httpx
 import pytest
 
+from orchestrator.reports.run.setup_differences import BuildFacts
 from orchestrator.reports.run.side_by_side import side_by_side
 from tests.support.coordinator import OWNER, TWO_CELLS
+from tests.support.traces import profile_of
 from tests.support.views import LAUNCH, build, case, job, run, skipped
-from workers.protocol import Check
+from workers.protocol import Check, CMakeRecipe, File, Recipe, Tree
 from workers.protocol.offload import Offload
 
 
@@ -117,3 +119,40 @@ def test_a_run_is_set_beside_its_base_or_else_the_last_that_passed(coordinator):
     assert [page(f"b={b}")[1][0] for b in (1, 2, 5, 6)] == ["", "1", "2", "1"]
     status, typed, text = page("a=1&b=77")
     assert (status, typed, "There is no run '77'" in text) == (404, ["1", "77"], True)
+
+
+def test_flags_files_the_os_and_profiles_are_explained():
+    def side(threads, model, os_build, softmax, cflags):
+        files = {"head": {"model": File(path="m.gguf", sha256=model * 64, size=1)}}
+        profile = profile_of({}, {("matvec",): 500, ("softmax",): softmax})
+        cases = [
+            measured(name, -softmax / 1000, params={"threads": threads}, files=files, profile=profile) for name in "ab"
+        ]
+        cmake = CMakeRecipe(kind="cmake", cflags=cflags, defines={"API_TOKEN": f"hf_{model * 30}"})
+        recipe = Recipe(repo="r", commit="c", cmake=cmake, timeout_s=1)
+        facts = BuildFacts(Tree(files=[File(path="libx.so", sha256=model * 64, size=1)]), recipe)
+        return run(job(*cases, device={"id": "p", "os_build": os_build})), {("tool", "android-arm64-v8a"): facts}
+
+    (a, old), (b, new) = side(4, "a", "14.1", 100, "-O3 -g"), side(2, "b", "15.0", 300, "-O1 -g")
+    pair = side_by_side(a, b, (old, new))
+    assert [(one.kind, one.first, one.second) for one in pair.differences if one.case_name != "gpu b"] == [
+        ("profile", "softmax 100 ms", "softmax 300 ms"),
+        ("flags", "threads: 4", "threads: 2"),
+        ("inputs", "model: m.gguf (aaaaaaaa)", "model: m.gguf (bbbbbbbb)"),
+        ("phone", "OS build: 14.1", "OS build: 15.0"),
+        ("build flags", "-O3", "-O1"),
+        ("build files", "libx.so: aaaaaaaa", "libx.so: bbbbbbbb"),
+    ]
+    assert (pair.matches[0].direction, pair.matches[0].note.split(", ")[0]) == ("worse", "other flags")
+
+
+def test_energy_from_two_sources_is_not_compared():
+    a, b = (
+        run(job(measured("a", n, "power_w", "lower", energy={"source": s}))) for n, s in enumerate(("rails", "battery"))
+    )
+    [match] = side_by_side(a, b).matches
+    assert (match.difference, match.direction, match.note) == (
+        None,
+        None,
+        "not compared: A measured the rails, and B the battery",
+    )

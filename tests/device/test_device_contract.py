@@ -459,6 +459,7 @@ def test_the_lock_admits_one_holder_at_a_time_and_is_free_at_once_afterwards(pho
 
 HOLDER = """
 import sys
+from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import launch
 from workers.device.lock import locked
 from workers.device.adb_device import AdbDevice

@@ -141,3 +141,27 @@ def signed(folder, unsigned):
     _run(folder, "openssl", *new_key.split())
     _run(folder, "openssl", "pkcs8", "-topk8", "-nocrypt", "-in", "key", "-outform", "DER", "-out", "key.pk8")
     _run(folder, "apksigner", "sign", "--key", "key.pk8", "--cert", "cert", "out")
+
+
+def tflite_chain(*operators):
+    """A model that LiteRT can run: elementwise operators, one after another, on 256 floats."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    def table(kind, **fields):
+        vars(made := getattr(schema, f"{kind}T")()).update(fields)
+        return made
+
+    codes, last = [getattr(schema.BuiltinOperator, name) for name in operators], len(operators)
+    steps = [
+        table("Operator", opcodeIndex=at, inputs=[at] * (2 if name in ("ADD", "MUL", "ATAN2") else 1), outputs=[at + 1])
+        for at, name in enumerate(operators)
+    ]
+    tensors = [table("Tensor", name=f"t{at}", shape=[1, 256]) for at in range(last + 1)]
+    graph = table("SubGraph", name="main", inputs=[0], outputs=[last], tensors=tensors, operators=steps)
+    kinds = [table("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127)) for code in codes]
+    model, builder = (
+        table("Model", version=3, buffers=[table("Buffer")], subgraphs=[graph], operatorCodes=kinds),
+        flatbuffers.Builder(),
+    )
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

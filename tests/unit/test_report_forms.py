@@ -10,10 +10,12 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from orchestrator.api_models.runs import RunView
+from orchestrator.api_models.runs import MetricView, RunView
 from orchestrator.cli.support.report_files import RENDERERS
 from orchestrator.reports.history.nightly_digest import digest_of
 from orchestrator.reports.run import sections
+from orchestrator.reports.run.html import render_html
+from orchestrator.reports.run.markdown import render_markdown
 from orchestrator.reports.run.public_fields import FIELDS
 from orchestrator.reports.run.redaction import redact
 from orchestrator.reports.run.shapes import Lines, Section, Table
@@ -190,3 +192,26 @@ def test_redaction_hides_a_field_until_it_is_listed(monkeypatch):
     safe, scrubbed = FIELDS[RunView]
     monkeypatch.setitem(FIELDS, RunView, (safe, scrubbed.replace("warnings", "")))
     assert "a remark" not in redact(view).model_dump_json()
+
+
+def test_energy_is_shown_with_its_source_and_the_speed_beside_it():
+    slower = case("tg64", "worse", -0.11, energy={"source": "battery"})
+    [speed] = slower.comparisons
+    for metric, value, change in (("energy_mj_per_token", 870, -0.13), ("power_w", 4.5, -0.23)):
+        slower.metrics[metric] = MetricView(value=value, samples=[value], throttled=[False], better="lower")
+        found = {"metric": metric, "change": change, "verdict": "better", "decides": False}
+        slower.comparisons.append(speed.model_copy(update=found))
+    plugged = case("tg64", energy={"reason": "the phone is plugged in"})
+    view = run(job(slower), job(plugged, phone="a52"))
+    [line] = [line for line in render_markdown(view).splitlines() if "870" in line]
+    cells = [cell.strip() for cell in line.replace("\\", "").split("|")[1:-1]]
+    assert cells == [
+        "better (informs only)",
+        "s25",
+        "gpu",
+        "870 (-13.0%)",
+        "4.5 (-23.0%)",
+        "17.8 t/s (-11.0%)",
+        "battery",
+    ]
+    assert "a52: the phone is plugged in" in render_html(view)

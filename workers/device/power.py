@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 # Gauges update about once a second.
 SHORTEST_S = 2.0
-_FEWEST_READINGS, _LONGEST_GAP_S, _LONGEST_LAG_S = 3, 3.0, 2.5
+_FEWEST_READINGS, _LONGEST_GAP_S, _LONGEST_LAG_S, _LONGEST_PERIOD_S = 3, 3.0, 2.5, 1.2
 # A launch's first and last moments are the shells around the program.
 _EDGE_S = 0.25
 # A phone at work draws this much. The ends are less than 1,000 times apart, so only one unit of current can fit.
@@ -71,7 +71,8 @@ class GaugeRecording:
     def watts(self, start_s: float, end_s: float) -> float:
         inside = [one for one in self.readings if start_s <= one.at_s <= end_s]
         _require_coverage([one.at_s for one in inside], start_s, end_s)
-        fresh = [one for one in self._fresh(inside, start_s) if start_s + _EDGE_S <= one.at_s <= end_s - _EDGE_S]
+        fresh = self._fresh(inside, start_s, (start_s + end_s) / 2)
+        fresh = [one for one in fresh if start_s + _EDGE_S <= one.at_s <= end_s - _EDGE_S]
         if len(fresh) < 2:
             raise NoFigure("the battery's gauge updates too slowly for a launch this short")
         currents = [one.current for one in fresh]
@@ -86,7 +87,7 @@ class GaugeRecording:
                 return mean * amperes
         raise NoFigure("the battery's current fits no working phone, in µA or in mA")
 
-    def _fresh(self, inside: Sequence[GaugeReading], start_s: float) -> Sequence[GaugeReading]:
+    def _fresh(self, inside: Sequence[GaugeReading], start_s: float, middle_s: float) -> Sequence[GaugeReading]:
         """Leaves out the readings that only repeat the first of the recording, from before the launch."""
         if any(one.current != self.readings[0].current for one in self.readings if one.at_s < start_s):
             fresh = inside
@@ -94,6 +95,10 @@ class GaugeRecording:
             fresh = list(itertools.dropwhile(lambda one: one.current == self.readings[0].current, inside))
         if not fresh or fresh[0].at_s - start_s > _LONGEST_LAG_S:
             raise NoFigure("the battery's gauge is stuck: its current did not follow the launch")
+        # A gauge shows the mean of its last period, so the first new value is partly from before.
+        changes = [later for earlier, later in itertools.pairwise(fresh) if later.current != earlier.current]
+        if len(changes) > 1 and changes[0].at_s - fresh[0].at_s <= _LONGEST_PERIOD_S and changes[0].at_s < middle_s:
+            return fresh[fresh.index(changes[0]) :]
         return fresh
 
 

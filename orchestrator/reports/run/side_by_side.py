@@ -157,7 +157,6 @@ def _troubles(run: RunView) -> Iterator[str]:
 
 
 def _caveats(first: Row, second: Row) -> Iterator[str]:
-    yield from ["another phone"] * (first.job.device.id != second.job.device.id)
     yield from ["other flags"] * (first.case.params != second.case.params)
     for key, name in (("os_build", "OS build"), ("gpu_driver", "GPU driver")):
         if getattr(first.job.device, key) != getattr(second.job.device, key):
@@ -312,6 +311,17 @@ def _other_source(metric: str, old: CaseLocation, new: CaseLocation) -> str:
     return f"not compared: A measured the {a}, and B the {b}" if metric in ENERGY_METRICS and a and b and a != b else ""
 
 
+def _matches(name: str, a: _Side, b: _Side, old: CaseLocation | None, new: CaseLocation | None) -> Iterator[Match]:
+    before, after = _figures(old), _figures(new)
+    for metric in before | after:
+        absence = _other_source(metric, old, new) if old and new else ""
+        if old and metric not in after:
+            absence = b.why_no_figure(new, old)
+        elif new and metric not in before:
+            absence = a.why_no_figure(old, new)
+        yield Match(name, before.get(metric), after.get(metric), absence)
+
+
 def side_by_side(first: RunView, second: RunView, builds: tuple[Builds, Builds] = ({}, {})) -> SideBySide:
     """Compares two runs case by case. The worst changes come first, and unmatched metrics last."""
     a, b = _Side("A", first), _Side("B", second)
@@ -324,14 +334,10 @@ def side_by_side(first: RunView, second: RunView, builds: tuple[Builds, Builds] 
             differences += list(_differences(old, new, name)) or _other_failures(old, new, name)
             for one in _of_the_setup(old, new, name, builds):
                 of_the_setup.setdefault((one.kind, one.case_name, one.first, one.second), one)
-        before, after = _figures(old), _figures(new)
-        for metric in before | after:
-            absence = _other_source(metric, old, new) if old and new else ""
-            if old and metric not in after:
-                absence = b.why_no_figure(new, old)
-            elif new and metric not in before:
-                absence = a.why_no_figure(old, new)
-            matches.append(Match(name, before.get(metric), after.get(metric), absence))
+        # One phone's figures say nothing of another's.
+        apart = old and new and old.job.device.id != new.job.device.id
+        for ours, theirs in [(old, None), (None, new)] if apart else [(old, new)]:
+            matches += _matches(name, a, b, ours, theirs)
     kinds = list(_KINDS)
     differences += of_the_setup.values()
     differences.sort(key=lambda one: kinds.index(one.kind))

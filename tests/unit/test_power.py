@@ -1,0 +1,78 @@
+"""Watts from the recordings of gauges and rails."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workers.device.power import GaugeReading, GaugeRecording, NoFigure, RailRecording
+from workers.device.power_meters import parse_trace
+
+START, END = 100.1, 112.1
+
+
+def gauge(watts_at, sign=-1, per_ampere=1e6, per_volt=1e6, step_a=1e-6, update_s=0.1, phase_s=0.0):
+    """Read every 0.1 s. It shows the mean of its last period, in steps, and the voltage sags under load."""
+
+    def reading(at_s):
+        updated_s = (at_s - phase_s) // update_s * update_s + phase_s
+        moments = [updated_s - update_s * part / 20 for part in range(20)]
+        watts = sum(watts_at(one) if START <= one <= END else 0.3 for one in moments) / 20
+        volts = 4.3 - watts / 40
+        return GaugeReading(
+            at_s, round(sign * round(watts / volts / step_a) * step_a * per_ampere), round(volts * per_volt)
+        )
+
+    return GaugeRecording([reading(100 + tick / 10) for tick in range(123)])
+
+
+@given(
+    watts=st.floats(3, 14),
+    sign=st.sampled_from([1, -1]),
+    per_ampere=st.sampled_from([1e3, 1e6]),
+    per_volt=st.sampled_from([1e3, 1e6]),
+    step_a=st.sampled_from([1e-3, 0.02]),
+    update_s=st.sampled_from([0.1, 0.4, 1.0]),
+    phase_s=st.floats(0, 1),
+)
+def test_any_sign_unit_and_step_is_right_within_two_percent(watts, **kind):
+    recording = gauge(lambda at_s: watts * (1 + 0.05 * math.sin(2 * at_s)), **kind)
+    assert recording.watts(START, END) == pytest.approx(watts, rel=0.02)
+
+
+def changed(recording, **fields):
+    return GaugeRecording([one._replace(**{k: v(one) for k, v in fields.items()}) for one in recording.readings])
+
+
+STEADY = gauge(lambda _: 5)
+
+
+@pytest.mark.parametrize(
+    ("recording", "why"),
+    [
+        (changed(STEADY, current=lambda _: -1_200_000), "stuck"),
+        (changed(STEADY, current=lambda one: -300_000 if one.at_s < 107 else -1_200_000), "stuck"),
+        (changed(STEADY, current=lambda one: one.current * (1 if one.at_s < 107 else -1)), "changed direction"),
+        (changed(STEADY, current=lambda one: one.current / 50), "fits no working phone"),
+        (changed(STEADY, voltage=lambda _: 4), "neither"),
+        (GaugeRecording(STEADY.readings[:60]), "do not cover"),
+        (RailRecording({"a": [(100 + tick, 7e9) for tick in range(14)]}), "stuck"),
+        (RailRecording({"a": [(100 + tick, tick % 9 * 1e6) for tick in range(14)]}), "backwards"),
+        (RailRecording({}), "do not cover"),
+    ],
+)
+def test_a_doubtful_recording_gives_no_figure(recording, why):
+    with pytest.raises(NoFigure, match=why):
+        recording.watts(START, END)
+
+
+def test_short_work_gives_no_figure():
+    with pytest.raises(NoFigure, match="less than 2 s"):
+        STEADY.watts(START, START + 1.5)
+
+
+def test_a_garbled_trace_gives_no_figure():
+    with pytest.raises(NoFigure):
+        parse_trace(random.Random(1).randbytes(500), "rails").watts(START, END)
