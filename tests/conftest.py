@@ -106,7 +106,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def either_database(request, isolated, monkeypatch):
     if request.param == "postgresql":
         monkeypatch.setenv("PHONERACK_DATABASE_URL", request.getfixturevalue("postgres").new_database())

@@ -31,13 +31,17 @@ def time_text(time_ms: float, sign: str = "") -> str:
 def _change_and_bounds(row: ProfileRow, direction: int = 1, sign: str = "") -> tuple[str, str]:
     assert row.change_ms is not None and row.interval_ms
     bounds = sorted(direction * bound for bound in row.interval_ms)
-    name, size = _unit(like := row.change_ms or bounds[1])
+    name, size = _unit(like := max(abs(row.change_ms), (bounds[1] - bounds[0]) / 4))
     change, low, high = (_figure(one / size, like / size, sign) for one in (direction * row.change_ms, *bounds))
     return f"{change} {name}", f"({low} to {high})"
 
 
+def change_and_interval(row: ProfileRow) -> tuple[str, str]:
+    return _change_and_bounds(row, sign="+") if row.interval_ms else ("", "")
+
+
 def change_text(row: ProfileRow) -> str:
-    return " ".join(_change_and_bounds(row, sign="+")) if row.interval_ms else ""
+    return " ".join(change_and_interval(row))
 
 
 def fate_text(row: ProfileRow) -> str:

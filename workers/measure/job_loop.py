@@ -162,9 +162,12 @@ class JobLoop:
         if outlook and run.cell.index in self._reported_early:  # its verdict is known, so other cells come first
             outlook = Outlook(max(outlook.need, Need.SMALLER_CHANGE), outlook.seconds, 0, outlook.visit)
         self._open[run] = outlook
+        self._expect_end()
+
+    def _expect_end(self, profile_s: float = 0) -> None:
         needed_s = sum(self._reserved_s.values()) + sum(one.seconds for one in self._open.values() if one)
         needed_s += len(self._waiting) * statistics.fmean(self._cell_s)
-        self._reporter.expect_end(min(needed_s, self._context.budget.left_s))
+        self._reporter.expect_end(min(needed_s, self._context.budget.left_s) + profile_s)
 
     def _finish(self, run: CellRun, job_lacks_s: float = 0) -> None:
         self._workspace.use(run)
@@ -176,6 +179,8 @@ class JobLoop:
             # So that the failure is known at once, and stands even if the profiler takes the phone down.
             if has_failed(cases) and not self._context.order.fail_fast and run.cell.index not in self._reported_early:
                 self._report_early(run, cases)
+            self._open[run] = None
+            self._expect_end(plan.fewest_launches * statistics.median(one.duration_s for one in run.launches))
             cases = run.with_profile(plan, cases)
         self._close(run)
         self._report(run.cell, run.launches, cases)

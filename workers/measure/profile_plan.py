@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from workers.protocol import CaseResult, Profile, Profiling, Role
 from workers.runtimes.metrics import MEMORY
 
-# Each one stores the profile's rows again.
+FEWEST_ROUNDS = 3  # each has one launch of each side
+# Each case stores the profile's rows again.
 _MOST_CASES = 10
 _OTHER_SIDES: tuple[Role, ...] = ("base", "baseline", "reference")
 
@@ -17,6 +18,10 @@ class ProfilePlan:
 
     cases: list[str]
     other: Role | None
+
+    @property
+    def fewest_launches(self) -> int:
+        return FEWEST_ROUNDS * (2 if self.other else 1)
 
     def attach(self, profile: Profile, cases: Sequence[CaseResult]) -> list[CaseResult]:
         """Gives the profile to its cases. They share it, so only the first gets its graph and files."""

@@ -11,7 +11,7 @@ from workers.common.errors import Cancelled, CodeError, DeadlineExceeded, LabErr
 from workers.common.text import shorten
 from workers.device.adb_device import CommandFailed
 from workers.device.stalls import Stalled
-from workers.instruments import Launch, Outcome
+from workers.instruments import Collected, Launch, Outcome
 from workers.instruments.operators import OPERATORS
 from workers.instruments.simpleperf import SIMPLEPERF, TRACE
 from workers.logs.operators import Operator
@@ -21,6 +21,7 @@ from workers.measure.launch.instrumentation import Chosen, InstrumentedLaunch
 from workers.measure.launch.launcher import Launcher, LaunchUnderWay, despite_stalls
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.launch.telemetry import Recorder
+from workers.measure.profile_plan import FEWEST_ROUNDS
 from workers.profiles.build_symbols import BuildSymbols
 from workers.profiles.flame_graph import SPEEDSCOPE, flame_frames, speedscope
 from workers.profiles.function_times import FunctionTimes
@@ -30,7 +31,7 @@ from workers.profiles.stacks import Stacks
 from workers.protocol import Profile, ProfiledLaunch, ProfileRow, Role, Side
 from workers.runtimes.registry import load_runtime
 
-_FEWEST_ROUNDS, _MOST_ROUNDS, _SHARE_OF_THE_CELL = 3, 10, 0.25
+_MOST_ROUNDS, _SHARE_OF_THE_CELL = 10, 0.25
 _FEWEST_SAMPLES = 20
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ class Profiler:
         started, allowed_s = time.monotonic(), _SHARE_OF_THE_CELL * sum(one.launch.duration_s for one in seen)
         coin, longest_s = context.order.random_for(self._setups["head"].variant.cell, "profile"), 0.0
         for done in range(_MOST_ROUNDS):
-            if done >= _FEWEST_ROUNDS and time.monotonic() + longest_s > started + allowed_s:
+            if done >= FEWEST_ROUNDS and time.monotonic() + longest_s > started + allowed_s:
                 break
             began = time.monotonic()
             context.progress(f"profiling, {len(self._launches)} launches done")
@@ -133,16 +134,17 @@ class Profiler:
             raise _NoProfile(f"under the profiler, {setup.variant.title} {failure}") from failure
         collected = made.planned.collect(Outcome(made.ended, made.recorder.trace, reading))
         self._launches[-1] = record.model_copy(update={"artifacts": launcher.keep_files(collected.values())})
-        stacks = None
-        if (sampled := collected.get(SIMPLEPERF)) and not self._problem:
-            try:
-                stacks, self._problem = (
-                    (None, sampled.problem) if sampled.problem else (self._times.read(side, sampled.files[TRACE]), None)
-                )
-            except BadTrace as error:
-                self._problem = f"simpleperf's recording cannot be used: {error}"
+        stacks = None if self._problem else self._read(side, collected[SIMPLEPERF])
         latency_ms = reading.metrics[self._cases[0]]["latency_ms"] if self._runtime.runs_for_a_set_time else None
         return _Found(stacks, [row for one in collected.values() for row in one.operators], latency_ms)
+
+    def _read(self, side: Side, sampled: Collected) -> Stacks | None:
+        self._problem = sampled.problem
+        try:
+            return None if sampled.problem else self._times.read(side, sampled.files[TRACE])
+        except BadTrace as error:
+            self._problem = f"simpleperf's recording cannot be used: {error}"
+        return None
 
     def _run(self, side: Side) -> LaunchUnderWay:
         context, setup = self._context, self._setups[side]

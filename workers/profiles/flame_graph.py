@@ -71,8 +71,8 @@ def speedscope(stacks: Mapping[str, Mapping[Stack, float]], functions: Functions
     frames = [{"name": functions.name(n), "file": function.library} for n, function in enumerate(functions.all)]
     profiles = [
         {"type": "sampled", "name": name, "unit": "milliseconds", "startValue": 0, "endValue": sum(own.values())}
-        | {"samples": [stack[::-1] for stack in own], "weights": [round(time_ms, 9) for time_ms in own.values()]}
+        | {"samples": [stack[::-1] for stack in own], "weights": list(own.values())}
         for name, own in stacks.items()
     ]
     document = {"$schema": "https://www.speedscope.app/file-format-schema.json", "shared": {"frames": frames}}
-    return json.dumps(document | {"profiles": profiles}, separators=(",", ":")).encode()
+    return json.dumps(document | {"profiles": profiles}, separators=(",", ":"), check_circular=False).encode()

@@ -48,16 +48,16 @@ class Functions:
     """Numbers functions in the order in which they are met."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Function, int] = {}
+        self._numbers: dict[tuple[str, str], int] = {}
         self._names: dict[int, str] = {}
         self.all: list[Function] = []
 
     def number(self, library: str, symbol: str) -> int:
-        function = Function(library, without_clone(symbol))
-        if function not in self._numbers:
-            self._numbers[function] = len(self.all)
-            self.all.append(function)
-        return self._numbers[function]
+        if (number := self._numbers.get((library, symbol))) is None:
+            function = Function(library, without_clone(symbol))
+            number = self._numbers[library, symbol] = self._numbers.setdefault(function, len(self.all))
+            self.all += [function] * (number == len(self.all))
+        return number
 
     def name(self, number: int) -> str:
         if number not in self._names:

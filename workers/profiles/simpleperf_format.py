@@ -1,9 +1,8 @@
-"""The file format of `simpleperf report-sample --protobuf`: a header, and then records that each follow their size.
+"""The file format of `simpleperf report-sample --protobuf`: a header, and then records that each follow their size."""
 
-Records that are joined make one message with a list of each kind, which protobuf's C code reads at once.
-"""
-
+import re
 import struct
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -12,21 +11,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 HEADER = b"SIMPLEPERF\x01\x00"
 _SIZE = struct.Struct("<I")
-# Each field is its number, its type, and a star if it repeats. `Records` with one entry is a record. The types after
-# it leave out parts, or leave them as bytes, so that equal samples need be read only once.
+# The start of a sample's record, with its time and thread.
+_SAMPLE_START = re.compile(rb"\x0a[\x80-\xff]*+.(?:\x08[\x80-\xff]*+.\x10[\x80-\xff]*+.|)", re.S)
+# Each field is its number, its type, and a star if it repeats. `Records` with one entry is a record, and records that
+# are joined make one. `Stack` is a `Sample` whose frames stay bytes, so that equal ones need be read only once.
 _SCHEMA = {
     "Frame": {"address": "1 uint64", "file": "2 uint32", "symbol": "3 int32"},
     "Sample": {"time": "1 uint64", "thread": "2 int32", "frames": "3 Frame *", "nanoseconds": "4 uint64"},
     "Totals": {"samples": "1 uint64", "lost": "2 uint64"},
     "File": {"id": "1 uint32", "path": "2 bytes", "symbols": "3 bytes *", "mangled": "4 bytes *"},
     "Records": {"samples": "1 Sample *", "totals": "2 Totals *", "files": "3 File *"},
-    "NamedFrame": {"file": "2 uint32", "symbol": "3 int32"},
-    "NamedStack": {"frames": "3 NamedFrame *", "nanoseconds": "4 uint64"},
-    "NamedStacks": {"samples": "1 NamedStack *"},
     "Stack": {"frames": "3 bytes *", "nanoseconds": "4 uint64"},
-    "Stacks": {"samples": "1 Stack *"},
-    "Summary": {"totals": "2 Totals *", "files": "3 File *"},
-    "Samples": {"samples": "1 bytes *"},
 }
 
 
@@ -56,19 +51,23 @@ def message(name: str) -> Any:
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
 
 
-def join_records(data: bytes) -> bytes:
-    """Returns a trace's records without its header and their sizes."""
+def split_trace(data: bytes) -> tuple[dict[bytes, int], Any]:
+    """Returns how often each `Stack` was sampled, and the other `Records`."""
     if not data.startswith(HEADER):
         raise BadTrace("it is not in a version of simpleperf's format that is known")
-    joined, at, view, unpack = bytearray(), len(HEADER), memoryview(data), _SIZE.unpack_from
+    stacks, others, at, unpack, match = [], [], len(HEADER), _SIZE.unpack_from, _SAMPLE_START.match
     try:
         while size := unpack(data, at)[0]:
-            joined += view[at + 4 : (at := at + 4 + size)]
+            start, at = at + 4, at + 4 + size
+            if sample := match(data, start, at):
+                stacks.append(data[sample.end() : at])
+            else:
+                others.append(data[start:at])
     except struct.error:
         raise BadTrace("it is cut short") from None
     if at + 4 != len(data):
         raise BadTrace("it is damaged")
-    return bytes(joined)
+    return Counter(stacks), message("Records").FromString(b"".join(others))
 
 
 def write_trace(records: Iterable[bytes]) -> bytes:

@@ -1,6 +1,5 @@
 """Adds up one launch's samples by call stack."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,13 +8,14 @@ from google.protobuf.message import DecodeError
 from workers.artifacts.symbols import SymbolTable
 from workers.common.text import decode
 from workers.profiles.functions import UNNAMED, Functions, library_of
-from workers.profiles.simpleperf_format import BadTrace, join_records, message
+from workers.profiles.simpleperf_format import BadTrace, message, split_trace
 
 # The numbers of a sample's functions, from the running one outwards.
 Stack = tuple[int, ...]
 DEEPEST = 64
 _MOST_LOST = 0.05
-_LONGEST_SAMPLE_NS = 10**10
+_LONGEST_SAMPLE_MS = 10_000
+_FRAME_TAG = 3 << 3 | 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Frames(dict[bytes, int]):
     def __missing__(self, data: bytes) -> int:
         frame = self._parse(data)
         library, symbols, table = self._files[frame.file]
-        symbol = decode(symbols[frame.symbol]) if frame.symbol >= 0 else table and table.name_at(frame.address)
+        symbol = decode(symbols[at]) if (at := frame.symbol) >= 0 else table and table.name_at(frame.address)
         number = self[data] = self._functions.number(library, symbol or UNNAMED)
         return number
 
@@ -43,31 +43,33 @@ class _Frames(dict[bytes, int]):
 def read_stacks(trace: bytes, functions: Functions, unstripped: Callable[[str], SymbolTable | None]) -> Stacks:
     """Reads a trace in simpleperf's format. `unstripped` gives the symbols of a file that has none on the phone."""
     try:
-        return _read(join_records(trace), functions, unstripped)
+        return _read(trace, functions, unstripped)
     except (DecodeError, LookupError):
         raise BadTrace("it is damaged") from None
 
 
-def _read(records: bytes, functions: Functions, unstripped: Callable[[str], SymbolTable | None]) -> Stacks:
-    summary = message("Summary").FromString(records)
+def _read(trace: bytes, functions: Functions, unstripped: Callable[[str], SymbolTable | None]) -> Stacks:
+    counts, summary = split_trace(trace)
     files = {
         file.id: (library_of(path := decode(file.path)), list(file.mangled or file.symbols), unstripped(path))
         for file in summary.files
     }
-    # Without times, threads and, if no table needs them, addresses, most samples are equal.
-    samples = message("Stacks" if any(table for _, _, table in files.values()) else "NamedStacks").FromString(records)
-    samples.DiscardUnknownFields()
-    counts = Counter(message("Samples").FromString(samples.SerializeToString()).samples)
     totals = summary.totals[0]
-    if counts.total() != totals.samples:
-        raise BadTrace(f"it has {counts.total():,} of its {totals.samples:,} samples")
+    if (found := sum(counts.values())) != totals.samples:
+        raise BadTrace(f"it has {found:,} of its {totals.samples:,} samples")
     if totals.lost > _MOST_LOST * (totals.samples + totals.lost):
         raise BadTrace(f"the phone lost {totals.lost:,} samples and kept {totals.samples:,}")
     times_ms: dict[Stack, float] = {}
     number_of, parse = _Frames(functions, files).__getitem__, message("Stack").FromString
+    known: dict[bytes, tuple[Stack, float]] = {}
     for data, count in counts.items():
-        sample = parse(data)
-        if not (stack := tuple(map(number_of, sample.frames[:DEEPEST]))) or sample.nanoseconds > _LONGEST_SAMPLE_NS:
+        # Most samples differ only in their first frame, which follows its field's tag and its one-byte size.
+        end = 2 + data[1]
+        if not (callers := known.get(rest := data[end:])):
+            sample = parse(rest)
+            callers = known[rest] = tuple(map(number_of, sample.frames[: DEEPEST - 1])), sample.nanoseconds / 1e6
+        if data[0] != _FRAME_TAG or callers[1] > _LONGEST_SAMPLE_MS:
             raise BadTrace("it is damaged")
-        times_ms[stack] = times_ms.get(stack, 0) + count * sample.nanoseconds / 1e6
+        stack = (number_of(data[2:end]), *callers[0])
+        times_ms[stack] = times_ms.get(stack, 0) + count * callers[1]
     return Stacks(times_ms, totals.samples)

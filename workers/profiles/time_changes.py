@@ -14,7 +14,7 @@ from workers.protocol import Verdict
 
 _ALPHA = 0.05
 _KNEE_SAMPLES = 100  # where the noise of counting equals a spread of 10%
-_LEAST_SPREAD = 0.005
+_LEAST_SPREAD, _WIDE_SPREAD = 0.005, 0.5
 # As shares of all the time. A verdict of worse or better rules out the first, and `same` rules out the second.
 _WORTH_TELLING, _SAME_WITHIN = 0.005, 0.05
 _ANGLES = [math.pi * step / 16 for step in range(9)]
@@ -69,10 +69,15 @@ def compare_times(base: Sequence[float], head: Sequence[float], all_ms: float, s
     )
     middle_ms = (base_ms + head_ms) / 2
     alpha = _ALPHA * min(1, max(middle_ms / all_ms if all_ms else 1, 1e-6))
-    # Few launches can agree by chance more closely than counting allows.
-    least = 0.5 * math.sqrt(sample_ms / (knee_ms + middle_ms)) if sample_ms else _LEAST_SPREAD / 2
-    margins = student_t(alpha, 2 * count - 2) * spread, statistics.NormalDist().inv_cdf(1 - alpha / 2) * least
-    radius, old, new = max(margins) / math.sqrt(count), scaled(base_ms), scaled(head_ms)
+    normal, margin = statistics.NormalDist().inv_cdf(1 - alpha / 2), student_t(alpha, 2 * count - 2) * spread
+    if sample_ms:
+        counting = 0.5 * math.sqrt(sample_ms / (knee_ms + middle_ms))
+        # For a row of a few samples, t allows for spreads that no function has.
+        widest = math.hypot(1.5 * counting, _WIDE_SPREAD / 2 * math.sqrt(middle_ms / (knee_ms + middle_ms)))
+        # And few launches can agree by chance more closely than counting allows.
+        margin = max(min(margin, normal * max(widest, 2 * spread)), normal * counting)
+    margin = max(margin, normal * _LEAST_SPREAD / 2)
+    radius, old, new = margin / math.sqrt(count), scaled(base_ms), scaled(head_ms)
     # The margin can be shared between the sides in any way, and each way gives another difference in milliseconds.
     shifts = [(radius * math.cos(angle), radius * math.sin(angle)) for angle in _ANGLES]
     low = min(unscaled(new - ours) - unscaled(old + theirs) for ours, theirs in shifts)

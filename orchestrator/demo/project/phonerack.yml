@@ -3,7 +3,7 @@ models:
   tiny: {path: tiny.bin}
 builds:
   native:
-    run: $CC -O2 tinylm.c -o "$OUT/tinylm" -lm && cp prompt.txt "$OUT"
+    run: $CC -O2 -fno-omit-frame-pointer tinylm.c -o "$OUT/tinylm" -lm && cp prompt.txt "$OUT"
 suites:
   generate:
     build: native

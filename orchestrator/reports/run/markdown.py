@@ -11,7 +11,7 @@ from orchestrator.reports.run import rows, summary
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
-from orchestrator.reports.run.shapes import Cell, Level, Lines, Section, Status, Table
+from orchestrator.reports.run.shapes import Cell, Detail, Level, Lines, Section, Status, Table
 from orchestrator.reports.run.truncation import ReportBlock, fit, utf8_size
 from workers.common.text import plural, shorten
 
@@ -75,7 +75,9 @@ def _cell(cell: Cell) -> str:
     return brief(f"{cell} (informs only)" if isinstance(cell, Status) and cell.informs else str(cell), _CELL_WIDTH)
 
 
-def _bullet(text: str) -> str:
+def _bullet(text: str | Detail) -> str:
+    if isinstance(text, Detail):
+        return f"  {_bullet(text.text)}"
     return f"- {brief(text.rstrip('.') + '.', _LONGEST_LINE)}"
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.profile_findings import change_text, fate_text, profile_lines, time_text
+from orchestrator.analysis.profile_findings import change_and_interval, fate_text, profile_lines, time_text
 from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.run import rows
-from orchestrator.reports.run.shapes import Cell, Status, Table
-from workers.common.text import plural, some
+from orchestrator.reports.run.shapes import Cell, Detail, Status, Table
+from workers.common.text import plural, shorten, some
 from workers.protocol import Profile, ProfileRow
 
 _MOST_TOLD, _MOST_DRAWN = 3, 5
-# The rest of a table is rows that did not change.
-_FEWEST_ROWS = 8
+_MOST_UNCHANGED, _SMALLEST_SHOWN, _LONGEST_NAME = 12, 0.005, 160
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class ShownProfile:
         profile = self.profile
         launches = plural(sum(one.side == "head" for one in profile.launches), "launch")
         how = f"Times are means for each {profile.per}, from {launches}{' of each side' * bool(profile.against)}"
-        return f"{how}. A function's is its own CPU time, on all threads."
+        return f"{how}. A function's time is its own CPU time on all threads, without what it calls."
 
     @property
     def functions(self) -> Table:
@@ -53,20 +52,22 @@ class ShownProfile:
             verdict = Status(row.verdict) if row.verdict else ""
             return (
                 verdict,
-                row.name,
-                change_text(row),
+                shorten(row.name, _LONGEST_NAME),
+                *change_and_interval(row),
                 base,
                 time_text(row.head_ms),
                 row.place,
                 "; ".join(filter(None, note)),
             )
 
-        largest = sorted(own, key=lambda row: -row.head_ms - (row.base_ms or 0))[
-            : _FEWEST_ROWS * (1 if self.profile.against else 3)
-        ]
+        def size(row: ProfileRow) -> float:
+            return row.head_ms + (row.base_ms or 0)
+
+        least_ms = _SMALLEST_SHOWN * sum(map(size, own))
+        largest = [row for row in sorted(own, key=size, reverse=True)[:_MOST_UNCHANGED] if size(row) >= least_ms]
         shown = [row for row in own if row.verdict in ("worse", "better") or row in largest]
-        headers = ("", kind, "change (95%)", self.profile.against or "base", "head", place, "note")
-        return Table(headers, list(map(cells, [*shown, *sums])), numeric=headers[2:5], code=[kind])
+        headers = ("", kind, "change", "95%", self.profile.against or "base", "head", place, "note")
+        return Table(headers, list(map(cells, [*shown, *sums])), numeric=headers[2:6], code=[kind])
 
     @property
     def flame(self) -> dict[str, object]:
@@ -84,18 +85,24 @@ def profiles_of(run: RunView) -> list[ShownProfile]:
         for cases in by_cell.values():
             own = [case.profile for case in cases if case.profile]
             found.append(ShownProfile(job, cases, next((one for one in own if one.launches), own[0])))
-    return sorted(
-        found, key=lambda one: (not (one.profile.rows or one.profile.operators), -rows.worst_slowdown(one.cases[0]))
-    )
+
+    def rank(one: ShownProfile) -> tuple[bool, float, bool]:
+        return (
+            not (one.profile.rows or one.profile.operators),
+            -rows.worst_slowdown(one.cases[0]),
+            not one.profile.against,
+        )
+
+    return sorted(found, key=rank)
 
 
-def told(profiles: Sequence[ShownProfile]) -> list[str]:
+def told(profiles: Sequence[ShownProfile]) -> list[str | Detail]:
     """Three lines for each of the first profiles. Phones that made none for the same reason share a line."""
     made = [one for one in profiles if one.profile.rows or one.profile.operators]
-    lines = []
+    lines: list[str | Detail] = []
     for one in made[:_MOST_TOLD]:
         first, *rest = profile_lines(one.profile)
-        lines += [f"{one.title}: {first}", *rest]
+        lines += [f"{one.title}: {first}", *map(Detail, rest)]
     if made[_MOST_TOLD:]:
         lines.append(f"and {plural(len(made) - _MOST_TOLD, 'more profile')}, in the HTML report")
     missing: dict[str | None, dict[str, None]] = {}

@@ -50,10 +50,17 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Detail:
+    """A line that belongs to the one before it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Lines:
     """A section body that is a list of plain-text lines."""
 
-    items: Sequence[str]
+    items: Sequence[str | Detail]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from orchestrator.api_models.runs import RunView
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
-from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
+from orchestrator.reports.run.shapes import Cell, Detail, Findings, Level, Lines, Section, Status, Table
 from orchestrator.reports.terminal_tables import plain, status_style, status_text, table
 
 _MOST_ITEMS = {Table: 30, Findings: 15, Lines: 12}
@@ -40,7 +40,9 @@ def _print_section(console: Console, section: Section) -> None:
     if isinstance(body, Findings):
         console.print(table(("", "", ""), map(_finding, body.items[:most])))
     for line in body.items[:most] if isinstance(body, Lines) else ():
-        console.print(Padding.indent(plain(line), 2))
+        console.print(
+            Padding.indent(plain(line.text), 4) if isinstance(line, Detail) else Padding.indent(plain(line), 2)
+        )
     if len(body.items) > most:
         console.print(f"and {len(body.items) - most} more in the report", style="dim")
     if section.note:
