@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis.sweep_rejections import Rejections
 from orchestrator.api_models.runs import CaseView, JobView, Sweep
-from workers.runtimes.metrics import only_informs
 
 # By case label, metric and side: each sample's place among the job's launches, and its value.
 Timelines = Mapping[tuple[str, str, str], Sequence[tuple[int, float]]]
@@ -23,7 +22,7 @@ def find_sweeps(
     # A cell that is fast but wrong is not the best.
     for case in (case for case in job.cases if cells[case.name] > 1 and not is_out(case)):
         for metric, measured in case.metrics.items():
-            if measured.better and not only_informs(metric):
+            if measured.better and case.is_speed(metric):
                 groups.setdefault((case.name, metric), {})[case.label.removeprefix(case.name).strip()] = case
     return [_sweep(name, metric, own, timelines, earlier, tolerance) for (name, metric), own in groups.items()]
 

@@ -12,7 +12,6 @@ from orchestrator.api_models.runs import CaseStatus, CaseView, Gap, JobStatus, J
 from orchestrator.config.schema import KnownFailure
 from workers.common.text import plural
 from workers.protocol import CaseResult, Check, CheckStatus
-from workers.runtimes.metrics import only_informs
 
 TO_SETTLE = "To settle it:"
 # The first of these that any check has gives its case's status.
@@ -136,7 +135,7 @@ def _what_was_proved(ran: Sequence[tuple[JobView, CaseView]]) -> list[str]:
 def _slowdowns_allowed(case: CaseView) -> Iterator[float]:
     timed = {(check.metric, check.side) for check in case.checks if check.name == "speed"}
     for one in case.comparisons:
-        if one.interval and (one.metric, one.role) in timed and not only_informs(one.metric):
+        if one.interval and (one.metric, one.role) in timed and case.is_speed(one.metric):
             yield -one.interval[0] if case.metrics[one.metric].better == "higher" else one.interval[1]
 
 

@@ -26,7 +26,7 @@ from workers.protocol import (
 )
 from workers.protocol.expectations import Direction
 from workers.protocol.offload import Acceleration, Offload
-from workers.runtimes.metrics import steady_values
+from workers.runtimes.metrics import ENERGY_METRICS, only_informs, steady_values
 
 RunStatus = Literal["running", "passed", "failed", "inconclusive", "cancelled"]
 BuildStatus = Literal["queued", "running", "built", "failed", "error", "skipped", "cancelled"]
@@ -205,6 +205,10 @@ class CaseView(BaseModel):
     launches: list[LaunchRecord]
     energy: EnergyNote | None = None
     profile: Profile | None = None
+
+    def is_speed(self, metric: str) -> bool:
+        """Whether cells are ranked by the metric. Power is one only if the program itself reports it."""
+        return not only_informs(metric) and not (self.energy and metric in ENERGY_METRICS)
 
 
 class JobView(BaseModel):

@@ -11,7 +11,7 @@ from orchestrator.submit.prepare import RunRequest
 from orchestrator.submit.revisions import GitSource
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell, suggest
-from workers.runtimes.metrics import only_informs
+from workers.runtimes.metrics import DETERMINISTIC, MEMORY
 
 
 def line_of_commits(source: GitSource, good: str, bad: str) -> tuple[list[str], list[int]]:
@@ -56,6 +56,7 @@ def cells_to_run(project: Project, suspect: Suspect) -> Sequence[int]:
 
 def step_request(project: Project, state: BisectState, step: BisectStep, priority: Priority) -> RunRequest:
     suspect = state.suspect
+    takes_time = suspect.metric and suspect.metric not in DETERMINISTIC | {MEMORY}
     return RunRequest(
         state.commits[step.head],
         None if step.base is None else state.commits[step.base],
@@ -67,9 +68,7 @@ def step_request(project: Project, state: BisectState, step: BisectStep, priorit
         bisecting=True,
         narrowing=step.purpose != "confirm",
         # Only the culprit against its parent is worth a profile. A small change may be proven only by several runs.
-        profile="always"
-        if step.purpose == "verify" and suspect.metric and not only_informs(suspect.metric)
-        else "never",
+        profile="always" if step.purpose == "verify" and takes_time else "never",
     )
 
 

@@ -16,7 +16,7 @@ from orchestrator.store.tables import Job, Run
 from workers.measure.metric_policy import MetricPolicy
 from workers.measure.stats.rules import most_launches
 from workers.protocol.expectations import fraction
-from workers.runtimes.metrics import mostly_throttled, only_informs
+from workers.runtimes.metrics import mostly_throttled
 
 _PREVIOUS = (
     select(Job)
@@ -59,7 +59,7 @@ def _summarise(session: Session, job: Job, view: JobView | None, rejections: Rej
                 one.metric, one.points, policy.rule(case.name, one.metric), launches, job.run.family_size
             ).model_dump()
             for one in case.comparisons
-            if not only_informs(one.metric) and case.metrics[one.metric].better
+            if case.is_speed(one.metric) and case.metrics[one.metric].better
         ]
 
 

@@ -120,3 +120,9 @@ def test_cells_whose_models_do_not_fit_together_wait_for_room(run_cell, tmp_path
         run_cell.tool("command", options, {"x": b""}, more=more, models=models, settings="launches: 3", phone=phone)
     assert [case.produced["head"].text for case in run_cell.cases] == list("abc")
     assert run_cell.pushed_bytes == 15 << 20
+
+
+def test_an_undeclared_metric_that_the_base_gave_only_in_its_warm_up_does_not_pass(run_cell):
+    row = 'echo "| tg8 | {} ± 0.1 |"'
+    run_cell(row.format(4), f"[ $n = 1 ] && {row.format(9)}; true", settings="budget_s: 0.01")
+    assert "unknown speed too_few_pairs" in codes(run_cell.cases[1]), said(run_cell.cases[1])

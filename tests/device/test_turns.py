@@ -101,3 +101,12 @@ def test_its_output_is_checked_as_that_of_one_turn(run_cell):
     same, other = (resident(f"echo A:{answer}; echo GOPS=100") for answer in ("42", "43"))
     assert "passed output matches" in codes(run_cell(same, f"{same} #", options))
     assert "failed output differs" in codes(run_cell(other, same, options))
+
+
+def test_a_stopped_program_that_is_killed_in_a_later_session_has_not_failed(run_cell, monkeypatch):
+    monkeypatch.setattr(taking_turns, "_SHORTEST_S", 60)
+    head = resident("echo GOPS=100", 'echo $$ >"$HOME/pid"')
+    base = resident('[ $n$t != 42 ] || { kill -s KILL $(cat "$HOME/pid"); sleep 1; }; echo GOPS=100')
+    case = run_cell(head, base, RESIDENT)
+    assert (case.status, "notice turns no_turns" in codes(case)) == ("passed", True), said(case)
+    assert any(launch.turns for launch in run_cell.launches) and not any(launch.failure for launch in run_cell.launches)

@@ -280,7 +280,12 @@ class CaseChecker:
             other, theirs = round_.other, levels[round_.other.role]
             has_worked = bool(self._evidence.readings(other.role))
             decides = not self._noise and policy.decides(metric, other.role)
-            if decides and metric in plan.metrics and metric in head and has_worked and metric not in theirs:
+            is_lacking = decides and metric in head and has_worked and metric not in theirs
+            if is_lacking and self._reported(other.role, plan.name, metric) and not policy.is_incidental(metric):
+                message = f"{other.title} reported {metric} only in a warm-up, so it was not compared"
+                advice = "raise measure.budget_s, or run again"
+                checks.append(unknown_metric("too_few_pairs", metric, message, advice, other.role, "speed"))
+            elif is_lacking and metric in plan.metrics:
                 message = f"the head reports {metric} and {other.title} does not, so it was not compared"
                 advice = f"if the metric is new, list it under measure.informing until {other.title} has it"
                 checks.append(unknown_metric("not_compared", metric, message, advice, other.role))

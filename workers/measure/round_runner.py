@@ -172,8 +172,10 @@ class RoundRunner:
         session = despite_stalls(partial(take_turns, self._context, self._launcher, setups, self._phase, precision))
         failures = crashes.failures(session.observations)
         # Each has worked alone, so a failure beside the other is the phone's limit, such as an NPU's one session.
-        is_crowded = not session.loaded_together or any(one.kind in ("killed", "out_of_memory") for one in failures)
-        if failures and is_crowded and not self._has_taken_turns:
+        was_killed = any(one.kind in ("killed", "out_of_memory") for one in failures)
+        is_crowded = (was_killed or not session.loaded_together) and not self._has_taken_turns
+        # Android can also take the stopped one's memory in any later session.
+        if failures and (is_crowded or (was_killed and session.lost_while_stopped)):
             self._takes_turns, self._no_turns = False, f"with both loaded, one {failures[0]}"
             return False
         self._has_taken_turns = True

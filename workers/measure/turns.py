@@ -33,12 +33,13 @@ class Session:
     """Two programs that took turns, in the order in which they were started.
 
     `ratios` has the first one's figures over the second's, from neighbouring turns. `loaded_together` says that both
-    got through a turn.
+    got through a turn, and `lost_while_stopped` that one ended while the other was working.
     """
 
     observations: list[Observation]
     ratios: dict[Key, float]
     loaded_together: bool
+    lost_while_stopped: bool
 
 
 def why_no_turns(context: JobContext, setups: Sequence[LaunchSetup], alone: Sequence[Observation]) -> str | None:
@@ -75,10 +76,12 @@ def take_turns(
     with ExitStack() as stack:
         switch = stack.enter_context(pausing(context.phone, setups[0].options.run_as))
         working: Resident | None = None
+        lost_while_stopped = False
 
         def give_way_to(program: Resident | None) -> None:
-            nonlocal working
+            nonlocal working, lost_while_stopped
             if program is not working:
+                lost_while_stopped |= bool(program and program.has_ended)
                 switch(working.marker if working else None, program.marker if program else None)
             working = program
 
@@ -110,7 +113,7 @@ def take_turns(
         launch.turns, launch.figures = len(figures[place::2]), _medians(figures[place::2])
     keys = dict.fromkeys(key for turn in figures for key in turn)
     ratios = {key: math.exp(_middle(found)[0]) for key in keys if (found := _differences(figures, key))}
-    return Session([launcher.examine(launch) for launch in made], ratios, loaded_together)
+    return Session([launcher.examine(launch) for launch in made], ratios, loaded_together, lost_while_stopped)
 
 
 def _medians(turns: Sequence[Mapping[Key, float]]) -> dict[str, dict[str, float]]:

@@ -24,7 +24,7 @@ DIRECTIONS: dict[str, Direction] = {
     POWER: "lower",
 }
 # These are not speeds, so no sweep is ranked by them.
-SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED, *ENERGY_METRICS})
+SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
 # Default tolerances: a relative change, and an absolute change (in the metric's unit) that is too small to matter.
 DEFAULT_LIMITS = {"perplexity": (0.02, 0), "load_ms": (0.25, 50), MEMORY: (0.10, 32)}
 # Real work cannot give zero for these.

@@ -5,7 +5,7 @@ from orchestrator.reports.run import rows
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.shapes import Cell, Status, Table
 from workers.common.text import some
-from workers.runtimes.metrics import ENERGY_METRICS, ENERGY_PER_TOKEN, POWER, TOKEN_RATES, only_informs
+from workers.runtimes.metrics import ENERGY_METRICS, ENERGY_PER_TOKEN, POWER, TOKEN_RATES
 
 _HEADERS = ("", "phone", "case", "mJ/token", "power (W)", "speed", "source")
 
@@ -24,7 +24,7 @@ def _with_change(row: Row | None, unit: str = "") -> str:
 def _cells(job: JobView, case: CaseView) -> tuple[Cell, ...]:
     # With several other sides, the first is the base.
     own = {row.metric: row for row in reversed(list(rows.case_rows(job, case)))}
-    speed = next((own[name] for name in (*TOKEN_RATES, *reversed(own)) if name in own and not only_informs(name)), None)
+    speed = next((own[name] for name in (*TOKEN_RATES, *reversed(own)) if name in own and case.is_speed(name)), None)
     main = own.get(ENERGY_PER_TOKEN) or own[POWER]
     assert case.energy
     return (
