@@ -106,7 +106,7 @@ def test_a_sound_phone_passes_is_left_as_it_was_and_its_report_names_nobody(adb,
     text = (tmp_path / "phonerack-phone-report.json").read_text()
     report = json.loads(text)
     assert (done.returncode, report["status"]) == (0, "ok"), done.stdout
-    assert len(report["checks"]) == done.stdout.count("\n") == 19
+    assert len(report["checks"]) == done.stdout.count("\n") == 21
     assert {check["name"]: check["seconds"] for check in report["checks"]}["deadline"] >= 2
     assert state_of(virtual) == before and virtual.system.boots == 1
     assert leaks(text, virtual) == []
@@ -129,7 +129,7 @@ def test_real_adbd_passes_all_but_what_needs_android(tmp_path):
     troubles = not_ok(found.checks)
     assert troubles.pop("pinning", "warning") == "warning"  # its big cores are the host's 6 and 7, if there are any
     assert troubles == {"facts": "warning", "sensors": "warning", "logcat": "failure", "packages": "failure"}
-    assert (len(found.checks), left) == (19, "./id\n")
+    assert (len(found.checks), left) == (21, "./id\n")
 
 
 FAULTS = {

@@ -235,21 +235,25 @@ def stop_leftovers(phone: AdbDevice) -> None:
 
 
 @contextmanager
-def pausing(phone: AdbDevice, run_as: str | None) -> Iterator[Callable[[str | None, str | None], None]]:
+def pausing(phone: AdbDevice, run_as: str | None) -> Iterator[Callable[[str | None, str | None], bool]]:
     """Yields a function that stops the launch with one marker, and lets the one with another go on.
 
-    A shell stays open for this, and remembers each launch's processes, so a switch is one round trip.
+    It returns whether the latter lost a process while it was stopped. A shell stays open for this, and remembers each
+    launch's processes, so a switch is one round trip.
     """
     script = (
-        'while read -r stop go; do if [ "$stop" != - ]; then eval "pids=\\$of_$stop";'
+        'count() { n=0; for p in $pids; do read -r stat </proc/$p/stat && case "$stat" in *") Z "*) ;;'
+        " *) n=$((n + 1));; esac; done; };"
+        ' while read -r stop go; do lost=; if [ "$stop" != - ]; then eval "pids=\\$of_$stop";'
         f' [ -n "$pids" ] || for f in $({processes_of("$stop")}); do f=${{f%/*}}; pids="$pids ${{f##*/}}"; done;'
-        ' eval "of_$stop=\\$pids"; kill -s STOP $pids; fi;'
-        ' [ "$go" = - ] || eval "kill -s CONT \\$of_$go"; echo; done 2>/dev/null'
+        ' kill -s STOP $pids; count; eval "of_$stop=\\$pids had_$stop=$n"; fi;'
+        ' if [ "$go" != - ]; then eval "pids=\\$of_$go had=\\$had_$go"; count; [ $n -ge "${had:-0}" ] || lost=lost;'
+        ' kill -s CONT $pids; fi; echo "$lost"; done 2>/dev/null'
     )
     with phone.dialogue(as_user(run_as, script), "switching between programs") as shell:
 
-        def switch(stop: str | None, go: str | None) -> None:
+        def switch(stop: str | None, go: str | None) -> bool:
             shell.say(f"{stop or '-'} {go or '-'}")
-            shell.hear()
+            return bool(shell.hear())
 
         yield switch

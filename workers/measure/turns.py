@@ -81,8 +81,7 @@ def take_turns(
         def give_way_to(program: Resident | None) -> None:
             nonlocal working, lost_while_stopped
             if program is not working:
-                lost_while_stopped |= bool(program and program.has_ended)
-                switch(working.marker if working else None, program.marker if program else None)
+                lost_while_stopped |= switch(working.marker if working else None, program.marker if program else None)
             working = program
 
         for setup in setups:

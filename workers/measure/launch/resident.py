@@ -55,10 +55,6 @@ class Resident:
         self._remote.abandoned = True
         self._thread.shutdown()
 
-    @property
-    def has_ended(self) -> bool:
-        return self._running.done()
-
     def _is_done(self, _: object) -> bool:
         self._news.set()  # the launch asks whenever output has arrived
         return time.monotonic() >= self._end_at
