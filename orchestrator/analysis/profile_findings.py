@@ -5,8 +5,13 @@ from workers.profiles.functions import UNNAMED
 from workers.protocol import Profile, ProfileRow
 
 _LONGEST_NAME, _MOST_NAMED = 80, 3
+_CLEARLY_LONGER = 0.05
 _UNITS = (("s", 1e3), ("ms", 1.0), ("µs", 1e-3), ("ns", 1e-6))
-_WITH_OTHERS = {"renamed": "renamed from {}", "inlined": "with {} now inlined", "split": "with {} now split from it"}
+_WITH_OTHERS = {
+    "renamed": "probably renamed from {}",
+    "inlined": "with {} probably inlined",
+    "split": "with {} probably split from it",
+}
 _ALONE = {"new": "new", "gone": "gone", "moved_to_cpu": "moved to the CPU"}
 
 
@@ -109,13 +114,21 @@ def _nothing_proven(profile: Profile, named: list[tuple[ProfileRow, str]]) -> li
     if len(lines) < 2 and row.verdict == "inconclusive" and (row.change_ms or 0) > 0:
         lines.append(f"the likeliest is {name}: {change_text(row)}")
     if total := profile.total:
-        elsewhere = ", so look at waiting, the kernel or an accelerator" * (total.verdict in ("same", "better"))
+        elsewhere = ", so look at sleeping, the kernel or an accelerator" * _is_off_the_cpu(profile, total)
         lines.append(
             f"all CPU time per {profile.per}: {change_text(total)} on {time_text(total.base_ms or 0)}{elsewhere}"
         )
     else:
         lines.append(f"functions have no times: {profile.problem}")
     return lines
+
+
+def _is_off_the_cpu(profile: Profile, total: ProfileRow) -> bool:
+    """Whether the head's launches took longer, by far more than their CPU time can have grown."""
+    extra_s = sum(one.duration_s * (1 if one.side == "head" else -1) for one in profile.launches)
+    extra_ms = 2000 * extra_s / max(1, len(profile.launches))
+    is_clear = extra_ms > max(_CLEARLY_LONGER * total.head_ms, 2 * max(total.interval_ms or [0]))
+    return profile.per == "launch" and is_clear
 
 
 def _where_the_time_goes(profile: Profile) -> list[str]:

@@ -21,11 +21,14 @@ _DEFINITION = re.compile(
     r"|\bfn\s+(\w+)|^\s*\.globa?l\s+(\w+)",
     re.M,
 )
+# An operator is found by its class.
+_CLASS = re.compile(r"\b(?:struct|class)\s+(\w++)[^;{}()]{0,200}+\{|\b(\w++)::operator\b")
 _KEYWORDS = {"if", "for", "while", "switch", "catch", "constexpr"}
 
 
 def defined_in(code: str) -> list[str]:
-    found = _DEFINITION.findall(_COMMENT_OR_STRING.sub(" ", code))
+    code = _COMMENT_OR_STRING.sub(" ", code)
+    found = _DEFINITION.findall(code) + (_CLASS.findall(code) if "operator" in code else [])
     return sorted({"".join(names) for names in found} - _KEYWORDS)
 
 

@@ -129,3 +129,12 @@ def test_real_litert_names_the_operators_that_left_the_delegate(run_cell):
         {row.name for row in rows[:2]} == {row.name for row in rows if row.fate == "moved_to_cpu"} == {"SIGN", "ATAN2"}
     )
     assert {row.place for row in rows[2:]} == {"delegate"}
+
+
+@pytest.mark.parametrize(("speed", "flag", "status"), [(50, "--fail-fast", 1), (100, "--profile", 0)])
+def test_a_phone_that_is_lost_under_the_profiler_keeps_its_verdict(perf, project, speed, flag, status):
+    fatal = '[ -z "$GGML_VK_PERF_LOGGER" ] || reboot'
+    project.commit({"tool.sh": f"echo GOPS=100; {fatal}"})
+    project.commit({"tool.sh": f"echo GOPS={speed}; {fatal} # the head"})
+    [case] = project.run("--base", "HEAD~1", "--virtual", 1, flag, expect=status)["jobs"][0]["cases"]
+    assert case["profile"]["problem"].startswith("profiling was cut off: lost ")

@@ -128,7 +128,7 @@ def test_flags_files_the_os_and_profiles_are_explained():
         cases = [
             measured(name, -softmax / 1000, params={"threads": threads}, files=files, profile=profile) for name in "ab"
         ]
-        cmake = CMakeRecipe(kind="cmake", cflags=cflags, defines={"API_TOKEN": f"hf_{model * 30}"})
+        cmake = CMakeRecipe(kind="cmake", cflags=cflags)
         recipe = Recipe(repo="r", commit="c", cmake=cmake, timeout_s=1)
         facts = BuildFacts(Tree(files=[File(path="libx.so", sha256=model * 64, size=1)]), recipe)
         return run(job(*cases, device={"id": "p", "os_build": os_build})), {("tool", "android-arm64-v8a"): facts}
@@ -156,3 +156,16 @@ def test_energy_from_two_sources_is_not_compared():
         None,
         "not compared: A measured the rails, and B the battery",
     )
+
+
+def test_build_flags_that_could_be_secrets_are_shown_as_hashes():
+    def facts(secret, level):
+        cmake = CMakeRecipe(kind="cmake", defines={"KEYSTORE_PASS": "1234", "ANY": secret, "GGML_VULKAN": "ON"})
+        run = f"login --with {secret} KEY={secret}; cc -march=armv8.2-a+dotprod -O{level}"
+        recipe = Recipe(repo="r", commit="c", run=run, cmake=cmake, env={"CFLAGS": f"-O{level} {secret}"}, timeout_s=1)
+        return BuildFacts(Tree(files=[]), recipe)
+
+    flags = facts("hunter2", 3).flags
+    assert {"-march=armv8.2-a+dotprod", "-O3", "-DGGML_VULKAN=ON"} <= set(flags)
+    assert not re.search("hunter2|=1234", " ".join(flags))
+    assert [word[:9] for word in facts("hunter2", 0).flags if word not in flags] == ["-O0", "$CFLAGS=#"]

@@ -25,11 +25,11 @@ def unplugged(run_cell, current=-80_000):
     return virtual
 
 
-def drawing(current, seconds=2.2, idle=-80_000):
+def drawing(current, seconds=2.2, then=None):
     """Shell code during which the gauge shows this current."""
     gauge = f'"$SYSTEM/{GAUGE}/current_now"'
     show = f'show() {{ echo $1 >"$HOME/next"; mv "$HOME/next" {gauge}; }}'
-    return f"{show}; show {current}; sleep {seconds}; show {idle}"
+    return f"{show}; show {current}; sleep {seconds}" + (f"; show {then}" if then else "")
 
 
 def command(virtual, name, text):
@@ -48,7 +48,7 @@ def costing(watts, tokens_per_s=20):
 @pytest.mark.parametrize(("idle", "current"), [(-80_000, -1_250_000), (80, 1250)], ids=["µA", "reversed mA"])
 def test_an_unplugged_phone_gives_energy_by_default_and_keeps_no_file(run_cell, idle, current):
     virtual = unplugged(run_cell, idle)
-    case = run_cell(f"{drawing(current, idle=idle)}; echo TPS=20", options=TPS, **ONCE)
+    case = run_cell(f"{drawing(current)}; echo TPS=20", options=TPS, **ONCE)
     assert (energy(case), case.energy.source) == (costing(5), "battery")
     wait_for(lambda: not list(virtual.system.folder.glob("data/**/power")))
 
@@ -119,7 +119,7 @@ def test_prefill_and_decode_have_their_own_power_without_the_loading(run_cell):
 @pytest.mark.parametrize(("expect", "status"), [("", "passed"), ("limit: {energy_mj_per_token: 10%}", "failed")])
 def test_more_energy_informs_unless_there_is_a_limit(run_cell, expect, status):
     unplugged(run_cell)
-    head, base = (f"{drawing(current, 2.05)}; echo TPS=20" for current in (-2_000_000, -1_000_000))
+    head, base = (f"{drawing(current, 2.5, then=-80_000)}; echo TPS=20" for current in (-2_000_000, -1_000_000))
     case = run_cell(head, base, TPS, expect, "warmup: 0")
     [found] = [one for one in case.comparisons if one.metric == "energy_mj_per_token"]
     assert (case.status, found.decides, found.change) == (status, bool(expect), pytest.approx(1, abs=0.04)), said(case)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -40,6 +41,40 @@ def gauge(watts_at, sign=-1, per_ampere=1e6, per_volt=1e6, step_a=1e-6, update_s
 def test_any_sign_unit_and_step_is_right_within_two_percent(watts, **kind):
     recording = gauge(lambda at_s: watts * (1 + 0.05 * math.sin(2 * at_s)), **kind)
     assert recording.watts(START, END) == pytest.approx(watts, rel=0.02)
+
+
+@pytest.mark.parametrize("update_s", [0.4, 1, 2, 5])
+@pytest.mark.parametrize("begins_s", [103, 107, 109.5])
+def test_an_earlier_phase_does_not_leak_into_a_later_one(update_s, begins_s):
+    def watts_at(at_s):
+        return (9 if at_s < begins_s else 4) * (1 + 0.01 * math.sin(2 * at_s))
+
+    found = []
+    for tenth in range(10):
+        with suppress(NoFigure):
+            found.append(gauge(watts_at, update_s=update_s, phase_s=update_s * tenth / 10).watts(begins_s, END))
+    if update_s <= 2 or END - begins_s > update_s + 2:  # or it could pass for a steady load on a quick gauge
+        assert found == pytest.approx([4] * len(found), rel=0.02)
+    assert len(found) == 10 or update_s > 1 or END - begins_s < 3
+
+
+@pytest.mark.parametrize("tenth", range(10))
+def test_a_short_launch_on_a_gauge_of_one_second_is_right_or_refused(tenth):
+    for seconds in (2.1, 2.6, 3.5):
+        try:
+            assert gauge(lambda _: 5, update_s=1, phase_s=tenth / 10).watts(START, START + seconds) == pytest.approx(
+                5, rel=0.02
+            )
+        except NoFigure:
+            assert seconds < 3
+
+
+def test_a_gauge_that_freezes_after_loading_gives_no_figure():
+    lively = gauge(lambda at_s: 5 + math.sin(at_s))
+    frozen = changed(lively, current=lambda one: one.current if one.at_s < 103 else -300_000)
+    for start_s in (START, 103.2, 106):
+        with pytest.raises(NoFigure, match="stuck"):
+            frozen.watts(start_s, END)
 
 
 def changed(recording, **fields):

@@ -111,6 +111,7 @@ def defining(*names):
         ({"matvec": 900, "dot": 1500, "softmax": 800, "rope": 400}, ("matvec", "split", ["dot"], "same")),
         ({"matvec": 2400, "softmax": 800, "rope": 400, "check": 900}, ("check", "new", [], "worse")),
         ({"matvec": 2400, "rope": 400}, ("softmax", "gone", [], "better")),
+        ({"matvec": 2400, "main": 2400, "rope": 400}, ("main", "inlined", ["softmax"], "worse")),
     ],
 )
 def test_code_that_moved_is_shown_as_such(files, head, expected):
@@ -119,6 +120,39 @@ def test_code_that_moved_is_shown_as_such(files, head, expected):
     rows = profile_of(BASE, {(name,): count for name, count in head.items()}, trees=trees, fetch=files.fetch).rows
     assert [(row.name, row.fate, row.others, row.verdict) for row in rows if row.fate] == [expected]
     assert verdicts(rows, "worse", "better") == [expected[0]] * (expected[3] != "same")
+
+
+@pytest.mark.parametrize(
+    ("head", "blamed"),
+    [({"matvec": 2400, "rope": 2400}, "rope"), ({"matvec": 2400, "rope": 400, "trace_it": 1150}, "trace_it")],
+)
+def test_a_deleted_function_does_not_excuse_an_unrelated_one(files, head, blamed):
+    sides = {"base": [stack[0] for stack in BASE], "head": list(head)}
+    trees = {side: Tree(files=[files.file("tool", defining(*names))]) for side, names in sides.items()}
+    first, *_ = profile_of(BASE, {(name,): count for name, count in head.items()}, trees=trees, fetch=files.fetch).rows
+    assert (first.name, first.verdict, first.others) == (blamed, "worse", [])
+
+
+def test_a_function_that_moved_to_another_library_or_lost_its_name_is_not_blamed():
+    def in_file(path, **counts):
+        return {((path, name),): count for name, count in counts.items()}
+
+    head = in_file("/x/libk.so", matvec=2400, rope=1200)
+    assert verdicts(profile_of(in_file("/x/tool", matvec=2400, rope=400), head).rows, "worse", "better") == ["rope"]
+    [row] = profile_of({(("/x/libk-1.2.so", 64),): 2800}, head).rows
+    assert (row.name, row.verdict, row.change_ms) == ("(unnamed code) in libk.so", "worse", 800)
+
+
+def test_a_name_with_barrier_in_it_is_not_waiting():
+    profile = profile_of({("insert_barrier_nodes",): 500}, {("insert_barrier_nodes",): 2500})
+    assert (verdicts(profile.rows, "worse"), profile.waiting) == (["insert_barrier_nodes"], None)
+
+
+@pytest.mark.parametrize(("head_s", "is_hinted"), [(2, True), (1, False)])
+def test_time_that_was_not_spent_on_the_cpu_is_pointed_out(head_s, is_hinted):
+    profile = profile_of(BASE, BASE)
+    launches = [one.model_copy(update={"duration_s": head_s if one.side == "head" else 1}) for one in profile.launches]
+    assert ("look at sleeping" in profile_lines(profile.model_copy(update={"launches": launches}))[-1]) == is_hinted
 
 
 def test_a_kernel_that_both_builds_have_is_not_taken_for_a_rename(files):
@@ -183,7 +217,8 @@ def test_symbols_stay_text():
     assert not re.search(
         "<img|<a ", cmarkgfm.github_flavored_markdown_to_html(comment, cmarkgfm.Options.CMARK_OPT_UNSAFE)
     )
-    assert redact(run).jobs[0].cases[0].profile.rows[0].verdict == "worse"
+    redacted = redact(run).jobs[0].cases[0].profile
+    assert (redacted.rows[0].verdict, redacted.flame) == ("worse", [])
 
 
 def test_definitions_are_told_from_calls_and_declarations():
@@ -197,6 +232,8 @@ def test_definitions_are_told_from_calls_and_declarations():
         Tensor::Tensor(int n) : size(n) {}
         pub fn rusty<T>(x: T) -> T { x }
         .globl by_hand
+        struct Op : Base { void operator()() {} };
     """
-    assert set(defined_in(code)) - {"size"} == {"ggml_vec_dot", "norm", "Tensor", "rusty", "by_hand"}
+    assert set(defined_in(code)) - {"size"} == {"ggml_vec_dot", "norm", "Tensor", "rusty", "by_hand", "Op"}
+    assert identifier_of("ns::Op::operator()() const") == identifier_of("ns::Op::operator+=(int)") == "Op"
     assert identifier_of("float (anonymous namespace)::Matrix<std::pair<int, int> >::norm<4>(int) const") == "norm"

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 # Gauges update about once a second.
 SHORTEST_S = 2.0
-_FEWEST_READINGS, _LONGEST_GAP_S, _LONGEST_LAG_S, _LONGEST_PERIOD_S = 3, 3.0, 2.5, 1.2
+_FEWEST_READINGS, _LONGEST_GAP_S = 3, 3.0
+_LONGEST_PERIOD_S, _STEPS_TO_KNOW_THE_PERIOD = 2.5, 3
+# A gauge that shows one level throughout must have stepped to it by this much, and this near the start.
+_CLEAR_STEP, _PROMPT_S = 0.1, 1.3
+# A gauge that has changed this often does not hold still under a load.
+_LIVELY_CHANGES = 10
+_STUCK = "the battery's gauge is stuck: its current did not follow the launch"
+_SLOW = "the battery's gauge updates too slowly for a launch this short"
 # A launch's first and last moments are the shells around the program.
 _EDGE_S = 0.25
 # A phone at work draws this much. The ends are less than 1,000 times apart, so only one unit of current can fit.
@@ -71,10 +78,10 @@ class GaugeRecording:
     def watts(self, start_s: float, end_s: float) -> float:
         inside = [one for one in self.readings if start_s <= one.at_s <= end_s]
         _require_coverage([one.at_s for one in inside], start_s, end_s)
-        fresh = self._fresh(inside, start_s, (start_s + end_s) / 2)
-        fresh = [one for one in fresh if start_s + _EDGE_S <= one.at_s <= end_s - _EDGE_S]
+        fresh_s = max(self._fresh_from(start_s, end_s), start_s + _EDGE_S)
+        fresh = [one for one in inside if fresh_s <= one.at_s <= end_s - _EDGE_S]
         if len(fresh) < 2:
-            raise NoFigure("the battery's gauge updates too slowly for a launch this short")
+            raise NoFigure(_SLOW)
         currents = [one.current for one in fresh]
         if min(currents) <= 0 <= max(currents):
             raise NoFigure("the battery's current stopped or changed direction, as if something powers the phone")
@@ -87,19 +94,29 @@ class GaugeRecording:
                 return mean * amperes
         raise NoFigure("the battery's current fits no working phone, in µA or in mA")
 
-    def _fresh(self, inside: Sequence[GaugeReading], start_s: float, middle_s: float) -> Sequence[GaugeReading]:
-        """Leaves out the readings that only repeat the first of the recording, from before the launch."""
-        if any(one.current != self.readings[0].current for one in self.readings if one.at_s < start_s):
-            fresh = inside
-        else:
-            fresh = list(itertools.dropwhile(lambda one: one.current == self.readings[0].current, inside))
-        if not fresh or fresh[0].at_s - start_s > _LONGEST_LAG_S:
-            raise NoFigure("the battery's gauge is stuck: its current did not follow the launch")
-        # A gauge shows the mean of its last period, so the first new value is partly from before.
-        changes = [later for earlier, later in itertools.pairwise(fresh) if later.current != earlier.current]
-        if len(changes) > 1 and changes[0].at_s - fresh[0].at_s <= _LONGEST_PERIOD_S and changes[0].at_s < middle_s:
-            return fresh[fresh.index(changes[0]) :]
-        return fresh
+    def _fresh_from(self, start_s: float, end_s: float) -> float:
+        """The time from which the gauge shows this work alone. A gauge shows the mean of its last period."""
+        steps = {
+            later.at_s: abs(later.current - earlier.current) / max(abs(later.current), abs(earlier.current))
+            for earlier, later in itertools.pairwise(self.readings)
+            if later.current != earlier.current and later.at_s < end_s - _EDGE_S
+        }
+        own = [at_s for at_s in steps if at_s >= start_s - _PROMPT_S]
+        if not own or own[0] > start_s + _LONGEST_PERIOD_S:
+            raise NoFigure(_STUCK)
+        if len(steps) >= _LIVELY_CHANGES and own[-1] < min((start_s + end_s) / 2, end_s - _LONGEST_GAP_S):
+            raise NoFigure(_STUCK)
+        # Later steps may only be the end of the load.
+        is_one_level = all(at_s > max(end_s - 1, own[0] + _LONGEST_PERIOD_S) for at_s in own[1:])
+        is_prompt = own[0] <= start_s + _PROMPT_S and steps[own[0]] >= _CLEAR_STEP
+        if is_one_level and is_prompt and len(steps) - len(own) < _STEPS_TO_KNOW_THE_PERIOD:
+            return own[0]
+        period_s = min((later - earlier for earlier, later in itertools.pairwise(steps)), default=None)
+        if period_s is None or period_s > _LONGEST_PERIOD_S:
+            raise NoFigure(_SLOW)
+        period_s *= 1.2  # a gap between updates is known only to within one reading
+        # If the first update that covers only this work changed nothing, the one before it was as good.
+        return next((at_s for at_s in own if period_s <= at_s - start_s <= 2 * period_s), start_s + period_s)
 
 
 def _volts(reading: float) -> float:

@@ -10,6 +10,7 @@ class Budget:
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
+        self.paused_s = 0.0
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -18,8 +19,8 @@ class Budget:
         try:
             yield
         finally:
-            self._end += time.monotonic() - started
+            self.paused_s += time.monotonic() - started
 
     @property
     def left_s(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return max(0.0, self._end + self.paused_s - time.monotonic())

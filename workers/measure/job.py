@@ -27,7 +27,7 @@ from workers.runtimes.registry import load_runtime
 class JobRunner:
     """Runs one job on one phone.
 
-    Even after an exception, `spent_s` is the time that it held the phone, and `loss` is set if the phone was lost
+    Even after an exception, `spent_s` is the time that it took of its budget, and `loss` is set if the phone was lost
     during or after a launch.
     """
 
@@ -60,7 +60,7 @@ class JobRunner:
         if read_id(phone) != order.phone.id:
             raise LabError(f"{order.adb_serial} is no longer the phone that was asked for")
         with locked(phone, lease_s, settings.budget_s, self._progress) as lock:
-            started = time.monotonic()
+            started, budget = time.monotonic(), Budget(settings.budget_s - order.spent_s)
             try:
                 stop_leftovers(phone)
                 restore_leftovers(phone)
@@ -69,11 +69,11 @@ class JobRunner:
                     steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions,
                     ExitStack() as cleanup,
                 ):
-                    return self._measure(self._context(conditions, cleanup), lock)
+                    return self._measure(self._context(conditions, budget, cleanup), lock)
             finally:
-                self.spent_s = time.monotonic() - started
+                self.spent_s = time.monotonic() - started - budget.paused_s
 
-    def _context(self, conditions: Conditions, cleanup: ExitStack) -> JobContext:
+    def _context(self, conditions: Conditions, budget: Budget, cleanup: ExitStack) -> JobContext:
         order, phone = self._order, self._phone
         return JobContext(
             order,
@@ -83,7 +83,7 @@ class JobRunner:
             CooldownGate(phone, order.measure.gate, order.idle_c, self._progress),
             ThrottleDetector(order.phone.clusters),
             conditions,
-            Budget(order.measure.budget_s - order.spent_s),
+            budget,
             self._progress,
             ArtifactCache(self._blobs),
             Apps(phone),

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Protocol
 
-from workers.common.errors import JobAborted, PhonerackError, UnsupportedOnPhone
+from workers.common.errors import Cancelled, JobAborted, LabError, PhonerackError, UnsupportedOnPhone
 from workers.device.flashing import NoSpace
 from workers.measure.cell import CellRun, has_failed, prepare_cell
 from workers.measure.context import JobContext
 from workers.measure.launch.failures import NoVerdict, raised
+from workers.measure.profile_plan import ProfilePlan
 from workers.measure.schedule import Need, Outlook, Schedule
 from workers.measure.sweep import Sweep
 from workers.measure.workspace import Workspace
-from workers.protocol import CaseResult, Cell, Check, LaunchRecord
+from workers.protocol import CaseResult, Cell, Check, LaunchRecord, Profile
 
 # Before any launch of its own, a cell is expected to take this many times the other cells' first look.
 _FIRST_LOOKS_PER_CELL = 5
@@ -157,7 +158,7 @@ class JobLoop:
                     return
                 # With `fail_fast`, this report ends the run.
                 if self._context.order.fail_fast and (plan := run.plan_profile(cases)):
-                    cases = run.with_profile(plan, cases)
+                    cases = self._with_profile(run, plan, cases)
                 self._report_early(run, cases)
         if outlook and run.cell.index in self._reported_early:  # its verdict is known, so other cells come first
             outlook = Outlook(max(outlook.need, Need.SMALLER_CHANGE), outlook.seconds, 0, outlook.visit)
@@ -176,14 +177,26 @@ class JobLoop:
         if (run.failures or has_failed(cases)) and not self._files_are_intact(run):
             return
         if plan := run.plan_profile(cases):
-            # So that the failure is known at once, and stands even if the profiler takes the phone down.
+            # So that the failure is known at once.
             if has_failed(cases) and not self._context.order.fail_fast and run.cell.index not in self._reported_early:
                 self._report_early(run, cases)
             self._open[run] = None
             self._expect_end(plan.fewest_launches * statistics.median(one.duration_s for one in run.launches))
-            cases = run.with_profile(plan, cases)
+            cases = self._with_profile(run, plan, cases)
         self._close(run)
         self._report(run.cell, run.launches, cases)
+
+    def _with_profile(self, run: CellRun, plan: ProfilePlan, cases: list[CaseResult]) -> list[CaseResult]:
+        """Adds the profile. If the job ends meanwhile, what was measured is reported without one."""
+        self._verify_lock()
+        try:
+            cases = run.with_profile(plan, cases)
+            self._verify_lock()
+        except (LabError, Cancelled) as error:
+            cases = plan.attach(Profile(problem=f"profiling was cut off: {error}"), cases)
+            self._reporter.report(run.cell, run.launches, cases, early=False, last=False)
+            raise
+        return cases
 
     def _report_early(self, run: CellRun, cases: list[CaseResult]) -> None:
         self._verify_lock()

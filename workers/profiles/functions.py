@@ -11,10 +11,10 @@ UNNAMED = "(unnamed code)"
 _LONGEST_NAME = 300
 # A compiler's copies and pieces of a function.
 _CLONE = re.compile(r"(?:\.(?:isra|constprop|part|cold|lto_priv|llvm|specialized|localalias|__uniq|\d+)\b)+$")
-_VERSION = re.compile(r"(?<=\.so)(\.\d+)+$")
+_VERSION = re.compile(r"(?<=\.so)(\.\d+)+$|-\d+(\.\d+)+(?=\.so)")
 _WAITING_LIBRARY = re.compile(r"lib(g|i)?omp\d*\.so")
 _WAITING = re.compile(
-    r"(?:^|_)(?:barrier|spin_?(?:wait|lock|pause)|busy_?wait|sched_yield|cpu_relax)(?:_|\(|$)|^_*(?:kmp|gomp)_"
+    r"^_*(?:ggml_barrier|pthread_barrier_wait|pthread_spin_lock|sched_yield)\b|^(?:\w+ )?_*(?:kmp|gomp)_"
     r"|^ggml_graph_compute_(?:poll_for_work|check_for_work|secondary_thread|thread_ready)"
     r"|^wait_(?:for_new_command|worker_threads)|^ruy::Wait|::WaitForWork|::SpinPause"
 )
@@ -37,11 +37,15 @@ def without_clone(symbol: str) -> str:
 
 
 def identifier_of(name: str) -> str:
-    """The bare name under which a source file defines a function: `run` for `void a::B<int>::run(float) const`."""
+    """The bare name under which a source file defines a function: `run` for `void a::B<int>::run(float) const`.
+
+    That of an operator is its class's.
+    """
     plain = name.replace("(anonymous namespace)", "")
     while (shorter := re.sub(r"<[^<>]*>|\[abi:\w+\]", "", plain)) != plain:
         plain = shorter
-    return re.split(r"::|\s", plain.partition("(")[0].partition("<")[0].strip())[-1]
+    *scopes, last = re.split(r"::|\s", plain.partition("(")[0].partition("<")[0].strip())
+    return scopes[-1] if scopes and re.match(r"operator\b", last) else last
 
 
 class Functions:

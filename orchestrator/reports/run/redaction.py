@@ -73,6 +73,8 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
         for case, case_data in zip(job.cases, job_data["cases"], strict=True):
             case_data |= _without_text(case, private, scrub)
             case_data["launches"] = [launch | {"command": ""} for launch in case_data["launches"]]
+            if profile := case_data["profile"]:
+                profile |= {"flame": [], "rows": [row | {"sources": []} for row in profile["rows"]]}
     return RunView.model_validate(_shown(RunView.model_validate(data), scrub.text, _hidden))
 
 

@@ -1,12 +1,13 @@
 """Finds how two runs of a case were set up differently, and how their profiles differ."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.analysis.profile_findings import time_text
 from orchestrator.api_models.runs import CaseView, JobView
-from workers.common.secret_masking import mask, shown_params
+from workers.common.secret_masking import has_secret_name, mask, shown_params, slow_digest
 from workers.common.text import shorten, some, spell
 from workers.protocol import Profile, ProfileRow, Recipe, Tree
 
@@ -14,6 +15,11 @@ from workers.protocol import Profile, ProfileRow, Recipe, Tree
 Found = tuple[str, str, str]
 _MOST_NAMED, _MOST_FUNCTIONS = 6, 3
 _WORTH_TELLING = 0.05  # of a profile's time
+_COMPILER_FLAG = re.compile(
+    r"-(?:[Og]\w{0,5}|[fmW][a-z][\w+-]{1,40}|(?:march|mcpu|mtune|std)=[\w.+-]{1,80}|D[A-Z_]{1,40})"
+)
+_NAME = re.compile(r"-{0,2}[A-Za-z_][\w-]{0,60}")
+_PLAIN_VALUE = re.compile(r"\d{1,4}|on|off|true|false|release|debug|relwithdebinfo|minsizerel", re.I)
 _PHONE_FACTS = {"model": "model", "os_build": "OS build", "gpu_driver": "GPU driver"}
 
 
@@ -26,18 +32,34 @@ class BuildFacts:
 
     @cached_property
     def flags(self) -> list[str]:
-        """The words that went into it. The values of variables are left out, since they can be secrets."""
+        """The words that went into it, with a short hash in place of whatever could be a secret."""
         if not (recipe := self.recipe):
             return []
-        words = [*mask(recipe.run).split(), *(f"${name}" for name in recipe.env)]
+        words = recipe.run.split()
+        variables = [
+            f"${name}" if value is None else f"${name}={_hashed(value, name)}" for name, value in recipe.env.items()
+        ]
         if cmake := recipe.cmake:
-            defines = (mask(f"-D{name}={value}") for name, value in cmake.defines.items())
-            words += [*mask(cmake.cflags).split(), *cmake.backends, *defines]
-        return words
+            words += [*cmake.cflags.split(), *(f"-D{name}={value}" for name, value in cmake.defines.items())]
+        return [*map(_shown, words), *variables, *(cmake.backends if cmake else ())]
 
     @cached_property
     def files(self) -> dict[str, str]:
         return {file.path: file.sha256[:8] for file in self.tree.files}
+
+
+def _hashed(text: str, name: str = "") -> str:
+    return f"#{slow_digest(name, text)[:6]}"
+
+
+def _shown(word: str) -> str:
+    name, _, value = word.partition("=")
+    if _COMPILER_FLAG.fullmatch(word) and not has_secret_name(name) and mask(word) == word:
+        return word
+    if value and _NAME.fullmatch(name):
+        is_plain = _PLAIN_VALUE.fullmatch(value) and not has_secret_name(name.lstrip("$-").removeprefix("D"))
+        return word if is_plain else f"{name}={_hashed(value, name)}"
+    return _hashed(word)
 
 
 def _listed(words: Iterable[str]) -> str:
