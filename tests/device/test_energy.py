@@ -105,10 +105,10 @@ def test_perfetto_gives_rails_even_on_a_cable_and_else_the_battery(run_cell, rai
 def test_prefill_and_decode_have_their_own_power_without_the_loading(run_cell):
     def row(prompt, generated, rate):
         figures = {"n_prompt": prompt, "n_gen": generated, "avg_ts": rate, "samples_ns": [1.25e9] * 2}
-        return f"echo '{json.dumps(figures)}'"
+        return f"echo '{json.dumps(figures)}'; sleep 0.5"
 
     unplugged(run_cell)
-    phases = drawing(-250_000, 1), drawing(-2_000_000, 2.6), row(8, 0, 100), drawing(-1_000_000, 2.6), row(0, 4, 20)
+    phases = drawing(-250_000, 1), drawing(-2_000_000, 3), row(8, 0, 100), drawing(-1_000_000, 3), row(0, 4, 20)
     run_cell.tool(
         "llama-bench", "model: m, pp: 8, tg: 4", {"llama-bench": script(LLAMA_FLAGS, *phases)}, models={"m": b""}
     )

@@ -99,7 +99,9 @@ class GaugeRecording:
         steps = {
             later.at_s: abs(later.current - earlier.current) / max(abs(later.current), abs(earlier.current))
             for earlier, later in itertools.pairwise(self.readings)
-            if later.current != earlier.current and later.at_s < end_s - _EDGE_S
+            # A fall at the very end is the end of the load.
+            if later.current != earlier.current
+            and later.at_s <= end_s - (_EDGE_S if abs(later.current) < abs(earlier.current) else 0)
         }
         own = [at_s for at_s in steps if at_s >= start_s - _PROMPT_S]
         if not own or own[0] > start_s + _LONGEST_PERIOD_S:
