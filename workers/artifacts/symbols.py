@@ -63,7 +63,7 @@ def _code_of(path: Path) -> _Code | None:
             elf = _open(file)
             text, note = elf.get_section_by_name(".text"), elf.get_section_by_name(".note.gnu.build-id")
             build_id = next(note.iter_notes())["n_desc"] if note and note["sh_type"] == "SHT_NOTE" else None
-            return _Code((text["sh_addr"], text["sh_size"]), build_id, elf.has_section(".symtab"))
+            return _Code((text["sh_addr"], text["sh_size"]), build_id, elf.get_section_by_name(".symtab") is not None)
     except Exception:  # the library's exceptions have no common base class, and a damaged file only lacks symbols
         return None
 
