@@ -177,6 +177,7 @@ def serve(coordinator, process, worker, until=lambda: False):
             time.sleep(0.2)
 
 
+@pytest.mark.slow
 def test_by_hand_on_a_farm_an_interrupt_cancels_the_probe_and_a_result_is_recorded(coordinator, monkeypatch):
     worker = suspected(coordinator, slower_from(2), count=2)
     with start(coordinator, monkeypatch, "--alert", "1") as process:

@@ -61,6 +61,7 @@ def test_commits_are_ordered_by_the_repository_and_not_by_their_dates(cli_on_coo
         read(HEADER, repo=tmp_path / "nowhere")
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_flag_and_no_farm(project):
     head = project.git("rev-parse", "HEAD")
     project.write({"old.csv": f"{HEADER}2026-03-01,{head},s25,run,gops,5\n", "bad.csv": HEADER + "1,2,3,4,5,6\n"})

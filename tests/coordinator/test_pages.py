@@ -171,6 +171,7 @@ def test_long_lists_come_in_pages_that_miss_nothing(coordinator, monkeypatch):
             assert (len(found), len(set(found)), 'rel="next"' in second.text) == (count, count, False)
 
 
+@pytest.mark.slow
 def test_the_dashboard_of_a_home_analyses_its_history_and_lets_only_its_owner_in(coordinator, monkeypatch):
     post(coordinator, records(SLOWER))
     coordinator.beat(worker="local-0123abcd", phones=[phone()])

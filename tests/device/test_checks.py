@@ -176,6 +176,7 @@ def test_failures_are_counted_against_the_base_and_never_retried_away(run_cell, 
     assert rate == [float(bool(launch.failure)) for launch in run_cell.launches]
 
 
+@pytest.mark.slow
 def test_a_flake_that_the_base_shares_is_not_blamed_on_the_head_in_other_rounds(run_cell):
     flaky = "[ $((n % 5)) != 0 ] || exit 3; echo GOPS=1"
     run_cell(

@@ -46,6 +46,7 @@ def costing(watts, tokens_per_s=20):
 
 
 @pytest.mark.parametrize(("idle", "current"), [(-80_000, -1_250_000), (80, 1250)], ids=["µA", "reversed mA"])
+@pytest.mark.slow
 def test_an_unplugged_phone_gives_energy_by_default_and_keeps_no_file(run_cell, idle, current):
     virtual = unplugged(run_cell, idle)
     case = run_cell(f"{drawing(current)}; echo TPS=20", options=TPS, **ONCE)

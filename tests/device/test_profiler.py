@@ -102,6 +102,7 @@ def test_benchmark_model_times_operators_in_a_fixed_number_of_runs_and_only_for_
     )
 
 
+@pytest.mark.slow
 def test_only_the_slow_case_of_llama_bench_is_profiled(run_cell, files):
     head, base = ({"llama-bench": script(LLAMA_FLAGS, f"rows 90 {rate}")} for rate in (10, 20))
     with scripted(run_cell, simpleperf_trace({("work",): 50})):

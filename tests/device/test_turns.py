@@ -103,6 +103,7 @@ def test_its_output_is_checked_as_that_of_one_turn(run_cell):
     assert "failed output differs" in codes(run_cell(other, same, options))
 
 
+@pytest.mark.slow
 def test_a_stopped_program_that_is_killed_in_a_later_session_has_not_failed(run_cell, monkeypatch):
     monkeypatch.setattr(taking_turns, "_SHORTEST_S", 60)
     head = resident("echo GOPS=100", 'echo $$ >"$HOME/pid"')
