@@ -28,9 +28,9 @@ def _figure(value: float, like: float, sign: str = "") -> str:
     return f"{round(value, digits) + 0.0:{sign},.{digits}f}"
 
 
-def time_text(time_ms: float, sign: str = "") -> str:
+def time_text(time_ms: float) -> str:
     name, size = _unit(time_ms)
-    return f"{_figure(time_ms / size, time_ms / size, sign)} {name}"
+    return f"{_figure(time_ms / size, time_ms / size)} {name}"
 
 
 def _change_and_bounds(row: ProfileRow, direction: int = 1, sign: str = "") -> tuple[str, str]:
@@ -69,7 +69,7 @@ def _takes(row: ProfileRow, name: str) -> str:
 
 
 def profile_lines(profile: Profile) -> list[str]:
-    if not (profile.rows or profile.operators):
+    if not profile.has_times:
         return [f"no profile: {profile.problem}"]
     if profile.against is None:
         return _where_the_time_goes(profile)

@@ -165,6 +165,6 @@ def _read_metric(case: CaseView, metric: str) -> RunOutcome:
     reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):
         reading.note = f"{metric} {estimate}"
-    if case.profile and (case.profile.rows or case.profile.operators):
+    if case.profile and case.profile.has_times:
         reading.why = "; ".join(profile_lines(case.profile))
     return reading

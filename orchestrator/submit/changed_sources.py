@@ -6,8 +6,10 @@ import re
 import tempfile
 from pathlib import Path
 
+from orchestrator.api_models.runs import Revision
+from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.uploads import Uploader
-from workers.build.git import Repository
+from workers.build.git import GitError, Repository
 from workers.common.text import printable
 from workers.protocol import File
 
@@ -32,17 +34,22 @@ def defined_in(code: str) -> list[str]:
     return sorted({"".join(names) for names in found} - _KEYWORDS)
 
 
-def changed_sources(repository: Repository, base: str, head: str, uploader: Uploader, scratch: Path) -> File | None:
+def changed_sources(
+    source: GitSource, base: Revision, head: Revision, uploader: Uploader, scratch: Path
+) -> File | None:
     """Stores the list as JSON. There is none if no source changed, or git cannot tell."""
-    if not (functions := _functions_by_file(repository, base, head)):
+    try:
+        changed = source.changed_files(base, head)
+    except GitError:
+        return None
+    if not (functions := _functions_by_file(source.repository, str(head.commit), changed)):
         return None
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         size = (path := Path(folder, "changed-sources.json")).write_bytes(json.dumps(functions).encode())
         return File(path=path.name, sha256=uploader.store(path), size=size)
 
 
-def _functions_by_file(repository: Repository, base: str, head: str) -> dict[str, list[str]]:
-    changed = (repository.try_git("diff-tree", "-r", "-z", "--name-only", base, head) or "").split("\0")
+def _functions_by_file(repository: Repository, head: str, changed: list[str]) -> dict[str, list[str]]:
     if not (paths := list(filter(_SOURCE.search, changed))[:_MOST_FILES]):
         return {}
     listing, blobs, total = repository.try_git("ls-tree", "-r", "-z", "-l", "--full-tree", head, "--", *paths), [], 0

@@ -208,10 +208,11 @@ class SubmissionBuilder:
         )
 
     def _changed_sources(self, uploader: Uploader) -> File | None:
-        head, base = self._revisions["head"].commit, self._revisions.get("base", self._revisions["head"]).commit
-        if not (self._source and head and base) or head == base or self._request.profile == "never":
+        head, base = self._revisions["head"], self._revisions.get("base", self._revisions["head"])
+        has_changes = head.commit and base.commit and head.commit != base.commit
+        if not (self._source and has_changes) or self._request.profile == "never":
             return None
-        return changed_sources(self._source.repository, base, head, uploader, self._settings.scratch)
+        return changed_sources(self._source, base, head, uploader, self._settings.scratch)
 
     def main_line(self) -> MainLine | None:
         return find_main_line(self._source, self._config.nightly, self._revisions["head"])

@@ -33,6 +33,16 @@ def size_of(client: Client, sha256: str) -> int:
     return client.persist(once)
 
 
+def read_blob(client: Client, sha256: str) -> bytes | None:
+    """Returns a blob's content, or None if it is no longer stored."""
+    try:
+        return client.call("GET", f"/blobs/{sha256}")
+    except Refused as refused:
+        if refused.status != httpx.codes.NOT_FOUND:
+            raise
+        return None
+
+
 def upload(client: Client, sha256: str, path: Path) -> None:
     size, offset = path.stat().st_size, 0
 

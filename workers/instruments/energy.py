@@ -64,15 +64,20 @@ class Energy(Instrument):
         if meter.source == "battery" and (why := next(filter(None, map(why_not_on_battery, outcome.trace)), None)):
             return Collected(problem=why)
         metrics, problem = {}, None
+        rates = {case: rate for case, row in outcome.reading.metrics.items() if (rate := _token_rate(row))}
         for case in outcome.reading.metrics:
             try:
-                metrics[case] = _figures(case, recording, outcome)
+                metrics[case] = _figures(case, recording, outcome, rates)
             except NoFigure as error:
                 problem = str(error)
         return Collected(metrics, source=meter.source, problem=problem)
 
 
-def _figures(case: str, recording: Recording, outcome: Outcome) -> Mapping[str, float]:
+def _token_rate(row: Mapping[str, float]) -> float | None:
+    return next((row[name] for name in TOKEN_RATES if row.get(name, 0) > 0), None)
+
+
+def _figures(case: str, recording: Recording, outcome: Outcome, rates: Mapping[str, float]) -> Mapping[str, float]:
     """A case's power over its own work if the runtime says when that was, and else over the whole launch."""
     result, reading = outcome.result, outcome.reading
     if not result.uptime_s:
@@ -83,8 +88,7 @@ def _figures(case: str, recording: Recording, outcome: Outcome) -> Mapping[str, 
         end_s -= result.duration_s - result.lines_at_s[span.line]
         start_s = max(start_s, end_s - span.seconds)
     watts = recording.watts(start_s, end_s)
-    rates = {name: [row[rate] for rate in TOKEN_RATES if row.get(rate, 0) > 0] for name, row in reading.metrics.items()}
     # The mean power of several cases is not the power of any of them.
-    is_its_own = is_timed or sum(map(bool, rates.values())) == 1
-    per_token = {ENERGY_PER_TOKEN: float(f"{1000 * watts / rates[case][0]:.5g}")} if rates[case] and is_its_own else {}
+    is_its_own = is_timed or len(rates) == 1
+    per_token = {ENERGY_PER_TOKEN: float(f"{1000 * watts / rates[case]:.5g}")} if case in rates and is_its_own else {}
     return {POWER: round(watts, 4), **per_token}

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 
-from workers.common.errors import UsageError
-from workers.common.text import suggest
+from workers.common.plugins import load_plugin
 from workers.instruments.interface import Instrument
 from workers.protocol.expectations import Direction
 
@@ -20,15 +19,7 @@ def _installed() -> EntryPoints:
 
 @cache
 def load_instrument(name: str) -> type[Instrument]:
-    installed = _installed()
-    if name not in installed.names:
-        raise UsageError(f"no instrument is called '{name}'; {suggest(name, installed.names)}")
-    try:
-        instrument = installed[name].load()
-    except Exception as error:
-        raise UsageError(f"instrument '{name}' ({installed[name].value}) cannot be loaded: {error!r}") from error
-    if not (isinstance(instrument, type) and issubclass(instrument, Instrument)):
-        raise UsageError(f"instrument '{name}' ({installed[name].value}) is not a subclass of Instrument")
+    instrument: type[Instrument] = load_plugin(_installed(), name, Instrument)
     return instrument
 
 

@@ -69,3 +69,7 @@ class Profile(Message):
     launches: list[ProfiledLaunch] = []
     artifacts: Artifacts = {}
     problem: str | None = None
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self.rows or self.operators)

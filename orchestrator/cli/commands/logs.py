@@ -1,6 +1,5 @@
 """Print a run's build and launch logs, or save the files that its instruments kept."""
 
-from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,8 @@ from orchestrator.cli.support.connection import connect, load_run
 from orchestrator.cli.support.options import RunName
 from orchestrator.cli.support.output import JsonFlag, print_json, write
 from orchestrator.reports.run.rows import case_name
-from workers.client.http import Client, Refused
+from workers.client.http import Client
+from workers.client.transfers import read_blob
 from workers.common.text import decode, printable
 
 
@@ -61,9 +61,5 @@ def _logs(view: RunView, every: bool) -> list[tuple[str, str]]:
 
 
 def _read_log(client: Client, sha256: str) -> str:
-    try:
-        return decode(client.call("GET", f"/blobs/{sha256}"))
-    except Refused as refused:
-        if refused.status != HTTPStatus.NOT_FOUND:
-            raise
-        return "(no longer stored)"
+    data = read_blob(client, sha256)
+    return "(no longer stored)" if data is None else decode(data)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from http import HTTPStatus
 from pathlib import Path
 
 from orchestrator.api_models.runs import CaseView, RunView
 from orchestrator.cli.support.output import tell
 from orchestrator.cli.support.report_files import write_bytes
-from workers.client.http import Client, Refused
+from workers.client.http import Client
+from workers.client.transfers import read_blob
 from workers.common.errors import UsageError
 
 
@@ -34,11 +34,8 @@ def save_artifacts(client: Client, run: RunView, folder: Path) -> Iterator[Path]
     if not wanted:
         raise UsageError(f"run {run.id} kept no files; `phonerack run --profile` makes a profile")
     for (_, _, sha256), path in wanted.items():
-        try:
-            write_bytes(path, client.call("GET", f"/blobs/{sha256}"))
-        except Refused as refused:
-            if refused.status != HTTPStatus.NOT_FOUND:
-                raise
+        if (data := read_blob(client, sha256)) is None:
             tell(f"warning: {path.name} is no longer stored")
         else:
+            write_bytes(path, data)
             yield path

@@ -4,7 +4,6 @@ from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.shapes import Cell, Status, Table
-from workers.common.text import some
 from workers.runtimes.metrics import ENERGY_METRICS, ENERGY_PER_TOKEN, POWER, TOKEN_RATES
 
 _HEADERS = ("", "phone", "case", "mJ/token", "power (W)", "speed", "source")
@@ -43,8 +42,5 @@ def energy_table(run: RunView) -> Table:
 
 def reasons(run: RunView) -> list[str]:
     """Says why cases have no figure, with one line for each reason."""
-    phones: dict[str, dict[str, None]] = {}
-    for job in run.jobs:
-        for reason in filter(None, (case.energy.reason for case in job.cases if case.energy)):
-            phones.setdefault(reason, {})[job.phone_label] = None
-    return [f"{some(list(names), 3)}: {reason}" for reason, names in phones.items()]
+    notes = ((job, case.energy) for job in run.jobs for case in job.cases)
+    return rows.phones_by_reason((job, note.reason) for job, note in notes if note and note.reason)

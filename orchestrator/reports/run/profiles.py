@@ -88,7 +88,7 @@ def profiles_of(run: RunView) -> list[ShownProfile]:
 
     def rank(one: ShownProfile) -> tuple[bool, float, bool]:
         return (
-            not (one.profile.rows or one.profile.operators),
+            not one.profile.has_times,
             -rows.worst_slowdown(one.cases[0]),
             not one.profile.against,
         )
@@ -98,20 +98,18 @@ def profiles_of(run: RunView) -> list[ShownProfile]:
 
 def told(profiles: Sequence[ShownProfile]) -> list[str | Detail]:
     """Three lines for each of the first profiles. Phones that made none for the same reason share a line."""
-    made = [one for one in profiles if one.profile.rows or one.profile.operators]
+    made = [one for one in profiles if one.profile.has_times]
     lines: list[str | Detail] = []
     for one in made[:_MOST_TOLD]:
         first, *rest = profile_lines(one.profile)
         lines += [f"{one.title}: {first}", *map(Detail, rest)]
     if made[_MOST_TOLD:]:
         lines.append(f"and {plural(len(made) - _MOST_TOLD, 'more profile')}, in the HTML report")
-    missing: dict[str | None, dict[str, None]] = {}
-    for one in profiles[len(made) :]:
-        missing.setdefault(one.profile.problem, {})[one.job.phone_label] = None
-    return [*lines, *(f"no profile on {some(list(phones), 3)}: {why}" for why, phones in missing.items())]
+    missing = rows.phones_by_reason((one.job, str(one.profile.problem)) for one in profiles[len(made) :])
+    return [*lines, *(f"no profile on {line}" for line in missing)]
 
 
 def drawn(profiles: Sequence[ShownProfile]) -> list[tuple[ShownProfile, bool]]:
     """The profiles that have rows, and whether each gets its flame graph. More graphs would make the page heavy."""
-    made = [one for one in profiles if one.profile.rows or one.profile.operators]
+    made = [one for one in profiles if one.profile.has_times]
     return [(one, at < _MOST_DRAWN and bool(one.profile.flame)) for at, one in enumerate(made)]

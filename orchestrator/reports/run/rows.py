@@ -1,7 +1,7 @@
 """Builds, sorts and words the result rows that all formats of a run's report share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from humanize import naturalsize
@@ -214,6 +214,14 @@ def summary(run: RunView) -> str:
     if run.finished_at:
         parts.append(duration((run.finished_at - run.started_at).total_seconds()))
     return "; ".join([*parts, f"{naturalsize(sum(job.pushed_bytes for job in run.jobs))} pushed"])
+
+
+def phones_by_reason(reasons: Iterable[tuple[JobView, str]]) -> list[str]:
+    """Gives one line for each reason, after the phones that have it."""
+    phones: dict[str, dict[str, None]] = {}
+    for job, reason in reasons:
+        phones.setdefault(reason, {})[job.phone_label] = None
+    return [f"{some(list(names), _MOST_NAMES)}: {reason}" for reason, names in phones.items()]
 
 
 def duration(seconds: float) -> str:
