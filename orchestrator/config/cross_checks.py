@@ -54,7 +54,7 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
     """Checks that the metrics and known failures that a suite names match its cells."""
     suite, at = config.suites[name], ("suites", name)
     measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
-    metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics)}
+    metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics | case.informing)}
     metrics.update(instrument_metrics(document, config, name))
     options = load_runtime(suite.runtime).options
     metrics.update(name for cell in cells for name in counter_metrics(options(**cell.options).counters or ()))

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from importlib.metadata import entry_points
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,7 +11,7 @@ from orchestrator.config.schema import Config
 from workers.build.toolchain import TARGETS
 from workers.protocol.expectations import Expect
 from workers.runtimes.metrics import BOUNDABLE
-from workers.runtimes.registry import load_runtime
+from workers.runtimes.registry import known_backends, load_runtime, runtime_names
 
 Schema = dict[str, Any]
 
@@ -110,7 +109,7 @@ def _suite_rule(runtime: str, name: str, options: Schema, required: list[str]) -
 
 def json_schema() -> Schema:
     """Builds the schema, covering every installed runtime. It uses draft 7, which all editors read."""
-    runtimes = sorted(entry_points(group="phonerack.runtimes").names)
+    runtimes = runtime_names()
     _, definitions = _definitions([Config], _AsWritten)
     (_, *names), filled = _definitions([Expect, *(load_runtime(name).options for name in runtimes)], _WithNames)
     required = {name: filled[name].pop("required", []) for name in set(names)}
@@ -118,6 +117,8 @@ def json_schema() -> Schema:
         filled[name].pop("additionalProperties", None)  # the user's own {names}
     expect, suite = filled["Expect"], definitions["Suite"]
     expect["properties"] |= dict.fromkeys(sorted({*BOUNDABLE, "temperature_c"}), _reference("Bound"))
+    backend = [{"enum": sorted(known_backends()), "type": "string"}, _reference("Placeholder")]
+    expect["properties"]["backend"] = {"description": Expect.model_fields["backend"].description, "anyOf": backend}
     expect["additionalProperties"] = _reference("Bound")
     suite["properties"]["expect"] = {
         "description": suite["properties"]["expect"]["description"],

@@ -19,8 +19,9 @@ from workers.common.text import spell, suggest
 from workers.device.adb_device import COMMAND_LIMIT
 from workers.protocol import CasePlan, Cell, Params
 from workers.protocol.expectations import Expect
+from workers.protocol.offload import BACKENDS
 from workers.runtimes.metrics import BOUNDABLE, counter_metrics
-from workers.runtimes.registry import load_runtime
+from workers.runtimes.registry import known_backends, load_runtime
 
 MOST_CELLS = 1000
 _MOST_CELLS_IN_ALL, _MOST_CASES_IN_ALL = 5000, 20_000
@@ -161,6 +162,7 @@ class _SuiteExpander:
                 params=shown_params({key: one for key, one in {**params, **case.params}.items() if one is not None}),
                 metrics=dict(case.metrics),
                 deterministic=list(case.deterministic),
+                informing=dict(self._runtime.informing_metrics),
             )
             for case in self._runtime.cases(options)
         ]
@@ -189,10 +191,15 @@ class _SuiteExpander:
 
     def _expect(self, params: Params, cases: list[CasePlan], counters: list[str]) -> Expect:
         known = {*Expect.model_fields, *BOUNDABLE, *(metric for case in cases for metric in case.metrics)}
-        known.update(counter_metrics(counters), instrument_metrics(self._document, self._config, self._name))
+        known.update(self._runtime.informing_metrics, counter_metrics(counters))
+        known.update(instrument_metrics(self._document, self._config, self._name))
         for key in self._suite.expect:
             if key not in known:
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")
         self._check_length("expect", self._suite.expect, params)
         filled = _filled(self._suite.expect, params)
-        return self._document.validate(Expect, filled, lambda location: (*self._at, "expect", *location))
+        expect = self._document.validate(Expect, filled, lambda location: (*self._at, "expect", *location))
+        if expect.backend and expect.backend not in BACKENDS and expect.backend not in (backends := known_backends()):
+            problem = f"no backend is called '{expect.backend}'; {suggest(expect.backend, backends)}"
+            raise self._error(("expect", "backend"), problem)
+        return expect

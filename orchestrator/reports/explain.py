@@ -7,6 +7,7 @@ from orchestrator.reports.run import offload
 from orchestrator.reports.terminal_tables import plain, table
 from workers.common.text import number
 from workers.logs.blocks import MOST_FINDINGS
+from workers.logs.operators import Operator
 from workers.logs.reader import Log
 from workers.logs.records import LoggedMetric
 from workers.logs.signatures import FALLBACK_ADVICE
@@ -29,6 +30,7 @@ class LogExplanation(BaseModel):
     metrics: list[LoggedMetric]
     offload: list[Offload]
     drivers: dict[str, str]
+    operators: list[Operator]
     complete: bool
 
 
@@ -43,6 +45,7 @@ def explanation_of(log: Log) -> LogExplanation:
         metrics=log.figures,
         offload=log.offload,
         drivers=log.drivers,
+        operators=sorted(log.operators, key=lambda row: -row.time_ms),
         complete=not log.is_cut,
     )
 
@@ -54,7 +57,9 @@ def print_explanation(console: Console, found: LogExplanation) -> None:
         console.print("Fell back to the CPU", style="bold yellow")
     else:
         console.print(
-            "No failure is shown" if found.metrics or found.offload else "Nothing in the log was recognised",
+            "No failure is shown"
+            if found.metrics or found.offload or found.operators
+            else "Nothing in the log was recognised",
             style="bold",
         )
     if found.advice:
@@ -70,9 +75,13 @@ def print_explanation(console: Console, found: LogExplanation) -> None:
     elif found.metrics and not found.fallback:
         where = "The CPU did the work." if found.cpu_only else "The log does not show where the work ran."
         console.print(f"\n{where}", style="dim")
+    if found.operators:
+        times = [(row.name, row.backend, number(row.time_ms), f"{row.calls:,}") for row in found.operators[:_MOST_ROWS]]
+        console.print()
+        console.print(table(("operator", "backend", "time_ms", "calls"), times, right=["time_ms", "calls"]))
     for name, version in found.drivers.items():
         console.print(plain(f"{name}: {version}", "dim"))
-    if max(len(found.metrics), len(found.offload)) > _MOST_ROWS:
+    if max(len(found.metrics), len(found.offload), len(found.operators)) > _MOST_ROWS:
         console.print(
             "--json lists more" + ("" if found.complete else f", up to {MOST_FINDINGS:,} of each"), style="dim"
         )

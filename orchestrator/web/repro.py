@@ -14,7 +14,7 @@ from workers.common.errors import UsageError
 from workers.common.text import shorten, suggest
 from workers.measure.artifact_cache import ArtifactCache
 from workers.protocol import Side, Tree
-from workers.runtimes.android_app import AndroidApp
+from workers.runtimes import AppRuntime
 from workers.runtimes.registry import load_runtime
 
 
@@ -72,7 +72,7 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
         raise UsageError(f"{lost[0]} is no longer stored")
     app = (
         runtime.resolve(runtime.options(**cell.options), ArtifactCache(blobs).apks(tree))
-        if isinstance(runtime, AndroidApp)
+        if isinstance(runtime, AppRuntime)
         else None
     )
     launches = [made for made in case.launches if made.side == side and made.command]

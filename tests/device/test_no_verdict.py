@@ -13,7 +13,7 @@ from tests.support.output import script
 from tests.support.projects import CONFIG
 from workers.measure.stats import compare
 from workers.protocol import Check, Produced
-from workers.runtimes.command import Command
+from workers.runtimes.built_in.command import Command
 
 PERPLEXITY = "echo 'Final estimate: PPL = {} +/- 0.1' >&2"
 LOADING = "echo 'llama_perf_context_print:        load time =  {}.00 ms' >&2"

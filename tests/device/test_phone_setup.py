@@ -15,8 +15,8 @@ from workers.device.screen import is_locked
 from workers.measure.launch.cpu_pinning import pin
 from workers.protocol import PhoneFacts
 from workers.runtimes import Place
-from workers.runtimes.litert_lm import LitertLmOptions
-from workers.runtimes.llama_bench import BenchOptions
+from workers.runtimes.built_in.litert_lm import LitertLmOptions
+from workers.runtimes.built_in.llama_bench import BenchOptions
 from workers.runtimes.usage import Usage
 from workers.virtual.profiles import PROFILES
 

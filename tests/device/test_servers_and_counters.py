@@ -14,7 +14,7 @@ from tests.support.cells import GOPS, codes, said
 from tests.support.helpers import require
 from tests.support.output import script
 from workers.measure.launch import server_request
-from workers.runtimes import llama_server
+from workers.runtimes.built_in import llama_server
 
 SERVER = """
 import json, os, sys, time

@@ -14,6 +14,12 @@ from tests.support.projects import COMMAND, phonerack
 from workers.common.errors import UsageError
 from workers.logs import blocks
 from workers.logs.reader import Log
+from workers.runtimes.registry import installed_runtimes
+
+
+def read(*streams):
+    return Log.of(*streams, tools=list(installed_runtimes().values()))
+
 
 PREFIXES = [
     "",
@@ -122,19 +128,19 @@ def with_prefix(prefix, text):
 
 
 def offload(*streams):
-    return [(e.backend, e.delegated, e.total, e.partitions, e.subgraph) for e in Log.of(*streams).offload]
+    return [(e.backend, e.delegated, e.total, e.partitions, e.subgraph) for e in read(*streams).offload]
 
 
 @pytest.mark.parametrize(("text", "expected"), FIGURES, ids=range(len(FIGURES)))
 def test_figures_are_the_same_under_any_prefix_and_count_once_if_logcat_repeats_them(text, expected):
     for prefix in PREFIXES:
-        assert figures(Log.of(with_prefix(prefix, text))) == expected, prefix
-    assert figures(Log.of(text, with_prefix(PREFIXES[1], text))) == expected
+        assert figures(read(with_prefix(prefix, text))) == expected, prefix
+    assert figures(read(text, with_prefix(PREFIXES[1], text))) == expected
 
 
 def test_a_repeated_run_counts_twice_and_a_sweeps_rows_stay_apart():
-    assert len(Log.of(LATENCY, LATENCY).figures) == 4
-    assert list(Log.of("| tg8 | 1.0 ± 0 |\n| tg8 @ d16 | 2.0 ± 0 |\n| tg8 | 3.0 ± 0 |").rows) == [
+    assert len(read(LATENCY, LATENCY).figures) == 4
+    assert list(read("| tg8 | 1.0 ± 0 |\n| tg8 @ d16 | 2.0 ± 0 |\n| tg8 | 3.0 ± 0 |").rows) == [
         "tg8",
         "tg8@d16",
         "tg8#2",
@@ -144,18 +150,18 @@ def test_a_repeated_run_counts_twice_and_a_sweeps_rows_stay_apart():
 @pytest.mark.parametrize(("kind", "text"), FAILURES)
 def test_the_most_specific_cause_wins_with_its_line(kind, text):
     for streams in ([text], [ABORTED, text], [with_prefix(PREFIXES[1], text), ABORTED]):
-        found = Log.of(*streams).diagnosis()
+        found = read(*streams).diagnosis()
         assert (found.kind, bool(found.advice)) == (kind, True)
         assert found.line.partition(" FAIL")[0] in text
 
 
 @pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
 def test_harmless_lines_stay_harmless(text):
-    assert Log.of(text).diagnosis() is None
+    assert read(text).diagnosis() is None
 
 
 def test_vague_failures_are_not_given_a_cause():
-    assert [Log.of(text).diagnosis().kind for text in (ABORTED, "Killed", "failed to load model")] == [
+    assert [read(text).diagnosis().kind for text in (ABORTED, "Killed", "failed to load model")] == [
         "crash",
         "killed",
         "load_failed",
@@ -163,7 +169,7 @@ def test_vague_failures_are_not_given_a_cause():
 
 
 def test_a_tombstone_names_the_feature_of_its_instruction():
-    found = Log.of("F DEBUG : signal 4 (SIGILL), code 1 (ILL_ILLOPC), fault addr 0x70 (*pc=0x4e82a420)").diagnosis()
+    found = read("F DEBUG : signal 4 (SIGILL), code 1 (ILL_ILLOPC), fault addr 0x70 (*pc=0x4e82a420)").diagnosis()
     assert found.advice.startswith("The instruction needs i8mm.")
 
 
@@ -191,14 +197,14 @@ def test_a_tombstone_names_the_feature_of_its_instruction():
     ],
 )
 def test_llama_layers_are_believed_only_with_their_buffers(log, expected, cpu_only):
-    assert (offload(log), Log.of(log).cpu_only) == (expected, cpu_only)
+    assert (offload(log), read(log).cpu_only) == (expected, cpu_only)
 
 
 def test_weights_are_by_backend_and_leave_out_other_buffers():
     other = (
         "llama_kv_cache: HTP0 KV buffer size = 99.00 MiB\nsched_reserve: graph splits = 35 (with bs=256), 3 (with bs=1)"
     )
-    [entry] = Log.of(load(25, CPU=1, HTP0=1, **{"HTP1-REPACK": 2}), other).offload
+    [entry] = read(load(25, CPU=1, HTP0=1, **{"HTP1-REPACK": 2}), other).offload
     assert (entry.weight_bytes, entry.splits, entry.batch_splits) == ({"cpu": 1 << 20, "hexagon": 3 << 20}, 3, 35)
 
 
@@ -211,7 +217,7 @@ def test_weights_are_by_backend_and_leave_out_other_buffers():
     ],
 )
 def test_other_wordings_of_splits(line, expected):
-    [entry] = Log.of(load(25, OpenCL=1), line).offload
+    [entry] = read(load(25, OpenCL=1), line).offload
     assert (entry.splits, entry.batch_splits) == expected
 
 
@@ -219,7 +225,7 @@ def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
     qnn = "INFO: TfLiteQnnDelegate delegate: 7 nodes delegated out of 49 nodes with 2 partitions.\n"
     both = qnn + replacing(7, 49, "TfLiteQnnDelegate") + replacing(40, 44, "TfLiteXNNPackDelegate")
     assert offload(both, with_prefix(PREFIXES[1], both)) == [("qnn", 7, 49, 2, None), ("xnnpack", 40, 44, 5, None)]
-    assert Log.of(both).offload[1].share_text == "40 of 49 nodes (81.6%)"
+    assert read(both).offload[1].share_text == "40 of 49 nodes (81.6%)"
     alike = "".join(replacing(9, 9, "LITERT_CL", f"subgraph {n} (x)") for n in (1, 2))
     assert offload(alike) == [("gpu", 9, 9, 5, 1), ("gpu", 9, 9, 5, 2)]
     assert offload("No operations will run on the GPU, and all 30 operations will run on the CPU.") == [
@@ -228,23 +234,23 @@ def test_litert_wordings_of_one_event_count_once_and_subgraphs_stay_apart():
 
 
 def test_counts_are_no_proof_if_the_delegate_then_gave_up():
-    assert not Log.of(ON_THE_NPU).cpu_only
+    assert not read(ON_THE_NPU).cpu_only
     compiling = "Partitioned subgraph<0>, selected 9 ops, from a total of 9 ops. resulted in 1 partitions."
-    assert Log.of(compiling, "Failed to apply compiler plugins").cpu_only
+    assert read(compiling, "Failed to apply compiler plugins").cpu_only
     undone, graphs = (
         "Restored original execution plan after delegate application failure.",
         ("subgraph 0", "subgraph 1"),
     )
-    assert Log.of(*(replacing(9, 9, "LITERT_CL", graph) for graph in graphs), undone).cpu_only
-    assert not Log.of(replacing(9, 9, "LITERT_CL"), "Loaded model other.tflite", undone).cpu_only
-    assert Log.of(ON_THE_NPU, "No usable Dispatch runtime found").cpu_only
-    assert Log.of(
+    assert read(*(replacing(9, 9, "LITERT_CL", graph) for graph in graphs), undone).cpu_only
+    assert not read(replacing(9, 9, "LITERT_CL"), "Loaded model other.tflite", undone).cpu_only
+    assert read(ON_THE_NPU, "No usable Dispatch runtime found").cpu_only
+    assert read(
         replacing(9, 9, "TfLiteGpuDelegateV2"), "Restored original execution plan after delegate application failure."
     ).cpu_only
 
 
 def test_each_model_keeps_its_name():
-    log = Log.of(*(f"Loaded model /data/{name}.tflite\n{replacing(9, 9, 'LITERT_CL')}" for name in "ab"))
+    log = read(*(f"Loaded model /data/{name}.tflite\n{replacing(9, 9, 'LITERT_CL')}" for name in "ab"))
     assert [entry.model for entry in log.offload] == ["a.tflite", "b.tflite"]
 
 
@@ -254,14 +260,17 @@ EVERYTHING = "\n".join([*(text for text, _ in FIGURES), load(3, 2, OpenCL=1), ON
 @settings(max_examples=25)
 @given(st.integers(0, len(EVERYTHING)))
 def test_where_a_block_ends_changes_nothing(at):
-    whole = Log.of(EVERYTHING)
-    shifted = Log(["-" * (blocks._BLOCK - at - 900) + "\n" + "-\n" * 450, EVERYTHING, "\n" * 20_000])
+    whole = read(EVERYTHING)
+    shifted = Log(
+        ["-" * (blocks._BLOCK - at - 900) + "\n" + "-\n" * 450, EVERYTHING, "\n" * 20_000],
+        list(installed_runtimes().values()),
+    )
     assert (shifted.figures, shifted.offload, shifted.diagnosis()) == (whole.figures, whole.offload, whole.diagnosis())
 
 
 @given(st.integers(0, len(EVERYTHING)), st.integers(0, 30), st.text('09e.-{}"\n\0é', max_size=9) | st.just("9" * 5000))
 def test_garbled_logs_give_finite_figures(at, removed, junk):
-    log = Log.of(EVERYTHING[:at] + junk + EVERYTHING[at + removed :])
+    log = read(EVERYTHING[:at] + junk + EVERYTHING[at + removed :])
     json.dumps([figures(log), [entry.share_text for entry in log.offload]], allow_nan=False)
     assert log.figures
 
@@ -273,14 +282,14 @@ def test_random_bytes_are_refused(seed):
 
 
 def test_only_so_many_findings_are_kept():
-    log = Log.of((LATENCY + replacing(1, 2, "X") + load(1, OpenCL=1)) * (blocks.MOST_FINDINGS + 9))
+    log = read((LATENCY + replacing(1, 2, "X") + load(1, OpenCL=1)) * (blocks.MOST_FINDINGS + 9))
     assert (len(log.figures), len(log.offload), log.is_cut) == (blocks.MOST_FINDINGS, 2 * blocks.MOST_FINDINGS, True)
 
 
 @pytest.mark.parametrize("start", ["\0\n", "\0" * 8 + "\n", "a\0\n", "你好" * 50_000 + "\n"], ids=len)
 def test_a_log_may_start_with_a_nul_or_have_almost_no_ascii(start):
     saved = io.BytesIO((start + timings()).encode())
-    assert figures(Log(blocks.decoded(saved, "f"))) == figures(Log.of(timings()))
+    assert figures(Log(blocks.decoded(saved, "f"))) == figures(read(timings()))
 
 
 def test_utf_16_without_a_bom_is_refused_with_advice():
@@ -298,10 +307,10 @@ def test_logs_as_windows_saves_them(bom, encoding):
 
 def test_hexagons_lines_may_start_with_the_devices_name():
     started = "ggml_opencl: drop unsupported device\nggml-hex: HTP0:1 new session : session-id 1 domain-id 3"
-    assert Log.of(started).fallback is None
+    assert read(started).fallback is None
     offloaded = "using device HTP0:1 (Hexagon)\nload_tensors: offloaded 3/3 layers to GPU"
-    assert Log.of(offloaded).offload[0].backend == "hexagon"
-    failed = Log.of("ggml-hex: HTP0 failed to open session : uri file:///libggml-htp-v79.so error 0x1")
+    assert read(offloaded).offload[0].backend == "hexagon"
+    failed = read("ggml-hex: HTP0 failed to open session : uri file:///libggml-htp-v79.so error 0x1")
     assert (failed.diagnosis(failed=True).kind, failed.cpu_only) == ("dsp_load_failed", True)
 
 

@@ -26,4 +26,5 @@ class Operators(Instrument):
 
     def collect(self, launch: Launch, outcome: Outcome) -> Collected:
         result = outcome.result
-        return Collected(operators=read_operators(result.stdout, result.stderr, result.sections[OPERATORS]))
+        streams = result.stdout, result.stderr, result.sections[OPERATORS]
+        return Collected(operators=read_operators(*streams, own=outcome.reading.operators))

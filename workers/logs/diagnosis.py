@@ -1,18 +1,20 @@
 """Picks the most specific cause of a failure from what a log shows."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workers.artifacts.instructions import feature_of
 from workers.logs import signatures
 from workers.logs.blocks import LogBlock
+from workers.logs.formats import LogFormat
 from workers.logs.signatures import FALLBACKS, KILLED, LOW_MEMORY, SIGNATURES
 
 _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
 _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
 _BUILT_WITH = re.compile(r"system_info: [^\n]{1,2000}")
 _FLAGS = {"DOTPROD": "asimddp", "MATMUL_INT8": "i8mm", "FP16_VA": "asimdhp", "SVE": "sve", "SME": "sme"}
-_OTHERS = (*KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH, *FALLBACKS)
+_OTHERS = (*KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH)
 # These kinds accompany almost any failure, so any other kind is preferred.
 VAGUE = ("crash", "load_failed", "killed")
 
@@ -31,34 +33,42 @@ class Diagnosis:
 
 
 class Diagnoser:
-    """Collects the first line that matches each failure signature, and picks a cause from them."""
+    """Collects the first line that matches each failure signature, and picks a cause from them.
 
-    def __init__(self) -> None:
+    The signatures of `tools` come before the common ones.
+    """
+
+    def __init__(self, tools: Sequence[LogFormat]) -> None:
+        self._signatures = [*(one for tool in tools for one in tool.signatures), *SIGNATURES]
+        self._fallbacks = [*(re.compile(text) for tool in tools for text in tool.fallbacks), *FALLBACKS]
         self._lines: dict[re.Pattern[str], str] = {}
         self._texts: dict[re.Pattern[str], str] = {}
 
     def feed(self, block: LogBlock) -> None:
-        for pattern in (*(signature.pattern for signature in SIGNATURES), *_OTHERS):
+        for pattern in (*(signature.regex for signature in self._signatures), *_OTHERS, *self._fallbacks):
             if pattern not in self._lines and (match := pattern.search(block.text)):
                 self._lines[pattern], self._texts[pattern] = block.line_at(match.start()), match[match.re.groups]
 
     @property
     def fallback(self) -> str | None:
         """A line that shows a fallback to the CPU, if there is one."""
-        return next((self._lines[pattern] for pattern in FALLBACKS if pattern in self._lines), None)
+        return next((self._lines[pattern] for pattern in self._fallbacks if pattern in self._lines), None)
 
     def diagnosis(self, *, has_result: bool, failed: bool = False, killed: bool = False) -> Diagnosis | None:
         """The most specific cause of failure, or None if the launch did not fail or no cause is recognised.
 
         A caller sets `failed` or `killed` when it knows that from outside the log.
         """
-        seen = [signature for signature in SIGNATURES if signature.pattern in self._lines]
+        seen = [signature for signature in self._signatures if signature.regex in self._lines]
         last_word = next((self._lines[pattern] for pattern in KILLED if pattern in self._lines), "")
         killed = killed or bool(last_word)
         weights = {signature.weight for signature in seen}
         if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
             return None
-        found = [Diagnosis(one.kind, self._lines[one.pattern], one.advice) for one in seen]
+        found = [
+            Diagnosis(one.kind, self._lines[one.regex], one.advice or signatures.advice_for(one.kind) or "")
+            for one in seen
+        ]
         # Android kills background apps under any memory pressure, so such a line counts only if the program was killed.
         if killed and LOW_MEMORY in self._lines:
             found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))

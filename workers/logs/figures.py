@@ -61,15 +61,6 @@ _LINES = [
     _Line(rf"\(e2e\) Prefill tokens per second: {N}", ("prefill_tps",), stand_in=True),
     _Line(rf"\(e2e\) Decode tokens per second: {N}", ("decode_tps",), stand_in=True),
     _Line(rf"Peak system ram usage: {N} ?MB", ("peak_memory_mb",)),
-    # ExecuTorch's text summary, for a log that lacks its JSON
-    _Line(rf"Model Load Time:\s{{1,40}}{N} \(seconds", ("load_ms",), 1e3, stand_in=True),
-    _Line(rf"Time to first generated token:\s{{1,40}}{N} \(seconds", ("ttft_ms",), 1e3, stand_in=True),
-    _Line(rf"Prompt evaluation:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("prefill_tps",), stand_in=True),
-    _Line(rf"Generated \d{{1,9}} tokens:[^\n]{{1,80}}?Rate:\s{{1,40}}{N}", ("decode_tps",), stand_in=True),
-    # Genie's console output; its JSON profile is preferred
-    _Line(rf"Init Time: {N} us", ("load_ms",), 1e-3, stand_in=True),
-    _Line(rf"Prompt Processing Rate ?: {N} toks/sec", ("prefill_tps",), stand_in=True),
-    _Line(rf"Token Generation Rate ?: {N} toks/sec", ("decode_tps",), stand_in=True),
 ]
 _BY_PATTERN = {re.compile(line.pattern): line for line in _LINES}
 _EVAL = re.compile(
@@ -80,6 +71,10 @@ _EVAL = re.compile(
 _KL_ROW = re.compile(rf"\n {{0,9}}\d{{1,9}}{_MEAN}{_MEAN}{_MEAN}{_MEAN} %{_MEAN} %")
 # Tools print 0 for these when they did not measure them.
 _NEVER_ZERO = ("load_ms", "ttft_ms", "prefill_tps", "decode_tps", "peak_memory_mb")
+
+
+def is_measured(figure: LoggedMetric) -> bool:
+    return math.isfinite(figure.value) and not (figure.name in _NEVER_ZERO and figure.value <= 0)
 
 
 class FigureReader:
@@ -112,8 +107,7 @@ class FigureReader:
         """Keep the valid measurements. Tools write to both the console and logcat, so one in both counts once."""
         own, other = self._counts[channel], self._counts["logcat" if channel == "console" else "console"]
         for entry in entries:
-            figure = entry[0]
-            if not math.isfinite(figure.value) or (figure.name in _NEVER_ZERO and figure.value <= 0):
+            if not is_measured(entry[0]):
                 continue
             if len(self._found) >= MOST_FINDINGS:
                 self.full = True

@@ -50,9 +50,8 @@ _QUALCOMM = (
     "QnnDelegate",
 )
 _NPU_DID_NOT_START = ("No usable Dispatch runtime found", "Failed to initialize Dispatch API")
-_NOT_COMPILED, _GENIE_FAILED = "Failed to apply compiler plugins", "From Binary FAILED"
+_NOT_COMPILED = "Failed to apply compiler plugins"
 _NNAPI_ON_CPU = "NNAPI accelerator name: [nnapi-reference]"
-_GENIE_ON_NPU = "Using create From Binary"
 
 
 def _backend(name: str) -> str:
@@ -74,7 +73,7 @@ class LitertReader:
         self.full = False
 
     def feed(self, block: LogBlock) -> None:
-        signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NOT_COMPILED, _NNAPI_ON_CPU, _GENIE_ON_NPU, _GENIE_FAILED)
+        signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NOT_COMPILED, _NNAPI_ON_CPU)
         self._signs |= {sign for sign in signs if sign in block.text}
         for match in (
             () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND))
@@ -137,10 +136,6 @@ class LitertReader:
             counted = by_model[model] if several and extent == "none" else everywhere
             if backend not in counted and not (backend == "external" and counted - {"xnnpack", "cpu"}):
                 events.append({"backend": backend, "model": model, "extent": extent})
-        if _GENIE_ON_NPU in self._signs and not events:
-            events.append(
-                {"backend": "qnn", "hardware": "npu", "extent": "none" if _GENIE_FAILED in self._signs else "all"}
-            )
         return [Offload(unit="nodes", **self._completed(event)) for event in events]
 
     def _completed(self, event: dict[str, Any]) -> dict[str, Any]:

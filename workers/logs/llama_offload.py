@@ -29,7 +29,7 @@ _BANNERS = {
 }
 
 
-def backend_of(name: str) -> str:
+def ggml_backend(name: str) -> str:
     """The backend for a llama.cpp device or buffer name, or "gpu" if the name is not recognised."""
     lower = name.lower()
     if lower.startswith(("cpu", "amx", "blas", "none")) or lower.endswith("_host"):
@@ -116,12 +116,12 @@ def _note(load: _Load, match: re.Match[str]) -> None:
     if match.re is _MODEL:
         load.model = printable(posixpath.basename(match[1]))
     elif match.re is _DEVICE:
-        load.devices.add(backend_of(match[1]))
+        load.devices.add(ggml_backend(match[1]))
     elif match.re is _LAYERS:
         load.layers = int(match[1]), int(match[2])
     elif match.re is _WEIGHTS:
         load.buffers += 1
-        load.weights[backend_of(match[1])] += round(min(float(match[2]), 1e12) * 2**20)
+        load.weights[ggml_backend(match[1])] += round(min(float(match[2]), 1e12) * 2**20)
     else:  # each context of a load reports its own graph splits
         load.splits = max(load.splits or 0, int(match[2] or match[1]))
         load.batch_splits = max(load.batch_splits or 0, int(match[1]))

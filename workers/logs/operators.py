@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -30,18 +30,39 @@ class Operator:
     name: str
     backend: str
     time_ms: float
-    calls: int
+    calls: int = 1
 
 
-def read_operators(*streams: str) -> list[Operator]:
-    """Adds up a launch's operators by name and backend. Shapes are left out, so that the rows are few."""
-    totals: dict[tuple[str, str], tuple[float, int]] = {}
-    for row in (row for text in streams for read in (_vulkan, _hexagon, _opencl, _litert) for row in read(text)):
-        key = shorten(printable(row.name), _LONGEST_NAME), row.backend
-        if math.isfinite(row.time_ms) and row.time_ms >= 0 and (key in totals or len(totals) < _MOST_OPERATORS):
-            time_ms, calls = totals.get(key, (0, 0))
-            totals[key] = time_ms + row.time_ms, calls + row.calls
-    return [Operator(*key, *total) for key, total in totals.items()]
+class OperatorTotals:
+    """Adds up operators by name and backend."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[str, str], tuple[float, int]] = {}
+
+    def add(self, rows: Iterable[Operator]) -> None:
+        totals = self._totals
+        for row in rows:
+            key = shorten(printable(row.name), _LONGEST_NAME), shorten(printable(row.backend), _LONGEST_NAME)
+            if math.isfinite(row.time_ms) and row.time_ms >= 0 and (key in totals or len(totals) < _MOST_OPERATORS):
+                time_ms, calls = totals.get(key, (0, 0))
+                totals[key] = time_ms + row.time_ms, calls + row.calls
+
+    def rows(self) -> list[Operator]:
+        return [Operator(*key, *total) for key, total in self._totals.items()]
+
+
+def library_operators(text: str) -> Iterator[Operator]:
+    """The operators that ggml and LiteRT timed. Shapes are left out, so that the rows are few."""
+    return (row for read in (_vulkan, _hexagon, _opencl, _litert) for row in read(text))
+
+
+def read_operators(*streams: str, own: Iterable[Operator] = ()) -> list[Operator]:
+    """Adds up a launch's operators: those in its streams, and a runtime's `own`."""
+    totals = OperatorTotals()
+    totals.add(own)
+    for text in streams:
+        totals.add(library_operators(text))
+    return totals.rows()
 
 
 def _vulkan(text: str) -> Iterator[Operator]:

@@ -2,63 +2,89 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from workers.common.text import printable
 from workers.logs.blocks import LogBlock, blocks
 from workers.logs.diagnosis import Diagnoser, Diagnosis
 from workers.logs.figures import FigureReader
+from workers.logs.formats import LogFormat
 from workers.logs.litert_offload import LitertReader
 from workers.logs.llama_offload import LlamaReader
+from workers.logs.operators import Operator, OperatorTotals, library_operators
 from workers.logs.records import COUNTER, LoggedMetric
+from workers.logs.tool_findings import ToolFindings
 from workers.protocol.offload import Offload
 
 _GGML_PREFIXES = {"ggml_vulkan": "vulkan", "ggml_opencl": "opencl", "ggml-hex": "hexagon"}
 _DRIVERS = {
     "OpenCL": re.compile(r"ggml_opencl: OpenCL driver: ([^\n]{1,200})"),
     "Vulkan": re.compile(r"ulkan(?:: 0 =|0:) ([^\n|]{1,200}) \| uma"),
-    "Genie": re.compile(r"Using libGenie\.so version (\S{1,40})"),
 }
 
 
 class Log:
     """A parsed log: its measurements, offload, driver versions and cause of failure.
 
-    `pieces` are joined with no separator. `figures` and `offload` are in the log's order.
+    `pieces` are joined with no separator. `tools` are the runtimes whose own lines are read too.
     """
 
-    def __init__(self, pieces: Iterable[str]) -> None:
-        self._figures, self._litert, self._diagnoser = FigureReader(), LitertReader(), Diagnoser()
+    def __init__(self, pieces: Iterable[str], tools: Sequence[LogFormat] = ()) -> None:
+        self._figures, self._litert, self._diagnoser = FigureReader(), LitertReader(), Diagnoser(tools)
         self._llama = {"console": LlamaReader(), "logcat": LlamaReader()}
-        self.drivers: dict[str, str] = {}
+        # Runtimes that share a reader must not count its findings twice.
+        readers = {tool.log_reader: tool for tool in reversed(tools) if tool.log_reader}
+        self._tools = [ToolFindings(tool, reader) for reader, tool in reversed(readers.items())]
+        self._operators = OperatorTotals()
+        self._drivers: dict[str, str] = {}
         for block in blocks(pieces):
             self._feed(block)
 
     @classmethod
-    def of(cls, *streams: str) -> "Log":
+    def of(cls, *streams: str, tools: Sequence[LogFormat] = ()) -> "Log":
         """Parse several whole streams, such as stdout and stderr, as one log."""
-        return cls(piece for stream in streams for piece in (stream, "\n"))
+        return cls((piece for stream in streams for piece in (stream, "\n")), tools)
 
     def _feed(self, block: LogBlock) -> None:
         for reader in (self._figures, self._litert, self._diagnoser, self._llama[block.channel]):
             reader.feed(block)
+        for tool in self._tools:
+            tool.feed(block)
+        self._operators.add(library_operators(block.text))
         for name, pattern in _DRIVERS.items():
             if match := pattern.search(block.text):
-                self.drivers[name] = printable(match[1])
+                self._drivers[name] = printable(match[1])
 
     @cached_property
     def figures(self) -> list[LoggedMetric]:
-        return self._figures.figures()
+        """The measurements. A runtime's own reading of a metric replaces the common one."""
+        own = [figure for tool in self._tools for figure in tool.figures]
+        known = {(figure.name, figure.case) for figure in own}
+        return [figure for figure in self._figures.figures() if (figure.name, figure.case) not in known] + own
+
+    @property
+    def drivers(self) -> dict[str, str]:
+        return self._drivers | {name: version for tool in self._tools for name, version in tool.drivers.items()}
+
+    @property
+    def own_operators(self) -> list[Operator]:
+        """The times of operators that the runtimes' readers found."""
+        return [row for tool in self._tools for row in tool.operators]
+
+    @property
+    def operators(self) -> list[Operator]:
+        return self._operators.rows() + self.own_operators
 
     @cached_property
     def offload(self) -> list[Offload]:
-        """How much work each backend took. Empty if llama.cpp knew of no device other than the CPU."""
+        """How much work each backend took. Empty if the tool used no backend other than the plain CPU."""
         return [] if all(entry.backend == "cpu" for entry in self._entries) else self._entries
 
     @cached_property
     def _entries(self) -> list[Offload]:
-        return [*(self._llama["console"].entries() or self._llama["logcat"].entries()), *self._litert.entries()]
+        llama = self._llama["console"].entries() or self._llama["logcat"].entries()
+        return [*llama, *self._litert.entries(), *(entry for tool in self._tools for entry in tool.offload)]
 
     @property
     def cpu_only(self) -> bool:
@@ -68,7 +94,8 @@ class Log:
     @property
     def is_cut(self) -> bool:
         """Whether findings were dropped because the log has too many."""
-        return self._figures.full or self._litert.full or any(reader.full for reader in self._llama.values())
+        own = any(tool.full for tool in self._tools)
+        return own or self._figures.full or self._litert.full or any(reader.full for reader in self._llama.values())
 
     @property
     def metrics(self) -> dict[str, float]:

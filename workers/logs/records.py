@@ -1,6 +1,6 @@
 """Reads measurements from tables and JSON in a log.
 
-The formats are those of llama-bench, Google Benchmark, Genie's profile, ExecuTorch and simpleperf.
+The formats are those of llama-bench, Google Benchmark and simpleperf.
 """
 
 import csv
@@ -16,12 +16,6 @@ from workers.logs.blocks import NUMBER, LogBlock
 
 COUNTER = "counter."
 _TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
-_GENIE = {
-    "init-time": "load_ms",
-    "time-to-first-token": "ttft_ms",
-    "prompt-processing-rate": "prefill_tps",
-    "token-generation-rate": "decode_tps",
-}
 _JSON = json.JSONDecoder()
 _MOST_MISSES = 1000  # failed JSON parses per key and block; each costs far more than a line does
 _UNREADABLE = (ValueError, KeyError, TypeError, ArithmeticError, RecursionError, csv.Error)
@@ -126,17 +120,23 @@ def _name(text: object) -> str:
 
 
 def _objects(text: str) -> Found:
-    readers = {'"avg_ts"': _llama_row, '"real_time"': _benchmark_row, '"inference_end_ms"': _executorch}
-    for key, read in readers.items():
-        misses = 0
-        for match in re.finditer(key, text):
-            if found := _object_around(text, match.start()):
-                yield from _each(match.start(), read, found)
-            elif (misses := misses + 1) > _MOST_MISSES:
-                break
-    for key, name in _GENIE.items():
-        for match in re.finditer(rf'"{key}"\s{{0,9}}:\s{{0,99}}(\{{[^{{}}]{{1,500}}\}})', text):
-            yield from _each(match.start(), _genie, name, match[1])
+    for key, read in {"avg_ts": _llama_row, "real_time": _benchmark_row}.items():
+        for at, found in _located_objects(text, key):
+            yield from _each(at, read, found)
+
+
+def json_objects(text: str, key: str) -> Iterator[dict[str, Any]]:
+    """The JSON objects in a log that have this key. Each may be up to 16,000 characters long."""
+    return (found for _, found in _located_objects(text, key) if key in found)
+
+
+def _located_objects(text: str, key: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    misses = 0
+    for match in re.finditer(re.escape(f'"{key}"'), text):
+        if found := _object_around(text, match.start()):
+            yield match.start(), found
+        elif (misses := misses + 1) > _MOST_MISSES:
+            break
 
 
 def _object_around(text: str, key_at: int) -> Any:
@@ -176,28 +176,6 @@ def _llama_table(columns: list[str], line: str, separator: str, quote: str) -> I
 def _benchmark_row(row: Mapping[str, Any]) -> Iterator[LoggedMetric]:
     if row.get("run_type", "iteration") == "iteration" and not (row.get("error_occurred") or row.get("skipped")):
         yield LoggedMetric("latency_ms", scaled(float(row["real_time"]), _TO_MS[row["time_unit"]]), _name(row["name"]))
-
-
-def _genie(name: str, text: str) -> Iterator[LoggedMetric]:
-    entry = json.loads(text)
-    yield LoggedMetric(name, scaled(float(entry["value"]), _TO_MS[entry["unit"]] if name.endswith("_ms") else 1))
-
-
-def _executorch(stats: Mapping[str, Any]) -> Iterator[LoggedMetric]:
-    """Compute metrics from ExecuTorch's stats. The times in them are timestamps, and 0 means not recorded."""
-
-    def between(start: str, end: str) -> float:
-        first, last = float(stats.get(f"{start}_ms", 0)), float(stats.get(f"{end}_ms", 0))
-        return (
-            1000 * (last - first) / float(stats.get("SCALING_FACTOR_UNITS_PER_SECOND", 1000)) if first and last else 0
-        )
-
-    yield LoggedMetric("load_ms", between("model_load_start", "model_load_end"))
-    yield LoggedMetric("ttft_ms", between("inference_start", "first_token"))
-    if elapsed := between("inference_start", "prompt_eval_end"):
-        yield LoggedMetric("prefill_tps", 1000 * float(stats["prompt_tokens"]) / elapsed)
-    if elapsed := between("prompt_eval_end", "inference_end"):
-        yield LoggedMetric("decode_tps", 1000 * float(stats["generated_tokens"]) / elapsed)
 
 
 def counter_metric(event: str) -> str:

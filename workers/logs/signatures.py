@@ -1,27 +1,39 @@
-"""Failure signatures: the log lines that show why a launch failed, most specific first, with advice."""
+"""Failure signatures: the log lines that show why a launch failed, most specific first, with advice.
+
+These are the lines of Android and of the libraries that several tools embed: ggml, LiteRT and QNN. A runtime adds
+its own.
+"""
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-# A `fatal` line proves that the launch failed. A `cause` line does too, unless the launch went on to give a result.
-# A `hint` line is printed by healthy launches too, so it only explains a failure that something else shows.
 Weight = Literal["fatal", "cause", "hint"]
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A log pattern that indicates one kind of failure, with advice for the user."""
+    """A regular expression for a log line that shows one kind of failure, with advice for the user.
+
+    A `fatal` line proves that the launch failed. A `cause` line does too, unless the launch went on to give a result.
+    A `hint` line is printed by healthy launches too, so it only explains a failure that something else shows. Without
+    `advice`, a kind that Phonerack knows gets its usual advice.
+    """
 
     kind: str
-    weight: Weight
-    pattern: re.Pattern[str]
-    advice: str
+    pattern: str
+    advice: str = ""
+    weight: Weight = "cause"
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
 
 
 def _group(kind: str, advice: str, **by_weight: list[str]) -> list[Signature]:
     weights: tuple[Weight, ...] = ("cause", "fatal", "hint")
-    return [Signature(kind, one, re.compile(text), advice) for one in weights for text in by_weight.get(one, ())]
+    return [Signature(kind, text, advice, one) for one in weights for text in by_weight.get(one, ())]
 
 
 def _shell_says(words: str, *, unmistakable: bool = False) -> str:
@@ -146,8 +158,6 @@ SIGNATURES = [
             r"Didn't find op for builtin opcode",
             r"Op builtin_code out of range",
             r"Encountered unresolved custom op",
-            r"Missing operator: ",
-            r"Backend \w{1,80} is not registered",
         ],
     ),
     *_group(
@@ -261,7 +271,7 @@ SIGNATURES = [
     *_group(
         "crash",
         "The model loaded, and failed when it ran. The lines before this one may say why.",
-        fatal=[r"error: failed to run (?:prompt|gen|depth)", r"\) failed to invoke", r"Failed to query\."],
+        fatal=[r"error: failed to run (?:prompt|gen|depth)", r"\) failed to invoke"],
     ),
     *_group(
         "port_taken",
@@ -283,9 +293,7 @@ SIGNATURES = [
             r"unable to load model",
             r"failed to create context",
             r"No usable Dispatch runtime found",
-            r"Failed to create the dialog",
             r"Failed to (?:apply (?:\w{1,40} )?delegate[.:]|initialize the interpreter|create engine)",
-            r"From Binary FAILED",
             r"Benchmarking failed",
             r"An error occurred during benchmarking",
         ],

@@ -20,7 +20,7 @@ from workers.measure.checks.metrics import (
     explain_missing_energy,
     unknown_metric,
 )
-from workers.measure.checks.offload import CPU_BACKENDS, check_offload, least_offloaded
+from workers.measure.checks.offload import check_offload, least_offloaded
 from workers.measure.checks.offload_changes import check_change
 from workers.measure.checks.output import NOTHING_TO_COMPARE, STORED_TEXT, check_output
 from workers.measure.checks.output_changes import OtherOutput, OutputRules
@@ -36,6 +36,7 @@ from workers.protocol.expectations import LEAST_MAX_PAIRS
 from workers.protocol.offload import Acceleration, Offload
 from workers.runtimes import Reading
 from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, POWER, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
+from workers.runtimes.registry import is_cpu_backend
 
 _DRIFT_WORTH_TELLING = 0.1
 
@@ -262,7 +263,7 @@ class CaseChecker:
         references = [round_.other for round_ in evidence.rounds if round_.other.role == "reference"]
         theirs = least_offloaded(evidence.readings("reference"))
         on_cpu = bool(theirs and theirs.cpu_only) or any(
-            self._context.asked_by(variant) in CPU_BACKENDS for variant in references
+            is_cpu_backend(self._context.asked_by(variant)) for variant in references
         )
         speeds = [
             one for one in comparisons if on_cpu and one.role == "reference" and self._policy.is_timed(one.metric)

@@ -10,7 +10,7 @@ from workers.measure.launch.failures import Failure
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.variant import Variant
 from workers.protocol import BASELINE_RUN, RUN, Cell, Check, JobOrder, Role
-from workers.runtimes.android_app import AppOptions
+from workers.runtimes import AppOptions
 
 _CARRY = f"after a rename, run `phonerack baseline {BASELINE_RUN} --carry-to {RUN}`"
 

@@ -20,7 +20,7 @@ from workers.measure.launch.cooldown import CooldownGate
 from workers.measure.launch.instrumentation import JobInstruments
 from workers.measure.launch.telemetry import ThrottleDetector
 from workers.protocol import JobOrder, PhoneLoss
-from workers.runtimes.android_app import AndroidApp
+from workers.runtimes import AppRuntime
 from workers.runtimes.registry import load_runtime
 
 
@@ -64,7 +64,7 @@ class JobRunner:
             try:
                 stop_leftovers(phone)
                 restore_leftovers(phone)
-                for_app = isinstance(load_runtime(order.runtime), AndroidApp)
+                for_app = isinstance(load_runtime(order.runtime), AppRuntime)
                 with (
                     steady(phone, settings.screen, settings.fixed_performance, for_app) as conditions,
                     ExitStack() as cleanup,

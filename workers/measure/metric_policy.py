@@ -26,7 +26,8 @@ class MetricPolicy:
 
     @cached_property
     def _of_plugins(self) -> dict[str, Direction]:
-        return metrics_of(self.settings.instruments)
+        of_the_runtime = {name: better for plan in self.cell.cases for name, better in plan.informing.items()}
+        return metrics_of(self.settings.instruments) | of_the_runtime
 
     def _is_an_instruments(self, metric: str) -> bool:
         """Whether the metric is a counter, an energy figure or a plugin's, all of which only inform by default."""

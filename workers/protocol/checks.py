@@ -21,7 +21,7 @@ CheckCode = Literal[
     "matches", "accepted", "differs", "similarity", "varies", "empty", "pattern", "sense", "unreadable",
     "nothing_to_compare",
     # Where the work ran.
-    "backend", "weights_stayed", "offload_fell", "offload_moved",
+    "backend", "weights_stayed", "offload_fell", "offload_moved", "driver_ran", "driver_not_loaded",
     # The phone's state.
     "hot", "busy", "battery_saver", "unsteady_phone", "setting_refused", "counters_refused", "cores", "head_throttles",
     "no_turns", "instrument_refused",

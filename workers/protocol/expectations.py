@@ -34,9 +34,10 @@ CheckName = Literal[
     "throttling",
     "conditions",
     "turns",
+    "driver",
+    "quality",
     "known",
 ]
-Backend = Literal["cpu", "xnnpack", "gpu", "opencl", "vulkan", "hexagon", "qnn", "nnapi", "npu"]
 
 LEAST_MAX_PAIRS, MOST_MAX_PAIRS = 8, 500
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
@@ -192,7 +193,7 @@ class Expect(ConfigModel):
     files: OneOrMore[FileExpectation] | None = Field(
         None, description="Arrays or images that the program writes, and how close they must be."
     )
-    backend: Backend | None = Field(None, description="Where the work must run.")
+    backend: Text | None = Field(None, description="Where the work must run.")
     offload: OffloadExpectation = Field(OffloadExpectation(), description="How much of the model must leave the CPU.")
     log: Annotated[LogExpectation, BeforeValidator(_text_alone)] | None = Field(
         None, description="What the log must say."

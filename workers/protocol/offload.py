@@ -5,10 +5,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 Hardware = Literal["cpu", "gpu", "npu"]
-_HARDWARE: dict[str, Hardware] = {
+# The backends that need no runtime to declare them.
+BACKENDS: dict[str, Hardware | None] = {
     **dict.fromkeys(("cpu", "xnnpack"), "cpu"),
     **dict.fromkeys(("gpu", "opencl", "vulkan"), "gpu"),
     **dict.fromkeys(("npu", "hexagon"), "npu"),
+    **dict.fromkeys(("qnn", "nnapi"), None),
 }
 
 
@@ -40,7 +42,7 @@ class Offload(BaseModel, frozen=True):
 
     @property
     def processor(self) -> Hardware | None:
-        return self.hardware or _HARDWARE.get(self.backend)
+        return self.hardware or BACKENDS.get(self.backend)
 
     @property
     def worked(self) -> bool:

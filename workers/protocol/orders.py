@@ -79,12 +79,16 @@ class BuildOrder(StrictMessage):
 
 
 class CasePlan(Message):
-    """A case to be measured, with the metrics that it must report and which direction is better for each."""
+    """A case to be measured, with the metrics that it must report and which direction is better for each.
+
+    `informing` has the metrics that it may report as well.
+    """
 
     name: str
     params: Params
     metrics: dict[str, Direction]
     deterministic: list[str] = []
+    informing: dict[str, Direction] = {}
 
 
 class Cell(Message):

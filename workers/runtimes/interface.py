@@ -12,11 +12,11 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from workers.common.errors import CodeError
 from workers.common.placeholders import fill_shell
+from workers.logs.formats import LogFormat
+from workers.logs.operators import Operator
 from workers.logs.reader import Log
 from workers.protocol.expectations import ConfigModel, Direction, OneOrMore
 from workers.protocol.offload import Offload
-
-__all__ = ["Case", "Offload", "Options", "Output", "Place", "Reading", "Runtime", "Span"]
 
 ANY_ACCELERATOR = "accelerator"
 _PLATFORM = r"android(?:[_-](?:arm64(?:-v8a)?|aarch64|arm|armv7a?|armeabi-v7a|x86_64|x86))?"
@@ -156,6 +156,7 @@ class Reading:
     `metrics` is keyed by case name, then by metric. `text` is what the tool produced. If it is `generated` language, it
     must not be empty, looping or garbled. Set `cpu_only` only if the output shows that the CPU did the work, not
     because it mentions no accelerator. `spans` lets each case have its own power, apart from loading and other cases.
+    `operators` are shown in a profile, and never tested.
     """
 
     metrics: Mapping[str, Mapping[str, float]]
@@ -165,26 +166,28 @@ class Reading:
     cpu_only: bool = False
     drivers: Mapping[str, str] = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
+    operators: Sequence[Operator] = ()
 
 
 class _Evidence(TypedDict):
     offload: Sequence[Offload]
     cpu_only: bool
     drivers: Mapping[str, str]
+    operators: Sequence[Operator]
 
 
 def evidence_in(log: Log) -> _Evidence:
     """The fields of a `Reading` that say where the work ran, as keyword arguments."""
-    return {"offload": log.offload, "cpu_only": log.cpu_only, "drivers": log.drivers}
+    return {"offload": log.offload, "cpu_only": log.cpu_only, "drivers": log.drivers, "operators": log.own_operators}
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-class Runtime(ABC, Generic[OptionsT]):
+class Runtime(LogFormat, ABC, Generic[OptionsT]):
     """The base class of runtimes, which build one tool's command line and parse its output.
 
-    A runtime knows nothing of phones or verdicts.
+    A runtime knows nothing of phones or verdicts. The attributes of `LogFormat` say what its log can show.
     """
 
     options: type[OptionsT]
@@ -198,6 +201,9 @@ class Runtime(ABC, Generic[OptionsT]):
     file_options: ClassVar[frozenset[str]] = frozenset({"model"})
 
     reads_logcat: ClassVar[bool] = False
+
+    # Further metrics that a launch may give. They are compared and shown, and fail a case only under `expect`.
+    informing_metrics: ClassVar[Mapping[str, Direction]] = {}
 
     # Whether the tool prints its operators' times when `Place.profiled` is set, even with no accelerator.
     times_operators: ClassVar[bool] = False
@@ -213,6 +219,10 @@ class Runtime(ABC, Generic[OptionsT]):
     def hands_over(self, options: OptionsT) -> bool:
         """Whether the head needs a file from the side that it is compared with; see `Place`."""
         return False
+
+    def parse(self, *streams: str) -> Log:
+        """Reads streams as `explain` would: with the common readers, and with this runtime's own."""
+        return Log.of(*streams, tools=[self])
 
     @abstractmethod
     def cases(self, options: OptionsT) -> Sequence[Case]: ...

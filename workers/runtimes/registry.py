@@ -1,14 +1,54 @@
 """Finds runtimes, the built-in ones included, through the `phonerack.runtimes` entry point."""
 
+import logging
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
+from workers.common.errors import UsageError
 from workers.common.plugins import load_plugin
+from workers.protocol.offload import BACKENDS, Hardware
 from workers.runtimes.interface import Runtime
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def _entry_points() -> EntryPoints:
+    return entry_points(group="phonerack.runtimes")
 
 
 @cache
 def load_runtime(name: str) -> Runtime[Any]:
-    runtime: Runtime[Any] = load_plugin(entry_points(group="phonerack.runtimes"), name, Runtime, instantiate=True)
+    runtime: Runtime[Any] = load_plugin(_entry_points(), name, Runtime, instantiate=True)
     return runtime
+
+
+def runtime_names() -> list[str]:
+    return sorted(_entry_points().names)
+
+
+@cache
+def installed_runtimes() -> dict[str, Runtime[Any]]:
+    """The runtimes that load, by name. A broken package must not stop the others."""
+    found = {}
+    for name in runtime_names():
+        try:
+            found[name] = load_runtime(name)
+        except UsageError as error:
+            log.warning("%s", error)
+    return found
+
+
+def known_backends() -> dict[str, Hardware | None]:
+    """The backends that `expect.backend` can name, with the hardware of each if that is fixed."""
+    return {name: kind for one in installed_runtimes().values() for name, kind in one.backends.items()} | BACKENDS
+
+
+def is_cpu_backend(name: str | None) -> bool:
+    return name is not None and (BACKENDS if name in BACKENDS else known_backends()).get(name) == "cpu"
+
+
+def log_formats(runtime: Runtime[Any]) -> list[Runtime[Any]]:
+    """The runtimes whose lines can be in this one's log. One that names no program of its own may run any tool."""
+    return [runtime] if runtime.programs or runtime.signatures else list(installed_runtimes().values())

@@ -12,6 +12,7 @@ from workers.artifacts.detect import UNKNOWN, format_of
 from workers.common.errors import UsageError
 from workers.logs.blocks import decoded
 from workers.logs.reader import Log
+from workers.runtimes.registry import installed_runtimes
 
 
 def explain(
@@ -33,4 +34,4 @@ def _read_log(stream: BinaryIO, name: str) -> Log:
     start = stream.peek(24)[:24]  # type: ignore[attr-defined]
     if format_of(start) != UNKNOWN and b"\0" in start:
         raise UsageError(f"{name} is not a text log; `phonerack inspect` reads models, programs and APKs")
-    return Log(decoded(stream, name))
+    return Log(decoded(stream, name), list(installed_runtimes().values()))

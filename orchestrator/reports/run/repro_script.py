@@ -17,7 +17,7 @@ from workers.device.run_as import INSIDE
 from workers.instruments.counters import counting
 from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
-from workers.runtimes.command import CommandOptions
+from workers.runtimes.built_in.command import CommandOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 

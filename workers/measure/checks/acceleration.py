@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from workers.measure.checks.offload import CPU_BACKENDS, is_hollow
+from workers.measure.checks.offload import is_hollow
 from workers.protocol import MetricComparison
 from workers.protocol.offload import Acceleration
 from workers.runtimes import Reading
+from workers.runtimes.registry import is_cpu_backend
 
 _MEMORY, _NO_DEVICE, _NO_WORK, _UNSUPPORTED = (
     "out of memory",
@@ -28,7 +29,7 @@ def answers(
     `failure` is the kind of failure of a case that never ran. `against_cpu` has the case's speed comparisons with a
     reference on the CPU.
     """
-    if backend is None or backend in CPU_BACKENDS:
+    if backend is None or is_cpu_backend(backend):
         return None
     if failure:
         return Acceleration(backend=backend, runs=False, obstacle=_OBSTACLES.get(failure, failure.replace("_", " ")))

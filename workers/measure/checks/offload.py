@@ -9,8 +9,8 @@ from workers.protocol.expectations import Expect, OffloadExpectation, holds
 from workers.protocol.offload import Offload
 from workers.runtimes import Reading
 from workers.runtimes.interface import ANY_ACCELERATOR
+from workers.runtimes.registry import is_cpu_backend
 
-CPU_BACKENDS = ("cpu", "xnnpack")
 FALLBACK = "cpu_fallback"
 _SHOW_OFFLOAD = (
     f"turn on the tool's verbose log, which `phonerack logs {RUN}` shows;"
@@ -59,7 +59,7 @@ def check_offload(expect: Expect, asked: str | None, readings: Sequence[Reading]
 
 def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Iterator[Check]:
     bounds = expect.offload.model_dump(exclude_none=True, exclude={"subgraphs"})
-    wanted = expect.backend or (asked if asked not in CPU_BACKENDS else None)
+    wanted = expect.backend or (asked if not is_cpu_backend(asked) else None)
     if now is None:
         if expect.backend or bounds:
             yield offload_check("unknown", "no_evidence", "the log does not show where the work ran")
@@ -78,7 +78,7 @@ def _check_launch(expect: Expect, asked: str | None, now: Reading | None) -> Ite
             else check
         )
     entries = _chosen(expect, now.offload)
-    if wanted not in CPU_BACKENDS and (wanted or bounds) and not expect.offload.bytes:
+    if not is_cpu_backend(wanted) and (wanted or bounds) and not expect.offload.bytes:
         for entry in filter(is_hollow, entries):
             message = f"the log claims {entry.share_text} on {entry.backend}, but it holds {weights_text(entry)}"
             advice = "The backend lacks a kernel for the rest. If that is meant, set expect.offload.bytes."
@@ -112,7 +112,7 @@ def _is_on(backend: str, entry: Offload) -> bool:
     if backend == ANY_ACCELERATOR:
         return entry.processor != "cpu"
     return backend == entry.processor or (
-        backend == entry.backend and (backend in CPU_BACKENDS or entry.processor != "cpu")
+        backend == entry.backend and (is_cpu_backend(backend) or entry.processor != "cpu")
     )
 
 
@@ -135,7 +135,7 @@ def _check_backend(backend: str, reading: Reading, verb: str) -> Check:
     message = f"work was {verb} on {_named(backend)} but ran on "
     if others:
         return offload_check("failed", "backend", message + ", ".join(sorted({entry.backend for entry in others})))
-    if backend in CPU_BACKENDS:
+    if is_cpu_backend(backend):
         return offload_check("failed", "backend", message + "the CPU's plain kernels")
     return offload_check("failed", "backend", f"{message}the CPU: a silent CPU fallback", FALLBACK, FALLBACK_ADVICE)
 
@@ -146,7 +146,7 @@ def _chosen(expect: Expect, entries: Sequence[Offload]) -> list[Offload]:
     named = [entry for entry in entries if not names or {str(entry.subgraph or 0), entry.subgraph_name} & {*names}]
     own = [entry for entry in named if _is_on(backend, entry)]
     counting = [entry for entry in entries if _is_on(backend, entry) and entry.total is not None]
-    if not counting or backend in CPU_BACKENDS:
+    if not counting or is_cpu_backend(backend):
         return own
     passed_over = [entry for entry in named if entry.backend == "xnnpack" and entry.total and not entry.graph_nodes]
     nothing = {"backend": counting[0].backend, "delegated": 0, "partitions": 0}

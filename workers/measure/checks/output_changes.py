@@ -10,8 +10,7 @@ from typing import Literal
 from workers.measure.checks import text_quality
 from workers.protocol import RUN, Cell, Check, CheckCode, CheckStatus, Produced, Role
 from workers.protocol.expectations import OutputExpectation, holds
-from workers.runtimes import Reading
-from workers.runtimes.command import OwnMetrics
+from workers.runtimes import OwnMetrics, Reading
 from workers.runtimes.registry import load_runtime
 
 ACCEPT = f"if the new output is right, run `phonerack accept {RUN} --reason TEXT`"

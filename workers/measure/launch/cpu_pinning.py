@@ -8,8 +8,8 @@ from workers.device.adb_device import AdbDevice
 from workers.device.conditions import core_mask
 from workers.protocol import Check, PhoneFacts
 from workers.runtimes import Options
-from workers.runtimes.litert_lm import LitertLmOptions
-from workers.runtimes.llama_options import LlamaOptions
+from workers.runtimes.built_in.litert_lm import LitertLmOptions
+from workers.runtimes.built_in.llama_options import LlamaOptions
 
 _TENSOR = re.compile(r"Tensor G(\d+)", re.I)
 _FIRST_TENSOR_THAT_LITERT_LM_PINS = 3

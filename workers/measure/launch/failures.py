@@ -11,6 +11,7 @@ from workers.common.text import last_lines
 from workers.device.adb_device import OutputFlood
 from workers.device.launching import LaunchResult
 from workers.logs.diagnosis import VAGUE
+from workers.logs.formats import LogFormat
 from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
 
@@ -78,13 +79,20 @@ def how_it_died(ended: LaunchResult, timeout_s: float) -> Failure | None:
 
 
 def diagnosed(
-    failure: Failure, ended: LaunchResult, logcat: str, has: Collection[str], used: Callable[[], Sequence[str]]
+    failure: Failure,
+    ended: LaunchResult,
+    logcat: str,
+    tools: Sequence[LogFormat],
+    has: Collection[str],
+    used: Callable[[], Sequence[str]],
 ) -> Failure:
     """Refines a failure with the cause that the logs show.
 
     `has` lists the phone's CPU features, and `used` returns those that the build's code uses.
     """
-    found = Log.of(ended.stdout, ended.stderr, logcat).diagnosis(failed=True, killed=failure.kind == "killed")
+    found = Log.of(ended.stdout, ended.stderr, logcat, tools=tools).diagnosis(
+        failed=True, killed=failure.kind == "killed"
+    )
     kind, message, advice = failure.kind, str(failure), failure.advice
     detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and f"stdout:\n{last_lines(ended.stdout, 12)}")
     quotes_stdout = not last_lines(ended.stderr, 1)

@@ -31,7 +31,7 @@ from workers.protocol import Check, EnergyNote, LaunchRecord, Phase, Role, Senso
 from workers.protocol.expectations import Expect
 from workers.runtimes import Output, Reading
 from workers.runtimes.interface import ToolError
-from workers.runtimes.registry import load_runtime
+from workers.runtimes.registry import load_runtime, log_formats
 
 _TEXT_LIMIT = 250_000
 _MOST_STALLS = 3
@@ -255,7 +255,8 @@ class Launcher:
                 used = partial(context.contents.cpu_features, made.command, variant.tree)
                 if NO_SPACE in ended.stderr + ended.stdout or is_full(context.phone):
                     raise StorageFull(context.phone.adb_serial) from failed
-                failure = diagnosed(failed, ended, logcat.text, context.order.phone.features, used)
+                tools = log_formats(self._runtime)
+                failure = diagnosed(failed, ended, logcat.text, tools, context.order.phone.features, used)
         if variant.role == "head" or not failure:  # a base that fails shows nothing about the phone
             context.tally.outlived[self.setups["head"].variant.cell.index, variant.role] += 1
         throttled = context.throttling.why(recorder.trace, setup.pinning.clusters)

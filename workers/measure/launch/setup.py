@@ -22,10 +22,9 @@ from workers.measure.launch.failures import cannot_start
 from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.server_request import ServerRequest, free_port
 from workers.measure.variant import Variant
-from workers.runtimes import Place
-from workers.runtimes.android_app import AndroidApp, AppOptions
-from workers.runtimes.command import CommandOptions
-from workers.runtimes.llama_server import ServerOptions
+from workers.runtimes import AppOptions, AppRuntime, Place
+from workers.runtimes.built_in.command import CommandOptions
+from workers.runtimes.built_in.llama_server import ServerOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 
@@ -54,14 +53,14 @@ class LaunchSetup:
         # Beside the models' links, so that it stays with this cell, and goes with it.
         self.handover = f"{ROOT}/models/handover"
         self.mask = self.pinning.mask
-        if isinstance(self._runtime, AndroidApp) and isinstance(self.options, AppOptions):
+        if isinstance(self._runtime, AppRuntime) and isinstance(self.options, AppOptions):
             self._find_app(self._runtime, self.options)
         if self.options.run_as:
             home_of(context.phone, self.options.run_as)
         self.subject = Subject(variant.cell, self.options, self.package)
         self.instruments = context.instruments.choose(self.subject)
 
-    def _find_app(self, runtime: AndroidApp, options: AppOptions) -> None:
+    def _find_app(self, runtime: AppRuntime, options: AppOptions) -> None:
         apks = self._context.contents.apks(self.variant.tree)
         for path, apk in apks.items():
             if not apk.package and path in (options.apk or apks):
@@ -154,7 +153,7 @@ class LaunchSetup:
                 ended = planned.run(talk.is_done)
             stopped = ended.stopped or talk.mishap(ended)
             return replace(ended, stdout=talk.reply, stderr=ended.stdout + ended.stderr, stopped=stopped), talk.error
-        if isinstance(runtime, AndroidApp) and isinstance(options, AppOptions):
+        if isinstance(runtime, AppRuntime) and isinstance(options, AppOptions):
             try:
                 return planned.run(_by_new_lines(partial(runtime.is_over, options))), None
             finally:

@@ -4,11 +4,8 @@ import re
 
 from pydantic import Field
 
-from workers.logs.reader import Log
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
-from workers.runtimes.llama_options import NO_FITTING, LlamaOptions, load_logging
-from workers.runtimes.metrics import RELATIVE
-from workers.runtimes.usage import Usage
+from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, Usage, evidence_in
+from workers.runtimes.built_in.llama_options import NO_FITTING, LlamaOptions, load_logging
 
 _CASE = "perplexity"
 _RUNNING = re.compile(r"\[(\d+)\]([^,\s]+),")
@@ -50,7 +47,11 @@ class LlamaPerplexity(Runtime[PerplexityOptions]):
 
     def read(self, options: PerplexityOptions, output: Output) -> Reading:
         log = Log.of(output.stdout, output.stderr)
-        metrics = {name: value for name, value in log.metrics.items() if name in ("perplexity", *RELATIVE)}
+        metrics = {
+            name: value
+            for name, value in log.metrics.items()
+            if name in ("perplexity", "kl_divergence", "same_top_percent")
+        }
         if not metrics and (values := _RUNNING.findall(output.stdout)):  # the last lines are often lost on exit
             (done, value), planned = values[-1], _CHUNKS.search(output.stderr)
             metrics = {"perplexity": float(value)} if not planned or planned[1] == done else {}

@@ -6,10 +6,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from workers.common.errors import CodeError
-from workers.logs.llama_offload import backend_of
-from workers.runtimes.interface import ANY_ACCELERATOR, Options, Place
-from workers.runtimes.usage import Usage
+from workers.runtimes import ANY_ACCELERATOR, CodeError, Options, Place, Usage, ggml_backend
 
 _ALL_LAYERS = 999
 # llama.cpp's fitting to memory would silently change options. Versions without it ignore the variable.
@@ -48,7 +45,7 @@ class LlamaOptions(Options):
         if layers == "0":
             return "cpu"
         if device and device != "auto":
-            return ANY_ACCELERATOR if backend_of(device) == "gpu" else backend_of(device)
+            return ANY_ACCELERATOR if ggml_backend(device) == "gpu" else ggml_backend(device)
         return ANY_ACCELERATOR if layers not in (None, "auto") else None
 
     def command(self, program: str, place: Place, usage: Usage, *arguments: object) -> str:

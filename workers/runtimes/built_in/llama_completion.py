@@ -5,10 +5,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from workers.logs.reader import Log
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, evidence_in
-from workers.runtimes.llama_options import NO_FITTING, LlamaOptions, load_logging
-from workers.runtimes.usage import Usage
+from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, Usage, evidence_in
+from workers.runtimes.built_in.llama_options import NO_FITTING, LlamaOptions, load_logging
 
 CASE = "completion"
 _CHAT_SUMMARY = re.compile(r"\n\[ Prompt: [^\n]{1,80} \]\s{1,9}Exiting\.\.\.\s{0,9}\Z")

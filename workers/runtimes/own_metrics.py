@@ -1,7 +1,6 @@
-"""The runtime for any shell command, with user-defined metrics. Known tools' output is parsed too."""
+"""The options with which users define metrics of their own, for a runtime that runs any program."""
 
 import re
-from dataclasses import replace
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -10,8 +9,9 @@ from workers.common.patterns import count_groups, find_all
 from workers.common.text import strip_colours, without
 from workers.logs.reader import Log
 from workers.protocol.expectations import ConfigModel, Direction, Expect
-from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
+from workers.runtimes.interface import Case, Options, Reading, evidence_in
 from workers.runtimes.metrics import ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE
+from workers.runtimes.registry import installed_runtimes
 
 _CASE = "run"
 _RESERVED = {*Expect.model_fields, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE}
@@ -46,6 +46,8 @@ class Metric(Pattern):
 
 
 class OwnMetrics(Options):
+    """Options that add `metrics` and `output` to a suite's `with`."""
+
     metrics: dict[Annotated[str, AfterValidator(_own_name)], Metric] = Field(
         default_factory=dict, description="Figures to read from the output, by name."
     )
@@ -57,48 +59,21 @@ class OwnMetrics(Options):
         return [Case(_CASE, metrics, params={"metrics": None, "output": None}, deterministic=exact)]
 
     def reading(self, *streams: str, answer_in: str, otherwise: str | None = None) -> Reading:
-        """Read the built-in and user-defined metrics from `streams`.
+        """Read the user-defined metrics, and those of any installed runtime, from `streams`.
 
         The reading's text is what the `output` pattern finds in `answer_in`. Without that pattern, it is `otherwise`.
         """
         text = "\n".join(self.output.find(answer_in)) if self.output else otherwise
         generated = self.output is not None and not _FIGURES.fullmatch(text or "")
         said = text.splitlines() if generated and text else []  # generated text could imitate any log line
-        log, plain = Log.of(*(without(stream, said) for stream in streams)), strip_colours("\n".join(streams))
+        log = Log.of(*(without(stream, said) for stream in streams), tools=list(installed_runtimes().values()))
+        plain = strip_colours("\n".join(streams))
         metrics = log.metrics
         for name, metric in self.metrics.items():
             metrics.pop(name, None)
             if (value := _last_number(metric.find(plain))) is not None:
                 metrics[name] = value
         return Reading({**log.rows, _CASE: metrics}, text, generated, **evidence_in(log))
-
-
-class CommandOptions(OwnMetrics):
-    run: str = Field(
-        min_length=1,
-        description="A shell command, run on the phone in the build's folder. {model} is the model's path.",
-    )
-    resident: bool = Field(
-        False, description="The program stays loaded: each line on stdin starts a turn, which prints the metrics."
-    )
-
-
-class Command(Runtime[CommandOptions]):
-    """Runs the user's shell command, and reads metrics from its output."""
-
-    options = CommandOptions
-    shell_options = frozenset({"run"})
-
-    def cases(self, options: CommandOptions) -> list[Case]:
-        # A case keeps its history when its program learns to take turns.
-        return [replace(case, params={**case.params, "resident": None}) for case in options.cases()]
-
-    def command(self, options: CommandOptions, place: Place) -> str:
-        return place.fill(options.run)
-
-    def read(self, options: CommandOptions, output: Output) -> Reading:
-        stdout = output.stdout
-        return options.reading(stdout, output.stderr, output.logcat, answer_in=stdout, otherwise=stdout.rstrip("\n"))
 
 
 def _last_number(matches: list[str]) -> float | None:

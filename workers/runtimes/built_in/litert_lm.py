@@ -7,12 +7,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from workers.common.errors import CodeError
-from workers.logs.reader import Log
-from workers.protocol.expectations import Text
-from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, evidence_in
-from workers.runtimes.litert import dispatch_folder
-from workers.runtimes.usage import Usage
+from workers.runtimes import Case, CodeError, Log, Options, Output, Place, Reading, Runtime, Text, Usage, evidence_in
+from workers.runtimes.built_in.litert import dispatch_folder
 
 _CASE = "generation"
 _SUMMARY = "BenchmarkInfo:"

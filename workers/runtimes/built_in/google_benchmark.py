@@ -7,9 +7,7 @@ import statistics
 
 from pydantic import Field
 
-from workers.logs.reader import Log
-from workers.protocol.expectations import Text
-from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError
+from workers.runtimes import Case, Log, Options, Output, Place, Reading, Runtime, Text, ToolError
 
 _CASE = "benchmarks"
 _SPECIAL, _ESCAPE = re.compile(r"[.^$*+?()\[{|\\]"), "\\"

@@ -6,11 +6,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from workers.logs.reader import Log
-from workers.logs.records import row_name
-from workers.runtimes.interface import Case, Output, Place, Reading, Runtime, Span, evidence_in
-from workers.runtimes.llama_options import LlamaOptions
-from workers.runtimes.usage import Usage
+from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, Span, Usage, evidence_in, row_name
+from workers.runtimes.built_in.llama_options import LlamaOptions
 
 Lengths = Annotated[
     list[Annotated[int, Field(ge=0)]],

@@ -1,6 +1,7 @@
 """The runtime for llama.cpp's `llama-server`."""
 
 import json
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,14 +11,23 @@ from typing import Any
 
 from pydantic import Field
 
-from workers.common.errors import CodeError, LabError
-from workers.common.text import decode, shorten
-from workers.logs.reader import Log
-from workers.runtimes.interface import Case, Output, Place, Reading, evidence_in
-from workers.runtimes.llama_completion import CASE, CompletionOptions
-from workers.runtimes.llama_options import NO_FITTING, load_logging
-from workers.runtimes.serving import PORT_VARIABLE, BrokenOff, Connect, ServerRuntime
-from workers.runtimes.usage import Usage
+from workers.runtimes import (
+    PORT_VARIABLE,
+    BrokenOff,
+    Case,
+    CodeError,
+    Connect,
+    LabError,
+    Log,
+    Output,
+    Place,
+    Reading,
+    ServerRuntime,
+    Usage,
+    evidence_in,
+)
+from workers.runtimes.built_in.llama_completion import CASE, CompletionOptions
+from workers.runtimes.built_in.llama_options import NO_FITTING, load_logging
 
 _POLL_S = 0.2
 _MOST_REPLY = 32 << 20
@@ -54,7 +64,7 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
         try:
             with _request(connect, "POST", "/completion", _question(options)) as (response, sent):
                 if response.status != HTTPStatus.OK:
-                    raise CodeError(f"answered {response.status}: {shorten(decode(response.read(2000)), 300)}")
+                    raise CodeError(f"answered {response.status}: {_excerpt(response.read(2000))}")
                 return json.dumps(_gather(response, sent))
         except (OSError, HTTPException) as error:
             raise BrokenOff(f"broke off its answer: {error}") from error
@@ -65,8 +75,12 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
         reply = json.loads(output.stdout or "{}")
         names = {"ttft_ms": "ttft_ms", "prompt_per_second": "prefill_tps", "predicted_per_second": "decode_tps"}
         metrics = {name: float(reply[key]) for key, name in names.items() if isinstance(reply.get(key), int | float)}
-        text = decode(reply.get("text", "").encode(errors="backslashreplace"))
+        text = reply.get("text", "").encode(errors="backslashreplace").decode()
         return Reading({CASE: metrics}, text, generated=True, **evidence_in(Log.of(output.stderr)))
+
+
+def _excerpt(body: bytes) -> str:
+    return textwrap.shorten(body.decode(errors="replace"), 300)
 
 
 def _question(options: CompletionOptions) -> str:
@@ -107,7 +121,7 @@ def _gather(response: HTTPResponse, sent: float) -> dict[str, Any]:
         kind, _, data = line.partition(b":")
         event = json.loads(data.decode(errors="replace")) if kind in (b"data", b"error") else {}
         if kind == b"error" or "error" in event:
-            raise CodeError(f"answered with an error: {shorten(decode(data).strip(), 300)}")
+            raise CodeError(f"answered with an error: {_excerpt(data)}")
         if event.get("content") or event.get("tokens"):
             reply.setdefault("ttft_ms", 1000 * (time.monotonic() - sent))
             pieces.append(event.get("content") or "")

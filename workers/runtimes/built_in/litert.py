@@ -9,12 +9,21 @@ from typing import Literal
 
 from pydantic import Field
 
-from workers.common.errors import CodeError
-from workers.logs.reader import Log
-from workers.protocol.expectations import BuildPath
-from workers.protocol.offload import Hardware
-from workers.runtimes.interface import Case, Options, Output, Place, Reading, Runtime, ToolError, evidence_in
-from workers.runtimes.usage import Usage
+from workers.runtimes import (
+    BuildPath,
+    Case,
+    CodeError,
+    Hardware,
+    Log,
+    Options,
+    Output,
+    Place,
+    Reading,
+    Runtime,
+    ToolError,
+    Usage,
+    evidence_in,
+)
 
 _CASE = "inference"
 _QNN_DELEGATE = "libQnnTFLiteDelegate.so"

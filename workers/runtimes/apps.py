@@ -1,4 +1,4 @@
-"""The runtime for Android apps."""
+"""The base class for runtimes whose program is an Android app."""
 
 import re
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from workers.common.patterns import find_all
 from workers.common.placeholders import fill
 from workers.common.text import spell, suggest
 from workers.protocol.expectations import BuildPath, OneOrMore, Pattern, Text
-from workers.runtimes.command import OwnMetrics
-from workers.runtimes.interface import Case, Output, Package, Place, Reading, Runtime, ToolError
+from workers.runtimes.interface import Output, Package, Place, Runtime, ToolError
+from workers.runtimes.own_metrics import OwnMetrics
 
 _CRASHES = ("FATAL EXCEPTION", "Fatal signal ")
 _EXTRA_FLAGS: dict[type, str] = {bool: "--ez", int: "--ei", float: "--ef", str: "--es"}
@@ -44,15 +44,12 @@ class AppOptions(OwnMetrics):
         return self
 
 
-class AndroidApp(Runtime[AppOptions]):
+class AppRuntime(Runtime[AppOptions]):
     """Starts an activity and follows its logcat, or runs an instrumentation."""
 
     options = AppOptions
     reads_logcat = True
     shell_options = frozenset({"extras"})
-
-    def cases(self, options: AppOptions) -> list[Case]:
-        return options.cases()
 
     def resolve(self, options: AppOptions, apks: Mapping[str, Apk]) -> AppOptions:
         """Complete the options from the build's APKs.
@@ -109,15 +106,14 @@ class AndroidApp(Runtime[AppOptions]):
         """
         return options.until is not None and (_crashed(lines) or bool(find_all(options.until, lines)))
 
-    def read(self, options: AppOptions, output: Output) -> Reading:
+    def check_ending(self, options: AppOptions, output: Output) -> None:
+        """Raises `ToolError` unless the app's tests passed, or its activity logged the line that ends a launch."""
         if options.instrumentation:
             _check_tests(output.stdout + output.stderr)
-            return options.reading(output.stdout, output.logcat, answer_in=f"{output.stdout}\n{output.logcat}")
-        if _crashed(output.stdout):
+        elif _crashed(output.stdout):
             raise ToolError("crash", "crashed")
-        if not self.is_over(options, output.stdout):
+        elif not self.is_over(options, output.stdout):
             raise ToolError("killed", f"ended before it logged /{options.until}/")
-        return options.reading(output.stdout, answer_in=output.stdout)
 
 
 def _filled(written: object, values: Mapping[str, object]) -> object:

@@ -5,13 +5,22 @@ import shlex
 
 from pydantic import Field
 
-from workers.common.text import strip_colours
-from workers.logs.llama_offload import backend_of
-from workers.protocol.expectations import OneOrMore, Text
-from workers.runtimes.interface import Case, Offload, Options, Output, Place, Reading, Runtime, ToolError
-from workers.runtimes.metrics import TESTS_PASSED
+from workers.runtimes import (
+    Case,
+    Offload,
+    OneOrMore,
+    Options,
+    Output,
+    Place,
+    Reading,
+    Runtime,
+    Text,
+    ToolError,
+    ggml_backend,
+    strip_colours,
+)
 
-_CASE = "ops"
+_CASE, _PASSED = "ops", "tests_passed"
 _TOTAL = re.compile(r"^ *(\d{1,9})/(\d{1,9}) tests passed", re.M)
 
 
@@ -29,10 +38,10 @@ class BackendOps(Runtime[BackendOpsOptions]):
     programs = ("test-backend-ops",)
 
     def cases(self, options: BackendOpsOptions) -> list[Case]:
-        return [Case(_CASE, {TESTS_PASSED: "higher"}, deterministic=[TESTS_PASSED])]
+        return [Case(_CASE, {_PASSED: "higher"}, deterministic=[_PASSED])]
 
     def backend(self, options: BackendOpsOptions) -> str:
-        return backend_of(options.device)
+        return ggml_backend(options.device)
 
     def command(self, options: BackendOpsOptions, place: Place) -> str:
         flags = {"-b": options.device, "-o": ",".join(options.ops or ()), "-p": options.params}
@@ -53,4 +62,4 @@ class BackendOps(Runtime[BackendOpsOptions]):
             why = f"{options.device} supports none of them" if unsupported else "no test matches ops and params"
             raise ToolError("unsupported_op" if unsupported else "test_failed", f"tested nothing: {why}")
         worked = Offload(backend=self.backend(options), unit="nodes", extent="part" if unsupported else "all")
-        return Reading({_CASE: {TESTS_PASSED: checked, "tests_unsupported": unsupported}}, offload=[worked])
+        return Reading({_CASE: {_PASSED: checked, "tests_unsupported": unsupported}}, offload=[worked])

@@ -1,0 +1,1 @@
+"""The runtimes that come with Phonerack. Like any other, they import only the names of `workers.runtimes`."""
