@@ -73,13 +73,18 @@ class _Source(ConfigModel):
             raise ValueError("url must start with https:// or http://")
         if self.url and not self.sha256:
             raise ValueError("url needs sha256, so that every run gets the same file")
-        if self.sha256 and (names := placeholders(self.location)):
+        if self.sha256 and (names := self.placeholders):
             raise ValueError(f"sha256 pins one file, so {{{min(names)}}} cannot vary; list each file by itself")
         return self
 
     @property
     def location(self) -> str:
         return self.path or self.url or ""
+
+    @property
+    def placeholders(self) -> set[str]:
+        """The {names} that choose the file."""
+        return placeholders(self.location)
 
 
 class ModelFile(_Source):
@@ -99,6 +104,10 @@ class ModelFile(_Source):
     def location(self) -> str:
         return self.path or self.url or self.hf or ""
 
+    @property
+    def placeholders(self) -> set[str]:
+        return placeholders(f"{self.location} {self.revision or ''}")
+
 
 class ModelSource(ModelFile):
     by_soc: Annotated[dict[Text, Annotated[ModelFile, BeforeValidator(_path_alone)]], Field(min_length=1)] | None = (
@@ -114,6 +123,10 @@ class ModelSource(ModelFile):
     @property
     def locations(self) -> list[str]:
         return [file.location for file in (self.by_soc or {"": self}).values()]
+
+    @property
+    def placeholders(self) -> set[str]:
+        return super().placeholders.union(*(file.placeholders for file in (self.by_soc or {}).values()))
 
     def on(self, soc: str) -> ModelFile | None:
         """Returns a SoC's file: its own entry or its plain variant's, the first matching pattern, or `default`."""

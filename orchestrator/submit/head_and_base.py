@@ -7,12 +7,15 @@ from orchestrator.api_models.runs import Revision
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.submit.bases import find_base
+from orchestrator.submit.model_swaps import model_names
 from orchestrator.submit.revisions import GitSource
 from orchestrator.submit.worktree import DIRTY, LARGEST_NEW_FILE, WorkTree
 from workers.common.errors import UsageError
 from workers.common.placeholders import placeholders
 from workers.common.text import printable, some
 from workers.protocol import Cell
+
+_FOR_RELEASES = "; for a folder of each release, put {rev} in `dir`, or for a model of each, in its path"
 
 
 class Revisions:
@@ -30,17 +33,22 @@ class Revisions:
         self._project, self._source, self._settings = project, source, settings
         config = project.config
         self._folders = [config.builds[cell.build].dir for own in cells.values() for cell in own]
-        models = [file for model in config.models.values() for file in (model.by_soc or {"": model}).values()]
-        self._of_models = [f"{file.location} {file.revision or ''}" for file in models]
+        models = {name for suite, own in cells.items() for cell in own for name in model_names(project, suite, cell)}
+        # Whether the name of a revision chooses files by itself.
+        self._is_named = any("rev" in placeholders(folder or "") for folder in self._folders) or any(
+            "rev" in config.models[name].placeholders for name in models
+        )
         self.is_the_work_tree = self.is_dirty = self.leaves_out_changes = False
         self.is_checked_out = True
         self.new_files: list[Path] = []
         self.warnings: list[str] = []
 
-    def choose(self, head: str | Revision | None, base: str | Revision | None, dirty: bool) -> None:
+    def choose(self, head: str | Revision | None, base: str | Revision | None, dirty: bool, has_swaps: bool) -> None:
         self.head = self._head(head, dirty)
         self.base = None if base is None else self._base(base)
-        if self.base and not self.is_dirty and self.base.commit and self.base.commit == self.head.commit:
+        if not self.base or self.is_dirty or has_swaps or (self._is_named and self.base.name != self.head.name):
+            return
+        if self.base.commit and self.base.commit == self.head.commit:
             advice = self._other_base(self.base)
             self.warnings.append(f"the base is the head's own commit, so nothing was compared; {advice}")
 
@@ -95,13 +103,12 @@ class Revisions:
         if found := source and source.revision(name):
             return found
         # Prebuilt files need no commit: either they are named after the release, or there is one version.
-        is_named = any("rev" in placeholders(text or "") for text in (*self._folders, *self._of_models))
-        if all(self._folders) and (name == "HEAD" or is_named):
+        if all(self._folders) and (name == "HEAD" or self._is_named):
             return Revision(name=printable(name))
         if source is None:
             raise UsageError(
                 f"cannot find revision '{name}': {self._project.folder} is not in a git repository, and the config"
-                " names no 'repo'" + "; for a folder of each release, put {rev} in `dir`" * all(self._folders)
+                " names no 'repo'" + _FOR_RELEASES * all(self._folders)
             )
         if name == "HEAD" and source.work_tree:
             raise UsageError(f"{source.location} has no commit yet; make one, or name no revision")
@@ -111,5 +118,7 @@ class Revisions:
         elif source.work_tree and source.repository.is_shallow():
             advice = "; this clone is shallow, so fetch that revision, with `git fetch --unshallow` for its history"
         elif all(self._folders):
-            advice = "; for a folder of each release, put {rev} in `dir`"
+            advice = _FOR_RELEASES
+        elif self._is_named:
+            advice = "; a build needs a commit, so to compare two models on one, use --model and --base-model"
         raise UsageError(f"unknown revision '{name}' in {source.location}{advice}")

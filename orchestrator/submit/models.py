@@ -11,11 +11,13 @@ from orchestrator.config.sources import ModelFile
 from orchestrator.planning.plan import CandidatePhone, matches
 from orchestrator.submit.downloads import cached_from_hugging_face, download_hugging_face, download_url
 from orchestrator.submit.inputs import Inputs, file_name
+from orchestrator.submit.model_swaps import ModelSwaps, Swap
 from orchestrator.submit.pull_request_config import refuse_from_a_fork
 from orchestrator.submit.sides import NamedModel, SideConfig
 from workers.common.blobs import BlobStore
 from workers.common.errors import UsageError
-from workers.common.placeholders import fill, placeholders
+from workers.common.placeholders import fill
+from workers.common.text import printable
 from workers.protocol import Cell, File, Role, Side
 
 
@@ -26,6 +28,7 @@ class Models:
 
     `paths` maps each suite to the head's local model files. `varying` holds the suites whose models differ by side or
     revision. `mislabelled` holds the suites whose head selected its model with parameters other than the cell's.
+    `swapped` says of each swapped model whether its content differs between the sides in any cell.
     """
 
     def __init__(
@@ -34,16 +37,19 @@ class Models:
         configs: Mapping[Side, SideConfig],
         phones: Callable[[], Sequence[CandidatePhone]],
         trusted: bool,
+        swaps: ModelSwaps,
     ) -> None:
         self._inputs = inputs
         self._configs = configs
         self._governing = SideConfig(inputs.project, None)
         self._phones = cache(phones)
         self._trusted = trusted
+        self._swaps = swaps
         self._stored: dict[tuple[ModelFile, Side | None], File] = {}
         self.paths: dict[str, dict[str, None]] = {}
         self.varying: set[str] = set()
         self.mislabelled: set[str] = set()
+        self.swapped: dict[str, bool] = {}
 
     def with_files(self, suite: str, cell: Cell, options: Collection[str], selector: Selector) -> Cell:
         """Returns the cell with its model files filled in, for each SoC if they depend on it."""
@@ -53,15 +59,48 @@ class Models:
             by_option = {option: self._files(suite, cell, option, soc) for option in used}
             return {side: {option: own[side] for option, own in by_option.items()} for side in self._configs}
 
-        configs = self._governing, *self._configs.values()
-        if not any(config.depends_on_soc(suite, cell, option) for config in configs for option in used):
+        unswapped = {option: configs for option in used if (configs := self._unswapped(cell, option))}
+        if not any(
+            config.depends_on_soc(suite, cell, option)
+            for option, configs in unswapped.items()
+            for config in (self._governing, *configs.values())
+        ):
             return cell.model_copy(update={"files": files("")})
-        sources = [self._inputs.project.config.models[str(cell.options[option])] for option in used]
+        sources = [self._inputs.project.config.models[str(cell.options[option])] for option in unswapped]
         socs = sorted({phone.facts.soc or "" for phone in self._phones() if matches(selector, phone)})
         served = [soc for soc in socs if all(source.on(soc) for source in sources)]
         return cell.model_copy(update={"files_by_soc": {soc: files(soc) for soc in served}})
 
+    def _unswapped(self, cell: Cell, option: str) -> dict[Side, SideConfig]:
+        """The sides that take this option's model from their config."""
+        return {side: own for side, own in self._configs.items() if cell.options[option] not in self._swaps.of(side)}
+
     def _files(self, suite: str, cell: Cell, option: str, soc: str) -> dict[Side, File]:
+        name, unswapped = str(cell.options[option]), self._unswapped(cell, option)
+        if len(unswapped) == len(self._configs):
+            return self._configured(suite, cell, option, soc)
+        files = {}
+        for side, config in self._configs.items():
+            if side in unswapped:
+                named = config.model(suite, cell, option, soc)
+                files[side] = self._file(named, self._filled(named, side), side)
+            else:
+                files[side] = self._swapped(self._swaps.of(side)[name], cell, side)
+        differs = len({file.sha256 for file in files.values()}) > 1
+        self.swapped[name] = self.swapped.get(name) or differs
+        if differs:
+            self.varying.add(suite)
+        return files
+
+    def _swapped(self, swap: Swap, cell: Cell, side: Side) -> File:
+        path = swap.path(cell, self._inputs.revisions[side])
+        key = (ModelFile.model_construct(None, path=str(path)), None)
+        if key not in self._stored:
+            sha256 = self._inputs.uploader.store(path)
+            self._stored[key] = File(path=printable(path.name), sha256=sha256, size=path.stat().st_size)
+        return self._stored[key]
+
+    def _configured(self, suite: str, cell: Cell, option: str, soc: str) -> dict[Side, File]:
         named = {side: config.model(suite, cell, option, soc) for side, config in self._configs.items()}
         filled = {side: self._filled(one, side) for side, one in named.items()}
         head = filled["head"]
@@ -72,10 +111,10 @@ class Models:
                     refuse_from_a_fork(head.location, is_path=bool(head.path))
         if head.path:
             self.paths.setdefault(suite, {})[head.path] = None
-        if len(set(filled.values())) > 1 or "rev" in _names_in(named["head"].file):
+        if len(set(filled.values())) > 1 or "rev" in named["head"].file.placeholders:
             self.varying.add(suite)
         if any(
-            named["head"].values.get(key) != cell.params.get(key) for key in (option, *_names_in(named["head"].file))
+            named["head"].values.get(key) != cell.params.get(key) for key in (option, *named["head"].file.placeholders)
         ):
             self.mislabelled.add(suite)
         return {side: self._file(named[side], filled[side], side) for side in named}
@@ -124,7 +163,3 @@ class Models:
             return store(download_hugging_face(location, model.revision))
         with tempfile.TemporaryDirectory(dir=self._inputs.settings.scratch, prefix="download-") as folder:
             return store(download_url(location, model.sha256, BlobStore(Path(folder))), str(model.sha256))
-
-
-def _names_in(model: ModelFile) -> set[str]:
-    return placeholders(f"{model.location} {model.revision or ''}")

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from orchestrator.submit.files import CommitInputs, Reader, config_at, local_rea
 from orchestrator.submit.head_and_base import Revisions
 from orchestrator.submit.inputs import Inputs
 from orchestrator.submit.main_line import MainLine, find_main_line
+from orchestrator.submit.model_swaps import ModelSwaps
 from orchestrator.submit.models import Models
 from orchestrator.submit.pull_request_config import limit_build
 from orchestrator.submit.revision_dependence import Dependence
@@ -32,7 +33,7 @@ from workers.build.packs import pack
 from workers.common.blobs import hash_file
 from workers.common.errors import UsageError
 from workers.common.secret_masking import shown_params
-from workers.common.text import printable, spell, suggest
+from workers.common.text import printable, some, spell, suggest
 from workers.protocol import Cell, File, Pack, Profiling, Recipe, Side
 from workers.runtimes.registry import load_runtime
 
@@ -59,6 +60,7 @@ class RunRequest:
     profile: Profiling = "slowdowns"
     narrowing: bool = False  # set once a bisection's ends are known to differ; commits between may be identical
     cells: Mapping[str, Sequence[int]] | None = None  # for each suite, the indices of the only cells to run
+    models: Mapping[Side, Sequence[str]] = field(default_factory=dict)  # each side's swaps, as NAME=PATH
 
 
 def _narrowed(cells: Sequence[Cell], indices: Sequence[int]) -> list[Cell]:
@@ -110,12 +112,18 @@ class SubmissionBuilder:
         for name, indices in (request.cells or {}).items():
             self._cells[name] = _narrowed(self._cells[name], indices)
         self._builds = {cell.build: self._config.builds[cell.build] for cells in self._cells.values() for cell in cells}
+        self._swaps = ModelSwaps(project, self._cells, request.models)
         self._source = source or find_source(project, settings.mirrors)
         self._chosen = chosen = Revisions(project, self._source, settings, self._cells)
-        chosen.choose(request.head, None if request.noise_pairs else request.base, request.dirty)
+        chosen.choose(request.head, None if request.noise_pairs else request.base, request.dirty, bool(self._swaps))
         self._revisions: dict[Side, Revision] = {"head": chosen.head}
-        if base := chosen.head if request.noise_pairs else chosen.base:
+        if base := chosen.base or (chosen.head if request.noise_pairs or self._swaps.of("base") else None):
             self._revisions["base"] = base
+        # What {rev} stands for is the name that the user gave.
+        self._named = {
+            side: one.model_copy(update={"name": one.name.removesuffix(DIRTY)}) for side, one in self._revisions.items()
+        }
+        self._swaps.check(self._named)
         self.warnings, self.leaves_out_changes = list(chosen.warnings), chosen.leaves_out_changes
         settings.scratch.mkdir(exist_ok=True)
         self._read = read or self._read_here
@@ -161,32 +169,30 @@ class SubmissionBuilder:
                 return []
             return list(pack(source.repository, commit, lambda path: uploader.store(path, hash_file(path))))
 
-        # What {rev} stands for is the name that the user gave.
-        named = {
-            side: one.model_copy(update={"name": one.name.removesuffix(DIRTY)}) for side, one in self._revisions.items()
-        }
-        inputs = Inputs(self.project, self._source, named, self._settings, uploader, packs, self._read)
-        models = Models(inputs, self._configs, phones, self._commits.trusted)
+        inputs = Inputs(self.project, self._source, self._named, self._settings, uploader, packs, self._read)
+        models = Models(inputs, self._configs, phones, self._commits.trusted, self._swaps)
         recipes = {name: self._recipes(inputs, name) for name in self._builds}
         try:
             suites = {name: self._suite(name, models) for name in self._cells}
             dependence = Dependence(inputs, recipes, models, self._commits.vary)
             for name, cells in self._cells.items():
-                if not self._request.noise_pairs and not self._request.narrowing:
+                if not (self._request.noise_pairs or self._request.narrowing or self._only_models_differ):
                     fixed = dependence.why_fixed(name, {cell.build for cell in cells})
                     suites[name] = self._with_dependence(name, suites[name], fixed)
             builds = {name: _build(inputs, name, by_side) for name, by_side in recipes.items()}
         finally:
             uploader.save()
         self._warn_of_other_options()
+        self._warn_of_swaps(models)
+        titled = {side: self._swaps.titled(side, one) for side, one in self._revisions.items()}
         history = not self._request.bisecting and self._enters_history(suites, models)
         return Submission(
             project=printable(self.project.name),
             config=self.project.document.text,
             config_name=printable(self.project.document.path.name.replace(".yaml", ".yml")),
             checkout=checkout_of(self.project),
-            head=self._revisions["head"],
-            base=self._revisions.get("base"),
+            head=titled["head"],
+            base=titled.get("base"),
             builds=builds,
             suites=suites,
             unselected_suites=[name for name in self.project.cells if name not in suites],
@@ -225,6 +231,24 @@ class SubmissionBuilder:
                     " config's; to compare the values, put both under `matrix`, and the old one under `compare`"
                 )
 
+    @property
+    def _only_models_differ(self) -> bool:
+        head, base = self._revisions["head"], self._revisions.get("base")
+        return bool(self._swaps and base and (base.commit or base.name) == (head.commit or head.name))
+
+    def _warn_of_swaps(self, models: Models) -> None:
+        if "base" not in self._revisions:
+            return
+        for name, differs in models.swapped.items():
+            if not differs:
+                self.warnings.append(f"model {name} has the same content on both sides, so it is compared with itself")
+            elif not self._only_models_differ:
+                self.warnings.append(
+                    f"the sides differ in their revision and in model {name}, so a change may come from either"
+                )
+        if self._only_models_differ and (idle := list(self._swaps.idle_suites())):
+            self.warnings.append(f"no swapped model is used by suite {some(idle, 5)}; --suite leaves it out")
+
     def _recipes(self, inputs: Inputs, name: str) -> dict[Side, Project]:
         suites = [suite for suite, cells in self._cells.items() if any(cell.build == name for cell in cells)]
         found = {side: config.build(name, suites) for side, config in self._configs.items()}
@@ -243,6 +267,10 @@ class SubmissionBuilder:
         return suite.model_copy(update={"follows_revision": not fixed})
 
     def _enters_history(self, suites: Mapping[str, SuiteRequest], models: Models) -> bool:
+        if self._swaps:
+            if self._request.history:
+                self.warnings.append("a run with a swapped model enters no trend; name the model in the config")
+            return False
         if self._chosen.is_dirty:
             if self._request.history:
                 self.warnings.append("uncommitted work enters no trend; commit it, or name HEAD")

@@ -77,8 +77,8 @@ def test_a_url_is_fetched_once(tmp_path, hub):
 
 
 def test_hugging_face(tmp_path, hub):
-    project = with_model(tmp_path, {"hf": "owner/repo/sub/m.gguf", "revision": "v1"})
-    assert the_case(project.run("--virtual", 1))["output"] == "m.gguf\nremote weights!"
+    project = with_model(tmp_path, {"hf": "owner/repo/sub/m.gguf", "revision": "{rev}"})
+    assert the_case(project.run("v1", "--virtual", 1))["output"] == "m.gguf\nremote weights!"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,17 @@ from pathlib import Path
 
 from orchestrator.api_models.plans import Forecast
 from orchestrator.cli.support.connection import candidate_phones, connect
-from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.support.options import (
+    Base,
+    BaseModels,
+    ConfigFile,
+    Dirty,
+    HeadModels,
+    Phones,
+    Rev,
+    Suites,
+    Virtual,
+)
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
@@ -23,6 +33,8 @@ _OWNER = "plan"  # a run with an owner is local, so its commits are not packed
 def plan(
     rev: Rev = None,
     base: Base = None,
+    model: HeadModels = None,
+    base_model: BaseModels = None,
     suite: Suites = None,
     phone: Phones = None,
     virtual: Virtual = None,
@@ -30,7 +42,9 @@ def plan(
     dirty: Dirty = False,
     as_json: JsonFlag = False,
 ) -> None:
-    request = RunRequest(rev, base, suite or (), phone or (), dirty)
+    request = RunRequest(
+        rev, base, suite or (), phone or (), dirty, models={"head": model or (), "base": base_model or ()}
+    )
     forecast = _forecast(load_project(config or find_config()), request, virtual)
     if as_json:
         print_json(forecast)
@@ -42,10 +56,13 @@ def _forecast(project: Project, request: RunRequest, virtual: int | None) -> For
     settings, profiles = Settings.from_environment(), choose_profiles(virtual)
     with tempfile.TemporaryDirectory(prefix="phonerack-") as scratch:
         builder = dry_builder(project, request, settings, Path(scratch))
-        for warning in builder.warnings:
+        for warning in (told := list(builder.warnings)):
             tell(f"warning: {warning}")
         with connect(settings, profiles, dry_run=True) as client:
             uploader = DryUploader(client, settings.hash_cache, tell)
             submission = builder.submission(uploader, _OWNER, lambda: candidate_phones(client))
+            for warning in submission.warnings:
+                if warning not in told:
+                    tell(f"warning: {warning}")
             forecast = Forecast.model_validate_json(client.call("POST", "/plans", submission))
     return forecast.model_copy(update={"downloads": uploader.downloads})

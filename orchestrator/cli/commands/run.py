@@ -9,7 +9,17 @@ from typing import Annotated
 import typer
 
 from orchestrator.api_models.runs import ExitStatus
-from orchestrator.cli.support.options import Base, ConfigFile, Dirty, Phones, Rev, Suites, Virtual
+from orchestrator.cli.support.options import (
+    Base,
+    BaseModels,
+    ConfigFile,
+    Dirty,
+    HeadModels,
+    Phones,
+    Rev,
+    Suites,
+    Virtual,
+)
 from orchestrator.cli.support.output import JsonFlag
 from orchestrator.cli.support.report_files import clear_places
 from orchestrator.cli.support.session import run_project
@@ -20,6 +30,8 @@ from orchestrator.submit.prepare import RunRequest
 def run(
     rev: Rev = None,
     base: Base = None,
+    model: HeadModels = None,
+    base_model: BaseModels = None,
     baseline: Annotated[
         bool | None, typer.Option(help="Compare with the pinned baseline. Default: if there is one, and no --base.")
     ] = None,
@@ -63,6 +75,7 @@ def run(
         seed=seed,
         fail_fast=fail_fast,
         profile="always" if profile else "slowdowns",
+        models={"head": model or (), "base": base_model or ()},
     )
     files = {kind: path for kind, path in {"md": markdown, "junit": junit, "html": html}.items() if path}
     clear_places(files)

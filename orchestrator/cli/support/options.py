@@ -13,6 +13,16 @@ Rev = Annotated[str | None, typer.Argument(metavar="REV", help="The revision to 
 Base = Annotated[
     str | None, typer.Option(metavar="REV", help="Compare with this revision; for a branch, with the merge base.")
 ]
+HeadModels = Annotated[
+    list[str] | None,
+    typer.Option("--model", metavar="NAME=PATH", help="Test this file in place of the config's model. Repeatable."),
+]
+BaseModels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--base-model", metavar="NAME=PATH", help="Compare with this file as the model; needs no --base. Repeatable."
+    ),
+]
 Suites = Annotated[list[str] | None, typer.Option("--suite", metavar="NAME", help="Only this suite. Repeatable.")]
 Phones = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Use only this phone: its alias, serial or id. Repeatable.")
