@@ -15,6 +15,7 @@ from workers.artifacts.tflite import Tflite, read_tflite
 from workers.common.errors import UsageError
 
 UNKNOWN = "unknown"
+_LFS = b"version https://git-lfs"
 MODEL_FORMATS = ("gguf", "litertlm", "tflite")
 _FORMATS: dict[str, tuple[int, bytes, type[Artifact], Callable[[Window, Any], None]]] = {
     "gguf": (0, b"GGUF", Gguf, read_gguf),
@@ -52,9 +53,15 @@ def _read(name: str, window: Window) -> Artifact:
     return found
 
 
-def _unknown(start: bytes, size: int) -> Artifact:
-    if start.startswith(b"version https://git-lfs"):
-        return Artifact(UNKNOWN, size, ["the file is only a Git LFS pointer: run `git lfs pull`"], truncated=True)
+def failed_download(start: bytes) -> str | None:
+    """What a file with these first bytes is instead of a model, if it is one of the usual mistakes."""
+    if start.startswith(_LFS):
+        return "the file is only a Git LFS pointer: run `git lfs pull`"
     if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        return Artifact(UNKNOWN, size, ["the file is a web page, as a failed download leaves"])
-    return Artifact(UNKNOWN, size, ["the file is " + ("not GGUF, .litertlm, .tflite, ELF or APK" if size else "empty")])
+        return "the file is a web page, as a failed download leaves"
+    return None if start else "the file is empty"
+
+
+def _unknown(start: bytes, size: int) -> Artifact:
+    problem = failed_download(start) or "the file is not GGUF, .litertlm, .tflite, ELF or APK"
+    return Artifact(UNKNOWN, size, [problem], truncated=start.startswith(_LFS))

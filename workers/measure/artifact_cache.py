@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from workers.artifacts.apk import Apk
 from workers.artifacts.bounded_reader import Artifact
@@ -12,6 +13,7 @@ from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in
 from workers.device.flashing import BlobSource
 from workers.protocol import File, ModelFacts, Tree, is_library
+from workers.runtimes import InputFile, Inputs
 
 _MOST_LINKS = 40
 
@@ -32,6 +34,20 @@ class ArtifactCache:
     def model_facts(self, files: Mapping[str, File]) -> dict[str, ModelFacts]:
         found = {option: self.of(file) for option, file in files.items()}
         return {key: ModelFacts(**vars(one)) for key, one in found.items() if one.format in MODEL_FORMATS}
+
+    def inputs(self, files: Mapping[str, File], tree: Tree) -> Inputs:
+        def offered(name: str, file: File) -> InputFile:
+            return InputFile(name, file.size, partial(self._source.fetch, file.sha256))
+
+        build = {file.path: file for file in tree.files}
+        for link in tree.links:
+            target = _followed(link, tree)
+            inside = [path for path in build if path == target or path.startswith(f"{target}/")]
+            build |= {link + path.removeprefix(target): build[path] for path in inside}
+        return Inputs(
+            {option: offered(file.path, file) for option, file in files.items()},
+            {path: offered(path, file) for path, file in build.items()},
+        )
 
     def apks(self, tree: Tree) -> dict[str, Apk]:
         named = ((file.path, self.of(file)) for file in tree.files if file.path.endswith(".apk"))
@@ -82,13 +98,18 @@ def program_of(command: str, tree: Tree) -> File | None:
     return file_at(first, tree) if "/" in first else None
 
 
-def file_at(path: str, tree: Tree) -> File | None:
-    """The file at a path in a build, following symlinks."""
+def _followed(path: str, tree: Tree) -> str:
     path = posixpath.normpath(path)
     for _ in range(_MOST_LINKS):
         if path not in tree.links:
             break
         path = posixpath.normpath(posixpath.join(posixpath.dirname(path), tree.links[path]))
+    return path
+
+
+def file_at(path: str, tree: Tree) -> File | None:
+    """The file at a path in a build, following symlinks."""
+    path = _followed(path, tree)
     return next((file for file in tree.files if file.path == path), None)
 
 

@@ -3,6 +3,7 @@
 The built-in runtimes use nothing else.
 """
 
+from workers.artifacts.bounded_reader import Malformed, Window
 from workers.common.errors import CodeError, LabError
 from workers.common.text import strip_colours
 from workers.logs.blocks import NUMBER
@@ -15,9 +16,12 @@ from workers.logs.signatures import Signature
 from workers.protocol.expectations import BuildPath, OneOrMore, Text
 from workers.protocol.offload import Hardware, Offload
 from workers.runtimes.apps import AppOptions, AppRuntime
+from workers.runtimes.inputs import InputFile, Inputs
 from workers.runtimes.interface import (
     ANY_ACCELERATOR,
     Case,
+    FirstSuite,
+    ModelFormat,
     Options,
     Output,
     Place,
@@ -44,11 +48,16 @@ __all__ = [
     "Connect",
     "Driver",
     "Finding",
+    "FirstSuite",
     "Hardware",
+    "InputFile",
+    "Inputs",
     "LabError",
     "Log",
     "LogReader",
     "LoggedMetric",
+    "Malformed",
+    "ModelFormat",
     "Offload",
     "OneOrMore",
     "Operator",
@@ -64,6 +73,7 @@ __all__ = [
     "Text",
     "ToolError",
     "Usage",
+    "Window",
     "evidence_in",
     "ggml_backend",
     "json_objects",

@@ -6,10 +6,11 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Generic, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Generic, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue
 
+from workers.artifacts.bounded_reader import Window
 from workers.common.errors import CodeError
 from workers.common.placeholders import fill_shell
 from workers.logs.formats import LogFormat
@@ -17,6 +18,9 @@ from workers.logs.operators import Operator
 from workers.logs.reader import Log
 from workers.protocol.expectations import ConfigModel, Direction, OneOrMore
 from workers.protocol.offload import Offload
+
+if TYPE_CHECKING:
+    from workers.runtimes.inputs import Inputs
 
 ANY_ACCELERATOR = "accelerator"
 _PLATFORM = r"android(?:[_-](?:arm64(?:-v8a)?|aarch64|arm|armv7a?|armeabi-v7a|x86_64|x86))?"
@@ -28,7 +32,7 @@ def without_platform(file_name: str) -> str:
 
 
 class ToolError(CodeError):
-    """A failure that a tool reports although it exits 0. The message completes the sentence "the program ..."."""
+    """A failure that a tool's exit status does not show. The message completes the sentence "the program ..."."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -169,6 +173,32 @@ class Reading:
     operators: Sequence[Operator] = ()
 
 
+@dataclass(frozen=True)
+class ModelFormat:
+    """A kind of file that a runtime loads.
+
+    `pattern` matches the usual names, such as `*.onnx`. `check` raises `Malformed` for a file that no version of the
+    tool can load. A format that Phonerack itself reads, such as `gguf`, needs none.
+    """
+
+    name: str
+    pattern: str
+    check: Callable[[Window], object] | None = None
+
+
+@dataclass(frozen=True)
+class FirstSuite:
+    """The suite that `phonerack init` writes when it finds a runtime's program.
+
+    `options` should make a quick run. `folder_with` is the name of the file that marks a model's folder, for a runtime
+    that takes one in its `folder` option.
+    """
+
+    options: Mapping[str, JsonValue] = field(default_factory=dict)
+    sweeps_threads: bool = False
+    folder_with: str | None = None
+
+
 class _Evidence(TypedDict):
     offload: Sequence[Offload]
     cpu_only: bool
@@ -200,6 +230,12 @@ class Runtime(LogFormat, ABC, Generic[OptionsT]):
     # Options that name an entry of `models`, which is then put on the phone.
     file_options: ClassVar[frozenset[str]] = frozenset({"model"})
 
+    # The format of the file that each of those options names. Preflight checks it, and `init` looks for one.
+    model_formats: ClassVar[Mapping[str, ModelFormat]] = {}
+
+    # Without it, `init` does not propose this runtime.
+    first_suite: ClassVar[FirstSuite | None] = None
+
     reads_logcat: ClassVar[bool] = False
 
     # Further metrics that a launch may give. They are compared and shown, and fail a case only under `expect`.
@@ -220,9 +256,23 @@ class Runtime(LogFormat, ABC, Generic[OptionsT]):
         """Whether the head needs a file from the side that it is compared with; see `Place`."""
         return False
 
+    def libraries(self, options: OptionsT) -> Collection[str]:
+        """The libraries that the tool loads by name for these options. Each must be in the build or on the phone."""
+        return ()
+
+    def preflight(self, options: OptionsT, inputs: "Inputs") -> None:
+        """Raises `ToolError` if the case cannot run with these files. Nothing has been pushed yet."""
+
     def parse(self, *streams: str) -> Log:
         """Reads streams as `explain` would: with the common readers, and with this runtime's own."""
         return Log.of(*streams, tools=[self])
+
+    def parse_or_fail(self, *streams: str) -> Log:
+        """Like `parse`, but raises `ToolError` if the log shows a failure. Many tools exit 0 after one."""
+        log = self.parse(*streams)
+        if found := log.diagnosis():
+            raise ToolError(found.kind, "exited 0 after an error")
+        return log
 
     @abstractmethod
     def cases(self, options: OptionsT) -> Sequence[Case]: ...

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 from shlex import quote
+from typing import Any
 
 from workers.artifacts.apk import Apk
 from workers.artifacts.detect import MODEL_FORMATS
@@ -20,7 +21,7 @@ from workers.measure.context import JobContext
 from workers.measure.launch.failures import Failure, cannot_start
 from workers.measure.variant import Variant
 from workers.protocol import File, PhoneFacts
-from workers.runtimes import Options, Place
+from workers.runtimes import Options, Place, Runtime, ToolError
 from workers.runtimes.registry import load_runtime
 
 _SOC = re.compile(r"(?<![a-z0-9])(?:sm|mt|qcs|sa)\d{4}(?!\d)", re.I)
@@ -38,8 +39,8 @@ def check_variant(context: JobContext, variant: Variant, options: Options, apks:
     runtime, phone = load_runtime(context.order.runtime), context.order.phone
     wanted = (runtime.backend(options), variant.cell.expect.backend)
     for_npu = any(backend in ("npu", "hexagon") for backend in wanted)
-    for file in variant.files.values():
-        _check_model(context, file, for_npu)
+    for option, file in variant.files.items():
+        _check_model(context, file, for_npu, is_declared=option == "model" and option in runtime.model_formats)
     for apk in apks:
         _check_apk(apk, phone, for_npu or "qnn" in wanted)
     paths = {option: file.path for option, file in variant.files.items()}
@@ -47,15 +48,29 @@ def check_variant(context: JobContext, variant: Variant, options: Options, apks:
         command = runtime.command(options, Place(variant.paths, paths, variant.cell.params))
     except CodeError as error:
         raise cannot_start(error) from error
+    _check_inputs(context, variant, runtime, options)
     if program := program_of(command, variant.tree):
-        _check_program(context, variant, program, options, sets_its_path="LD_LIBRARY_PATH" in command)
+        opened = runtime.libraries(options)
+        _check_program(context, variant, program, options, opened, sets_its_path="LD_LIBRARY_PATH" in command)
 
 
-def _check_model(context: JobContext, file: File, for_npu: bool) -> None:
+def _check_inputs(context: JobContext, variant: Variant, runtime: Runtime[Any], options: Options) -> None:
+    """Runs the runtime's own checks."""
+    inputs = context.contents.inputs(variant.files, variant.tree)
+    try:
+        for option, model_format in runtime.model_formats.items():
+            if option in inputs.models and model_format.check:
+                inputs.models[option].read(model_format.check)
+        runtime.preflight(options, inputs)
+    except ToolError as error:
+        raise Failure(error.kind, str(error)) from error
+
+
+def _check_model(context: JobContext, file: File, for_npu: bool, *, is_declared: bool) -> None:
     model, phone = context.contents.of(file), context.order.phone
     if model.truncated and model.format in (*MODEL_FORMATS, "unknown"):
         raise Failure("bad_model_file", f"cannot load {file.path}: {model.problems[0]}")
-    if model.format not in MODEL_FORMATS:
+    if model.format not in MODEL_FORMATS and not is_declared:
         return
     if for_npu and isinstance(model, Litertlm) and model.has_aux is False:
         raise Failure("model_not_compiled_for_npu", f"cannot run {file.path} on the NPU: it has no TF_LITE_AUX section")
@@ -81,8 +96,15 @@ def _check_apk(apk: Apk, phone: PhoneFacts, for_npu: bool) -> None:
 
 
 def _check_program(
-    context: JobContext, variant: Variant, program: File, options: Options, *, sets_its_path: bool
+    context: JobContext,
+    variant: Variant,
+    program: File,
+    options: Options,
+    opened: Collection[str],
+    *,
+    sets_its_path: bool,
 ) -> None:
+    """`opened` names the libraries that the program loads as it runs, which its headers do not list."""
     loaded, machines = list(context.contents.loaded_with(program, variant.tree)), context.order.phone.machines
     for file, elf in loaded:
         if elf.machine and machines and elf.machine not in machines:
@@ -90,10 +112,11 @@ def _check_program(
                 f"wrong ABI: {file.path} is for {elf.machine}, and the phone runs {', '.join(machines)}"
             )
     # An app's own libraries are hidden from the shell.
-    if not loaded or options.run_as or sets_its_path:
+    if not (loaded or opened) or options.run_as or sets_its_path:
         return
-    needs = {name: file.path for file, elf in loaded for name in elf.needed if not files_called(name, variant.tree)}
-    interpreter, folders = loaded[0][1].interpreter, _folders([elf for _, elf in loaded], options)
+    needs = {name: file.path for file, elf in loaded for name in elf.needed} | dict.fromkeys(opened, program.path)
+    needs = {name: user for name, user in needs.items() if not files_called(name, variant.tree)}
+    interpreter, folders = loaded[0][1].interpreter if loaded else None, _folders([elf for _, elf in loaded], options)
     absent = _absent(context, needs, folders, interpreter)
     if interpreter in absent:
         raise UnsupportedOnPhone(
