@@ -8,10 +8,11 @@ BENCHMARKS := verdicts budget phone_time turns profiles bisection overhead start
 demo: .venv/.product
 	$(BIN)/phonerack demo
 
-# SUITE=speed or SUITE=text runs one of the two.
+# SUITE=speed, SUITE=quality or SUITE=text runs only that one, and picks nothing.
 demo-llama: .venv/.product
 	release=$$($(BIN)/python examples/llama.cpp/prepare.py) && \
 	$(BIN)/phonerack run $$release --config examples/llama.cpp/phonerack.yml --virtual 1 $(if $(SUITE),--suite $(SUITE))
+	$(if $(SUITE),,$(BIN)/phonerack pick --best decode_tps --where "perplexity < 32")
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/cli/test_llama_example.py -m "not slow" $(ARGS)

@@ -13,7 +13,7 @@ from workers.common.loading import loading
 
 _COMMANDS_BY_TOPIC = {
     "First steps": "demo init doctor plan run",
-    "After a run": "report runs dashboard logs repro rerun cancel accept baseline",
+    "After a run": "report pick runs dashboard logs repro rerun cancel accept baseline",
     "Phones": "devices virtual noise",
     "History": "trends alerts bisect import imports export",
     "Files": "explain inspect schema",

@@ -1,6 +1,7 @@
 """Renders the Jinja templates, and loads the static files that pages use."""
 
 import hashlib
+import shlex
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
@@ -59,7 +60,7 @@ def _environment() -> Environment:
     environment.filters |= {"number": number, "plural": plural, "spell": spell, "shorten": shorten}
     environment.filters |= {"percent": formatting.percent, "commit": formatting.short_commit, "stamp": formatting.stamp}
     environment.globals["FLAME_SCRIPTS"] = FLAME_SCRIPTS
-    environment.filters["naturalsize"] = naturalsize
+    environment.filters |= {"naturalsize": naturalsize, "shell_word": shlex.quote}
     environment.tests |= {"table": _is(shapes.Table), "findings": _is(shapes.Findings), "status": _is(shapes.Status)}
     environment.filters["ago"] = lambda moment: formatting.ago(moment, datetime.now(UTC))
     return environment

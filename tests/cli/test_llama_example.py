@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 from shlex import quote
 
@@ -31,10 +32,10 @@ def write_thin_build(folder, program):
     (folder / program).chmod(0o755)
 
 
-def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
+def test_a_short_form_of_the_example_stores_speeds_and_text_and_ends_with_a_pick(llama):
     config = (EXAMPLE / "phonerack.yml").read_text()
-    short = config.replace("{launches: 3}", "{launches: 1, warmup: 0}").replace("[Q8_0, Q4_0]", "[Q8_0]")
-    llama.write({"phonerack.yml": short})
+    short = config.replace("{launches: 3}", "{launches: 1, warmup: 0}").replace("tg: 16", "tg: 16, repetitions: 1")
+    llama.write({"phonerack.yml": short, "corpus.txt": (EXAMPLE / "corpus.txt").read_text()})
     llama.run("b9222", "--virtual", 1)
     stored = query("select case_name, metric, value from samples join series on series.id = series_id")
     rates = {(case, metric): value for case, metric, value in stored if metric.endswith("_tps")}
@@ -47,6 +48,15 @@ def test_a_short_form_of_the_example_stores_speeds_and_text(llama):
     assert all(value > 0 for value in rates.values())
     [(text,)] = query("select produced -> 'head' ->> 'text' from cases where name = 'completion'")
     assert text.startswith(" Paris")
+
+    words = shlex.split(re.search(r"phonerack (pick .*)\)", (EXAMPLE.parents[1] / "Makefile").read_text())[1])
+    [choice] = json.loads(llama.phonerack(*words, "--json").stdout)
+    assert choice["best"]["params"]["quant"] == "Q8_0"
+    assert choice["best"]["figures"]["file_size_mb"] == pytest.approx(144.8, abs=0.1)
+    out = [
+        (row["params"]["quant"], row["reasons"][0]["code"]) for row in choice["rows"] if row["outcome"] == "ruled_out"
+    ]
+    assert (len(choice["rows"]), out) == (4, [("Q4_0", "limit")] * 2)
 
 
 def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):

@@ -37,8 +37,8 @@ class LineChart:
         return any(mark.throttled for marks in self.lines.values() for mark in marks)
 
 
-def _ticks(low: float, high: float) -> list[float]:
-    """Returns round y-axis values that enclose the samples.
+def round_ticks(low: float, high: float) -> list[float]:
+    """Returns round axis values that enclose the samples.
 
     They span at least a tenth of the samples' magnitude, so that noise looks small.
     """
@@ -66,7 +66,7 @@ def plot(lines: Mapping[str, Sequence[Point]], x_label: str) -> LineChart | None
     points = [point for line in lines.values() for point in line]
     if not points:
         return None
-    ticks = _ticks(min(y for _, y, _ in points), max(y for _, y, _ in points))
+    ticks = round_ticks(min(y for _, y, _ in points), max(y for _, y, _ in points))
     first, last = min(x for x, _, _ in points), max(x for x, _, _ in points)
 
     def height(value: float) -> float:

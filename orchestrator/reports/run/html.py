@@ -10,6 +10,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from orchestrator.api_models.runs import RunView
+from orchestrator.reports.charts.trade_offs import trade_offs
 from orchestrator.reports.run.profiles import drawn, profiles_of
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
@@ -28,17 +29,17 @@ def report_context(run: RunView) -> dict[str, object]:
 
 
 def render_html(run: RunView) -> str:
-    return render("report.html", **report_context(run), flame_scripts=_flame_scripts)
+    context, page = report_context(run), trade_offs(run)
+    names = [*(FLAME_SCRIPTS if context["has_flames"] else ()), *(["trade-offs.js"] if page else [])]
+    return render("report.html", **context, trade_offs=page, scripts=list(map(_inline_script, names)))
 
 
 @cache
-def _flame_scripts() -> list[tuple[Markup, str]]:
-    """The scripts of flame graphs, each with the hash by which the page's policy allows it and no other."""
+def _inline_script(name: str) -> tuple[Markup, str]:
+    """A script, with the hash by which the page's policy allows it and no other."""
     # In ASCII, since a report can be written with character entities, which a script does not read.
-    texts = [
-        _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], assets()[name].decode()) for name in FLAME_SCRIPTS
-    ]
-    return [(Markup(text), base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()) for text in texts]
+    text = _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], assets()[name].decode())
+    return Markup(text), base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 def report_path(folder: Path, run: RunView) -> Path:

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from orchestrator.api_models.runs import RunSummary
+from orchestrator.reports.charts.trade_offs import MOST_CELLS, trade_offs
 from orchestrator.reports.run.html import report_context
 from orchestrator.reports.run.setup_differences import BuildFacts
 from orchestrator.reports.run.side_by_side import Builds, side_by_side
@@ -58,6 +59,12 @@ def run_pages(database: Database, access: Access) -> APIRouter:
             session.expunge(found)  # or its parts would be loaded one by one
             view = view_run(find_run(session, found.id, whole=True))
         return show(request, "run", **report_context(view))
+
+    @routes.get("/runs/{run}/trade-offs")
+    def trade_off_page(request: Request, run: RunName) -> Response:
+        with database.reading() as session:
+            view = view_run(find_run(session, run, whole=True))
+        return show(request, "trade-offs", run=view, trade_offs=trade_offs(view), most_cells=MOST_CELLS)
 
     @routes.get("/compare")
     def compare(request: Request, a: Word = "", b: Word = "", page: PageNumber = 1) -> Response:

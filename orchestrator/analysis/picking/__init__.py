@@ -1,0 +1,1 @@
+"""Chooses what to ship from a run. `phonerack pick` and the trade-off page both rest on this."""

@@ -1,0 +1,108 @@
+"""Finds the cells of other suites that measured the same choice as a given cell."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.analysis.picking.cells import BUILD, Cell, Group
+from orchestrator.analysis.picking.figures import QUALITY, SPEEDS
+
+# These change how fast the answers come, and not what they are.
+_CPU_KEY = re.compile(r"(\w*_)?threads?(_\w*)?|cores|(n_)?u?batch(_size)?")
+_MEASURING_KEYS = frozenset({"context", "ctx", "mmap", "repetitions", "runs", "seed", "counters", "run", "run_as"})
+_PLACEMENT_KEYS = ("device", "gpu_layers", "backend", "delegate", "qnn_backend", "provider")
+
+_Texts = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Match:
+    """A cell that measured a candidate. Unless it `is_exact`, it ran with other threads or on another backend."""
+
+    group: Group
+    cell: Cell
+    is_exact: bool = True
+    is_other_phone: bool = False
+
+
+def _keeps_answers(key: str) -> bool:
+    return key in _MEASURING_KEYS or bool(_CPU_KEY.fullmatch(key))
+
+
+class Matcher:
+    """Matches the cells of `ours` with those of `theirs`, by their shared parameters and their models' bytes."""
+
+    def __init__(self, ours: Group, theirs: Group) -> None:
+        self._ours, self._theirs = ours, theirs
+        self._have_models = ours.has_models and theirs.has_models
+        shared = [key for key in ours.values if key in theirs.values]
+        self.keys = [key for key in shared if self._must_agree(key)]
+        self._phone_models = {cell.phone_model for cell in theirs.cells}
+        # Their cells: by the keys that our cell has, by those that theirs has too, and by the values of these.
+        self._indexes: dict[_Texts, dict[_Texts, dict[_Texts, list[Cell]]]] = {}
+        # A shared build or thread count does not tie a suite that has a model to one that has none.
+        weak = {key for key in self.keys if _keeps_answers(key) or (key == BUILD and key not in theirs.axes)}
+        ties = set(self.keys) - (set() if ours.has_models == theirs.has_models else weak)
+        self._is_related = self._have_models or bool(ties)
+
+    def _must_agree(self, key: str) -> bool:
+        ours, theirs = self._ours, self._theirs
+        if _keeps_answers(key) and key not in theirs.axes:
+            return False
+        if ours.values[key] & theirs.values[key]:
+            return True
+        # With no value in common, the two suites may only have a name in common.
+        if key == BUILD or key in ours.derived | theirs.derived:
+            return False
+        if self._have_models and key in ours.model_keys | theirs.model_keys:
+            return False
+        return key in ours.axes or (key in theirs.axes and not _keeps_answers(key))
+
+    def matches(self, cell: Cell) -> Iterator[Match]:
+        if not self._is_related:
+            return
+        is_elsewhere = cell.phone_model not in self._phone_models
+        if is_elsewhere and not self._theirs.metrics & QUALITY:
+            return
+        found = [
+            other
+            for other in self._agreeing(cell)
+            if (is_elsewhere or other.phone_model == cell.phone_model) and self._has_same_model(cell, other)
+        ]
+        for other in self._closest(cell, found):
+            placed = [key for key in _PLACEMENT_KEYS if cell.traits.get(key) != other.traits.get(key)]
+            # A failure on the NPU says nothing of the CPU. Quality is the model's, wherever it was measured.
+            is_quality = bool(self._theirs.metrics and not self._theirs.metrics & SPEEDS)
+            if is_quality or other.traits.keys().isdisjoint(placed):
+                cpu = (key for key in cell.traits.keys() & other.traits.keys() if _CPU_KEY.fullmatch(key))
+                is_exact = not placed and all(cell.traits[key] == other.traits[key] for key in cpu)
+                yield Match(self._theirs, other, is_exact, is_elsewhere)
+
+    def _agreeing(self, cell: Cell) -> list[Cell]:
+        """Their cells that contradict none of this one's keys. A key that either cell lacks contradicts nothing."""
+        keys = tuple(key for key in self.keys if key in cell.traits)
+        if keys not in self._indexes:
+            self._indexes[keys] = {}
+            for other in self._theirs.cells:
+                shared = tuple(key for key in keys if key in other.traits)
+                by_values = self._indexes[keys].setdefault(shared, {})
+                by_values.setdefault(tuple(other.traits[key] for key in shared), []).append(other)
+        return [
+            other
+            for shared, by_values in self._indexes[keys].items()
+            for other in by_values.get(tuple(cell.traits[key] for key in shared), ())
+        ]
+
+    def _has_same_model(self, cell: Cell, other: Cell) -> bool:
+        if not self._have_models:
+            return True
+        if not (cell.model and other.model):  # a cell that was refused may have no files, so its keys must name it
+            return bool(self.keys) and (self._ours.model_keys | self._theirs.model_keys) <= set(self.keys)
+        shared = cell.files.keys() & other.files.keys()
+        return cell.model == other.model and all(cell.files[one].sha256 == other.files[one].sha256 for one in shared)
+
+    def _closest(self, cell: Cell, found: Sequence[Cell]) -> list[Cell]:
+        """Of one suite that sets `device` and one that does not, keeps the one that is like this cell."""
+        gaps = [sum((key in cell.traits) != (key in other.traits) for key in self.keys) for other in found]
+        least = min(gaps, default=0)
+        return [other for other, gap in zip(found, gaps, strict=True) if gap == least]
