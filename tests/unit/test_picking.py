@@ -383,3 +383,8 @@ def test_any_run_has_a_report_and_no_winner_has_a_fault_or_breaks_a_limit(jobs):
             for one in pick(join, best, [Limit(limited, ">", 1)]):
                 assert all(bool(row.reasons) != (row == one.best) for row in one.rows)
                 assert not one.best or (best in one.best.figures and one.best.figures[limited] > 1)
+
+
+def test_a_cell_whose_launches_all_worked_has_no_errors():
+    cases = [measured("run", {"n": 1}, gops=1), measured("run", {"n": 2}, gops=2, error_rate=0.2)]
+    assert only([suite("s", cases)], "error_rate < 0.1", best="gops").best.params == {"n": 1}

@@ -10,7 +10,7 @@ from orchestrator.analysis.picking.matching import Match
 from orchestrator.api_models.picks import Reason, ReasonCode
 from orchestrator.api_models.runs import CaseView, MetricView
 from workers.common.text import shorten
-from workers.runtimes.metrics import mostly_throttled
+from workers.runtimes.metrics import ERROR_RATE, mostly_throttled
 
 # A reference is at no distance from itself.
 _OF_A_REFERENCE = {"kl_divergence": 0.0, "same_top_percent": 100.0}
@@ -55,6 +55,8 @@ def _read(cell: Cell, source: Source, metric: str) -> Iterator[Reading]:
             yield Reading(samples.value, source, result, samples)
         elif metric == FILE_SIZE and cell.files:
             yield Reading(sum({file.sha256: file.size for file in cell.files.values()}.values()) / 1e6, source, result)
+        elif metric == ERROR_RATE and result.case.launches:  # it is recorded only once a launch has failed
+            yield Reading(0, source, result)
         elif metric in _OF_A_REFERENCE and _is_reference(result):
             yield Reading(_OF_A_REFERENCE[metric], source, result)
 

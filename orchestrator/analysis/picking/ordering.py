@@ -6,7 +6,7 @@ from datetime import datetime
 from orchestrator.analysis.picking.candidates import Candidate, Reading, worst
 from orchestrator.analysis.picking.figures import FILE_SIZE, QUALITY, Figure
 from workers.protocol.expectations import Measure, fraction
-from workers.runtimes.metrics import prefer_rested, steady_values
+from workers.runtimes.metrics import ERROR_RATE, prefer_rested, steady_values
 
 _TOLERANCE = fraction(Measure().tolerance)
 # Two phones of one model differ by themselves, so cells that shared no phone need this lead.
@@ -46,7 +46,7 @@ class Ranking:
     def _leads(self, ours: Reading, theirs: Reading, *, is_same_phone: bool) -> bool:
         from workers.measure.stats.ranking import beats  # numpy takes a tenth of a second to import
 
-        if self._figure.metric in (FILE_SIZE, *QUALITY):
+        if self._figure.metric in (FILE_SIZE, ERROR_RATE, *QUALITY):
             (low, high), (their_low, their_high) = (one.interval or (one.value, one.value) for one in (ours, theirs))
             return low > their_high if self._higher else high < their_low
         if ours.result is theirs.result:
