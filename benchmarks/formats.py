@@ -81,11 +81,40 @@ def write_google_benchmark(file: TextIO, nights: range) -> None:
         file.write(json.dumps({"context": context, "benchmarks": found}, indent=2) + "\n")
 
 
+def write_sql(file: TextIO, nights: range) -> None:
+    for row in itertools.chain.from_iterable(map(_rows, nights)):
+        values = "', '".join(map(str, row.values()))
+        file.write(f"INSERT INTO llama_bench ({', '.join(row)}) VALUES ('{values}');\n")
+
+
+def write_wide(file: TextIO, nights: range) -> None:
+    """Four metrics in a row, so a quarter as many rows give as many samples."""
+    file.write("date,phone,model,case,Prefill (t/s),Decode (t/s),TTFT (ms),Memory (MB)\n")
+    for rows in (list(_rows(night)) for night in nights):
+        for at in range(0, _CASES, 4):
+            values = ",".join(str(row["avg_ts"]) for row in rows[at : at + 4])
+            file.write(f"{rows[at]['test_time']},s25,qwen,case{at},{values}\n")
+
+
+def write_action_benchmark(file: TextIO, nights: range) -> None:
+    file.write('window.BENCHMARK_DATA = {"entries": {"Kernels": [')
+    for night in nights:
+        benches = [
+            {"name": f"dot/{row['n_prompt']}", "value": row["avg_ts"], "unit": "ns/iter"} for row in _rows(night)
+        ]
+        entry = {"commit": {"id": f"c{night:06x}"}, "date": 1_600_000_000_000 + night * 86_400_000, "tool": "cargo"}
+        file.write("," * bool(night) + json.dumps(entry | {"benches": benches}, indent=2))
+    file.write("]}}")
+
+
 WRITERS = {
     "llama-bench Markdown": write_markdown,
     "llama-bench CSV": write_csv,
     "llama-bench JSON": write_json,
     "llama-bench JSONL": write_jsonl,
+    "llama-bench SQL": write_sql,
+    "Wide CSV": write_wide,
+    "github-action-benchmark": write_action_benchmark,
     "Google Benchmark": write_google_benchmark,
 }
 

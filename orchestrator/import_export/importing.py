@@ -38,6 +38,8 @@ def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> I
         date = Dates(options.date_order).read(options.date or "")
     except BadInput as flaw:
         raise UsageError(f"--date: {flaw}") from None
+    if both := set(options.higher).intersection(options.lower):
+        raise UsageError(f"--higher and --lower both name {quoted(min(both))}")
     lineage = Lineage(options.repo, notes)
     with open_spool(Naming(options, notes).whole) as spool:
         for path in paths:
@@ -49,6 +51,14 @@ def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> I
         for flag, names in (("--param", options.params), ("--ignore", options.ignored)):
             for name in (name for name in map(column_name, names) if name not in notes.columns):
                 raise UsageError(f"{flag}: no unknown column is called {quoted(name)}; {suggest(name, notes.columns)}")
+        _check_followed(options, notes)
+        if notes.undirected:
+            metrics = shorten(", ".join(map(printable, sorted(notes.undirected))), 200)
+            notes.add(
+                f"No direction is known for {metrics}, so nothing is called worse; --higher or --lower gives one."
+            )
+        if notes.empty_cells:
+            notes.add(f"Cells without a value, such as N/A: {notes.empty_cells:,}.")
         if left_out := sorted(notes.columns.difference(map(column_name, options.params))):
             notes.add(f"Columns left out: {shorten(', '.join(left_out), 200)}.")
         spool.check_points()
@@ -59,6 +69,18 @@ def read_files(paths: Sequence[Path], options: ImportOptions, notes: Notes) -> I
         if spool.unplaced:
             notes.add(f"Samples whose commit git does not know: {spool.unplaced:,}; --repo orders them by commit.")
         yield spool
+
+
+def _check_followed(options: ImportOptions, notes: Notes) -> None:
+    """Raises for a flag that applied to nothing, since it is probably misspelt."""
+    for flag, values, problem in (
+        ("--metric", options.metrics, "no table with a column for each metric has the column"),
+        ("--case", [options.case] if options.case else [], "only a table with a column for each metric can take"),
+        ("--higher", options.higher, "no metric or case is called"),
+        ("--lower", options.lower, "no metric or case is called"),
+    ):
+        for value in (value for value in values if (flag, value) not in notes.followed):
+            raise UsageError(f"{flag}: {problem} {quoted(value)}")
 
 
 def batches(points: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> Iterator[bytes]:

@@ -20,7 +20,9 @@ _ENCODER = json.JSONEncoder(sort_keys=True, allow_nan=False, ensure_ascii=False)
 MOST_JSON = 256 << 10  # the most bytes in one series' params, or one point's context
 # The size of the caches for values that repeat from row to row. This bounds the memory that an import takes.
 REMEMBERED = 1 << 15
-Origin = Literal["table", "export", "llama-bench", "google-benchmark"]
+Origin = Literal[
+    "table", "export", "llama-bench", "google-benchmark", "mnn", "macrobenchmark", "github-action-benchmark"
+]
 
 
 class BadInput(ValueError):
@@ -45,6 +47,10 @@ class ImportOptions:
     params: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     name_of: Callable[[Project], str] = attrgetter("name")
+    case: str | None = None
+    metrics: tuple[str, ...] = ()
+    higher: tuple[str, ...] = ()
+    lower: tuple[str, ...] = ()
 
 
 @dataclass
@@ -54,6 +60,9 @@ class Notes:
     remarks: dict[str, None] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     columns: set[str] = field(default_factory=set)  # the unknown columns seen so far
+    followed: set[tuple[str, str]] = field(default_factory=set)  # each flag and value that has applied to something
+    undirected: set[str] = field(default_factory=set)  # metrics that nothing says the better direction of
+    empty_cells: int = 0
 
     def add(self, remark: str) -> None:
         if len(self.remarks) < 30:

@@ -12,6 +12,7 @@ from orchestrator.import_export.suite_matching import fitting_cases
 from workers.common.errors import UsageError
 from workers.common.text import spell, suggest
 from workers.protocol import Params
+from workers.runtimes.metrics import direction_of
 
 _DEFAULT, _NO_PHONE = "imported", "unknown"
 
@@ -53,7 +54,7 @@ class Naming:
 
     def whole(self, series: ImportedSeries) -> dict[str, Any]:
         """The fields that all points of the series share."""
-        if series.origin in ("llama-bench", "google-benchmark"):
+        if series.origin not in ("table", "export"):
             spelt = to_json(tidied(json.loads(series.params)))
             series = series._replace(phone=tidied(series.phone), host=tidied(series.host), params=spelt)
         if series.unit and contradicts_name(series.metric, series.unit):
@@ -76,12 +77,24 @@ class Naming:
         if config:
             params, planned = self._continuing(config, suite, build, phone, series, params)
             better = better or planned
+        better = self._direction(series, better)
         fields = {"project": project, "suite": suite, "build": build, "case": series.case, "params": params}
         fields |= {"metric": series.metric, "phone": phone, "better": better}
         is_renamed = phone.casefold() != series.phone.casefold()
         fields |= {"phone_id": None if is_renamed else series.phone_id or None, "virtual": series.virtual}
         checked(fields | {"time": EPOCH, "samples": [0], "unit": series.unit or None})
         return fields
+
+    def _direction(self, series: ImportedSeries, own: str | None) -> str | None:
+        """The direction that `--higher` or `--lower` gives the series, by its metric or its case, or else its own."""
+        for name in (series.case, series.metric):
+            for better, named in (("higher", self._options.higher), ("lower", self._options.lower)):
+                if name in named:
+                    self._notes.followed.add((f"--{better}", name))
+                    return better
+        if not (own or direction_of(series.metric)) and series.origin != "export" and len(self._notes.undirected) < 30:
+            self._notes.undirected.add(series.metric)
+        return own
 
     def _continuing(
         self, config: Project, suite: str, build: str, phone: str, series: ImportedSeries, params: Params

@@ -71,3 +71,15 @@ def test_the_command_needs_no_flag_and_no_farm(project):
     assert query("SELECT depth, value FROM points") == [(1, 5)]
     done = project.phonerack("import", "bad.csv")
     assert (done.returncode, done.stdout) == (2, "") and "bad.csv, line 2: '1' is not a date" in done.stderr
+
+
+def test_a_wide_table_is_stored_as_its_flags_say(cli_on_coordinator):
+    table = saved("date,tag,ttft,gain\n2026-03-01,a,0.5,1.5\n2026-03-02,a,0.25,1.75\n")
+    flags = ("--metric", "ttft=ttft_s", "--case", "chat", "--ignore", "tag", "--higher", "gain")
+    assert [imported(table, *flags), imported(table, *flags)] == [(4, 0), (0, 4)]
+    assert sorted((p["case"], p["metric"], p.get("unit"), p["better"], *p["samples"]) for p in exported()) == [
+        ("chat", "gain", None, "higher", 1.5),
+        ("chat", "gain", None, "higher", 1.75),
+        ("chat", "ttft_s", "s", "lower", 0.25),
+        ("chat", "ttft_s", "s", "lower", 0.5),
+    ]

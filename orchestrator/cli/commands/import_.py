@@ -1,6 +1,7 @@
 """Add history from files.
 
-Reads tables, Phonerack's exports, and the output of llama-bench and Google Benchmark.
+Reads tables, Phonerack's exports, and the output of llama-bench, MNN's llm_bench, Google Benchmark,
+Macrobenchmark and github-action-benchmark.
 Importing a file again adds nothing, and neither does an invalid file. `phonerack imports undo` reverts an import.
 """
 
@@ -23,8 +24,8 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 
 
-def _column(help: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=f"{help} Repeatable.")
+def _repeated(help: str, metavar: str = "COLUMN") -> Any:
+    return typer.Option(metavar=metavar, help=f"{help} Repeatable.")
 
 
 def import_(
@@ -42,8 +43,17 @@ def import_(
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/26.")] = None,
     decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, for a value such as 1,234.")] = None,
     encoding: Annotated[str | None, name_option("Such as gbk or cp1252. Default: UTF-8, or UTF-16 with a BOM.")] = None,
-    param: Annotated[list[str] | None, _column("Treat this unknown column as a case parameter.")] = None,
-    ignore: Annotated[list[str] | None, _column("Join rows that differ only in this unknown column.")] = None,
+    param: Annotated[list[str] | None, _repeated("Treat this unknown column as a case parameter.")] = None,
+    ignore: Annotated[list[str] | None, _repeated("Join rows that differ only in this unknown column.")] = None,
+    metric: Annotated[
+        list[str] | None,
+        _repeated("Read this column of a wide table as a metric, such as ttft=ttft_s.", "COLUMN[=NAME]"),
+    ] = None,
+    case: Annotated[
+        str | None, name_option("A wide table's column that has the case, or one name for all rows.")
+    ] = None,
+    higher: Annotated[list[str] | None, _repeated("Higher is better for this metric or case.", "NAME")] = None,
+    lower: Annotated[list[str] | None, _repeated("Lower is better for this metric or case.", "NAME")] = None,
     repo: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The repository that orders the commits. Default: the current one."),
@@ -58,7 +68,8 @@ def import_(
             return project_name(client, found)
 
     reading = date_order, decimal, repo, config, encoding, tuple(param or ()), tuple(ignore or ())
-    options = ImportOptions(project, suite, build, phone, commit, date, *reading, name_of)
+    meaning = case, tuple(metric or ()), tuple(higher or ()), tuple(lower or ())
+    options = ImportOptions(project, suite, build, phone, commit, date, *reading, name_of, *meaning)
     with read_files(files, options, notes) as spool:
         for note in notes():
             tell(note)

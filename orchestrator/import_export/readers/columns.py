@@ -17,13 +17,13 @@ from workers.common.text import bounded, printable
 from workers.protocol import Params
 
 # Columns with these names annotate a single row. They are not settings of the measurement.
-_REMARKS = re.compile(r"(note|comment|remark)s?|author|(commit_)?(message|subject)|url|link")
+REMARKS = re.compile(r"(note|comment|remark)s?|author|(commit_)?(message|subject)|url|link")
 # These columns are annotations too, but only if they hold a number or a time. A `run` called "cold" is a setting.
 _FIGURES = re.compile(
     r"(run|rep|repeat|repetition|iteration|trial|sample|row)(_id|_no|_index|_number)?|id|index|time|column_1"
-    r"|std|stdev|stddev|std_dev|stderr|sd|error|variance|min|max|mean|median|avg|p\d\d"
+    r"|std|stdev|stddev|std_dev|stderr|sd|error|variance|min|max|mean|median|avg|p\d\d|speedup_?%?"
 )
-_FIGURE = re.compile(r"[-+±\d\s.,:%]*(?:e[-+]?\d+|[ap]m)?", re.I)
+_FIGURE = re.compile(r"[-+±\d\s.,:%]*(?:e[-+]?\d+|[ap]m|x)?", re.I)
 
 
 def whole_or_text(text: str) -> int | str:
@@ -66,6 +66,4 @@ class OtherColumns:
 
 
 def _is_about_the_row(name: str, text: str) -> bool:
-    return bool(
-        not is_total(text) if _REMARKS.fullmatch(name) else _FIGURES.fullmatch(name) and _FIGURE.fullmatch(text)
-    )
+    return bool(not is_total(text) if REMARKS.fullmatch(name) else _FIGURES.fullmatch(name) and _FIGURE.fullmatch(text))

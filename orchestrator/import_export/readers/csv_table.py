@@ -62,13 +62,14 @@ class CsvTable:
     source: ImportFile
     separator: str
     header_line: int
+    last_line: int | None = None
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
         """A CSV reader that starts at the header. A sentinel line is appended, to detect an unclosed quote."""
         csv.field_size_limit(LONGEST_LINE)
         with self.source.open() as file:
-            lines = chain(islice(file, self.header_line - 1, None), [_END])
+            lines = chain(islice(file, self.header_line - 1, self.last_line), [_END])
             yield csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
     @cached_property
@@ -84,7 +85,7 @@ class CsvTable:
         names = list(map(column_name, self.titles))
         return tuple(names[: max((at + 1 for at, name in enumerate(names) if name), default=0)])
 
-    def rows(self, *keys: int) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, *keys: int, keeps_totals: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Yields the line number and cells of each data row, with one empty cell appended.
 
         `keys` are the indices of two columns that every data row fills. Blank rows, comments, totals and repeated
@@ -113,7 +114,8 @@ class CsvTable:
                                 line, "this header has other units than the first; import each alone"
                             )
                         continue  # a repeated header, from concatenated files
-                    if (starts_with_a_moment and is_total(cells[0])) or (not is_whole and _is_only_a_total(cells)):
+                    is_sum = (starts_with_a_moment and is_total(cells[0])) or (not is_whole and _is_only_a_total(cells))
+                    if is_sum and not keeps_totals:
                         left_out["because they are totals"] += 1
                     else:
                         yield line, cells

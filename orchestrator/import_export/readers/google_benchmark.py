@@ -13,16 +13,16 @@ from typing import Any
 from orchestrator.csv_escaping import tidy
 from orchestrator.import_export.readers.dates import Dates
 from orchestrator.import_export.readers.import_file import ImportFile
-from orchestrator.import_export.readers.json_stream import Cursor, open_json
+from orchestrator.import_export.readers.json_stream import Records, open_json
 from orchestrator.import_export.samples import REMEMBERED, BadInput, ImportedSample, ImportedSeries, quoted, to_json
 from workers.common.text import bounded, printable
 from workers.logs.records import scaled
 
 _TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
-_AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv|BigO|RMS)", re.S)
-_STAND_INS = ("median", "mean")
+AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv|BigO|RMS)", re.S)
+STAND_INS = ("median", "mean")
 # Context keys that may hold the commit, if the user added one with `--benchmark_context`.
-_COMMIT_KEYS = ("commit", "git_commit", "git_sha", "revision")
+COMMIT_KEYS = ("commit", "git_commit", "git_sha", "revision")
 
 
 def _contexts(source: ImportFile, first_line: int) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -45,37 +45,52 @@ def _contexts(source: ImportFile, first_line: int) -> Iterator[tuple[int, dict[s
             yield context
 
 
-def read_google_benchmark(source: ImportFile, first_line: int) -> Iterator[ImportedSample]:
-    dates, series = Dates(source.options.date_order or "mdy"), lru_cache(REMEMBERED)(_series)
+def each_result(source: ImportFile, first_line: int) -> Iterator[tuple[int, dict[str, Any], Records]]:
+    """Yields each result's line, context and benchmarks. The caller must read all the benchmarks."""
     with open_json(source, first_line) as cursor:
         for (line, context), _ in zip(_contexts(source, first_line), cursor.documents(), strict=True):
-            try:
-                time = dates.read(str(context.get("date") or ""))
-            except BadInput as flaw:
-                raise source.error(line, flaw) from None
-            commit = next((tidy(str(context[key])) for key in _COMMIT_KEYS if context.get(key)), "")
-            program, host = str(context.get("executable") or ""), tidy(str(context.get("host_name") or ""))
             for key in cursor.keys():  # noqa: SIM118 - no dictionary
-                if key != "benchmarks":
+                if key == "benchmarks":
+                    yield line, context, cursor.records()
+                else:
                     cursor.value()
-                    continue
-                for at, name, value in _times(source, cursor):
-                    yield ImportedSample(at, series(name, program, host), time, commit, value)
+
+
+def commit_in(context: Mapping[str, Any]) -> str:
+    return next((tidy(str(context[key])) for key in COMMIT_KEYS if context.get(key)), "")
+
+
+def one_line(name: str) -> str:
+    """A tool's name for something, as one printable line of bounded length."""
+    return bounded(" ".join(printable(tidy(name)).split()), 200)
+
+
+def read_google_benchmark(source: ImportFile, first_line: int) -> Iterator[ImportedSample]:
+    dates, series = Dates(source.options.date_order or "mdy"), lru_cache(REMEMBERED)(_series)
+    for line, context, benchmarks in each_result(source, first_line):
+        try:
+            time = dates.read(str(context.get("date") or ""))
+        except BadInput as flaw:
+            raise source.error(line, flaw) from None
+        commit = commit_in(context)
+        program, host = str(context.get("executable") or ""), tidy(str(context.get("host_name") or ""))
+        for at, name, value in _times(source, benchmarks):
+            yield ImportedSample(at, series(name, program, host), time, commit, value)
 
 
 def _series(name: str, program: str, host: str) -> ImportedSeries:
     params = {"program": printable(PureWindowsPath(program).name)} if program else {}
-    case = bounded(" ".join(printable(tidy(name)).split()), 200)
+    case = one_line(name)
     return ImportedSeries(
         "google-benchmark", case, "latency_ms", "", to_json(params), host="" if host == "localhost" else host
     )
 
 
-def _times(source: ImportFile, cursor: Cursor) -> Iterator[tuple[int, str, float]]:
+def _times(source: ImportFile, benchmarks: Records) -> Iterator[tuple[int, str, float]]:
     """Yields each sample's line, benchmark name and time in ms. A benchmark's aggregates follow its repetitions."""
     repeated: set[str] = set()
     stand_ins: dict[str, tuple[int, str, float]] = {}
-    for line, row in cursor.records():
+    for line, row in benchmarks:
         try:
             name, aggregate = _kind(row)
             if row.get("error_occurred") or row.get("skipped"):
@@ -85,7 +100,7 @@ def _times(source: ImportFile, cursor: Cursor) -> Iterator[tuple[int, str, float
                     repeated.clear()
                 repeated.add(name)
                 yield line, name, _milliseconds(row)
-            elif aggregate in _STAND_INS and name not in repeated and (aggregate == "median" or name not in stand_ins):
+            elif aggregate in STAND_INS and name not in repeated and (aggregate == "median" or name not in stand_ins):
                 stand_ins[name] = (line, name, _milliseconds(row))
         except BadInput as flaw:
             raise source.error(line, flaw) from None
@@ -100,7 +115,7 @@ def _kind(row: Mapping[str, Any]) -> tuple[str, str | None]:
         return name, None
     if row.get("run_type") == "aggregate" and row.get("run_name") and row.get("aggregate_name"):
         return str(row["run_name"]), str(row["aggregate_name"])
-    parts = _AGGREGATE.fullmatch(name)
+    parts = AGGREGATE.fullmatch(name)
     return (parts[1], parts[2]) if parts else (name, "other" if row.get("run_type") == "aggregate" else None)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from orchestrator.import_export.readers.import_file import LONGEST_LINE, ImportFile
 from workers.common.errors import UsageError
 
+Records = Iterator[tuple[int, dict[str, Any]]]
 _BLOCK = 1 << 16
 _DECODER = json.JSONDecoder()
 _STARTS = frozenset("{[],")
@@ -56,6 +57,13 @@ class Cursor:
                 break
             self._move(noise.end())
         return first
+
+    def skip(self, pattern: re.Pattern[str]) -> None:
+        """Moves past a short text that is not JSON, if it comes next."""
+        if self.peek() and len(self._text) - self._at < _BLOCK:
+            self._fill()
+        if found := pattern.match(self._text, self._at):
+            self._move(found.end())
 
     def _take(self, *allowed: str) -> str:
         if (found := self.peek_past_noise()) not in allowed:
@@ -105,7 +113,7 @@ class Cursor:
             raise self.error("expected a JSON object")
         return self.line, self.value()
 
-    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+    def records(self) -> Records:
         """Yields each object of the list at the cursor, with its line."""
         return (self.record() for _ in self._members("[", "]"))
 

@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
+from orchestrator.import_export.readers import mnn_bench
 from orchestrator.import_export.readers.columns import OtherColumns
 from orchestrator.import_export.readers.commits import CommitColumn
 from orchestrator.import_export.readers.csv_table import CsvTable, header_in
@@ -21,6 +24,8 @@ _TEST = re.compile(r"(?=.)(?:pp ?(\d{1,9}))?\+?(?:tg ?(\d{1,9}))?(?: ?@ ?d(\d{1,
 _MEAN = re.compile(r"[^\s±]*")
 _BUILD = re.compile(r"\bbuild: (\S{1,100}) \(\d+\)$")
 _RULE = re.compile(r"[\s|:-]*")
+_LOG = re.compile(r"[A-Za-z_][\w.-]*: ")  # with 2>&1, a backend logs between the rows
+_MOST_HEADERS = 100
 _ABOUT = ("n_prompt", "n_gen", "n_depth", "test", "phone", "cpu_info", "gpu_info")
 
 
@@ -85,6 +90,20 @@ def _series(names: tuple[str, ...], values: tuple[Any, ...]) -> ImportedSeries |
 
 
 def read_csv(table: CsvTable) -> Iterator[ImportedSample]:
+    """Reads a file that runs were appended to. The header changes where a newer build has other columns."""
+    header, changes = [*filter(None, table.header)], 0
+    with table.source.open() as file:
+        for number, line in enumerate(islice(file, table.header_line, None), table.header_line + 1):
+            names = [*filter(None, header_in(line, table.separator))] if "avg_ts" in line else []
+            if "avg_ts" in names and names != header:
+                if (changes := changes + 1) > _MOST_HEADERS:
+                    raise table.source.error(number, f"the columns change more than {_MOST_HEADERS} times")
+                yield from _read_part(replace(table, last_line=number - 1))
+                table, header = replace(table, header_line=number), names
+    yield from _read_part(table)
+
+
+def _read_part(table: CsvTable) -> Iterator[ImportedSample]:
     header, rows, line = table.header, Rows(table.source), table.header_line
     for name in ("n_prompt", "n_gen"):
         if name not in header:
@@ -99,7 +118,8 @@ def read_csv(table: CsvTable) -> Iterator[ImportedSample]:
     rows.commit = CommitColumn(partial(table.column, place("commit", "build_commit"), keys)).read
     try:
         for line, cells in table.rows(*keys):
-            yield from rows.read(line, dict(zip(header, cells, strict=False)))
+            if cells[keys[0]] or not _LOG.match(cells[0]):
+                yield from rows.read(line, dict(zip(header, cells, strict=False)))
     except BadInput as flaw:
         raise table.source.error(line, flaw) from None
 
@@ -113,11 +133,20 @@ def _table_part(line: str) -> str:
 
 
 def markdown_header(line: str) -> list[str] | None:
-    """The column names if the line is the header of a llama-bench table, or else None."""
-    if "t/s" not in line.lower():
+    """The column names if the line is the header of a table of llama-bench or MNN's llm_bench, or else None."""
+    if "/s" not in line.lower():
         return None
     names = header_in(_table_part(line).strip("|"), "|")
-    return names if "test" in names and "t/s" in names else None
+    return names if ("test" in names and "t/s" in names) or mnn_bench.is_header(names) else None
+
+
+def has_test(line: str) -> bool:
+    """Whether a Markdown row names a test as these tools do."""
+    return any(_TEST.fullmatch(cell) or mnn_bench.is_test(cell) for cell in _cells(_table_part(line)))
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip().replace("**", "") for cell in line.strip("|").split("|")]
 
 
 def _lines(source: ImportFile, is_wanted: Callable[[str], object] | None = None) -> Iterator[str]:
@@ -138,25 +167,26 @@ def _commits(source: ImportFile) -> Iterator[str]:
 
 
 def read_markdown(source: ImportFile) -> Iterator[ImportedSample]:
+    """Reads every table of llama-bench, and of MNN's llm_bench, which copies its layout."""
     source.check_line_lengths()
     rows, commits, commit, number = Rows(source), _commits(source), "", 0
     header: list[str] | None = None
+    mnn_rows, is_mnn = mnn_bench.Rows(source), False
     try:
         for number, line in enumerate(_lines(source), 1):
             if names := markdown_header(line):
-                if "modelsize" in names:
-                    raise BadInput(
-                        "this is a table of MNN's llm_bench, and not of llama-bench; write it as a plain table"
-                    )
-                header, commit = names, next(commits, "")
+                header, commit, is_mnn = names, next(commits, ""), mnn_bench.is_header(names)
             elif header and line.startswith("|") and not _RULE.fullmatch(line):
-                cells = [cell.strip() for cell in line.strip("|").split("|")]
+                cells = _cells(line)
                 if len(cells) != len(header) or not line.endswith("|"):
-                    if line.endswith("|") and not any(map(_TEST.fullmatch, cells)):
+                    if line.endswith("|") and not has_test(line):
                         source.notes.left_out["because they are not llama-bench's"] += 1
                         continue
                     raise BadInput(f"the row is cut short, or has not the {len(header)} cells of its header")
                 row = dict(zip(header, cells, strict=True))
+                if is_mnn:
+                    yield from mnn_rows.read(number, row)
+                    continue
                 mean = _MEAN.match(row["t/s"])
                 yield from rows.read(number, row | {"avg_ts": mean and mean[0], "build_commit": commit})
     except BadInput as flaw:

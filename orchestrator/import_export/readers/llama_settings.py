@@ -44,6 +44,10 @@ _SETTINGS = (
     _Setting("no_host", "no_host noh", "--no-host"),
     _Setting("fit_target", "fit_target fitt"),
     _Setting("fit_min_ctx", "fit_min_ctx fitc"),
+    _Setting("lazy_mode", "lazy_mode lzm", "-lzm --lazy-mode", "auto"),
+    _Setting("repack", "repack", "--repack", "1"),
+    _Setting("f16_kv", "f16_kv", "", "1"),
+    _Setting("mul_mat_q", "mul_mat_q mmq", "-mmq --mul-mat-q", "1"),
 )
 _BY_COLUMN = {column: setting for setting in _SETTINGS for column in setting.columns.split()}
 _BY_FLAG = {flag: setting for setting in _SETTINGS for flag in setting.flags.split()}

@@ -21,7 +21,9 @@ _SIGNS = str.maketrans({"\u2212": "-", "\u2019": "'"})
 def _readings(cell: str, marks: str = ".,") -> dict[str, float]:
     """The cell's value with each of the decimal `marks` that fits it."""
     text, found = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip().removeprefix("+"), {}
-    for mark in marks if _SHAPE.fullmatch(text) else ():
+    # Normalising turns a footnote's mark, as in 16.4¹, into a digit.
+    is_marked = not cell.isascii() and any(sign.isdigit() and not sign.isdecimal() for sign in cell)
+    for mark in marks if _SHAPE.fullmatch(text) and not is_marked else ():
         group = "," if mark == "." else "."
         number = text.replace("'", group).replace(" ", group)
         try:

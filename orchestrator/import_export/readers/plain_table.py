@@ -65,6 +65,13 @@ def _names(table: CsvTable) -> list[str]:
     return [name if name and counts[name] == 1 else f"{name or 'column'}_{at}" for at, name in enumerate(header, 1)]
 
 
+def check_zone(about: str) -> None:
+    """Raises if the brackets of a date column's title name a time zone other than UTC."""
+    if _ZONE.fullmatch(about):
+        advice = "write them like 2026-01-31T14:05+08:00"
+        raise BadInput(f"dates without a zone are read as UTC, and not as {quoted(about)}; {advice}")
+
+
 def _unit_of_values(table: CsvTable, at: Mapping[str, int]) -> str:
     """The unit in the brackets of the `value` header.
 
@@ -75,11 +82,10 @@ def _unit_of_values(table: CsvTable, at: Mapping[str, int]) -> str:
         raise table.source.error(
             table.header_line, f"temperature_c is in °C, and not in {quoted(said['temperature_c'])}"
         )
-    if _ZONE.fullmatch(about := said.get("date", "")):
-        problem = (
-            f"dates without a zone are read as UTC, and not as {quoted(about)}; write them like 2026-01-31T14:05+08:00"
-        )
-        raise table.source.error(table.header_line, problem)
+    try:
+        check_zone(said.get("date", ""))
+    except BadInput as flaw:
+        raise table.source.error(table.header_line, flaw) from None
     return _STATISTIC.sub("", said["value"]).strip(" ,;")
 
 
