@@ -100,6 +100,10 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
     ran = [(job, case) for job in run.jobs for case in job.cases if case.status == "passed" or case.known_failure]
     parts = [f"{plural(len(ran), 'case')} on {plural(len({job.phone for job, _ in ran}), 'phone')}"]
     parts += _what_was_proved(ran)
+    changes = [one for _, case in ran if case.status == "passed" and case.quality for one in case.quality.changes]
+    if deciding := [one for one in changes if one.decides]:
+        flipped = sum(one.lost + one.gained for one in deciding)
+        parts.append(f"quality held, with {plural(flipped, 'flipped answer')}" if flipped else "no answer flipped")
     if run.base and not any(launch.side == "base" for _, case in ran for launch in case.launches):
         parts.append("nothing differed from the base")
     verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
@@ -113,6 +117,7 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
         "offload": "where some work ran needs a look",
         "throttling": "the head makes a phone throttle",
         "known": "a known failure now passes",
+        "quality": "a score needs a look",
         "base": "a comparison needs a look",
         "sweep": "a sweep's best cell moved",
     }

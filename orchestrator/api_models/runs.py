@@ -20,6 +20,7 @@ from workers.protocol import (
     PhoneFacts,
     Produced,
     Profile,
+    Quality,
     Role,
     Side,
     Sustained,
@@ -205,6 +206,7 @@ class CaseView(BaseModel):
     launches: list[LaunchRecord]
     energy: EnergyNote | None = None
     profile: Profile | None = None
+    quality: Quality | None = None
 
     def is_speed(self, metric: str) -> bool:
         """Whether cells are ranked by the metric. Power is one only if the program itself reports it."""

@@ -16,7 +16,7 @@ from workers.common.text import plural, shorten
 BUILD = "build"
 _FIXED_SAMPLE_SHARE = 0.7
 # A head that fails one of these checks did different work from the base, so their speeds cannot be compared.
-DISTORTING = ("preflight", "launch", "output", "file", "offload")
+DISTORTING = ("preflight", "launch", "output", "file", "offload", "driver")
 
 
 class RunOutcome(BaseModel):

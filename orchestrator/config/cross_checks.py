@@ -80,6 +80,30 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
                 raise document.error(where, f"no case has {key} '{unknown[0]}'; {suggest(unknown[0], values[key])}")
 
 
+def check_quality(document: Document, config: Config, name: str, cells: list[Cell]) -> None:
+    """Checks that a suite with a dataset has a scorer, and asks for nothing that needs timed launches."""
+    from workers.quality.scorers import load_scorer  # most configs need none of its imports
+
+    suite, at = config.suites[name], ("suites", name)
+    for cell in cells:
+        assert cell.quality
+        try:
+            load_scorer(cell.quality)
+        except UsageError as error:
+            raise document.error((*at, "quality", "scorer"), str(error)) from None
+        if cell.reference is not None and cells[cell.reference].quality != cell.quality:
+            raise document.error((*at, "compare"), "changes `quality`, and only the same items can be compared")
+        usable = {cell.quality.metric, "backend", "offload", "log", "temperature_c", "limit"}
+        for key in [*([key] for key in suite.expect), *(["limit", key] for key in cell.expect.limit)]:
+            if key[-1] not in usable:
+                problem = (
+                    f"a suite with this `quality` gives only {cell.quality.metric}; use another suite for {key[-1]}"
+                )
+                raise document.error((*at, "expect", *key), problem)
+    if suite.measure.sustained_minutes:
+        raise document.error((*at, "measure", "sustained_minutes"), "a suite with `quality` is not timed")
+
+
 def check_triggers(document: Document, config: Config) -> None:
     """Checks that `nightly` and `pull_requests` name only suites that exist."""
     named: dict[Location, list[str] | None] = {("nightly",): config.nightly.suites if config.nightly else None}

@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from orchestrator.config.schema import Config
 from workers.build.toolchain import TARGETS
 from workers.protocol.expectations import Expect
+from workers.runtimes.datasets import WITH_DATASET, TakesDatasets
 from workers.runtimes.metrics import BOUNDABLE
 from workers.runtimes.registry import known_backends, load_runtime, runtime_names
 
@@ -104,12 +105,19 @@ def _suite_rule(runtime: str, name: str, options: Schema, required: list[str]) -
     for key in required:
         places = [{"required": [place], "properties": {place: {"required": [key]}}} for place in ("with", "matrix")]
         then.setdefault("allOf", []).append({"anyOf": places})
-    return {"if": {"required": ["runtime"], "properties": {"runtime": {"const": runtime}}}, "then": then}
+    condition: Schema = {
+        "required": ["runtime"],
+        "properties": {"runtime": {"const": runtime.removesuffix(WITH_DATASET)}},
+    }
+    has_quality = {"required": ["quality"]}
+    condition |= {"allOf": [has_quality]} if runtime.endswith(WITH_DATASET) else {"not": has_quality}
+    return {"if": condition, "then": then}
 
 
 def json_schema() -> Schema:
     """Builds the schema, covering every installed runtime. It uses draft 7, which all editors read."""
-    runtimes = runtime_names()
+    written = runtime_names()
+    runtimes = [*written, *(name + WITH_DATASET for name in written if isinstance(load_runtime(name), TakesDatasets))]
     _, definitions = _definitions([Config], _AsWritten)
     (_, *names), filled = _definitions([Expect, *(load_runtime(name).options for name in runtimes)], _WithNames)
     required = {name: filled[name].pop("required", []) for name in set(names)}
@@ -124,7 +132,7 @@ def json_schema() -> Schema:
         "description": suite["properties"]["expect"]["description"],
         **_reference("Expect"),
     }
-    suite["properties"]["runtime"]["enum"] = runtimes
+    suite["properties"]["runtime"]["enum"] = written
     suite["allOf"] = [
         _suite_rule(runtime, name, filled[name], required[name]) for runtime, name in zip(runtimes, names, strict=True)
     ]

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from orchestrator.config.cross_checks import check_suite, instrument_metrics, with_references
+from orchestrator.config.cross_checks import check_quality, check_suite, instrument_metrics, with_references
 from orchestrator.config.schema import Config, Suite
 from orchestrator.config.yaml_document import Document, Location
 from workers.common.errors import UsageError
@@ -20,6 +20,7 @@ from workers.device.adb_device import COMMAND_LIMIT
 from workers.protocol import CasePlan, Cell, Params
 from workers.protocol.expectations import Expect
 from workers.protocol.offload import BACKENDS
+from workers.protocol.quality import DATASET, QUALITY_METRICS, QualityTask
 from workers.runtimes.metrics import BOUNDABLE, counter_metrics
 from workers.runtimes.registry import known_backends, load_runtime
 
@@ -91,6 +92,7 @@ class _SuiteExpander:
         except UsageError as error:
             raise self._error(("runtime",), str(error)) from None
         self._option_names = set(self._runtime.options.model_fields)
+        self._quality = self._suite.quality.model_dump(exclude_unset=True) if self._suite.quality else {}
 
     def _error(self, location: Location, message: str) -> UsageError:
         return self._document.error((*self._at, *location), message)
@@ -109,9 +111,12 @@ class _SuiteExpander:
             for index, (build, values) in enumerate(combinations)
         ]
         named = {cell.options.get(option) for cell in cells for option in self._runtime.file_options}
-        self._refuse_unused_keys(str(name) for name in named if name is not None)
+        self._refuse_unused_keys(str(name) for name in named if name in self._config.models)
         check_suite(self._document, self._config, self._name, cells)
-        return with_references(self._document, self._config, self._name, cells)
+        cells = with_references(self._document, self._config, self._name, cells)
+        if self._quality:
+            check_quality(self._document, self._config, self._name, cells)
+        return cells
 
     def _check_axes(self) -> None:
         suite = self._suite
@@ -132,7 +137,7 @@ class _SuiteExpander:
     def _refuse_unused_keys(self, models: Iterable[str]) -> None:
         """Rejects keys that are neither runtime options nor used as placeholders: they are most likely typos."""
         suite, locations = self._suite, [text for name in models for text in self._config.models[name].locations]
-        texts = _templates([suite.with_, suite.expect, *suite.matrix.values(), *locations])
+        texts = _templates([suite.with_, suite.expect, self._quality, *suite.matrix.values(), *locations])
         used = {name for text in texts for name in placeholders(text)}
         for key in [*self._suite.with_, *self._suite.matrix]:
             if key not in self._option_names and key not in used:
@@ -147,13 +152,15 @@ class _SuiteExpander:
             for key, value in written.items()
         }
         given = {key: value for key, value in params.items() if key in self._option_names}
+        if task := self._task(params):
+            given[DATASET] = task.dataset
         if len(json.dumps(given, ensure_ascii=False).encode()) > _MOST_OPTION_BYTES:
             raise self._error(("with",), f"longer than {_MOST_OPTION_BYTES:,} bytes; put long input in a file")
         options = self._document.validate(self._runtime.options, given, self._locate)
         self._check_quoting(params)
         for option in sorted(self._runtime.file_options):
             given[option] = name = getattr(options, option)
-            if name is not None and name not in self._config.models:
+            if name is not None and name not in self._config.models and not (task and option == DATASET):
                 problem = f"no model is called '{name}'; {suggest(name, self._config.models)}"
                 raise self._document.error(self._locate((option,)), problem)
         cases = [
@@ -166,12 +173,27 @@ class _SuiteExpander:
             )
             for case in self._runtime.cases(options)
         ]
+        if task:
+            scored: dict[str, Any] = {"params": cases[0].params | shown_params(task.model_dump(exclude_defaults=True))}
+            scored["metrics"] = {task.metric: QUALITY_METRICS[task.metric]}
+            cases = [cases[0].model_copy(update=scored)]
         if not cases:
             raise self._error(("with",), "leaves nothing to measure")
         if max(next(self._cases) for _ in cases) > _MOST_CASES_IN_ALL:
             raise self._error((), f"takes the config past its limit of {_MOST_CASES_IN_ALL:,} cases")
         expect = self._expect(params, cases, options.counters or [])
-        return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect)
+        return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect, quality=task)
+
+    def _task(self, params: Params) -> QualityTask | None:
+        if not self._quality:
+            return None
+        self._check_length("quality", self._quality, params)
+        # A schema's braces are its own, and {prompt} is each item's.
+        values = {key: value for key, value in params.items() if key != "prompt"}
+        filled = _filled(self._quality, values) | {
+            key: self._quality[key] for key in self._quality.keys() & {"json_schema"}
+        }
+        return self._document.validate(QualityTask, filled, lambda location: (*self._at, "quality", *location))
 
     def _check_quoting(self, params: Params) -> None:
         """Checks that placeholders in shell commands can be filled. File paths are known only on the phone."""

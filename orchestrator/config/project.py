@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.config.cross_checks import check_triggers
 from orchestrator.config.matrix import expand_suites
 from orchestrator.config.schema import Config
+from orchestrator.config.sources import ModelSource
 from orchestrator.config.yaml_document import Document, read_document
 from workers.common.errors import UsageError
 from workers.protocol import Cell
@@ -51,4 +52,8 @@ def load_project(path: Path, shown: Path | None = None) -> Project:
     document = read_document(path, shown)
     config = document.validate(Config, document.data)
     check_triggers(document, config)
-    return Project(document, config, expand_suites(document, config))
+    cells = expand_suites(document, config)
+    # A dataset that is given by its path is read like an entry of `models`.
+    paths = {cell.quality.dataset for own in cells.values() for cell in own if cell.quality} - config.models.keys()
+    models = config.models | {path: ModelSource(path=path) for path in sorted(paths)}
+    return Project(document, config.model_copy(update={"models": models}), cells)

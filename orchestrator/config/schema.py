@@ -1,14 +1,16 @@
 """The pydantic models of phonerack.yml: the top level, suites and phone selectors."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.config.triggers import Bisect, Nightly, PullRequestRule
 from workers.common.secret_masking import shown_params
+from workers.protocol import QualityTask
 from workers.protocol.expectations import CheckName, ConfigModel, Measure, OneOrMore, Text
+from workers.runtimes.datasets import WITH_DATASET
 
 
 def _name(text: str) -> str:
@@ -74,6 +76,7 @@ class Suite(ConfigModel):
     matrix: dict[str, OneOrMore[JsonValue]] = Field(
         default_factory=dict, description="Lists of values. Each combination is measured apart."
     )
+    quality: QualityTask | None = Field(None, description="A dataset to answer, and its scorer, instead of timing.")
     expect: dict[str, JsonValue] = Field(
         default_factory=dict, description="What must hold. A metric's name takes a bound."
     )
@@ -83,6 +86,14 @@ class Suite(ConfigModel):
     )
     known_failures: OneOrMore[KnownFailure] | None = Field(None, description="Failures that do not fail the run.")
     measure: Measure = Field(Measure(), description="Overrides the project's `measure`, key by key.")
+
+    @model_validator(mode="after")
+    def _name_the_dataset_runtime(self) -> Self:
+        if self.quality and not self.runtime.endswith(WITH_DATASET):
+            return self.model_copy(update={"runtime": self.runtime + WITH_DATASET})
+        if self.runtime.endswith(WITH_DATASET) and not self.quality:
+            raise ValueError("needs `quality`, to name the dataset")
+        return self
 
 
 class Config(ConfigModel):

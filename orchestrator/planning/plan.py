@@ -1,8 +1,8 @@
 """Plans a run: turns a submission and the known phones into builds and jobs."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from orchestrator.config.schema import Selector
@@ -12,8 +12,32 @@ from workers.common.text import suggest
 from workers.device.serials import serial_hider, serials_of
 from workers.protocol import Cell, DeviceStatus, PhoneFacts
 from workers.protocol.phones import soc_names
+from workers.protocol.quality import BUILT_IN_SCORERS
+from workers.runtimes.datasets import WITH_DATASET
 
 _MOST_SUSTAINED_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class Host:
+    """A phone's worker, with the names of its runtimes, instruments and scorers if it has listed them."""
+
+    name: str
+    plugins: Mapping[str, Collection[str]] | None
+
+    def lacks(self, suite: SuiteRequest) -> str | None:
+        """The first thing that the suite needs and this host does not have."""
+        scorers = {cell.quality.scorer for cell in suite.cells if cell.quality} - set(BUILT_IN_SCORERS)
+        needed = {
+            "runtime": [suite.runtime.removesuffix(WITH_DATASET)],
+            "instrument": suite.measure.instruments or [],
+            "scorer": sorted(scorers),
+        }
+        plugins = needed if self.plugins is None else self.plugins
+        missing = (
+            f"{kind} {name}" for kind, names in needed.items() for name in names if name not in plugins.get(kind, ())
+        )
+        return next(missing, None)
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,7 @@ class CandidatePhone:
     adb_serial: str | None = None
     ready: bool = True
     away: str | None = None
+    host: Host | None = None
 
     def answers_to(self, name: str) -> bool:
         names = (self.alias, self.facts.id, self.facts.serial, self.adb_serial)
@@ -74,10 +99,10 @@ def plan_run(
         _check_budget(
             name, suite, sides=1 + bool(submission.base) + (name in pinned) if not submission.noise_pairs else 0
         )
-        matching = [phone for phone in phones if matches(suite.phones, phone)]
+        matching = _without_lacking_hosts(suite, [phone for phone in phones if matches(suite.phones, phone)])
         missed = _missed(suite, matching)
         absences += missed.values()
-        away.update(missed)
+        away.update(phone.alias for phone in phones if phone.away and phone.alias in missed)
         if phones and not matching:
             wanted = suite.phones.model_dump(exclude_none=True, exclude={"one_per"})
             terms = "; ".join(f"{key}: {', '.join(values)}" for key, values in wanted.items())
@@ -87,9 +112,8 @@ def plan_run(
             jobs.append(PlannedJob(name, alike, list(dict.fromkeys(cell.build for cell in fit)), unfit))
             cases = [case for cell in fit for case in cell.cases]
             # Only comparisons that can fail can raise a false alarm.
-            rounds = (
-                bool(submission.base) + (name in pinned) + bool(suite.reference_name and suite.cells[0].expect.limit)
-            )
+            reference_decides = suite.reference_name and (suite.cells[0].expect.limit or suite.cells[0].quality)
+            rounds = bool(submission.base) + (name in pinned) + bool(reference_decides)
             comparisons += max(1, rounds) * sum(max(1, len(case.metrics)) for case in cases)
     needed = dict.fromkeys((build, job.phones[0].facts.target) for job in jobs for build in job.builds)
     if absences:  # these appear in reports, which must show no serial
@@ -108,6 +132,20 @@ def _serial_hider(
     others = {name for suite in submission.suites.values() for name in suite.phones.serial or ()} - named.keys()
     unnamed = {*others, *(serial for seen in unusable for serial in serials_of(None, seen.adb_serial))}
     return serial_hider([*named.items(), (None, unnamed.difference(*named.values()))])
+
+
+def _without_lacking_hosts(suite: SuiteRequest, phones: Sequence[CandidatePhone]) -> list[CandidatePhone]:
+    """Marks the phones whose hosts cannot run the suite as away, for this suite alone."""
+    hosts = {phone.host.name: phone.host for phone in phones if phone.host}
+    lacking = {name: what for name, host in hosts.items() if (what := host.lacks(suite))}
+
+    def marked(phone: CandidatePhone) -> CandidatePhone:
+        if not (phone.ready and phone.host and (what := lacking.get(phone.host.name))):
+            return phone
+        why = f"the worker of {phone.alias} lacks the {what}; install it on {phone.host.name}, and restart it"
+        return replace(phone, ready=False, away=why)
+
+    return list(map(marked, phones))
 
 
 def _missed(suite: SuiteRequest, matching: Sequence[CandidatePhone]) -> dict[str, str]:

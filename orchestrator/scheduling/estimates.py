@@ -31,6 +31,8 @@ from workers.protocol import HELD_PREFIX, BuildOrder, Cell, File, Recipe, Role, 
 
 _LAUNCH_S, _BUILD_S, _JOB_START_S, _PUSH_MB_PER_S = (1, 30), (2, 600), (1, 10), (100, 10)
 _NEW_CASE = "A launch that was never timed on its phone takes {} to {} s.".format(*_LAUNCH_S)
+_DATASET_S = 10, 3600
+_NEW_DATASET = "A dataset that was never answered on its phone takes from 10 s to an hour for each side."
 _NEW_BUILD = f"A build that was never made takes {_BUILD_S[0]} s to {_BUILD_S[1] // 60} min."
 _PUSH = "Files are pushed at {1} to {0} MB/s.".format(*_PUSH_MB_PER_S)
 _UNCHANGED = "Nothing has changed: proving a small slowdown can take several times the launches."
@@ -153,12 +155,17 @@ class Forecaster:
         for cell in cells:
             own = self._variants(cell, facts.target, against)
             rounds = len(own) - 1 + (cell.index in referring)
-            fewest, most = count_launches(cell, measure, rounds, noise)
-            low, high = times.of(cell) or self._assume(_NEW_CASE, _LAUNCH_S)
-            sustained_s = 60 * (measure.sustained_minutes or 0) * len(own)
-            spans.append((fewest * low + sustained_s, most * min(high, measure.timeout_s) + sustained_s))
+            if cell.quality:
+                fewest = most = 1 + rounds
+                low, high = times.of(cell) or self._assume(_NEW_DATASET, _DATASET_S)
+                spans.append((fewest * low, most * high))
+            else:
+                fewest, most = count_launches(cell, measure, rounds, noise)
+                low, high = times.of(cell) or self._assume(_NEW_CASE, _LAUNCH_S)
+                sustained_s = 60 * (measure.sustained_minutes or 0) * len(own)
+                spans.append((fewest * low + sustained_s, most * min(high, measure.timeout_s) + sustained_s))
+                self._assumptions.update([_UNCHANGED, *[_NEW_NOISE] * (not noise)] if rounds else [])
             job.launches = job.launches[0] + fewest, job.launches[1] + most
-            self._assumptions.update([_UNCHANGED, *[_NEW_NOISE] * (not noise)] if rounds else [])
             variants += own
         self._count_bytes(job, facts.id, variants)
         fast, slow = (job.push_bytes / 1e6 / speed for speed in _PUSH_MB_PER_S)
@@ -184,7 +191,7 @@ class Forecaster:
     def _variants(self, cell: Cell, target: str, against: Sequence[Role]) -> list[_Variant]:
         """Return the head, and each other side that exists and differs from it."""
         head, *others = [
-            _Variant(cell.build, self._contents[cell.build, target, role], cell.files.get(role, {}))
+            _Variant(cell.build, self._contents[cell.build, target, role], cell.flashed(role))
             for role in ("head", *against)
             if (cell.build, target, role) in self._contents
         ]

@@ -36,6 +36,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
     wanted = [suite.cells[cell.reference] for cell in cells if cell.reference is not None]
     references = {cell.index: cell.on(soc) for cell in wanted if cell.serves(soc)}
     return JobOrder(
+        job_key=f"{job.id} {run.started_at.isoformat()}",
         phone=job.phone.facts,
         adb_serial=job.phone.adb_serial or job.phone_id,
         idle_c=job.phone.idle_c,

@@ -12,7 +12,7 @@ from orchestrator.alerts.record_run import enters_history
 from orchestrator.analysis.verdict import judge_job
 from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.api_models.runs import UNFINISHED
-from orchestrator.planning.plan import CandidatePhone, Plan, PlannedJob, plan_run
+from orchestrator.planning.plan import CandidatePhone, Host, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
 from orchestrator.scheduling.dealing import deal
@@ -126,10 +126,19 @@ def candidates(session: Session, timing: Timing, trusted: bool) -> list[Candidat
         if not (timing.unattended and now() - (phone.unavailable_since or now()) < timing.absence):
             # A local run does not report an unplugged phone as missing.
             away[phone.id] = why_unavailable(phone) if timing.unattended or phone.state != ABSENT else None
-    known = select(Phone.id, cast(Phone.facts, Text), Phone.alias, Phone.tags, Phone.adb_serial)
+    hosts = {name: Host(name, plugins) for name, plugins in session.execute(select(Worker.name, Worker.plugins))}
+    known = select(Phone.id, cast(Phone.facts, Text), Phone.alias, Phone.tags, Phone.adb_serial, Phone.worker)
     return [
-        CandidatePhone(_parsed_facts(facts), alias, tags, adb_serial, phone_id not in away, away.get(phone_id))
-        for phone_id, facts, alias, tags, adb_serial in session.execute(
+        CandidatePhone(
+            _parsed_facts(facts),
+            alias,
+            tags,
+            adb_serial,
+            phone_id not in away,
+            away.get(phone_id),
+            hosts.get(worker or ""),
+        )
+        for phone_id, facts, alias, tags, adb_serial, worker in session.execute(
             known.where(Phone.state != FORGOTTEN).order_by(Phone.alias)
         )
         if trusted != (UNTRUSTED in tags)

@@ -43,6 +43,7 @@ def heartbeat(session: Session, name: str, beat: Heartbeat, timing: Timing, has_
     worker = _worker_of(session, name, beat)
     was_gone = worker.state in GONE
     worker.host, worker.seen_at, worker.tools, worker.toolchains = beat.host, now(), beat.tools, beat.toolchains
+    worker.plugins = beat.model_dump(include={"plugins"})["plugins"]
     # A returning worker stays out of service until it lists its phones, or they would all seem to need repair.
     if worker.state not in ("lost", "outdated") or beat.phones is not None:
         _set_state(worker, beat.state)

@@ -57,7 +57,10 @@ def record_cell(
             session,
             job,
             case,
-            _ROW_BYTES + files_bytes + len(result.reason or "") + bool(result.profile) * _PROFILE_BYTES,
+            _ROW_BYTES
+            + files_bytes
+            + len(result.reason or "")
+            + bool(result.profile or result.quality) * _PROFILE_BYTES,
         )
         for sample in result.samples:
             series = known[result.name, sample.metric]

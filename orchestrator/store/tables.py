@@ -82,6 +82,7 @@ class Worker(Base):
     seen_at: Mapped[datetime]
     unusable: Mapped[list[Json]] = mapped_column(default=list)  # devices that adb lists but that have no identity
     tools: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    plugins: Mapped[Json | None]  # null until a heartbeat lists them
     toolchains: Mapped[Json] = mapped_column(default=dict, server_default="{}")
     host: Mapped[str] = mapped_column(default="", server_default="")
     state: Mapped[str] = mapped_column(default="up", server_default="stopped")  # or draining, stopped, lost
@@ -355,6 +356,7 @@ class StoredCase(Base):
     acceleration: Mapped[Json | None]
     energy: Mapped[Json | None]
     profile: Mapped[Json | None]
+    quality: Mapped[Json | None]
     known_failure: Mapped[str | None]
     status: Mapped[str]
     reason: Mapped[str | None]

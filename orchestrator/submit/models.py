@@ -18,7 +18,10 @@ from workers.common.blobs import BlobStore
 from workers.common.errors import UsageError
 from workers.common.placeholders import fill
 from workers.common.text import printable
-from workers.protocol import Cell, File, Role, Side
+from workers.protocol import Cell, File, QualityTask, Role, Side
+from workers.protocol.quality import DATASET
+
+_Check = Callable[[Path, str], None]
 
 
 class Models:
@@ -46,6 +49,7 @@ class Models:
         self._trusted = trusted
         self._swaps = swaps
         self._stored: dict[tuple[ModelFile, Side | None], File] = {}
+        self._checked: set[tuple[str, str]] = set()
         self.paths: dict[str, dict[str, None]] = {}
         self.varying: set[str] = set()
         self.mislabelled: set[str] = set()
@@ -76,6 +80,8 @@ class Models:
         return {side: own for side, own in self._configs.items() if cell.options[option] not in self._swaps.of(side)}
 
     def _files(self, suite: str, cell: Cell, option: str, soc: str) -> dict[Side, File]:
+        if cell.quality and option == DATASET:
+            return dict.fromkeys(self._configs, self._dataset(suite, cell, cell.quality, soc))
         name, unswapped = str(cell.options[option]), self._unswapped(cell, option)
         if len(unswapped) == len(self._configs):
             return self._configured(suite, cell, option, soc)
@@ -92,6 +98,34 @@ class Models:
             self.varying.add(suite)
         return files
 
+    def _dataset(self, suite: str, cell: Cell, task: QualityTask, soc: str) -> File:
+        """The head's dataset, which every side answers. Each of its rows is checked here, before a phone is used."""
+        from workers.quality.dataset import Dataset  # most runs need none of these modules' imports
+        from workers.quality.scorers import check_dataset, load_scorer
+
+        def check(path: Path, name: str) -> None:
+            if (key := (self._inputs.uploader.hash(path), task.model_dump_json())) not in self._checked:
+                check_dataset(Dataset(path, name), load_scorer(task))
+                self._checked.add(key)
+
+        if swap := self._swaps.of("head").get(task.dataset):
+            path = swap.path(cell, self._inputs.revisions["head"])
+            check(path, printable(path.name))
+            return self._swapped(swap, cell, "head")
+        named = self._configs["head"].model(suite, cell, DATASET, soc)
+        model = self._filled(named, "head")
+        self._refuse_a_forks_choice(
+            named, model, [self._filled(self._governing.model(suite, cell, DATASET, soc), "head")]
+        )
+        if task.dataset not in (named.document.data.get("models") or ()):
+            named = replace(named, at=("suites", suite, "quality", DATASET))
+        return self._file(named, model, "head", check)
+
+    def _refuse_a_forks_choice(self, named: NamedModel, model: ModelFile, allowed: Sequence[ModelFile | None]) -> None:
+        if not self._trusted and model not in allowed:
+            with self._inputs_of(named).blaming(named.at):
+                refuse_from_a_fork(model.location, is_path=bool(model.path))
+
     def _swapped(self, swap: Swap, cell: Cell, side: Side) -> File:
         path = swap.path(cell, self._inputs.revisions[side])
         key = (ModelFile.model_construct(None, path=str(path)), None)
@@ -104,11 +138,8 @@ class Models:
         named = {side: config.model(suite, cell, option, soc) for side, config in self._configs.items()}
         filled = {side: self._filled(one, side) for side, one in named.items()}
         head = filled["head"]
-        if not self._trusted:
-            allowed = self._filled(self._governing.model(suite, cell, option, soc), "head"), filled.get("base")
-            if head not in allowed:
-                with self._inputs_of(named["head"]).blaming(named["head"].at):
-                    refuse_from_a_fork(head.location, is_path=bool(head.path))
+        allowed = self._filled(self._governing.model(suite, cell, option, soc), "head"), filled.get("base")
+        self._refuse_a_forks_choice(named["head"], head, allowed)
         if head.path:
             self.paths.setdefault(suite, {})[head.path] = None
         if len(set(filled.values())) > 1 or "rev" in named["head"].file.placeholders:
@@ -128,9 +159,9 @@ class Models:
     def _inputs_of(self, named: NamedModel) -> Inputs:
         return replace(self._inputs, project=replace(self._inputs.project, document=named.document))
 
-    def _file(self, named: NamedModel, model: ModelFile, side: Side) -> File:
+    def _file(self, named: NamedModel, model: ModelFile, side: Side, check: _Check | None = None) -> File:
         key = (model, side if model.path else None)
-        if key not in self._stored:
+        if key not in self._stored or (check and model.path):
             shown, uploader = file_name(model.location, is_url=bool(model.url)) or named.name, self._inputs.uploader
             # An earlier commit's file may have been replaced on the disk, so reuse the stored blob with its hash.
             # A fork's head may not do this for a local path, because it could name any blob that way.
@@ -139,16 +170,18 @@ class Models:
                 self._stored[key] = File(path=shown, sha256=model.sha256, size=uploader.size_of(model.sha256))
             else:
                 with self._inputs_of(named).blaming(named.at):
-                    self._stored[key] = self._store(model, model.location, shown, side)
+                    self._stored[key] = self._store(model, model.location, shown, side, check)
         return self._stored[key]
 
-    def _store(self, model: ModelFile, location: str, name: str, side: Side) -> File:
+    def _store(self, model: ModelFile, location: str, name: str, side: Side, check: _Check | None) -> File:
         uploader = self._inputs.uploader
 
         def store(path: Path, known: str | None = None) -> File:
             # A file with the wrong hash is refused before it is stored.
             if model.sha256 and (known := known or uploader.hash(path)) != model.sha256:
                 raise UsageError(f"{location} has sha256 {known}, not {model.sha256}")
+            if check:
+                check(path, name)
             return File(path=name, sha256=uploader.store(path, known), size=path.stat().st_size)
 
         if model.path:

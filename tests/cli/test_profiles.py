@@ -11,6 +11,7 @@ import pytest
 from tests.support import artifacts
 from tests.support.docs import ROOT
 from tests.support.output import script
+from tests.support.plugins import install_plugin
 from tests.support.projects import COMMAND, CONFIG, phonerack
 from tests.support.traces import HOT
 
@@ -65,11 +66,7 @@ def test_fail_fast_still_says_why(perf, project):
 
 def test_the_instrument_in_the_docs_works_from_another_package(project, tmp_path, monkeypatch):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/adding-an-instrument.md").read_text(), re.S)[1]
-    (about := tmp_path / "site/mine-1.dist-info").mkdir(parents=True)
-    (about.parent / "my_package.py").write_text(code)
-    (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[phonerack.instruments]\ntemp-files = my_package:TempFiles\n")
-    monkeypatch.setenv("PYTHONPATH", str(about.parent))
+    install_plugin(tmp_path, monkeypatch, code, "[phonerack.instruments]\ntemp-files = my_package:TempFiles\n")
     config = CONFIG.replace("{launches: 2}", "{launches: 1, instruments: temp-files}")
     config = config.replace("    with:", "    expect: {temp_files: '< 2'}\n    with:")
     project.commit({"phonerack.yml": config, "tool.sh": 'echo GOPS=1; touch "$TMPDIR/a" "$TMPDIR/b"'})

@@ -108,6 +108,8 @@ class CellRunner:
         suite, cells = project.config.suites["s"], []
         for cell in project.cells["s"]:
             own = {"model": models[cell.options["model"]]} if cell.options["model"] else {}
+            if cell.quality:
+                own["dataset"] = self._files.file("items.jsonl", (self._folder / cell.quality.dataset).read_bytes())
             cells.append(
                 cell.model_copy(update={"accepted": extras.get("accepted"), "files": dict.fromkeys(sides, own)})
             )
@@ -116,6 +118,7 @@ class CellRunner:
             self._adb, (self.virtual or self.attach_phone(extras.get("profile", "flagship"))).adb_serial
         )
         order = JobOrder(
+            job_key="1",
             phone=read_facts(phone),
             adb_serial=phone.adb_serial,
             idle_c=extras.get("idle_c"),
@@ -141,7 +144,7 @@ class CellRunner:
             reporter.texts,
             reporter.early,
         )
-        job = JobRunner(order, phone, self._files, reporter)
+        job = JobRunner(order, phone, self._files, reporter, self._folder / "answers")
         job.run()
         self.pushed_bytes = job.flasher.pushed_bytes
         return self.cases[0]

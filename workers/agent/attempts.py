@@ -172,7 +172,8 @@ class _Work:
     def _run_job(self, order: JobOrder) -> None:
         host, held = self._host, self._held
         reporter = JobReporter(held, host.leases, host.outbox, self.blobs, self._redactor)
-        job = JobRunner(order, AdbDevice(host.adb, order.adb_serial, held.cancel), self.blobs, reporter)
+        phone = AdbDevice(host.adb, order.adb_serial, held.cancel)
+        job = JobRunner(order, phone, self.blobs, reporter, host.settings.folder / "answers")
         try:
             # The phone's lock lapses with the lease, so that the next holder need not wait for it.
             if not job.run(LEASE_MARGIN * self._claim.lease_s):

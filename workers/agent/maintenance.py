@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import get_args
 
 from workers.agent.outbox import ReportOutbox
 from workers.agent.settings import WorkerSettings
@@ -11,9 +12,10 @@ from workers.build.tools import installed_tools, toolchain_identities
 from workers.client.transfers import trim_cache
 from workers.common.blobs import BlobStore, write_atomically
 from workers.common.periodic import Periodic
+from workers.common.plugins import plugin_names
 from workers.device.adb_server import AdbServer, is_address
 from workers.device.watcher import Watcher
-from workers.protocol import Heartbeat
+from workers.protocol import Heartbeat, PluginKind
 
 _LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
 
@@ -30,7 +32,12 @@ class HostMaintenance:
         identity = settings.folder / "identity"
         if not identity.exists():
             write_atomically(identity, uuid.uuid4().hex)
-        self._about = Heartbeat(host=identity.read_text() if settings.unattended else "", trusted=settings.trusted)
+        self._about = Heartbeat(
+            host=identity.read_text() if settings.unattended else "",
+            trusted=settings.trusted,
+            # A local worker shares its Python with the command, which has loaded all that the config names.
+            plugins={kind: plugin_names(kind) for kind in get_args(PluginKind)} if settings.unattended else None,
+        )
         self.watcher = Watcher(adb)
         self.tools_changed = threading.Event()
 

@@ -1,10 +1,15 @@
 """Loads what other packages add through entry points, with errors that name the package."""
 
-from importlib.metadata import EntryPoints
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 from workers.common.errors import UsageError
 from workers.common.text import suggest
+
+
+def plugin_names(kind: str) -> list[str]:
+    """The names of the installed runtimes, instruments or scorers."""
+    return sorted(entry_points(group=f"phonerack.{kind}s").names)
 
 
 def load_plugin(installed: EntryPoints, name: str, base: type, instantiate: bool = False) -> Any:

@@ -16,21 +16,26 @@ from workers.measure.context import JobContext
 from workers.measure.launch.launcher import Launcher
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.metric_policy import MetricPolicy
+from workers.measure.open_cell import OpenCell
 from workers.measure.profile_plan import ProfilePlan, plan_profile
 from workers.measure.schedule import Need, Outlook
 from workers.measure.sweep import Sweep
 from workers.measure.variant import Variant
-from workers.protocol import CaseResult, Cell, Check, LaunchRecord, Role
+from workers.protocol import CaseResult, Cell, Check, Role
 from workers.runtimes.registry import load_runtime
 
 if TYPE_CHECKING:
     from workers.measure.round_runner import RoundRunner
 
 
-def prepare_cell(context: JobContext, cell: Cell, sweep: Sweep) -> "CellRun | list[CaseResult]":
+def prepare_cell(context: JobContext, cell: Cell, sweep: Sweep) -> OpenCell | list[CaseResult]:
     """Runs a cell's preflight checks. Returns its results at once if the head cannot run."""
     sides = choose_variants(context.order, cell)
     setups = set_up_variants(context, sides)
+    if not isinstance(setups, Check) and cell.quality:
+        from workers.measure.dataset_cell import DatasetRun  # most jobs need none of its imports
+
+        return DatasetRun(context, sides, setups)
     if not isinstance(setups, Check):
         return CellRun(context, sides, setups, sweep)
     _rule_out_a_damaged_copy(context, sides.head)
@@ -51,7 +56,7 @@ def _rule_out_a_damaged_copy(context: JobContext, head: Variant) -> None:
         raise HostError(f"{damaged[0]} was damaged in the host's store")
 
 
-class CellRun:
+class CellRun(OpenCell):
     """The launches of one cell: against each other side, alone if none of those works, and then sustained."""
 
     def __init__(self, context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup], sweep: Sweep) -> None:
@@ -59,28 +64,17 @@ class CellRun:
         self._context = context
         self._sides = sides
         self._sweep = sweep
-        self.cell = sides.head.cell
-        self.setups = setups
-        self.trees = [variant.tree for variant in variants]
-        self.files = {one.folder_of(option): file for one in variants for option, file in one.files.items()}
-        self._policy = MetricPolicy(self.cell, order.measure)
+        self._policy = MetricPolicy(sides.head.cell, order.measure)
         # KL divergence needs the other side's logits. With several other sides, use only the last one's, so that all
         # samples measure the same thing.
         hands_over = sides.others and load_runtime(order.runtime).hands_over(setups["head"].options)
-        self._launcher = Launcher(context, setups, sides.others[-1].role if hands_over else None, self._policy.warmup)
+        launcher = Launcher(context, setups, sides.others[-1].role if hands_over else None, self._policy.warmup)
+        super().__init__(sides, setups, launcher)
         self._rounds: list[RoundRunner] = []
         self._sustain_s = 60 * (order.measure.sustained_minutes or 0) if order.noise_pairs is None else 0
         self._sustaining = [one for one in variants if one.role != "reference" and self._sustain_s]
         self._alone_s = 0.0
         self._looks_wrong = False
-
-    @property
-    def launches(self) -> list[LaunchRecord]:
-        return [seen.launch for seen in self._launcher.observations]
-
-    @property
-    def failures(self) -> int:
-        return len(crashes.failures(self._launcher.observations))
 
     @property
     def reserved_s(self) -> float:
@@ -90,13 +84,11 @@ class CellRun:
 
     @property
     def signs_of_failure(self) -> int:
-        """A count that grows when the cell may have failed, and it is not too early to tell."""
         if not self._rounds or not all(one.is_conclusive for one in self._rounds):
             return 0
         return self._looks_wrong + bool(self.failures) + sum(one.worse for one in self._rounds)
 
     def run_control(self) -> None:
-        """Launches the base, if the head is suspected of rebooting this phone. These launches give no samples."""
         launcher = Launcher(self._context, self.setups, None, self._policy.warmup)
         for base in [variant for variant in self._sides.others if variant.role != "reference"][:1]:
             for _ in range(self._context.order.control):
@@ -153,7 +145,6 @@ class CellRun:
             self._sweep.add(self._policy, self._context.tally.launches, seen.reading.metrics)
 
     def outlook(self, seconds: float) -> Outlook | None:
-        """What further launches are for, or None if none is worth making within `seconds`."""
         if outlooks := [outlook for outlook, _ in self._open_rounds(seconds)]:
             first = min(outlooks, key=_urgency)
             outlook = replace(first, seconds=sum(one.seconds for one in outlooks))
@@ -172,7 +163,6 @@ class CellRun:
             self._launch_alone()
 
     def lacking_s(self) -> float:
-        """The further time that would settle the comparisons which the budget cut short."""
         rounds = ((one.launch_s, one.result()) for one in self._rounds)
         return sum(s * max((found.needed[key] for key in found.out_of_time), default=0) for s, found in rounds)
 
@@ -200,7 +190,6 @@ class CellRun:
             return plan.attach(Profiler(self._context, self._launcher, plan.other, plan.cases).run(), cases)
 
     def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:
-        """The cell's results as they stand. `job_lacks_s` is the further time that would settle the whole job."""
         context, sides, head = self._context, self._sides, self.setups["head"]
         rounds = [found for one in self._rounds if (found := one.result()).head_launches or found.other_launches]
         gaps = [*sides.gaps, *head.pinning.notices]

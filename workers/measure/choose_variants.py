@@ -31,8 +31,8 @@ class Variants:
 
 def choose_variants(order: JobOrder, cell: Cell) -> Variants:
     def variant(role: Role, name: str, of: Cell, revision: Role) -> Variant | None:
-        tree, files = order.trees.get(of.build, {}).get(revision), of.files.get(revision, {})
-        if tree is None or files.keys() != of.files.get("head", {}).keys():
+        tree, files = order.trees.get(of.build, {}).get(revision), of.flashed(revision)
+        if tree is None or files.keys() != of.flashed("head").keys():
             return None
         # A copy of an output that a local run left in the build is not an input.
         outputs = {file.path for file in cell.expect.files or ()}

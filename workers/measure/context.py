@@ -1,7 +1,7 @@
 """The state that all cells of a job share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -16,13 +16,14 @@ from workers.measure.launch.instrumentation import JobInstruments
 from workers.measure.launch.telemetry import ThrottleDetector
 from workers.measure.variant import Variant
 from workers.protocol import JobOrder, Role
+from workers.quality.saved_answers import SavedAnswers
 from workers.runtimes.registry import load_runtime
 
 
 class Blobs(BlobSource, Protocol):
     """A blob source that can also store new blobs, such as logs."""
 
-    def publish(self, chunks: list[bytes]) -> str: ...
+    def publish(self, chunks: Iterable[bytes]) -> str: ...
 
 
 @dataclass
@@ -53,6 +54,7 @@ class JobContext:
     contents: ArtifactCache
     apps: Apps
     instruments: JobInstruments
+    answers: SavedAnswers
     tally: Tally = field(default_factory=Tally)
     # Each metric's spread from launch to launch, as last seen on this phone.
     noise: dict[str, float] = field(default_factory=dict)

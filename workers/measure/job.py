@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from workers.common.errors import HostError, LabError
 from workers.device.adb_device import AdbDevice, StorageFull
@@ -20,6 +21,7 @@ from workers.measure.launch.cooldown import CooldownGate
 from workers.measure.launch.instrumentation import JobInstruments
 from workers.measure.launch.telemetry import ThrottleDetector
 from workers.protocol import JobOrder, PhoneLoss
+from workers.quality.saved_answers import SavedAnswers
 from workers.runtimes import AppRuntime
 from workers.runtimes.registry import load_runtime
 
@@ -28,14 +30,15 @@ class JobRunner:
     """Runs one job on one phone.
 
     Even after an exception, `spent_s` is the time that it took of its budget, and `loss` is set if the phone was lost
-    during or after a launch.
+    during or after a launch. A dataset's answers are kept in the folder `answers` until the job is done.
     """
 
-    def __init__(self, order: JobOrder, phone: AdbDevice, blobs: Blobs, reporter: Reporter) -> None:
+    def __init__(self, order: JobOrder, phone: AdbDevice, blobs: Blobs, reporter: Reporter, answers: Path) -> None:
         self._order = order
         self._phone = phone
         self._blobs = blobs
         self._reporter = reporter
+        self._answers = SavedAnswers(answers, order.job_key, order.phone.id)
         self._loop: JobLoop | None = None
         self.flasher = Flasher(phone, blobs, self._progress)
         self.spent_s = 0.0
@@ -88,13 +91,16 @@ class JobRunner:
             ArtifactCache(self._blobs),
             Apps(phone),
             JobInstruments(phone, order.measure.instruments or (), cleanup),
+            self._answers,
             noise=dict(order.noise),
         )
 
     def _measure(self, context: JobContext, lock: Lock) -> bool:
         self._loop = JobLoop(context, self._reporter, lock.verify)
         try:
-            return self._loop.run()
+            if is_done := self._loop.run():
+                self._answers.discard()
+            return is_done
         except LabError as error:
             if context.tally.last and not isinstance(error, HostError | StorageFull):
                 # A phone can go down a moment after the launch that caused it has ended.

@@ -12,9 +12,10 @@ from typing import Protocol
 
 from workers.common.errors import Cancelled, JobAborted, LabError, PhonerackError, UnsupportedOnPhone
 from workers.device.flashing import NoSpace
-from workers.measure.cell import CellRun, has_failed, prepare_cell
+from workers.measure.cell import has_failed, prepare_cell
 from workers.measure.context import JobContext
 from workers.measure.launch.failures import NoVerdict, raised
+from workers.measure.open_cell import OpenCell
 from workers.measure.profile_plan import ProfilePlan
 from workers.measure.schedule import Need, Outlook, Schedule
 from workers.measure.sweep import Sweep
@@ -55,11 +56,11 @@ class JobLoop:
         self._reporter = reporter
         self._verify_lock = verify_lock
         self._waiting = list(order.cells)
-        self._open: dict[CellRun, Outlook | None] = {}
-        self._reserved_s: dict[CellRun, float] = {}
-        self._schedule = Schedule[CellRun](order.random_for(order.cells[0], "cells"))
+        self._open: dict[OpenCell, Outlook | None] = {}
+        self._reserved_s: dict[OpenCell, float] = {}
+        self._schedule = Schedule[OpenCell](order.random_for(order.cells[0], "cells"))
         self._sweep, self._workspace = Sweep(order), Workspace(context)
-        self._examined: dict[CellRun, int] = {}  # the signs of failure at its last examination
+        self._examined: dict[OpenCell, int] = {}  # the signs of failure at its last examination
         self._reported_early: set[int] = set()
         self._restarts = Counter[int]()
         self._is_full = False  # the phone has no room for the next cell's files until an open cell is finished
@@ -134,7 +135,7 @@ class JobLoop:
             self._cell_s.append(_FIRST_LOOKS_PER_CELL * (left_s - context.budget.left_s))
             self._take_stock(run)
 
-    def _visit(self, run: CellRun, launches: int, seconds: float) -> None:
+    def _visit(self, run: OpenCell, launches: int, seconds: float) -> None:
         self._workspace.use(run)
         for _ in range(launches):
             if run.outlook(seconds):
@@ -144,7 +145,7 @@ class JobLoop:
                 return
             seconds = self._seconds()
 
-    def _take_stock(self, run: CellRun) -> None:
+    def _take_stock(self, run: OpenCell) -> None:
         """Finishes a cell that needs nothing more, and reports one early that has failed."""
         self._reserved_s[run] = run.reserved_s
         outlook = run.outlook(self._seconds())
@@ -170,7 +171,7 @@ class JobLoop:
         needed_s += len(self._waiting) * statistics.fmean(self._cell_s)
         self._reporter.expect_end(min(needed_s, self._context.budget.left_s) + profile_s)
 
-    def _finish(self, run: CellRun, job_lacks_s: float = 0) -> None:
+    def _finish(self, run: OpenCell, job_lacks_s: float = 0) -> None:
         self._workspace.use(run)
         run.sustain()
         cases = run.cases(job_lacks_s)
@@ -186,7 +187,7 @@ class JobLoop:
         self._close(run)
         self._report(run.cell, run.launches, cases)
 
-    def _with_profile(self, run: CellRun, plan: ProfilePlan, cases: list[CaseResult]) -> list[CaseResult]:
+    def _with_profile(self, run: OpenCell, plan: ProfilePlan, cases: list[CaseResult]) -> list[CaseResult]:
         """Adds the profile. If the job ends meanwhile, what was measured is reported without one."""
         self._verify_lock()
         try:
@@ -198,16 +199,17 @@ class JobLoop:
             raise
         return cases
 
-    def _report_early(self, run: CellRun, cases: list[CaseResult]) -> None:
+    def _report_early(self, run: OpenCell, cases: list[CaseResult]) -> None:
         self._verify_lock()
         self._reporter.report(run.cell, run.launches, cases, early=True, last=False)
         self._reported_early.add(run.cell.index)
 
-    def _files_are_intact(self, run: CellRun) -> bool:
+    def _files_are_intact(self, run: OpenCell) -> bool:
         """Hashes a cell's files. If one was damaged, every open cell begins again, since they may share it."""
         if not self._context.flasher.discard_damaged(run.trees, run.files):
             return True
         again = [one.cell for one in self._open]
+        self._context.answers.discard()
         for one in list(self._open):
             self._sweep.forget(one.cell.index)
             self._close(one)
@@ -221,7 +223,7 @@ class JobLoop:
             self._report(run.cell, [], run.cell.results(checks=[check]))
         return False
 
-    def _close(self, run: CellRun) -> None:
+    def _close(self, run: OpenCell) -> None:
         del self._open[run]
         self._reserved_s.pop(run, None)
         self._workspace.remove(run)

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from shlex import quote
 
 from workers.device.run_as import AppSandbox, sandbox
-from workers.measure.cell import CellRun
 from workers.measure.context import JobContext
+from workers.measure.open_cell import OpenCell
 from workers.protocol import File, Tree
 
 
@@ -14,14 +14,14 @@ class Workspace:
 
     def __init__(self, context: JobContext) -> None:
         self._context = context
-        self._cells: list[CellRun] = []
-        self._linked: CellRun | None = None  # whose models are in place
+        self._cells: list[OpenCell] = []
+        self._linked: OpenCell | None = None  # whose models are in place
         self._finished: list[str] = []
         self._cleanup = ExitStack()
         self._sandboxes: dict[str, AppSandbox] = {}
         self._apps: set[str] = set()
 
-    def add(self, run: CellRun) -> None:
+    def add(self, run: OpenCell) -> None:
         """Flashes a cell. Raises NoSpace if its files do not fit beside those of the other unfinished cells."""
         phone = self._context.phone
         in_use: list[Tree | File] = [tree for cell in self._cells for tree in cell.trees]
@@ -39,17 +39,17 @@ class Workspace:
         self._cells.append(run)
         self._linked = run if run.files else None
 
-    def use(self, run: CellRun) -> None:
+    def use(self, run: OpenCell) -> None:
         if run.files and run is not self._linked:
             self._link(run)
 
-    def _link(self, run: CellRun | None) -> None:
+    def _link(self, run: OpenCell | None) -> None:
         if self._linked or run:
             park, restore = (str(one.cell.index) if one else None for one in (self._linked, run))
             self._context.flasher.swap_models(park, restore, self._finished)
             self._linked, self._finished = run, []
 
-    def remove(self, run: CellRun) -> None:
+    def remove(self, run: OpenCell) -> None:
         if run in self._cells:
             self._cells.remove(run)
             self._finished.append(str(run.cell.index))

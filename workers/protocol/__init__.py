@@ -14,6 +14,7 @@ from workers.protocol.attempts import (
     Lease,
     OtherVersion,
     PhoneLoss,
+    PluginKind,
     ResultReply,
     WorkerState,
 )
@@ -57,6 +58,7 @@ from workers.protocol.phones import (
     is_wireless,
 )
 from workers.protocol.profiles import FlameFrame, Profile, ProfiledLaunch, ProfileRow
+from workers.protocol.quality import Flip, Quality, QualityChange, QualityTask
 from workers.protocol.results import (
     CaseResult,
     DriverChange,

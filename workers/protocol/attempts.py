@@ -11,6 +11,7 @@ from workers.protocol.phones import DeviceStatus
 from workers.protocol.results import CaseResult, LaunchRecord
 
 MOST_PHONES = 2000  # on one host
+PluginKind = Literal["runtime", "instrument", "scorer"]
 WorkerState = Literal["up", "draining", "stopped"]
 
 
@@ -44,7 +45,7 @@ class Heartbeat(StrictMessage):
 
     `host` distinguishes two workers that were given the same name. A `fresh` worker has just started, and holds no
     leases. `toolchains` maps each target to the identity of this host's toolchain, and is empty if the host takes no
-    builds.
+    builds. `plugins` has the names of what it has installed, the built-in runtimes included.
     """
 
     version: int = Field(VERSION, ge=VERSION, le=VERSION)
@@ -56,6 +57,7 @@ class Heartbeat(StrictMessage):
     phones: Annotated[list[DeviceStatus], Field(max_length=MOST_PHONES)] | None = None
     tools: list[str] = []
     toolchains: dict[str, str] = {}
+    plugins: dict[PluginKind, list[str]] | None = None
 
 
 class OtherVersion(Message):

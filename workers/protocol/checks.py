@@ -14,7 +14,7 @@ CheckCode = Literal[
     "head_unsupported", "rebooted", "files_changed",
     # A metric against another side.
     "worse", "better", "same", "too_noisy", "too_few_pairs", "out_of_time", "zero", "not_compared", "metric_lost",
-    "baseline_drifted",
+    "baseline_drifted", "too_few_items",
     # A figure against a bound in the config.
     "bound", "no_evidence", "exit_status_only",
     # Text, files and logs.

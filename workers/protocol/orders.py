@@ -11,6 +11,7 @@ from workers.protocol.base import Message, Params, Role, Sha256, StrictMessage
 from workers.protocol.expectations import BuildPath, Direction, Expect, Measure
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
+from workers.protocol.quality import DATASET, QualityTask
 from workers.protocol.results import CaseResult, NotMeasured, Produced
 
 Profiling = Literal["never", "slowdowns", "always"]
@@ -110,6 +111,7 @@ class Cell(Message):
     reference: int | None = None
     accepted: Produced | None = None
     pinned: dict[str, dict[str, float]] = {}
+    quality: QualityTask | None = None
 
     def serves(self, soc: str | None) -> bool:
         """Whether the cell has input files for this SoC, or needs none that are specific to one."""
@@ -120,6 +122,10 @@ class Cell(Message):
         if self.files_by_soc is None:
             return self
         return self.model_copy(update={"files": self.files_by_soc.get(soc or "", {}), "files_by_soc": None})
+
+    def flashed(self, role: Role) -> dict[str, File]:
+        """A side's input files for the phone. A dataset stays on the host, where every side gets the head's."""
+        return {key: file for key, file in self.files.get(role, {}).items() if not (self.quality and key == DATASET)}
 
     def results(self, **found: Any) -> list[CaseResult]:
         """The same result for each of its cases."""
@@ -136,10 +142,12 @@ class JobOrder(StrictMessage):
     attempts used of the budget. `control` asks for that many launches of the base before the first cell, to show that
     the phone survives them. `noise` has each metric's spread in the suite's last comparison on this phone.
     `one_at_a_time` finishes each cell before the next begins, so that another interruption loses little.
-    `changed_sources` lists the functions of each source file that differs from the base's.
+    `changed_sources` lists the functions of each source file that differs from the base's. `job_key` is the same in all
+    attempts of one job, and in no other job's.
     """
 
     kind: Literal["job"] = "job"
+    job_key: str
     phone: PhoneFacts
     adb_serial: str
     idle_c: float | None = None

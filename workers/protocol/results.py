@@ -11,6 +11,7 @@ from workers.protocol.expectations import Direction
 from workers.protocol.offload import Acceleration, Offload
 from workers.protocol.phones import Sensors, SensorSample
 from workers.protocol.profiles import Artifacts, Profile
+from workers.protocol.quality import Quality
 
 EnergySource = Literal["rails", "battery"]
 
@@ -169,3 +170,4 @@ class CaseResult(Message):
     acceleration: Acceleration | None = None
     energy: EnergyNote | None = None
     profile: Profile | None = None
+    quality: Quality | None = None

@@ -16,6 +16,7 @@ from workers.logs.signatures import Signature
 from workers.protocol.expectations import BuildPath, OneOrMore, Text
 from workers.protocol.offload import Hardware, Offload
 from workers.runtimes.apps import AppOptions, AppRuntime
+from workers.runtimes.datasets import PROMPTS_VARIABLE, DatasetOptions, DatasetProgram, DatasetServer, TakesDatasets
 from workers.runtimes.inputs import InputFile, Inputs
 from workers.runtimes.interface import (
     ANY_ACCELERATOR,
@@ -31,7 +32,7 @@ from workers.runtimes.interface import (
     ToolError,
     evidence_in,
 )
-from workers.runtimes.own_metrics import OwnMetrics
+from workers.runtimes.own_metrics import OutputPattern, OwnMetrics
 from workers.runtimes.serving import PORT_VARIABLE, BrokenOff, Connect, ServerRuntime
 from workers.runtimes.usage import Usage
 
@@ -39,6 +40,7 @@ __all__ = [
     "ANY_ACCELERATOR",
     "NUMBER",
     "PORT_VARIABLE",
+    "PROMPTS_VARIABLE",
     "AppOptions",
     "AppRuntime",
     "BrokenOff",
@@ -46,6 +48,9 @@ __all__ = [
     "Case",
     "CodeError",
     "Connect",
+    "DatasetOptions",
+    "DatasetProgram",
+    "DatasetServer",
     "Driver",
     "Finding",
     "FirstSuite",
@@ -63,6 +68,7 @@ __all__ = [
     "Operator",
     "Options",
     "Output",
+    "OutputPattern",
     "OwnMetrics",
     "Place",
     "Reading",
@@ -70,6 +76,7 @@ __all__ = [
     "ServerRuntime",
     "Signature",
     "Span",
+    "TakesDatasets",
     "Text",
     "ToolError",
     "Usage",

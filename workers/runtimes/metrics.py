@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from workers.logs.records import COUNTER, counter_metric
 from workers.protocol.expectations import Direction
+from workers.protocol.quality import QUALITY_METRICS
 
 MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
 ENERGY_PER_TOKEN, POWER = "energy_mj_per_token", "power_w"
@@ -22,14 +23,15 @@ DIRECTIONS: dict[str, Direction] = {
     TESTS_PASSED: "higher",
     ENERGY_PER_TOKEN: "lower",
     POWER: "lower",
+    **QUALITY_METRICS,
 }
 # These are not speeds, so no sweep is ranked by them.
-SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED})
+SECONDARY = frozenset({"load_ms", "perplexity", MEMORY, TESTS_PASSED, *QUALITY_METRICS})
 # Default tolerances: a relative change, and an absolute change (in the metric's unit) that is too small to matter.
 DEFAULT_LIMITS = {"perplexity": (0.02, 0), "load_ms": (0.25, 50), MEMORY: (0.10, 32)}
 # Real work cannot give zero for these.
 POSITIVE = frozenset({"prefill_tps", "decode_tps", "ttft_ms", "latency_ms", "perplexity"})
-DETERMINISTIC = frozenset({"perplexity", TESTS_PASSED})
+DETERMINISTIC = frozenset({"perplexity", TESTS_PASSED, *QUALITY_METRICS})
 
 # These are not compared, but `expect` can bound them.
 TEMPERATURE = "temperature_c"

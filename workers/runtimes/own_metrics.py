@@ -31,7 +31,7 @@ def _own_name(name: str) -> str:
     return name
 
 
-class Pattern(ConfigModel):
+class OutputPattern(ConfigModel):
     regex: Annotated[str, AfterValidator(_one_group)] = Field(
         description="A regular expression with one (group) around the value."
     )
@@ -40,7 +40,7 @@ class Pattern(ConfigModel):
         return find_all(self.regex, text, group=1)
 
 
-class Metric(Pattern):
+class Metric(OutputPattern):
     better: Direction = Field(description="Which way is better.")
     deterministic: bool = Field(False, description="It is the same in every launch.")
 
@@ -51,7 +51,7 @@ class OwnMetrics(Options):
     metrics: dict[Annotated[str, AfterValidator(_own_name)], Metric] = Field(
         default_factory=dict, description="Figures to read from the output, by name."
     )
-    output: Pattern | None = Field(None, description="Picks the program's answer.")
+    output: OutputPattern | None = Field(None, description="Picks the program's answer.")
 
     def cases(self) -> list[Case]:
         metrics = {name: metric.better for name, metric in self.metrics.items()}

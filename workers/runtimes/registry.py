@@ -8,6 +8,7 @@ from typing import Any
 from workers.common.errors import UsageError
 from workers.common.plugins import load_plugin
 from workers.protocol.offload import BACKENDS, Hardware
+from workers.runtimes.datasets import WITH_DATASET, TakesDatasets
 from workers.runtimes.interface import Runtime
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,17 @@ def _entry_points() -> EntryPoints:
 
 @cache
 def load_runtime(name: str) -> Runtime[Any]:
+    if name.endswith(WITH_DATASET):
+        return _dataset_runtime(name.removesuffix(WITH_DATASET))
     runtime: Runtime[Any] = load_plugin(_entry_points(), name, Runtime, instantiate=True)
     return runtime
+
+
+def _dataset_runtime(name: str) -> Runtime[Any]:
+    if not isinstance(runtime := load_runtime(name), TakesDatasets):
+        able = [other for other, one in installed_runtimes().items() if isinstance(one, TakesDatasets)]
+        raise UsageError(f"{name} cannot answer a dataset; a suite with `quality` needs one of {', '.join(able)}")
+    return runtime.dataset_runtime()
 
 
 def runtime_names() -> list[str]:

@@ -36,6 +36,9 @@ FIELDS: dict[type[BaseModel], tuple[str, str]] = {
     protocol.Profile: ("per artifacts", "against cases problem"),
     protocol.ProfileRow: ("verdict fate", "name place others"),
     protocol.ProfiledLaunch: ("side log", "artifacts"),
+    protocol.Quality: ("metric", "scorer"),
+    protocol.QualityChange: ("role verdict", "against"),
+    protocol.Flip: ("", ""),
     offload.Offload: ("backend unit extent weight_bytes", "model hardware subgraph_name"),
     offload.Acceleration: ("backend obstacle", ""),
 }

@@ -7,7 +7,7 @@ from functools import cached_property
 from orchestrator.analysis.findings import Finding
 from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.charts import run_charts
-from orchestrator.reports.run import energy, offload, profiles, rows, summary
+from orchestrator.reports.run import energy, offload, profiles, quality, rows, summary
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
 from workers.common.text import plural
@@ -30,7 +30,7 @@ class Report:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return summary.telling_rows(self.run)
+        return [row for row in summary.telling_rows(self.run) if not row.case.quality]  # scores have their own table
 
     @cached_property
     def changed(self) -> list[Row]:
@@ -83,6 +83,17 @@ def _changes(report: Report) -> Section:
         return (figure for row in report.changed for figure in run_charts.sample_figures(row))
 
     return Section("Changes", "changed result", 2, _metric_table(report, report.changed), figures=figures)
+
+
+def _quality(report: Report) -> Section:
+    level = Level.NEWS if quality.has_moved(report.run) else Level.ROUTINE
+    return Section("Quality", "score", 2, quality.score_table(report.run), level)
+
+
+def _flips(report: Report) -> Section:
+    level, more = Level.NEWS if quality.has_moved(report.run) else Level.ROUTINE, quality.flips_left_out(report.run)
+    note = f"{more:,} more flipped. `phonerack logs {report.run.id} --files FOLDER` saves every answer." * bool(more)
+    return Section("Answers that flipped", "flipped answer", 3, quality.flip_table(report.run), level, note)
 
 
 def _profiles(report: Report) -> Section:
@@ -221,7 +232,8 @@ def _builds(report: Report) -> Section:
 # These are always at the level BACKGROUND, so they are built only when that is asked for.
 _BACKGROUND = (_coverage, _no_energy, _library_hashes, _phones, _builds)
 SECTIONS: list[Callable[[Report], Section]] = [
-    *(_changes, _profiles, _noise, _findings, _how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
+    *(_changes, _profiles, _quality, _flips, _noise, _findings),
+    *(_how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
     *(_measurements, _energy, _offload, _acceleration, _sweeps, _sustained, _models),
     *_BACKGROUND,
 ]

@@ -7,13 +7,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from workers.common.errors import Cancelled, LabError
 from workers.device.adb_device import AdbDevice
 from workers.device.launching import LaunchResult
 from workers.runtimes import Options
-from workers.runtimes.serving import BrokenOff, ServerRuntime
+from workers.runtimes.serving import BrokenOff, Connect
 
 _PORTS = range(20_000, 30_000)  # below those that the kernel hands out by itself
 _TIME_TO_DIE_S = 2
@@ -25,13 +25,19 @@ def free_port(phone: AdbDevice) -> int:
     return random.choice([port for port in _PORTS if port not in used])
 
 
+class Asker(Protocol):
+    """What talks to a server: a `ServerRuntime`, or a launch that asks a dataset's prompts."""
+
+    def ask(self, options: Any, connect: Connect) -> str: ...
+
+
 class ServerRequest:
     """Queries the server on a thread, while the launch follows the server's process. It sets `news` at its end."""
 
     def __init__(
         self,
         phone: AdbDevice,
-        runtime: ServerRuntime[Any],
+        runtime: Asker,
         options: Options,
         port: int,
         news: threading.Event | None = None,
@@ -71,7 +77,7 @@ class ServerRequest:
             return "port_taken"  # ours has ended, so another program listens there
         return "connection_lost" if isinstance(self.error, BrokenOff) else None
 
-    def _ask(self, runtime: ServerRuntime[Any], options: Options) -> None:
+    def _ask(self, runtime: Asker, options: Options) -> None:
         try:
             self.reply = runtime.ask(options, self._connect)
         except Cancelled:

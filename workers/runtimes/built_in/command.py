@@ -1,10 +1,24 @@
 """The runtime for any shell command, with user-defined metrics. Known tools' output is parsed too."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from pydantic import Field
 
-from workers.runtimes import Case, Output, OwnMetrics, Place, Reading, Runtime
+from workers.runtimes import (
+    PROMPTS_VARIABLE,
+    Case,
+    DatasetOptions,
+    DatasetProgram,
+    Output,
+    OutputPattern,
+    OwnMetrics,
+    Place,
+    Reading,
+    Runtime,
+    TakesDatasets,
+)
 
 
 class CommandOptions(OwnMetrics):
@@ -17,10 +31,46 @@ class CommandOptions(OwnMetrics):
     )
 
 
-class Command(Runtime[CommandOptions]):
+class CommandDatasetOptions(DatasetOptions):
+    run: str = Field(
+        min_length=1, description="A shell command that reads a line of JSON for each prompt, and prints the answers."
+    )
+    output: OutputPattern | None = Field(None, description="Picks an answer from a line. Default: lines of JSON.")
+
+
+class AnsweringCommand(DatasetProgram[CommandDatasetOptions]):
+    """Gives the user's command `{"prompt": ...}` lines on stdin, and takes `{"answer": ...}` lines from its stdout."""
+
+    options = CommandDatasetOptions
+    shell_options = frozenset({"run"})
+
+    def command(self, options: CommandDatasetOptions, place: Place) -> str:
+        return f'exec <"${{{PROMPTS_VARIABLE}:-/dev/stdin}}"; {place.fill(options.run)}'
+
+    def entry(self, options: CommandDatasetOptions, prompt: str) -> str:
+        return json.dumps({"prompt": prompt}, ensure_ascii=False) + "\n"
+
+    def answer_reader(self, options: CommandDatasetOptions) -> Callable[[str], str | None]:
+        pattern = options.output
+        return (lambda line: next(iter(pattern.find(line)), None)) if pattern else _json_answer
+
+    def read(self, options: CommandDatasetOptions, output: Output) -> Reading:
+        return replace(OwnMetrics().reading(output.stdout, output.stderr, answer_in=""), metrics={"answers": {}})
+
+
+def _json_answer(line: str) -> str | None:
+    try:
+        answer = json.loads(line)["answer"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    return answer if isinstance(answer, str) else "" if answer is None else json.dumps(answer, ensure_ascii=False)
+
+
+class Command(Runtime[CommandOptions], TakesDatasets):
     """Runs the user's shell command, and reads metrics from its output."""
 
     options = CommandOptions
+    dataset_runtime = AnsweringCommand
     shell_options = frozenset({"run"})
 
     def cases(self, options: CommandOptions) -> list[Case]:

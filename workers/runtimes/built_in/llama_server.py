@@ -3,13 +3,13 @@
 import json
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from workers.runtimes import (
     PORT_VARIABLE,
@@ -17,18 +17,23 @@ from workers.runtimes import (
     Case,
     CodeError,
     Connect,
+    DatasetOptions,
+    DatasetServer,
     LabError,
     Log,
     Output,
     Place,
     Reading,
     ServerRuntime,
+    TakesDatasets,
+    Text,
     Usage,
     evidence_in,
 )
 from workers.runtimes.built_in.llama_completion import CASE, CompletionOptions
-from workers.runtimes.built_in.llama_options import NO_FITTING, load_logging
+from workers.runtimes.built_in.llama_options import NO_FITTING, LlamaOptions, load_logging
 
+_PROGRAMS = ("llama-server", "server")
 _POLL_S = 0.2
 _MOST_REPLY = 32 << 20
 
@@ -37,11 +42,56 @@ class ServerOptions(CompletionOptions):
     resident: bool = Field(True, description="In a comparison, both sides stay loaded and take turns.")
 
 
-class LlamaServer(ServerRuntime[CompletionOptions]):
+class ServerDatasetOptions(LlamaOptions, DatasetOptions):
+    tokens: int = Field(64, ge=1, description="The most to generate for one answer.")
+    context: int = Field(2048, ge=1, description="The context's size, in tokens.")
+    seed: int = 1
+    chat: bool = Field(True, description="Use the model's chat template. Otherwise it continues the prompt.")
+    system: Text | None = Field(None, description="The system message of a chat.")
+
+    @model_validator(mode="after")
+    def _system_needs_a_chat(self) -> Self:
+        if self.system and not self.chat:
+            raise ValueError("system is a message of a chat; without one, put it in quality.template")
+        return self
+
+
+class AnsweringServer(DatasetServer[ServerDatasetOptions]):
+    """Asks `llama-server` each prompt of a dataset, with greedy sampling and nothing kept from the one before."""
+
+    options = ServerDatasetOptions
+    programs = _PROGRAMS
+
+    def backend(self, options: ServerDatasetOptions) -> str | None:
+        return options.backend
+
+    def command(self, options: ServerDatasetOptions, place: Place) -> str:
+        # Without this, recent versions keep every prompt's state, up to 8 GiB.
+        no_cache = ["--cache-ram", 0] * Usage(place.help(place.program(*_PROGRAMS))).lists("--cache-ram")
+        return _serving(options, place, "-c", options.context, *no_cache)
+
+    def answers(self, options: ServerDatasetOptions, prompts: Iterable[str], connect: Connect) -> Iterator[str]:
+        _wait_until_ready(connect)
+        settings = {"n_predict": options.tokens, "seed": options.seed, "temperature": 0, "cache_prompt": False}
+        system = [{"role": "system", "content": options.system}] * bool(options.system)
+        for prompt in prompts:
+            if options.chat:
+                path = "/v1/chat/completions"
+                body: dict[str, Any] = {"messages": [*system, {"role": "user", "content": prompt}]}
+            else:
+                path, body = "/completion", {"prompt": prompt}
+            with _answer_to(connect, path, json.dumps(body | settings | {"max_tokens": options.tokens})) as (reply, _):
+                found = json.loads(reply.read(_MOST_REPLY).decode(errors="replace"))
+                answer = (found["choices"][0]["message"] if options.chat else found).get("content") or ""
+            yield str(answer)
+
+
+class LlamaServer(ServerRuntime[CompletionOptions], TakesDatasets):
     """Requests one streamed completion from `llama-server`, which also gives the time to the first token."""
 
     options = ServerOptions
-    programs = ("llama-server", "server")
+    programs = _PROGRAMS
+    dataset_runtime = AnsweringServer
 
     def cases(self, options: CompletionOptions) -> list[Case]:
         return [Case(CASE, {"ttft_ms": "lower", "decode_tps": "higher"}, params={"resident": None})]
@@ -50,26 +100,15 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
         return options.backend
 
     def command(self, options: CompletionOptions, place: Place) -> str:
-        program = place.program(*self.programs)
-        usage = Usage(place.help(program))
-        command = options.command(program, place, usage, "-c", options.context, "-np", 1, *load_logging(usage))
-        return f"{NO_FITTING}{command} --host 127.0.0.1 --port ${PORT_VARIABLE}"
+        return _serving(options, place, "-c", options.context)
 
     def curl_arguments(self, options: CompletionOptions, address: str) -> list[str]:
         return [f"{address}/completion", "--data", _question(options)]
 
     def ask(self, options: CompletionOptions, connect: Connect) -> str:
-        while not _is_ready(connect):
-            time.sleep(_POLL_S)
-        try:
-            with _request(connect, "POST", "/completion", _question(options)) as (response, sent):
-                if response.status != HTTPStatus.OK:
-                    raise CodeError(f"answered {response.status}: {_excerpt(response.read(2000))}")
-                return json.dumps(_gather(response, sent))
-        except (OSError, HTTPException) as error:
-            raise BrokenOff(f"broke off its answer: {error}") from error
-        except (ValueError, TypeError, AttributeError) as error:
-            raise CodeError(f"answered what cannot be read: {error}") from error
+        _wait_until_ready(connect)
+        with _answer_to(connect, "/completion", _question(options)) as (response, sent):
+            return json.dumps(_gather(response, sent))
 
     def read(self, options: CompletionOptions, output: Output) -> Reading:
         reply = json.loads(output.stdout or "{}")
@@ -77,6 +116,32 @@ class LlamaServer(ServerRuntime[CompletionOptions]):
         metrics = {name: float(reply[key]) for key, name in names.items() if isinstance(reply.get(key), int | float)}
         text = reply.get("text", "").encode(errors="backslashreplace").decode()
         return Reading({CASE: metrics}, text, generated=True, **evidence_in(Log.of(output.stderr)))
+
+
+def _serving(options: LlamaOptions, place: Place, *arguments: object) -> str:
+    program = place.program(*_PROGRAMS)
+    usage = Usage(place.help(program))
+    command = options.command(program, place, usage, *arguments, "-np", 1, *load_logging(usage))
+    return f"{NO_FITTING}{command} --host 127.0.0.1 --port ${PORT_VARIABLE}"
+
+
+def _wait_until_ready(connect: Connect) -> None:
+    while not _is_ready(connect):
+        time.sleep(_POLL_S)
+
+
+@contextmanager
+def _answer_to(connect: Connect, path: str, body: str) -> Iterator[tuple[HTTPResponse, float]]:
+    """Like `_request`, but blames the server for a refusal, and for a response that the block cannot read."""
+    try:
+        with _request(connect, "POST", path, body) as (response, sent):
+            if response.status != HTTPStatus.OK:
+                raise CodeError(f"answered {response.status}: {_excerpt(response.read(2000))}")
+            yield response, sent
+    except (OSError, HTTPException) as error:
+        raise BrokenOff(f"broke off its answer: {error}") from error
+    except (ValueError, TypeError, AttributeError, LookupError) as error:
+        raise CodeError(f"answered what cannot be read: {error}") from error
 
 
 def _excerpt(body: bytes) -> str:

@@ -1,0 +1,200 @@
+"""Measures a cell that has a dataset: each side answers every item, and the answers are scored and compared."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from workers.common.errors import CodeError, UsageError
+from workers.measure.case_results import CaseChecker, CellEvidence
+from workers.measure.checks import crashes
+from workers.measure.checks.quality import as_comparison, check_some_are_right, judge_change
+from workers.measure.choose_variants import Variants
+from workers.measure.context import JobContext
+from workers.measure.launch.answering import AnsweringLaunch
+from workers.measure.launch.failures import NoVerdict, cannot_start
+from workers.measure.launch.launcher import Launcher, Observation, despite_stalls
+from workers.measure.launch.setup import LaunchSetup
+from workers.measure.metric_policy import MetricPolicy
+from workers.measure.open_cell import OpenCell
+from workers.measure.rounds import Round
+from workers.measure.schedule import Need, Outlook
+from workers.measure.variant import Variant
+from workers.protocol import CaseResult, Check, Phase, Quality, Role
+from workers.protocol.quality import DATASET
+from workers.quality.dataset import Dataset
+from workers.quality.paired_test import Ratio
+from workers.quality.saved_answers import Answers
+from workers.quality.scorers import check_dataset, load_scorer
+from workers.quality.scoring import Scoring
+from workers.runtimes.datasets import CASE
+
+_MOST_FAILURES = 3
+_PROGRESS_EVERY_S = 0.5
+
+
+class DatasetRun(OpenCell):
+    """Launches each side once, and again from the next item if it fails. Nothing is timed, so no coin is tossed."""
+
+    def __init__(self, context: JobContext, sides: Variants, setups: dict[Role, LaunchSetup]) -> None:
+        super().__init__(sides, setups, Launcher(context, setups, None, 0))
+        assert self.cell.quality
+        self._context = context
+        self._sides = sides
+        self._task, self._file = self.cell.quality, self.cell.files["head"][DATASET]
+        try:
+            dataset = Dataset(context.blobs.fetch(self._file.sha256), self._file.path)
+            self._scoring = Scoring(dataset, load_scorer(self._task))
+            self._items = check_dataset(dataset, self._scoring.scorer)
+        except UsageError as error:
+            raise NoVerdict(str(error)) from error
+        self._waiting = [sides.head, *sides.others]
+        self._totals: dict[Role, Ratio] = {}
+        self._item_s, self._told_at = 0.0, 0.0
+
+    def _answers(self, variant: Variant) -> Answers:
+        cell, files = variant.cell, {option: file.model_dump() for option, file in variant.files.items()}
+        apart = variant.role if self._context.order.noise_pairs else None
+        prompts = [self._file.sha256, self._task.model_dump()]
+        return self._context.answers.of([variant.tree.model_dump(), files, cell.options, cell.params, prompts, apart])
+
+    def _launches_of(self, role: Role) -> list[Observation]:
+        return [seen for seen in self._launcher.observations if seen.launch.side == role]
+
+    def _seconds_needed(self) -> float:
+        return self._item_s * sum(self._items - self._answers(one).count for one in self._waiting)
+
+    def outlook(self, seconds: float) -> Outlook | None:
+        # Half of a dataset gives no verdict, so a cell that has begun may use the others' share of the budget.
+        return Outlook(Need.VERDICT, self._seconds_needed()) if self._waiting and self._context.budget.left_s else None
+
+    def first_look(self) -> None:
+        self.step(0)
+
+    def step(self, seconds: float) -> None:
+        while self.outlook(seconds):
+            variant = self._waiting[0]
+            try:
+                seen = despite_stalls(partial(self._launch, variant))
+            except UsageError as error:
+                raise NoVerdict(f"{error}; fix the scorer or the dataset, and run again") from error
+            self._launcher.observations += [seen]
+            gives_up = len(crashes.failures(self._launches_of(variant.role))) == _MOST_FAILURES
+            if variant.role in self._totals or gives_up:
+                self._waiting.pop(0)
+            if variant.role == "head" and gives_up:
+                # Only a base or a baseline can show that the fault is older than the head.
+                self._waiting = [one for one in self._waiting if one.role != "reference"]
+
+    def _launch(self, variant: Variant) -> Observation:
+        launcher, answers, scoring = self._launcher, self._answers(variant), self._scoring
+        # A side whose answers are all known is still launched for one item, to show where its work runs.
+        known, first = answers.count, min(answers.count, self._items - 1)
+        phase: Phase = "alone" if variant.role == "head" else variant.role
+        made = launcher.begin(self.setups[variant.role], phase, True, launcher.wait(phase, True))
+        began = time.monotonic()
+
+        def keep(answer: str) -> None:
+            if answers.count < self._items:
+                answers.add(self._context.order.redactor.output(answer))
+                self._item_s = (time.monotonic() - began) / (answers.count - known)
+            if time.monotonic() > self._told_at + _PROGRESS_EVERY_S:
+                self._told_at = time.monotonic()
+                self._context.progress(f"{variant.title} has answered {answers.count:,} of {self._items:,} items")
+
+        prompts = map(scoring.scorer.prompt, islice(scoring.dataset, first, None))
+        asking = AnsweringLaunch(self._context, made, prompts, self._items - first, keep)
+        try:
+            if not made.failure:
+                asking.run()
+        except CodeError as error:
+            made.failure = cannot_start(error)
+        made.ended = replace(made.ended, duration_s=time.monotonic() - began)
+        if not asking.in_step:
+            answers.keep_first(known)
+        if asking.answered < self._items - first and not (made.unanswered or asking.ran_out_of_time):
+            made.unanswered = CodeError(f"gave {asking.answered:,} answers to {self._items - first:,} prompts")
+        made.figures = {CASE: {self._task.metric: 0}}  # a stand-in, until the answers are scored
+        seen = launcher.examine(made)
+        return self._with_score(variant, seen, stopped_at=first + asking.answered if asking.in_step else None)
+
+    def _with_score(self, variant: Variant, seen: Observation, stopped_at: int | None) -> Observation:
+        """Gives a launch its score, if the side has answered everything, and its answers as a file."""
+        answers, scoring, figures = self._answers(variant), self._scoring, {}
+        if failure := seen.failure:
+            failure.quotes_stdout = True  # a log may quote the prompts
+            for item in islice(scoring.dataset, stopped_at, stopped_at + 1) if stopped_at else ():
+                failure.args = (f"{failure}, at line {item.line} of {self._file.path}",)
+        elif answers.count == self._items:
+            self._totals[variant.role] = total = scoring.total(answers)
+            figures = {self._task.metric: 100 * total.value}
+        lines = (line.encode() for line in scoring.lines(answers))
+        files = {"answers.jsonl": self._context.blobs.publish(lines)} if answers.count else {}
+        return replace(
+            seen,
+            launch=seen.launch.model_copy(update={"artifacts": {**seen.launch.artifacts, **files}}),
+            # Memory and power would depend on where the launch began.
+            reading=seen.reading and replace(seen.reading, metrics={CASE: figures}),
+            energy=None,
+        )
+
+    def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:
+        context, sides, seen = self._context, self._sides, self._launcher.observations
+        if "head" not in self._totals and not crashes.failures(self._launches_of("head")):
+            return self.cell.results(checks=list(self._unfinished()))
+        # The head's failures are judged by themselves, since the sides' launches are not pairs.
+        worked = [one for one in self._launches_of("head") if one.reading]
+        rounds = [Round(other, worked, self._launches_of(other.role)) for other in sides.others]
+        head = self.setups["head"]
+        evidence = CellEvidence(
+            sides.head,
+            seen,
+            [one for one in rounds if one.other_launches],
+            [*sides.gaps, *head.pinning.notices],
+            [*context.conditions.held, *head.pinning.conditions],
+            sides.identical,
+            head.pinning.mask,
+        )
+        [case] = CaseChecker(context, MetricPolicy(self.cell, context.order.measure), evidence).cases()
+        if "head" not in self._totals:
+            return [case.model_copy(update={"checks": [*case.checks, *self._unfinished()]})]
+        quality, checks = self._quality()
+        comparisons = [as_comparison(quality.metric, change) for change in quality.changes]
+        # The common checks know nothing of the paired test, and would miss a comparison for a limit.
+        kept = [one for one in case.checks if (one.code, one.metric) != ("not_compared", quality.metric) or not rounds]
+        checks = [*kept, *checks, *self._unfinished()]
+        return [case.model_copy(update={"checks": checks, "comparisons": comparisons, "quality": quality})]
+
+    def _quality(self) -> tuple[Quality, list[Check]]:
+        order, total = self._context.order, self._totals["head"]
+        low, high = self._scoring.interval(total)
+        quality = Quality(
+            metric=self._task.metric,
+            scorer=self._task.scorer,
+            items=self._items,
+            score=100 * total.value,
+            interval=(100 * low, 100 * high),
+        )
+        policy, ours = MetricPolicy(self.cell, order.measure), self._answers(self._sides.head)
+        judged = [
+            judge_change(policy, quality, other, self._scoring.compare(self._answers(other), ours), order.family_size)
+            for other in self._sides.others
+            if other.role in self._totals
+        ]
+        quality = quality.model_copy(update={"changes": [change for change, _ in judged]})
+        return quality, [*(check for _, check in judged), *check_some_are_right(quality)]
+
+    def _unfinished(self) -> Iterator[Check]:
+        """Reports the first side that the budget kept from answering everything."""
+        for variant in self._waiting[:1]:
+            done, budget_s = self._answers(variant).count, self._context.order.measure.budget_s
+            yield Check(
+                name="quality",
+                status="unknown",
+                code="out_of_time",
+                metric=self._task.metric,
+                message=f"{variant.title} had answered {done:,} of {self._items:,} items when the time ran out",
+                advice=f"raise measure.budget_s to {math.ceil(budget_s + max(budget_s, 2 * self._seconds_needed()))}",
+            )

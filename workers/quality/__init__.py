@@ -1,0 +1,1 @@
+"""Task quality: reading datasets, scoring answers, and comparing two sides' scores."""

@@ -1,0 +1,52 @@
+"""Validates JSON against a schema from a dataset, which may neither fetch anything nor match for ever."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from workers.common.patterns import find_all
+from workers.common.text import shorten
+from workers.quality.dataset import BadItem
+
+
+def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not find_all(f"(?-m){pattern}", value):
+        yield ValidationError("no match")
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+        yield node["$ref"]
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _references(child)
+
+
+@lru_cache(maxsize=64)
+def validator(text: str) -> Callable[[Any], bool]:
+    """Returns a test of validity. Raises BadItem if the text is no usable schema."""
+    try:
+        schema = json.loads(text)
+        if not isinstance(schema, dict):
+            raise BadItem("the schema is not a JSON object")
+        kind = validators.validator_for(schema, Draft202012Validator)
+        kind.check_schema(schema)
+        registry: Registry[Any] = Registry()
+        checker = validators.extend(kind, {"pattern": _pattern})(schema, registry=registry)  # type: ignore[no-untyped-call]
+        for reference in _references(schema):
+            checker.evolve(schema={"$ref": reference}).is_valid(None)
+    except SchemaError as error:
+        raise BadItem(f"the schema is not valid: {shorten(error.message, 200)}") from None
+    except Unresolvable:
+        raise BadItem("the schema has a $ref to something that is not in it; nothing is fetched") from None
+    except (json.JSONDecodeError, RecursionError, TypeError):
+        raise BadItem("the expected answer is not a JSON schema") from None
+    # A schema ignores keys that it does not know, so an example answer would let any JSON pass.
+    if schema and not schema.keys() & kind.VALIDATORS.keys():
+        raise BadItem("the schema has no keyword such as type or required, so any JSON would pass")
+    is_valid: Callable[[Any], bool] = checker.is_valid
+    return is_valid
