@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.config.project import load_project
 from tests.support.docs import ROOT
+from tests.support.helpers import wait_for
 from tests.support.plugins import install_plugin
 from tests.support.projects import COMMAND, CONFIG, home, phonerack, query
 from workers.common.errors import UsageError
@@ -25,6 +26,7 @@ ITEMS = "prompt,expected\n" + "".join(f"private {n} <b>|`,item{n}\n" for n in ra
 TOOL = "while read -r _ _ n _; do {}; done"
 
 
+@pytest.mark.slow
 def test_a_commit_that_ruins_the_answers_fails_in_every_form_of_the_report(project, tmp_path):
     project.commit({"tool.sh": TOOL.format('echo "A:item$n"')})
     # The base has neither the suite nor its dataset.
@@ -41,9 +43,8 @@ def test_a_commit_that_ruins_the_answers_fails_in_every_form_of_the_report(proje
     redacted = project.phonerack("report", "--format", "json", "--redact").stdout
     assert json.loads(redacted)["jobs"][0]["cases"][0]["quality"]["score"] == 25
     assert not re.search("private|@team|item6", redacted)
-    assert query(
-        "select samples from points join trends on trends.id = trend_id join charts on charts.id = chart_id where metric = 'score_percent'"
-    ) == [("[25.0]",)]
+    trend = query("select samples from points join series on series.id = series_id where metric = 'score_percent'")
+    assert trend == [("[25.0]",)]
 
 
 def test_a_bad_row_is_named_before_any_phone_is_used(project):
@@ -55,13 +56,17 @@ def test_a_bad_row_is_named_before_any_phone_is_used(project):
 
 
 @pytest.mark.slow
-def test_a_lost_phone_resumes_at_the_next_item(project, attach_phone, tmp_path):
-    attach_phone()
-    asked, once = tmp_path / "asked", tmp_path / "once"
-    reboot = f'[ $n != 12 ] || [ -e "{once}" ] || {{ touch "{once}"; sleep 1; reboot; sleep 60; }}'
-    tool = TOOL.format(f'echo $n >>"{asked}"; {reboot}; echo "A:item$n"')
+def test_a_lost_phone_resumes_at_the_next_item(project, adb, attach_phone, tmp_path):
+    phone, asked, once = attach_phone(), tmp_path / "asked", tmp_path / "once"
+    hang = f'[ $n != 12 ] || [ -e "{once}" ] || {{ sleep 1; touch "{once}"; sleep 200; }}'
+    tool = TOOL.format(f'echo $n >>"{asked}"; {hang}; echo "A:item$n"')
     project.commit({"phonerack.yml": QUALITY, "data/items.csv": ITEMS, "tool.sh": tool})
-    [case] = project.run()["jobs"][0]["cases"]
+    with project.start() as running:
+        wait_for(once.exists, 120)
+        phone.unplug()
+        phone.plug_in(adb)
+        [case] = json.loads(running.communicate(timeout=200)[0])["jobs"][0]["cases"]
+    assert (case["status"], query("select count(*) from attempts where job_id")) == ("passed", [(2,)])
     assert (case["quality"]["items"], case["quality"]["score"]) == (20, 100)
     assert list(map(int, asked.read_text().split())) == [*range(1, 13), *range(12, 21)]
     assert not list(home().glob("**/answers/*"))

@@ -1,11 +1,14 @@
 """Datasets that programs answer on a virtual phone."""
 
 import json
+import shutil
 import sys
+import wave
 
 import pytest
 
 from tests.support.cells import codes, said
+from tests.support.whisper import speak, whisper_files
 
 # Item n is "n", and its answer is 2n. The body of the loop gets $n.
 PROGRAM = """echo load >>"$HOME/loads"; while read -r line; do n=${{line#*: ?}}; n=${{n%??}}; {}; done"""
@@ -118,3 +121,29 @@ def test_a_server_is_asked_each_prompt_as_text(run_cell, tmp_path):
     case = run("$(reboot) `reboot` {model}", "'\"\n中")
     assert (case.status, case.quality.score, len(run_cell.launches)) == ("passed", 100, 1), said(case)
     assert "answered 400" in (message := said(run("a", "too long"))) and "at line 2 of" in message
+
+
+@pytest.mark.slow
+def test_real_whisper_gets_a_word_error_rate_from_one_load(run_cell, tmp_path, files):
+    build, model = whisper_files()
+    shutil.copytree(build, tmp_path / "build", symlinks=True)
+    speak("The weather is nice today", tmp_path / "build/a b.wav")
+    with wave.open(str(tmp_path / "build/silent.wav"), "w") as silent:
+        silent.setparams((1, 2, 16_000, 0, "NONE", ""))
+        silent.writeframes(bytes(200))
+
+    def run(rows):
+        (tmp_path / "d.csv").write_text(f"audio,transcript\n{rows}")
+        options, more = "model: m, threads: 1, args: [-ac, '256']", "quality: {dataset: d.csv, scorer: wer}"
+        models = {"m.bin": model.read_bytes()}
+        return run_cell.tool("whisper-cli", options, tmp_path / "build", None, "backend: cpu", "", more, models)
+
+    assert "line 3: the build of the head has no b.wav" in run("a b.wav,a\nb.wav,b\n").reason
+    assert not run_cell.pushed_bytes
+    case = run("silent.wav,Good morning\na b.wav,The weather is nice today.\nsilent.wav,Hello\n")
+    [launch] = run_cell.launches
+    first, spoken, last = map(json.loads, files.fetch(launch.artifacts["answers.jsonl"]).read_text().splitlines())
+    assert (first["errors"], last["errors"]) == (2, 1)
+    assert "today" in spoken["answer"] and spoken["errors"] < spoken["words"] == 5  # the voice is hard to understand
+    assert (case.status, case.quality.metric) == ("passed", "word_error_percent")
+    assert case.quality.score == 100 * (3 + spoken["errors"]) / 8

@@ -38,7 +38,8 @@ def scorer(name, **settings):
         'Prompt\tExpected\n"Name a city,\nplease"\tZürich\n"Say ""hi"""\thi'.encode("utf-16"),
         'sep=;\nOur questions;;\n;;\n Question ;ANSWER;\n"Name a city,\nplease";Zürich ;\n;;\n"Say ""hi""";hi;\n\n',
         'id,Expected answer,"prompt"\n7,Zürich,"Name a city,\nplease"\nid,Expected answer,prompt\n8,hi,Say "hi"\n',
-        '\ufeff{"prompt": "Name a city,\\nplease", "expected": "Zürich"}\r\n\r\n{"Input": "Say \\"hi\\"", "target": ["hi"]}',
+        '\ufeff{"prompt": "Name a city,\\nplease", "expected": "Zürich"}\r\n\r\n'
+        '{"Input": "Say \\"hi\\"", "target": ["hi"]}',
     ],
 )
 def test_a_saved_dataset_reads_like_a_clean_one(tmp_path, content):

@@ -17,7 +17,7 @@ def test_equal_models_fail_at_most_once_in_a_hundred(items, simulate, share):
     assert verdicts(simulate, 1000, items, items, share).count("worse") <= 10
 
 
-@pytest.mark.parametrize(("simulate", "items", "loss"), [(right_or_wrong, 100, 0.25), (transcripts, 300, 0.06)])
+@pytest.mark.parametrize(("simulate", "items", "loss"), [(right_or_wrong, 100, 0.25), (transcripts, 1000, 0.06)])
 def test_a_real_loss_is_found(simulate, items, loss):
     assert verdicts(simulate, 200, 1, items, 0.05, loss).count("worse") >= 190
 

@@ -1,6 +1,7 @@
 """Measures a cell that has a dataset: each side answers every item, and the answers are scored and compared."""
 
 import math
+import posixpath
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +9,7 @@ from functools import partial
 from itertools import islice
 
 from workers.common.errors import CodeError, UsageError
+from workers.common.text import shorten
 from workers.measure.case_results import CaseChecker, CellEvidence
 from workers.measure.checks import crashes
 from workers.measure.checks.quality import as_comparison, check_some_are_right, judge_change
@@ -29,7 +31,8 @@ from workers.quality.paired_test import Ratio
 from workers.quality.saved_answers import Answers
 from workers.quality.scorers import check_dataset, load_scorer
 from workers.quality.scoring import Scoring
-from workers.runtimes.datasets import CASE
+from workers.runtimes.datasets import CASE, DatasetRuntime
+from workers.runtimes.registry import load_runtime
 
 _MOST_FAILURES = 3
 _PROGRESS_EVERY_S = 0.5
@@ -48,11 +51,23 @@ class DatasetRun(OpenCell):
             dataset = Dataset(context.blobs.fetch(self._file.sha256), self._file.path)
             self._scoring = Scoring(dataset, load_scorer(self._task))
             self._items = check_dataset(dataset, self._scoring.scorer)
+            self._require_named_files()
         except UsageError as error:
             raise NoVerdict(str(error)) from error
         self._waiting = [sides.head, *sides.others]
         self._totals: dict[Role, Ratio] = {}
         self._item_s, self._told_at = 0.0, 0.0
+
+    def _require_named_files(self) -> None:
+        runtime, scoring = load_runtime(self._context.order.runtime), self._scoring
+        if not (isinstance(runtime, DatasetRuntime) and runtime.prompts_are_files):
+            return
+        for variant in [self._sides.head, *self._sides.others]:
+            paths = {path for path in variant.paths if "\n" not in path}
+            for item in scoring.dataset:
+                if posixpath.normpath(path := scoring.scorer.prompt(item)) not in paths:
+                    problem = f"the build of {variant.title} has no {shorten(path, 100)}; put it there with `add`"
+                    raise scoring.dataset.error(item.line, problem)
 
     def _answers(self, variant: Variant) -> Answers:
         cell, files = variant.cell, {option: file.model_dump() for option, file in variant.files.items()}

@@ -25,7 +25,8 @@ _WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|{_SPACED_LETTER}+(?:['.]{_SPACED_LET
 _JOINED = regex.compile(rf"(?V1)(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d")
 _GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)"
 _NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}})?")
-_NAMED_LETTER = re.compile(r"(?i:answer|option|choice)(?i:\s+is)?[\s:*(\[]{1,9}([A-Z])(?![\w'])(?! [a-z]{2})")
+_WORDS = r"[AI] (?!because|since|as |is )[a-z]"  # the article and the pronoun are no choices
+_NAMED_LETTER = re.compile(rf"(?i:answer|option|choice)(?i:\s+is)?[\s:*(\[]{{1,9}}(?!{_WORDS})([A-Z])(?![\w'])")
 _LEADING_LETTER = re.compile(r"[\s*(\[]*([A-Za-z])(?:[*)\].:]+(?!\w)|\s*(?:\n|\Z))")
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.S)
 

@@ -16,7 +16,7 @@ from workers.logs.signatures import Signature
 from workers.protocol.expectations import BuildPath, OneOrMore, Text
 from workers.protocol.offload import Hardware, Offload
 from workers.runtimes.apps import AppOptions, AppRuntime
-from workers.runtimes.datasets import PROMPTS_VARIABLE, DatasetOptions, DatasetProgram, DatasetServer, TakesDatasets
+from workers.runtimes.datasets import PROMPTS, DatasetOptions, DatasetProgram, DatasetServer, TakesDatasets
 from workers.runtimes.inputs import InputFile, Inputs
 from workers.runtimes.interface import (
     ANY_ACCELERATOR,
@@ -40,7 +40,7 @@ __all__ = [
     "ANY_ACCELERATOR",
     "NUMBER",
     "PORT_VARIABLE",
-    "PROMPTS_VARIABLE",
+    "PROMPTS",
     "AppOptions",
     "AppRuntime",
     "BrokenOff",

@@ -14,6 +14,8 @@ CASE = "answers"
 # Added to a runtime's name, this names its dataset runtime.
 WITH_DATASET = " with a dataset"
 PROMPTS_VARIABLE = "PHONERACK_PROMPTS"
+# The path of the file of prompts, as a word for the shell. Where no launch has set it, a person types them.
+PROMPTS = f'"${{{PROMPTS_VARIABLE}:-/dev/stdin}}"'
 
 
 class DatasetOptions(Options):
@@ -30,6 +32,9 @@ class DatasetRuntime(Runtime[DatasetOptionsT]):
 
     file_options = frozenset({"model", DATASET})
 
+    # Whether each prompt is the path of a file in the build, such as a recording.
+    prompts_are_files: ClassVar[bool] = False
+
     def cases(self, options: DatasetOptionsT) -> list[Case]:
         return [Case(CASE, {})]
 
@@ -38,7 +43,7 @@ class DatasetRuntime(Runtime[DatasetOptionsT]):
 
 
 class DatasetProgram(DatasetRuntime[DatasetOptionsT]):
-    """A program that reads its prompts from the file in $PHONERACK_PROMPTS, and prints the answers in their order."""
+    """A program that reads its prompts from the file `PROMPTS`, and prints the answers in their order."""
 
     @abstractmethod
     def entry(self, options: DatasetOptionsT, prompt: str) -> str:

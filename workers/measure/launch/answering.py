@@ -13,7 +13,8 @@ from workers.device.launching import Remote
 from workers.measure.context import JobContext
 from workers.measure.launch.launcher import LaunchUnderWay
 from workers.measure.launch.server_request import ServerRequest, free_port
-from workers.runtimes import PORT_VARIABLE, PROMPTS_VARIABLE, Connect, DatasetProgram, DatasetServer, Options
+from workers.runtimes import PORT_VARIABLE, Connect, DatasetProgram, DatasetServer, Options
+from workers.runtimes.datasets import PROMPTS_VARIABLE
 from workers.runtimes.registry import load_runtime
 
 _PROMPTS = f"{ROOT}/models/prompts"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from workers.runtimes import (
-    PROMPTS_VARIABLE,
+    PROMPTS,
     Case,
     DatasetOptions,
     DatasetProgram,
@@ -45,7 +45,7 @@ class AnsweringCommand(DatasetProgram[CommandDatasetOptions]):
     shell_options = frozenset({"run"})
 
     def command(self, options: CommandDatasetOptions, place: Place) -> str:
-        return f'exec <"${{{PROMPTS_VARIABLE}:-/dev/stdin}}"; {place.fill(options.run)}'
+        return f"exec <{PROMPTS}; {place.fill(options.run)}"
 
     def entry(self, options: CommandDatasetOptions, prompt: str) -> str:
         return json.dumps({"prompt": prompt}, ensure_ascii=False) + "\n"

@@ -5,7 +5,7 @@ import re
 import shlex
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from pydantic import Field
@@ -13,7 +13,10 @@ from pydantic import Field
 from workers.runtimes import (
     ANY_ACCELERATOR,
     NUMBER,
+    PROMPTS,
     Case,
+    DatasetOptions,
+    DatasetProgram,
     Finding,
     FirstSuite,
     LoggedMetric,
@@ -27,6 +30,7 @@ from workers.runtimes import (
     Reading,
     Runtime,
     Signature,
+    TakesDatasets,
     Text,
     Window,
     evidence_in,
@@ -39,6 +43,8 @@ _STAGES = {"encode": "encode_ms", "decode": "decode_ms", "batchd": "batch_decode
 _TIMING = re.compile(
     rf"whisper_print_timings: {{1,20}}(\w{{1,9}}) time = {{0,20}}({NUMBER}) ms(?: / {{0,20}}(\d{{1,9}}) runs)?"
 )
+_SEGMENT = re.compile(r"\[[\d:.]{12} --> [\d:.]{12}\]")
+_BOUNDARY = re.compile(r"(?P<next>\w{1,40}: processing ')|whisper_print_timings: {1,20}load time")
 _PLACEMENT = re.compile(
     r"whisper_(?:model_load: (?P<loading>loading model)"
     rf"|model_load: {{1,20}}+(?P<buffer>[^\n=]{{1,100}}?) (?:total|buffer) size = {{0,20}}(?P<mb>{NUMBER}) MB"
@@ -135,10 +141,22 @@ class WhisperOptions(Options):
     args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
 
-class TranscriptionOptions(WhisperOptions):
-    audio: str = Field(description="A name from `models`: a WAV, FLAC, MP3 or Ogg file.")
+class _SpeechOptions(WhisperOptions):
     language: Text | None = Field(None, description="Such as de, or auto. Default: en.")
     beams: int | None = Field(None, ge=1, description="The width of the beam search. 1 is greedy.")
+
+    @property
+    def flags(self) -> list[object]:
+        given = {"-l": self.language, "-bs": self.beams}
+        return [word for flag, value in given.items() if value for word in (flag, value)]
+
+
+class TranscriptionOptions(_SpeechOptions):
+    audio: str = Field(description="A name from `models`: a WAV, FLAC, MP3 or Ogg file.")
+
+
+class SpeechDatasetOptions(_SpeechOptions, DatasetOptions):
+    pass
 
 
 WhisperOptionsT = TypeVar("WhisperOptionsT", bound=WhisperOptions)
@@ -176,16 +194,53 @@ class _Whisper(Runtime[WhisperOptionsT]):
     def backend(self, options: WhisperOptionsT) -> str | None:
         return {True: ANY_ACCELERATOR, False: "cpu", None: None}[options.gpu]
 
-    def _command(self, options: WhisperOptionsT, place: Place, *more: object) -> str:
+    def _arguments(self, options: WhisperOptionsT, place: Place, *more: object) -> str:
         words = ["-m", place.paths["model"], *(["-t", options.threads] if options.threads else [])]
-        words += [*["-ng"] * (options.gpu is False), *more, *options.args]
-        return f"{place.program(*self.programs)} {shlex.join(map(str, words))}"
+        return shlex.join(map(str, [*words, *["-ng"] * (options.gpu is False), *more, *options.args]))
+
+    def _command(self, options: WhisperOptionsT, place: Place, *more: object) -> str:
+        return f"{place.program(*self.programs)} {self._arguments(options, place, *more)}"
 
 
-class WhisperCli(_Whisper[TranscriptionOptions]):
+class WhisperDataset(_Whisper[SpeechDatasetOptions], DatasetProgram[SpeechDatasetOptions]):
+    """Transcribes all of a dataset's audio files in one launch. Only the log shows where one file's text ends."""
+
+    options = SpeechDatasetOptions
+    programs = ("whisper-cli",)
+    prompts_are_files = True
+
+    def command(self, options: SpeechDatasetOptions, place: Place) -> str:
+        # A command line has no room for thousands of files, so the arguments go in a response file.
+        file, arguments = shlex.quote(f"{place.scratch}/arguments"), self._arguments(options, place, *options.flags)
+        listing = f"{{ printf '%s\\n' {arguments}; cat {PROMPTS}; }} >{file}"
+        return f"{listing} && {place.program(*self.programs)} @{file} 2>&1"
+
+    def entry(self, options: SpeechDatasetOptions, prompt: str) -> str:
+        return f"-f\n./{prompt}\n"
+
+    def answer_reader(self, options: SpeechDatasetOptions) -> Callable[[str], str | None]:
+        heard: list[str] | None = None
+
+        def read(line: str) -> str | None:
+            nonlocal heard
+            if heard is not None and (segment := _SEGMENT.match(line)):
+                heard.append(line[segment.end() :])
+            elif boundary := _BOUNDARY.match(line):
+                last, heard = heard, [] if boundary["next"] else None
+                return None if last is None else " ".join(" ".join(last).split())
+            return None
+
+        return read
+
+    def is_log(self, options: SpeechDatasetOptions, line: str) -> bool:
+        return not _SEGMENT.match(line)
+
+
+class WhisperCli(_Whisper[TranscriptionOptions], TakesDatasets):
     """Transcribes one audio file. `latency_ms` is the time that this takes once the model is loaded."""
 
     options = TranscriptionOptions
+    dataset_runtime = WhisperDataset
     programs = ("whisper-cli",)
     file_options = frozenset({"model", "audio"})
     model_formats = {"model": _MODEL, "audio": ModelFormat("audio", "*.wav")}
@@ -196,9 +251,7 @@ class WhisperCli(_Whisper[TranscriptionOptions]):
         return [Case(_TRANSCRIPTION, {"latency_ms": "lower", "encode_ms": "lower"})]
 
     def command(self, options: TranscriptionOptions, place: Place) -> str:
-        given = {"-l": options.language, "-bs": options.beams}
-        flags = [word for flag, value in given.items() if value for word in (flag, value)]
-        return self._command(options, place, "-f", place.paths["audio"], "-nt", *flags)
+        return self._command(options, place, "-f", place.paths["audio"], "-nt", *options.flags)
 
     def read(self, options: TranscriptionOptions, output: Output) -> Reading:
         # Someone may read a log line aloud, so only stderr is the log.
