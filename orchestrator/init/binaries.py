@@ -1,22 +1,27 @@
 """Finds models, and programs that are already built."""
 
 import platform
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 
 from orchestrator.init.folder import Folder, Place
+from orchestrator.init.known_tools import KnownTool, known_tools
 from orchestrator.init.proposal import Proposal, Rank, name_for, rank_of, word, written_path
-from workers.artifacts.detect import MODEL_FORMATS, format_of, read_artifact
+from workers.artifacts.detect import format_of, read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.gguf import Gguf
 from workers.common.errors import UsageError
+from workers.runtimes import ModelFormat
 from workers.runtimes.interface import without_platform
-from workers.runtimes.registry import load_runtime
+from workers.runtimes.model_files import read_as
 
-_FORMAT_OF = {"llama-bench": "gguf", "benchmark_model": "tflite", "litert-lm": "litertlm"}
 _ABIS = {"aarch64": "arm64-v8a", "arm": "armeabi-v7a", "x86_64": "x86_64", "x86": "x86"}
 _MOST_READ = 30
+# The repositories of llama.cpp and whisper.cpp have these files, which hold no weights.
+_FOR_TESTS = re.compile("ggml-vocab-|for-tests-")
 
 
 @dataclass(frozen=True)
@@ -24,20 +29,20 @@ class Model:
     """A model file in the folder, and its format."""
 
     place: Place
-    format: str
+    format: ModelFormat
 
 
-def find_models(folder: Folder) -> tuple[list[Model], list[str]]:
+def find_models(folder: Folder, formats: Iterable[ModelFormat]) -> tuple[list[Model], list[str]]:
     """Finds the smallest valid model of each format, for a quick first run, and the problems of smaller ones."""
     models, problems = [], []
-    for kind in MODEL_FORMATS:
-        named = [file for file in folder.files if file.suffix == f".{kind}" and "ggml-vocab-" not in file.name]
+    for kind in formats:
+        named = [file for file in folder.files if fnmatch(file.name, kind.pattern) and not _FOR_TESTS.match(file.name)]
         for file in sorted(named, key=lambda file: (folder.path / file).stat().st_size)[:_MOST_READ]:
             with suppress(UsageError):
-                found = read_artifact(folder.path / file)
+                found = read_as(folder.path / file, kind)
                 if found.problems:
                     problems.append(f"{file} is not used: {found.problems[0]}")
-                elif found.format == kind and (not isinstance(found, Gguf) or _is_whole_model(found)):
+                elif found.format == kind.name and (not isinstance(found, Gguf) or _is_whole_model(found)):
                     models.append(Model(file, kind))
                     break
     return models, problems
@@ -70,13 +75,25 @@ def _target(elf: Elf) -> str | None:
     return f"android-{_ABIS[elf.machine]}" if elf.machine in _ABIS else None
 
 
+def _model_folder(folder: Folder, top: Place, tool: KnownTool) -> tuple[dict[str, str], list[str]]:
+    """The `folder` option of a tool that takes one, and what to do if the build at `top` holds no model."""
+    if not (mark := tool.suite.folder_with):
+        return {}, []
+    found = [file.parent for file in folder.files if file.name == mark]
+    if inside := [place for place in found if place.is_relative_to(top)]:
+        return {"folder": str(inside[0].relative_to(top))}, []
+    if found and found[0].name:
+        return {"folder": found[0].name}, [f"move {found[0]} into {top}: a model that is a folder is part of the build"]
+    return {"folder": "model"}, [f"put the model's folder, which has {mark}, at {top / 'model'}"]
+
+
 def prebuilt_proposals(folder: Folder) -> Iterator[Proposal]:
-    runtime_of = {program: name for name in _FORMAT_OF for program in load_runtime(name).programs}
-    files = [file for file in folder.files if not file.suffix or without_platform(file.name) in runtime_of]
-    runtime_of |= {file.name: runtime_of[name] for file in files if (name := without_platform(file.name)) in runtime_of}
-    for file in sorted(files, key=lambda file: (file.name not in runtime_of, rank_of(file, None)))[: 10 * _MOST_READ]:
-        elf, runtime = _program(folder, file), runtime_of.get(file.name)
-        if not (elf or runtime):
+    tools = {program: tool for tool in known_tools() for program in tool.programs}
+    tool_of = {file: tool for file in folder.files if (tool := tools.get(without_platform(file.name)))}
+    files = [file for file in folder.files if not file.suffix or file in tool_of]
+    for file in sorted(files, key=lambda file: (file not in tool_of, rank_of(file, None)))[: 10 * _MOST_READ]:
+        elf, tool = _program(folder, file), tool_of.get(file)
+        if not (elf or tool):
             continue
         top = file.parent
         if top.name == "bin" and top.parent.parts and (folder.path / top.parent / "lib").is_dir():
@@ -84,8 +101,9 @@ def prebuilt_proposals(folder: Folder) -> Iterator[Proposal]:
         target = elf and _target(elf)
         build = {"dir": written_path(top)} | ({"target": target} if target else {})
         name, found = name_for(file.name), f"the prebuilt {file}" + (f", for {target}" if target else "")
-        if runtime:
-            yield Proposal(name, found, Rank.KNOWN_TOOL, build, runtime, {}, model_format=_FORMAT_OF[runtime])
+        if tool:
+            options, before = _model_folder(folder, top, tool)
+            yield Proposal(name, found, Rank.KNOWN_TOOL, build, tool.runtime, options, tool=tool, before=before)
         else:
             # Rank it low: a binary beside sources was probably built from them, and building them is better.
             rank = Rank.PROGRAM if target != "host" and rank_of(file, None) == Rank.BENCHMARK else Rank.DOUBTFUL

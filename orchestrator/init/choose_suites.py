@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from orchestrator.init.binaries import Model, find_models, prebuilt_proposals
 from orchestrator.init.cmake import cmake_proposals, llama_proposal, llama_trees
 from orchestrator.init.folder import Folder, Place
+from orchestrator.init.known_tools import known_tools
 from orchestrator.init.printed_metrics import figure_in_script
 from orchestrator.init.programs import make_proposals, script_proposals, source_proposals
 from orchestrator.init.proposal import Proposal, Rank
+from workers.runtimes import ModelFormat
 
 _MOST_SUITES = 3
-_TOOL_FOR = {"gguf": "llama-bench", "tflite": "benchmark_model", "litertlm": "litert_lm_main"}
 SAMPLE = Place("phonerack-sample/bench.sh")
 SAMPLE_SCRIPT = """\
 # A stand-in for your own program: it counts for a while, and prints how long that took.
@@ -58,30 +59,39 @@ def _sample() -> Proposal:
 
 
 def _best(proposals: Sequence[Proposal]) -> list[Proposal]:
-    """The best few proposals, one for each name and model format. A tool built for a phone beats its host build."""
+    """The best few proposals, one for each name and known tool. A tool built for a phone beats its host build."""
     ranked = sorted(proposals, key=lambda one: (one.rank, one.build.get("target") == "host"))
     good = [one for one in ranked if one.rank <= Rank.BENCHMARK] or ranked[:1]
     distinct: dict[str, Proposal] = {}
     for one in good:
-        if all(one.model_format != other.model_format or not one.model_format for other in distinct.values()):
+        if all(one.runtime != other.runtime or not one.tool for other in distinct.values()):
             distinct.setdefault(one.name, one)
     return list(distinct.values())[:_MOST_SUITES]
 
 
+def _placeholder(kind: ModelFormat) -> Model:
+    """A name that fits the format, such as model.onnx."""
+    return Model(Place(kind.pattern.replace("*", "model")), kind)
+
+
 def choose(folder: Folder) -> Choice:
-    proposals, (models, notes) = _proposals(folder), find_models(folder)
+    tool_for = {tool.needs["model"]: tool.programs[0] for tool in reversed(known_tools()) if "model" in tool.needs}
+    proposals = _proposals(folder)
+    wanted = dict.fromkeys([*reversed(tool_for), *(kind for one in proposals for kind in one.needs.values())])
+    models, notes = find_models(folder, wanted)
     formats = {model.format for model in models}
-    unfed = [one for one in proposals if one.model_format and one.model_format not in formats]
+    unfed = [one for one in proposals if one.before or not formats >= {*one.needs.values()}]
     fed = _best([one for one in proposals if one not in unfed])
     chosen = fed if fed and (fed[0].rank <= Rank.BENCHMARK or not unfed) else _best(unfed)[:1]
-    needed = {one.model_format for one in chosen if one.model_format}
+    needed = dict.fromkeys(kind for one in chosen for kind in one.needs.values())
+    for one in _best(unfed):
+        if one not in chosen:
+            lacking = " and ".join(kind.pattern for kind in one.needs.values() if kind not in formats)
+            notes.append(f"{one.found} is left out: it needs {lacking or 'a model in its folder'}")
     notes += [
-        f"{one.found} is left out: it needs a .{one.model_format} model" for one in _best(unfed) if one not in chosen
-    ]
-    notes += [
-        f"{model.place} is left out: add {_TOOL_FOR[model.format]} to run it, then `phonerack init --force`"
+        f"{model.place} is left out: add {tool_for[model.format]} to run it, then `phonerack init --force`"
         for model in models
-        if model.format not in needed
+        if model.format not in needed and model.format in tool_for
     ]
     if others := [
         name
@@ -92,5 +102,5 @@ def choose(folder: Folder) -> Choice:
     if not chosen:
         notes += [f"{place} is a repository of its own: try `phonerack init` there" for place in folder.clones()[:5]]
     used = [model for model in models if model.format in needed]
-    absent = [Model(Place(f"model.{kind}"), kind) for kind in needed - formats]
+    absent = [_placeholder(kind) for kind in needed if kind not in formats]
     return Choice(chosen or [_sample()], used, absent, notes, is_sample=not chosen)

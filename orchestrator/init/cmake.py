@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from orchestrator.init.folder import Folder, Place, is_vendored
+from orchestrator.init.known_tools import llama_bench
 from orchestrator.init.printed_metrics import GOOGLE_BENCHMARK, figure_in_program
 from orchestrator.init.proposal import Proposal, Rank, running
 
@@ -33,7 +34,7 @@ def llama_trees(folder: Folder) -> list[Place]:
 
 def llama_proposal(folder: Folder, top: Place) -> Proposal:
     found = f"llama.cpp in {top}" if top.parts else "llama.cpp"
-    proposal = Proposal("llama", found, Rank.KNOWN_TOOL, {"recipe": "llama.cpp"}, "llama-bench", {}, [], "gguf")
+    proposal = Proposal("llama", found, Rank.KNOWN_TOOL, {"recipe": "llama.cpp"}, "llama-bench", {}, tool=llama_bench())
     if top in folder.clones():
         proposal.repo = top
     else:

@@ -10,15 +10,12 @@ from ruamel.yaml.representer import SafeRepresenter
 from orchestrator.init.choose_suites import Choice
 from orchestrator.init.proposal import Proposal, name_for, written_path
 from workers.protocol import PhoneFacts
+from workers.runtimes import FirstSuite
 
 SCHEMA_FILE = ".phonerack.schema.json"
 _USUAL_THREADS = 4
 # Maps a CPU feature's name in /proc/cpuinfo to the compiler's name for it.
 _EXTENSIONS = {"asimddp": "dotprod", "asimdhp": "fp16", "i8mm": "i8mm"}
-_QUICK: dict[str, dict[str, Any]] = {
-    "llama-bench": {"pp": 64, "tg": 32},
-    "litert-lm": {"prompt": "Name three colours."},
-}
 
 
 class _Representer(SafeRepresenter):
@@ -84,7 +81,7 @@ def _metric_lines(proposal: Proposal) -> Iterator[str]:
         yield f"      # {line}"
 
 
-def _suite(proposal: Proposal, model: str | None, is_tuned: bool, phones: Sequence[PhoneFacts]) -> Iterator[str]:
+def _suite(proposal: Proposal, is_tuned: bool, phones: Sequence[PhoneFacts]) -> Iterator[str]:
     name = proposal.name
     builds: dict[str, Any] = {"build": [name, f"{name}-tuned"], "compare": {"build": name}}
     yield from _block(name, (builds if is_tuned else {"build": name}) | {"runtime": proposal.runtime})
@@ -94,14 +91,15 @@ def _suite(proposal: Proposal, model: str | None, is_tuned: bool, phones: Sequen
         yield f"      run: {scalar(proposal.options['run'])}"
         yield from _metric_lines(proposal)
         return
-    options = ({"model": model} if model else {}) | _QUICK.get(proposal.runtime, {}) | proposal.options
-    yield f"    with: {scalar(options)}"
-    if proposal.runtime in ("llama-bench", "benchmark_model"):
+    suite = proposal.tool.suite if proposal.tool else FirstSuite()
+    files = {option: name_for(kind.name) for option, kind in proposal.needs.items()}
+    yield f"    with: {scalar({**files, **proposal.options, **suite.options})}"
+    if suite.sweeps_threads:
         yield f"    matrix: {scalar({'threads': thread_counts(phones)})}  # each value is measured apart"
 
 
 def config_text(project: str, choice: Choice, phones: Sequence[PhoneFacts]) -> str:
-    models = {model.format: model.place for model in (*choice.models, *choice.absent)}
+    models = {name_for(model.format.name): model.place for model in (*choice.models, *choice.absent)}
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         "# `phonerack plan` shows what this would do. `phonerack run --base REV` compares with REV.",
@@ -119,5 +117,5 @@ def config_text(project: str, choice: Choice, phones: Sequence[PhoneFacts]) -> s
         if tuned := _tuned(proposal.build, phones):
             lines.append("  # With the instructions that your phones have. Any that lacks one skips this build.")
             lines += _block(f"{proposal.name}-tuned", tuned)
-        suites += _suite(proposal, proposal.model_format, bool(tuned), phones)
+        suites += _suite(proposal, bool(tuned), phones)
     return "\n".join([*lines, *suites, '    # expect: {temperature_c: "< 42"}  # bounds a metric', ""])

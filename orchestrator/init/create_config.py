@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 from orchestrator.config.json_schema import schema_text
@@ -10,6 +11,7 @@ from orchestrator.config.project import NAMES
 from orchestrator.init.choose_suites import SAMPLE, SAMPLE_SCRIPT, Choice, choose
 from orchestrator.init.config_text import SCHEMA_FILE, config_text
 from orchestrator.init.folder import Folder, read_folder
+from orchestrator.init.known_tools import known_tools
 from orchestrator.init.proposal import word
 from workers.build.tools import installed_tools, missing_tools_for
 from workers.common.blobs import write_atomically
@@ -57,7 +59,8 @@ def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bo
     targets = {one.build.get("target") for one in choice.proposals}
     is_virtual = targets == {"host"} or (not phones and not targets.isdisjoint([None, "host"]))
     before = [
-        *(f"put a .{one.format} model at {one.place}, or correct its path in {name}" for one in choice.absent),
+        *(f"put the {one.format.name} file at {one.place}, or correct its path in {name}" for one in choice.absent),
+        *(step for one in choice.proposals for step in one.before),
         *([] if phones or is_virtual else ["connect a phone with USB debugging on: virtual ones cannot run this"]),
         *_missing_tools(choice, ["host"] if is_virtual else [phone.target for phone in phones if builds_here]),
     ]
@@ -80,7 +83,8 @@ def _commands(folder: Folder, choice: Choice) -> Iterator[str]:
     if sources and not folder.has_commit:
         if not folder.is_repository:
             yield "git init"
-        suffixes = sorted({file.suffix for file in folder.files} & {".gguf", ".tflite", ".litertlm"})
-        yield " ".join(["git add .", *(word(f":!*{suffix}") for suffix in suffixes)])
+        patterns = {tool.needs["model"].pattern for tool in known_tools() if "model" in tool.needs}
+        models = sorted(pattern for pattern in patterns if any(fnmatch(file.name, pattern) for file in folder.files))
+        yield " ".join(["git add .", *(word(f":!*{pattern.lstrip('*')}") for pattern in models)])
         yield 'git commit -m "First commit"'
     yield "phonerack run"

@@ -7,7 +7,9 @@ from enum import IntEnum
 from typing import Any
 
 from orchestrator.init.folder import Place
+from orchestrator.init.known_tools import KnownTool
 from orchestrator.init.printed_metrics import PrintedMetric
+from workers.runtimes import ModelFormat
 
 _OF_SPEED = re.compile(r"bench|perf(?!ect|orm(?!ance))|speed|measure|latency|throughput", re.I)
 _OF_TESTS = re.compile(r"(^|[\W_])(unit)?tests?($|[\W_])", re.I)
@@ -29,7 +31,7 @@ class Rank(IntEnum):
 class Proposal:
     """A candidate suite for a first config, with its build.
 
-    `sources` are the files that must be committed. `model_format` is the kind of model that its runtime needs.
+    `sources` are the files that must be committed. `before` lists what the user must do for it to run.
     """
 
     name: str
@@ -39,9 +41,14 @@ class Proposal:
     runtime: str
     options: dict[str, Any]
     sources: list[Place] = field(default_factory=list)
-    model_format: str | None = None
+    tool: KnownTool | None = None
     figure: PrintedMetric | None = None
     repo: Place | None = None  # if its code is in a repository of its own
+    before: list[str] = field(default_factory=list)
+
+    @property
+    def needs(self) -> dict[str, ModelFormat]:
+        return self.tool.needs if self.tool else {}
 
 
 def name_for(text: str, otherwise: str = "main") -> str:

@@ -126,7 +126,7 @@ def test_cmake_programs_come_with_the_options_that_they_need(folder):
 
 def test_llama_cpp_gets_a_real_model_and_the_phones_threads_and_features(folder):
     folder.commit({f"vendor/llama.cpp/{name}": text for name, text in LLAMA.items()} | {".gitignore": "*.gguf"})
-    assert init(folder)[0].before == ["put a .gguf model at model.gguf, or correct its path in phonerack.yml"]
+    assert init(folder)[0].before == ["put the gguf file at model.gguf, or correct its path in phonerack.yml"]
     (folder.path / "~模型 #1.gguf").write_bytes(artifacts.gguf_model())
     (folder.path / "cut.gguf").write_bytes(artifacts.gguf_model()[:300])
     started, config = init(folder, [cores(6, 2, features=["asimddp", "i8mm"]), cores(4, 4)], force=True)

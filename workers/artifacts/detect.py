@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,17 +31,35 @@ def format_of(start: bytes) -> str:
     return next((name for name, (at, magic, _, _) in _FORMATS.items() if start.startswith(magic, at)), UNKNOWN)
 
 
-def read_artifact(path: Path) -> Artifact:
-    """Parse as much of a file as possible. Errors in its content are listed in `problems`, not raised."""
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Window, bytes]]:
+    """A window on the file, and its first bytes."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise UsageError(f"{path} is not a plain file")
         with path.open("rb") as file:
             window = Window(file, os.fstat(file.fileno()).st_size)
-            start = window.read(0, min(window.size, 200))
-            return _unknown(start, window.size) if format_of(start) == UNKNOWN else _read(format_of(start), window)
+            yield window, window.read(0, min(window.size, 200))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_artifact(path: Path) -> Artifact:
+    """Parse as much of a file as possible. Errors in its content are listed in `problems`, not raised."""
+    with _opened(path) as (window, start):
+        return _unknown(start, window.size) if format_of(start) == UNKNOWN else _read(format_of(start), window)
+
+
+def read_with(path: Path, name: str, check: Callable[[Window], object] | None) -> Artifact:
+    """Like `read_artifact`, for a format whose runtime brings the `check`."""
+    with _opened(path) as (window, start):
+        found = Artifact(name, window.size, list(filter(None, [failed_download(start)])))
+        try:
+            if check and not found.problems:
+                check(window)
+        except Malformed as problem:
+            found.note(problem)
+        return found
 
 
 def _read(name: str, window: Window) -> Artifact:

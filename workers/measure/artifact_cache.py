@@ -93,8 +93,14 @@ def words_of(command: str) -> list[str]:
 
 
 def program_of(command: str, tree: Tree) -> File | None:
-    """The file of the build that a command runs, if the command plainly starts with its path."""
-    first = next((word for word in words_of(command) if not re.match(r"\w+=|exec$", word)), "")
+    """The file of the build that a command runs, if its path comes first, or after plain commands on files."""
+    first, arranging = "", False
+    for word in words_of(command):
+        if arranging or word in ("ln", "mkdir", "rm"):
+            arranging = word != "&&"
+        elif not re.match(r"\w+=|exec$", word):
+            first = word
+            break
     return file_at(first, tree) if "/" in first else None
 
 

@@ -4,6 +4,7 @@ The built-in runtimes use nothing else.
 """
 
 from workers.artifacts.bounded_reader import Malformed, Window
+from workers.artifacts.flatbuffer import FlatBufferTable
 from workers.common.errors import CodeError, LabError
 from workers.common.text import strip_colours
 from workers.logs.blocks import NUMBER
@@ -54,6 +55,7 @@ __all__ = [
     "Driver",
     "Finding",
     "FirstSuite",
+    "FlatBufferTable",
     "Hardware",
     "InputFile",
     "Inputs",

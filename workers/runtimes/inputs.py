@@ -1,11 +1,12 @@
 """The files of a case, as a runtime's `preflight` sees them."""
 
+import json
 import os
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workers.artifacts.bounded_reader import Malformed, Window
 from workers.artifacts.detect import failed_download
@@ -31,6 +32,24 @@ class InputFile:
             except Malformed as problem:
                 why = failed_download(os.pread(file.fileno(), 200, 0)) or f"the file {problem}"
                 raise ToolError("bad_model_file", f"cannot load {self.name}: {why}") from problem
+
+    def require(self, size: int) -> None:
+        """Fails the case as `bad_model_file` if the file has fewer bytes."""
+        self.read(lambda file: file.require(size, "its data"))
+
+    def json(self) -> dict[str, Any]:
+        """The file as a JSON object, such as a model's config."""
+        return self.read(_json_object)
+
+
+def _json_object(file: Window) -> dict[str, Any]:
+    try:
+        found = json.loads(file.read(0, file.size))
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"is not JSON: {error}") from error
+    if not isinstance(found, dict):
+        raise Malformed("is not a JSON object")
+    return found
 
 
 @dataclass(frozen=True)

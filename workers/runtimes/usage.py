@@ -20,8 +20,8 @@ class Usage:
         match = re.search(rf"(?<![\w-]){re.escape(flag)}(?![\w-])([^\n]*)", self.text)
         return match[1] if match else None
 
-    def lists(self, flag: str) -> bool:
-        return self.entry(flag) is not None
+    def lists(self, flag: str, *other_spellings: str) -> bool:
+        return any(self.entry(one) is not None for one in (flag, *other_spellings))
 
     def allows(self, flag: str) -> bool:
         """Whether `flag` may be passed. A program whose help cannot be read is assumed to be recent and to take it."""

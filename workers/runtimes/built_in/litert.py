@@ -13,8 +13,10 @@ from workers.runtimes import (
     BuildPath,
     Case,
     CodeError,
+    FirstSuite,
     Hardware,
     Log,
+    ModelFormat,
     Options,
     Output,
     Place,
@@ -62,6 +64,8 @@ class BenchmarkModel(Runtime[BenchmarkOptions]):
 
     options = BenchmarkOptions
     programs = ("benchmark_model", "android_aarch64_benchmark_model")
+    model_formats = {"model": ModelFormat("tflite", "*.tflite")}
+    first_suite = FirstSuite(sweeps_threads=True)
     reads_logcat = True
     times_operators = True
 

@@ -7,7 +7,21 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from workers.runtimes import Case, CodeError, Log, Options, Output, Place, Reading, Runtime, Text, Usage, evidence_in
+from workers.runtimes import (
+    Case,
+    CodeError,
+    FirstSuite,
+    Log,
+    ModelFormat,
+    Options,
+    Output,
+    Place,
+    Reading,
+    Runtime,
+    Text,
+    Usage,
+    evidence_in,
+)
 from workers.runtimes.built_in.litert import dispatch_folder
 
 _CASE = "generation"
@@ -45,6 +59,8 @@ class LitertLm(Runtime[LitertLmOptions]):
 
     options = LitertLmOptions
     programs = ("litert_lm_advanced_main", "litert_lm_main")
+    model_formats = {"model": ModelFormat("litertlm", "*.litertlm")}
+    first_suite = FirstSuite({"prompt": "Name three colours."})
     reads_logcat = True
 
     def cases(self, options: LitertLmOptions) -> list[Case]:

@@ -131,7 +131,7 @@ def _check_model(file: Window) -> None:
         file.require(at, "a tensor")
 
 
-_MODEL = ModelFormat("whisper", "*ggml*.bin", _check_model)
+_MODEL = ModelFormat("whisper", "ggml-*.bin", _check_model)
 
 
 class WhisperOptions(Options):

@@ -1,0 +1,35 @@
+"""The tools that `init` can write a suite for. Each runtime declares its own."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from workers.runtimes import FirstSuite, ModelFormat
+from workers.runtimes.registry import installed_runtimes, load_runtime
+
+
+@dataclass(frozen=True)
+class KnownTool:
+    """A runtime that `init` proposes. `needs` has the format of the file for each option that it requires."""
+
+    runtime: str
+    programs: tuple[str, ...]
+    suite: FirstSuite
+    needs: dict[str, ModelFormat]
+
+
+def llama_bench() -> KnownTool:
+    suite = FirstSuite({"pp": 64, "tg": 32}, sweeps_threads=True)
+    return KnownTool(
+        "llama-bench", load_runtime("llama-bench").programs, suite, {"model": ModelFormat("gguf", "*.gguf")}
+    )
+
+
+@cache
+def known_tools() -> list[KnownTool]:
+    tools = [llama_bench()]
+    for name, runtime in installed_runtimes().items():
+        if runtime.first_suite and runtime.programs:
+            required = {key for key, field in runtime.options.model_fields.items() if field.is_required()}
+            needs = {key: kind for key, kind in runtime.model_formats.items() if key in required}
+            tools.append(KnownTool(name, runtime.programs, runtime.first_suite, needs))
+    return tools
