@@ -86,6 +86,11 @@ class _Source(ConfigModel):
         """The {names} that choose the file."""
         return placeholders(self.location)
 
+    @property
+    def kind(self) -> str:
+        """Whether it is a "file" or a "folder"."""
+        return "file"
+
 
 class ModelFile(_Source):
     hf: Text | None = Field(None, description="OWNER/REPOSITORY/FILE on Hugging Face.")
@@ -149,6 +154,18 @@ class AddedFile(_Source):
         return self
 
 
+class DriverSource(_Source):
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        _exactly_one(self, "path", "url")
+        return self
+
+    @property
+    def kind(self) -> str:
+        is_file = self.sha256 or re.search(r"\.(zip|adpkg|json|so(\.\d+)*|t?[gx]z|tar|7z|rar)$", self.location, re.I)
+        return "file" if is_file else "folder"
+
+
 class BuildConfig(ConfigModel):
     dir: Text | None = Field(None, description="A folder of files that you already have. {rev} is the revision's name.")
     run: Text | None = Field(
@@ -175,6 +192,9 @@ class BuildConfig(ConfigModel):
     add: OneOrMore[Annotated[AddedFile, BeforeValidator(_path_alone)]] | None = Field(
         None, description="Files to add to the build."
     )
+    driver: Annotated[DriverSource, BeforeValidator(_path_alone)] | None = Field(
+        None, description="A Vulkan driver for the build's programs: a zip, a folder, an ICD manifest or a library."
+    )
     target: Annotated[str, AfterValidator(_target)] | None = Field(
         None, description="Phones that need another target are skipped. Default: whatever each phone needs."
     )
@@ -193,3 +213,8 @@ class BuildConfig(ConfigModel):
         if self.backends and self.recipe != "llama.cpp":
             raise ValueError("backends goes only with recipe: llama.cpp; use defines")
         return self
+
+    @property
+    def supplied(self) -> list[AddedFile | DriverSource]:
+        """What is laid over the build's own files."""
+        return [*(self.add or ()), *filter(None, [self.driver])]

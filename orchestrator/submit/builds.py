@@ -8,11 +8,13 @@ from orchestrator.config.sources import AddedFile, BuildConfig
 from orchestrator.planning.submission import BuildRequest
 from orchestrator.submit.archives import read_member
 from orchestrator.submit.downloads import download_url
+from orchestrator.submit.drivers import driver_files
 from orchestrator.submit.inputs import Inputs, file_name
 from workers.build.tree import scan
 from workers.common.blobs import BlobStore, hash_json
 from workers.common.errors import UsageError
 from workers.common.placeholders import fill
+from workers.device.carried_driver import FOLDER
 from workers.protocol import CMakeRecipe, File, Recipe, Side, Tree
 from workers.runtimes.registry import load_runtime
 
@@ -25,7 +27,7 @@ def build_request(inputs: Inputs, name: str) -> BuildRequest:
     sides: dict[Side, Recipe | Tree] = {}
     cached = []
     for side, revision in inputs.revisions.items():
-        before, added = uploader.uploads, _added_files(inputs, name, side)
+        before, added = uploader.uploads, _added_files(inputs, name, side) + driver_files(inputs, name, side)
         if not build.dir:
             assert inputs.source and revision.commit
             sides[side] = Recipe(
@@ -77,6 +79,8 @@ def _added_files(inputs: Inputs, name: str, side: Side) -> list[File]:
             path = _destination(entry, location)
             if path in files:
                 raise UsageError(f"{path} is added twice")
+            if path.startswith(f"{FOLDER}/") and inputs.project.config.builds[name].driver:
+                raise UsageError(f"{FOLDER}/ holds the build's `driver`; add what that needs to lib/")
             sha256, size = _stored(inputs, entry, location, side)
         # Archives and downloads lose the mode, and a program must be able to run.
         files[path] = File(path=path, sha256=sha256, size=size, mode=0o755)

@@ -35,8 +35,10 @@ class Revisions:
         self._folders = [config.builds[cell.build].dir for own in cells.values() for cell in own]
         models = {name for suite, own in cells.items() for cell in own for name in model_names(project, suite, cell)}
         # Whether the name of a revision chooses files by itself.
+        builds = [config.builds[name] for name in {cell.build for own in cells.values() for cell in own}]
+        files = [*(config.models[name] for name in models), *(one for build in builds for one in build.supplied)]
         self._is_named = any("rev" in placeholders(folder or "") for folder in self._folders) or any(
-            "rev" in config.models[name].placeholders for name in models
+            "rev" in file.placeholders for file in files
         )
         self.is_the_work_tree = self.is_dirty = self.leaves_out_changes = False
         self.is_checked_out = True

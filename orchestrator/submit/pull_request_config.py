@@ -34,8 +34,8 @@ def limit_build(inputs: Inputs, name: str, merged: Sequence[BuildConfig], truste
         with inputs.blaming(("builds", name)):
             if build.dir and all(build.dir != one.dir for one in merged):
                 refuse_from_a_fork(build.dir, is_path=True)
-            for added in build.add or ():
-                if all(added not in (one.add or ()) for one in merged):
+            for added in build.supplied:
+                if all(added not in one.supplied for one in merged):
                     refuse_from_a_fork(added.location, is_path=bool(added.path))
     passed = {variable for one in merged for variable, value in one.env.items() if value is None}
     env = {variable: value for variable, value in build.env.items() if value is not None or variable in passed}

@@ -100,7 +100,7 @@ class Dependence:
         own = []
         for name in sorted(builds):
             head, *others = (project.config.builds[name] for project in self._recipes[name].values())
-            added = head.add or []
+            added = head.supplied
             locations = " ".join([head.dir or "", *(one.location for one in added)])
             copied = _copied_from_outside(head.run or "")
             if (
@@ -111,7 +111,7 @@ class Dependence:
                 return None
             with replace(self._inputs, project=self._recipes[name]["head"]).blaming(("builds", name)):
                 own += [self._of(head.dir, "folder")] if head.dir else [_Provenance(one, False, []) for one in copied]
-                own += [self._of(one.path, "file") for one in added if one.path]
+                own += [self._of(one.path, one.kind) for one in added if one.path]
         models = [self._of(path, "file") for path in self._models.paths.get(suite, ())]
         if not any(one.tracked for one in (*own, *models)):
             names = list(dict.fromkeys(one.written for one in (*own, *models)))
@@ -151,7 +151,7 @@ class Dependence:
         written = [
             project.document.path.name,
             *(build.dir for build in builds if build.dir),
-            *(added.location for build in builds for added in build.add or ()),
+            *(added.location for build in builds for added in build.supplied),
             *(location for model in project.config.models.values() for location in model.locations),
         ]
         patterns = [path_pattern(project, one) + below for one in written for below in ("", "/*")]
@@ -164,7 +164,7 @@ class Dependence:
 
 
 def _differ(head: BuildConfig, other: BuildConfig) -> bool:
-    return (head.dir, head.run, head.env, head.add) != (other.dir, other.run, other.env, other.add)
+    return (head.dir, head.run, head.env, head.supplied) != (other.dir, other.run, other.env, other.supplied)
 
 
 def _copied_from_outside(run: str) -> list[str]:

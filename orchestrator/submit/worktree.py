@@ -107,7 +107,7 @@ def _choice(project: Project, source: GitSource, settings: Settings) -> _Choice:
         project.document.path.name,
         *(written for written in folders if written not in of_code),
         *(location for model in config.models.values() for location in model.locations),
-        *(added.location for build in config.builds.values() for added in build.add or ()),
+        *(added.location for build in config.builds.values() for added in build.supplied),
     ]
     is_prebuilt = all(build.dir for build in config.builds.values())
     return _Choice(

@@ -1,17 +1,15 @@
 """Determines each launch's peak memory, in the same way for all sides of a cell."""
 
 import re
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
-from workers.common.errors import PhonerackError
 from workers.device.adb_device import AdbDevice
 from workers.device.launch_spec import LaunchSpec, Wrapper
 from workers.device.memory import read_memory
 from workers.instruments.interface import Collected, Instrument, Launch, Outcome, Poll, Subject
+from workers.instruments.sampler import Sampler
 from workers.runtimes.metrics import MEMORY
 
 # The shell's own `time` does not report memory. A child that outlived the program can write among the rows.
@@ -20,8 +18,6 @@ _MAX_RSS = re.compile(r"^Max RSS \(KiB\): (\d{1,12})$", re.M)
 # Below this a launch is mostly the shells that start it.
 _WORTH_TELLING_MB, _WORTH_TELLING_S = 16, 0.5
 _SAME_WITHIN = 1.05
-# Samples are a tenth of the launch's age apart, within these bounds.
-_SOONEST_S, _LATEST_S = 0.1, 1.0
 
 
 class PeakMemory(Instrument):
@@ -54,9 +50,9 @@ class PeakMemory(Instrument):
         if not (launch.warmup or launch.subject.cell.index in self._needs_samples):
             yield None
             return
-        sampler = _Sampler(self.phone, launch.spec.marker)
+        sampler = Sampler(lambda: read_memory(self.phone, launch.spec.marker) or 0)
         yield sampler.poll
-        launch.notes[MEMORY] = sampler.finish()
+        launch.notes[MEMORY] = max(sampler.finish(), default=0)
 
     def collect(self, launch: Launch, outcome: Outcome) -> Collected:
         """Unless the suite names the metric, there is none until a launch of any side is large or long enough."""
@@ -70,30 +66,3 @@ class PeakMemory(Instrument):
             self._is_reported.add(cell)
         is_reported = cell in self._is_reported or subject.names(MEMORY) or subject.declares(MEMORY)
         return Collected(outcome.in_every_case({MEMORY: peak} if peak and is_reported else {}))
-
-
-class _Sampler:
-    """Reads a running launch's memory on a thread, so that its output is never held up."""
-
-    def __init__(self, phone: AdbDevice, marker: str) -> None:
-        self._phone, self._marker = phone, marker
-        self._started = time.monotonic()
-        self._due = self._started + _SOONEST_S
-        self._thread: threading.Thread | None = None
-        self._peak_mb = 0.0
-
-    def poll(self) -> None:
-        if not (self._thread and self._thread.is_alive()) and time.monotonic() >= self._due:
-            self._thread = threading.Thread(target=self._read, daemon=True)
-            self._thread.start()
-
-    def _read(self) -> None:
-        with suppress(PhonerackError):  # the launch's own stream decides whether the phone is gone
-            self._peak_mb = max(self._peak_mb, read_memory(self._phone, self._marker) or 0)
-        now = time.monotonic()
-        self._due = now + min(max((now - self._started) / 10, _SOONEST_S), _LATEST_S)
-
-    def finish(self) -> float:
-        if self._thread:
-            self._thread.join()  # its own deadline bounds this
-        return self._peak_mb

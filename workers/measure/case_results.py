@@ -9,6 +9,7 @@ from typing import Any
 from workers.common.text import bounded, number, plural
 from workers.measure import sustained
 from workers.measure.checks import acceleration, conditions, crashes
+from workers.measure.checks.driver import check_driver
 from workers.measure.checks.files import check_file
 from workers.measure.checks.logs import worst_of
 from workers.measure.checks.metrics import (
@@ -121,6 +122,8 @@ class CaseChecker:
             evidence.launches("base") + evidence.launches("baseline"),
             same_as_base="base" in evidence.identical,
         )
+        for variant in (evidence.head, *(round_.other for round_ in evidence.rounds)):
+            yield from check_driver(variant, evidence.launches(variant.role))
         yield from conditions.check_heat(evidence.observations)
         for refused in self._context.conditions.refused:
             yield conditions.condition_notice("setting_refused", f"the phone could not be set to {refused}")

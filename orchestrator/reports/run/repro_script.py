@@ -10,10 +10,12 @@ from workers.common.blobs import BlobStore
 from workers.common.secret_masking import SecretMasker
 from workers.common.text import printable
 from workers.device.adb_device import ROOT
+from workers.device.carried_driver import carries_driver, with_driver
 from workers.device.flashing import model_folder, model_path, stored_path
 from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import as_user
 from workers.device.run_as import INSIDE
+from workers.device.vulkan_use import TELLING_LOADER
 from workers.instruments.counters import counting
 from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
@@ -125,6 +127,8 @@ def _launch(repro: Repro) -> Iterator[str]:
     command = _relocated(repro, scratch)
     if isinstance(options, CommandOptions) and options.resident:  # one line starts one turn
         command = f"echo | sh -c {quote(command)}"
+    if carries_driver(repro.tree):
+        command, env = with_driver(command, repro.tree, folder, scratch), TELLING_LOADER | env
     spec = LaunchSpec(command, folder, 0, env, repro.mask, package, scratch, marker="no-mark")
     if options.counters and repro.counted:
         spec = counting(spec, options.counters, repro.package)

@@ -16,11 +16,13 @@ from workers.device.flashing import is_full
 from workers.device.launching import LaunchResult
 from workers.device.logcat import Logcat, read_logcat
 from workers.device.stalls import Stalled
+from workers.device.vulkan_use import without_loader_lines
 from workers.instruments import Collected, Launch, Outcome
 from workers.instruments.energy import ENERGY
 from workers.measure.checks.logs import check_log
 from workers.measure.checks.output import check_patterns
 from workers.measure.context import JobContext
+from workers.measure.launch.driver_watch import DriverSeen
 from workers.measure.launch.failures import Failure, NoVerdict, cannot_start, diagnosed, how_it_died, raised
 from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.resident import Resident
@@ -43,7 +45,7 @@ class Observation:
     """The outcome of one launch: its record, and either a `reading` or a `failure`.
 
     `files` holds the hashes of the files that the launch wrote. `checks` holds the checks that need its full output,
-    which is not kept.
+    which is not kept. `driver` is set if a build of the job carries a driver.
     """
 
     launch: LaunchRecord
@@ -55,6 +57,7 @@ class Observation:
     checks: Sequence[Check] = ()
     too_busy: str | None = None
     energy: EnergyNote | None = None
+    driver: DriverSeen | None = None
 
 
 @dataclass
@@ -281,7 +284,10 @@ class Launcher:
         too_warm = context.cooldown.too_warm(made.before) if made.rested else None
         began = bool(throttled and not context.throttling.why([made.before], setup.pinning.clusters))
         energy = EnergyNote(source=found.source, reason=found.problem) if (found := collected.get(ENERGY)) else None
-        return Observation(record, reading, failure, files, too_warm, began, checks, too_busy, energy)
+        driver = setup.driver_watch.seen_in(ended) if setup.driver_watch else None
+        if reading and driver and driver.names:
+            reading = replace(reading, drivers={**reading.drivers, "loaded Vulkan": driver.names})
+        return Observation(record, reading, failure, files, too_warm, began, checks, too_busy, energy, driver)
 
     def keep_log(self, made: LaunchUnderWay, logcat: Logcat | None = None) -> str:
         text = self._context.order.redactor.text(_log_text(made.command, made.ended, logcat))
@@ -303,6 +309,8 @@ class Launcher:
             if unanswered:
                 raise unanswered
             output = made.output or Output(ended.stdout, ended.stderr)
+            if setup.driver_watch:  # a command may send the lines that we asked the loader for to its stdout
+                output = replace(output, stdout=without_loader_lines(output.stdout))
             reading = self._runtime.read(setup.options, replace(output, logcat=logcat))
             metrics = {
                 case: {name: value for name, value in values.items() if math.isfinite(value)}

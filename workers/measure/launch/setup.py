@@ -11,6 +11,7 @@ from workers.artifacts.apk import Apk
 from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
 from workers.common.text import decode
 from workers.device.adb_device import ROOT, Transcript
+from workers.device.carried_driver import with_driver
 from workers.device.flashing import build_folder, model_path, stored_path
 from workers.device.launch_spec import SCRATCH, LaunchSpec
 from workers.device.launching import LaunchResult, as_user, launch
@@ -18,6 +19,7 @@ from workers.device.run_as import AppSandbox, home_of
 from workers.instruments import Subject
 from workers.measure.context import JobContext
 from workers.measure.launch.cpu_pinning import pin
+from workers.measure.launch.driver_watch import DriverWatch, compares_drivers
 from workers.measure.launch.failures import cannot_start
 from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.server_request import ServerRequest, free_port
@@ -59,6 +61,10 @@ class LaunchSetup:
             home_of(context.phone, self.options.run_as)
         self.subject = Subject(variant.cell, self.options, self.package)
         self.instruments = context.instruments.choose(self.subject)
+        self.driver_watch: DriverWatch | None = None
+        if compares_drivers(context.order):
+            self.driver_watch = DriverWatch(context, variant, self.options.run_as)
+            self.instruments.instruments["vulkan driver"] = self.driver_watch
 
     def _find_app(self, runtime: AppRuntime, options: AppOptions) -> None:
         apks = self._context.contents.apks(self.variant.tree)
@@ -134,6 +140,7 @@ class LaunchSetup:
         scratch = f"{self._scratch}/second" if second else self._scratch
         env |= {"TMPDIR": scratch} if second else {}
         timeout_s = self._context.order.measure.timeout_s
+        command = with_driver(command, self.variant.tree, self.folder, scratch)
         return LaunchSpec(command, self.folder, timeout_s, env, self.mask, self.options.run_as, scratch)
 
     def _help(self, command: str) -> str:
