@@ -5,26 +5,13 @@ import json
 import pytest
 
 from orchestrator.planning.plan import CandidatePhone
+from tests.cli import test_sides
 from tests.support.projects import Project, query
 from tests.support.submitting import models_of, prepare, text_of
 from workers.common.errors import UsageError
 from workers.protocol import PhoneFacts
 
-CONFIG = """
-models:
-  m: {path: own.bin}
-  spare: {path: own.bin}
-builds:
-  tool: {run: cp tool.sh $OUT}
-suites:
-  main:
-    build: tool
-    runtime: command
-    with:
-      model: m
-      run: sh tool.sh {model}
-      metrics: {gops: {regex: 'GOPS=([\\d.]+)', better: higher}}
-"""
+CONFIG = test_sides.CONFIG.replace("{path: v1.bin}", "{path: own.bin}\n  spare: {path: own.bin}")
 PREBUILT = CONFIG.replace("run: cp tool.sh $OUT", "dir: bin")
 SWEPT = CONFIG.replace("m: {path: own.bin}", "m: {path: '{quant}.bin'}") + "    matrix: {quant: [own, new]}\n"
 TWO_SUITES = PREBUILT + "  plain: {build: tool, runtime: command, with: {run: 'true'}}\n"

@@ -105,6 +105,7 @@ def test_androids_loader_is_given_the_driver_under_the_stock_name(run_cell, andr
     assert words in said(case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "how", "phone", "cause"),
     [
@@ -125,6 +126,7 @@ def test_a_driver_that_the_phone_cannot_load_gives_no_verdict_and_is_not_pushed(
     assert cause in case.reason
 
 
+@pytest.mark.slow
 def test_on_android_a_manifest_needs_a_loader_in_the_build_and_a_driver_without_glibc(run_cell, mesa):
     run_cell.shell("mkdir /system/lib64; : >/system/lib64/libvulkan.so")
     mesa["lib/libvulkan.so"] = b""
