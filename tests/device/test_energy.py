@@ -25,11 +25,12 @@ def unplugged(run_cell, current=-80_000):
     return virtual
 
 
-def drawing(current, seconds=2.2, then=None):
-    """Shell code during which the gauge shows this current."""
+def drawing(current, seconds=2.2, then=None, at_once=False):
+    """Shell code during which the gauge shows this current. Its first update covers only a part of the load."""
     gauge = f'"$SYSTEM/{GAUGE}/current_now"'
     show = f'show() {{ echo $1 >"$HOME/next"; mv "$HOME/next" {gauge}; }}'
-    return f"{show}; show {current}; sleep {seconds}" + (f"; show {then}" if then else "")
+    partly = "" if at_once else f"show {current * 9 // 10}; sleep 0.8; "
+    return f"{show}; {partly}show {current}; sleep {seconds}" + (f"; show {then}" if then else "")
 
 
 def command(virtual, name, text):
@@ -52,6 +53,15 @@ def test_an_unplugged_phone_gives_energy_by_default_and_keeps_no_file(run_cell, 
     case = run_cell(f"{drawing(current)}; echo TPS=20", options=TPS, **ONCE)
     assert (energy(case), case.energy.source) == (costing(5), "battery")
     wait_for(lambda: not list(virtual.system.folder.glob("data/**/power")))
+
+
+@pytest.mark.slow
+def test_a_gauge_that_steps_once_gives_a_figure_only_after_another_launch_has_shown_its_period(run_cell):
+    unplugged(run_cell)
+    work = f"{drawing(-1_250_000, 4, then=-80_000, at_once=True)}; echo TPS=20"
+    alone = run_cell(work, options=TPS, **ONCE)
+    assert (energy(alone), "not seen to update twice" in alone.energy.reason) == ({}, True)
+    assert energy(run_cell(work, options=TPS, launches=1, settings="warmup: 1")) == costing(5)
 
 
 @pytest.mark.slow
@@ -97,7 +107,7 @@ def test_perfetto_gives_rails_even_on_a_cable_and_else_the_battery(run_cell, rai
     )
     (virtual.system.folder / "data/local/tmp/watts").symlink_to("6" if source == "rails" else "0.3")
     draw = 'draw() { ln -s $1 "$HOME/next"; mv -T "$HOME/next" "$HOME/watts"; }'
-    case = run_cell(f"{draw}; sleep 0.1; draw 6; sleep 3; echo TPS=20", options=TPS, **ONCE)
+    case = run_cell(f"{draw}; sleep 0.1; draw 5.9; sleep 0.6; draw 6; sleep 3; echo TPS=20", options=TPS, **ONCE)
     assert (energy(case), case.energy.source) == (costing(6) if source else {}, source), case.energy
     wait_for(lambda: not list(virtual.system.folder.glob("data/misc/perfetto-traces/*")))
 
@@ -120,7 +130,7 @@ def test_prefill_and_decode_have_their_own_power_without_the_loading(run_cell):
 @pytest.mark.parametrize(("expect", "status"), [("", "passed"), ("limit: {energy_mj_per_token: 10%}", "failed")])
 def test_more_energy_informs_unless_there_is_a_limit(run_cell, expect, status):
     unplugged(run_cell)
-    head, base = (f"{drawing(current, 2.5, then=-80_000)}; echo TPS=20" for current in (-2_000_000, -1_000_000))
+    head, base = (f"{drawing(current, 1.8, then=-80_000)}; echo TPS=20" for current in (-2_000_000, -1_000_000))
     case = run_cell(head, base, TPS, expect, "warmup: 0")
     [found] = [one for one in case.comparisons if one.metric == "energy_mj_per_token"]
     assert (case.status, found.decides, found.change) == (status, bool(expect), pytest.approx(1, abs=0.04)), said(case)

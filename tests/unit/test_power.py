@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.device.power import GaugeReading, GaugeRecording, NoFigure, RailRecording
+from workers.device.power import GaugeHistory, GaugeReading, GaugeRecording, NoFigure, RailRecording
 from workers.device.power_meters import parse_trace
 
 START, END = 100.1, 112.1
@@ -53,8 +53,7 @@ def test_an_earlier_phase_does_not_leak_into_a_later_one(update_s, begins_s):
     for tenth in range(10):
         with suppress(NoFigure):
             found.append(gauge(watts_at, update_s=update_s, phase_s=update_s * tenth / 10).watts(begins_s, END))
-    if update_s <= 2 or END - begins_s > update_s + 2:  # or it could pass for a steady load on a quick gauge
-        assert found == pytest.approx([4] * len(found), rel=0.02)
+    assert found == pytest.approx([4] * len(found), rel=0.02)
     assert len(found) == 10 or update_s > 1 or END - begins_s < 3
 
 
@@ -67,6 +66,79 @@ def test_a_short_launch_on_a_gauge_of_one_second_is_right_or_refused(tenth):
             )
         except NoFigure:
             assert seconds < 3
+
+
+def job(rng, update_s, averages, step_a, launches=5):
+    """Yields the true watts of each launch with its figure, or None."""
+    work, at_s = [], 100.0
+    for _ in range(launches):
+        start_s = at_s + rng.choice([0.6, 1.5, 4, 20]) + rng.random()
+        at_s = start_s + rng.uniform(2.1, 14)
+        work.append((start_s, at_s, rng.uniform(3, 12)))
+    # One update is soon after a start, where a slow gauge looks most like a quick one.
+    phase_s, read_s = rng.choice(work)[0] + rng.uniform(0, 1.3), rng.choice([0.1, 0.2, 0.55])
+
+    def watts_at(at_s):
+        return next((watts for start_s, end_s, watts in work if start_s <= at_s <= end_s), 0.3)
+
+    def shown(at_s):
+        to_s = (at_s - phase_s) // update_s * update_s + phase_s
+        joules = sum(max(0, min(to_s, end_s) - max(to_s - update_s, start_s)) * (w - 0.3) for start_s, end_s, w in work)
+        return round((0.3 + joules / update_s if averages else watts_at(to_s)) / 4 / step_a) * step_a * 1e6
+
+    history = GaugeHistory()
+    for start_s, end_s, watts in work:
+        first_s = start_s - rng.uniform(0.02, 0.2)
+        times = [first_s + tick * read_s for tick in range(int((end_s + 0.1 - first_s) / read_s) + 1)]
+        recording = history.add(GaugeRecording([GaugeReading(one, shown(one), 4e6) for one in times]))
+        try:
+            yield watts, recording.watts(start_s, end_s)
+        except NoFigure:
+            yield watts, None
+
+
+@pytest.mark.parametrize("step_a", [1e-6, 0.02])
+@pytest.mark.parametrize("averages", [True, False])
+def test_at_any_period_and_phase_a_figure_is_right_and_a_slow_gauge_gives_none(averages, step_a):
+    rng = random.Random(1)
+    for _ in range(150):
+        update_s = math.exp(rng.uniform(math.log(0.05), math.log(90)))
+        for watts, found in job(rng, update_s, averages, step_a):
+            assert found is None or (update_s <= 3 and found == pytest.approx(watts, rel=0.02)), update_s
+
+
+def test_a_healthy_coarse_gauge_keeps_its_figures_under_steady_loads():
+    rng = random.Random(2)
+    found = [figure for _ in range(100) for _, figure in job(rng, rng.uniform(0.4, 1), True, 0.02)]
+    assert found.count(None) < 0.05 * len(found)
+
+
+def one_step(start_s, idle=-80_000):
+    """Five seconds of a load that the gauge shows at once, and then holds."""
+    ticks = range(-1, 51)
+    return GaugeRecording([GaugeReading(start_s + n / 10, -1_250_000 if n > 0 else idle, 4e6) for n in ticks])
+
+
+@pytest.mark.parametrize(
+    ("next_s", "is_proven"), [(106, True), (125, False), (20, False)], ids=["soon", "late", "reboot"]
+)
+def test_one_step_needs_a_period_that_another_launch_has_shown(next_s, is_proven):
+    history = GaugeHistory()
+    with pytest.raises(NoFigure, match="not seen to update twice"):
+        history.add(one_step(100)).watts(100, 105)
+    second = history.add(one_step(next_s))
+    if is_proven:
+        assert second.watts(next_s, next_s + 5) == history.add(one_step(300)).watts(300, 305) == pytest.approx(5)
+    else:
+        with pytest.raises(NoFigure, match="not seen to update twice"):
+            second.watts(next_s, next_s + 5)
+
+
+def test_a_failed_read_is_no_update():
+    history = GaugeHistory()
+    history.add(changed(one_step(100), current=lambda one: 0 if one.at_s == 103 else one.current))
+    with pytest.raises(NoFigure, match="not seen to update twice"):
+        history.add(one_step(200)).watts(200, 205)
 
 
 def test_a_gauge_that_freezes_after_loading_gives_no_figure():

@@ -1,21 +1,26 @@
 """Turns a recording of a phone's power rails or battery gauge into watts."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 # Gauges update about once a second.
 SHORTEST_S = 2.0
 _FEWEST_READINGS, _LONGEST_GAP_S = 3, 3.0
-_LONGEST_PERIOD_S, _STEPS_TO_KNOW_THE_PERIOD = 2.5, 3
-# A gauge that shows one level throughout must have stepped to it by this much, and this near the start.
-_CLEAR_STEP, _PROMPT_S = 0.1, 1.3
+_LONGEST_PERIOD_S = 3.0
+# The gauge must react to the work within this time of its start. The load may begin a little earlier, with a warm-up.
+_EARLIEST_STEP_S, _LATEST_STEP_S = -1.3, 2.5
 # A gauge that has changed this often does not hold still under a load.
 _LIVELY_CHANGES = 10
 _STUCK = "the battery's gauge is stuck: its current did not follow the launch"
 _SLOW = "the battery's gauge updates too slowly for a launch this short"
+_UNPROVEN = (
+    f"the battery's gauge was not seen to update twice within {_LONGEST_PERIOD_S:g} s, so it may be too slow to follow"
+    " the load"
+)
 # A launch's first and last moments are the shells around the program.
 _EDGE_S = 0.25
 # A phone at work draws this much. The ends are less than 1,000 times apart, so only one unit of current can fit.
@@ -34,6 +39,25 @@ class GaugeReading(NamedTuple):
     at_s: float
     current: float
     voltage: float
+
+
+class _Change(NamedTuple):
+    """An update of the gauge that changed its current, after one reading and by the next."""
+
+    after_s: float
+    by_s: float
+    is_fall: bool
+
+
+def _changes(readings: Sequence[GaugeReading]) -> list[_Change]:
+    # A failed read can give 0, which is no update.
+    pairs = itertools.pairwise(one for one in readings if one.current)
+    return [_Change(a.at_s, b.at_s, abs(b.current) < abs(a.current)) for a, b in pairs if a.current != b.current]
+
+
+def _longest_period_s(changes: Sequence[_Change]) -> float:
+    """An upper bound on a gauge's period. An update may change nothing, so only the two closest changes tell."""
+    return min((later.by_s - earlier.after_s for earlier, later in itertools.pairwise(changes)), default=math.inf)
 
 
 def _require_coverage(times: Sequence[float], start_s: float, end_s: float) -> None:
@@ -70,10 +94,12 @@ class GaugeRecording:
     """The readings of a battery that nothing was charging, from just before a launch.
 
     Phones differ in the sign and unit of current. The battery can only have been drained, which settles the sign, and
-    the launch is a load, which settles the unit.
+    the launch is a load, which settles the unit. `period_s` is the longest that the gauge's period can be, as far as
+    other launches have shown.
     """
 
     readings: Sequence[GaugeReading]
+    period_s: float = math.inf
 
     def watts(self, start_s: float, end_s: float) -> float:
         inside = [one for one in self.readings if start_s <= one.at_s <= end_s]
@@ -96,29 +122,47 @@ class GaugeRecording:
 
     def _fresh_from(self, start_s: float, end_s: float) -> float:
         """The time from which the gauge shows this work alone. A gauge shows the mean of its last period."""
-        steps = {
-            later.at_s: abs(later.current - earlier.current) / max(abs(later.current), abs(earlier.current))
-            for earlier, later in itertools.pairwise(self.readings)
-            # A fall at the very end is the end of the load.
-            if later.current != earlier.current
-            and later.at_s <= end_s - (_EDGE_S if abs(later.current) < abs(earlier.current) else 0)
-        }
-        own = [at_s for at_s in steps if at_s >= start_s - _PROMPT_S]
-        if not own or own[0] > start_s + _LONGEST_PERIOD_S:
+        changes = _changes(self.readings)
+        period_s = min(self.period_s, _longest_period_s(changes))
+        # A fall at the very end is the end of the load.
+        changes = [one for one in changes if one.by_s <= end_s - (_EDGE_S if one.is_fall else 0)]
+        own = [one.by_s for one in changes if one.by_s >= start_s + _EARLIEST_STEP_S]
+        if not own or own[0] > start_s + _LATEST_STEP_S:
             raise NoFigure(_STUCK)
-        if len(steps) >= _LIVELY_CHANGES and own[-1] < min((start_s + end_s) / 2, end_s - _LONGEST_GAP_S):
+        if len(changes) >= _LIVELY_CHANGES and own[-1] < min((start_s + end_s) / 2, end_s - _LONGEST_GAP_S):
             raise NoFigure(_STUCK)
-        # Later steps may only be the end of the load.
-        is_one_level = all(at_s > max(end_s - 1, own[0] + _LONGEST_PERIOD_S) for at_s in own[1:])
-        is_prompt = own[0] <= start_s + _PROMPT_S and steps[own[0]] >= _CLEAR_STEP
-        if is_one_level and is_prompt and len(steps) - len(own) < _STEPS_TO_KNOW_THE_PERIOD:
-            return own[0]
-        period_s = min((later - earlier for earlier, later in itertools.pairwise(steps)), default=None)
-        if period_s is None or period_s > _LONGEST_PERIOD_S:
+        if period_s > _LONGEST_PERIOD_S:
+            raise NoFigure(_UNPROVEN)
+        # The work's second update covers only the work. These are the times by which it has surely come.
+        sure_s = [start_s + 2 * period_s]
+        if inside := [one for one in changes if one.after_s >= start_s]:
+            first = inside[0]
+            sure_s.append(first.by_s + (0 if first.after_s >= start_s + period_s else period_s))
+            sure_s += [second.by_s for second in inside[1:2]]
+        seen_s = next((one.at_s for one in self.readings if min(sure_s) <= one.at_s <= end_s - _EDGE_S), None)
+        if seen_s is None:
             raise NoFigure(_SLOW)
-        period_s *= 1.2  # a gap between updates is known only to within one reading
-        # If the first update that covers only this work changed nothing, the one before it was as good.
-        return next((at_s for at_s in own if period_s <= at_s - start_s <= 2 * period_s), start_s + period_s)
+        # If that update changed nothing, the one before it was as good.
+        return max((at_s for at_s in own if at_s <= seen_s), default=own[0])
+
+
+class GaugeHistory:
+    """Learns a gauge's period from the launches of a job, since one steady load may change it only once."""
+
+    def __init__(self) -> None:
+        self._period_s = math.inf
+        self._last_reading: Sequence[GaugeReading] = ()
+        self._last_change: list[_Change] = []
+
+    def add(self, recording: GaugeRecording) -> GaugeRecording:
+        """Takes in the next recording, and returns it with the period that all of them have shown."""
+        readings = recording.readings
+        if readings and self._last_reading and readings[0].at_s <= self._last_reading[0].at_s:  # the phone rebooted
+            self._last_reading, self._last_change = (), []
+        changes = self._last_change + _changes([*self._last_reading, *readings])
+        self._period_s = min(self._period_s, _longest_period_s(changes))
+        self._last_reading, self._last_change = readings[-1:] or self._last_reading, changes[-1:]
+        return replace(recording, period_s=self._period_s)
 
 
 def _volts(reading: float) -> float:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from workers.common.errors import DeadlineExceeded
 from workers.device.adb_device import AdbDevice
-from workers.device.power import NoFigure
+from workers.device.power import GaugeHistory, GaugeRecording, NoFigure
 from workers.device.power_meters import Meter, Recording, find_meter, why_not_on_battery
 from workers.instruments.interface import Collected, Instrument, Launch, Outcome, Subject
 from workers.runtimes.metrics import ENERGY_PER_TOKEN, POWER, TOKEN_RATES
@@ -22,6 +22,7 @@ class Energy(Instrument):
     def __init__(self, phone: AdbDevice, cleanup: ExitStack) -> None:
         super().__init__(phone, cleanup)
         self._meter: Meter | str | None = None
+        self._gauge = GaugeHistory()
 
     def applies(self, subject: Subject) -> bool:
         return not subject.declares(*self.metrics)
@@ -63,6 +64,8 @@ class Energy(Instrument):
             return Collected(problem=recording if isinstance(recording, str) else _NO_ANSWER)
         if meter.source == "battery" and (why := next(filter(None, map(why_not_on_battery, outcome.trace)), None)):
             return Collected(problem=why)
+        if isinstance(recording, GaugeRecording):
+            recording = self._gauge.add(recording)
         metrics, problem = {}, None
         rates = {case: rate for case, row in outcome.reading.metrics.items() if (rate := _token_rate(row))}
         for case in outcome.reading.metrics:
