@@ -58,6 +58,10 @@ LOGS = {
     + output.timings(),
     "nothing but findings": output.load(9, 2, OpenCL=1) + output.LATENCY + output.replacing(1, 2, "X"),
     "one line of near misses": 'ggml-hex: failed Qnn library version CANNOT LINK {"avg_ts" | tg1 | 9 Killed x ',
+    "operator times": "Vulkan Timings:\n"
+    + "MUL_MAT_VEC q4_0 m=64 n=1 k=128: 4 x 250 us = 1000 us (0.5 GFLOPS/s)\n" * 20
+    + "ggml-hex: HTP0 profile-op ADD|a x b -> c|8:8|f32 x f32|1:2|hvx|usec 7 cycles 9 start 1 mhz 1.0\n" * 20,
+    "near misses of operators": "= Run Order " + "=" * 20_000 + " profile-op ADD" * 2000 + " ggml_opencl: x" * 200,
 }
 
 

@@ -13,6 +13,7 @@ from tests.support.output import LATENCY, ON_THE_NPU, lm_summary, load, replacin
 from tests.support.projects import COMMAND, phonerack
 from workers.common.errors import UsageError
 from workers.logs import blocks
+from workers.logs.formats import LogFormat, LogReader
 from workers.logs.reader import Log
 from workers.runtimes.registry import installed_runtimes
 
@@ -102,6 +103,80 @@ FAILURES = [
     ("out_of_memory", f"Killed\n{LOW_MEMORY}"),
     ("no_device", "error: invalid device: HTP0"),
     ("wrong_result", "  ADD(type=f32): [ADD] NMSE = 0.5 > 0.0001 \x1b[1;31mFAIL\x1b[0m"),
+    ("out_of_memory", "Scudo ERROR: internal map failure (NO MEMORY) requesting 912KB"),
+    ("cannot_start", "ERROR: Unknown command line flag 'turns'"),
+    # ggml and llama.cpp
+    ("missing_library", "llama_model_load_from_file_impl: no backends are loaded. hint: load one"),
+    ("dsp_load_failed", "ggml-hex: failed to enable unsigned PD for session 1 : error 0x2"),
+    ("dsp_load_failed", "ggml-hex: failed to reserve new session 3 : error 0x73"),
+    ("out_of_memory", "ggml-hex: HTP1 buffer mapping failed : domain_id 7 size 81920 fd 12 error 0x00000014"),
+    ("out_of_memory", "llama_init_from_model: failed to initialize the context: failed to allocate compute pp buffers"),
+    ("out_of_memory", "llama_model_load: error loading model: mmap failed: Out of memory"),
+    ("out_of_memory", "ggml_opencl: (b = clCreateBuffer(c, f, n, NULL, &err), err) error -61 at cl.cpp:80"),
+    ("out_of_memory", "ggml_vulkan: queue.submit(x) error ErrorOutOfHostMemory at vk.cpp:80"),
+    ("gpu_device_lost", "ggml_vulkan: device lost on Vulkan0"),
+    ("no_device", "ggml_opencl: no platform matching 'Mali' was found."),
+    ("no_device", "ggml_opencl: clGetPlatformIDs(4, ids, &n) error -1001 at cl.cpp:12"),
+    ("no_device", "terminating due to uncaught exception of type X: vk::createInstance: ErrorIncompatibleDriver"),
+    ("bad_model_file", "gguf_init_from_file_impl: failed to read tensor info"),
+    ("cannot_start", 'error while handling argument "-fa": unknown value'),
+    # LiteRT and LiteRT-LM
+    ("runtime_abi_mismatch", "Failed to create context from context binary: Unsupported context binary version."),
+    ("runtime_abi_mismatch", "Context binary (2.9.1) is newer than the current SDK (2.8.0)."),
+    ("bad_model_file", "ERROR: Constant buffer 12 specified an out of range offset."),
+    ("bad_model_file", "Check failed: Run() is OK (INVALID_ARGUMENT: Unsupported or unknown file format.)"),
+    ("missing_input", "Check failed: Run() is OK (INTERNAL: open() failed: /data/local/tmp/m.litertlm)"),
+    ("cpu_fallback", "ERROR: Some ops are not accelerated. Add kLiteRtHwAcceleratorCpu to the set."),
+    # QNN and Genie
+    (
+        "runtime_abi_mismatch",
+        " <E> Stub lib id mismatch: expected (v2.9.0), detected (v2.8.0)\n <E> Failed to load skel",
+    ),
+    ("runtime_abi_mismatch", " <E> Using newer context binary on old SDK"),
+    ("runtime_abi_mismatch", " <E> Request feature arch with value 81 unsupported"),
+    ("dsp_load_failed", " <E> Transport layer setup failed: 14001"),
+    ("out_of_memory", '[ERROR] "Could not create context from binary for context index = 3 : err 1002"'),
+    ("missing_input", '[ERROR] "NSPModel: Can\'t access model file : part_2.bin"\nFailed to create the dialog.'),
+]
+# Programs can survive these lines, so they only explain a failure that another line shows.
+HINTS = [
+    ("unsupported_op", "ERROR: NN API returned error ANEURALNETWORKS_BAD_DATA at line 77 while adding operation."),
+    ("unsupported_op", "ERROR: TfLiteGpuDelegate Init: ADD: 2x9x1x1 cannot be reduced to linear."),
+    ("unsupported_op", " <E> prepare.cc:9:ERROR:could not create op: q::Sign"),
+    ("no_device", "ERROR: Could not find the specified NNAPI accelerator: npu9. Must be one of: {a,b}."),
+    (
+        "no_device",
+        "Can not open OpenCL library on this device - x\nFalling back to OpenGL\nInit: OpenGL-based API disabled",
+    ),
+    ("no_device", "UNKNOWN: Can not find OpenCL library on this device"),
+    ("no_device", " <E> No Snapdragon SOC detected"),
+    ("missing_library", 'dlopen failed: library "libQnnHtp.so" not found'),
+    ("missing_library", "ERROR: Unable to load external delegate from : libmine.so (not found)"),
+    ("dsp_load_failed", 'dlopen failed: library "libcdsprpc.so" not found: needed by libStub.so'),
+    ("out_of_memory", " <E> Failed to map weights buffer to device!"),
+    ("out_of_memory", "vkAllocateMemory gave VK_ERROR_OUT_OF_DEVICE_MEMORY"),
+    ("gpu_feature_missing", "vkCreateDevice gave VK_ERROR_FEATURE_NOT_PRESENT"),
+]
+VAGUE = [
+    ("crash", "adsprpc:dsp: CDSP:driver.c:5:0x1:1: #### Process on cDSP CRASHED!!! ####", "DSP's side"),
+    ("crash", "ggml_opencl: clEnqueueNDRangeKernel(q, k) error -54 at cl.cpp:31\nAborted", "OpenCL call"),
+    ("crash", "ggml_vulkan: Compute pipeline creation failed for add_f32\nAborted", "shader"),
+    ("crash", '[ERROR] "Failed to execute graph. Error 6001"', "when it ran"),
+    ("crash", "Bad system call", "tombstone"),
+    ("load_failed", "Could not create context from binary for context index = 1 : err 5005", "does not name"),
+    ("load_failed", "Unknown QnnHtp config key: colour\nFailed to create the dialog config.", "does not know the key"),
+    ("load_failed", "ERROR: Failed to allocate tensors!", "does not name"),
+    (
+        "load_failed",
+        "NN API returned error ANEURALNETWORKS_OP_FAILED at line 9.\nBenchmarking failed.",
+        "does not name",
+    ),
+    (
+        "crash",
+        "Can not open OpenCL library on this device\nFalling back to OpenGL\nInitialized OpenGL-based API.\n"
+        "WARNING: Attempting to use a delegate that only supports static-sized tensors with a graph.\nAborted",
+        "tombstone",
+    ),
 ]
 HARMLESS = [
     "ggml-hex: failed to get URI for session 0 : error 0x14. Falling back to single session URI: file:///x",
@@ -116,6 +191,11 @@ HARMLESS = [
     "The knight was Killed by a dragon. A Segmentation fault is a kind of crash; it was Aborted early.",
     "failed to allocate buffer of size 9, trying a smaller one\n" + timings(),
     "ggml-hex: new session: HTP0 : uri file:///libggml-htp-v79.so?htp_iface_skel_handle_invoke handle 0x14",
+    "ggml-hex: failed to enable profiling: 0x00000014\nggml-hex: failed to enable fastrpc QOS mode: 0x00000014",
+    "ggml_opencl: transient compile failure (err=-6) building add",
+    "Context binary (2.8.0) is older than the current SDK (2.9.1).\nFailed to load model from cache: none",
+    "rpc.c:14: Error 0x80000414: remote_handle64_invoke failed for handle 0x1, method 3 on domain 3",
+    " <E> Failed to validate op add_1 with error 0xc26\n <E> fastrpc memory failed to unmap for fd: 9",
 ]
 
 
@@ -158,6 +238,83 @@ def test_the_most_specific_cause_wins_with_its_line(kind, text):
 @pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
 def test_harmless_lines_stay_harmless(text):
     assert read(text).diagnosis() is None
+
+
+@pytest.mark.parametrize(("kind", "text"), HINTS)
+def test_a_hint_explains_a_failure_and_makes_none(kind, text):
+    assert read(text).diagnosis() is None
+    assert read(text, "Benchmarking failed.").diagnosis().kind == kind
+
+
+@pytest.mark.parametrize(("kind", "text", "advice"), VAGUE)
+def test_a_line_that_names_no_cause_still_gets_fitting_advice(kind, text, advice):
+    found = read(text).diagnosis()
+    assert (found.kind, advice in found.advice) == (kind, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ggml-hex: failed to load libcdsprpc.so: not found",
+        "ggml_opencl: could find any OpenCL devices.",
+        "ggml_vulkan: Error: Vulkan 1.2 required.",
+        "WARN: GPU acceleration is unsupported on this platform.",
+        "Could not create Hexagon delegate: platform may not support delegate",
+    ],
+)
+def test_a_run_that_finishes_without_its_accelerator_fell_back(line):
+    log = read(line, timings())
+    assert (log.diagnosis(), log.fallback, log.cpu_only) == (None, line, True)
+
+
+def test_genie_is_not_on_the_npu_if_its_model_did_not_load():
+    started = '[INFO]  "Using create From Binary"'
+    assert [read(started, end).offload[0].extent for end in ("", "Failure to initialize model")] == ["all", "none"]
+
+
+PLUGIN = """
+from workers.runtimes import *
+from workers.runtimes.built_in.genie import Genie
+
+def reading(**methods):
+    return type("Mine", (Genie,), {"log_reader": type("Reader", (LogReader,), methods)})
+
+def partly(self, text):
+    yield LoggedMetric("half", 1.0)
+    raise KeyError("lost")
+
+start, feed, finish = reading(__init__=lambda _: 1 / 0), reading(feed=partly), reading(finish=lambda _: None)
+junk = reading(feed=lambda *_: [LoggedMetric(7, 1.0)])
+regex = type("Mine", (Genie,), {"signatures": [Signature("crash", "oops(")]})
+fallback = type("Mine", (Genie,), {"fallbacks": ["*gone"]})
+everything = type("Mine", (Genie,), {"signatures": [Signature("crash", "oops|", weight="fatal")]})
+text = type("Mine", (Genie,), {"fallbacks": "gone"})
+"""
+
+
+def test_broken_plugins_are_named_and_spoil_no_other_reading(tmp_path, monkeypatch):
+    readers, patterns = ["start", "feed", "finish", "junk"], ["regex", "fallback", "everything", "text"]
+    (about := tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    (about / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    entries = "".join(f"{name} = mine:{name}\n" for name in readers + patterns)
+    (about / "entry_points.txt").write_text(f"[phonerack.runtimes]\n{entries}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "log").write_text("Token Generation Rate: 12.5 toks/sec\n")
+    done = phonerack("explain", tmp_path / "log", "--json", command=COMMAND)
+    found = json.loads(done.stdout)
+    assert found["metrics"] == [{"name": "decode_tps", "value": 12.5, "case": None}]
+    assert (done.returncode, found["failure"], found["fallback"], found["complete"]) == (0, None, None, False)
+    assert "Traceback" not in done.stderr and done.stderr.count("mine.Reader failed") == len(readers)
+    assert all(f"(mine:{name}) cannot be loaded" in done.stderr for name in patterns)
+
+
+def test_a_runtime_hears_of_an_error_in_its_own_reader():
+    class Mine(LogFormat):
+        log_reader = type("Reader", (LogReader,), {"feed": lambda *_: 1 / 0})
+
+    with pytest.raises(ZeroDivisionError):
+        Log.of("text", tools=[Mine()])
 
 
 def test_vague_failures_are_not_given_a_cause():

@@ -3,7 +3,8 @@
 import pytest
 
 from orchestrator.analysis.profile_findings import profile_lines
-from workers.logs.operators import Operator, read_operators
+from workers.logs.operators import Operator, OperatorReader, read_operators
+from workers.logs.reader import Log
 from workers.profiles.operator_times import compare_operators
 from workers.protocol import Profile
 
@@ -55,6 +56,23 @@ OF_LITERT = [("Convolution (NHWC, QC8) GEMM", "delegate", 1, 4), ("SIGN", "cpu",
 def test_each_format_is_read_and_a_cut_one_breaks_nothing(log, rows):
     assert read_operators(log) == [Operator(*row) for row in rows]
     assert all(len(read_operators(log[:length])) <= len(rows) for length in range(0, len(log), 7))
+
+
+@pytest.mark.parametrize("log", [VULKAN, OPENCL, LITERT], ids=["vulkan", "opencl", "litert"])
+def test_a_table_goes_on_in_the_next_block_and_counts_once_if_logcat_repeats_it(log):
+    lines, whole = log.splitlines(), read_operators(log)
+    for at in range(len(lines)):
+        reader = OperatorReader()
+        for part in (lines[:at], lines[at:]):
+            reader.feed("\n".join(["", *part, ""]))
+        assert reader.totals.rows() == whole
+    logcat = "".join(f"I/tflite  ( 41): {line}\n" for line in lines)
+    assert Log.of(logcat).operators == Log.of(log, logcat).operators == whole
+
+
+def test_only_so_many_operators_are_kept():
+    log = Log.of("Vulkan Timings:\n" + "".join(f"OP{n}: 1 x 2 us\n" for n in range(5001)))
+    assert (len(log.operators), log.is_cut) == (5000, True)
 
 
 def compare(base, head, new_on_the_cpu=(), more_splits=False):

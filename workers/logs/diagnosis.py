@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workers.artifacts.instructions import feature_of
-from workers.logs import signatures
 from workers.logs.blocks import LogBlock
 from workers.logs.formats import LogFormat
-from workers.logs.signatures import FALLBACKS, KILLED, LOW_MEMORY, SIGNATURES
+from workers.logs.libraries import FALLBACKS, SIGNATURES
+from workers.logs.libraries.android import KILLED, LOW_MEMORY
+from workers.logs.signatures import KINDS, advice_for
 
 _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
 _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
@@ -65,15 +66,12 @@ class Diagnoser:
         weights = {signature.weight for signature in seen}
         if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
             return None
-        found = [
-            Diagnosis(one.kind, self._lines[one.regex], one.advice or signatures.advice_for(one.kind) or "")
-            for one in seen
-        ]
+        found = [Diagnosis(one.kind, self._lines[one.regex], one.advice or advice_for(one.kind) or "") for one in seen]
         # Android kills background apps under any memory pressure, so such a line counts only if the program was killed.
         if killed and LOW_MEMORY in self._lines:
-            found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], signatures.OUT_OF_MEMORY))
+            found.append(Diagnosis("out_of_memory", self._lines[LOW_MEMORY], KINDS["out_of_memory"]))
         elif killed:
-            found.append(Diagnosis("killed", last_word, str(signatures.advice_for("killed"))))
+            found.append(Diagnosis("killed", last_word, str(advice_for("killed"))))
         best = min(found, key=lambda one: one.kind in VAGUE, default=None)
         return self._with_features(best) if best and best.kind == "illegal_instruction" else best
 

@@ -12,7 +12,7 @@ from workers.logs.figures import FigureReader
 from workers.logs.formats import LogFormat
 from workers.logs.litert_offload import LitertReader
 from workers.logs.llama_offload import LlamaReader
-from workers.logs.operators import Operator, OperatorTotals, library_operators
+from workers.logs.operators import Operator, OperatorReader
 from workers.logs.records import COUNTER, LoggedMetric
 from workers.logs.tool_findings import ToolFindings
 from workers.protocol.offload import Offload
@@ -27,7 +27,8 @@ _DRIVERS = {
 class Log:
     """A parsed log: its measurements, offload, driver versions and cause of failure.
 
-    `pieces` are joined with no separator. `tools` are the runtimes whose own lines are read too.
+    `pieces` are joined with no separator. `tools` are the runtimes whose own lines are read too. An error in the
+    reader of an only tool is raised. Among several tools it costs only that one's findings.
     """
 
     def __init__(self, pieces: Iterable[str], tools: Sequence[LogFormat] = ()) -> None:
@@ -35,8 +36,8 @@ class Log:
         self._llama = {"console": LlamaReader(), "logcat": LlamaReader()}
         # Runtimes that share a reader must not count its findings twice.
         readers = {tool.log_reader: tool for tool in reversed(tools) if tool.log_reader}
-        self._tools = [ToolFindings(tool, reader) for reader, tool in reversed(readers.items())]
-        self._operators = OperatorTotals()
+        self._tools = [ToolFindings(tool, reader, guarded=len(tools) > 1) for reader, tool in reversed(readers.items())]
+        self._operators = {"console": OperatorReader(), "logcat": OperatorReader()}
         self._drivers: dict[str, str] = {}
         for block in blocks(pieces):
             self._feed(block)
@@ -51,7 +52,7 @@ class Log:
             reader.feed(block)
         for tool in self._tools:
             tool.feed(block)
-        self._operators.add(library_operators(block.text))
+        self._operators[block.channel].feed(block.text)
         for name, pattern in _DRIVERS.items():
             if match := pattern.search(block.text):
                 self._drivers[name] = printable(match[1])
@@ -74,7 +75,8 @@ class Log:
 
     @property
     def operators(self) -> list[Operator]:
-        return self._operators.rows() + self.own_operators
+        console, logcat = (reader.totals.rows() for reader in self._operators.values())
+        return (console or logcat) + self.own_operators
 
     @cached_property
     def offload(self) -> list[Offload]:
@@ -93,9 +95,14 @@ class Log:
 
     @property
     def is_cut(self) -> bool:
-        """Whether findings were dropped because the log has too many."""
-        own = any(tool.full for tool in self._tools)
-        return own or self._figures.full or self._litert.full or any(reader.full for reader in self._llama.values())
+        """Whether findings were dropped, because the log has too many or a runtime's reader failed."""
+        return (
+            self._figures.full
+            or self._litert.full
+            or any(reader.full for reader in self._llama.values())
+            or any(reader.totals.full for reader in self._operators.values())
+            or any(tool.is_cut for tool in self._tools)
+        )
 
     @property
     def metrics(self) -> dict[str, float]:

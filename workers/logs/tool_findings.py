@@ -1,7 +1,8 @@
 """Runs one runtime's `LogReader` over a log, and keeps a limited number of its findings."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from workers.common.text import printable, shorten
@@ -11,6 +12,8 @@ from workers.logs.formats import Driver, Finding, LogFormat, LogReader
 from workers.logs.operators import Operator, OperatorTotals
 from workers.logs.records import LoggedMetric
 from workers.protocol.offload import Offload
+
+log = logging.getLogger(__name__)
 
 
 def _name(text: str) -> str:
@@ -41,26 +44,51 @@ class _Findings:
                 hardware = found.hardware or self._tool.backends.get(found.backend)
                 self.offload.append(found.model_copy(update={"hardware": hardware}))
             elif is_measured(found):
-                self.figures.append(replace(found, case=found.case and _name(found.case)))
+                self.figures.append(
+                    LoggedMetric(_name(found.name), found.value, _name(found.case) if found.case else None)
+                )
 
 
 class ToolFindings:
-    """What one runtime's reader finds. Tools write to the console and to logcat, so the console is preferred."""
+    """What one runtime's reader finds. Tools write to the console and to logcat, so the console is preferred.
 
-    def __init__(self, tool: LogFormat, reader: type[LogReader]) -> None:
+    If a `guarded` reader raises, it is reported, and none of its findings count.
+    """
+
+    def __init__(self, tool: LogFormat, reader: type[LogReader], guarded: bool) -> None:
+        self._tool, self._reader, self._guarded = tool, reader, guarded
+        self._failed = False
+        with self._guard():
+            self._start(reader)
+
+    def _start(self, reader: type[LogReader]) -> None:
         self._channels: dict[Channel, _Findings] = {
-            "console": _Findings(tool, reader()),
-            "logcat": _Findings(tool, reader()),
+            "console": _Findings(self._tool, reader()),
+            "logcat": _Findings(self._tool, reader()),
         }
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._guarded:
+                raise
+            name = f"{self._reader.__module__}.{self._reader.__qualname__}"
+            log.warning("the log reader %s failed, so its findings are left out: %s", name, _name(repr(error)))
+            self._failed = True
+            self._start(LogReader)  # which finds nothing
 
     def feed(self, block: LogBlock) -> None:
         own = self._channels[block.channel]
-        own.add(own.reader.feed(block.text))
+        with self._guard():
+            own.add(own.reader.feed(block.text))
 
     @cached_property
     def _finished(self) -> tuple[_Findings, _Findings]:
-        for own in self._channels.values():
-            own.add(own.reader.finish())
+        with self._guard():
+            for own in self._channels.values():
+                own.add(own.reader.finish())
         return self._channels["console"], self._channels["logcat"]
 
     @property
@@ -85,5 +113,5 @@ class ToolFindings:
         return logcat.drivers | console.drivers
 
     @property
-    def full(self) -> bool:
-        return any(own.full for own in self._finished)
+    def is_cut(self) -> bool:
+        return any(own.full or own.operators.full for own in self._finished) or self._failed

@@ -10,9 +10,9 @@ from workers.common.errors import CodeError, JobAborted
 from workers.common.text import last_lines
 from workers.device.adb_device import OutputFlood
 from workers.device.launching import LaunchResult
-from workers.logs.diagnosis import VAGUE
+from workers.logs.blocks import blocks
+from workers.logs.diagnosis import VAGUE, Diagnoser
 from workers.logs.formats import LogFormat
-from workers.logs.reader import Log
 from workers.logs.signatures import advice_for
 
 # Android's signal numbers, which may differ from the host's.
@@ -90,9 +90,10 @@ def diagnosed(
 
     `has` lists the phone's CPU features, and `used` returns those that the build's code uses.
     """
-    found = Log.of(ended.stdout, ended.stderr, logcat, tools=tools).diagnosis(
-        failed=True, killed=failure.kind == "killed"
-    )
+    diagnoser = Diagnoser(tools)
+    for block in blocks([ended.stdout, "\n", ended.stderr, "\n", logcat]):
+        diagnoser.feed(block)
+    found = diagnoser.diagnosis(has_result=False, failed=True, killed=failure.kind == "killed")
     kind, message, advice = failure.kind, str(failure), failure.advice
     detail = last_lines(ended.stderr, 12) or (ended.stdout.strip() and f"stdout:\n{last_lines(ended.stdout, 12)}")
     quotes_stdout = not last_lines(ended.stderr, 1)

@@ -41,7 +41,7 @@ _FIGURES = {
     "decode_tps": ("token-generation-rate", rf"Token Generation Rate ?: ({NUMBER}) toks/sec", 1),
 }
 _TO_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
-_NO_CONTEXT = "From Binary FAILED"
+_NOT_LOADED = ("From Binary FAILED", "Failure to initialize model", "Failed to create the dialog")
 
 
 class GenieLog(LogReader):
@@ -66,7 +66,7 @@ class GenieLog(LogReader):
         if version := re.search(r"Using libGenie\.so version (\S{1,40})", text):
             yield Driver("Genie", version[1])
         self._has_context |= "Using create From Binary" in text
-        self._failed |= _NO_CONTEXT in text
+        self._failed |= any(words in text for words in _NOT_LOADED)
 
     def finish(self) -> Iterator[Finding]:
         yield from (figure for figure in self._printed if figure.name not in self._profiled)
@@ -88,8 +88,14 @@ class Genie(Runtime[GenieOptions]):
     reads_logcat = True
     log_reader = GenieLog
     signatures = (
+        Signature("missing_input", r"Can't access model file : "),
+        Signature(
+            "load_failed",
+            r"Unknown \w{1,40} config key: ",
+            "This version of Genie does not know the key. Use the SDK that the config was written for.",
+        ),
         Signature("crash", r"Failed to query\.", "The lines before this one may say why.", "fatal"),
-        Signature("load_failed", f"Failed to create the dialog|{_NO_CONTEXT}", weight="fatal"),
+        *(Signature("load_failed", words, weight="fatal") for words in _NOT_LOADED),
     )
 
     def cases(self, options: GenieOptions) -> list[Case]:
