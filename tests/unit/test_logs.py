@@ -3,6 +3,8 @@
 import io
 import json
 import random
+import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +17,7 @@ from workers.common.errors import UsageError
 from workers.logs import blocks
 from workers.logs.formats import LogFormat, LogReader
 from workers.logs.reader import Log
+from workers.logs.words import Words
 from workers.runtimes.registry import installed_runtimes
 
 
@@ -149,6 +152,7 @@ HINTS = [
         "Can not open OpenCL library on this device - x\nFalling back to OpenGL\nInit: OpenGL-based API disabled",
     ),
     ("no_device", "UNKNOWN: Can not find OpenCL library on this device"),
+    ("dsp_load_failed", "WARNING: Failed to fetch Hexagon NN version. Check the libraries."),
     ("no_device", " <E> No Snapdragon SOC detected"),
     ("missing_library", 'dlopen failed: library "libQnnHtp.so" not found'),
     ("missing_library", "ERROR: Unable to load external delegate from : libmine.so (not found)"),
@@ -436,6 +440,20 @@ def test_garbled_logs_give_finite_figures(at, removed, junk):
 def test_random_bytes_are_refused(seed):
     with pytest.raises(UsageError, match="not a text log"):
         list(blocks.decoded(io.BytesIO(b"\0" + random.Random(seed).randbytes(4000)), "f"))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_words_never_rule_out_a_pattern_that_matches():
+    parts = [*"aab?*+|()[]^. ", "ab", "{0,2}", "(?:", "(?!", "(?i)", "(?x)", r"\b", r"\x61", r"\(", r"\]", r"\\", "é"]
+    rng, ruled_out = random.Random(1), 0
+    for _ in range(5000):
+        with suppress(re.error):
+            pattern = re.compile("".join(rng.choices(parts, k=rng.randint(1, 7))))
+            for text in ("".join(rng.choices("aabbA (]|\\é", k=rng.randint(0, 5))) for _ in range(8)):
+                if not Words(text).allow(pattern):
+                    ruled_out += 1
+                    assert not pattern.search(text), (pattern, text)
+    assert ruled_out > 1000
 
 
 def test_only_so_many_findings_are_kept():

@@ -10,6 +10,7 @@ from workers.logs.formats import LogFormat
 from workers.logs.libraries import FALLBACKS, SIGNATURES
 from workers.logs.libraries.android import KILLED, LOW_MEMORY
 from workers.logs.signatures import KINDS, advice_for
+from workers.logs.words import Words
 
 _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
 _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
@@ -46,8 +47,9 @@ class Diagnoser:
         self._texts: dict[re.Pattern[str], str] = {}
 
     def feed(self, block: LogBlock) -> None:
+        words = Words(block.text)
         for pattern in (*(signature.regex for signature in self._signatures), *_OTHERS, *self._fallbacks):
-            if pattern not in self._lines and (match := pattern.search(block.text)):
+            if pattern not in self._lines and words.allow(pattern) and (match := pattern.search(block.text)):
                 self._lines[pattern], self._texts[pattern] = block.line_at(match.start()), match[match.re.groups]
 
     @property

@@ -29,6 +29,7 @@ SIGNATURES = [
             r"Context binary (?:\([\d.]{1,30}\) is newer than|isn't compatible with) the current SDK",
         ],
     ),
+    *group("dsp_load_failed", hint=[r"Failed to fetch Hexagon NN version"]),
     *group(
         "unsupported_op",
         cause=[
@@ -103,6 +104,7 @@ FALLBACKS = [
     r"Restored original execution plan",
     r"Failed to apply compiler plugins",
     r"Could not create Hexagon delegate",
+    r"Hexagon Delegate is not supported",
     r"acceleration is unsupported on this platform",
     r"Unable to load external delegate from",
 ]
