@@ -33,6 +33,7 @@ def scorer(name, **settings):
     "content",
     [
         CLEAN,
+        f"Question\n\n{CLEAN}",
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r"),
         'Prompt\tExpected\n"Name a city,\nplease"\tZürich\n"Say ""hi"""\thi'.encode("utf-16"),
@@ -80,6 +81,7 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, rows, separator, enco
         ("exact", '[\n{"prompt": "a"}]', "is one JSON list"),
         ("exact", '{"prompt": "a", "expected": 1}\n{"prompt": "b"\n', "line 2: this is not one whole JSON object"),
         ("exact", '{"prompt": "a", "expected": 1}\n[1]\n', "line 2: expected an object"),
+        ("exact", '# Ours\n{"prompt": "a"}', "line 1: this is not one whole JSON object"),
         ("exact", '{"text": "a"}', "line 1: there is no prompt; it has text"),
         ("exact", '{"prompt": "\\ud800"}', "line 1: half of a character"),
         ("exact", '{"prompt": ' + "[" * 100_000, "line 1: this is not one whole JSON object"),

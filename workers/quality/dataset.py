@@ -89,13 +89,16 @@ class Dataset:
         opening = next((line.strip() for line in first if line.strip()), "")
         if opening.startswith("{") or not opening:
             return self._json_rows(chain(first, lines))
-        for at, line in enumerate(first):
-            for separator in _SEPARATORS:
-                header = [_column(cell) for cell in line.split(separator)]
-                if set(header) & set(_PROMPTS) and (len(header) > 1 or not re.search(f"[{_SEPARATORS}]", line)):
-                    return self._csv_rows(chain(first[at:], lines), at, separator)
+        lines_and_separators = [(at, separator) for at in range(len(first)) for separator in _SEPARATORS]
+        headers = {(at, one): set(map(_column, first[at].split(one))) for at, one in lines_and_separators}
+        # A title may be the one word "Question", so a line that names the answers too is preferred.
+        found = [place for place, names in headers.items() if names & set(_PROMPTS)]
+        for at, separator in sorted(found, key=lambda place: headers[place].isdisjoint(_ANSWERS))[:1]:
+            return self._csv_rows(chain(first[at:], lines), at, separator)
         if opening.startswith("["):
             raise UsageError(f"{self.name} is one JSON list; JSONL has an object on each line, as `jq -c '.[]'` writes")
+        if any(line.lstrip().startswith("{") for line in first):  # this names the line that is not JSON
+            return self._json_rows(first)
         raise UsageError(f"{self.name} has no header with a column called {' or '.join(_PROMPTS)}")
 
     def _json_rows(self, lines: Iterable[str]) -> Iterator[tuple[int, Mapping[str, Any]]]:
@@ -169,9 +172,11 @@ def _choices(row: Mapping[str, Any]) -> list[str]:
 
 def _item(line: int, row: Mapping[str, Any]) -> Item:
     prompt, expected = _value(row, _PROMPTS), _value(row, _ANSWERS)
-    if prompt is None:
+    if row.keys().isdisjoint(_PROMPTS):
         raise BadItem(f"there is no prompt; it has {shorten(', '.join(row), 100) or 'no keys'}")
-    if isinstance(prompt, list | dict) or not _text(prompt):
-        raise BadItem("the prompt is empty" if isinstance(prompt, str) else "the prompt is not text")
+    if isinstance(prompt, list | dict):
+        raise BadItem("the prompt is not text")
+    if prompt is None or not _text(prompt):
+        raise BadItem("the prompt is empty")
     several = expected if isinstance(expected, list) else [] if expected is None else [expected]
     return Item(line, _text(prompt), [text for text in map(_text, several) if text], _choices(row), row)
