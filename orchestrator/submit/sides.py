@@ -18,6 +18,7 @@ from orchestrator.config.yaml_document import Document, Location
 from workers.common.placeholders import fill
 from workers.common.text import spell, suggest
 from workers.protocol import Cell, Params
+from workers.runtimes.datasets import WITH_DATASET
 from workers.runtimes.registry import load_runtime
 
 Value = TypeVar("Value")
@@ -90,7 +91,7 @@ class SideConfig:
         alike = (
             own
             for own, data in self._section("suites").items()
-            if own not in ours and _mapping(data).get("runtime") == suite.runtime
+            if own not in ours and _mapping(data).get("runtime") == suite.runtime.removesuffix(WITH_DATASET)
             if options(_mapping(data.get("with"))) == options(suite.with_)
         )
         return next(alike, None)

@@ -14,6 +14,7 @@ from workers.common.errors import UsageError
 from workers.common.text import shorten, suggest
 from workers.measure.artifact_cache import ArtifactCache
 from workers.protocol import Side, Tree
+from workers.protocol.quality import DATASET, QualityTask
 from workers.runtimes import AppRuntime
 from workers.runtimes.registry import load_runtime
 
@@ -67,9 +68,10 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
     suite = job.request
     cell, runtime = suite.cells[index], load_runtime(suite.runtime)
     tree = next(Tree.model_validate(one.tree) for one in builds_of(job) if (one.name, one.side) == (case.build, side))
-    files = case.files.get(side, {})
+    files = dict(case.files.get(side, {}))
     if lost := [file.path for file in (*tree.files, *files.values()) if not blobs.has(file.sha256)]:
         raise UsageError(f"{lost[0]} is no longer stored")
+    prompt = _telling_prompt(cell.quality, blobs.path(files.pop(DATASET).sha256), case) if cell.quality else ""
     app = (
         runtime.resolve(runtime.options(**cell.options), ArtifactCache(blobs).apks(tree))
         if isinstance(runtime, AppRuntime)
@@ -87,5 +89,17 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
         apks=app.apk or () if app else (),
         package=app.package if app else None,
         with_secrets=with_secrets,
+        prompt=prompt,
         counted=not any(check.code == "counters_refused" for check in case.checks),
     )
+
+
+def _telling_prompt(task: QualityTask, dataset: Path, case: CaseView) -> str:
+    """The prompt of the item that flipped most, or else of the first."""
+    from workers.quality.dataset import Dataset  # few runs need these modules' imports
+    from workers.quality.scorers import BUILT_IN, Scorer
+
+    flips = (flip for change in (case.quality.changes if case.quality else ()) for flip in change.flips)
+    line = next((flip.line for flip in flips), 0)
+    item = next(item for item in Dataset(dataset, DATASET) if item.line >= line)
+    return BUILT_IN.get(task.scorer, Scorer)(task).prompt(item)

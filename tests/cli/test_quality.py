@@ -43,6 +43,7 @@ def test_a_commit_that_ruins_the_answers_fails_in_every_form_of_the_report(proje
     redacted = project.phonerack("report", "--format", "json", "--redact").stdout
     assert json.loads(redacted)["jobs"][0]["cases"][0]["quality"]["score"] == 25
     assert not re.search("private|@team|item6", redacted)
+    assert """{"prompt": "private 6 <b>|`"}""" in project.phonerack("repro").stdout
     trend = query("select samples from points join series on series.id = series_id where metric = 'score_percent'")
     assert trend == [("[25.0]",)]
 

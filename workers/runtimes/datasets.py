@@ -65,6 +65,10 @@ class DatasetServer(DatasetRuntime[DatasetOptionsT]):
     def answers(self, options: DatasetOptionsT, prompts: Iterable[str], connect: Connect) -> Iterator[str]:
         """Waits for the server, and asks it each prompt in turn."""
 
+    @abstractmethod
+    def curl_arguments(self, options: DatasetOptionsT, prompt: str, address: str) -> list[str]:
+        """The curl arguments that ask one prompt, so that a user can repeat it."""
+
 
 class TakesDatasets:
     """A mixin for a runtime that a suite with `quality` can name."""

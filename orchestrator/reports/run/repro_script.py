@@ -19,6 +19,7 @@ from workers.device.vulkan_use import TELLING_LOADER
 from workers.instruments.counters import counting
 from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
+from workers.runtimes import DatasetProgram, DatasetServer
 from workers.runtimes.built_in.command import CommandOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
@@ -33,7 +34,7 @@ class Repro:
     """The inputs of a repro script: one stored launch, and the build and files that it used.
 
     `apks` are paths in the build's tree, and `mask` is the CPU affinity mask of the launch. The script includes the
-    config's secrets only if `with_secrets` is set.
+    config's secrets only if `with_secrets` is set. `prompt` is the one item to ask, if the cell has a dataset.
     """
 
     title: str
@@ -47,6 +48,7 @@ class Repro:
     package: str | None
     counted: bool
     with_secrets: bool
+    prompt: str
 
 
 def script(repro: Repro, blobs: BlobStore) -> str:
@@ -115,10 +117,13 @@ def _launch(repro: Repro) -> Iterator[str]:
         yield _shell(f"cd {folder} && tar -cf - . | {as_user(package, unpack)}")
         folder, scratch, env = f"{inside}/build", f"{inside}/scratch", {"PREFIX": f"{home}/files/usr"}
     env |= {} if repro.package else library_paths(folder) | options.env
-    if isinstance(runtime, ServerRuntime):
-        env[PORT_VARIABLE] = str(_PORT)
+    if isinstance(runtime, ServerRuntime | DatasetServer):
+        env[PORT_VARIABLE], address = str(_PORT), f"http://127.0.0.1:{_PORT}"
         yield f"adb forward tcp:{_PORT} tcp:{_PORT}"
-        question = join(runtime.curl_arguments(options, f"http://127.0.0.1:{_PORT}"))
+        if isinstance(runtime, DatasetServer):
+            question = join(runtime.curl_arguments(options, repro.prompt, address))
+        else:
+            question = join(runtime.curl_arguments(options, address))
         yield f"# Once it is listening, in another terminal: curl {question}"
     if "/handover" in repro.launch.command and repro.launch.side == "head":
         yield "# It reads a file that the other side's launch leaves, which this script does not make."
@@ -127,6 +132,8 @@ def _launch(repro: Repro) -> Iterator[str]:
     command = _relocated(repro, scratch)
     if isinstance(options, CommandOptions) and options.resident:  # one line starts one turn
         command = f"echo | sh -c {quote(command)}"
+    if isinstance(runtime, DatasetProgram):
+        command = f"printf %s {quote(runtime.entry(options, repro.prompt))} | sh -c {quote(command)}"
     if carries_driver(repro.tree):
         command, env = with_driver(command, repro.tree, folder, scratch), TELLING_LOADER | env
     spec = LaunchSpec(command, folder, 0, env, repro.mask, package, scratch, marker="no-mark")

@@ -55,6 +55,17 @@ class ServerDatasetOptions(LlamaOptions, DatasetOptions):
             raise ValueError("system is a message of a chat; without one, put it in quality.template")
         return self
 
+    def request(self, prompt: str) -> tuple[str, str]:
+        """The path and the body of the request for one prompt."""
+        settings = _greedy(self.tokens, self.seed)
+        if not self.chat:
+            return "/completion", json.dumps({"prompt": prompt, **settings})
+        messages = [
+            *[{"role": "system", "content": self.system}] * bool(self.system),
+            {"role": "user", "content": prompt},
+        ]
+        return "/v1/chat/completions", json.dumps({"messages": messages, "max_tokens": self.tokens, **settings})
+
 
 class AnsweringServer(DatasetServer[ServerDatasetOptions]):
     """Asks `llama-server` each prompt of a dataset, with greedy sampling and nothing kept from the one before."""
@@ -72,18 +83,15 @@ class AnsweringServer(DatasetServer[ServerDatasetOptions]):
 
     def answers(self, options: ServerDatasetOptions, prompts: Iterable[str], connect: Connect) -> Iterator[str]:
         _wait_until_ready(connect)
-        settings = {"n_predict": options.tokens, "seed": options.seed, "temperature": 0, "cache_prompt": False}
-        system = [{"role": "system", "content": options.system}] * bool(options.system)
         for prompt in prompts:
-            if options.chat:
-                path = "/v1/chat/completions"
-                body: dict[str, Any] = {"messages": [*system, {"role": "user", "content": prompt}]}
-            else:
-                path, body = "/completion", {"prompt": prompt}
-            with _answer_to(connect, path, json.dumps(body | settings | {"max_tokens": options.tokens})) as (reply, _):
+            with _answer_to(connect, *options.request(prompt)) as (reply, _):
                 found = json.loads(reply.read(_MOST_REPLY).decode(errors="replace"))
                 answer = (found["choices"][0]["message"] if options.chat else found).get("content") or ""
             yield str(answer)
+
+    def curl_arguments(self, options: ServerDatasetOptions, prompt: str, address: str) -> list[str]:
+        path, body = options.request(prompt)
+        return [address + path, "--data", body]
 
 
 class LlamaServer(ServerRuntime[CompletionOptions], TakesDatasets):
@@ -150,8 +158,11 @@ def _excerpt(body: bytes) -> str:
 
 def _question(options: CompletionOptions) -> str:
     """The JSON body of the completion request."""
-    settings = {"n_predict": options.tokens, "seed": options.seed, "temperature": 0, "cache_prompt": False}
-    return json.dumps({"prompt": options.prompt, **settings, "stream": True})
+    return json.dumps({"prompt": options.prompt, **_greedy(options.tokens, options.seed), "stream": True})
+
+
+def _greedy(tokens: int, seed: int) -> dict[str, Any]:
+    return {"n_predict": tokens, "seed": seed, "temperature": 0, "cache_prompt": False}
 
 
 @contextmanager
