@@ -388,3 +388,26 @@ def test_any_run_has_a_report_and_no_winner_has_a_fault_or_breaks_a_limit(jobs):
 def test_a_cell_whose_launches_all_worked_has_no_errors():
     cases = [measured("run", {"n": 1}, gops=1), measured("run", {"n": 2}, gops=2, error_rate=0.2)]
     assert only([suite("s", cases)], "error_rate < 0.1", best="gops").best.params == {"n": 1}
+
+
+def test_task_scores_are_too_close_while_their_intervals_overlap():
+    def scored(quant, score):
+        found = {"metric": "score_percent", "scorer": "exact", "items": 100, "score": score}
+        found["interval"] = (score - 8, score + 8)
+        files = {"model": quant, "dataset": "facts"}
+        return measured("answers", {"quant": quant}, files, score_percent=[score], quality=found)
+
+    jobs = [speed(), suite("facts", [scored("Q8", 80), scored("Q5", 70), scored("Q4", 50)])]
+    one = only(jobs, "decode_tps > 14", best="score_percent")
+    assert [(row.label, row.reasons[0].message) for row in one.rows[1:3]] == [
+        ("quant=Q5 threads=4", "too close to call: 95% interval from 62 to 78"),
+        ("quant=Q4 threads=2", "score_percent is 38% worse"),
+    ]
+    one = only(jobs, "score_percent >= 65%")
+    assert (one.best.label, one.best.figures["file_size_mb"]) == ("quant=Q5 threads=4", 550)
+    assert one.notes == ["It meets score_percent >= 65 only within the noise: 95% interval from 62 to 78."]
+
+
+def test_models_inside_a_build_are_told_apart_by_name():
+    fast = [measured("run", {"folder": "small", "threads": n}, decode_tps=n) for n in (1, 2)]
+    assert only([suite("s", fast), suite("q", [measured("run", {"folder": "big"}, perplexity=[9])])], GOOD).best is None

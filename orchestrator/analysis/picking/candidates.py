@@ -22,6 +22,7 @@ _ABOUT_THE_BASE = ("speed", "base")
 class Reading:
     """One figure of one case on one phone. A figure that was not sampled has no `samples`."""
 
+    metric: str
     value: float
     source: Source
     result: Result
@@ -33,8 +34,8 @@ class Reading:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        quality = getattr(self.result.case, "quality", None)
-        return quality.interval if quality and self.samples and self.samples.value == self.value else None
+        quality = self.result.case.quality
+        return quality.interval if quality and quality.metric == self.metric else None
 
 
 def worst(readings: Sequence[Reading], figure: Figure) -> Reading:
@@ -52,13 +53,15 @@ def _is_reference(result: Result) -> bool:
 def _read(cell: Cell, source: Source, metric: str) -> Iterator[Reading]:
     for result in cell.by_workload.get(source.workload, ()):
         if samples := result.case.metrics.get(metric):
-            yield Reading(samples.value, source, result, samples)
+            yield Reading(metric, samples.value, source, result, samples)
         elif metric == FILE_SIZE and cell.files:
-            yield Reading(sum({file.sha256: file.size for file in cell.files.values()}.values()) / 1e6, source, result)
+            yield Reading(
+                metric, sum({file.sha256: file.size for file in cell.files.values()}.values()) / 1e6, source, result
+            )
         elif metric == ERROR_RATE and result.case.launches:  # it is recorded only once a launch has failed
-            yield Reading(0, source, result)
+            yield Reading(metric, 0, source, result)
         elif metric in _OF_A_REFERENCE and _is_reference(result):
-            yield Reading(_OF_A_REFERENCE[metric], source, result)
+            yield Reading(metric, _OF_A_REFERENCE[metric], source, result)
 
 
 def _fault(case: CaseView) -> ReasonCode | None:

@@ -12,13 +12,14 @@ from workers.common.secret_masking import HIDDEN
 from workers.common.text import shorten, spell
 from workers.logs.records import COUNTER
 from workers.protocol import File, Params
+from workers.protocol.quality import DATASET
 from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE
 
 BUILD = "build"
 # The options whose files are test data, and would not be shipped.
-_DATA_OPTIONS = ("text", "dataset")
+_DATA_OPTIONS = ("text", "audio", DATASET)
 # These say what was measured, so their values are never rivals: the easier text must not win.
-_WORKLOAD_KEYS = frozenset({*_DATA_OPTIONS, "prompt", "tokens", "pp", "tg", "depth", "chunks"})
+_WORKLOAD_KEYS = frozenset({*_DATA_OPTIONS, "prompt", "tokens", "pp", "tg", "depth", "chunks", "scorer", "regex"})
 # Any tool may give these, so they do not tell which tool a suite runs.
 _INCIDENTAL = frozenset({MEMORY, "load_ms", *ENERGY_METRICS, *RELATIVE})
 

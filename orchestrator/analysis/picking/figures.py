@@ -9,12 +9,13 @@ from workers.common.errors import UsageError
 from workers.common.text import shorten, suggest
 from workers.logs.records import COUNTER
 from workers.protocol.expectations import Direction
+from workers.protocol.quality import QUALITY_METRICS
 from workers.runtimes.metrics import ENERGY_METRICS, ERROR_RATE, MEMORY, RELATIVE, TEMPERATURE, TOKEN_RATES
 
 FILE_SIZE = "file_size_mb"
 SPEEDS = frozenset({*TOKEN_RATES, "ttft_ms", "latency_ms"})
 # These belong to a model and its settings, so one phone's figure serves the others.
-QUALITY = frozenset({"perplexity", "score_percent", "word_error_percent", *RELATIVE})
+QUALITY = frozenset({"perplexity", *QUALITY_METRICS, *RELATIVE})
 # These hold only for the threads and the backend that they were measured with.
 TIMED = frozenset({*SPEEDS, *ENERGY_METRICS})
 # These describe a whole launch, so a cell's cases all give the same value.

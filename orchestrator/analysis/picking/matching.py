@@ -10,7 +10,9 @@ from orchestrator.analysis.picking.figures import QUALITY, SPEEDS
 # These change how fast the answers come, and not what they are.
 _CPU_KEY = re.compile(r"(\w*_)?threads?(_\w*)?|cores|(n_)?u?batch(_size)?")
 _MEASURING_KEYS = frozenset({"context", "ctx", "mmap", "repetitions", "runs", "seed", "counters", "run", "run_as"})
-_PLACEMENT_KEYS = ("device", "gpu_layers", "backend", "delegate", "qnn_backend", "provider")
+_PLACEMENT_KEYS = ("device", "gpu", "gpu_layers", "backend", "delegate", "qnn_backend", "provider")
+# These name a model where it is part of the build, and so has no hash of its own.
+_MODEL_KEY = re.compile(r"quant\w*|folder|precision")
 
 _Texts = tuple[str, ...]
 
@@ -56,6 +58,8 @@ class Matcher:
             return False
         if self._have_models and key in ours.model_keys | theirs.model_keys:
             return False
+        if not self._have_models and _MODEL_KEY.fullmatch(key):
+            return True
         return key in ours.axes or (key in theirs.axes and not _keeps_answers(key))
 
     def matches(self, cell: Cell) -> Iterator[Match]:
