@@ -69,7 +69,8 @@ def test_the_pick_is_what_a_search_of_the_table_finds_in_any_order(rng, perplexi
 def test_the_best_quality_under_a_speed_limit_is_chosen_with_its_threads():
     one = only([speed(), quality()], "decode_tps > 17", best="perplexity")
     assert one.best.params == {"quant": "Q5", "threads": 4}
-    assert only([speed(), quality()], GOOD, best="file_size_mb").close[0].reasons[0].message == "a tie"
+    one = only([speed(), quality()], GOOD, best="file_size_mb")
+    assert (one.best.label, one.close[0].reasons[0].message) == ("quant=Q5 threads=4", "a tie")
 
 
 @pytest.mark.parametrize("params", [lambda q: {"model": q.lower()}, lambda q: {"quant": f"{q}_0"}, lambda q: {"w": q}])
@@ -401,7 +402,7 @@ def test_task_scores_are_too_close_while_their_intervals_overlap():
     one = only(jobs, "decode_tps > 14", best="score_percent")
     assert [(row.label, row.reasons[0].message) for row in one.rows[1:3]] == [
         ("quant=Q5 threads=4", "too close to call: 95% interval from 62 to 78"),
-        ("quant=Q4 threads=2", "score_percent is 38% worse"),
+        ("quant=Q4 threads=4", "score_percent is 38% worse"),
     ]
     one = only(jobs, "score_percent >= 65%")
     assert (one.best.label, one.best.figures["file_size_mb"]) == ("quant=Q5 threads=4", 550)

@@ -69,7 +69,10 @@ def _pick_on(
     bounds: Sequence[tuple[Figure, Limit]],
     shown: dict[str, Figure],
 ) -> Pick:
-    ranking, objections = Ranking(candidates, figure), {one: _objections(one, figure, bounds) for one in candidates}
+    ranking, objections = (
+        Ranking(candidates, figure, join.speed),
+        {one: _objections(one, figure, bounds) for one in candidates},
+    )
     winner = next((one for one in ranking.order if not objections[one]), None)
     rows = []
     for one in (*ranking.order, *(one for one in candidates if one not in ranking.values)):

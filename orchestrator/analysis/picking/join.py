@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from orchestrator.analysis.picking.candidates import Candidate, Kin
 from orchestrator.analysis.picking.cells import Cell, Group, PhoneModel, groups_of
@@ -21,6 +22,11 @@ class Join:
         self.groups = sorted(groups_of(run), key=lambda group: (not group.metrics & SPEEDS, -len(group.cells)))
         self.figures = Figures(self.groups)
         self._candidates: dict[Group, list[Candidate]] = {}
+
+    @cached_property
+    def speed(self) -> Figure | None:
+        """The run's main speed, which settles ties in other figures."""
+        return next((figure for figure in self.figures.all() if figure.metric in SPEEDS), None)
 
     def _of(self, group: Group) -> list[Candidate]:
         if group not in self._candidates:

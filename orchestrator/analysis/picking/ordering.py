@@ -16,15 +16,20 @@ _BETWEEN_PHONES = 0.1
 class Ranking:
     """The candidates that have a figure, in `order` from the best. No limit changes that order."""
 
-    def __init__(self, candidates: Sequence[Candidate], figure: Figure) -> None:
+    def __init__(self, candidates: Sequence[Candidate], figure: Figure, speed: Figure | None) -> None:
         self._figure, self._higher = figure, figure.better == "higher"
         self._readings = {one: found for one in candidates if (found := one.readings(figure))}
         self._places: dict[int, dict[datetime, int]] = {}
         self._timelines: dict[int, list[tuple[int, float]]] = {}
         self.values = {one: worst(found, figure).value for one, found in self._readings.items()}
+        tied = list(self.values)
+        if speed:  # thread counts share their model's quality and size, and the fastest is then the one to ship
+            speeds = {one: worst(found, speed).value for one in tied if (found := one.readings(speed))}
+            tied = [*sorted(speeds, key=speeds.__getitem__, reverse=speed.better == "higher")]
+            tied += [one for one in self.values if one not in speeds]
         self.order: list[Candidate] = []
         # A median favours whichever cell ran while the phone was fastest, so a cell passes those that it clearly beats.
-        for candidate in sorted(self.values, key=self.values.__getitem__, reverse=self._higher):
+        for candidate in sorted(tied, key=self.values.__getitem__, reverse=self._higher):
             at = len(self.order)
             while at and self.beats(candidate, self.order[at - 1]):
                 at -= 1

@@ -117,7 +117,7 @@ def trade_offs(run: RunView) -> TradeOffs | None:
         if any(sum(bool(one.readings(figure)) for one in candidates) > 1 for candidates in lineup.values()):
             lineups += [] if lineup in lineups else [lineup]
             axes[figure] = Axis(figure.name, str(figure.better), lineups.index(lineup))
-    panels = list(_panels(lineups, axes))
+    panels = list(_panels(join, lineups, axes))
     if not (opening := _opening(axes, panels)):
         return None
     return TradeOffs(run.id, list(axes.values()), *opening, panels)
@@ -140,7 +140,9 @@ def _opening(axes: dict[Figure, Axis], panels: Sequence[Panel]) -> tuple[Axis, A
     return None
 
 
-def _panels(lineups: Sequence[dict[PhoneModel, list[Candidate]]], axes: dict[Figure, Axis]) -> Iterator[Panel]:
+def _panels(
+    join: Join, lineups: Sequence[dict[PhoneModel, list[Candidate]]], axes: dict[Figure, Axis]
+) -> Iterator[Panel]:
     pairs = sum(len(own) * (len(own) - 1) // 2 for axis in axes.values() for own in lineups[axis.lineup].values())
     for index, lineup in enumerate(lineups):
         for model, candidates in lineup.items():
@@ -149,7 +151,7 @@ def _panels(lineups: Sequence[dict[PhoneModel, list[Candidate]]], axes: dict[Fig
                 {one: at for at, one in enumerate(candidates)},
             )
             for figure in (figure for figure, axis in axes.items() if axis.lineup == index):
-                ranking = Ranking(candidates, figure)
+                ranking = Ranking(candidates, figure, join.speed)
                 order = ranking.order
                 panel.orders[figure.name] = [places[one] for one in order]
                 if pairs <= _MOST_PAIRS:
