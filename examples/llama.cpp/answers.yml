@@ -1,4 +1,4 @@
-# Does another quantisation still know as much? Give it as `--model smol=FILE --base-model smol=FILE`.
+# Does another quantisation still know as much? README.md has the command.
 # The items of facts.csv are model-written and model-labelled.
 project: llama.cpp
 models:

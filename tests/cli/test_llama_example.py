@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 from pathlib import Path
 from shlex import quote
 
@@ -147,3 +148,24 @@ def test_operators_come_from_real_vulkan_timings(llama, run_cell):
     ).profile.operators
     assert {row.place for row in rows} == {"vulkan"} and all(row.head_ms > 0 for row in rows)
     assert {"MUL_MAT_VEC q4_0", "GLU"} <= {row.name for row in rows}
+
+
+def test_a_dataset_finds_a_ruined_quantisation_and_passes_the_model_against_itself(llama):
+    llama.write({name: (EXAMPLE / name).read_text() for name in ("answers.yml", "facts.csv")})
+    write_thin_build(llama.path / "work/thin", "llama-server")
+    sound = EXAMPLE / "work/SmolLM2-135M-Instruct-Q8_0.gguf"
+    quantize = [EXAMPLE / "work/conda/bin/llama-quantize", "--allow-requantize", sound, "ruined.gguf", "TQ2_0", "1"]
+    subprocess.run(quantize, cwd=llama.path, check=True, capture_output=True, timeout=120)
+    # A file of another name is launched apart, and not taken for the same side.
+    for name in ("sound", "again"):
+        (llama.path / f"{name}.gguf").symlink_to(sound)
+    config = (llama.path / "answers.yml").read_text().replace(f"work/{sound.name}", "'{file}.gguf'")
+    llama.write(
+        {"answers.yml": f"{config}    matrix: {{file: [sound, again, ruined]}}\n    compare: {{file: sound}}\n"}
+    )
+    first, again, ruined = llama.run("thin", "--virtual", 1, "--config", "answers.yml", expect=1)["jobs"][0]["cases"]
+    assert [case["status"] for case in (first, again, ruined)] == ["passed", "passed", "failed"]
+    assert (first["quality"]["items"], first["quality"]["score"] > 50, len(first["launches"])) == (100, True, 1)
+    [same], [worse] = again["quality"]["changes"], ruined["quality"]["changes"]
+    assert (same["verdict"], same["flips"], worse["verdict"]) == ("same", [], "worse")
+    assert worse["lost"] > 30 and "Paris" in worse["flips"][0]["base"]

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from orchestrator.api_models.farm import DeviceView, NewToken, PinView, Pruned, TokenView
 from orchestrator.api_models.history import AlertView, Imported, TrendView
+from orchestrator.api_models.picks import Pick
 from orchestrator.api_models.plans import Forecast
 from orchestrator.api_models.projects import NewProject, ProjectView
 from orchestrator.api_models.runs import ExitStatus, RunSummary, RunView
@@ -56,6 +57,7 @@ PRINTED = {
     "token list": TokenView,
     "token create": NewToken,
     "db prune": Pruned,
+    "pick": Pick,
     **{f"inspect {kind.__name__.lower()}": kind for kind in (Apk, Elf, Gguf, Litertlm, Tflite)},
 }
 # Their JSON has no type of its own, so they are run.
