@@ -10,6 +10,7 @@ from orchestrator.import_export.samples import ImportedSeries
 from workers.common.placeholders import fill
 from workers.common.text import spell
 from workers.protocol import CasePlan, Cell, Params
+from workers.runtimes.registry import load_runtime
 
 # llama-bench prints these whether or not they were asked for.
 _ALWAYS_PRINTED = ("threads", "backend")
@@ -27,7 +28,9 @@ def fitting_cases(
         for case in cases or (cell.cases[:1] if runtime in _OPEN_ENDED else ()):
             if series.origin == runtime == "llama-bench":
                 fits = _has_settings(cell, params) and _has_model(project, cell, params)
-            elif series.origin == "table" or series.origin == runtime:
+            elif (series.origin, runtime) == ("mnn", "mnn-llm"):
+                fits = _is_the_mnn_cell(runtime, cell, params)
+            elif series.origin in ("table", runtime):
                 fits = all(_agrees(case.params, key, value) for key, value in params.items())
             else:
                 fits = runtime == "command"  # a tool's output, which the command may print
@@ -46,6 +49,15 @@ def _has_settings(cell: Cell, params: Params) -> bool:
     wanted = params_of_options(cell.options)
     ignored = (*_NOT_OPTIONS, *(name for name in _ALWAYS_PRINTED if name not in wanted))
     return wanted == {name: value for name, value in params.items() if name not in ignored}
+
+
+def _is_the_mnn_cell(runtime: str, cell: Cell, params: Params) -> bool:
+    """llm_bench's table names a model by its folder. Any further setting keeps a row and a cell apart."""
+    options = load_runtime(runtime).options.model_validate(cell.options).model_dump()
+    wanted = {name: options[name] for name in ("backend", "threads", "precision")}
+    wanted["model"] = PurePosixPath(options["folder"]).name
+    given = {name: spell(value).lower() for name, value in params.items() if name not in ("model_size", "pp", "tg")}
+    return not options["args"] and given == {name: spell(value).lower() for name, value in wanted.items()}
 
 
 def _has_model(project: Project, cell: Cell, params: Params) -> bool:

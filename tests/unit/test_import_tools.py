@@ -9,7 +9,8 @@ import pytest
 
 from orchestrator.config.project import load_project
 from orchestrator.import_export.readers import json_stream
-from orchestrator.import_export.samples import Notes
+from orchestrator.import_export.samples import ImportedSeries, Notes
+from orchestrator.import_export.suite_matching import fitting_cases
 from tests.support.import_export import HEADER, read
 from workers.common.errors import UsageError
 
@@ -229,3 +230,17 @@ def test_unlike_rows_never_continue_one_series(planned):
         read(lines(ROW, ROW | {"backends": "CPU"}), suite="gpu")
     with pytest.raises(UsageError, match="no build called 'stok'; did you mean 'stock'"):
         read(lines(ROW), suite="gpu", build="stok")
+
+
+def test_rows_of_mnn_continue_the_series_of_its_runtime(tmp_path):
+    suite = "{build: b, runtime: mnn-llm, with: {folder: models/Tiny, pp: 64}, matrix: {threads: [2, 4]}}"
+    (tmp_path / "mnn.yml").write_text(f"builds: {{b: {{dir: .}}}}\nsuites: {{s: {suite}}}")
+    project = load_project(tmp_path / "mnn.yml")
+    row = {"model": "Tiny", "model_size": "9 MiB", "backend": "CPU", "threads": 4, "precision": "Low", "pp": 64}
+
+    def fitting(**changes):
+        series = ImportedSeries("mnn", "pp64", "prefill_tps", "", "{}")
+        return [case.params["threads"] for case in fitting_cases(project, "s", "b", series, row | changes)]
+
+    assert fitting() == [4]
+    assert fitting(model="Other") == fitting(backend="OPENCL") == fitting(memory="High") == []
