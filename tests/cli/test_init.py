@@ -12,8 +12,10 @@ from ruamel.yaml import YAML
 from orchestrator.config.project import load_project
 from orchestrator.init.config_text import scalar, thread_counts
 from orchestrator.init.create_config import start
+from orchestrator.init.known_tools import known_tools
 from orchestrator.init.printed_metrics import figure_in_program
 from tests.support import artifacts, coordinator
+from tests.support import runtime_samples as samples
 from tests.support.projects import Project
 from workers.protocol import Cluster, PhoneFacts
 
@@ -195,3 +197,25 @@ def test_only_a_figure_that_is_always_printed_is_required(body, found):
 def test_any_name_survives_yaml(text):
     read = YAML(typ="safe", pure=True).load(f"block: {scalar(text)}\nflow: {scalar([text])}")
     assert read == {"block": text, "flow": [text]}
+
+
+@pytest.mark.parametrize("tool", known_tools()[1:], ids=lambda tool: tool.runtime)
+def test_each_runtime_that_declares_a_first_suite_gets_a_valid_config(folder, tool):
+    folder.write({f"prebuilt/{tool.programs[0]}": ""})
+    started, config = init(folder)
+    assert [suite.runtime for suite in config.suites.values()] == [tool.runtime]
+    assert len([step for step in started.before if step.startswith("put ")]) == len(tool.needs) + bool(
+        tool.suite.folder_with
+    )
+
+
+def test_a_runtime_gets_the_models_that_its_own_check_accepts(folder):
+    folder.write({"mnn/benchmark.out": "", "mnn/llm_bench": "", "mnn/qwen/llm_config.json": "{}", "a.mnn": "tiny"})
+    (folder.path / "b.mnn").write_bytes(samples.mnn_model())
+    started, config = init(folder)
+    assert {suite.runtime: suite.with_ for suite in config.suites.values()} == {
+        "mnn": {"model": "mnn"},
+        "mnn-llm": {"folder": "qwen", "pp": 64, "tg": 32},
+    }
+    assert config.models["mnn"].path == "b.mnn"
+    assert started.notes == ["a.mnn is not used: the file is cut short, or is not an MNN model"]

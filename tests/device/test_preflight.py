@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support import artifacts
+from tests.support import runtime_samples as samples
 from tests.support.cells import said
 from tests.support.helpers import require
 from tests.support.output import ON_THE_NPU, lm_summary, script, to_stderr
@@ -164,3 +165,19 @@ def test_a_head_that_no_longer_fits_the_phone_is_no_mere_skip(run_cell):
     sides = [{"main": artifacts.program(compiler=compiler)} for compiler in (artifacts.ARM_GCC, "cc")]
     case = run_cell.tool("command", "run: ./main", *sides)
     assert (case.status, "the base fits this phone" in case.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "options", "content", "failure", "reason"),
+    [
+        ("mnn", "model: m", samples.mnn_model()[:40], "bad_model_file", "is not an MNN model"),
+        ("whisper-bench", "model: m", b"<html>Sign in</html>", "bad_model_file", "is a web page"),
+        ("qnn-net-run", "model: m, timed: false, inputs: list", b"x", "missing_input", "needs list"),
+        ("qnn-net-run", "model: m", b"x", "missing_library", "needs libQnnHtp.so"),
+    ],
+)
+def test_a_runtime_brings_its_own_checks(run_cell, runtime, options, content, failure, reason):
+    names = ("benchmark.out", "whisper-bench", "qnn-net-run", "qnn-profile-viewer", "input_list.txt")
+    case = run_cell.tool(runtime, options, dict.fromkeys(names, b"exit 0"), models={"m.bin": content})
+    assert (case.failure, run_cell.pushed_bytes, run_cell.launches) == (failure, 0, [])
+    assert reason in case.reason

@@ -21,6 +21,7 @@ from workers.runtimes import (
     LogReader,
     Malformed,
     ModelFormat,
+    Offload,
     Operator,
     Options,
     Output,
@@ -38,9 +39,13 @@ from workers.runtimes import (
 _CASE = "inference"
 _FORWARD_TYPES = {"cpu": 0, "opencl": 3, "nnapi": 5, "vulkan": 7}
 _PRECISIONS = {"normal": 0, "high": 1, "low": 2}
+_INPUT = 21  # in the schema's OpParameter
 
 _N = f" {{0,20}}({NUMBER})"
 _TIMES = re.compile(rf"\[ - \] ([^\n]{{1,300}}?) {{1,40}}max ={_N} ?ms {{1,9}}min ={_N} ?ms {{1,9}}avg ={_N} ?ms")
+# MNNV2Basic.out prints these two. It alone says which backend its session got.
+_MEAN = re.compile(rf"Avg={_N} ms, (?:OpSum ={_N} ms )?min=")
+_SESSION = re.compile(r"Session Info: memory use [^\n]{1,100}?, backendType is (\d{1,2})\b")
 _DEMO = {"prefill_tps": re.compile(f"prefill speed ={_N} tok/s"), "decode_tps": re.compile(f"decode speed ={_N} tok/s")}
 # The common reader has llm_bench's rows of one figure, which are like llama-bench's.
 _SPREAD = r" [^\s|]{1,3} {1,9}[\d.]{1,20}"
@@ -52,7 +57,7 @@ _TABLE = "Sort by time cost !"
 
 
 class MnnLog(LogReader):
-    """Reads MNN's figures and its times by operator. MNN logs the backend that was asked for, and not what ran."""
+    """Reads MNN's figures and its times by operator. The benchmarks log only the backend that was asked for."""
 
     def __init__(self) -> None:
         self._has_loading_times = False
@@ -60,6 +65,9 @@ class MnnLog(LogReader):
     def feed(self, text: str) -> Iterator[Finding]:
         for name, _, _, mean in _TIMES.findall(text):
             yield LoggedMetric("latency_ms", float(mean), name)
+        yield from (LoggedMetric("latency_ms", float(mean)) for mean, _ in _MEAN.findall(text))
+        used = set(map(int, _SESSION.findall(text)))
+        yield from (Offload(backend=name, unit="nodes") for name, number in _FORWARD_TYPES.items() if number in used)
         for metric, pattern in _DEMO.items():
             yield from (LoggedMetric(metric, float(rate)) for rate in pattern.findall(text))
         for prompt, generated, prefill, decode in _BOTH.findall(text) if "<br>" in text else ():
@@ -78,12 +86,18 @@ class MnnLog(LogReader):
 
 
 def _check_model(file: Window) -> None:
-    """Reads each operator's name. The format has no mark of its own, and its first operator is at the file's end."""
+    """Reads each operator. The format has no mark of its own, and its version or its input is at the file's end."""
     try:
         net = FlatBufferTable(file)
         net.string(0)
+        if extra := net.table(2):
+            extra.string(2)
         if not [operator.string(3) for operator in net.tables(3)]:
             raise Malformed("has no operators")
+        for operator in net.tables(3):
+            if operator.number(1, "B") == _INPUT and (parameters := operator.table(2)):
+                start, dimensions = parameters.vector(0)
+                file.require(start + 4 * dimensions, "its input")
     except Malformed as problem:
         raise Malformed("is cut short, or is not an MNN model") from problem
 
@@ -102,7 +116,7 @@ class _Mnn(Runtime[MnnOptionsT]):
     log_reader = MnnLog
     fallbacks = (
         r"Can't Find type=\d{1,3} backend, use 0 instead",
-        r" backend don't Support Low Power, use 0 instead",
+        r"backend don't Support Low Power, use 0 instead",
         r"OpenCL init error, fallback",
     )
     # Healthy runs cannot open cache files and files of /sys.
@@ -122,10 +136,12 @@ class _Mnn(Runtime[MnnOptionsT]):
             "The model's inputs have no fixed shape, or the wrong one. Convert it with fixed shapes.",
         ),
         Signature("crash", r"Build program failed, err:", "The GPU driver could not compile a kernel.", "fatal"),
+        Signature("out_of_memory", r"CL ERROR CODE : -[46], ", weight="fatal"),
+        Signature("crash", r"CL ERROR CODE : -4[58], ", "The GPU driver has no such kernel, so none ran.", "fatal"),
+        Signature("no_device", r"Runtime not valid for create session", "The build or the phone lacks this backend."),
         # The benchmark goes on to time a session that does nothing.
         Signature("load_failed", r"Can't run session because not resized", weight="fatal"),
         Signature("load_failed", r"Load module failed, please check model", weight="fatal"),
-        Signature("load_failed", r"Create Session failed, "),
     )
 
 

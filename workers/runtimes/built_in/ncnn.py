@@ -34,7 +34,7 @@ from workers.runtimes import (
 
 _CASE, _OWN_NETWORKS = "inference", "networks"
 _N = f" {{0,20}}({NUMBER})"
-_TIMES = re.compile(rf" min ={_N} {{1,9}}max ={_N} {{1,9}}avg ={_N}(?= {{0,200}}\n)")
+_TIMES = re.compile(rf"min ={_N} {{1,9}}max ={_N} {{1,9}}avg ={_N}(?= {{0,200}}\n)")
 _BANNER = re.compile(r"\n\[(\d{1,2}) ([^\n\]]{1,200})\] {1,9}queueC=")
 _DEVICE = re.compile(r"\ngpu_device = (-?\d{1,2}) {0,200}\n")
 # Only builds with NCNN_BENCHMARK print these. The GPU's are in microseconds.
@@ -51,7 +51,8 @@ class NcnnLog(LogReader):
 
     def feed(self, text: str) -> Iterator[Finding]:
         for row in _TIMES.finditer(text):
-            if name := text[max(0, row.start() - 300) : row.start()].rpartition("\n")[2].strip():
+            before = text[max(0, row.start() - 300) : row.start()].rpartition("\n")[2]
+            if before.endswith(" ") and (name := before.strip()):
                 yield LoggedMetric("latency_ms", float(row[3]), name)
         self._gpus |= dict(_BANNER.findall(text) if "queueC=" in text else ())
         for device in dict.fromkeys(_DEVICE.findall(text) if "loop_count = " in text else ()):
@@ -103,7 +104,7 @@ class Benchncnn(Runtime[NcnnOptions]):
     signatures = (
         Signature("gpu_device_lost", rf"{_GPU_ERROR}-4\b", "The GPU driver reset. Try a smaller input.", "fatal"),
         Signature("out_of_memory", r"vk(?:AllocateMemory failed |QueueSubmit failed (?=-[12]\b))-\d", weight="fatal"),
-        Signature("unsupported_op", r" not exists or registered", weight="fatal"),
+        Signature("unsupported_op", r"not exists or registered", weight="fatal"),
         Signature("bad_model_file", r"param is too old, please regenerate", weight="fatal"),
         Signature("bad_model_file", r"parse (?:magic|(?:layer|blob|bottom|top)_\w{1,9}) failed", weight="fatal"),
         Signature("bad_model_file", r"invalid layer_count or blob_count", weight="fatal"),
@@ -112,7 +113,7 @@ class Benchncnn(Runtime[NcnnOptions]):
         Signature("bad_model_file", r"layer load_(?:model|param) \d{1,9} [^\n]{0,200}?failed", weight="fatal"),
         Signature("missing_input", r"fopen [^\n]{1,500}?\.(?:param|bin) failed", weight="fatal"),
         Signature(
-            "cannot_start", r" tensors while model has \d{1,9} inputs", "Give a `shape` for each input.", "fatal"
+            "cannot_start", r"tensors while model has \d{1,9} inputs", "Give a `shape` for each input.", "fatal"
         ),
         *(Signature("no_device", line, "The phone has no Vulkan driver that ncnn can use.") for line in _NO_GPU),
         Signature("crash", r"vkCreateComputePipelines failed -", "The GPU driver could not compile a shader.", "fatal"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from workers.runtimes import (
     NUMBER,
@@ -212,20 +212,16 @@ class _Onnx(Runtime[OnnxOptionsT]):
         Signature("bad_model_file", r"External initializer: [^\n]{1,400}? are out of bounds"),
         Signature("missing_input", r"Load model [^\n]{1,500}? failed\. File doesn't exist"),
         Signature("missing_input", r"Error opening [^\n]{0,500}?genai_config\.json"),
+        Signature("missing_input", r"External data path does not exist: "),
         Signature("missing_input", r"there is no test (?:input )?data for "),
         Signature(
             "no_device",
-            r" execution provider is not supported in this build",
+            r"not supported in this build(?<=(?:der|QNN|API|ACK|GPU) is not supported in this build)",
             "Use a build of ONNX Runtime that has this provider.",
-        ),
-        Signature(
-            "no_device",
-            r" is not supported in this build\n",
-            "Use a build of ONNX Runtime that has this provider.",
-            "hint",
         ),
         Signature("unsupported_op", r"Could not find an implementation for \w"),
         Signature("unsupported_op", r"is not a registered function/op"),
+        Signature("unsupported_op", r"No Op registered for \w"),
         Signature("unsupported_op", r"Unsupported model IR version: "),
         Signature("unsupported_op", r"Current official support for domain \S{1,40} is till opset"),
         Signature("unsupported_op", r"The model cannot run using (?:the )?current set of target devices"),
@@ -257,18 +253,19 @@ class PerfTestOptions(OnnxOptions):
     model: str
     external_data: str | None = Field(None, description="A name from `models`: the file with the model's weights.")
     qnn_backend: Literal["htp", "gpu"] = Field("htp", description="The hardware for the QNN provider.")
-    provider_options: dict[str, str] = Field(default_factory=dict)
+    provider_options: dict[str, StrictBool | str] = Field(default_factory=dict)
     dimensions: dict[str, int] = Field(default_factory=dict, description="Sizes of free dimensions. Others are 1.")
     threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
     runs: int = Field(50, ge=1, description="Within one launch.")
 
     @property
     def all_provider_options(self) -> dict[str, str]:
+        own = {key: str(int(one) if isinstance(one, bool) else one) for key, one in self.provider_options.items()}
         if self.provider == "nnapi":  # or NNAPI may use its own slow CPU code, and the log would not tell
-            return {"NNAPI_FLAG_CPU_DISABLED": "true"} | self.provider_options
-        if self.provider == "qnn" and not self.provider_options.keys() & {"backend_path", "backend_type"}:
-            return {"backend_path": f"libQnn{self.qnn_backend.title()}.so"} | self.provider_options
-        return self.provider_options
+            return {"NNAPI_FLAG_CPU_DISABLED": "1"} | own
+        if self.provider == "qnn" and not own.keys() & {"backend_path", "backend_type"}:
+            return {"backend_path": f"libQnn{self.qnn_backend.title()}.so"} | own
+        return own
 
 
 class PerfTest(_Onnx[PerfTestOptions]):
@@ -323,7 +320,7 @@ def _provider_flags(options: PerfTestOptions, place: Place) -> str:
     if malformed := [key for key, value in pairs.items() if re.search(r"[\s|;]", key + value)]:
         raise CodeError(f"the provider option {malformed[0]} cannot hold a space, | or ;")
     if options.provider == "nnapi":
-        text = " ".join(flag for flag, value in pairs.items() if value.lower() not in ("false", "0"))
+        text = " ".join(flag for flag, value in pairs.items() if value != "0")
     else:
         text = " ".join(f"{key}|{value}" for key, value in pairs.items())
     names = set(map(posixpath.basename, place.files))
