@@ -1,6 +1,7 @@
 """Real whisper.cpp with real weights, on a virtual phone."""
 
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,16 @@ def test_a_missing_gpu_a_cut_model_and_unreadable_audio_each_fail(whisper):
     }
     assert cases["cut"]["launches"] == []
     assert cases["text"]["launches"][0]["exit_code"] == 0
+
+
+def test_init_leads_to_the_real_benchmark(tmp_path):
+    project = Project(tmp_path / "bench")
+    shutil.copytree(whisper_files()[0], project.path / "prebuilt", symlinks=True)
+    # A real model would take minutes. This one is one narrow layer, with no filters, words or weights.
+    sizes = 256, 32, 32, 1, 1, 448, 32, 1, 1, 80, 1
+    (project.path / "ggml-empty.bin").write_bytes(b"lmgg" + struct.pack("<14i", *sizes, 80, 0, 0))
+    assert project.phonerack("init").returncode == 0
+    config = project.path / "phonerack.yml"
+    config.write_text(config.read_text().replace("[4]", "[1]") + "measure: {launches: 1, warmup: 0}\n")
+    [case] = project.run("--virtual", 1)["jobs"][0]["cases"]
+    assert all(case["metrics"][f"{stage}_ms"]["value"] > 0 for stage in ("encode", "decode", "batch_decode", "prompt"))

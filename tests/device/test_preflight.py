@@ -181,3 +181,10 @@ def test_a_runtime_brings_its_own_checks(run_cell, runtime, options, content, fa
     case = run_cell.tool(runtime, options, dict.fromkeys(names, b"exit 0"), models={"m.bin": content})
     assert (case.failure, run_cell.pushed_bytes, run_cell.launches) == (failure, 0, [])
     assert reason in case.reason
+
+
+def test_a_runtime_can_have_a_thread_for_each_of_its_cores(run_cell):
+    tool = {"executor_runner": b"echo 'Model executed successfully 1 time(s) in 2 ms.'"}
+    case = run_cell.tool("executorch", "model: m, cores: '0x30'", tool, models={"m.pte": samples.pte_model()})
+    assert case.status == "passed"
+    assert "--cpu_threads=2" in run_cell.launches[0].command

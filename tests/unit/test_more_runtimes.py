@@ -188,6 +188,8 @@ def test_onnx_runtime_is_timed_without_its_verbose_log():
     assert "-e qnn -i 'backend_path|libQnnGpu.so'" in command(
         "onnxruntime", model="m", provider="qnn", qnn_backend="gpu"
     )
+    with pytest.raises(ValidationError, match="use the key 'provider'"):
+        command("onnxruntime", model="m", args=["-e", "qnn"])
     with pytest.raises(CodeError, match="cannot hold a space"):
         command("onnxruntime", model="m", provider="qnn", provider_options={"a": "b c"})
 

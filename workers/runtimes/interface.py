@@ -75,6 +75,9 @@ class Options(ConfigModel):
     )
     run_as: Package | None = Field(None, description="A debuggable app to run inside.")
 
+    # Whether an unset `threads` becomes the number of `cores`, for a tool that would count the whole phone's.
+    threads_follow_cores: ClassVar[bool] = False
+
 
 @dataclass(frozen=True)
 class Case:

@@ -142,6 +142,8 @@ class PortableOptions(RunnerOptions):
     backend: Literal["xnnpack", "vulkan", "qnn"] | None = Field(None, description="What the model was exported for.")
     threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
 
+    threads_follow_cores = True
+
 
 RunnerOptionsT = TypeVar("RunnerOptionsT", bound=RunnerOptions)
 

@@ -112,9 +112,7 @@ class Benchncnn(Runtime[NcnnOptions]):
         Signature("bad_model_file", r"ParamDict load_param\w{0,4} \d{1,9} [^\n]{0,200}?failed", weight="fatal"),
         Signature("bad_model_file", r"layer load_(?:model|param) \d{1,9} [^\n]{0,200}?failed", weight="fatal"),
         Signature("missing_input", r"fopen [^\n]{1,500}?\.(?:param|bin) failed", weight="fatal"),
-        Signature(
-            "cannot_start", r"tensors while model has \d{1,9} inputs", "Give a `shape` for each input.", "fatal"
-        ),
+        Signature("cannot_start", r"tensors while model has \d{1,9} inputs", "Give a `shape` for each input.", "fatal"),
         *(Signature("no_device", line, "The phone has no Vulkan driver that ncnn can use.") for line in _NO_GPU),
         Signature("crash", r"vkCreateComputePipelines failed -", "The GPU driver could not compile a shader.", "fatal"),
         Signature("crash", rf"{_GPU_ERROR}-\d", "The GPU driver refused the work. Try another driver.", "fatal"),

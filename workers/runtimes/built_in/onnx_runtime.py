@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 
 from workers.runtimes import (
     NUMBER,
@@ -257,6 +257,14 @@ class PerfTestOptions(OnnxOptions):
     dimensions: dict[str, int] = Field(default_factory=dict, description="Sizes of free dimensions. Others are 1.")
     threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
     runs: int = Field(50, ge=1, description="Within one launch.")
+
+    threads_follow_cores = True
+
+    @model_validator(mode="after")
+    def _one_provider(self) -> Self:
+        if own := [word for word in self.args if word.partition("=")[0].lstrip("-") in ("e", "plugin_eps")]:
+            raise ValueError(f"use the key 'provider' instead of {own[0]} in args")
+        return self
 
     @property
     def all_provider_options(self) -> dict[str, str]:
