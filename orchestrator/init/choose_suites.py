@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 
 from orchestrator.init.binaries import Model, find_models, prebuilt_proposals
 from orchestrator.init.cmake import cmake_proposals, llama_proposal, llama_trees
@@ -9,7 +10,7 @@ from orchestrator.init.folder import Folder, Place
 from orchestrator.init.known_tools import known_tools
 from orchestrator.init.printed_metrics import figure_in_script
 from orchestrator.init.programs import make_proposals, script_proposals, source_proposals
-from orchestrator.init.proposal import Proposal, Rank
+from orchestrator.init.proposal import Proposal, Rank, name_for
 from workers.runtimes import ModelFormat
 
 _MOST_SUITES = 3
@@ -74,6 +75,17 @@ def _placeholder(kind: ModelFormat) -> Model:
     return Model(Place(kind.pattern.replace("*", "model")), kind)
 
 
+def _companions(folder: Folder, proposal: Proposal, models: Sequence[Model]) -> dict[str, Model]:
+    """The files for a tool's optional options that are named after its model, as net.onnx.data is."""
+    starts = tuple(str(model.place) for model in models if model.format == proposal.needs.get("model"))
+    return {
+        option: Model(file, kind)
+        for option, kind in (proposal.tool.extras.items() if proposal.tool else ())
+        for file in folder.files
+        if str(file).startswith(starts) and fnmatch(file.name, kind.pattern)
+    }
+
+
 def choose(folder: Folder) -> Choice:
     tool_for = {tool.needs["model"]: tool.programs[0] for tool in reversed(known_tools()) if "model" in tool.needs}
     proposals = _proposals(folder)
@@ -102,5 +114,9 @@ def choose(folder: Folder) -> Choice:
     if not chosen:
         notes += [f"{place} is a repository of its own: try `phonerack init` there" for place in folder.clones()[:5]]
     used = [model for model in models if model.format in needed]
+    for one in chosen:
+        companions = _companions(folder, one, used)
+        one.options |= {option: name_for(model.format.name) for option, model in companions.items()}
+        used += companions.values()
     absent = [_placeholder(kind) for kind in needed if kind not in formats]
     return Choice(chosen or [_sample()], used, absent, notes, is_sample=not chosen)

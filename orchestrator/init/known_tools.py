@@ -1,6 +1,6 @@
 """The tools that `init` can write a suite for. Each runtime declares its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from workers.runtimes import FirstSuite, ModelFormat
@@ -9,12 +9,16 @@ from workers.runtimes.registry import installed_runtimes, load_runtime
 
 @dataclass(frozen=True)
 class KnownTool:
-    """A runtime that `init` proposes. `needs` has the format of the file for each option that it requires."""
+    """A runtime that `init` proposes.
+
+    `needs` has the format of the file for each option that it requires, and `extras` for each other one.
+    """
 
     runtime: str
     programs: tuple[str, ...]
     suite: FirstSuite
     needs: dict[str, ModelFormat]
+    extras: dict[str, ModelFormat] = field(default_factory=dict)
 
 
 def llama_bench() -> KnownTool:
@@ -29,7 +33,8 @@ def known_tools() -> list[KnownTool]:
     tools = [llama_bench()]
     for name, runtime in installed_runtimes().items():
         if runtime.first_suite and runtime.programs:
-            required = {key for key, field in runtime.options.model_fields.items() if field.is_required()}
+            required = {key for key, one in runtime.options.model_fields.items() if one.is_required()}
             needs = {key: kind for key, kind in runtime.model_formats.items() if key in required}
-            tools.append(KnownTool(name, runtime.programs, runtime.first_suite, needs))
+            extras = {key: kind for key, kind in runtime.model_formats.items() if key not in required}
+            tools.append(KnownTool(name, runtime.programs, runtime.first_suite, needs, extras))
     return tools

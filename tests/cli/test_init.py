@@ -219,3 +219,11 @@ def test_a_runtime_gets_the_models_that_its_own_check_accepts(folder):
     }
     assert config.models["mnn"].path == "b.mnn"
     assert started.notes == ["a.mnn is not used: the file is cut short, or is not an MNN model"]
+
+
+def test_a_model_comes_with_the_file_that_is_named_after_it(folder):
+    folder.write({"ort/onnxruntime_perf_test": "", "models/other.onnx.data": "x"})
+    samples.onnx_model(folder.path / "models/net.onnx", "Relu", external=True)
+    config = init(folder)[1]
+    [suite] = config.suites.values()
+    assert config.models[suite.with_["external_data"]].path == "models/net.onnx.data"

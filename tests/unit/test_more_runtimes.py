@@ -64,6 +64,7 @@ NNAPI = (
     ("text", "offload", "cpu_only"),
     [
         (placed(CPU=7), [], True),
+        ("QNN SetupBackend succeed\n" + placed(CPU=7), [("qnn", None, "nothing", None)], True),
         (placed(QNN=3, CPU=2), [("qnn", None, "a part", 3)], False),
         (placed(Xnnpack=30, CPU=2), [("xnnpack", "cpu", "a part", None)], True),
         ("backend provider name: CPU_X backend id: 3\n" + placed(QNN=1), [("qnn", "cpu", "everything", 1)], True),

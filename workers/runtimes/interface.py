@@ -233,7 +233,8 @@ class Runtime(LogFormat, ABC, Generic[OptionsT]):
     # Options that name an entry of `models`, which is then put on the phone.
     file_options: ClassVar[frozenset[str]] = frozenset({"model"})
 
-    # The format of the file that each of those options names. Preflight checks it, and `init` looks for one.
+    # The format of the file that each of those options names. Preflight checks it, and `init` looks for one. An
+    # optional one must be named after the model.
     model_formats: ClassVar[Mapping[str, ModelFormat]] = {}
 
     # Without it, `init` does not propose this runtime.

@@ -62,6 +62,7 @@ _PLACED = re.compile(
     rf"(?:placed on|Provider:) \[(\w{{1,40}})ExecutionProvider\](?:\. Number of nodes: {_COUNT}|(?=\.|: \[))"
 )
 _QNN_BACKEND = re.compile(rf"backend provider name: \w{{1,40}} backend id: {_COUNT}")
+_QNN_READY = re.compile(r"QNN SetupBackend succeed")
 _QNN_VERSION = re.compile(r"SetupBackend\] Backend build version: (\S{1,40})")
 _QNN_HARDWARE: dict[str, Hardware] = {"3": "cpu", "4": "gpu", "5": "npu", "6": "npu"}
 _HARDWARE: dict[str, Hardware] = {
@@ -82,6 +83,7 @@ class OnnxLog(LogReader):
         self._supported: dict[str, Offload] = {}
         self._placed: dict[str, int | None] = {}
         self._qnn_hardware: Hardware | None = None
+        self._qnn_is_ready = False
         self._event: dict[str, str] = {}
 
     def feed(self, text: str) -> Iterator[Finding]:
@@ -89,7 +91,7 @@ class OnnxLog(LogReader):
             yield from (LoggedMetric(name, scaled(float(value), scale)) for value in pattern.findall(text))
         if version := _QNN_VERSION.search(text):
             yield Driver("QNN", version[1])
-        patterns = (_SESSION, _SUPPORTED, _QNN_BACKEND, *[_PLACED] * ("ExecutionProvider]" in text))
+        patterns = (_SESSION, _SUPPORTED, _QNN_BACKEND, _QNN_READY, *[_PLACED] * ("ExecutionProvider]" in text))
         for line in sorted((line for one in patterns for line in one.finditer(text)), key=re.Match.start):
             provider = line[1].lower() if line.re.groups else ""
             # Placement is the last that a session logs.
@@ -97,6 +99,8 @@ class OnnxLog(LogReader):
                 yield from self.finish()
             if line.re is _QNN_BACKEND:
                 self._qnn_hardware = _QNN_HARDWARE.get(line[1])
+            elif line.re is _QNN_READY:
+                self._qnn_is_ready = True
             elif len(self._placed) + len(self._supported) > 100:
                 continue
             elif line.re is _PLACED:
@@ -111,6 +115,9 @@ class OnnxLog(LogReader):
 
     def finish(self) -> Iterator[Finding]:
         supported, placed, self._supported, self._placed = self._supported, self._placed, {}, {}
+        if self._qnn_is_ready and placed and "qnn" not in placed:  # the plugin does not say that it took nothing
+            supported.setdefault("qnn", Offload(backend="qnn", unit="nodes", delegated=0))
+        self._qnn_is_ready = False
         for provider in [name for name in supported | placed if name != "cpu"] or placed:
             entry = supported.get(provider) or Offload(backend=provider, unit="nodes")
             known: dict[str, object] = {
@@ -282,7 +289,10 @@ class PerfTest(_Onnx[PerfTestOptions]):
     options = PerfTestOptions
     programs = ("onnxruntime_perf_test",)
     file_options = frozenset({"model", "external_data"})
-    model_formats = {"model": ModelFormat("onnx", "*.onnx", _graph)}
+    model_formats = {
+        "model": ModelFormat("onnx", "*.onnx", _graph),
+        "external_data": ModelFormat("weights", "*.onnx?data"),
+    }
     first_suite = FirstSuite(sweeps_threads=True)
 
     def cases(self, options: PerfTestOptions) -> list[Case]:
