@@ -126,6 +126,13 @@ PERSON = json.dumps({"type": "object", "required": ["name"], "properties": {"nam
         ("contains", {}, "4", ["It is 4.", "4", "(4)", "14 or 4"], ["14", "4.5", "0.4", "4th", "4,000"]),
         ("contains", {}, "Paris", ["PARIS, of course", "Paris's"], ["Parisian", "comparison"]),
         ("contains", {}, "东京", ["首都是东京。"], ["北京"]),
+        ("contains", {}, "5", ["1-5", "- 5", "F-5"], ["-5", "It is -5."]),
+        ("contains", {}, "서울", ["수도는 서울입니다."], ["부산"]),
+        ("number", {}, "25", ["25 m²", "25 cm^2", "25 m2", "25 kg of CO2", "5² = 25", "Rs25", "50/2"], ["2⁵", "1/25"]),
+        ("number", {}, "-3", ["答案是-3", "-$3", "x = -3."], ["3", "A-3"]),
+        ("number", {}, "0.5", ["1/2", "½"], ["1/0.5 is 2", "1/0"]),
+        ("number", {}, "1200", [r"$\boxed{1{,}200}$"], ["200"]),
+        ("json", {}, '{"multipleOf": 0.5}', ["1.5"], ["1e999"]),
         ("contains", {}, "C++", ["in c++17"], ["C"]),
         ("pattern", {}, r"\bcolou?r\b", ["Colour"], ["colored"]),
         (
@@ -136,7 +143,7 @@ PERSON = json.dumps({"type": "object", "required": ["name"], "properties": {"nam
             ["1234.5, or 7", "many", "-1234.5", "9" * 999],
         ),
         ("number", {}, "-3,5", ["\u22123.5"], ["3.5", "7-3.5"]),
-        ("number", {}, "12 000", ["1.2e4"], ["12"]),
+        ("number", {}, "12 000", ["1.2e4", "1.2E4"], ["12"]),
         ("number", {"rtol": 0.01}, "3.14159", ["about 3.14"], ["3.1"]),
         (
             "json",
@@ -168,7 +175,22 @@ def test_multiple_choice(tmp_path, content):
     assert own.prompt(item) == "Which?\nA. blue\nB. dark blue\nC. red\nAnswer:"
     right = ["B", " b)", "**B.** dark blue", "The answer is B.", "The answer is B because", "A dark blue one"]
     wrong = ["A", "C. dark blue", "blue", "dark blue or red", "Both", "", "Answer: C"]
+    right += ["B is correct", "I think it is B.", 'The answer is "B".', r"\boxed{B}", "Option A is wrong. Answer: B"]
+    right += ["A. blue\nB. dark blue\nC. red\nAnswer: B", "B\n\nWhich?\nA. one\nB. two\nAnswer: A"]
+    wrong += ["B. dark blue\nC. red", "A. blue\nB. dark blue", "B or C", "In 50 B.C.", "Option B is wrong. Answer: C"]
     assert [answer for answer in right + wrong if own.score(item, answer).points] == right
+
+
+def test_no_pattern_in_a_datasets_schema_escapes_the_time_limit(monkeypatch):
+    keyed = {"patternProperties": {"^a": {"type": "number"}}}
+    with pytest.raises(datasets.BadItem, match="patternProperties"):
+        scorer("json").check(Item(1, "?", [json.dumps({"items": keyed})], [], {}))
+    assert not scorer("json", json_schema=keyed).score(Item(1, "?", [], [], {}), '{"a": ""}').points
+    timed = []
+    monkeypatch.setattr("workers.quality.json_schemas.find_all", lambda _, text: timed.append(text))
+    nested = {"items": {"$schema": "https://json-schema.org/draft/2020-12/schema", "pattern": "a"}}
+    scorer("json").score(Item(1, "?", [json.dumps(nested)], [], {}), '["aaa"]')
+    assert timed == ["aaa"]
 
 
 @pytest.mark.parametrize(

@@ -19,15 +19,15 @@ def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationEr
         yield ValidationError("no match")
 
 
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and isinstance(node.get("$ref"), str):
-        yield node["$ref"]
+def _objects(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):
+        yield node
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _references(child)
+        yield from _objects(child)
 
 
 @lru_cache(maxsize=64)
-def validator(text: str) -> Callable[[Any], bool]:
+def validator(text: str, is_trusted: bool = False) -> Callable[[Any], bool]:
     """Returns a test of validity. Raises BadItem if the text is no usable schema."""
     try:
         schema = json.loads(text)
@@ -35,10 +35,16 @@ def validator(text: str) -> Callable[[Any], bool]:
             raise BadItem("the schema is not a JSON object")
         kind = validators.validator_for(schema, Draft202012Validator)
         kind.check_schema(schema)
+        for part in _objects(schema):
+            if isinstance(part.get("$schema"), str):
+                del part["$schema"]  # it would switch back to a validator whose patterns have no time limit
+            if "patternProperties" in part and not is_trusted:
+                raise BadItem("patternProperties could match for ever; use propertyNames, or quality.json_schema")
         registry: Registry[Any] = Registry()
         checker = validators.extend(kind, {"pattern": _pattern})(schema, registry=registry)  # type: ignore[no-untyped-call]
-        for reference in _references(schema):
-            checker.evolve(schema={"$ref": reference}).is_valid(None)
+        for part in _objects(schema):
+            if isinstance(part.get("$ref"), str):
+                checker.evolve(schema={"$ref": part["$ref"]}).is_valid(None)
     except SchemaError as error:
         raise BadItem(f"the schema is not valid: {shorten(error.message, 200)}") from None
     except Unresolvable:

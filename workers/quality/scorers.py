@@ -22,11 +22,23 @@ from workers.quality.dataset import LETTERS, BadItem, Dataset, Item
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]"
 _WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|{_SPACED_LETTER}+(?:['.]{_SPACED_LETTER}+)*")
-_JOINED = regex.compile(rf"(?V1)(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d")
+# Korean joins its particles to the word before, so one of its letters continues no word.
+_JOINING = rf"[{_SPACED_LETTER}--\p{{Hangul}}]"
+_MINUS = r"(?<![A-Za-z\d)\-])-"
+_JOINED = regex.compile(rf"(?V1)(?<={_JOINING}){_JOINING}|(?<=\d)[.,]\d|(?<=\d[.,]|{_MINUS})\d")
 _GROUPED = r"[1-9]\d{0,2}(?:,\d{3})+(?!\d)"
-_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}})?")
+_NUMBER = re.compile(rf"(?:{_MINUS})?(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}})?")
+_QUANTITY = re.compile(rf"({_NUMBER.pattern})(?:/([1-9]\d*)(?![.,]?\d))?")
+# Powers and the digits of a name, as in m², cm^2 and CO2.
+_NO_QUANTITY = re.compile(r"[\u00b2\u00b3\u00b9\u2070-\u208e]|\^\{?-?\d+|(?<=[A-Zm])(?<!\dE)\d(?![.,]?\d)")
 _WORDS = r"[AI] (?!because|since|as |is )[a-z]"  # the article and the pronoun are no choices
-_NAMED_LETTER = re.compile(rf"(?i:answer|option|choice)(?i:\s+is)?[\s:*(\[]{{1,9}}(?!{_WORDS})([A-Z])(?![\w'])")
+_LETTER = rf"(?!{_WORDS})([A-Z])(?![\w']|\.\w)"
+_NAMED_LETTERS = [
+    re.compile(rf"(?i:{words})[\s:*(\[{{\"'`]{{1,9}}{_LETTER}")
+    for words in (r"(?:answer|option|choice)\s+is|answer|\\boxed", "option|choice")
+]
+_LONE_LETTER = re.compile(rf"(?<![\w'.°-]){_LETTER}")
+_LISTED_LETTERS = re.compile(r"\s*\(?[A-Z][.)] .*\n\(?[A-Z][.)] ")
 _LEADING_LETTER = re.compile(r"[\s*(\[]*([A-Za-z])(?:[*)\].:]+(?!\w)|\s*(?:\n|\Z))")
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.S)
 
@@ -107,12 +119,14 @@ class Number(Scorer):
             _expected_number(expected)
 
     def _is_right(self, answer: str, expected: str) -> bool:
-        found, wanted = _NUMBER.findall(_digits(answer)), _expected_number(expected)
-        return bool(found) and abs(float(found[-1].replace(",", "")) - wanted) <= (self.task.rtol + 1e-9) * abs(wanted)
+        found, wanted = _QUANTITY.findall(_digits(_NO_QUANTITY.sub(" ", answer))), _expected_number(expected)
+        values = (float(number.replace(",", "")) / float(divisor or 1) for number, divisor in found[-1:])
+        return any(abs(value - wanted) <= (self.task.rtol + 1e-9) * abs(wanted) for value in values)
 
 
 def _digits(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    plain = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2044", "/")
+    return plain.replace("{,}", ",").replace("-$", "-")
 
 
 def _expected_number(cell: str) -> float:
@@ -159,19 +173,23 @@ class Choice(Contains):
         return letters
 
     def _score(self, item: Item, answer: str) -> Score:
-        options = self._options(item)
-        leading = _LEADING_LETTER.match(answer)
-        named = [leading[1].upper() if leading else "", *_NAMED_LETTER.findall(answer)]
-        chosen = [letter for letter in named if letter in options][:1]
-        if not chosen:
-            said = {letter: text for letter, text in options.items() if text and self._is_right(answer, text)}
-            # "Dark blue" also contains the choice "blue".
-            chosen = [
-                letter
-                for letter, text in said.items()
-                if not any(text != other and self._is_right(other, text) for other in said.values())
-            ]
-        return Score(float(len(chosen) == 1 and chosen[0] in self._right_letters(item)))
+        chosen = self._chosen(self._options(item), answer)
+        return Score(float(len(chosen) == 1 and chosen <= self._right_letters(item)))
+
+    def _chosen(self, options: dict[str, str], answer: str) -> set[str]:
+        # A small model often repeats the list of choices, which chooses none of them.
+        is_a_list = _LISTED_LETTERS.match(answer)
+        leading = None if is_a_list else _LEADING_LETTER.match(answer)
+        named = [leading[1].upper() if leading else "", *(one for way in _NAMED_LETTERS for one in way.findall(answer))]
+        if (letters := [letter for letter in named if letter in options]) or is_a_list:
+            return set(letters[:1])
+        said = {letter: text for letter, text in options.items() if text and self._is_right(answer, text)}
+        # "Dark blue" also contains the choice "blue".
+        return {
+            letter
+            for letter, text in said.items()
+            if not any(text != other and self._is_right(other, text) for other in said.values())
+        } or options.keys() & _LONE_LETTER.findall(answer)
 
 
 class Json(Scorer):
@@ -184,14 +202,16 @@ class Json(Scorer):
         from workers.quality.json_schemas import validator  # jsonschema takes a tenth of a second to import
 
         given = self.task.json_schema
-        return [validator(text) for text in ([json.dumps(given)] if given is not None else item.expected or ["{}"])]
+        if given is not None:
+            return [validator(json.dumps(given), is_trusted=True)]
+        return [validator(text) for text in item.expected or ["{}"]]
 
     def _score(self, item: Item, answer: str) -> Score:
         fenced = _FENCED.fullmatch(answer)
         try:
             found = json.loads(fenced[1] if fenced else answer, parse_constant=int)  # NaN is not JSON
             return Score(float(any(is_valid(found) for is_valid in self._validators(item))))
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, OverflowError):
             return Score(0)
 
 
