@@ -24,7 +24,7 @@ class RunOutcome(BaseModel):
 
     The outcome `trouble` means that the infrastructure failed, and `skipped` that the commit cannot be tested. `change`
     and `interval` are set only for a metric. `failing` lists the checks that failed alongside it. `why` is
-    what the run's profile found.
+    what the run's profile found. `on_a_dataset` says that another run would answer the same items.
     """
 
     outcome: Literal["bad", "good", "unclear", "skipped", "trouble"]
@@ -35,6 +35,7 @@ class RunOutcome(BaseModel):
     failing: list[str] = []
     same_files: bool = False
     why: str | None = None
+    on_a_dataset: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class ChangeEstimate:
         return ChangeEstimate(self.change / whole, low, high, self.pairs)
 
     def __str__(self) -> str:
+        if self.low == self.high:
+            return f"{self.change:+.1%}"
         return f"{self.change:+.1%} ({self.low:+.1%} to {self.high:+.1%}, {plural(self.pairs, 'launch')} a side)"
 
 
@@ -102,7 +105,8 @@ def read_run(run: RunView, suspect: Suspect) -> RunOutcome:
         return unusable("trouble", jobs[0].reason) if jobs[0].reason else unusable("skipped", f"it has no {wanted[1]}")
     if not case.launches and not case.checks:
         return unusable("skipped" if case.status == "skipped" else "trouble", case.reason)
-    return _read_metric(case, suspect.metric) if suspect.metric else _read_check(case, str(suspect.check))
+    reading = _read_metric(case, suspect.metric) if suspect.metric else _read_check(case, str(suspect.check))
+    return reading.model_copy(update={"on_a_dataset": bool(case.quality)})
 
 
 def _read_builds(run: RunView, job: JobView, suspect: Suspect) -> RunOutcome | None:
@@ -161,6 +165,9 @@ def _read_metric(case: CaseView, metric: str) -> RunOutcome:
         return unusable("skipped", f"{metric} was not compared: a side lacks it, or it has no better direction")
     outcome = {"worse": "bad", "inconclusive": "unclear"}.get(found.verdict, "good")
     interval = for_pooling(found.change, found.interval)
+    if case.quality and found.change is not None:
+        # A score's interval is about other items. On these the change is exact, and repeats would add no evidence.
+        interval = found.change, found.change
     fields = {"change": found.change, "interval": interval, "pairs": found.launches // 2, "failing": failing}
     reading = RunOutcome.model_validate({"outcome": outcome, "note": f"{metric} is {found.verdict}", **fields})
     if estimate := pool([reading]):

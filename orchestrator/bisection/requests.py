@@ -50,7 +50,7 @@ def cells_to_run(project: Project, suspect: Suspect) -> Sequence[int]:
         settings = shorten(" ".join(f"{key}={spell(value)}" for key, value in suspect.params.items()), 200)
         case = f"{suspect.case} ({settings})" if settings else suspect.case
         raise UsageError(f"the config has no case {case} of build {suspect.build} in suite {suspect.suite}")
-    needs_reference = suspect.check in ("output", "file", "metric", "speed") and cell.reference is not None
+    needs_reference = suspect.check in ("output", "file", "metric", "speed", "quality") and cell.reference is not None
     return [cell.index, cell.reference or 0] if needs_reference else [cell.index]
 
 

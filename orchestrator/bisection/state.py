@@ -11,6 +11,7 @@ from orchestrator.bisection.outcomes import ChangeEstimate, RunOutcome, pool
 MOST_TRIES = 5
 _ENOUGH_LAUNCHES_A_SIDE = 60
 _FLAKY_PASSES = 3
+_DATASET_TRIES = 2
 # `partial` is clearly neither good nor bad. `open` needs another run. `noisy` is still unclear after all its tries.
 Standing = Literal["good", "bad", "partial", "skipped", "noisy", "open"]
 
@@ -97,6 +98,8 @@ class BisectState(BaseModel):
 
 def is_spent(readings: Sequence[RunOutcome]) -> bool:
     """Whether a commit has had its tries. It gets up to twice as many if they stopped after few launches."""
+    if sum(one.on_a_dataset for one in readings) >= _DATASET_TRIES:
+        return True
     launches = sum(one.pairs for one in readings if not one.same_files)
     return len(readings) >= MOST_TRIES * (2 if 0 < launches < _ENOUGH_LAUNCHES_A_SIDE else 1)
 
