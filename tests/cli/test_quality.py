@@ -48,6 +48,18 @@ def test_a_commit_that_ruins_the_answers_fails_in_every_form_of_the_report(proje
     assert trend == [("[25.0]",)]
 
 
+@pytest.mark.slow
+def test_a_baseline_answers_a_changed_dataset_and_the_phone_is_not_blamed(project):
+    tool = TOOL.format('echo "A:item$n"')
+    project.commit({"phonerack.yml": QUALITY, "data/items.csv": ITEMS, "tool.sh": tool})
+    project.run("--virtual", 1)
+    project.phonerack("baseline", 1, "--reason", "good")
+    project.write({"data/items.csv": ITEMS.replace(",item1", ",other1"), "tool.sh": f"{tool} # the same"})
+    [case] = project.run("--virtual", 1)["jobs"][0]["cases"]
+    assert (case["quality"]["score"], case["quality"]["changes"][0]["base"]) == (45, 45)
+    assert "baseline_drifted" not in [check["code"] for check in case["checks"]]
+
+
 def test_a_bad_row_is_named_before_any_phone_is_used(project):
     project.commit({"phonerack.yml": QUALITY, "data/items.csv": ITEMS + "\nno answer,\n"})
     done = project.phonerack("run", "--virtual", 1)

@@ -76,6 +76,12 @@ def test_answers_that_are_out_of_step_are_never_scored(ask, body, message):
     assert (case.status, case.quality.score, case.quality.changes) == ("inconclusive", 100, [])
 
 
+@pytest.mark.slow
+def test_a_program_that_holds_its_answers_back_is_told_to_flush(ask):
+    [check] = [one for one in ask("sleep 60", items=2, settings="timeout_s: 1").checks if one.name == "launch"]
+    assert "flush each answer" in check.advice
+
+
 def test_each_item_has_the_whole_time_limit_and_the_budget_ends_a_dataset(ask):
     assert ask(f"sleep 0.3; {RIGHT}", items=8, settings="timeout_s: 2").status == "passed"
     case = ask(f"[ $n -lt 3 ] || sleep 60; {RIGHT}", settings="budget_s: 4")

@@ -31,11 +31,15 @@ from workers.quality.paired_test import Ratio
 from workers.quality.saved_answers import Answers
 from workers.quality.scorers import check_dataset, load_scorer
 from workers.quality.scoring import Scoring
-from workers.runtimes.datasets import CASE, DatasetRuntime
+from workers.runtimes.datasets import CASE, DatasetProgram, DatasetRuntime
 from workers.runtimes.registry import load_runtime
 
 _MOST_FAILURES = 3
 _PROGRESS_EVERY_S = 0.5
+_PROGRAM_ADVICE = {
+    "timeout": "If it buffers its output, flush each answer. If an item needs longer, raise measure.timeout_s.",
+    "no_answer": "It must print exactly one answer for each prompt; `phonerack logs` shows the lines that were none.",
+}
 
 
 class DatasetRun(OpenCell):
@@ -133,6 +137,8 @@ class DatasetRun(OpenCell):
             made.unanswered = CodeError(f"gave {asking.answered:,} answers to {self._items - first:,} prompts")
         made.figures = {CASE: {self._task.metric: 0}}  # a stand-in, until the answers are scored
         seen = launcher.examine(made)
+        if seen.failure and isinstance(load_runtime(self._context.order.runtime), DatasetProgram):
+            seen.failure.advice = _PROGRAM_ADVICE.get(seen.failure.kind, seen.failure.advice)
         return self._with_score(variant, seen, stopped_at=first + asking.answered if asking.in_step else None)
 
     def _with_score(self, variant: Variant, seen: Observation, stopped_at: int | None) -> Observation:
@@ -179,6 +185,8 @@ class DatasetRun(OpenCell):
         comparisons = [as_comparison(quality.metric, change) for change in quality.changes]
         # The common checks know nothing of the paired test, and would miss a comparison for a limit.
         kept = [one for one in case.checks if (one.code, one.metric) != ("not_compared", quality.metric) or not rounds]
+        if self.cell.files.get("baseline", {}).get(DATASET) != self._file:  # its own score was on other items
+            kept = [one for one in kept if one.code != "baseline_drifted"]
         checks = [*kept, *checks, *self._unfinished()]
         return [case.model_copy(update={"checks": checks, "comparisons": comparisons, "quality": quality})]
 
