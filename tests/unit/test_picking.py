@@ -412,3 +412,45 @@ def test_task_scores_are_too_close_while_their_intervals_overlap():
 def test_models_inside_a_build_are_told_apart_by_name():
     fast = [measured("run", {"folder": "small", "threads": n}, decode_tps=n) for n in (1, 2)]
     assert only([suite("s", fast), suite("q", [measured("run", {"folder": "big"}, perplexity=[9])])], GOOD).best is None
+
+
+def own_figures(quants):
+    """A speed and a quality under names that Phonerack does not know."""
+    fast = [measured("run", {"quant": q, "threads": n}, gops=10 * n) for q in "ab" for n in (2, 4)]
+    good = [measured("run", {"quant": q}, gops=value) for q, value in quants.items()]
+    for case in good:
+        case.metrics["accuracy"] = case.metrics.pop("gops")
+    return [suite("q", good), suite("s", fast)]
+
+
+def test_a_tie_goes_to_the_users_own_speed():
+    one = only(own_figures({"a": 0.9, "b": 0.4}), best="accuracy")
+    assert (one.best.label, [row.label for row in one.close]) == ("quant=a threads=4", ["quant=a threads=2"])
+
+
+def test_threads_are_chosen_although_the_quality_suite_has_more_cells():
+    one = only(own_figures(dict.fromkeys("bcdef", 0.4) | {"a": 0.9}), "gops > 30", best="accuracy")
+    assert one.best.params == {"quant": "a", "threads": 4}
+
+
+@pytest.mark.parametrize("has_files", [False, True])
+def test_a_quality_that_names_no_model_serves_none_of_several(has_files):
+    def jobs(quants, **more):
+        fast = [
+            measured("run", {"quant": q, "kv": kv}, {"model": q} if has_files else {}, decode_tps=5)
+            for q in quants
+            for kv in (8, 16)
+        ]
+        return [suite("s", fast), suite("q", [measured("run", {"kv": 8}, perplexity=[9], **more)])]
+
+    assert only(jobs("a"), GOOD).best.params == {"kv": 8}
+    one = only(jobs("ab"), GOOD)
+    assert one.best is None and "does not say which model" in one.rows[0].reasons[0].message
+    assert only(jobs("ab", checks=[check("failed")])).best.params["kv"] == 16
+
+
+def test_the_memory_of_the_perplexity_tool_is_not_that_of_the_shipped_cell():
+    cases = [measured("ppl", {"quant": q}, {"model": q}, perplexity=[9], peak_memory_mb=5000) for q in SIZES]
+    one = only([speed(), suite("quality", cases)], "peak_memory_mb < 800")
+    assert one.best.params == {"quant": "Q4", "threads": 2}
+    assert "peak_memory_mb is 5,000 in quality" in one.notes[0]

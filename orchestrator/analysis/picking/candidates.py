@@ -93,6 +93,7 @@ class Candidate:
             match
             for match in own
             if match.group is source.group
+            and match.is_same_model
             and (match.is_exact or metric not in TIMED)
             and (not match.is_other_phone or metric in QUALITY)
         ]
@@ -107,8 +108,12 @@ class Candidate:
         if figure.metric in QUALITY:
             return found if self.kin.sources(figure) <= {reading.source for reading in found} else []
         if any(reading.source.group is self.group for reading in found):
-            return [reading for reading in found if reading.source.group not in self.kin.inexact]
+            return [reading for reading in found if self._is_like_its_own(reading.source.group)]
         return found
+
+    def _is_like_its_own(self, group: Group) -> bool:
+        # A tool that measures perplexity holds every token's logits, which the shipped program does not.
+        return group is self.group or not (group in self.kin.inexact or "perplexity" in group.metrics)
 
     @cached_property
     def faults(self) -> list[Reason]:

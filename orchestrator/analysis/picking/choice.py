@@ -139,6 +139,8 @@ def lack(candidate: Candidate, figure: Figure) -> Reason:
     cases = [result.case for cell in cells for result in cell.results]
     if skipped := next((case for case in cases if case.status == "skipped" and case.reason), None):
         why = f"skipped it: {shorten(skipped.reason or '', 160)}"
+    elif any(not match.is_same_model for match in matches):
+        why = "does not say which model it measured; give both suites the same `matrix` key, or a `model`"
     elif group is candidate.group or any(match.is_exact and not match.is_other_phone for match in matches):
         why = "did not report it"
     elif all(cell.phone_model != candidate.cell.phone_model for cell in group.cells) and figure.metric not in QUALITY:

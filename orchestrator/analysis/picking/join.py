@@ -6,7 +6,7 @@ from functools import cached_property
 
 from orchestrator.analysis.picking.candidates import Candidate, Kin
 from orchestrator.analysis.picking.cells import Cell, Group, PhoneModel, groups_of
-from orchestrator.analysis.picking.figures import SPEEDS, Figure, Figures
+from orchestrator.analysis.picking.figures import QUALITY, SPEEDS, Figure, Figures
 from orchestrator.analysis.picking.matching import Match, Matcher
 from orchestrator.api_models.runs import RunView
 from workers.common.errors import UsageError
@@ -18,15 +18,19 @@ class Join:
 
     def __init__(self, run: RunView) -> None:
         self.run = run
-        # The first group is the one whose cells describe a choice best: it measures speed, in the most cells.
-        self.groups = sorted(groups_of(run), key=lambda group: (not group.metrics & SPEEDS, -len(group.cells)))
+        # The first group is the one whose cells describe a choice best: it measures speed, and sweeps the most.
+        self.groups = sorted(
+            groups_of(run),
+            key=lambda group: (not group.metrics & SPEEDS, len(group.derived) - len(group.axes), -len(group.cells)),
+        )
         self.figures = Figures(self.groups)
         self._candidates: dict[Group, list[Candidate]] = {}
 
     @cached_property
     def speed(self) -> Figure | None:
-        """The run's main speed, which settles ties in other figures."""
-        return next((figure for figure in self.figures.all() if figure.metric in SPEEDS), None)
+        """The run's main speed, which settles ties in other figures. It may have a name of the user's own."""
+        own = self.groups[0].metrics - QUALITY if self.groups else ()
+        return next((one for names in (SPEEDS, own) for one in self.figures.all() if one.metric in names), None)
 
     def _of(self, group: Group) -> list[Candidate]:
         if group not in self._candidates:

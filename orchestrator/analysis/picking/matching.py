@@ -19,12 +19,16 @@ _Texts = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Match:
-    """A cell that measured a candidate. Unless it `is_exact`, it ran with other threads or on another backend."""
+    """A cell that measured a candidate. Unless it `is_exact`, it ran with other threads or on another backend.
+
+    Unless it `is_same_model`, it may have measured another of the swept models, so only its failures count.
+    """
 
     group: Group
     cell: Cell
     is_exact: bool = True
     is_other_phone: bool = False
+    is_same_model: bool = True
 
 
 def _keeps_answers(key: str) -> bool:
@@ -46,6 +50,16 @@ class Matcher:
         weak = {key for key in self.keys if _keeps_answers(key) or (key == BUILD and key not in theirs.axes)}
         ties = set(self.keys) - (set() if ours.has_models == theirs.has_models else weak)
         self._is_related = self._have_models or bool(ties)
+        self._tells_models = self._have_models or self._keys_tell_models()
+
+    def _keys_tell_models(self) -> bool:
+        """Whether our cells that agree in the shared keys all have one model."""
+        named = [key for key in self._ours.axes if _MODEL_KEY.fullmatch(key)]
+        models: dict[object, set[object]] = {}
+        for cell in (cell for cell in self._ours.cells if cell.model or not self._ours.has_models):
+            shared = cell.phone_model, *map(cell.traits.get, self.keys)
+            models.setdefault(shared, set()).add(cell.model or tuple(map(cell.traits.get, named)))
+        return all(len(own) == 1 for own in models.values())
 
     def _must_agree(self, key: str) -> bool:
         ours, theirs = self._ours, self._theirs
@@ -80,7 +94,7 @@ class Matcher:
             if is_quality or other.traits.keys().isdisjoint(placed):
                 cpu = (key for key in cell.traits.keys() & other.traits.keys() if _CPU_KEY.fullmatch(key))
                 is_exact = not placed and all(cell.traits[key] == other.traits[key] for key in cpu)
-                yield Match(self._theirs, other, is_exact, is_elsewhere)
+                yield Match(self._theirs, other, is_exact, is_elsewhere, self._tells_models)
 
     def _agreeing(self, cell: Cell) -> list[Cell]:
         """Their cells that contradict none of this one's keys. A key that either cell lacks contradicts nothing."""
