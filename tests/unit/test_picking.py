@@ -454,3 +454,28 @@ def test_the_memory_of_the_perplexity_tool_is_not_that_of_the_shipped_cell():
     one = only([speed(), suite("quality", cases)], "peak_memory_mb < 800")
     assert one.best.params == {"quant": "Q4", "threads": 2}
     assert "peak_memory_mb is 5,000 in quality" in one.notes[0]
+
+
+def command(name, figure, values, **more):
+    return suite(name, [measured("run", {"run": name, "quant": q}, **{figure: v}, **more) for q, v in values.items()])
+
+
+def test_a_figure_named_by_its_suite_comes_from_that_suite_alone():
+    jobs = [
+        command("cpu", "decode_tps", {"a": 10, "b": 20}),
+        command("npu", "decode_tps", {"a": 30, "b": 40}),
+        command("wiki", "perplexity", {"a": 9, "b": 11}),
+        command("code", "perplexity", {"a": 10, "b": 15}),
+    ]
+    one = only(jobs, GOOD)
+    assert (one.best.label, one.rows[2].reasons[0].message) == ("npu quant=a", "perplexity is 15 in code, not < 12")
+    assert only(jobs, "perplexity@wiki < 12").best.label == "npu quant=b"
+    assert list(codes(only(jobs, best="decode_tps@cpu"))) == ["cpu quant=b", "cpu quant=a"]
+    assert only(jobs, best="decode_tps@cpu+npu").best.label == "npu quant=b"
+    assert only(jobs, "decode_tps@cpu > 1").best.label == "cpu quant=b"
+    assert only(jobs, best="perplexity@code").best.figures["perplexity@code"] == 10
+
+
+def test_suites_are_rivals_although_one_reports_a_further_speed():
+    cpu = [measured("run", {"quant": q, "threads": n}, decode_tps=n) for q in "ab" for n in (2, 4)]
+    assert only([suite("cpu", cpu), command("gpu", "decode_tps", {"a": 9, "b": 8}, ttft_ms=5)]).best.suite == "gpu"

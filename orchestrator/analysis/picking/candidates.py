@@ -100,7 +100,8 @@ class Candidate:
 
     def every_reading(self, figure: Figure) -> list[Reading]:
         matches = ((source, match) for source in figure.sources for match in self._matches(source, figure.metric))
-        return [reading for source, match in matches for reading in _read(match.cell, source, figure.metric)]
+        named = ((source, match.cell) for source, match in matches if figure.suite in (None, match.cell.suite))
+        return [reading for source, cell in named for reading in _read(cell, source, figure.metric)]
 
     def readings(self, figure: Figure) -> list[Reading]:
         """The readings that count, which are none if a quality was not measured on one of its texts or datasets."""

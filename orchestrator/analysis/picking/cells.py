@@ -13,9 +13,10 @@ from workers.common.text import shorten, spell
 from workers.logs.records import COUNTER
 from workers.protocol import File, Params
 from workers.protocol.quality import DATASET
-from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE
+from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE, TOKEN_RATES
 
 BUILD = "build"
+SPEEDS = frozenset({*TOKEN_RATES, "ttft_ms", "latency_ms"})
 # The options whose files are test data, and would not be shipped.
 _DATA_OPTIONS = ("text", "audio", DATASET)
 # These say what was measured, so their values are never rivals: the easier text must not win.
@@ -210,6 +211,11 @@ def groups_of(run: RunView) -> Iterator[Group]:
 def _are_alike(ours: _Measured, theirs: _Measured) -> bool:
     # A case that never worked has no metrics, and then only its name tells. Every command's case is called "run".
     return any(
-        ours[one] == theirs[one] if ours[one] and theirs[one] else one[0] != "run"
+        _are_same_kind(ours[one], theirs[one]) if ours[one] and theirs[one] else one[0] != "run"
         for one in ours.keys() & theirs.keys()
     )
+
+
+def _are_same_kind(ours: frozenset[str], theirs: frozenset[str]) -> bool:
+    """Whether two suites have the same metrics, but for a speed that only one of them reports."""
+    return ours == theirs or (bool(ours & theirs & SPEEDS) and ours ^ theirs <= SPEEDS)

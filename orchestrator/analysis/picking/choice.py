@@ -121,7 +121,7 @@ def _told(reading: Reading, figure: Figure, among: Sequence[Reading], limit: Lim
     others = [one for one in among if one.value != reading.value]
     job, value = reading.result.job, number(reading.value)
     place = ""
-    if any(one.source != reading.source for one in others):
+    if any(one.source != reading.source or one.result.job.suite != job.suite for one in others):
         place += f" in {job.suite}" + (f" {work}" if (work := reading.source.workload) not in (None, "run") else "")
     if any(one.result.job.phone != job.phone for one in others):
         place += f" on {job.phone}"
@@ -134,14 +134,15 @@ def lack(candidate: Candidate, figure: Figure) -> Reason:
     given = {reading.source for reading in candidate.every_reading(figure)}
     expected = candidate.kin.sources(figure) or set(figure.sources)
     group = next(source.group for source in figure.sources if source in expected - given)
-    matches = [match for match in candidate.joined if match.group is group]
-    cells = [candidate.cell] if group is candidate.group else [match.cell for match in matches]
+    matches = [match for match in candidate.joined if match.group is group and figure.suite in (None, match.cell.suite)]
+    is_own = group is candidate.group and figure.suite in (None, candidate.cell.suite)
+    cells = [candidate.cell] if is_own else [match.cell for match in matches]
     cases = [result.case for cell in cells for result in cell.results]
     if skipped := next((case for case in cases if case.status == "skipped" and case.reason), None):
         why = f"skipped it: {shorten(skipped.reason or '', 160)}"
     elif any(not match.is_same_model for match in matches):
         why = "does not say which model it measured; give both suites the same `matrix` key, or a `model`"
-    elif group is candidate.group or any(match.is_exact and not match.is_other_phone for match in matches):
+    elif is_own or any(match.is_exact and not match.is_other_phone for match in matches):
         why = "did not report it"
     elif all(cell.phone_model != candidate.cell.phone_model for cell in group.cells) and figure.metric not in QUALITY:
         why = "did not run on this phone model"
@@ -152,7 +153,7 @@ def lack(candidate: Candidate, figure: Figure) -> Reason:
         ]
         told = " ".join(f"{key}={shorten(own[key], 30)}" for key in unmet)
         why = f"did not measure {told or 'this model with these settings'}"
-    suite = cells[0].suite if cells else group.suites[0]
+    suite = figure.suite or (cells[0].suite if cells else group.suites[0])
     return Reason(code="no_figure", figure=figure.name, suite=suite, message=f"no {figure.name}: {suite} {why}")
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.picking.cells import Group
+from orchestrator.analysis.picking.cells import SPEEDS, Group
 from workers.common.errors import UsageError
 from workers.common.text import shorten, suggest
 from workers.logs.records import COUNTER
@@ -13,7 +13,6 @@ from workers.protocol.quality import QUALITY_METRICS
 from workers.runtimes.metrics import ENERGY_METRICS, ERROR_RATE, MEMORY, RELATIVE, TEMPERATURE, TOKEN_RATES
 
 FILE_SIZE = "file_size_mb"
-SPEEDS = frozenset({*TOKEN_RATES, "ttft_ms", "latency_ms"})
 # These belong to a model and its settings, so one phone's figure serves the others.
 QUALITY = frozenset({"perplexity", *QUALITY_METRICS, *RELATIVE})
 # These hold only for the threads and the backend that they were measured with.
@@ -38,11 +37,12 @@ class Source:
 
 @dataclass(frozen=True)
 class Figure:
-    """A metric, from the sources that its name selects."""
+    """A metric, from the sources that its name selects. `suite` is set if that name is of one suite among rivals."""
 
     name: str
     metric: str
     sources: tuple[Source, ...]
+    suite: str | None = None
 
     @property
     def better(self) -> Direction | None:
@@ -71,11 +71,13 @@ def _sources(groups: Sequence[Group]) -> Mapping[str, list[Source]]:
 
 def _places(source: Source) -> list[str]:
     """What may follow the `@` of a name to select this source, the shortest form first."""
-    suites = source.group.suites
+    suites = list(dict.fromkeys(["+".join(source.group.suites), *source.group.suites]))
     if source.workload is None:
         return suites
     both = [f"{suite}/{source.workload}" for suite in suites]
-    return [*suites, *both] if source.workload == "run" else [source.workload, *suites, *both]
+    if source.workload == "run":
+        return [*suites, *both]
+    return [source.workload, suites[0], both[0], *suites[1:], *both[1:]]
 
 
 class Figures:
@@ -97,7 +99,9 @@ class Figures:
         if not place:
             return whole
         if sources := tuple(source for source in whole.sources if place in _places(source)):
-            return Figure(name, metric, sources)
+            rivals = (suite for source in sources for suite in source.group.suites if len(source.group.suites) > 1)
+            suite = next((suite for suite in rivals if place == suite or place.startswith(f"{suite}/")), None)
+            return Figure(name, metric, sources, suite)
         known = [f"{metric}@{one}" for source in whole.sources for one in _places(source) if "/" not in one]
         raise UsageError(f"the run has no figure '{shorten(name, 60)}'; {suggest(name, set(known))}")
 
@@ -106,6 +110,8 @@ class Figures:
         everywhere = self._sources[figure.metric]
         if len(everywhere) == 1:
             return [figure]
+        if figure.suite:
+            return [self.find(f"{figure.metric}@{figure.suite}/{source.workload}") for source in figure.sources]
         places = Counter(place for source in everywhere for place in _places(source))
         named = ((next(one for one in _places(source) if places[one] == 1), source) for source in figure.sources)
         return [Figure(f"{figure.metric}@{place}", figure.metric, (source,)) for place, source in named]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from orchestrator.analysis.picking.candidates import Candidate, Kin
-from orchestrator.analysis.picking.cells import Cell, Group, PhoneModel, groups_of
-from orchestrator.analysis.picking.figures import QUALITY, SPEEDS, Figure, Figures
+from orchestrator.analysis.picking.cells import SPEEDS, Cell, Group, PhoneModel, groups_of
+from orchestrator.analysis.picking.figures import QUALITY, Figure, Figures
 from orchestrator.analysis.picking.matching import Match, Matcher
 from orchestrator.api_models.runs import RunView
 from workers.common.errors import UsageError
@@ -49,9 +49,9 @@ class Join:
         return self._candidates[group]
 
     def _refines(self, finer: Group, coarser: Group) -> bool:
-        """Whether `finer` tells more choices apart: its cells match at most one of `coarser`'s, and some do."""
+        """Whether `finer` tells more choices apart: its cells match at most one of each other suite's, and some do."""
         counts = [
-            Counter(match.cell.phone_model for match in candidate.joined if match.group is coarser)
+            Counter((one.cell.phone_model, one.cell.suite) for one in candidate.joined if one.group is coarser)
             for candidate in (self._of(finer) if self.groups.index(finer) < self.groups.index(coarser) else ())
         ]
         return max((count for own in counts for count in own.values()), default=0) == 1
@@ -78,7 +78,7 @@ class Join:
     def candidates(self, figure: Figure) -> dict[PhoneModel, list[Candidate]]:
         """The cells that gave the figure. A speed suite's cells stand in for those that they refine."""
         own = min((source.group for source in figure.sources), key=self.groups.index)
-        found: Sequence[Candidate] = self._of(own)
+        found: Sequence[Candidate] = [one for one in self._of(own) if figure.suite in (None, one.cell.suite)]
         if finer := next((group for group in self.groups if self._refines(group, own)), None):
             refined = [one for one in self._of(finer) if any(match.group is own for match in one.joined)]
             if any(one.readings(figure) for one in refined):

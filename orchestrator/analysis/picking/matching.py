@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.picking.cells import BUILD, Cell, Group
-from orchestrator.analysis.picking.figures import QUALITY, SPEEDS
+from orchestrator.analysis.picking.cells import BUILD, SPEEDS, Cell, Group
+from orchestrator.analysis.picking.figures import QUALITY
 
 # These change how fast the answers come, and not what they are.
 _CPU_KEY = re.compile(r"(\w*_)?threads?(_\w*)?|cores|(n_)?u?batch(_size)?")
@@ -69,6 +69,8 @@ class Matcher:
             return True
         # With no value in common, the two suites may only have a name in common.
         if key == BUILD or key in ours.derived | theirs.derived:
+            return False
+        if key == "run" and set(ours.axes) & set(theirs.axes) - {key}:  # rival suites each have their own command
             return False
         if self._have_models and key in ours.model_keys | theirs.model_keys:
             return False

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from orchestrator.analysis.picking.candidates import Candidate, worst
-from orchestrator.analysis.picking.cells import PhoneModel
+from orchestrator.analysis.picking.cells import SPEEDS, PhoneModel
 from orchestrator.analysis.picking.choice import is_throttled
-from orchestrator.analysis.picking.figures import FILE_SIZE, QUALITY, SPEEDS, Figure
+from orchestrator.analysis.picking.figures import FILE_SIZE, QUALITY, Figure
 from orchestrator.analysis.picking.join import Join
 from orchestrator.analysis.picking.ordering import Ranking
 from orchestrator.api_models.runs import RunView
