@@ -14,7 +14,17 @@ from workers.common.errors import UsageError
 from workers.common.text import shorten, suggest
 
 MOST_BYTES = 8 << 30
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError, OSError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    KeyError,
+    OSError,
+    UnicodeDecodeError,
+)
 
 
 def read_member(archive: Path, member: str, shown: str) -> Iterator[bytes]:

@@ -61,7 +61,7 @@ def parts_of_zip(archive: Path, shown: str, scratch: BlobStore) -> Parts:
     try:
         with zipfile.ZipFile(archive) as zipped:
             members = [info for info in zipped.infolist() if _is_part(info.filename)]
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
         raise UsageError(f"{shown} is not a zip archive, or is cut short") from error
     _check_size([info.file_size for info in members], shown)
     return {info.filename: scratch.path(scratch.add(read_member(archive, info.filename, shown))) for info in members}

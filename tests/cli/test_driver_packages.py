@@ -70,6 +70,8 @@ def test_mesa_is_given_a_manifest_that_points_into_the_build(project, driver):
     ("driver", "content", "cause"),
     [
         ("d.zip", lambda: b"<html>", "d.zip is not a zip archive"),
+        ("d.zip", lambda: zipped({"é/a.so": b""}).replace("é".encode(), b"\xff\xff"), "d.zip is not a zip archive"),
+        ("d.zip", lambda: zipped({"é/a.so": b""}).replace("é".encode(), b"\xff\xff", 1), "cannot read .*a.so"),
         ("d.zip", lambda: zipped({"a.txt": b""}), "d.zip has no shared library"),
         ("d.zip", lambda: zipped({"meta.json": META}), "d.zip has no vulkan.test.so"),
         ("d.zip", lambda: zipped({"meta.json": b"{"}), "meta.json is not valid JSON"),
@@ -83,7 +85,7 @@ def test_mesa_is_given_a_manifest_that_points_into_the_build(project, driver):
         ("d.json", lambda: {"ICD": {"library_path": "./gone.so"}}, "there is no file .*gone.so"),
         ({"path": "d.so", "sha256": "a" * 64}, lambda: library(HAL), "has sha256"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_what_is_no_driver_is_refused_at_its_line(project, driver, content, cause):
     with pytest.raises(UsageError, match=f"phonerack.yml:3: builds.tool.driver: .*{cause}"):
