@@ -38,13 +38,19 @@ def _sweep(
     from workers.measure.stats.ranking import leaders  # numpy takes a tenth of a second to import
 
     higher = next(iter(cells.values())).metrics[metric].better == "higher"
-    best, *close = leaders(
-        {label: timelines[case.label, metric, "head"] for label, case in cells.items()}, higher, tolerance
-    )
+    is_exact = all(case.metrics[metric].deterministic for case in cells.values())
+
+    def leading(own: Mapping[str, Sequence[tuple[int, float]]]) -> list[str]:
+        if not is_exact:
+            return leaders(own, higher, tolerance)
+        top = (max if higher else min)(samples[0][1] for samples in own.values())
+        return [label for label, samples in own.items() if samples[0][1] == top]
+
+    best, *close = leading({label: timelines[case.label, metric, "head"] for label, case in cells.items()})
     on_base = {label: own for label, case in cells.items() if (own := timelines.get((case.label, metric, "base")))}
     before = next(([s.best, *s.close] for s in earlier if (s.case, s.metric) == (name, metric)), None)
     if len(on_base) == len(cells):
-        before = leaders(on_base, higher, tolerance)
+        before = leading(on_base)
     # Tied cells swap places by chance, so the best cell has moved only if the order is clear both times.
     moved = before is not None and before[0] in cells and before[0] not in (best, *close) and best not in before
     value = cells[best].metrics[metric].value

@@ -106,6 +106,7 @@ class MetricView(BaseModel):
     samples: list[float]
     throttled: list[bool]
     better: Direction | None
+    deterministic: bool = False
 
     @property
     def steady(self) -> list[float]:

@@ -92,6 +92,10 @@ def view_job(job: Job) -> JobView:
         launches.setdefault(launch.cell, []).append(LaunchRecord.model_validate(launch, from_attributes=True))
     labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
+    for row, case in zip(job.cases, cases, strict=True):
+        exact = {name for plan in job.request.cells[row.cell].cases for name in plan.deterministic}
+        for name in exact & case.metrics.keys():
+            case.metrics[name].deterministic = True
     return JobView.model_validate(
         _columns(job, "suite", "status", "reason", "pushed_bytes", "seed", "sweeps", "changes")
         | {"phone": job.phone.alias, "device": job.phone_facts, "cases": cases}

@@ -77,3 +77,21 @@ def test_it_gives_no_verdict_on_missing_evidence(cli_on_coordinator):
     farm.finish(attempt)
     farm.run(2)
     assert "main has no verdict" in pick()
+
+
+def test_a_deterministic_metric_needs_one_launch_to_be_ranked(project):
+    config = """
+        builds: {tool: {dir: tool}}
+        suites:
+          quality:
+            build: tool
+            runtime: command
+            with: {run: "echo {n}", metrics: {accuracy: {regex: '(\\d+)', better: higher, deterministic: true}}}
+            matrix: {n: [40, 90]}
+    """
+    project.commit({"phonerack.yml": config, "tool/unused": ""})
+    project.run("--virtual", 1)
+    [choice] = json.loads(project.phonerack("pick", "--best", "accuracy", "--json").stdout)
+    assert (choice["best"]["params"], choice["close"]) == ({"n": 90}, [])
+    [job] = json.loads(project.phonerack("report", "--json").stdout)["jobs"]
+    assert [(sweep["best"], sweep["close"]) for sweep in job["sweeps"]] == [("n=90", [])]

@@ -51,7 +51,8 @@ class Ranking:
     def _leads(self, ours: Reading, theirs: Reading, *, is_same_phone: bool) -> bool:
         from workers.measure.stats.ranking import beats  # numpy takes a tenth of a second to import
 
-        if self._figure.metric in (FILE_SIZE, ERROR_RATE, *QUALITY):
+        is_exact = all(one.samples and one.samples.deterministic for one in (ours, theirs))
+        if is_exact or self._figure.metric in (FILE_SIZE, ERROR_RATE, *QUALITY):
             (low, high), (their_low, their_high) = (one.interval or (one.value, one.value) for one in (ours, theirs))
             return low > their_high if self._higher else high < their_low
         if ours.result is theirs.result:
