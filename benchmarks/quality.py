@@ -69,7 +69,7 @@ def main() -> None:
     worst, seconds, megabytes = error_rates(), {}, {}
     for items in SIZES:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            seconds[items], megabytes[items] = min(pool.map(run, [items] * REPEATS, 1))
+            seconds[items], megabytes[items] = min(pool.map(run, [items] * (REPEATS if items < max(SIZES) else 1), 1))
         print(f"{items:,} items: {seconds[items]:.2f} s, {megabytes[items]:.0f} MB")
     whole, own = seconds[10_000] / seconds[1000], (seconds[10_000] - seconds[1]) / (seconds[1000] - seconds[1])
     conclude(

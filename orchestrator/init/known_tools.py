@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from workers.runtimes import FirstSuite, ModelFormat
-from workers.runtimes.registry import installed_runtimes, load_runtime
+from workers.runtimes.registry import installed_runtimes
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,12 @@ class KnownTool:
 
 
 def llama_bench() -> KnownTool:
-    suite = FirstSuite({"pp": 64, "tg": 32}, sweeps_threads=True)
-    return KnownTool(
-        "llama-bench", load_runtime("llama-bench").programs, suite, {"model": ModelFormat("gguf", "*.gguf")}
-    )
+    return next(tool for tool in known_tools() if tool.runtime == "llama-bench")
 
 
 @cache
 def known_tools() -> list[KnownTool]:
-    tools = [llama_bench()]
+    tools = []
     for name, runtime in installed_runtimes().items():
         if runtime.first_suite and runtime.programs:
             required = {key for key, one in runtime.options.model_fields.items() if one.is_required()}

@@ -199,7 +199,7 @@ def test_any_name_survives_yaml(text):
     assert read == {"block": text, "flow": [text]}
 
 
-@pytest.mark.parametrize("tool", known_tools()[1:], ids=lambda tool: tool.runtime)
+@pytest.mark.parametrize("tool", known_tools(), ids=lambda tool: tool.runtime)
 def test_each_runtime_that_declares_a_first_suite_gets_a_valid_config(folder, tool):
     folder.write({f"prebuilt/{tool.programs[0]}": ""})
     started, config = init(folder)

@@ -1,6 +1,8 @@
 """Runs a job on a virtual phone with no coordinator."""
 
 import json
+import shutil
+import uuid
 from pathlib import Path
 
 from orchestrator.analysis.verdict import judge_case
@@ -109,7 +111,10 @@ class CellRunner:
         for cell in project.cells["s"]:
             own = {"model": models[cell.options["model"]]} if cell.options["model"] else {}
             if cell.quality:
-                own["dataset"] = self._files.file("items.jsonl", (self._folder / cell.quality.dataset).read_bytes())
+                own["dataset"] = self._files.file(
+                    "items.jsonl",
+                    Path(shutil.copy(self._folder / cell.quality.dataset, self._folder / uuid.uuid4().hex)),
+                )
             cells.append(
                 cell.model_copy(update={"accepted": extras.get("accepted"), "files": dict.fromkeys(sides, own)})
             )

@@ -1,6 +1,6 @@
 """Describe a model, a program or an APK.
 
-Reads GGUF, .litertlm, .tflite, ELF and APK files. Exits 1 if the file has problems.
+Reads GGUF, .litertlm, .tflite, ELF and APK files, and checks other runtimes' models. Exits 1 if it finds problems.
 """
 
 from dataclasses import asdict
@@ -11,13 +11,13 @@ import typer
 
 from orchestrator.cli.support.output import JsonFlag, print_json, show
 from orchestrator.reports.inspect import print_inspection
-from workers.artifacts.detect import read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in
+from workers.runtimes.model_files import read_any
 
 
 def inspect(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: JsonFlag = False) -> None:
-    artifact = read_artifact(file)
+    artifact = read_any(file)
     found: dict[str, Any] = asdict(artifact)
     if isinstance(artifact, Elf):
         found["cpu_features"] = features_in(file) if artifact.machine == "aarch64" else None

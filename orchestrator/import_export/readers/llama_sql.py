@@ -14,7 +14,7 @@ _CREATE = re.compile(r"CREATE\s+TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?([^\s(]+)\s*\((
 _INSERT = re.compile(
     r"INSERT\s+(?:OR\s+\w+\s+)?INTO\s+([^\s(]+)\s*+(?:\(([^)]*)\))?\s*VALUES\s*\((.*)\)\s*;", re.I | re.S
 )
-_VALUE = re.compile(r"\s*+(?:'((?:[^']++|'')*+)'|([-+.\w]++))\s*+(,|\)\s*,\s*\(|\Z)")
+_VALUE = re.compile(r"\s*+(?:'((?>(?:[^']++|'')*))'|([-+.\w]++))\s*+(,|\)\s*,\s*\(|\Z)")
 _QUOTES = "\"`[]'"
 
 

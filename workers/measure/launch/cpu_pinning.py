@@ -39,7 +39,7 @@ def pin(phone: AdbDevice, facts: PhoneFacts, options: Options) -> tuple[Pinning,
     if isinstance(options, LitertLmOptions) and tensor and int(tensor[1]) >= _FIRST_TENSOR_THAT_LITERT_LM_PINS:
         message = f"LiteRT-LM chooses its own cores on a {facts.soc}, so `cores` holds only while it starts"
         return Pinning(mask, None, (f"started on cores {mask}",), (_notice(message),)), options
-    if (options.threads_follow_cores or isinstance(options, LlamaOptions)) and not threads:
+    if options.threads_follow_cores and not threads:
         # By itself such a tool starts a thread for each of the phone's cores, whatever the mask.
         options = options.model_copy(update={"threads": bits.bit_count()})
     notices = []

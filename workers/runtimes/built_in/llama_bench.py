@@ -6,7 +6,20 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, Span, Usage, evidence_in, row_name
+from workers.runtimes import (
+    Case,
+    FirstSuite,
+    Log,
+    ModelFormat,
+    Output,
+    Place,
+    Reading,
+    Runtime,
+    Span,
+    Usage,
+    evidence_in,
+    row_name,
+)
 from workers.runtimes.built_in.llama_options import LlamaOptions
 
 Lengths = Annotated[
@@ -54,6 +67,8 @@ class LlamaBench(Runtime[BenchOptions]):
 
     options = BenchOptions
     programs = ("llama-bench",)
+    model_formats = {"model": ModelFormat("gguf", "*.gguf")}
+    first_suite = FirstSuite({"pp": 64, "tg": 32}, sweeps_threads=True)
 
     def cases(self, options: BenchOptions) -> list[Case]:
         return [

@@ -23,6 +23,7 @@ class LlamaOptions(Options):
     args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
     between_devices: ClassVar[str] = ","
+    threads_follow_cores = True
 
     def _last(self, own: object, *flags: str) -> str | None:
         """The last value that `args` gives for one of `flags`, or else the option's `own` value."""
