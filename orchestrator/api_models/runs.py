@@ -176,7 +176,10 @@ class Sweep(BaseModel):
 
 
 class CaseView(BaseModel):
-    """The results of one case on one phone: its status, checks, metrics, comparisons and launches."""
+    """The results of one case on one phone: its status, checks, metrics, comparisons and launches.
+
+    `model_folder` stands for all files of a model that is a folder of the head's build.
+    """
 
     name: str
     label: str
@@ -208,6 +211,7 @@ class CaseView(BaseModel):
     energy: EnergyNote | None = None
     profile: Profile | None = None
     quality: Quality | None = None
+    model_folder: File | None = None
 
     def is_speed(self, metric: str) -> bool:
         """Whether cells are ranked by the metric. Power is one only if the program itself reports it."""

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import PurePosixPath
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload, selectinload, undefer
@@ -16,9 +18,10 @@ from orchestrator.api_models.runs import (
     RunView,
 )
 from orchestrator.store.tables import Build, Job, Run, StoredCase, StoredComparison
+from workers.common.blobs import hash_json
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell
-from workers.protocol import LaunchRecord, MetricComparison, Params, Tree
+from workers.protocol import File, LaunchRecord, MetricComparison, Params, Tree
 from workers.runtimes.metrics import level, prefer_rested
 
 # Loader options that fetch everything `view_run` reads in a few queries, however large the run is.
@@ -92,15 +95,31 @@ def view_job(job: Job) -> JobView:
         launches.setdefault(launch.cell, []).append(LaunchRecord.model_validate(launch, from_attributes=True))
     labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
+    folder_of = cache(partial(_model_folder, job))
     for row, case in zip(job.cases, cases, strict=True):
-        exact = {name for plan in job.request.cells[row.cell].cases for name in plan.deterministic}
-        for name in exact & case.metrics.keys():
+        cell = job.request.cells[row.cell]
+        for name in {name for plan in cell.cases for name in plan.deterministic} & case.metrics.keys():
             case.metrics[name].deterministic = True
+        if isinstance(folder := cell.options.get("folder"), str):
+            case.model_folder = folder_of(row.build, folder)
     return JobView.model_validate(
         _columns(job, "suite", "status", "reason", "pushed_bytes", "seed", "sweeps", "changes")
         | {"phone": job.phone.alias, "device": job.phone_facts, "cases": cases}
         | {"baseline_run": job.baseline_run_id, "baseline": job.baseline.head if job.baseline else None}
     )
+
+
+def _model_folder(job: Job, build: str, folder: str) -> File | None:
+    """The files under a runtime's `folder` option, as one file whose hash is that of their names and contents."""
+    trees = (one.tree for one in job.run.builds if (one.name, one.side, one.target) == (build, "head", job.target))
+    every = (file for tree in filter(None, trees) for file in Tree.model_validate(tree).files)
+    files = {
+        str(path.relative_to(folder)): file
+        for file in every
+        if (path := PurePosixPath(file.path)).is_relative_to(folder)
+    }
+    sha256 = hash_json(sorted((name, file.sha256) for name, file in files.items()))
+    return File(path=folder, sha256=sha256, size=sum(file.size for file in files.values())) if files else None
 
 
 def labels_of(cases: Sequence[tuple[str, str, Params]]) -> list[str]:

@@ -95,3 +95,17 @@ def test_a_deterministic_metric_needs_one_launch_to_be_ranked(project):
     assert (choice["best"]["params"], choice["close"]) == ({"n": 90}, [])
     [job] = json.loads(project.phonerack("report", "--json").stdout)["jobs"]
     assert [(sweep["best"], sweep["close"]) for sweep in job["sweeps"]] == [("n=90", [])]
+
+
+def test_a_model_that_is_a_folder_has_the_size_of_its_files(cli_on_coordinator):
+    farm, sizes = cli_on_coordinator, {"m/q4/a": 3000, "m/q4/deep/b": 1000, "m/q4-large/a": 9000, "llm_bench": 500}
+    farm.project.commit({path: "x" * size for path, size in sizes.items()})
+    suite = "{build: b, runtime: mnn-llm, with: {folder: './m/{size}/'}, matrix: {size: [q4, q4-large]}}"
+    farm.submit(f"builds: {{b: {{dir: .}}}}\nsuites: {{main: {suite}}}")
+    attempt, order = farm.take()
+    for cell in order.cells:
+        farm.report(attempt, cell.index)
+    farm.finish(attempt)
+    farm.run(1)
+    [choice] = json.loads(phonerack("pick", "--best", "file_size_mb", "--json").stdout)
+    assert [row["figures"]["file_size_mb"] for row in choice["rows"]] == [0.004, 0.009]

@@ -25,7 +25,7 @@ class Energy(Instrument):
         self._gauge = GaugeHistory()
 
     def applies(self, subject: Subject) -> bool:
-        return not subject.declares(*self.metrics)
+        return not (subject.declares(*self.metrics) or subject.cell.quality)
 
     def check(self, subject: Subject) -> str | None:
         if self._meter is None:

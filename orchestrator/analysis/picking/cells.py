@@ -84,7 +84,8 @@ class Cell:
 
 
 def _shipped_files(case: CaseView) -> dict[str, File]:
-    return {option: file for option, file in case.files.get("head", {}).items() if option not in _DATA_OPTIONS}
+    files = {option: file for option, file in case.files.get("head", {}).items() if option not in _DATA_OPTIONS}
+    return files | ({"folder": case.model_folder} if case.model_folder else {})
 
 
 def _model_hash(files: Mapping[str, File]) -> str | None:
