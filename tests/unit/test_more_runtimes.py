@@ -55,6 +55,7 @@ def whisper_load(*lines):
 
 
 ON_VULKAN = "model_load:  Vulkan0 total size = 75.00 MB", "backend_init_gpu: using Vulkan0 backend"
+CLBLAST = "ggml_opencl: selecting device: 'Some GPU'\n"
 NNAPI = (
     "number of partitions supported by NNAPI: 4 number of nodes in the graph: 50 number of nodes supported by NNAPI: 9"
 )
@@ -90,6 +91,12 @@ NNAPI = (
         (samples.NCNN_GPU + ncnn_times(-1, net=3), [], True),
         (samples.QNN_STARTED, [("qnn", "npu", "an unknown share", None)], False),
         (samples.QNN_STARTED + "Init failed for backend QnnBackend: 0x1", [("qnn", "npu", "nothing", None)], True),
+        (samples.QNN_STARTED + "<E> Transport layer setup failed: 14001", [("qnn", "npu", "nothing", None)], True),
+        (NNAPI.replace("4 number", "4\n    number"), [("nnapi", None, "9 of 50 nodes (18%)", 4)], False),
+        (whisper_load() + CLBLAST + "whisper_model_load: CPU buffer size = 75.00 MB", [], False),
+        (CLBLAST + whisper_load("model_load: CPU total size = 75.00 MB"), [], True),
+        (samples.NCNN_GPU + "loop_count = 2\nwhisper_init: gpu_device = 0\n", [], False),
+        ("Session Info: memory use 8.5 MB, flops is 90.0 M, backendType is 13", [], True),
         ("Forward type: OpenCL thread=4 precision=2", [], False),
         ("Forward type: Vulkan\nCan't Find type=7 backend, use 0 instead", [], True),
     ],
@@ -112,6 +119,16 @@ def test_where_the_work_ran(text, offload, cpu_only):
         ("Model executed successfully 4 time(s) in 10.0 ms.", {"latency_ms": 2.5}),
         ("10 inference took 30.0 ms, avg 3.0 ms\nTotal 1 inference took 30.0 ms, avg 30.0 ms", {"latency_ms": 3}),
         ("[ - ] a net.mnn    max =   9.5ms  min =   7.5ms  avg =   8.0ms", {"latency_ms": 8}),
+        ("on the GPU: **max = 9.5 ms  min = 7.5 ms  avg = 8.25 ms**", {"latency_ms": 8.25}),
+        ("[ - ] unsized.mnn  max =  0.000ms  min =  0.000ms  avg =  0.000ms", {}),
+        ("net  min = 1.00  max = 3.00  avg = 2.00  user = 7.00", {"latency_ms": 2}),
+        (
+            "| Model | Th | Enc. | Dec. | Bch5 | PP |\n|--|--|--|--|--|--|\n| base | 2 | 700.5 | 9.0 | 4.0 | 0.00 |\n"
+            "\n| other | 1 | 2 | 3 | 4 | 5 |",
+            {"encode_ms": 700.5, "decode_ms": 9, "batch_decode_ms": 4},
+        ),
+        ("CPU\tModel\tLoad [ms]\tEncode [ms]\nSoC 9\tbase\t120\t3400", {"load_ms": 120, "encode_ms": 3400}),
+        ("| Cipher | Enc. | Dec. |\n| rot13 | 5 | 6 |", {}),
         ("prefill speed = 90.50 tok/s\n decode speed = 12.25 tok/s", {"prefill_tps": 90.5, "decode_tps": 12.25}),
         (
             samples.mnn_table(
@@ -154,12 +171,59 @@ def test_a_fatal_line_fails_a_tool_that_prints_a_result_and_exits_0(name, option
     assert raised.value.kind == kind
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("load_failed", "OrtException: Error code - ORT_FAIL - message: a reason of its own"),
+        (
+            "crash",
+            "OrtException: Error code - ORT_FAIL - message: no\n at ai.onnxruntime.OrtSession.run(Native Method)",
+        ),
+        ("load_failed", "GenAIException: a reason of its own"),
+        ("load_failed", "Error encountered while parsing 'm/genai_config.json' JSON Error: colour"),
+        ("load_failed", "This is an invalid model. Its graph has a cycle."),
+        ("crash", "Invalid rank for input: pixels Got: 3 Expected: 4"),
+        ("crash", "GenAIException: Got invalid dimensions for input: mask"),
+        ("bad_model_file", "Error code - ORT_FAIL - message: ONNX format model is not supported in this build."),
+        ("unsupported_op", "Node 'p' was inserted using the NHWC format as requested by NnapiExecutionProvider"),
+        ("unsupported_op", "q::Big not sufficiently tiled to fit in TCM\nFailed to finalize QNN graph."),
+        ("unsupported_op", "0x900000 bytes, which is greater than the TCM size\nGraph Finalize failure  "),
+        ("load_failed", "Failed to finalize Qnn Graph with error: 6020"),
+        ("crash", "Input 2 has unexpected scalar type: expected Int but was Half."),
+        ("crash", "The 2-th input tensor's scalartype does not meet requirement"),
+        ("crash", "Error setting input 2: 0x12"),
+        ("load_failed", "[ - ] unsized.mnn  max =  0.000ms  min =  0.000ms  avg =  0.000ms"),
+        ("unsupported_op", "Don't support type 77, head/crop\nSegmentation fault"),
+        ("missing_input", "AAssetManager_open faces.param failed"),
+        ("crash", "compile spir-v module failed"),
+        ("missing_input", "error: failed to open 'talk.m4a' as WAV file"),
+        ("load_failed", "Couldn't create context with path /sdcard/speech.bin"),
+        ("out_of_memory", "ggml_new_object: not enough space in the context's memory pool (needed 9, available 8)"),
+        ("out_of_memory", "Scudo ERROR: internal map or unmap failure (OOM)"),
+    ],
+)
+def test_failures_of_apps_and_of_older_versions(kind, text):
+    found = explain(text).diagnosis()
+    assert (found.kind, bool(found.advice)) == (kind, True)
+
+
+@pytest.mark.parametrize("margin", ["> ", ">> ", "    ", "\t", "03-04 05:06:07.089: W/app(321): ", "> W/app: "])
+def test_a_pasted_log_reads_like_the_original(margin):
+    text = f"{samples.NCNN_GPU}{ncnn_times(0, net=3)}\n{samples.GENAI}\nKilled\n"
+    plain, pasted = explain(text), explain("".join(f"{margin}{line}\n" for line in text.splitlines()))
+    assert (len(plain.figures), len(plain.offload), plain.diagnosis().kind) == (5, 1, "killed")
+    assert (pasted.figures, pasted.offload, pasted.diagnosis()) == (plain.figures, plain.offload, plain.diagnosis())
+
+
 def test_lines_of_healthy_runs_are_no_failure():
     lines = [
         "Can't open file:/sys/devices/system/cpu/cpufreq/x/affected_cpus",
         "Can't open file:tmp/mnn_cachefile.bin",
         "Failed to open midr file /sys/devices/soc0/image_version",
         "[ONNXRuntimeError] : 11 : EP_FAIL : QNN SetupBackend failed for want of a library",
+        "Resize error for stem/conv, code=3",
+        "Don't support type 77, head/crop",
+        "Scudo OOM: The process has exhausted 256M for size class 48.",
     ]
     assert explain("\n".join(lines)).diagnosis() is None
 

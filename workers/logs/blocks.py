@@ -16,7 +16,7 @@ _TIME = r"(?:(?:(?:\d{4}-)?\d\d-\d\d )?\d\d:\d\d:\d\d| {0,9}\d{10})\.\d{3,9}"
 _ID, _LEVEL = r" {1,8}\d{1,7}", "[VDIWEFA]"
 _LOGCAT_PREFIXES = (
     rf"{_TIME}(?: {{1,8}}\w{{1,12}})??{_ID}{_ID} {_LEVEL} [^\n]{{0,100}}?:(?: |(?=\n))",  # threadtime
-    rf"(?:{_TIME} )?{_LEVEL}/[^\n:]{{1,100}}: ?",  # time, brief and tag
+    rf"(?:{_TIME}:? )?{_LEVEL}/[^\n:]{{1,100}}: ?",  # time, brief, tag and DDMS
     rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |/\S{{1,200}} {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
 )
 _LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*)")
@@ -27,6 +27,7 @@ _TOOL_PREFIXES = (
     r"INFO: (?:\[\S{1,200}:\d{1,9}\] )?",  # LiteRT
 )
 _TOOL_PREFIX = re.compile(rf"\n(?:{'|'.join(_TOOL_PREFIXES)})")
+_MARGIN = re.compile(r"\n{1,9}((?:> ?){1,9}|[ \t]{1,16})")
 _NOT_TEXT = re.compile(r"[\x00-\x07\x0e-\x1a\x1c-\x1f\ufffd]")
 
 Channel = Literal["console", "logcat"]
@@ -90,10 +91,18 @@ def _end_of_block(text: str) -> int:
 
 def _by_channel(text: str) -> Iterator[LogBlock]:
     plain = "\n" + strip_colours(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
-    parts = _LOGCAT_LINE.split(plain.replace("\xa0", " "))  # text copied from a web page has no-break spaces
+    plain = plain.replace("\xa0", " ")  # text copied from a web page has no-break spaces
+    parts = _LOGCAT_LINE.split(_without_margin(plain))
     yield LogBlock("console", _TOOL_PREFIX.sub("\n", "".join(parts[::2])))
     if len(parts) > 1:
         yield LogBlock("logcat", _TOOL_PREFIX.sub("\n", "\n".join(["", *parts[1::2], ""])))
+
+
+def _without_margin(text: str) -> str:
+    """Remove the quote marks or the indent that all lines share, as in a log that was pasted into Markdown."""
+    if (margin := _MARGIN.match(text)) and not re.search(rf"\n(?!{margin[1]}|[> \t]{{0,99}}\n|\Z)", text):
+        return text.replace(f"\n{margin[1]}", "\n")
+    return text
 
 
 def in_order(block: LogBlock, patterns: Iterable[re.Pattern[str]]) -> list[re.Match[str]]:

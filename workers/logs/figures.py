@@ -36,7 +36,7 @@ _LINES = [
     _Line(rf'"predicted_per_second" ?: ?{N}', ("decode_tps",), stand_in=True),
     _Line(rf"Final estimate: PPL = {N}", ("perplexity",)),
     _Line(rf"Mean PPL\(Q\){_GAP}:{_GAP}{N}", ("perplexity",)),
-    _Line(rf"Mean    KLD:{_GAP}(-?{NUMBER})", ("kl_divergence",)),
+    _Line(rf"Mean {{1,4}}KLD:{_GAP}(-?{NUMBER})", ("kl_divergence",)),
     _Line(rf"Same top p:{_GAP}{N}", ("same_top_percent",)),
     # LiteRT's two benchmark tools
     _Line(

@@ -54,6 +54,7 @@ SIGNATURES = [
             r"std::bad_alloc",
             r"java\.lang\.OutOfMemoryError",
             r"Scudo ERROR: (?:out of memory|internal map failure \((?:NO MEMORY|error desc=Out of memory))",
+            r"Scudo ERROR: internal map or unmap failure \(OOM\)",
         ],
     ),
     *group(

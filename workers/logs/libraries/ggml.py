@@ -59,6 +59,12 @@ SIGNATURES = [
         hint=[r"Device memory allocation of size \d{1,20} failed"],
     ),
     *group(
+        "out_of_memory",
+        "One of ggml's own buffers of fixed size is too small. Use a newer build or a smaller input, and check that the"
+        " model is for this program.",
+        cause=[r"not enough space in the (?:context's memory pool|scratch memory)"],
+    ),
+    *group(
         "no_device",
         "The device was not found. Check that the build has this backend and that the phone has its driver;"
         " --list-devices shows what llama.cpp sees.",

@@ -39,6 +39,11 @@ SIGNATURES = [
     # QNN offers an operator to the NPU to see whether it fits, so only one that it cannot create counts.
     *group("unsupported_op", hint=[r"could not create op: "]),
     *group(
+        "unsupported_op",
+        "One operator is too large for the NPU's own memory (VTCM). Use a smaller input, or keep it off the NPU.",
+        hint=[r"not sufficiently tiled to fit in TCM", r"which is greater than the TCM size"],
+    ),
+    *group(
         "out_of_memory",
         "The DSP has no room to map the model. Use a smaller one or a shorter context, or split it into more parts.",
         cause=[rf"{_NO_CONTEXT}(?:1002|0x3ea)\b", r"Failed to find available PD"],

@@ -45,6 +45,13 @@ _STATISTICS, _ANSWER = "PyTorchObserver ", "\n--- answer\n"
 _DELEGATES = {"xnnpack": "XnnpackBackend", "vulkan": "VulkanBackend", "qnn": "QnnBackend"}
 _QNN_HARDWARE: dict[str, Hardware] = {"1": "gpu", "2": "npu", "3": "npu", "4": "npu"}
 _QNN_STARTED = re.compile(r"parameters for Qnn executorch backend type (\d)")
+_QNN_FAILED = (
+    "Init failed for backend Qnn",
+    "Fail to configure Qnn",
+    "Transport layer setup failed",
+    "Can't create context from binary",
+    "Failed to finalize Qnn Graph",
+)
 _LOADED = re.compile(rf"Model loaded in ({NUMBER}) ms\.")
 _EXECUTED = re.compile(rf"Model executed successfully ([1-9]\d{{0,8}}) time\(s\) in ({NUMBER}) ms")
 _ITERATION = re.compile(rf"Iteration \d{{1,9}} of \d{{1,9}}: ({NUMBER}) ms")
@@ -90,7 +97,7 @@ class ExecutorchLog(LogReader):
                 yield LoggedMetric("latency_ms", float(mean))
         if started := _QNN_STARTED.search(text):
             self._qnn = started[1]
-        self._failed |= "Init failed for backend Qnn" in text or "Fail to configure Qnn" in text
+        self._failed |= any(words in text for words in _QNN_FAILED)
 
     def finish(self) -> Iterator[Finding]:
         yield from (figure for figure in self._summary if figure.name not in self._observed)
@@ -170,10 +177,19 @@ class _Runner(Runtime[RunnerOptionsT]):
         Signature("cannot_start", r"ERROR: unknown command line flag '"),
         Signature("crash", r"vkCreateComputePipelines\([^\n]{0,300}? returned -", "The GPU driver refused a shader."),
         Signature("crash", r"Attempted to resize a static tensor", "An input has another shape than in the export."),
+        *(
+            Signature("crash", words, "An input has another type or shape than in the export.")
+            for words in (
+                r"Input \d{1,9} has unexpected scalar type",
+                r"input tensor's scalartype does not meet requirement",
+                r"Error setting input \d{1,9}: 0x",
+            )
+        ),
         Signature("crash", r"KernelCall failed at instruction ", weight="fatal"),
         Signature("crash", r"CALL_DELEGATE execute failed at instruction ", weight="fatal"),
         Signature("crash", r"XNN Runtime invoke failed with code", weight="fatal"),
         Signature("crash", r"qnn_graph_execute failed", weight="fatal"),
+        Signature("load_failed", r"Failed to finalize Qnn Graph", "QNN took a node that it could not compile."),
         Signature("load_failed", r"Init failed for backend \w", weight="fatal"),
         Signature("load_failed", r"Loading of method \S{1,200} failed with status", weight="fatal"),
         Signature("load_failed", r"Failed to create llama runner", weight="fatal"),

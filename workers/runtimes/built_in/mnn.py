@@ -38,11 +38,12 @@ from workers.runtimes import (
 
 _CASE = "inference"
 _FORWARD_TYPES = {"cpu": 0, "opencl": 3, "nnapi": 5, "vulkan": 7}
+_CPU_EXTENSION = 13  # the type of a CPU session with half precision or AVX2
 _PRECISIONS = {"normal": 0, "high": 1, "low": 2}
 _INPUT = 21  # in the schema's OpParameter
 
 _N = f" {{0,20}}({NUMBER})"
-_TIMES = re.compile(rf"\[ - \] ([^\n]{{1,300}}?) {{1,40}}max ={_N} ?ms {{1,9}}min ={_N} ?ms {{1,9}}avg ={_N} ?ms")
+_TIMES = re.compile(rf"max ={_N} ?ms {{1,9}}min ={_N} ?ms {{1,9}}avg ={_N} ?ms")
 # MNNV2Basic.out prints these two. It alone says which backend its session got.
 _MEAN = re.compile(rf"Avg={_N} ms, (?:OpSum ={_N} ms )?min=")
 _SESSION = re.compile(r"Session Info: memory use [^\n]{1,100}?, backendType is (\d{1,2})\b")
@@ -54,6 +55,7 @@ _BOTH = re.compile(
 )
 _LOADING = re.compile(rf"iB \|[^\n]{{1,400}}?\d {{0,20}}\|{_N}{_SPREAD} {{0,20}}\| {{0,9}}\n")
 _TABLE = "Sort by time cost !"
+_NO_SHAPE = "The model's inputs have no fixed shape, or the wrong one. Convert it with fixed shapes."
 
 
 class MnnLog(LogReader):
@@ -63,10 +65,12 @@ class MnnLog(LogReader):
         self._has_loading_times = False
 
     def feed(self, text: str) -> Iterator[Finding]:
-        for name, _, _, mean in _TIMES.findall(text):
-            yield LoggedMetric("latency_ms", float(mean), name)
+        for row in _TIMES.finditer(text):
+            before = text[max(0, row.start() - 340) : row.start()].rpartition("\n")[2]
+            if float(row[1]):  # a session that cannot run takes no time
+                yield LoggedMetric("latency_ms", float(row[3]), before.rpartition("[ - ]")[2].rstrip("_*").strip())
         yield from (LoggedMetric("latency_ms", float(mean)) for mean, _ in _MEAN.findall(text))
-        used = set(map(int, _SESSION.findall(text)))
+        used = {0 if number == _CPU_EXTENSION else number for number in map(int, _SESSION.findall(text))}
         yield from (Offload(backend=name, unit="nodes") for name, number in _FORWARD_TYPES.items() if number in used)
         for metric, pattern in _DEMO.items():
             yield from (LoggedMetric(metric, float(rate)) for rate in pattern.findall(text))
@@ -121,7 +125,7 @@ class _Mnn(Runtime[MnnOptionsT]):
     )
     # Healthy runs cannot open cache files and files of /sys.
     signatures = (
-        Signature("missing_input", r"Can't open file:[^\n]{1,500}?\.mnn(?:\.weight)?\n"),
+        Signature("missing_input", r"Can't open file:[^\n]{1,500}?\.mnn(?:\.weight)? {0,200}\n"),
         Signature("missing_input", r"Create interpreter failed, open "),
         Signature("missing_input", r"\[Error\]: (?:tokenizer|LLM \w{1,9}) file not found", weight="fatal"),
         Signature("missing_input", r"Unable to open (?:llm_)?config file: "),
@@ -129,18 +133,17 @@ class _Mnn(Runtime[MnnOptionsT]):
         Signature("bad_model_file", r"Model has no oplist", weight="fatal"),
         Signature("bad_model_file", r"Invalid Model, the \d{1,9} op is empty", weight="fatal"),
         Signature("unsupported_op", r"Create execution error : \d", weight="fatal"),
-        Signature("unsupported_op", r"Don't support type \[\w", weight="hint"),
-        Signature(
-            "load_failed",
-            r"Compute Shape Error for ",
-            "The model's inputs have no fixed shape, or the wrong one. Convert it with fixed shapes.",
-        ),
+        Signature("unsupported_op", r"Don't support type [\[\d]", weight="hint"),
+        Signature("load_failed", r"Compute Shape Error for ", _NO_SHAPE),
+        # Older versions print this also for a model whose inputs the program goes on to resize.
+        Signature("load_failed", r"Resize error for [^\n]{1,300}?code=3", _NO_SHAPE, "hint"),
         Signature("crash", r"Build program failed, err:", "The GPU driver could not compile a kernel.", "fatal"),
         Signature("out_of_memory", r"CL ERROR CODE : -[46], ", weight="fatal"),
         Signature("crash", r"CL ERROR CODE : -4[58], ", "The GPU driver has no such kernel, so none ran.", "fatal"),
         Signature("no_device", r"Runtime not valid for create session", "The build or the phone lacks this backend."),
         # The benchmark goes on to time a session that does nothing.
         Signature("load_failed", r"Can't run session because not resized", weight="fatal"),
+        Signature("load_failed", r"max = {0,20}0\.000 ?ms {1,9}min = {0,20}0\.000 ?ms {1,9}avg =", weight="fatal"),
         Signature("load_failed", r"Load module failed, please check model", weight="fatal"),
     )
 

@@ -34,9 +34,10 @@ from workers.runtimes import (
 
 _CASE, _OWN_NETWORKS = "inference", "networks"
 _N = f" {{0,20}}({NUMBER})"
-_TIMES = re.compile(rf"min ={_N} {{1,9}}max ={_N} {{1,9}}avg ={_N}(?= {{0,200}}\n)")
-_BANNER = re.compile(r"\n\[(\d{1,2}) ([^\n\]]{1,200})\] {1,9}queueC=")
-_DEVICE = re.compile(r"\ngpu_device = (-?\d{1,2}) {0,200}\n")
+_TIMES = re.compile(rf"min ={_N} {{1,9}}max ={_N} {{1,9}}avg ={_N}(?=[ *_`]{{0,200}}\n| {{1,9}}\w{{1,20}} = )")
+_BANNER = re.compile(r"\[(\d{1,2}) ([^\n\]]{1,200})\] {1,9}queueC=")
+# whisper.cpp prints the same words after a colon.
+_DEVICE = re.compile(r"gpu_device = (?<!: gpu_device = )(-?\d{1,2})[ *_`]{0,200}\n")
 # Only builds with NCNN_BENCHMARK print these. The GPU's are in microseconds.
 _LAYER = re.compile(rf"\n(\w{{1,100}}+) {{1,30}}+\S{{1,200}}+ {{1,60}}+({NUMBER})(ms|us)    \|")
 _GPU_ERROR = "vk(?:QueueSubmit|WaitForFences) failed "
@@ -112,9 +113,11 @@ class Benchncnn(Runtime[NcnnOptions]):
         Signature("bad_model_file", r"ParamDict load_param\w{0,4} \d{1,9} [^\n]{0,200}?failed", weight="fatal"),
         Signature("bad_model_file", r"layer load_(?:model|param) \d{1,9} [^\n]{0,200}?failed", weight="fatal"),
         Signature("missing_input", r"fopen [^\n]{1,500}?\.(?:param|bin) failed", weight="fatal"),
+        Signature("missing_input", r"AAssetManager_open [^\n]{1,500}?\.(?:param|bin) failed", weight="fatal"),
         Signature("cannot_start", r"tensors while model has \d{1,9} inputs", "Give a `shape` for each input.", "fatal"),
         *(Signature("no_device", line, "The phone has no Vulkan driver that ncnn can use.") for line in _NO_GPU),
         Signature("crash", r"vkCreateComputePipelines failed -", "The GPU driver could not compile a shader.", "fatal"),
+        Signature("crash", r"compile spir-v module failed", "ncnn could not compile a shader for this GPU.", "fatal"),
         Signature("crash", rf"{_GPU_ERROR}-\d", "The GPU driver refused the work. Try another driver.", "fatal"),
         Signature("load_failed", r"network graph not ready", weight="fatal"),
         Signature("load_failed", r"find_blob_index_by_name [^\n]{1,200}? failed", weight="fatal"),

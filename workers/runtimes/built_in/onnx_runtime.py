@@ -56,7 +56,7 @@ _COUNT = r"(\d{1,9})"
 _SESSION = re.compile(r"\] Initializing session\.")
 _SUPPORTED = re.compile(
     rf"umber of partitions supported by (\w{{1,20}})(?: EP)?: {_COUNT}"
-    rf"(?:,? number of nodes in the graph: {_COUNT},? number of nodes supported by \w{{1,20}}: {_COUNT})?"
+    rf"(?:,?{_GAP}number of nodes in the graph: {_COUNT},?{_GAP}number of nodes supported by \w{{1,20}}: {_COUNT})?"
 )
 _PLACED = re.compile(
     rf"(?:placed on|Provider:) \[(\w{{1,40}})ExecutionProvider\](?:\. Number of nodes: {_COUNT}|(?=\.|: \[))"
@@ -72,6 +72,7 @@ _HARDWARE: dict[str, Hardware] = {
 # Each node of these is a fused partition, so their number is no share of the graph.
 _FUSING = ("qnn", "nnapi", "coreml")
 _GAVE_UP = "QNN SetupBackend failed"
+_OWN_MESSAGE = "ONNX Runtime refused the model or a call, and its message says why."
 # The parts of a profile's event that are read. The phone prints only these, since a profile is ten times as large.
 _PROFILE_PARTS = '"(dur|op_name|provider)" ?: ?"?([A-Za-z0-9_]{1,100})|_kernel_time"'
 
@@ -216,6 +217,11 @@ class _Onnx(Runtime[OnnxOptionsT]):
         Signature("bad_model_file", r"rotobuf parsing failed"),
         Signature("bad_model_file", r"INVALID_PROTOBUF"),
         Signature("bad_model_file", r"ORT model verification failed"),
+        Signature(
+            "bad_model_file",
+            r"ONNX format model is not supported in this build",
+            "This minimal build reads only the ORT format. Convert the model, or use a full build.",
+        ),
         Signature("bad_model_file", r"External initializer: [^\n]{1,400}? are out of bounds"),
         Signature("missing_input", r"Load model [^\n]{1,500}? failed\. File doesn't exist"),
         Signature("missing_input", r"Error opening [^\n]{0,500}?genai_config\.json"),
@@ -232,14 +238,29 @@ class _Onnx(Runtime[OnnxOptionsT]):
         Signature("unsupported_op", r"Unsupported model IR version: "),
         Signature("unsupported_op", r"Current official support for domain \S{1,40} is till opset"),
         Signature("unsupported_op", r"The model cannot run using (?:the )?current set of target devices"),
+        Signature("unsupported_op", r"was inserted using the NHWC format as requested by \w"),
         Signature("unsupported_op", r"ERROR:could not create op: ", weight="hint"),
         Signature("out_of_memory", r"Failed to allocate memory for requested buffer"),
         Signature("crash", r"Non-zero status code returned while running ", weight="fatal"),
         Signature("crash", r"QNN graph execute error", weight="fatal"),
+        *(
+            Signature("crash", words, "An input has another shape or type than the model takes.")
+            for words in (r"Invalid rank for input: ", r"Got invalid dimensions for input: ")
+        ),
+        Signature("crash", r"OrtSession\.run\(Native", "The model loaded, and failed when it ran.", "hint"),
         Signature("load_failed", r"Failed to finalize QNN graph", "QNN took a node that it could not compile."),
         Signature("load_failed", r"Exception during initialization: "),
         Signature("load_failed", r"Load model from [^\n]{1,500}? failed:"),
         Signature("load_failed", r"Failed to load from EpContext model"),
+        Signature(
+            "load_failed",
+            r"Error encountered while parsing '[^\n]{0,500}?genai_config\.json'",
+            "This version of genai cannot read the config. Use the version that the model was built with.",
+        ),
+        Signature("load_failed", r"This is an invalid model\. ", _OWN_MESSAGE),
+        # The exceptions of the Java and C# interfaces, whatever their message.
+        Signature("load_failed", r"Error code - ORT_(?!EP_FAIL)\w{1,40} - message: ", _OWN_MESSAGE),
+        Signature("load_failed", r"GenAIException: ", _OWN_MESSAGE),
     )
 
     def backend(self, options: OnnxOptionsT) -> str:

@@ -43,6 +43,7 @@ _STAGES = {"encode": "encode_ms", "decode": "decode_ms", "batchd": "batch_decode
 _TIMING = re.compile(
     rf"whisper_print_timings: {{1,20}}(\w{{1,9}}) time = {{0,20}}({NUMBER}) ms(?: / {{0,20}}(\d{{1,9}}) runs)?"
 )
+_NO_AUDIO = "The audio is missing, or is not in a format that this version reads. A 16 kHz WAV file always is."
 _SEGMENT = re.compile(r"\[[\d:.]{12} --> [\d:.]{12}\]")
 _BOUNDARY = re.compile(r"(?P<next>\w{1,40}: processing ')|whisper_print_timings: {1,20}load time")
 _PLACEMENT = re.compile(
@@ -52,6 +53,18 @@ _PLACEMENT = re.compile(
     r"|backend_init_gpu: (?P<no_gpu>no GPU found)"
     r"|\w{1,40}: (?P<other_encoder>Core ML|OpenVINO) model loaded)"
 )
+# Builds with CLBlast start it while they load, and multiply on the GPU although the weights are the CPU's.
+_CLBLAST = re.compile(r"ggml_opencl: selecting device")
+# The tables of bench-all.sh and of the example apps, whose times are already for one run.
+_COLUMNS = {
+    "load": "load_ms",
+    "enc": "encode_ms",
+    "dec": "decode_ms",
+    "bch5": "batch_decode_ms",
+    "pp": "prompt_ms",
+    "encode": "encode_ms",
+}
+_HEADER = re.compile(r"Enc(?:\.|ode \[ms\])(?: \[ms\])? {0,20}[|\t\n]")
 
 
 class _Load:
@@ -83,8 +96,26 @@ class WhisperLog(LogReader):
 
     def __init__(self) -> None:
         self._load = _Load()
+        self._columns: list[str | None] = []
+
+    def _rows(self, text: str) -> Iterator[LoggedMetric]:
+        """A table's times. The other cells of a row are its name."""
+        for line in text[1:-1].split("\n"):
+            cells = [cell.strip(" *") for cell in re.split(r"[|\t]", line[:1000].strip(" |"))]
+            if _HEADER.search(f"{line}\n") and any(cell in ("Model", "Mode") for cell in cells):
+                self._columns = [_COLUMNS.get(cell.removesuffix(" [ms]").rstrip(".").lower()) for cell in cells]
+            elif len(cells) != len(self._columns):
+                self._columns = []
+            else:
+                row = list(zip(self._columns, cells, strict=True))
+                case = " ".join(cell for metric, cell in row if cell and not metric)
+                for metric, cell in row:
+                    if metric and re.fullmatch(NUMBER, cell) and float(cell):
+                        yield LoggedMetric(metric, float(cell), case)
 
     def feed(self, text: str) -> Iterator[Finding]:
+        if self._columns or _HEADER.search(text):
+            yield from self._rows(text)
         if "whisper_" not in text:
             return
         for stage, total, runs in _TIMING.findall(text):
@@ -92,8 +123,11 @@ class WhisperLog(LogReader):
                 yield LoggedMetric(f"{stage}_ms", float(total))
             elif stage in _STAGES and float(total):  # a stage that never ran shows one run of no time
                 yield LoggedMetric(_STAGES[stage], round(float(total) / max(1, int(runs or 1)), 4))
-        for line in _PLACEMENT.finditer(text):
+        for line in sorted([*_PLACEMENT.finditer(text), *_CLBLAST.finditer(text)], key=re.Match.start):
             load = self._load
+            if line.re is _CLBLAST:
+                load.has_other_encoder = True
+                continue
             if line["loading"]:
                 yield from load.offload()
                 self._load = _Load()
@@ -177,9 +211,10 @@ class _Whisper(Runtime[WhisperOptionsT]):
         Signature(
             "missing_input",
             r"error: (?:input file not found '|failed to (?:read|open) (?:audio|WAV) (?:file|data))",
-            "The audio is missing, or is not in a format that this version reads. A 16 kHz WAV file always is.",
+            _NO_AUDIO,
             "fatal",
         ),
+        Signature("missing_input", r"failed to open '[^\n]{1,500}?' as WAV file", _NO_AUDIO, "fatal"),
         Signature(
             "out_of_memory",
             r"whisper_\w{1,40}: (?:failed to (?:allocate|init \w{1,9} allocator)|\w{0,9}kv_cache_init\(\) failed)",
@@ -187,8 +222,9 @@ class _Whisper(Runtime[WhisperOptionsT]):
         Signature("cannot_start", r"error: unknown (?:argument: -|language ')"),
         Signature("crash", r"whisper_\w{1,40}: failed to (?:encode|decode|eval)\b", weight="fatal"),
         Signature("crash", r"WHISPER_ASSERT: ", weight="fatal"),
-        Signature("crash", r": failed to process audio\n", weight="fatal"),
+        Signature("crash", r": failed to process audio {0,200}\n", weight="fatal"),
         Signature("load_failed", r"error: failed to initialize whisper context", weight="fatal"),
+        Signature("load_failed", r"Couldn't create context with path "),  # the Android example
     )
 
     def backend(self, options: WhisperOptionsT) -> str | None:
