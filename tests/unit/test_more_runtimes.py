@@ -93,6 +93,7 @@ NNAPI = (
         (samples.QNN_STARTED + "Init failed for backend QnnBackend: 0x1", [("qnn", "npu", "nothing", None)], True),
         (samples.QNN_STARTED + "<E> Transport layer setup failed: 14001", [("qnn", "npu", "nothing", None)], True),
         (NNAPI.replace("4 number", "4\n    number"), [("nnapi", None, "9 of 50 nodes (18%)", 4)], False),
+        ("W/ort: " + NNAPI.replace("4 n", f"4\n{'':100}n"), [("nnapi", None, "9 of 50 nodes (18%)", 4)], False),
         (whisper_load() + CLBLAST + "whisper_model_load: CPU buffer size = 75.00 MB", [], False),
         (CLBLAST + whisper_load("model_load: CPU total size = 75.00 MB"), [], True),
         (samples.NCNN_GPU + "loop_count = 2\nwhisper_init: gpu_device = 0\n", [], False),
@@ -129,6 +130,7 @@ def test_where_the_work_ran(text, offload, cpu_only):
         ),
         ("CPU\tModel\tLoad [ms]\tEncode [ms]\nSoC 9\tbase\t120\t3400", {"load_ms": 120, "encode_ms": 3400}),
         ("| Cipher | Enc. | Dec. |\n| rot13 | 5 | 6 |", {}),
+        ("Total time cost: 0.5\nAverage time cost: 2.5 ms", {"latency_ms": 2.5}),
         ("prefill speed = 90.50 tok/s\n decode speed = 12.25 tok/s", {"prefill_tps": 90.5, "decode_tps": 12.25}),
         (
             samples.mnn_table(
@@ -195,6 +197,8 @@ def test_a_fatal_line_fails_a_tool_that_prints_a_result_and_exits_0(name, option
         ("load_failed", "[ - ] unsized.mnn  max =  0.000ms  min =  0.000ms  avg =  0.000ms"),
         ("unsupported_op", "Don't support type 77, head/crop\nSegmentation fault"),
         ("missing_input", "AAssetManager_open faces.param failed"),
+        ("unsupported_op", "Error code - ORT_FAIL - message: Compile ResultCode: ANEURALNETWORKS_BAD_DATA"),
+        ("bad_model_file", "ModelBin read weight_data failed 12"),
         ("crash", "compile spir-v module failed"),
         ("missing_input", "error: failed to open 'talk.m4a' as WAV file"),
         ("load_failed", "Couldn't create context with path /sdcard/speech.bin"),
@@ -207,7 +211,18 @@ def test_failures_of_apps_and_of_older_versions(kind, text):
     assert (found.kind, bool(found.advice)) == (kind, True)
 
 
-@pytest.mark.parametrize("margin", ["> ", ">> ", "    ", "\t", "03-04 05:06:07.089: W/app(321): ", "> W/app: "])
+@pytest.mark.parametrize(
+    "margin",
+    [
+        "> ",
+        ">> ",
+        "    ",
+        "\t",
+        "03-04 05:06:07.089: W/app(321): ",
+        "> W/app: ",
+        "2024-03-04 05:06:07.089 12-34 W/app: ",
+    ],
+)
 def test_a_pasted_log_reads_like_the_original(margin):
     text = f"{samples.NCNN_GPU}{ncnn_times(0, net=3)}\n{samples.GENAI}\nKilled\n"
     plain, pasted = explain(text), explain("".join(f"{margin}{line}\n" for line in text.splitlines()))

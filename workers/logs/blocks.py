@@ -17,9 +17,10 @@ _ID, _LEVEL = r" {1,8}\d{1,7}", "[VDIWEFA]"
 _LOGCAT_PREFIXES = (
     rf"{_TIME}(?: {{1,8}}\w{{1,12}})??{_ID}{_ID} {_LEVEL} [^\n]{{0,100}}?:(?: |(?=\n))",  # threadtime
     rf"(?:{_TIME}:? )?{_LEVEL}/[^\n:]{{1,100}}: ?",  # time, brief, tag and DDMS
-    rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |/\S{{1,200}} {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
+    rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |(?:/\S{{1,200}})? {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
 )
-_LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*)")
+# Android Studio indents the further lines of a message, and gives them no prefix.
+_LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*+(?:\n {{12}}[^\n]*+){{0,200}}+)")
 _TOOL_PREFIXES = (
     r"[IWEF]\d{4} [\d:.]{1,40} {1,9}\d{1,9} \S{1,200}\] ",  # Abseil
     r"\d{1,6}\.\d\d\.\d{3}\.\d{3} [DIWE] ",  # llama.cpp

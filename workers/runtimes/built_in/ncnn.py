@@ -108,6 +108,7 @@ class Benchncnn(Runtime[NcnnOptions]):
         Signature("unsupported_op", r"not exists or registered", weight="fatal"),
         Signature("bad_model_file", r"param is too old, please regenerate", weight="fatal"),
         Signature("bad_model_file", r"parse (?:magic|(?:layer|blob|bottom|top)_\w{1,9}) failed", weight="fatal"),
+        Signature("bad_model_file", r"ModelBin read \w{1,40} failed", weight="fatal"),
         Signature("bad_model_file", r"invalid layer_count or blob_count", weight="fatal"),
         Signature("bad_model_file", r"parameter file has inconsistent content", weight="fatal"),
         Signature("bad_model_file", r"ParamDict load_param\w{0,4} \d{1,9} [^\n]{0,200}?failed", weight="fatal"),

@@ -41,12 +41,12 @@ from workers.runtimes import (
 _INFERENCE, _GENERATION = "inference", "generation"
 _GENAI_CONFIG, _QNN_PLUGIN = "genai_config.json", "libonnxruntime_providers_qnn.so"
 
-_N, _GAP = f"({NUMBER})", r"\s{0,40}"
+_N, _GAP = f"({NUMBER})", r"\s{0,200}+"
 # genai's blocks have the same labels, so each pattern starts at its heading.
 _RATES = rf":{_GAP}avg \(us\):{_GAP}(?:{NUMBER}){_GAP}avg \(tokens/s\):{_GAP}{_N}"
 _FIGURES = [
     ("load_ms", re.compile(rf"Session creation time cost: ?{_N} s"), 1e3),
-    ("latency_ms", re.compile(rf"Average inference time cost(?: total)?: ?{_N} ms"), 1),
+    ("latency_ms", re.compile(rf"Average (?:inference )?time cost(?: total)?: ?{_N} ms"), 1),
     ("peak_memory_mb", re.compile(rf"Peak working set size(?: \(bytes\): |: ?(?=\d{{1,20}} bytes)){_N}"), 2**-20),
     ("ttft_ms", re.compile(rf"Prompt processing \(time to first token\):{_GAP}avg \(us\):{_GAP}{_N}"), 1e-3),
     ("prefill_tps", re.compile(rf"Prompt processing \(time to first token\){_RATES}"), 1),
@@ -239,6 +239,7 @@ class _Onnx(Runtime[OnnxOptionsT]):
         Signature("unsupported_op", r"Current official support for domain \S{1,40} is till opset"),
         Signature("unsupported_op", r"The model cannot run using (?:the )?current set of target devices"),
         Signature("unsupported_op", r"was inserted using the NHWC format as requested by \w"),
+        Signature("unsupported_op", r"ResultCode: ANEURALNETWORKS_BAD_DATA", "NNAPI refused the model.", "hint"),
         Signature("unsupported_op", r"ERROR:could not create op: ", weight="hint"),
         Signature("out_of_memory", r"Failed to allocate memory for requested buffer"),
         Signature("crash", r"Non-zero status code returned while running ", weight="fatal"),
