@@ -70,6 +70,7 @@ def test_a_base_that_is_the_head_is_allowed_and_said_to_be(project, fork_point):
     assert "`--base main~0` compares with the tip" in prepare(project, fork_point, "main").warnings[0]
 
 
+@pytest.mark.slow
 def test_an_ignored_folder_cannot_be_compared(project):
     project.commit({"phonerack.yml": PREBUILT, ".gitignore": "out"})
     project.commit({"tool.sh": "echo GOPS=10"})

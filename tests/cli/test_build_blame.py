@@ -86,6 +86,7 @@ def test_of_a_long_log_only_the_start_and_the_end_are_kept(project, tmp_path):
     assert (builder.log[:5], builder.log[-5:], len(builder.log) < 5 << 20) == ("first", "last\n", True)
 
 
+@pytest.mark.slow
 def test_a_cached_base_is_no_control(project, tmp_path):
     config = CONFIG.replace("cp tool.sh", f"mkdir {tmp_path}/once && cp tool.sh")
     project.commit({"phonerack.yml": config})

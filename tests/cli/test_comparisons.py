@@ -44,6 +44,7 @@ def test_a_limit_with_nothing_to_compare_is_not_a_pass(run_cell):
     assert (case.status, "unknown metric not_compared" in codes(case)) == ("inconclusive", True)
 
 
+@pytest.mark.slow
 def test_a_slowdown_that_noise_hides_is_no_pass_until_the_suite_accepts_the_doubt(run_cell):
     noisy = "echo GOPS=$((70 + n % 2 * 50))"
     [doubt] = [one for one in run_cell(noisy, "echo GOPS=100", GOPS, settings="max_pairs: 8").checks if one.advice]
@@ -153,6 +154,7 @@ def test_a_known_failure_does_not_fail_the_run_and_is_reported_when_it_passes(pr
     assert any(check["code"] == "now_passes" for check in mended["checks"])
 
 
+@pytest.mark.slow
 def test_noise_tells_each_phones_spread_and_smallest_detectable_change(project):
     # Launches step through a fixed cycle of speeds, which is ten times wider on the second phone.
     tool = """
@@ -185,6 +187,7 @@ grep "^$(cat "$2") " figures | awk -v n=$n '{
 """
 
 
+@pytest.mark.slow
 def test_published_release_figures_get_their_verdicts_from_a_scripted_llama_bench(tmp_path):
     project = Project(tmp_path / "releases")
     for index, release in enumerate(("stable", "next")):
@@ -207,6 +210,7 @@ def test_published_release_figures_get_their_verdicts_from_a_scripted_llama_benc
     assert verdicts == {key: figures[2] for key, figures in PUBLISHED.items()}
 
 
+@pytest.mark.slow
 def test_a_jobs_seed_repeats_its_order_of_launches(project):
     def order(run):
         return [launch["side"] for launch in run["jobs"][0]["cases"][0]["launches"]]
@@ -218,6 +222,7 @@ def test_a_jobs_seed_repeats_its_order_of_launches(project):
     assert (again["jobs"][0]["seed"], order(again)) == (first["jobs"][0]["seed"], order(first))
 
 
+@pytest.mark.slow
 def test_fail_fast_stops_at_the_slow_cell_and_a_pass_says_what_it_proved(project):
     project.commit({"phonerack.yml": SWEEP, "tool.sh": speeds(100, 100, 100)})
     project.commit({"tool.sh": speeds(100, 100, 50)})

@@ -107,6 +107,7 @@ def test_a_worker_that_can_read_the_coordinators_home_does_not_build(coordinator
     assert all(worker["state"] == "stopped" for worker in coordinator.client.pages("/workers"))
 
 
+@pytest.mark.slow
 def test_a_run_whose_database_fills_up_ends_and_names_it(project):
     with Database(Settings.from_environment()):
         pass

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.coordinator import TWO_CELLS
 from tests.support.projects import phonerack
 
@@ -79,6 +81,7 @@ def test_it_gives_no_verdict_on_missing_evidence(cli_on_coordinator):
     assert "main has no verdict" in pick()
 
 
+@pytest.mark.slow
 def test_a_deterministic_metric_needs_one_launch_to_be_ranked(project):
     config = """
         builds: {tool: {dir: tool}}

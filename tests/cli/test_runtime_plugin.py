@@ -48,6 +48,7 @@ def test_a_run_has_its_backend_signature_metric_and_operator_table(run):
     assert rows == [("conv2d", "dsp", 4.5), ("topk", "cpu", 2)]
 
 
+@pytest.mark.slow
 def test_explain_reads_its_log(run, tmp_path):
     lines = ["tinynn: 0 of 9 nodes on dsp", "tinynn op: topk on cpu took 2 ms", "tinynn: firmware 3 is too old"]
     (tmp_path / "log").write_text("".join(f"03-04 10:11:12.131  4100  4133 I nn: {line}\n" for line in lines))

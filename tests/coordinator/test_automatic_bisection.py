@@ -82,6 +82,7 @@ def test_a_step_in_a_trend_is_confirmed_and_bisected_across_restarts(either_data
 
 
 @pytest.mark.parametrize(("trait", "count"), [({"fails": "output"}, 2), ({"fails": "offload"}, 1), ({"broken": 1}, 2)])
+@pytest.mark.slow
 def test_a_failed_night_is_bisected(coordinator, trait, count):
     worker = prober(coordinator, lambda number: trait if number >= count else {}, count=0, built="broken" in trait)
     coordinator.call("POST", "/projects/kernels/nightly")

@@ -111,6 +111,7 @@ def test_the_cell_that_may_have_rebooted_a_phone_waits_for_its_repair(three):
     assert [cells for _, cells in take_all(three).values()] == [[other]]
 
 
+@pytest.mark.slow
 def test_series_stay_on_their_own_phones_and_return_after_an_absence(three):
     cells_of = three.submission(SHARED).suites["main"].cells
 

@@ -104,6 +104,7 @@ def test_a_token_that_cannot_write_is_refused_whatever_its_users_role(coordinato
     assert (github.statuses_by_sha, github.comments_by_id) == ({}, {})
 
 
+@pytest.mark.slow
 def test_after_a_restore_no_old_token_works_and_no_post_is_sent_again(coordinator, github):
     register(coordinator, github)
     token = new_token(coordinator, "submit")

@@ -51,6 +51,7 @@ def test_a_proven_loss_fails_and_lists_the_flips(ask, run_cell):
         ("$n -gt 40", {"expect": "score_percent: '> 100'"}, "failed", "failed metric bound"),
     ],
 )
+@pytest.mark.slow
 def test_limits_and_bounds(ask, test, settings, status, code):
     case = ask(wrong_if(test), RIGHT, **settings)
     assert (case.status, code in codes(case)) == (status, True), said(case)
@@ -70,6 +71,7 @@ def test_a_crash_names_its_item_and_fails_the_head(ask, run_cell):
     ("body", "message"),
     [(f"[ $n = 2 ] || {RIGHT}", "gave 4 answers to 5 prompts"), (f"{RIGHT}; {RIGHT}", "gave more answers than the 5")],
 )
+@pytest.mark.slow
 def test_answers_that_are_out_of_step_are_never_scored(ask, body, message):
     case = ask(RIGHT, body, items=5)
     assert f"unknown base side_unusable: the base is unusable: it {message}" in said(case)
@@ -82,6 +84,7 @@ def test_a_program_that_holds_its_answers_back_is_told_to_flush(ask):
     assert "flush each answer" in check.advice
 
 
+@pytest.mark.slow
 def test_each_item_has_the_whole_time_limit_and_the_budget_ends_a_dataset(ask):
     assert ask(f"sleep 0.3; {RIGHT}", items=8, settings="timeout_s: 2").status == "passed"
     case = ask(f"[ $n -lt 3 ] || sleep 60; {RIGHT}", settings="budget_s: 4")
@@ -89,6 +92,7 @@ def test_each_item_has_the_whole_time_limit_and_the_budget_ends_a_dataset(ask):
     assert (case.status, case.quality) == ("inconclusive", None)
 
 
+@pytest.mark.slow
 def test_a_log_of_any_length_keeps_its_evidence_and_answers_are_no_evidence(ask, run_cell, files):
     log = "head -c 1000000 /dev/zero | tr '\\0' '\\n' >&2"
     imitation = 'echo "A: no usable GPU found $((2 * n))"'

@@ -76,6 +76,7 @@ def test_programs_that_would_not_fit_are_launched_in_turn(run_cell):
         pytest.param("sleep 60", "timeout", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_head_that_fails_in_a_later_turn_fails_the_case(run_cell, monkeypatch, sleep, fault, failure):
     monkeypatch.setattr(taking_turns, "_SHORTEST_S", 60)
     head = resident(f"[ $t != 3 ] || {fault}; echo GOPS=100", f"{sleep} &\ntrue")
@@ -96,6 +97,7 @@ def test_alone_it_takes_one_turn_and_need_not_exit_by_itself(run_cell):
     assert (case.status, case.produced["head"].text) == ("passed", "loading\nGOPS=7")
 
 
+@pytest.mark.slow
 def test_its_output_is_checked_as_that_of_one_turn(run_cell):
     options = RESIDENT + ", output: {regex: '^A:(.*)'}"
     same, other = (resident(f"echo A:{answer}; echo GOPS=100") for answer in ("42", "43"))

@@ -56,6 +56,7 @@ def test_whatever_is_skipped_lost_or_cut_short_the_answer_holds_the_culprit(data
     ("scenario", "trials", "fewest_right"),
     [(Scenario(0.05, PHONES["typical"]), 8, 0.7), (Scenario(0.15, PHONES["hot"]), 4, 0.7), (Scenario(0.6), 40, 0.8)],
 )
+@pytest.mark.slow
 def test_noise_leads_to_a_range_and_not_to_a_wrong_commit(scenario, trials, fewest_right):
     endings = Counter(scenario(f"test {trial}")[0] for trial in range(trials))
     # The rate is under 1%, so two would be news.

@@ -489,6 +489,7 @@ def test_hexagons_lines_may_start_with_the_devices_name():
     assert (failed.diagnosis(failed=True).kind, failed.cpu_only) == ("dsp_load_failed", True)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     (tmp_path / "log").write_text(load(25, 2, CPU=1, Vulkan0=3) + "\x1b]0;title\a[bold]ErrorDeviceLost")
     found = json.loads(phonerack("explain", tmp_path / "log", "--json", command=COMMAND).stdout)

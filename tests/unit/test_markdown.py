@@ -189,6 +189,7 @@ def test_every_kind_of_run_says_what_it_proves(view, start, words):
     assert ("phonerack repro" in markdown) == any(case.launches for job in view.jobs for case in job.cases)
 
 
+@pytest.mark.slow
 def test_a_huge_run_fits_any_size_and_keeps_what_matters():
     log = "\n".join(["中`" * 50] * 200)
     cases = [
