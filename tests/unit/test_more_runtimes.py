@@ -99,6 +99,8 @@ NNAPI = (
         (samples.NCNN_GPU + "loop_count = 2\nwhisper_init: gpu_device = 0\n", [], False),
         ("Session Info: memory use 8.5 MB, flops is 90.0 M, backendType is 13", [], True),
         ("Forward type: OpenCL thread=4 precision=2", [], False),
+        ("Forward type: **CPU** thread=2", [], True),
+        ("Forward type: CPU thread=2\nForward type: N/A thread=2", [], False),
         ("Forward type: Vulkan\nCan't Find type=7 backend, use 0 instead", [], True),
     ],
 )
@@ -117,6 +119,11 @@ def test_where_the_work_ran(text, offload, cpu_only):
         ),
         (WHISPER, {"load_ms": 100, "encode_ms": 450, "decode_ms": 5, "total_ms": 1100}),
         (samples.QNN_PROFILE, {"load_ms": 42, "latency_ms": 4.5}),
+        ("Initialized session in 41.5ms.", {"load_ms": 41.5}),
+        (
+            "Initialized session in 41.5ms.\nInference timings in us: Init: 41500, Warmup: 9, Inference (avg): 2000",
+            {"load_ms": 41.5, "latency_ms": 2},
+        ),
         ("Model executed successfully 4 time(s) in 10.0 ms.", {"latency_ms": 2.5}),
         ("10 inference took 30.0 ms, avg 3.0 ms\nTotal 1 inference took 30.0 ms, avg 30.0 ms", {"latency_ms": 3}),
         ("[ - ] a net.mnn    max =   9.5ms  min =   7.5ms  avg =   8.0ms", {"latency_ms": 8}),
@@ -204,6 +211,40 @@ def test_a_fatal_line_fails_a_tool_that_prints_a_result_and_exits_0(name, option
         ("load_failed", "Couldn't create context with path /sdcard/speech.bin"),
         ("out_of_memory", "ggml_new_object: not enough space in the context's memory pool (needed 9, available 8)"),
         ("out_of_memory", "Scudo ERROR: internal map or unmap failure (OOM)"),
+        ("load_failed", "Internal error: Error applying delegate: its own reason"),
+        ("load_failed", "Internal error: Cannot create interpreter: its own reason"),
+        ("load_failed", "Internal error: Unexpected failure when preparing tensor allocations: its own reason"),
+        ("load_failed", "Node number 7 (CONV_2D) failed to prepare."),
+        ("load_failed", "Node number 7 (TfLiteFlexDelegate) failed to prepare."),
+        ("crash", "Internal error: Failed to run on the given Interpreter: its own reason"),
+        ("crash", "Cannot copy to a TensorFlowLite tensor (pixels) with 12 bytes"),
+        ("crash", "Aborting since NNAPI returned failure delegate.cc:12"),
+        ("unsupported_op", "Execution of method encode failed with status 0x14"),
+        ("crash", "Execution of method encode failed with status 0x140"),
+        ("out_of_memory", "Init failed for backend XnnpackBackend: 0x31"),
+        ("runtime_abi_mismatch", "Init failed for backend VulkanBackend: 0x30"),
+        ("bad_model_file", "loading method encode failed with error 0x23"),
+        ("load_failed", "loading method encode failed with error 0x2"),
+        ("out_of_memory", "[Executorch Error 0x21] no room"),
+        ("load_failed", "[ExecuTorch Error 0x22] no access"),
+        ("crash", "[ExecuTorch Error 0x2] Invalid state: Execution failed for method: encode"),
+        ("load_failed", "Failed parsing tensor at index 31: 0x1"),
+        ("no_device", "Pytorch Vulkan Runtime: no suitable device\nAborted"),
+        ("gpu_feature_missing", "Missing support for extension or physical device feature: shaderInt16\nAborted"),
+        ("gpu_device_lost", "vkWaitForFences(device, 1) returned -4\nAborted"),
+        ("out_of_memory", "vkCreateImage(device, &info) returned -2\nAborted"),
+        ("runtime_abi_mismatch", "Unknown QNN GraphInfo version 9.\nInit failed for backend QnnBackend: 0x1"),
+        ("runtime_abi_mismatch", "Fail to get context blob with err 5000"),
+        ("no_device", "Dsp startup: SoC model (Other) is unknown"),
+        ("dsp_load_failed", "Error 2: remote handle64 open failed. name file:///libmine_skel.so"),
+        ("dsp_load_failed", "Unable to create FastRPC session on domain 4"),
+        ("crash", "dspqueue_write \nfailed: 0x00000001"),
+        ("load_failed", "Profiling Initialization failure"),
+        ("load_failed", '[ERROR] "Context Creation failure"'),
+        ("load_failed", "Failed to create the Genie Dialog."),
+        ("no_device", "Unknown provider name 'Fancy'."),
+        ("unsupported_op", "op_builder_helpers.cc:12 AddNnapiReshape has a reason"),
+        ("missing_input", "whisper_model_load: failed to open 'speech.bin'"),
     ],
 )
 def test_failures_of_apps_and_of_older_versions(kind, text):
@@ -237,10 +278,59 @@ def test_lines_of_healthy_runs_are_no_failure():
         "Failed to open midr file /sys/devices/soc0/image_version",
         "[ONNXRuntimeError] : 11 : EP_FAIL : QNN SetupBackend failed for want of a library",
         "Resize error for stem/conv, code=3",
+        "Error 0x14: remote_handle64_open failed for file:///libdspqueue_rpc_skel.so",
+        "Node number 7 (TfLiteXNNPackDelegate) failed to prepare.",
+        "Node number 7 (LITERT_CL) failed to prepare.",
+        "Unknown QNN BinaryInfo version 9.",
         "Don't support type 77, head/crop",
         "Scudo OOM: The process has exhausted 256M for size class 48.",
     ]
     assert explain("\n".join(lines)).diagnosis() is None
+
+
+@pytest.mark.parametrize(
+    "error", ["Failed to load skel, error: 7", "Stub lib id mismatch: expected (v1), detected (v2)"]
+)
+@pytest.mark.parametrize("gave_up", ["QNN SetupBackend failed for a reason", "Hexagon Delegate is not supported."])
+def test_a_dsp_that_did_not_start_is_a_fallback_if_the_program_went_on(error, gave_up):
+    log, kind = explain(f"{error}\n{gave_up}"), explain(error).diagnosis().kind
+    assert (log.diagnosis(), log.fallback, log.cpu_only) == (None, gave_up, True)
+    assert log.diagnosis(failed=True).kind == kind
+    assert explain(f"{error}\n{gave_up}\nFailed to load from EpContext model").diagnosis().kind == kind
+
+
+@pytest.mark.parametrize(
+    ("line", "falls_back"),
+    [
+        ("'X' is not in available provider names.Available providers: 'CPUExecutionProvider'", True),
+        (
+            "'X' is not in available provider names.Available providers: 'QNNExecutionProvider, CPUExecutionProvider'",
+            False,
+        ),
+        ("Failed to create QNNExecutionProvider.", True),
+        ("Failed to create TensorrtExecutionProvider.", False),
+        ("Node number 4 (TfLiteNnapiDelegate) failed to prepare.", True),
+    ],
+)
+def test_a_fallback_needs_the_cpu_to_be_all_that_is_left(line, falls_back):
+    log = explain(line)
+    assert (log.diagnosis(), bool(log.fallback), log.cpu_only) == (None, falls_back, falls_back)
+
+
+def test_an_accelerator_is_not_credited_with_nodes_that_it_could_not_prepare():
+    taken = "Replacing 6 out of 8 node(s) with delegate (TfLiteGpuDelegateV2) node, yielding 2 partitions.\n"
+    for text, worked in {
+        taken + "Node number 8 (TfLiteGpuDelegateV2) failed to prepare.": False,
+        taken + "Node number 9 (TfLiteXNNPackDelegate) failed to prepare.": True,
+        supported("QNN EP", 1, 8, 6) + "Failed to finalize QNN graph.": False,
+    }.items():
+        assert [(one.delegated, one.accelerates) for one in explain(text).offload] == [(6, worked)]
+
+
+def test_nnapi_that_cannot_compile_is_named():
+    error = "NN API returned error ANEURALNETWORKS_OP_FAILED at line 12 while completing NNAPI compilation."
+    assert explain(error).diagnosis() is None
+    assert explain(f"{error}\nBenchmarking failed.").diagnosis().line == error
 
 
 def test_generated_text_is_never_the_log():

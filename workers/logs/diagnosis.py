@@ -9,6 +9,7 @@ from workers.logs.blocks import LogBlock
 from workers.logs.formats import LogFormat
 from workers.logs.libraries import FALLBACKS, SIGNATURES
 from workers.logs.libraries.android import KILLED, LOW_MEMORY
+from workers.logs.libraries.qualcomm import NOT_STARTED, WENT_ON
 from workers.logs.signatures import KINDS, advice_for
 from workers.logs.words import Words
 
@@ -16,7 +17,7 @@ _INSTRUCTION = re.compile(r"\(\*pc=0x([0-9a-f]{1,8})\)")
 _CPU_FEATURES = re.compile(r"\nFeatures\s{0,9}:([^\n]{1,2000})")
 _BUILT_WITH = re.compile(r"system_info: [^\n]{1,2000}")
 _FLAGS = {"DOTPROD": "asimddp", "MATMUL_INT8": "i8mm", "FP16_VA": "asimdhp", "SVE": "sve", "SME": "sme"}
-_OTHERS = (*KILLED, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH)
+_OTHERS = (*KILLED, *WENT_ON, LOW_MEMORY, _INSTRUCTION, _CPU_FEATURES, _BUILT_WITH)
 # These kinds accompany almost any failure, so any other kind is preferred.
 VAGUE = ("crash", "load_failed", "killed")
 
@@ -65,7 +66,8 @@ class Diagnoser:
         seen = [signature for signature in self._signatures if signature.regex in self._lines]
         last_word = next((self._lines[pattern] for pattern in KILLED if pattern in self._lines), "")
         killed = killed or bool(last_word)
-        weights = {signature.weight for signature in seen}
+        survived = NOT_STARTED if any(pattern in self._lines for pattern in WENT_ON) else []
+        weights = {signature.weight for signature in seen if signature not in survived}
         if not (failed or killed or "fatal" in weights or ("cause" in weights and not has_result)):
             return None
         found = [Diagnosis(one.kind, self._lines[one.regex], one.advice or advice_for(one.kind) or "") for one in seen]

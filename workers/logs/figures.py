@@ -47,6 +47,7 @@ _LINES = [
         ("load_ms", "latency_ms"),
         1e-3,
     ),
+    _Line(rf"Initialized session in {N} ?ms", ("load_ms",), stand_in=True),
     _Line(rf"Overall peak memory footprint \(MB\) via periodic monitoring: {N}", ("peak_memory_mb",)),
     _Line(rf"Model initialization:{_GAP}{N} ms", ("load_ms",)),
     _Line(rf"Inference \(avg\):{_GAP}{N} ms", ("latency_ms",)),

@@ -28,6 +28,7 @@ _COMPILED = re.compile(
 _APPLIED = re.compile(r"Explicitly applied (\w{1,40}) delegate, and the model graph will be (completely|partially)")
 _UNUSED = re.compile(r"Though (\w{1,40}) delegate is explicitly applied, the model graph will (not) be executed")
 _UNDONE = re.compile(r"Restored original execution plan after delegate application failure")
+_UNPREPARED = re.compile(r"Node number \d{1,9} \((\w{1,80})\) failed to prepare")
 _MODELS = [re.compile(rf"{start}([^\n\]]{{1,1000}}\.tflite)") for start in ("Loaded model ", r"TFLite model: \[")]
 _QNN_BACKEND = [re.compile(rf"{start}(htp|dsp|gpu)") for start in ("backend_type:", r"Using QNN Backend: \[")]
 _EVENTS = (_REPLACED, _DELEGATED, _GPU_SPLIT, _COMPILED)
@@ -75,9 +76,8 @@ class LitertReader:
     def feed(self, block: LogBlock) -> None:
         signs = (*_QUALCOMM, *_NPU_DID_NOT_START, _NOT_COMPILED, _NNAPI_ON_CPU)
         self._signs |= {sign for sign in signs if sign in block.text}
-        for match in (
-            () if self.full else in_order(block, (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, *_MODELS, *_QNN_BACKEND))
-        ):
+        patterns = (*_EVENTS, _APPLIED, _UNUSED, _UNDONE, _UNPREPARED, *_MODELS, *_QNN_BACKEND)
+        for match in () if self.full else in_order(block, patterns):
             self.full = len(self._events) + len(self._in_words) >= MOST_FINDINGS
             if self.full:
                 return
@@ -89,6 +89,8 @@ class LitertReader:
                 self._qnn_hardware = "gpu" if match[1] == "gpu" else "npu"
             elif match.re is _UNDONE:
                 self._undo()
+            elif match.re is _UNPREPARED:
+                self._undo(_backend(match[1]))
             else:
                 extent = {"completely": "all", "partially": "part", "not": "none"}[match[2]]
                 self._in_words[_backend(match[1]), self._model] = extent
@@ -113,10 +115,11 @@ class LitertReader:
             self._applying = {}
         self._applying[subgraph] = known
 
-    def _undo(self) -> None:
-        """Mark the latest delegate as unused, after LiteRT restored the original execution plan."""
+    def _undo(self, backend: str | None = None) -> None:
+        """Mark the latest delegate as unused, after it failed. With `backend`, only if it is that one."""
         for event in self._applying.values():
-            event["extent"] = "none"
+            if backend in (None, event["backend"]):
+                event["extent"] = "none"
 
     def entries(self) -> list[Offload]:
         # The oldest wording has no total, so it is dropped where another gives one.

@@ -3,6 +3,7 @@
 from workers.logs.signatures import ANY, FAILED_WHILE_RUNNING, group
 
 _NNAPI = "NN API returned error ANEURALNETWORKS_"
+_NODE = r"Node number \d{1,9} "
 
 # An app can go on with the CPU after a delegate's error, so those are hints.
 SIGNATURES = [
@@ -85,7 +86,27 @@ SIGNATURES = [
         fatal=[r"Disallowed CPU fallback detected", r"Model is not fully accelerated but"],
         cause=[r"Some ops are not accelerated\. Add"],
     ),
-    *group("crash", FAILED_WHILE_RUNNING, fatal=[r"\) failed to invoke"]),
+    *group(
+        "crash",
+        "An input or an output has another shape or type than the model's.",
+        cause=[r"Cannot (?:copy (?:between|to|from)|convert between) a TensorFlowLite (?:tensor|buffer)"],
+    ),
+    *group(
+        "crash",
+        FAILED_WHILE_RUNNING,
+        fatal=[r"\) failed to invoke", r"Aborting since NNAPI returned failure"],
+        cause=[r"Internal error: Failed to run on the given Interpreter"],
+    ),
+    *group(
+        "load_failed",
+        "NNAPI's driver took the model and could not compile it. Try another accelerator or quantisation.",
+        hint=[rf"{_NNAPI}OP_FAILED at line \d{{1,9}} while completing"],
+    ),
+    *group(
+        "load_failed",
+        "An operator refused the shapes or types of its inputs. The line before this one says why.",
+        cause=[rf"{_NODE}\((?!LITERT_|ML_DRIFT|DELEGATE)(?:[A-Z_\d]{{1,60}}|TfLiteFlexDelegate)\) failed to prepare"],
+    ),
     *group(
         "load_failed",
         fatal=[
@@ -94,7 +115,10 @@ SIGNATURES = [
             r"Benchmarking failed",
             r"An error occurred during benchmarking",
         ],
-        cause=[r"Failed to (?:(?:load|mmap) model(?! from cache)|compile model|allocate tensors|create QNN context)"],
+        cause=[
+            r"Failed to (?:(?:load|mmap) model(?! from cache)|compile model|allocate tensors|create QNN context)",
+            r"Internal error: (?:Error applying delegate|Cannot create interpreter|Unexpected failure when preparing)",
+        ],
     ),
 ]
 FALLBACKS = [
@@ -102,6 +126,7 @@ FALLBACKS = [
     r"No operations will run on the GPU",
     r"will not be executed by the delegate",
     r"Restored original execution plan",
+    rf"{_NODE}\(TfLite(?:Gpu|Nnapi|Hexagon|Qnn)Delegate\w{{0,9}}\) failed to prepare",
     r"Failed to apply compiler plugins",
     r"Could not create Hexagon delegate",
     r"Hexagon Delegate is not supported",

@@ -1,12 +1,18 @@
 """The failure lines of Qualcomm's QNN and FastRPC libraries."""
 
+import re
+
 from workers.logs.signatures import ANY, FAILED_WHILE_RUNNING, group
 
 # The codes that follow are those of QnnCommon.h and QnnContext.h.
 _NO_CONTEXT = rf"create context from binary{ANY}err(?:or)?[ :=]{{1,3}}"
 
-SIGNATURES = [
-    *group("missing_library", hint=[r'libQnn(?:Htp|System|Gpu|Cpu)\.so(?:" not found|: cannot open shared)']),
+# A program that prints one of these has given up the DSP and goes on, so the errors in `NOT_STARTED` did not end it.
+WENT_ON = [
+    re.compile(text)
+    for text in ("QNN SetupBackend failed", "Hexagon Delegate is not supported", "Could not create Hexagon delegate")
+]
+NOT_STARTED = [
     *group(
         "runtime_abi_mismatch",
         "QNN libraries of different versions were loaded. Take them all from one SDK, and keep /vendor/lib64 out of"
@@ -14,21 +20,34 @@ SIGNATURES = [
         cause=[r"Unable to find a valid interface", r"lib id mismatch: expected"],
     ),
     *group(
-        "runtime_abi_mismatch",
-        cause=[
-            rf"{_NO_CONTEXT}(?:5000|5008|0x1388|0x1390)\b",
-            r"Using newer context binary on old SDK",
-            r"Can't read future blob",
-            r"Request feature (?:arch|vtcm size) with value \d{1,20} unsupported",
-        ],
-    ),
-    *group(
         "dsp_load_failed",
         cause=[
             r"qnn_open failed",
             r"Failed to (?:load skel|create device: 14001)",
             r"Transport layer setup failed",
-            rf"remote_handle(?:64)?_open\w{{0,20}} failed{ANY}(?:[sS]kel|htp)",
+            r"Unable to create FastRPC session",
+            # FastRPC does without its queue's library.
+            rf"remote[_ ]handle(?:64)?[_ ]open\w{{0,20}} failed(?!{ANY}dspqueue_rpc){ANY}(?:[sS]kel|htp)",
+        ],
+    ),
+    *group(
+        "no_device",
+        "QNN does not know this SoC. Use a newer SDK, or another backend.",
+        cause=[r"Dsp startup: SoC model \(\w{1,40}\) is unknown"],
+        hint=[r"No Snapdragon SOC detected"],
+    ),
+]
+SIGNATURES = [
+    *NOT_STARTED,
+    *group("missing_library", hint=[r'libQnn(?:Htp|System|Gpu|Cpu)\.so(?:" not found|: cannot open shared)']),
+    *group(
+        "runtime_abi_mismatch",
+        cause=[
+            rf"{_NO_CONTEXT}(?:5000|5008|0x1388|0x1390)\b",
+            r"Fail to get context blob with err 5000\b",
+            r"Using newer context binary on old SDK",
+            r"Can't read future blob",
+            r"Request feature (?:arch|vtcm size) with value \d{1,20} unsupported",
         ],
     ),
     *group(
@@ -51,14 +70,9 @@ SIGNATURES = [
         hint=[r"Failed to map weights buffer", r"Could not allocate persistent weights buffer"],
     ),
     *group(
-        "no_device",
-        "QNN does not know this SoC. Use a newer SDK, or another backend.",
-        hint=[r"No Snapdragon SOC detected"],
-    ),
-    *group(
         "crash",
         "The DSP's side crashed. Try another quantisation or fewer layers, and look in logcat for its own message.",
-        cause=[r"dspqueue_(?:read|write) failed", r"SSR [dD]etected"],
+        cause=[r"dspqueue_(?:read|write)\s{1,9}failed", r"SSR [dD]etected"],
         fatal=[r"Process on [a-z]DSP\d? CRASHED", r'Process "/frpc/[^\n"]{1,200}" crashed'],
     ),
     *group("crash", FAILED_WHILE_RUNNING, cause=[r"Failed to execute graph"]),

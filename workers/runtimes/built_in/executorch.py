@@ -67,6 +67,19 @@ _SUMMARY = {
     "prefill_tps": (rf"Prompt evaluation:[^\n]{{1,80}}?Rate:\s{{1,40}}({NUMBER})", 1),
     "decode_tps": (rf"Generated \d{{1,9}} tokens:[^\n]{{1,80}}?Rate:\s{{1,40}}({NUMBER})", 1),
 }
+# The codes of runtime/core/error.h that name a cause. A build without logging shows nothing else.
+_BEFORE_A_CODE = (
+    r"method \S{1,200} failed with (?:status|error) ",
+    r"Init failed for backend \w{1,80}: ",
+    r"\[Execu[Tt]orch Error ",
+)
+_CODES = (
+    ("unsupported_op", "14", "Link the runner with a kernel library that has the model's operators."),
+    ("out_of_memory", "[23]1", ""),
+    ("bad_model_file", "23", ""),
+    ("runtime_abi_mismatch", "30", "The model was exported for another version of its backend. Export it again."),
+)
+_VULKAN_RETURNED = r"\bvk[A-Z]\w{1,60}\([^\n]{0,300}? returned "
 
 
 class ExecutorchLog(LogReader):
@@ -175,6 +188,16 @@ class _Runner(Runtime[RunnerOptionsT]):
         Signature("wrong_result", r"Test_result: FAIL", "The output is not the one bundled with the model.", "fatal"),
         Signature("out_of_memory", r"Memory allocation failed: \d{1,20}B requested"),
         Signature("cannot_start", r"ERROR: unknown command line flag '"),
+        Signature("no_device", r"Pytorch Vulkan Runtime: ", "The phone has no Vulkan driver that ExecuTorch can use."),
+        Signature("gpu_feature_missing", r"Missing support for extension or physical device feature: "),
+        Signature("gpu_device_lost", rf"{_VULKAN_RETURNED}-4\b", "The GPU driver reset. Try a smaller input."),
+        Signature("out_of_memory", rf"{_VULKAN_RETURNED}-[12]\b"),
+        Signature("runtime_abi_mismatch", r"Unknown QNN (?:Binary|Graph)Info version \d", weight="hint"),
+        *(
+            Signature(kind, rf"{words}0x{code}\b", advice, "hint")
+            for kind, code, advice in _CODES
+            for words in _BEFORE_A_CODE
+        ),
         Signature("crash", r"vkCreateComputePipelines\([^\n]{0,300}? returned -", "The GPU driver refused a shader."),
         Signature("crash", r"Attempted to resize a static tensor", "An input has another shape than in the export."),
         *(
@@ -192,9 +215,13 @@ class _Runner(Runtime[RunnerOptionsT]):
         Signature("load_failed", r"Failed to finalize Qnn Graph", "QNN took a node that it could not compile."),
         Signature("load_failed", r"Init failed for backend \w", weight="fatal"),
         Signature("load_failed", r"Loading of method \S{1,200} failed with status", weight="fatal"),
+        Signature("load_failed", r"loading method \S{1,200} failed with error 0x"),
+        Signature("load_failed", r"Failed parsing tensor at index \d"),
         Signature("load_failed", r"Failed to create llama runner", weight="fatal"),
         Signature("crash", r"Execution of method \S{1,200} failed with status", weight="fatal"),
         Signature("crash", r"Failed to (?:run|warmup) llama runner", weight="fatal"),
+        Signature("crash", r"Execution failed for method: "),
+        Signature("load_failed", r"\[Execu[Tt]orch Error 0x"),
     )
 
     def backend(self, options: RunnerOptionsT) -> str | None:

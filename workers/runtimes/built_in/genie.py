@@ -94,6 +94,7 @@ class Genie(Runtime[GenieOptions]):
             r"Unknown \w{1,40} config key: ",
             "This version of Genie does not know the key. Use the SDK that the config was written for.",
         ),
+        Signature("load_failed", r"Failed to create the Genie Dialog"),  # the example app
         Signature("crash", r"Failed to query\.", "The lines before this one may say why.", "fatal"),
         *(Signature("load_failed", words, weight="fatal") for words in _NOT_LOADED),
     )

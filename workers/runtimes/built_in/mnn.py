@@ -47,6 +47,7 @@ _TIMES = re.compile(rf"max ={_N} ?ms {{1,9}}min ={_N} ?ms {{1,9}}avg ={_N} ?ms")
 # MNNV2Basic.out prints these two. It alone says which backend its session got.
 _MEAN = re.compile(rf"Avg={_N} ms, (?:OpSum ={_N} ms )?min=")
 _SESSION = re.compile(r"Session Info: memory use [^\n]{1,100}?, backendType is (\d{1,2})\b")
+_ASKED = re.compile(r"Forward type: \*{0,2}([\w/]{1,20})\*{0,2} thread=")
 _DEMO = {"prefill_tps": re.compile(f"prefill speed ={_N} tok/s"), "decode_tps": re.compile(f"decode speed ={_N} tok/s")}
 # The common reader has llm_bench's rows of one figure, which are like llama-bench's.
 _SPREAD = r" [^\s|]{1,3} {1,9}[\d.]{1,20}"
@@ -63,6 +64,7 @@ class MnnLog(LogReader):
 
     def __init__(self) -> None:
         self._has_loading_times = False
+        self._asked_for_cpu: set[bool] = set()
 
     def feed(self, text: str) -> Iterator[Finding]:
         for row in _TIMES.finditer(text):
@@ -72,6 +74,7 @@ class MnnLog(LogReader):
         yield from (LoggedMetric("latency_ms", float(mean)) for mean, _ in _MEAN.findall(text))
         used = {0 if number == _CPU_EXTENSION else number for number in map(int, _SESSION.findall(text))}
         yield from (Offload(backend=name, unit="nodes") for name, number in _FORWARD_TYPES.items() if number in used)
+        self._asked_for_cpu |= {name == "CPU" for name in _ASKED.findall(text)}
         for metric, pattern in _DEMO.items():
             yield from (LoggedMetric(metric, float(rate)) for rate in pattern.findall(text))
         for prompt, generated, prefill, decode in _BOTH.findall(text) if "<br>" in text else ():
@@ -87,6 +90,11 @@ class MnnLog(LogReader):
             for name, time_ms, calls in zip(cells[::5], cells[1::5], cells[3::5], strict=False):
                 if re.fullmatch(NUMBER, time_ms) and re.fullmatch(r"\d{1,9}(\.\d{1,9})?", calls):
                     yield Operator(name, "mnn", float(time_ms), round(float(calls)))
+
+    def finish(self) -> Iterator[Finding]:
+        # A request for the CPU is always met, unlike any other.
+        if self._asked_for_cpu == {True}:
+            yield Offload(backend="cpu", unit="nodes")
 
 
 def _check_model(file: Window) -> None:

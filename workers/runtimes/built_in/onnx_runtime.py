@@ -63,6 +63,7 @@ _PLACED = re.compile(
 )
 _QNN_BACKEND = re.compile(rf"backend provider name: \w{{1,40}} backend id: {_COUNT}")
 _QNN_READY = re.compile(r"QNN SetupBackend succeed")
+_QNN_REFUSED = re.compile(r"Failed to finalize QNN graph")
 _QNN_VERSION = re.compile(r"SetupBackend\] Backend build version: (\S{1,40})")
 _QNN_HARDWARE: dict[str, Hardware] = {"3": "cpu", "4": "gpu", "5": "npu", "6": "npu"}
 _HARDWARE: dict[str, Hardware] = {
@@ -92,7 +93,8 @@ class OnnxLog(LogReader):
             yield from (LoggedMetric(name, scaled(float(value), scale)) for value in pattern.findall(text))
         if version := _QNN_VERSION.search(text):
             yield Driver("QNN", version[1])
-        patterns = (_SESSION, _SUPPORTED, _QNN_BACKEND, _QNN_READY, *[_PLACED] * ("ExecutionProvider]" in text))
+        patterns: tuple[re.Pattern[str], ...] = (_SESSION, _SUPPORTED, _QNN_BACKEND, _QNN_READY, _QNN_REFUSED)
+        patterns += (_PLACED,) * ("ExecutionProvider]" in text)
         for line in sorted((line for one in patterns for line in one.finditer(text)), key=re.Match.start):
             provider = line[1].lower() if line.re.groups else ""
             # Placement is the last that a session logs.
@@ -102,6 +104,9 @@ class OnnxLog(LogReader):
                 self._qnn_hardware = _QNN_HARDWARE.get(line[1])
             elif line.re is _QNN_READY:
                 self._qnn_is_ready = True
+            elif line.re is _QNN_REFUSED:
+                if entry := self._supported.get("qnn"):
+                    self._supported["qnn"] = entry.model_copy(update={"extent": "none"})
             elif len(self._placed) + len(self._supported) > 100:
                 continue
             elif line.re is _PLACED:
@@ -211,6 +216,8 @@ class _Onnx(Runtime[OnnxOptionsT]):
         _GAVE_UP,
         r"umber of partitions supported by (?:QNN EP|NNAPI): 0\b",
         r"Falling back to \['CPUExecutionProvider'\]",
+        r"not in available provider names\. ?Available providers: '(?:AzureExecutionProvider, )?CPUExecutionProvider'",
+        r"Failed to create (?!Tensorrt)\w{1,40}ExecutionProvider\.",  # CUDA takes over from TensorRT
     )
     signatures = (
         Signature("cpu_fallback", r"fallback to CPU EP has been explicitly disabled", weight="fatal"),
@@ -232,6 +239,8 @@ class _Onnx(Runtime[OnnxOptionsT]):
             r"not supported in this build(?<=(?:der|QNN|API|ACK|GPU) is not supported in this build)",
             "Use a build of ONNX Runtime that has this provider.",
         ),
+        Signature("no_device", r"Unknown provider name '", "This version of ONNX Runtime has no such provider."),
+        Signature("unsupported_op", r"op_builder_helpers\.cc:\d{1,9} AddNnapi\w{1,40} ", "NNAPI refused the model."),
         Signature("unsupported_op", r"Could not find an implementation for \w"),
         Signature("unsupported_op", r"is not a registered function/op"),
         Signature("unsupported_op", r"No Op registered for \w"),
@@ -249,7 +258,7 @@ class _Onnx(Runtime[OnnxOptionsT]):
             for words in (r"Invalid rank for input: ", r"Got invalid dimensions for input: ")
         ),
         Signature("crash", r"OrtSession\.run\(Native", "The model loaded, and failed when it ran.", "hint"),
-        Signature("load_failed", r"Failed to finalize QNN graph", "QNN took a node that it could not compile."),
+        Signature("load_failed", _QNN_REFUSED.pattern, "QNN took a node that it could not compile."),
         Signature("load_failed", r"Exception during initialization: "),
         Signature("load_failed", r"Load model from [^\n]{1,500}? failed:"),
         Signature("load_failed", r"Failed to load from EpContext model"),

@@ -38,6 +38,7 @@ from workers.runtimes import (
 _CASE, _VIEWER, _FINISHED = "inference", "qnn-profile-viewer", "Finished Executing Graphs"
 _HARDWARE: dict[str, Hardware] = {"htp": "npu", "dsp": "npu", "gpu": "gpu", "cpu": "cpu"}
 _SAY_MORE = "Add --log_level debug to `args` for the cause."
+_FAILURE = r' failure"? {0,200}\n'  # Genie quotes the line
 _VERSION = re.compile(r"qnn-net-run build version: (\S{1,40})")
 _HEADING = re.compile(r"((?:De-)?Init|Compose Graphs|Finalize|Execute) Stats(?: \((\w{1,9})\))?:")
 _TIME = re.compile(rf"NetRun: {{1,9}}({NUMBER}) {{1,9}}us")
@@ -105,7 +106,7 @@ class QnnNetRun(Runtime[NetRunOptions]):
         Signature("missing_input", r"Could not read input lists"),
         Signature("cannot_start", r"file size \d{1,20}[^\n]{0,200}?must (?:match|be multiples of)", weight="hint"),
         Signature("unsupported_op", r"Failed to validate op \S{1,200} with error", weight="hint"),
-        Signature("crash", r"Graph Execution failure {0,200}\n", _SAY_MORE, "fatal"),
+        Signature("crash", rf"Graph Execution{_FAILURE}", _SAY_MORE, "fatal"),
         Signature(
             "load_failed",
             r"Device Creation failure",
@@ -114,14 +115,16 @@ class QnnNetRun(Runtime[NetRunOptions]):
             "fatal",
         ),
         *(
-            Signature("load_failed", rf"{stage} failure {{0,200}}\n", _SAY_MORE, "fatal")
+            Signature("load_failed", stage + _FAILURE, _SAY_MORE, "fatal")
             for stage in (
                 "Backend Initialization",
                 "Context Creation",
                 "Create From Binary",
                 "Graph Prepare",
                 "Graph Finalize",
+                "Profiling Initialization",
                 "Register Op Packages",
+                "Setup Input and Output Tensors",
             )
         ),
         Signature("load_failed", r"Error initializing QNN Function Pointers", weight="fatal"),

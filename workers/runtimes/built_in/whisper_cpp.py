@@ -207,7 +207,7 @@ class _Whisper(Runtime[WhisperOptionsT]):
             r" has wrong)",
             weight="fatal",
         ),
-        Signature("missing_input", r"whisper_init_from_file\w{0,40}: failed to open ", weight="fatal"),
+        Signature("missing_input", r"whisper_(?:init_from_file\w{0,40}|model_load): failed to open ", weight="fatal"),
         Signature(
             "missing_input",
             r"error: (?:input file not found '|failed to (?:read|open) (?:audio|WAV) (?:file|data))",
