@@ -20,7 +20,7 @@ _LOGCAT_PREFIXES = (
     rf"{_TIME}{_ID}-\d{{1,7}}(?: [^\n]{{1,200}}? {_LEVEL}  |(?:/\S{{1,200}})? {_LEVEL}/[^\n:]{{0,100}}: )",  # Studio
 )
 # Android Studio indents the further lines of a message, and gives them no prefix.
-_LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*+(?:\n {{12}}[^\n]*+){{0,200}}+)")
+_LOGCAT_LINE = re.compile(rf"\n(?:{'|'.join(_LOGCAT_PREFIXES)})([^\n]*+(?>(?:\n {{12}}[^\n]*+){{0,200}}))")
 _TOOL_PREFIXES = (
     r"[IWEF]\d{4} [\d:.]{1,40} {1,9}\d{1,9} \S{1,200}\] ",  # Abseil
     r"\d{1,6}\.\d\d\.\d{3}\.\d{3} [DIWE] ",  # llama.cpp

@@ -65,6 +65,7 @@ SIGNATURES = [
         "crash",
         fatal=[
             r"Check failed: ",
+            r"Abort message: '",
             r"terminating (?:due to|with) uncaught exception",
             r"terminate called (?:after throwing|without an active|recursively)",
             r": fatal error\n",

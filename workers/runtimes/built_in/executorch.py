@@ -79,7 +79,7 @@ _CODES = (
     ("bad_model_file", "23", ""),
     ("runtime_abi_mismatch", "30", "The model was exported for another version of its backend. Export it again."),
 )
-_VULKAN_RETURNED = r"\bvk[A-Z]\w{1,60}\([^\n]{0,300}? returned "
+_VULKAN_RETURNED = r"vk[A-Z]\w{1,60}\([^\n]{0,300}? returned "
 
 
 class ExecutorchLog(LogReader):

@@ -47,7 +47,7 @@ _TIMES = re.compile(rf"max ={_N} ?ms {{1,9}}min ={_N} ?ms {{1,9}}avg ={_N} ?ms")
 # MNNV2Basic.out prints these two. It alone says which backend its session got.
 _MEAN = re.compile(rf"Avg={_N} ms, (?:OpSum ={_N} ms )?min=")
 _SESSION = re.compile(r"Session Info: memory use [^\n]{1,100}?, backendType is (\d{1,2})\b")
-_ASKED = re.compile(r"Forward type: \*{0,2}([\w/]{1,20})\*{0,2} thread=")
+_ASKED = re.compile(r"Forward type: \*{0,2}([\w/]{1,20})\*{0,2}(?: thread=| {0,200}\n)")
 _DEMO = {"prefill_tps": re.compile(f"prefill speed ={_N} tok/s"), "decode_tps": re.compile(f"decode speed ={_N} tok/s")}
 # The common reader has llm_bench's rows of one figure, which are like llama-bench's.
 _SPREAD = r" [^\s|]{1,3} {1,9}[\d.]{1,20}"
