@@ -13,6 +13,8 @@ from workers.common.errors import Cancelled, CodeError, UsageError
 from workers.common.process import try_lock
 from workers.protocol import BuildOrder, Recipe
 
+pytestmark = pytest.mark.slow
+
 ANDROID = "android-arm64-v8a"
 
 

@@ -24,6 +24,8 @@ from workers.common.blobs import hash_file
 from workers.common.errors import CodeError, UsageError
 from workers.protocol import BuildOrder, CMakeRecipe, Recipe, Tree
 
+pytestmark = pytest.mark.slow
+
 ANDROID = "android-arm64-v8a"
 SOURCES = {
     "native/CMakeLists.txt": """

@@ -11,6 +11,8 @@ from orchestrator.config.project import load_project
 from tests.support.coordinator import TWO_CELLS, phone
 from tests.support.projects import CONFIG, Project, home
 
+pytestmark = pytest.mark.slow
+
 NAMED = "project: kernels\nmodels: {weights: {path: w.bin}}" + CONFIG.replace(
     "tool.sh\n", "tool.sh\n      model: weights\n"
 )
@@ -30,7 +32,6 @@ def follow_advice(project, run, flag):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.slow
 def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
     pin_and_slow_down(project, config := NAMED)
     for renames in ({"main": "decode"}, {"kernels": "ops"}, {r"tool(?!\.)": "bench", "weights": "w2"}):
@@ -41,7 +42,6 @@ def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
         assert "gops is 50.0% worse than the baseline" in project.run(*VIRTUAL, expect=1)["reason"], renames
 
 
-@pytest.mark.slow
 def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(project, tmp_path):
     pin_and_slow_down(project, CONFIG)
     project.git("clone", "--quiet", ".", tmp_path / "another name")
@@ -52,7 +52,6 @@ def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(pr
     assert namesake.run(*VIRTUAL)["project"] != project.path.name
 
 
-@pytest.mark.slow
 def test_a_copy_outside_git_is_told_of_the_baseline_that_it_may_have_left(tmp_path):
     project = Project(tmp_path / "first")
     project.write({"phonerack.yml": CONFIG.replace("run: cp tool.sh $OUT", "dir: ."), "tool.sh": "echo GOPS=100"})
@@ -64,7 +63,6 @@ def test_a_copy_outside_git_is_told_of_the_baseline_that_it_may_have_left(tmp_pa
     moved.run(*VIRTUAL, expect=1)
 
 
-@pytest.mark.slow
 def test_a_baseline_whose_files_are_gone_says_so_and_can_be_removed(project):
     pin_and_slow_down(project, CONFIG)
     shutil.rmtree(home() / "blobs")
@@ -137,7 +135,6 @@ def test_a_shallow_clone_is_known_by_its_remote(project, tmp_path, remote, same)
     assert (ours.is_same_project(theirs), "secret" in ours.model_dump_json()) == (same, False)
 
 
-@pytest.mark.slow
 def test_accepted_output_outlasts_a_rename_of_its_suite_and_build(project):
     config = CONFIG.replace("      metrics:", "      output: {regex: 'sum=(.*)'}\n      metrics:")
     project.commit({"phonerack.yml": config, "tool.sh": "echo GOPS=1; echo sum=42"})
