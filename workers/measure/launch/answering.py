@@ -19,8 +19,8 @@ from workers.runtimes.registry import load_runtime
 
 _PROMPTS = f"{ROOT}/models/prompts"
 _LONGEST_ANSWER = 100_000
-# A log's start shows where the model runs, and its end why the program failed.
-_LOG_START, _LOG_END = 2 << 20, 256 << 10
+# What a log says until the first answer shows where the model runs, and its end why the program failed.
+_LONGEST_START, _LOG_END = 2 << 20, 64 << 10
 _LEFT_OUT = b"\n[lines were left out here]\n"
 _MOST_READINGS = 1000
 
@@ -42,6 +42,7 @@ class AnsweringLaunch:
         self._count = count
         self._keep = keep
         self._remote = Remote()
+        self._starts: list[int] = []
         self.answered = 0
         self.in_step = True
         self.ran_out_of_time = False
@@ -64,9 +65,11 @@ class AnsweringLaunch:
 
     def _must_stop(self, *logs: bytearray) -> bool:
         """Keeps the logs and sensor readings small, and says whether the budget has run out."""
-        for log in logs:
-            if len(log) > _LOG_START + 2 * _LOG_END:
-                log[_LOG_START:-_LOG_END] = _LEFT_OUT
+        if self.answered and not self._starts:  # with a margin, since stderr may lag behind the answer
+            self._starts = [min(len(log) + _LOG_END, _LONGEST_START) for log in logs]
+        for log, start in zip(logs, self._starts or [_LONGEST_START] * len(logs), strict=True):
+            if len(log) > start + 2 * _LOG_END:
+                log[start:-_LOG_END] = _LEFT_OUT
         if len(trace := self._made.recorder.trace) > _MOST_READINGS:
             pairs = zip(trace[1:_MOST_READINGS:2], trace[2:_MOST_READINGS:2], strict=False)
             trace[1 : _MOST_READINGS - 1] = [max(pair, key=lambda one: one.temperature_c or 0) for pair in pairs]
