@@ -11,13 +11,17 @@ import typer
 
 from orchestrator.cli.support.output import JsonFlag, print_json, show
 from orchestrator.reports.inspect import print_inspection
+from workers.artifacts.detect import UNKNOWN, read_artifact
 from workers.artifacts.elf import Elf
 from workers.artifacts.instructions import features_in
-from workers.runtimes.model_files import read_any
 
 
 def inspect(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: JsonFlag = False) -> None:
-    artifact = read_any(file)
+    artifact = read_artifact(file)
+    if artifact.format == UNKNOWN:
+        from workers.runtimes.model_files import read_any  # loading the runtimes takes a third of a second
+
+        artifact = read_any(file)
     found: dict[str, Any] = asdict(artifact)
     if isinstance(artifact, Elf):
         found["cpu_features"] = features_in(file) if artifact.machine == "aarch64" else None
