@@ -114,15 +114,15 @@ class Models:
             return self._swapped(swap, cell, "head")
         named = self._configs["head"].model(suite, cell, DATASET, soc)
         model = self._filled(named, "head")
-        self._refuse_a_forks_choice(
-            named, model, [self._filled(self._governing.model(suite, cell, DATASET, soc), "head")]
-        )
+        if not self._trusted:
+            allowed = self._filled(self._governing.model(suite, cell, DATASET, soc), "head")
+            self._refuse_a_forks_choice(named, model, [allowed])
         if task.dataset not in (named.document.data.get("models") or ()):
             named = replace(named, at=("suites", suite, "quality", DATASET))
         return self._file(named, model, "head", check)
 
     def _refuse_a_forks_choice(self, named: NamedModel, model: ModelFile, allowed: Sequence[ModelFile | None]) -> None:
-        if not self._trusted and model not in allowed:
+        if model not in allowed:
             with self._inputs_of(named).blaming(named.at):
                 refuse_from_a_fork(model.location, is_path=bool(model.path))
 
@@ -138,8 +138,9 @@ class Models:
         named = {side: config.model(suite, cell, option, soc) for side, config in self._configs.items()}
         filled = {side: self._filled(one, side) for side, one in named.items()}
         head = filled["head"]
-        allowed = self._filled(self._governing.model(suite, cell, option, soc), "head"), filled.get("base")
-        self._refuse_a_forks_choice(named["head"], head, allowed)
+        if not self._trusted:
+            allowed = self._filled(self._governing.model(suite, cell, option, soc), "head"), filled.get("base")
+            self._refuse_a_forks_choice(named["head"], head, allowed)
         if head.path:
             self.paths.setdefault(suite, {})[head.path] = None
         if len(set(filled.values())) > 1 or "rev" in named["head"].file.placeholders:

@@ -156,9 +156,8 @@ class DatasetRun(OpenCell):
         return replace(
             seen,
             launch=seen.launch.model_copy(update={"artifacts": {**seen.launch.artifacts, **files}}),
-            # Memory and power would depend on where the launch began.
+            # Memory would depend on where the launch began.
             reading=seen.reading and replace(seen.reading, metrics={CASE: figures}),
-            energy=None,
         )
 
     def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from workers.common.intervals import wilson
 from workers.protocol import Verdict
 
 # As fractions of the whole score.
@@ -49,10 +50,8 @@ class Ratio:
 
 def share_interval(scores: Ratio) -> tuple[float, float]:
     """Wilson's 95% interval for the mean of scores from 0 to 1."""
-    count, share = scores.count, scores.value
-    centre = (scores.x + _Z_95**2 / 2) / (count + _Z_95**2)
-    half = _Z_95 * math.sqrt(max(0, count * share * (1 - share)) + _Z_95**2 / 4) / (count + _Z_95**2)
-    return max(0, min(share, centre - half)), min(1, max(share, centre + half))
+    low, high = wilson(scores.x, scores.count, _Z_95)
+    return max(0, min(scores.value, low)), min(1, max(scores.value, high))
 
 
 def rate_interval(errors: Ratio) -> tuple[float, float]:

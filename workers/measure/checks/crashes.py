@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from workers.common.intervals import wilson
 from workers.measure.launch.failures import Failure
 from workers.measure.launch.launcher import Observation
 from workers.measure.stats.failure_rates import p_more_often
@@ -64,13 +65,6 @@ def unsettled(head: Launches, other: Launches, family: int) -> bool:
     return never_works(head) or never_works(other) or not explained
 
 
-def _wilson(count: int, total: int) -> tuple[float, float]:
-    """The Wilson score interval for a rate."""
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return centre - half, centre + half
-
-
 def _as_often_as(head: Launches, other: Launches) -> bool:
     """Whether the head is shown to fail like the other side: in the same ways, and about as rarely."""
     ours, theirs = failures(head), failures(other)
@@ -80,7 +74,8 @@ def _as_often_as(head: Launches, other: Launches) -> bool:
         return False
     new, old = len(ours) / len(head), len(theirs) / len(other)
     # Newcombe's upper limit for the difference of two rates.
-    most = new - old + math.hypot(_wilson(len(ours), len(head))[1] - new, old - _wilson(len(theirs), len(other))[0])
+    highest, lowest = wilson(len(ours), len(head), _Z)[1], wilson(len(theirs), len(other), _Z)[0]
+    most = new - old + math.hypot(highest - new, old - lowest)
     return most <= max(_NEAR_RATE, old)
 
 
