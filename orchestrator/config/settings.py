@@ -127,6 +127,7 @@ class Settings:
     admin_token: _Secret = None
     worker_token: _Secret = None
     github_token: _Token = None
+    github_app_key: str | None = None
     webhook_secret: _Token = None
     digest_url: str | None = None
 

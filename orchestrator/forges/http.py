@@ -4,7 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Protocol
 
 import httpx
 
@@ -16,9 +18,7 @@ from workers.common.errors import LabError
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TIMEOUT, _TOTAL_S, _MOST_BYTES = httpx.Timeout(30, connect=10), 90, 64 << 20
-_BETWEEN_WRITES, _HOUR = timedelta(seconds=1.05), timedelta(hours=1)
-# GitHub allows 500, and the token's owner may write too.
-_MOST_WRITES_AN_HOUR = 450
+_HOUR = timedelta(hours=1)
 _FIRST_PAUSE_S = 60
 
 
@@ -56,18 +56,27 @@ def retry_after(response: httpx.Response) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else None
 
 
+@dataclass(frozen=True)
+class WriteLimits:
+    """How fast a server takes writes. The defaults suit GitHub, which allows 500 an hour, and chat services."""
+
+    apart_s: float = 1.05
+    most_an_hour: int = 450
+
+
 class CallThrottle:
     """The rate limiter for one token or webhook URL, shared by all the projects that use it.
 
-    Calls go one at a time, and writes at least a second apart.
+    Calls go one at a time, and writes no faster than `limits` allow.
     """
 
-    def __init__(self, channel: str, database: Database, clock: Clock) -> None:
+    def __init__(self, channel: str, database: Database, clock: Clock, limits: WriteLimits) -> None:
+        self._apart = timedelta(seconds=limits.apart_s)
         self._channel = channel
         self._database = database
         self._clock = clock
         self._lock = threading.Lock()
-        self._writes: deque[datetime] = deque(maxlen=_MOST_WRITES_AN_HOUR)
+        self._writes: deque[datetime] = deque(maxlen=limits.most_an_hour)
         # Counted separately for reads and writes, because reads keep working while writes are limited.
         self._limited_in_a_row = {False: 0, True: 0}
         self._is_writing = False
@@ -93,9 +102,9 @@ class CallThrottle:
             raise Postponed(pause.until)
         if not (writes and self._writes):
             return
-        if len(self._writes) == _MOST_WRITES_AN_HOUR and self._writes[0] <= moment < self._writes[0] + _HOUR:
+        if len(self._writes) == self._writes.maxlen and self._writes[0] <= moment < self._writes[0] + _HOUR:
             raise Postponed(self._writes[0] + _HOUR)
-        if (early := min(self._writes[-1] - moment, timedelta(0)) + _BETWEEN_WRITES) > timedelta(0):
+        if (early := min(self._writes[-1] - moment, timedelta(0)) + self._apart) > timedelta(0):
             self._clock.sleep(early.total_seconds())
 
     def pause(self, seconds: float | None) -> Postponed:
@@ -110,3 +119,9 @@ class CallThrottle:
         with self._database.writing() as session:
             session.merge(Pause(channel=self._channel, until=until))
         return Postponed(until)
+
+
+class Throttles(Protocol):
+    """Returns the one rate limiter for a secret, such as a server's address with a token."""
+
+    def __call__(self, secret: str, limits: WriteLimits = ..., /) -> CallThrottle: ...

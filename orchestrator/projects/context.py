@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from orchestrator.api_models.projects import Registration, Secrets
 from orchestrator.config.settings import Settings
 from orchestrator.forges.github.forge import GitHub
-from orchestrator.forges.http import CallThrottle
+from orchestrator.forges.http import CallThrottle, Throttles, WriteLimits
 from orchestrator.forges.interface import Forge
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.projects.repositories import EffectiveConfig, Repositories
@@ -31,7 +31,7 @@ from workers.common.blobs import hash_json
 from workers.common.errors import PhonerackError
 from workers.common.text import printable, suggest
 
-FORGES: dict[str, Callable[[Registration, Secrets, Callable[[str], CallThrottle]], Forge]] = {"github": GitHub}
+FORGES: dict[str, Callable[[Registration, Secrets, Throttles], Forge]] = {"github": GitHub}
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +72,25 @@ class FarmContext:
         self.stopping, self.has_news = threading.Event(), threading.Event()
         self.config_read_at: dict[str, datetime] = {}  # by project
         self._gates: dict[str, CallThrottle] = {}
+        self._forges: dict[str, tuple[Registration, Secrets, Forge]] = {}  # by project
 
-    def throttle_for(self, secret: str) -> CallThrottle:
+    def throttle_for(self, secret: str, limits: WriteLimits | None = None) -> CallThrottle:
         channel = hash_json(secret)
-        return self._gates.setdefault(channel, CallThrottle(channel, self.database, self.clock))
+        gate = CallThrottle(channel, self.database, self.clock, limits or WriteLimits())
+        return self._gates.setdefault(channel, gate)
+
+    def _forge(self, name: str, settings: Registration, secrets: Secrets) -> Forge | None:
+        """Returns the project's client. It is kept while nothing changes, so that it can remember its tokens."""
+        if not settings.forge:
+            return None
+        kept = self._forges.get(name)
+        if not kept or kept[:2] != (settings, secrets):
+            kept = self._forges[name] = settings, secrets, FORGES[settings.forge](settings, secrets, self.throttle_for)
+        return kept[2]
 
     def assemble(self, name: str, settings: Registration, secrets: Secrets) -> LoadedProject:
-        forge = FORGES[settings.forge](settings, secrets, self.throttle_for) if settings.forge else None
+        """Makes a project ready to use. It makes no network call, since an unchecked delivery leads here."""
+        forge = self._forge(name, settings, secrets)
         repositories = Repositories(settings, forge.git_login() if forge else None, self.settings, self.stopping)
         return LoadedProject(name, settings, secrets, forge, repositories)
 

@@ -108,6 +108,8 @@ def _check_request(farm: FarmContext, request: ProjectRequest) -> None:
         raise UsageError(
             f"the digest's URL is a secret, and would be sent unencrypted; use https://, {PRIVATE_NETWORK}"
         )
+    if settings.github_app and settings.forge != "github":
+        raise UsageError("a GitHub App works only with GitHub")
     if given.webhook_secret and len(given.webhook_secret) < _SHORTEST_SECRET:
         raise UsageError(f"a webhook's secret needs at least {_SHORTEST_SECRET} random characters")
 
@@ -118,9 +120,12 @@ def _secrets(request: ProjectRequest, earlier: RegisteredProject | None, decrypt
     if not request.settings.forge:
         return Secrets(digest_url=given.digest_url)
     # A token goes only to the server that it was given for.
-    is_same = earlier and all(earlier.settings[key] == getattr(request.settings, key) for key in ("repo", "forge_api"))
+    server = ("repo", "forge", "forge_api")
+    is_same = earlier and all(earlier.settings[key] == getattr(request.settings, key) for key in server)
+    kept, as_app = old if is_same else Secrets(), request.settings.github_app
     return Secrets(
-        forge_token=given.forge_token or (old.forge_token if is_same else None),
+        forge_token=None if as_app else given.forge_token or kept.forge_token,
+        github_app_key=(given.github_app_key or kept.github_app_key) if as_app else None,
         webhook_secret=given.webhook_secret or old.webhook_secret or secrets.token_hex(24),
         digest_url=given.digest_url,
     )

@@ -9,7 +9,7 @@ from typing import Annotated
 import httpx
 import typer
 
-from orchestrator.api_models.projects import NewProject, ProjectView
+from orchestrator.api_models.projects import MOST_KEY_BYTES, NewProject, ProjectView
 from orchestrator.cli.support.connection import connect, segment
 from orchestrator.cli.support.options import span, time_option
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
@@ -18,6 +18,7 @@ from orchestrator.hosting.find_coordinator import find_farm
 from orchestrator.reports.terminal_tables import table
 from workers.build.git import is_url
 from workers.common.errors import UsageError
+from workers.common.text import saved_decoder
 
 project = typer.Typer(no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The project's name.")]
@@ -36,6 +37,20 @@ def _github_token(token: str | None, replace: bool) -> str | None:
     if token or replace or not sys.stdin.isatty():
         return token
     return str(typer.prompt("GitHub token", hide_input=True, err=True)).strip()
+
+
+def _app_key(file: Path | None, settings: Settings) -> str | None:
+    """Returns the App's PEM key with plain line breaks, which a variable often holds as `\\n`."""
+    text = settings.github_app_key
+    if file:
+        with file.open("rb") as opened:
+            text = saved_decoder(errors="replace").decode(opened.read(MOST_KEY_BYTES + 1), final=True)
+    if text is None:
+        return None
+    text = "\n".join(line.strip() for line in text.replace("\\n", "\n").splitlines())
+    if "PRIVATE KEY-----" not in text or not text.isascii() or len(text) > MOST_KEY_BYTES:
+        raise UsageError(f"{file or 'PHONERACK_GITHUB_APP_KEY'} does not hold the text of an App's .pem file")
+    return text
 
 
 @project.command()
@@ -63,6 +78,15 @@ def add(
     github_api: Annotated[
         str | None, typer.Option(metavar="URL", help="GitHub's API address. Default: derived from REPO's host.")
     ] = None,
+    github_app: Annotated[
+        str | None, typer.Option(metavar="ID", help="Sign in as this GitHub App instead of with a token.")
+    ] = None,
+    github_app_key: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="The App's private key; or PHONERACK_GITHUB_APP_KEY."
+        ),
+    ] = None,
     poll: Annotated[
         timedelta, time_option(least_s=1, most=timedelta(days=1), help="How often to ask for pull requests.")
     ] = span("1m"),
@@ -77,7 +101,9 @@ def add(
 ) -> None:
     """Register a repository, after fetching it and checking its config."""
 
-    github = github or bool(github_api)
+    if github_app_key and not github_app:
+        raise UsageError("--github-app-key needs --github-app, with the App's id")
+    github = github or bool(github_api or github_app)
     described = {
         "repo": _as_url(repo),
         "config": config.removeprefix("./"),
@@ -86,12 +112,14 @@ def add(
         "folders": folder or [],
         "forge": "github" if github else None,
         "forge_api": github_api,
+        "github_app": github_app,
         "poll_s": poll.total_seconds(),
         "mail_to": [address.strip() for given in mail or () for address in given.split(",")],
     }
     settings = Settings.from_environment()
     secrets = {
-        "forge_token": _github_token(settings.github_token, replace) if github else None,
+        "forge_token": _github_token(settings.github_token, replace) if github and not github_app else None,
+        "github_app_key": _app_key(github_app_key, settings) if github_app else None,
         "webhook_secret": settings.webhook_secret,
         "digest_url": digest_url or settings.digest_url,
     }
@@ -116,12 +144,9 @@ def _described(added: NewProject, settings: Settings) -> str:
         lines.append("Its config has no `nightly`.")
     if added.webhook_path:
         url = added.webhook_url or f"{settings.url or 'https://COORDINATOR'}{added.webhook_path}"
-        lines += [
-            "Pull requests are polled. To hear of them at once, add this webhook to the repository:",
-            f"  Payload URL  {url}",
-            f"  Secret       {added.webhook_secret}",
-            "  Events       Pull requests, Issue comments",
-        ]
+        fields = {"URL": url, "Secret": added.webhook_secret, **added.webhook_fields}
+        lines.append("Pull requests are polled. To hear of them at once, add this webhook:")
+        lines += [f"  {label:<{max(map(len, fields))}}  {value}" for label, value in fields.items()]
     return "\n".join(lines) + "\n"
 
 
