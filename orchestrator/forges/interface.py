@@ -1,8 +1,9 @@
 """The interface that a forge (a host of pull requests) must implement. Text sent to a forge is Markdown."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
@@ -10,6 +11,8 @@ from orchestrator.store.tables import Json
 from workers.common.errors import LabError, PhonerackError
 
 State = Literal["pending", "success", "failure", "error"]
+Number = Annotated[int, Field(ge=1, lt=2**31)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 class BadSignature(PhonerackError):
@@ -27,27 +30,80 @@ class Unauthorised(LabError):
 class PullRequestInfo(BaseModel):
     """A pull request's current state. `ref` is the ref in the project's own repository that points to `head`."""
 
-    number: int = Field(ge=1, lt=2**31)
+    number: Number
     is_open: bool
     is_draft: bool
     from_fork: bool
-    head: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+    head: Commit
     ref: str
     target: str
     labels: list[str]
     updated_at: datetime
 
 
+class MergeGroup(BaseModel):
+    """A commit that a merge queue wants checked: `target`, the entries ahead in the queue, and pull request `number`.
+
+    `base` is the commit that the pull request was merged onto, and `ref` points to `head`.
+    """
+
+    number: Number
+    head: Commit
+    base: Commit
+    ref: str
+    target: str
+
+
+@dataclass(frozen=True)
+class User:
+    """An account on a forge. `id` is needed only by a forge that looks rights up by number."""
+
+    name: str
+    id: int | None = None
+
+
 class Comment(BaseModel):
     """A comment on a pull request. Later comments have higher ids."""
 
     id: int
-    author: str
+    author: User
     text: str
 
 
+class Status(BaseModel):
+    """The answer for one commit. `report` is for a forge that can show Markdown with it.
+
+    `number` is the pull request. It is None for a merge queue's commit, and in a post that an older release queued.
+    """
+
+    commit: str
+    name: str
+    state: State
+    description: str
+    link: str | None = None
+    number: int | None = None
+    report: str | None = None
+
+
+class Rerun(BaseModel):
+    """A press of a button that asks for a commit to be tested again. A repeated delivery has the same `id`."""
+
+    id: str = Field(max_length=100)
+    commit: Commit
+    user: User
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a webhook delivery asks for: a look at pull request `number`, a look at the merge queue, or a re-run."""
+
+    number: int | None = None
+    queue_changed: bool = False
+    rerun: Rerun | None = None
+
+
 class Forge(Protocol):
-    """A client for the service that hosts a project's pull requests.
+    """A client for the service that hosts a project's pull requests. Subclass it, to inherit the defaults.
 
     A call raises Postponed at a rate limit, RequestRejected if it can never succeed, and LabError otherwise.
     """
@@ -55,13 +111,13 @@ class Forge(Protocol):
     most_comment_bytes: int
 
     def git_login(self) -> tuple[str, str]:
-        """The user and password for git over HTTPS."""
+        """The user and password for git over HTTPS. It is asked before each fetch, and may call the forge."""
 
     def check(self) -> None:
         """Raises UsageError if the token or the repository is unusable."""
 
-    def read_delivery(self, headers: Mapping[str, str], body: bytes) -> int | None:
-        """Returns the number of the pull request that a webhook delivery is about, if any.
+    def read_delivery(self, headers: Mapping[str, str], body: bytes) -> Delivery | None:
+        """Returns what a webhook delivery asks for, or None if it is of no interest.
 
         Makes no network call. Raises BadSignature unless the forge signed the delivery.
         """
@@ -76,9 +132,13 @@ class Forge(Protocol):
 
     def comments(self, number: int) -> list[Comment]: ...
 
-    def is_maintainer(self, user: str) -> bool: ...
+    def is_maintainer(self, user: User) -> bool: ...
 
-    def set_status(self, commit: str, name: str, state: State, description: str, link: str | None) -> None: ...
+    def set_status(self, status: Status) -> None: ...
 
     def put_comment(self, number: int, text: str, marker: str, handle: str | None) -> str:
         """Edits our comment that has `handle` or ends in `marker`, or else creates it. Returns its handle."""
+
+    def merge_groups(self) -> list[MergeGroup]:
+        """Returns the commits that are now in the repository's merge queues."""
+        return []

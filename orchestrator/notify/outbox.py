@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.forges.http import Postponed, RequestRejected
+from orchestrator.forges.interface import Status
 from orchestrator.notify.chat import send_to_chat
 from orchestrator.notify.mail import send_mail
 from orchestrator.projects.context import FarmContext, LoadedProject, cause_of
@@ -102,7 +103,7 @@ def send(farm: FarmContext, project: LoadedProject, post: Post) -> str | None:
     if post.kind == COMMENT and forge:
         return forge.put_comment(int(post.subject), content["text"], content["marker"], post.handle)
     if post.kind == STATUS and forge:
-        forge.set_status(post.subject, **content)
+        forge.set_status(Status(commit=post.subject, **content))
     elif post.kind == MAIL and project.settings.mail_to:
         digest = Digest.model_validate(content["digest"])
         send_mail(farm.settings, project.settings.mail_to, digest, content["id"], post.queued_at)

@@ -91,7 +91,7 @@ class FarmContext:
     def assemble(self, name: str, settings: Registration, secrets: Secrets) -> LoadedProject:
         """Makes a project ready to use. It makes no network call, since an unchecked delivery leads here."""
         forge = self._forge(name, settings, secrets)
-        repositories = Repositories(settings, forge.git_login() if forge else None, self.settings, self.stopping)
+        repositories = Repositories(settings, forge.git_login if forge else None, self.settings, self.stopping)
         return LoadedProject(name, settings, secrets, forge, repositories)
 
     def project(self, name: str) -> LoadedProject:

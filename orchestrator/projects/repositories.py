@@ -3,7 +3,7 @@
 import base64
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -59,16 +59,21 @@ class Repositories:
     """Fetches a project's code repository, and loads its config from wherever that is kept."""
 
     def __init__(
-        self, registered: Registration, login: tuple[str, str] | None, settings: Settings, cancel: threading.Event
+        self,
+        registered: Registration,
+        login: Callable[[], tuple[str, str]] | None,
+        settings: Settings,
+        cancel: threading.Event,
     ) -> None:
         self._registered = registered
         self._settings = settings
         self._cancel = cancel
-        self._env = _IMPATIENT | (_login_environment(registered.repo, login) if login else {})
+        self._login = login
 
     def _mirror(self, url: str, also: Sequence[str] = ()) -> Repository:
+        env = _IMPATIENT | (_login_environment(self._registered.repo, self._login()) if self._login else {})
         try:
-            return open_repository(url, self._settings.mirrors, also=also, cancel=self._cancel, env=self._env)
+            return open_repository(url, self._settings.mirrors, also=also, cancel=self._cancel, env=env)
         except GitError as error:
             raise GitError(f"cannot fetch {url}: {' '.join(str(error).split())}") from error
 

@@ -13,6 +13,7 @@ import pytest
 from sqlalchemy import func, select
 
 from orchestrator.forges.http import Postponed
+from orchestrator.forges.interface import Status
 from orchestrator.store.trigger_tables import PullRequest
 from orchestrator.triggers.pull_requests.events import Polling
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
@@ -459,10 +460,12 @@ def test_writes_stay_under_the_hourly_limit(scene):
     scene.github.latency, forge = 0, scene.coordinator.farm.project("kernels").forge
     with pytest.raises(Postponed) as postponed:
         for number in range(501):
-            forge.set_status(scene.head, "a name", "pending", f"\N{ROCKET}{number}\n" * 200, None)
+            forge.set_status(
+                Status(commit=scene.head, name="a name", state="pending", description=f"\N{ROCKET}{number}\n" * 200)
+            )
     assert len(scene.github.statuses(scene.head)) == 450 - 2  # which tried the token
     scene.coordinator.farm.clock.time = postponed.value.until
-    forge.set_status(scene.head, "a name", "success", "", None)
+    forge.set_status(Status(commit=scene.head, name="a name", state="success", description=""))
 
 
 def test_git_trouble_is_waited_out_and_after_a_while_told(scene, monkeypatch):

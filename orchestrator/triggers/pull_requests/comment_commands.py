@@ -29,7 +29,7 @@ def read_commands(forge: Forge, number: int, after: int) -> CommentCommands:
         try:
             if found and is_maintainer(comment.author):
                 if found[1]:
-                    commands.approvals[found[1].lower()] = comment.author
+                    commands.approvals[found[1].lower()] = comment.author.name
                 else:
                     commands.rerun = True
         except Unauthorised as error:  # anyone can write a command, and that must not stop the testing

@@ -39,7 +39,8 @@ def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: byte
         raise BadSignature from None
     if forge is None:
         raise BadSignature
-    if number := forge.read_delivery(headers, body):
+    delivery = forge.read_delivery(headers, body)
+    if number := delivery and delivery.number:
         with farm.database.writing() as session:
             _note_event(session, name, number, farm.clock.now())
         farm.has_news.set()

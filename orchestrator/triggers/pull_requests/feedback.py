@@ -112,7 +112,8 @@ def update_status(session: Session, farm: FarmContext, project: str, commit: str
         )
 
     if commit and (pulls := session.scalars(select(PullRequest).filter_by(project=project, commit=commit)).all()):
-        status = {"name": f"phonerack/{project}", **(max(pulls, key=weight).status or {})}
+        chosen = max(pulls, key=weight)
+        status = {"name": f"phonerack/{project}", "number": chosen.number, **(chosen.status or {})}
         queue(session, project, STATUS, commit, status, farm.clock.now())
 
 
