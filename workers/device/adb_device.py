@@ -199,7 +199,7 @@ class AdbDevice:
         self.cancel = cancel
         self.fence = fence
 
-    def _fenced(self, command: str) -> str:
+    def fenced(self, command: str) -> str:
         return f"[ -e {self.fence} ] || {{ echo {_FENCED_OFF} >&2; exit 1; }}; {command}" if self.fence else command
 
     def uncancellable(self) -> "AdbDevice":
@@ -235,7 +235,7 @@ class AdbDevice:
         if "\0" in command or len(command.encode(errors="surrogateescape")) > COMMAND_LIMIT:
             raise CodeError(f"a command must have no NUL and at most {COMMAND_LIMIT} bytes")
         transcript = into or Transcript()
-        with self._open(f"{_SHELL}{self._fenced(command)}", check, "running a command") as stream:
+        with self._open(f"{_SHELL}{self.fenced(command)}", check, "running a command") as stream:
             stream.feed(stdin)
             while transcript.exit_code is None:
                 kind, length = struct.unpack("<BI", stream.read(5))
@@ -294,15 +294,18 @@ class AdbDevice:
     @contextmanager
     def when_dropped(self, command: str) -> Iterator[None]:
         """Makes the phone run `command` when the block ends, or sooner if the link or this process dies."""
-        with self.dialogue(f"echo; read -r _; ({self._fenced(command)}) >/dev/null 2>&1", "arming a clean-up") as guard:
+        with self.dialogue(f"echo; read -r _; ({self.fenced(command)}) >/dev/null 2>&1", "arming a clean-up") as guard:
             guard.hear()
             yield
 
-    @contextmanager
-    def connect(self, port: int) -> Iterator[socket.socket]:
+    def connect(self, port: int) -> AbstractContextManager[socket.socket]:
         """Connects to a port on the phone's loopback, like `adb forward` but without opening a port on the host."""
-        what = f"connecting to port {port}"
-        with self._lasting(f"tcp:{port}", self.deadline(15, what).check, what) as connection:
+        return self.service(f"tcp:{port}", f"connecting to port {port}")
+
+    @contextmanager
+    def service(self, name: str, what: str = "opening a service") -> Iterator[socket.socket]:
+        """Opens one of adbd's services, and yields its bare stream, which has no timeout."""
+        with self._lasting(name, self.deadline(15, what).check, what) as connection:
             connection.settimeout(None)
             yield connection
 
