@@ -50,6 +50,7 @@ class DriverWatch(Instrument):
     """Gathers the evidence of each launch. Raises NoVerdict if the phone cannot load the variant's own driver.
 
     Reading mapped files disturbs a program, so it ends once a carried driver is proven, or after one launch without.
+    A dataset is not timed, and each launch's answers need a proof of their own.
     """
 
     def __init__(self, context: JobContext, variant: Variant, run_as: str | None) -> None:
@@ -60,6 +61,7 @@ class DriverWatch(Instrument):
             raise NoVerdict(f"the driver {driver.title} of build {variant.cell.build} cannot be loaded: {why}")
         self._mapped: dict[str, set[frozenset[str]]] = {}
         self._needs_samples = True
+        self._proves_once = not variant.cell.quality
 
     def wrap(self, launch: Launch) -> LaunchSpec:
         env = dict(launch.spec.env)
@@ -80,5 +82,5 @@ class DriverWatch(Instrument):
         mapped = self._mapped.pop(ended.marker, ())
         carried = f"/{FOLDER}/{self._driver.library}" if self._driver else None
         found = from_the_loader(f"{ended.stdout}\n{ended.stderr}") or from_mapped(mapped, carried)
-        self._needs_samples &= bool(self._driver) and not (found.used or found.loader_told)
+        self._needs_samples &= bool(self._driver) and not ((found.used and self._proves_once) or found.loader_told)
         return DriverSeen(found, self._driver, self._facts.gpu_driver)
