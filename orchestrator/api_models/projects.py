@@ -76,4 +76,4 @@ class NewProject(ProjectView):
     webhook_path: str | None
     webhook_url: str | None
     webhook_secret: str | None
-    webhook_fields: dict[str, str] = {"Events": "Pull requests, Issue comments"}
+    webhook_fields: dict[str, str] = {}

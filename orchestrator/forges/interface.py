@@ -28,7 +28,11 @@ class Unauthorised(LabError):
 
 
 class PullRequestInfo(BaseModel):
-    """A pull request's current state. `ref` is the ref in the project's own repository that points to `head`."""
+    """A pull request's current state. `ref` is the ref in the project's own repository that points to `head`.
+
+    `pipeline` is for a forge where a status lives in a pipeline, and is lost with it. `comments` is their count, for a
+    forge where `updated_at` can miss one.
+    """
 
     number: Number
     is_open: bool
@@ -39,6 +43,8 @@ class PullRequestInfo(BaseModel):
     target: str
     labels: list[str]
     updated_at: datetime
+    pipeline: int | None = None
+    comments: int = 0
 
 
 class MergeGroup(BaseModel):
@@ -74,6 +80,7 @@ class Status(BaseModel):
     """The answer for one commit. `report` is for a forge that can show Markdown with it.
 
     `number` is the pull request. It is None for a merge queue's commit, and in a post that an older release queued.
+    `pipelines` has, by number, the pipeline of each pull request with this head. `run` is set once a run has started.
     """
 
     commit: str
@@ -82,6 +89,8 @@ class Status(BaseModel):
     description: str
     link: str | None = None
     number: int | None = None
+    pipelines: dict[int, int] = {}
+    run: int | None = None
     report: str | None = None
 
 
@@ -109,6 +118,7 @@ class Forge(Protocol):
     """
 
     most_comment_bytes: int
+    webhook_fields: Mapping[str, str] = {}  # what to enter in the form for a new webhook, by label
 
     def git_login(self) -> tuple[str, str]:
         """The user and password for git over HTTPS. It is asked before each fetch, and may call the forge."""

@@ -51,8 +51,11 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
             view = register_project.view_project(session, farm, row)
         path = f"{API}/projects/{quote(row.name, safe='')}/webhook" if view.settings.forge else None
         url = path and farm.settings.public_url and farm.settings.public_url + path
-        secret = farm.secrets_of(row).webhook_secret
-        return NewProject(**dict(view), webhook_path=path, webhook_url=url, webhook_secret=secret)
+        added = farm.project(row.name)
+        secret, fields = added.secrets.webhook_secret, dict(added.forge.webhook_fields) if added.forge else {}
+        return NewProject(
+            **dict(view), webhook_path=path, webhook_url=url, webhook_secret=secret, webhook_fields=fields
+        )
 
     @managing.delete("/projects/{project}", status_code=204)
     def remove_project(project: ProjectName, who: Who, later: BackgroundTasks) -> None:

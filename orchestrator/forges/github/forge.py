@@ -63,6 +63,7 @@ class GitHub(Forge):
         self._token, self._secret = secrets.forge_token, secrets.webhook_secret
         self._api = GitHubApi(url, self._token, throttle_for(f"{url} {self._token}"))
         self._repo = f"repos/{self._name}"
+        self.webhook_fields = {"Events": "Pull requests, Issue comments"}
 
     def git_login(self) -> tuple[str, str]:
         return "x-access-token", self._token

@@ -113,7 +113,13 @@ def update_status(session: Session, farm: FarmContext, project: str, commit: str
 
     if commit and (pulls := session.scalars(select(PullRequest).filter_by(project=project, commit=commit)).all()):
         chosen = max(pulls, key=weight)
-        status = {"name": f"phonerack/{project}", "number": chosen.number, **(chosen.status or {})}
+        pipelines = {str(pull.number): id_ for pull in pulls if (id_ := (pull.seen or {}).get("pipeline"))}
+        status = {
+            "name": f"phonerack/{project}",
+            "number": chosen.number,
+            "pipelines": pipelines,
+            **(chosen.status or {}),
+        }
         queue(session, project, STATUS, commit, status, farm.clock.now())
 
 

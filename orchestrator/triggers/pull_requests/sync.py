@@ -21,6 +21,8 @@ from workers.common.errors import Cancelled, LabError, UsageError
 
 _PRIVATE_CAUSE = "the project's config must be fixed; `phonerack project list` on the farm says why"
 _TELL_AFTER, _KEEP_TRYING = timedelta(minutes=10), timedelta(days=7)
+# The fields of a pull request that have no effect on its run.
+_IDLE = {"updated_at", "pipeline", "comments"}
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,7 @@ class PullRequestSync:
 
     def _calls_for_a_decision(self, change: PullRequestInfo, commands: CommentCommands) -> bool:
         """Whether anything changed that could affect the run. Most events are comments, which need no git work."""
-        is_as_before = (seen := self._seen) and seen.model_copy(update={"updated_at": change.updated_at}) == change
+        is_as_before = (seen := self._seen) and seen.model_dump(exclude=_IDLE) == change.model_dump(exclude=_IDLE)
         is_asked_for = commands.rerun or change.head in commands.approvals
         return change.is_open and bool(not is_as_before or is_asked_for or self.before.failing_since)
 
