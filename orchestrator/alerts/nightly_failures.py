@@ -7,6 +7,7 @@ from orchestrator.alerts.grouping import describe, file_symptom, new_symptom, re
 from orchestrator.alerts.record_run import context_of, position_of
 from orchestrator.analysis.change_causes import NO_NEW_COMMIT, find_cause
 from orchestrator.analysis.commit_order import Span
+from orchestrator.analysis.pytest_cases import case_of
 from orchestrator.api_models.history import Suspect
 from orchestrator.api_models.runs import NIGHTLY
 from orchestrator.store.commits import dropped_commits
@@ -78,14 +79,9 @@ def _failures(job: Job, case: StoredCase) -> list[tuple[Suspect, StoredCompariso
     ]
 
 
-def _case_of(job: Job, suspect: Suspect) -> StoredCase | None:
-    wanted = suspect.build, suspect.case, suspect.params
-    return next((case for case in job.cases if (case.build, case.name, case.params) == wanted), None)
-
-
 def _holds(job: Job, suspect: Suspect) -> bool:
     """Whether the job has evidence that the suspect's check or metric was fine."""
-    case = _case_of(job, suspect)
+    case = case_of(job.cases, suspect)
     if case is None or case.status not in ("passed", "failed"):
         return False
     if suspect.check == "build":
@@ -131,7 +127,7 @@ def _file(
 ) -> None:
     """Works out a new symptom's commit range and cause, and adds the symptom to an alert."""
     suspect = Suspect.model_validate(symptom.suspect)
-    nights = [(night, case) for night in (*earlier, job) if (case := _case_of(night, suspect))]
+    nights = [(night, case) for night in (*earlier, job) if (case := case_of(night.cases, suspect))]
     well = [
         index
         for index, (night, _) in enumerate(nights[:-1])

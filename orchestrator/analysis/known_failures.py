@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from orchestrator.config.schema import KnownFailure
 from workers.common.text import spell
 from workers.protocol import CaseResult, Check
+from workers.runtimes.built_in.pytest_suite import TEST
 from workers.runtimes.metrics import ERROR_RATE
 
 
@@ -17,6 +18,8 @@ def _excuses(known: KnownFailure, check: Check) -> bool:
     # A crash that the base shares has the status unknown instead of failed, and is excused too.
     # Other unknown checks are excused only if the entry names them.
     excusable = check.name in ("preflight", "launch", "output", *(known.checks or ()))
+    if check.name == TEST:  # a test that never ran has not failed
+        excusable = check.code != "not_run"
     failing = check.status == "failed" or (check.status == "unknown" and excusable)
     return failing and (known.checks is None or check.name in known.checks)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from orchestrator.analysis.findings import FindingCollector
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import CaseView, Gap, JobView, RunView
 from workers.common.blobs import hash_json
 from workers.common.text import plural, some
@@ -53,6 +54,10 @@ def _unfinished_jobs(run: RunView, away: Collection[str]) -> Iterator[Gap]:
         yield Gap(message=f"suite {suites} did not finish on {phones}: {reason}", advice=advice)
 
 
+def _cell_key(job: JobView, case: CaseView) -> str:
+    return hash_json([job.suite, case.build, case.params])
+
+
 def _cases_on_no_phone(run: RunView) -> Iterator[Gap]:
     tried: set[str] = set()
     skipped: dict[str, tuple[JobView, CaseView]] = {}
@@ -60,12 +65,13 @@ def _cases_on_no_phone(run: RunView) -> Iterator[Gap]:
         for case in job.cases:
             key = hash_json([job.suite, case.build, case.name, case.params])
             if _was_tried(case):
-                tried.add(key)
+                tried.update([key, _cell_key(job, case)] if is_test(case) else [key])
             else:
                 skipped.setdefault(key, (job, case))
     by_build: dict[tuple[str, str], list[tuple[JobView, CaseView]]] = {}
     for key, (job, case) in skipped.items():
-        if key not in tried:
+        # Tests skip themselves as a matter of course, so it is enough that some test of the cell ran.
+        if key not in tried and _cell_key(job, case) not in tried:
             by_build.setdefault((job.suite, case.build), []).append((job, case))
     for (suite, build), cases in by_build.items():
         job, first = cases[0]

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.analysis.findings import Finding, finding_of_gap, findings
 from orchestrator.analysis.known_failures import apply_known_failures
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.analysis.unmeasured import is_cut_short, not_tested, unmeasured
 from orchestrator.api_models.runs import CaseStatus, CaseView, Gap, JobStatus, JobView, RunStatus, RunView
 from orchestrator.config.schema import KnownFailure
@@ -45,6 +46,7 @@ def judge_case(
     # A launch that failed once, harmlessly, is no failure of the case.
     failure = None if _status_of(case.checks)[0] == "passed" else case.failure
     checks, known_failure = apply_known_failures(known, build, case, has_failed=bool(failure), checked=checked)
+    known_failure = known_failure or next((one.message for one in checks if one.code == "expected_failure"), None)
     status, reason = _status_of(checks)
     if case.not_measured:
         status, reason = "skipped" if case.not_measured.skipped else "inconclusive", case.not_measured.reason
@@ -104,7 +106,8 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
     if deciding := [one for one in changes if one.decides]:
         flipped = sum(one.lost + one.gained for one in deciding)
         parts.append(f"quality held, with {plural(flipped, 'flipped answer')}" if flipped else "no answer flipped")
-    if run.base and not any(launch.side == "base" for _, case in ran for launch in case.launches):
+    # A base that has none of the suite's tests is not launched either.
+    if run.base and not any(is_test(case) or any(one.side == "base" for one in case.launches) for _, case in ran):
         parts.append("nothing differed from the base")
     verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
     if better := verdicts.count("better"):

@@ -9,14 +9,16 @@ from pydantic import BaseModel
 
 from orchestrator.analysis.findings import findings
 from orchestrator.analysis.profile_findings import profile_lines
+from orchestrator.analysis.pytest_cases import case_of
 from orchestrator.api_models.history import Suspect
 from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunView
 from workers.common.text import plural, shorten
+from workers.runtimes.built_in.pytest_suite import TEST
 
 BUILD = "build"
 _FIXED_SAMPLE_SHARE = 0.7
 # A head that fails one of these checks did different work from the base, so their speeds cannot be compared.
-DISTORTING = ("preflight", "launch", "output", "file", "offload", "driver")
+DISTORTING = ("preflight", "launch", "test", "output", "file", "offload", "driver")
 
 
 class RunOutcome(BaseModel):
@@ -98,12 +100,15 @@ def read_run(run: RunView, suspect: Suspect) -> RunOutcome:
         return unusable("trouble", run.reason)
     if reading := _read_builds(run, jobs[0], suspect):
         return reading
-    wanted = suspect.build, suspect.case, suspect.params
-    case = next((one for one in jobs[0].cases if (one.build, one.name, one.params) == wanted), None)
+    case = case_of(jobs[0].cases, suspect)
     if case is None:
         # Some cases are known only from what a launch prints.
-        return unusable("trouble", jobs[0].reason) if jobs[0].reason else unusable("skipped", f"it has no {wanted[1]}")
-    if not case.launches and not case.checks:
+        return (
+            unusable("trouble", jobs[0].reason) if jobs[0].reason else unusable("skipped", f"it has no {suspect.case}")
+        )
+    if case.name != suspect.case:
+        return RunOutcome(outcome="good", note=f"its tests run, and {shorten(suspect.case, 200)} is not among them")
+    if not case.checks and (not case.launches or case.status == "skipped"):
         return unusable("skipped" if case.status == "skipped" else "trouble", case.reason)
     reading = _read_metric(case, suspect.metric) if suspect.metric else _read_check(case, str(suspect.check))
     return reading.model_copy(update={"on_a_dataset": bool(case.quality)})
@@ -145,7 +150,7 @@ def _obstacle(case: CaseView) -> str | None:
 def _read_check(case: CaseView, name: str) -> RunOutcome:
     if message := _said(case, [name], "failed", "known"):
         return RunOutcome(outcome="bad", note=message)
-    if why := _obstacle(case):
+    if not _said(case, [TEST], "passed") and (why := _obstacle(case)):
         return unusable("skipped", why)
     if message := _said(case, [name], "unknown"):
         return RunOutcome(outcome="unclear", note=message)

@@ -6,6 +6,8 @@ from workers.common.errors import UsageError
 from workers.common.text import spell, suggest
 from workers.instruments.registry import metrics_of
 from workers.protocol import Cell
+from workers.protocol.expectations import Expect
+from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO, counter_metrics
 from workers.runtimes.registry import load_runtime
 
@@ -61,7 +63,7 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
     named = {("expect", "limit"): cells[0].expect.limit, ("measure", "informing"): suite.measure.informing or []}
     for location, names in named.items():
         for metric in names:
-            if metric not in metrics:
+            if metric not in metrics and suite.runtime != PYTEST:
                 raise document.error(
                     (*at, *location, metric), f"no metric is called '{metric}'; {suggest(metric, metrics)}"
                 )
@@ -76,6 +78,8 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
             where = (*at, "known_failures", index, "when", key)
             if key not in values:
                 raise document.error(where, f"no case has '{key}'; {suggest(key, values)}")
+            if (suite.runtime, key) == (PYTEST, "case"):  # only a run knows the tests' names
+                continue
             if unknown := [text for text in map(spell, wanted) if text not in values[key]]:
                 raise document.error(where, f"no case has {key} '{unknown[0]}'; {suggest(unknown[0], values[key])}")
 
@@ -102,6 +106,17 @@ def check_quality(document: Document, config: Config, name: str, cells: list[Cel
                 raise document.error((*at, "expect", *key), problem)
     if suite.measure.sustained_minutes:
         raise document.error((*at, "measure", "sustained_minutes"), "a suite with `quality` is not timed")
+
+
+def check_tests(document: Document, config: Config, name: str) -> None:
+    """Checks that a pytest suite asks for nothing that needs a program's launches."""
+    suite, at = config.suites[name], ("suites", name)
+    unusable: list[Location] = [("compare",)] * bool(suite.compare)
+    unusable += [("expect", key) for key in suite.expect if key in Expect.model_fields and key != "temperature_c"]
+    unusable += [("measure", key) for key in ("sustained_minutes", "instruments") if getattr(suite.measure, key)]
+    for location in unusable:
+        problem = "does not apply to pytest, which runs each test once; assert it in a test, or bound a recorded metric"
+        raise document.error((*at, *location), problem)
 
 
 def check_triggers(document: Document, config: Config) -> None:

@@ -9,7 +9,13 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from orchestrator.config.cross_checks import check_quality, check_suite, instrument_metrics, with_references
+from orchestrator.config.cross_checks import (
+    check_quality,
+    check_suite,
+    check_tests,
+    instrument_metrics,
+    with_references,
+)
 from orchestrator.config.schema import Config, Suite
 from orchestrator.config.yaml_document import Document, Location
 from workers.common.errors import UsageError
@@ -21,6 +27,7 @@ from workers.protocol import CasePlan, Cell, Params
 from workers.protocol.expectations import Expect
 from workers.protocol.offload import BACKENDS
 from workers.protocol.quality import DATASET, QUALITY_METRICS, QualityTask
+from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.metrics import BOUNDABLE, counter_metrics
 from workers.runtimes.registry import known_backends, load_runtime
 
@@ -112,6 +119,8 @@ class _SuiteExpander:
         ]
         named = {cell.options.get(option) for cell in cells for option in self._runtime.file_options}
         self._refuse_unused_keys(str(name) for name in named if name in self._config.models)
+        if suite.runtime == PYTEST:
+            check_tests(self._document, self._config, self._name)
         check_suite(self._document, self._config, self._name, cells)
         cells = with_references(self._document, self._config, self._name, cells)
         if self._quality:
@@ -163,10 +172,14 @@ class _SuiteExpander:
             if name is not None and name not in self._config.models and not (task and option == DATASET):
                 problem = f"no model is called '{name}'; {suggest(name, self._config.models)}"
                 raise self._document.error(self._locate((option,)), problem)
+        # Cells may hold the same tests, which only their values in the matrix tell apart.
+        apart = {key: params[key] for key in axes if self._suite.runtime == PYTEST}
         cases = [
             CasePlan(
                 name=case.name,
-                params=shown_params({key: one for key, one in {**params, **case.params}.items() if one is not None}),
+                params=shown_params(
+                    {k: one for k, one in {**params, **case.params, **apart}.items() if one is not None}
+                ),
                 metrics=dict(case.metrics),
                 deterministic=list(case.deterministic),
                 informing=dict(self._runtime.informing_metrics),
@@ -216,7 +229,7 @@ class _SuiteExpander:
         known.update(self._runtime.informing_metrics, counter_metrics(counters))
         known.update(instrument_metrics(self._document, self._config, self._name))
         for key in self._suite.expect:
-            if key not in known:
+            if key not in known and self._suite.runtime != PYTEST:  # tests name their own metrics
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")
         self._check_length("expect", self._suite.expect, params)
         filled = _filled(self._suite.expect, params)

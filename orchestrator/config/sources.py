@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
+from pytest_phonerack.selectors import soc_names
 from workers.build.environment import OWN
 from workers.build.toolchain import TARGETS
 from workers.common.placeholders import placeholders
 from workers.common.process import is_farm_setting
 from workers.common.text import spell, suggest
 from workers.protocol.expectations import BuildPath, ConfigModel, OneOrMore, Text
-from workers.protocol.phones import soc_names
 
 _RECIPE_KEYS = ("source", "targets", "backends", "cflags", "defines", "ccache")
 

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
+from pytest_phonerack.selectors import KEYS, satisfies
 from workers.common.errors import UsageError
 from workers.common.text import suggest
 from workers.device.serials import serial_hider, serials_of
 from workers.protocol import Cell, DeviceStatus, PhoneFacts
-from workers.protocol.phones import soc_names
 from workers.protocol.quality import BUILT_IN_SCORERS
+from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.datasets import WITH_DATASET
 
 _MOST_SUSTAINED_SHARE = 0.75
@@ -143,6 +143,8 @@ def _without_lacking_hosts(suite: SuiteRequest, phones: Sequence[CandidatePhone]
         if not (phone.ready and phone.host and (what := lacking.get(phone.host.name))):
             return phone
         why = f"the worker of {phone.alias} lacks the {what}; install it on {phone.host.name}, and restart it"
+        if what == f"runtime {PYTEST}":
+            why = f"the worker of {phone.alias} has --no-builds, so it runs no tests on its host, {phone.host.name}"
         return replace(phone, ready=False, away=why)
 
     return list(map(marked, phones))
@@ -174,7 +176,7 @@ def _interchangeable(
 
 def _check_budget(name: str, suite: SuiteRequest, sides: int) -> None:
     sustained_s = 60 * (suite.measure.sustained_minutes or 0) * len(suite.cells) * sides
-    if sustained_s > _MOST_SUSTAINED_SHARE * suite.measure.budget_s:
+    if suite.runtime != PYTEST and sustained_s > _MOST_SUSTAINED_SHARE * suite.measure.budget_s:
         raise UsageError(
             f"suite {name}: its sustained runs take {sustained_s:g} s, which leaves too little for the other launches;"
             f" raise budget_s to at least {math.ceil(sustained_s / _MOST_SUSTAINED_SHARE)}"
@@ -210,19 +212,8 @@ def _choose_phones(
 
 
 def matches(selector: Selector, phone: CandidatePhone) -> bool:
-    def any_of(patterns: Sequence[str] | None, *values: str | None) -> bool:
-        known = [value.casefold() for value in values if value]
-        return patterns is None or any(fnmatchcase(v, pattern.casefold()) for pattern in patterns for v in known)
-
-    facts = phone.facts
-    return (
-        any_of(selector.soc, *soc_names(facts.soc))
-        and any_of(selector.model, facts.model)
-        and any_of(selector.gpu and [f"*{part}*" for part in selector.gpu], facts.gpu)
-        and any_of(selector.serial, facts.serial, facts.id, phone.alias)
-        and all(any_of([tag], *phone.tags) for tag in selector.tag or ())
-        and all(any_of([feature], *facts.all_features) for feature in selector.feature or ())
-    )
+    terms = {key: values for key in KEYS if (values := getattr(selector, key)) is not None}
+    return not terms or satisfies(vars(phone.facts) | {"alias": phone.alias, "tags": phone.tags}, terms)
 
 
 def _why_unfit(cell: Cell, build: BuildRequest, facts: PhoneFacts) -> str | None:

@@ -35,6 +35,7 @@ from workers.common.errors import UsageError
 from workers.common.secret_masking import shown_params
 from workers.common.text import printable, some, spell, suggest
 from workers.protocol import Cell, File, Pack, Profiling, Recipe, Side
+from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.registry import load_runtime
 
 _OWN_CONFIG = "each side takes its builds and models from its own commit's config, so choose a commit where it is valid"
@@ -109,6 +110,12 @@ class SubmissionBuilder:
             if name not in project.cells:
                 raise UsageError(f"no suite is called '{name}'; {suggest(name, project.cells)}")
         self._cells = {name: cells for name, cells in project.cells.items() if name in (request.suites or [name])}
+        if request.noise_pairs:
+            self._cells = {
+                name: own for name, own in self._cells.items() if self._config.suites[name].runtime != PYTEST
+            }
+            if not self._cells:
+                raise UsageError("a pytest suite runs each test once, so it has no noise to measure")
         for name, indices in (request.cells or {}).items():
             self._cells[name] = _narrowed(self._cells[name], indices)
         self._builds = {cell.build: self._config.builds[cell.build] for cells in self._cells.values() for cell in cells}

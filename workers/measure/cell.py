@@ -22,6 +22,7 @@ from workers.measure.schedule import Need, Outlook
 from workers.measure.sweep import Sweep
 from workers.measure.variant import Variant
 from workers.protocol import CaseResult, Cell, Check, Role
+from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.registry import load_runtime
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 def prepare_cell(context: JobContext, cell: Cell, sweep: Sweep) -> OpenCell | list[CaseResult]:
     """Runs a cell's preflight checks. Returns its results at once if the head cannot run."""
     sides = choose_variants(context.order, cell)
+    if context.order.runtime == PYTEST:
+        from workers.measure.pytest_run.cell import PytestRun  # most jobs need none of its imports
+
+        return PytestRun(context, sides)
     setups = set_up_variants(context, sides)
     if not isinstance(setups, Check) and cell.quality:
         from workers.measure.dataset_cell import DatasetRun  # most jobs need none of its imports

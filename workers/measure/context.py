@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
+from workers.common.secret_masking import SecretMasker
 from workers.device.adb_device import AdbDevice
 from workers.device.apps import Apps
 from workers.device.conditions import Conditions
@@ -39,6 +41,14 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class HostForTests:
+    """What a host that runs users' code gives a build's tests: a folder, and a masker of the host's own secrets."""
+
+    scratch: Path
+    masker: SecretMasker
+
+
+@dataclass(frozen=True)
 class JobContext:
     """The order, phone, time budget and helpers that all cells of a job share."""
 
@@ -55,6 +65,7 @@ class JobContext:
     apps: Apps
     instruments: JobInstruments
     answers: SavedAnswers
+    host: HostForTests | None
     tally: Tally = field(default_factory=Tally)
     # Each metric's spread from launch to launch, as last seen on this phone.
     noise: dict[str, float] = field(default_factory=dict)

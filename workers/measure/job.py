@@ -15,7 +15,7 @@ from workers.device.lock import Lock, locked
 from workers.device.stalls import blaming_the_host
 from workers.measure.artifact_cache import ArtifactCache
 from workers.measure.budget import Budget
-from workers.measure.context import Blobs, JobContext
+from workers.measure.context import Blobs, HostForTests, JobContext
 from workers.measure.job_loop import JobLoop, Reporter
 from workers.measure.launch.cooldown import CooldownGate
 from workers.measure.launch.instrumentation import JobInstruments
@@ -30,15 +30,25 @@ class JobRunner:
     """Runs one job on one phone.
 
     Even after an exception, `spent_s` is the time that it took of its budget, and `loss` is set if the phone was lost
-    during or after a launch. A dataset's answers are kept in the folder `answers` until the job is done.
+    during or after a launch. A dataset's answers are kept in the folder `answers` until the job is done. A
+    build's tests run only if there is a `host` for them.
     """
 
-    def __init__(self, order: JobOrder, phone: AdbDevice, blobs: Blobs, reporter: Reporter, answers: Path) -> None:
+    def __init__(
+        self,
+        order: JobOrder,
+        phone: AdbDevice,
+        blobs: Blobs,
+        reporter: Reporter,
+        answers: Path,
+        host: HostForTests | None = None,
+    ) -> None:
         self._order = order
         self._phone = phone
         self._blobs = blobs
         self._reporter = reporter
         self._answers = SavedAnswers(answers, order.job_key, order.phone.id)
+        self._host = host
         self._loop: JobLoop | None = None
         self.flasher = Flasher(phone, blobs, self._progress)
         self.spent_s = 0.0
@@ -92,6 +102,7 @@ class JobRunner:
             Apps(phone),
             JobInstruments(phone, order.measure.instruments or (), cleanup),
             self._answers,
+            self._host,
             noise=dict(order.noise),
         )
 

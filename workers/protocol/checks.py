@@ -25,6 +25,8 @@ CheckCode = Literal[
     # The phone's state.
     "hot", "busy", "battery_saver", "unsteady_phone", "setting_refused", "counters_refused", "cores", "head_throttles",
     "no_turns", "instrument_refused",
+    # A test of the pytest runtime.
+    "test_passed", "test_failed", "expected_failure", "not_run",
     # A known failure.
     "now_passes",
 ]  # fmt: skip

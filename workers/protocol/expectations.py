@@ -36,6 +36,7 @@ CheckName = Literal[
     "turns",
     "driver",
     "quality",
+    "test",
     "known",
 ]
 

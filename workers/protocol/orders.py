@@ -149,6 +149,8 @@ class JobOrder(StrictMessage):
     kind: Literal["job"] = "job"
     job_key: str
     phone: PhoneFacts
+    alias: str = ""
+    tags: list[str] = []
     adb_serial: str
     idle_c: float | None = None
     runtime: str

@@ -1,13 +1,9 @@
 """The data that a worker reads from a phone: fixed facts, sensor readings and status."""
 
-import re
-
 from workers.protocol.base import Message
 
 READY = "ready"
 HELD_PREFIX = 12
-# Variants of one chip add letters: SM8750P has no modem, and SM8750-AC is clocked higher.
-_SOC_VARIANT = re.compile(r"((?:sm|mt|qcs|sa)\d{4})[a-z/-][a-z\d/-]*")
 
 
 class Cluster(Message):
@@ -87,9 +83,3 @@ class DeviceStatus(Message):
 
 def is_wireless(adb_serial: str) -> bool:
     return (":" in adb_serial and not adb_serial.startswith("usb:")) or "._tcp" in adb_serial
-
-
-def soc_names(soc: str | None) -> list[str]:
-    """The SoC name that a phone reports and then, for a variant, the base chip's name. Both are in lower case."""
-    name = (soc or "").casefold()
-    return [name, variant[1]] if (variant := _SOC_VARIANT.fullmatch(name)) else [name]
