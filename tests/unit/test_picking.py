@@ -104,11 +104,11 @@ def test_quality_that_was_measured_with_one_value_of_an_axis_serves_only_that_va
 
 def test_commands_join_although_their_lines_builds_and_derived_options_differ():
     fast = [
-        measured("run", {"run": "a", "mode": "time", "q": q, "args": ["--in", q]}, gops=rate)
+        measured("run", {"run": "a", "q": q, "args": ["--in", q]}, gops=rate)
         for q, rate in (("x", 1), ("y", 2), ("z", 3))
     ]
     good = [
-        measured("run", {"run": "b", "mode": "score", "q": q, "args": [f"{q}.txt"]}, build="eval", perplexity=[value])
+        measured("run", {"run": "b", "q": q, "args": [f"{q}.txt"]}, build="eval", perplexity=[value])
         for q, value in (("x", 9), ("y", 10), ("z", 20))
     ]
     assert only([suite("s", fast), suite("q", good)], GOOD, best="gops").best.params["q"] == "y"
@@ -479,3 +479,42 @@ def test_a_figure_named_by_its_suite_comes_from_that_suite_alone():
 def test_suites_are_rivals_although_one_reports_a_further_speed():
     cpu = [measured("run", {"quant": q, "threads": n}, decode_tps=n) for q in "ab" for n in (2, 4)]
     assert only([suite("cpu", cpu), command("gpu", "decode_tps", {"a": 9, "b": 8}, ttft_ms=5)]).best.suite == "gpu"
+
+
+def fixing(ours, theirs, files=None, **more):
+    fast = [measured("run", {"run": "a", "threads": n} | ours, files, decode_tps=n) for n in (2, 4)]
+    return [suite("s", fast), suite("q", [measured("run", {"run": "b"} | theirs, files, perplexity=[9], **more)])]
+
+
+@pytest.mark.parametrize("files", [None, {"model": "Q8"}])
+@pytest.mark.parametrize(
+    ("key", "ours", "theirs"), [("bits", 4, 8), ("kv", "q4", "f16"), ("env", {"BITS": "4"}, {"BITS": "8", "A": "1"})]
+)
+def test_suites_that_fix_a_key_at_different_values_lend_no_figures(files, key, ours, theirs):
+    assert only(fixing({key: ours}, {key: ours}, files), GOOD).best.params == {"threads": 4}
+    jobs = fixing({key: ours}, {key: theirs}, files)
+    one = only(jobs, GOOD)
+    assert one.best is None and one.rows[0].reasons[0].message.startswith(f"no perplexity: q has {key}=")
+    assert "perplexity" not in only(jobs).best.figures
+    assert only(jobs, "decode_tps > 1", best="perplexity").best is None
+    assert only(fixing({key: ours}, {key: theirs}, files, checks=[check("failed")])).best is None
+
+
+@pytest.mark.parametrize(
+    ("key", "ours", "theirs"),
+    [
+        ("env", {"OMP_NUM_THREADS": "4", "A": "1"}, {"OMP_NUM_THREADS": "1", "B": "2"}),
+        ("metrics", {"a": "x"}, {"a": "y"}),
+        ("args", ["--time"], ["--score"]),
+        ("device", "gpu", "cpu"),
+        ("template", "Q: {prompt}", "Add: {prompt}"),
+        ("model", "a", "same bytes"),
+    ],
+)
+def test_keys_that_only_say_how_a_suite_measures_may_differ(key, ours, theirs):
+    assert only(fixing({key: ours}, {key: theirs}, {"model": "Q8"}), GOOD).best.params == {"threads": 4}
+
+
+def test_rival_suites_that_each_fix_a_key_get_no_quality_of_a_third_value():
+    jobs = [suite(f"s{bits}", [measured("run", {"bits": bits}, build=f"b{bits}", decode_tps=bits)]) for bits in (2, 4)]
+    assert only([*jobs, suite("q", [measured("run", {"bits": 8}, build="b4", perplexity=[9])])], GOOD).best is None

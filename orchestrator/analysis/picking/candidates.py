@@ -94,6 +94,7 @@ class Candidate:
             for match in own
             if match.group is source.group
             and match.is_same_model
+            and not match.conflict
             and (match.is_exact or metric not in TIMED)
             and (not match.is_other_phone or metric in QUALITY)
         ]

@@ -181,11 +181,11 @@ class Group:
 
     def label(self, cell: Cell) -> str:
         named = [cell.suite] if len(self.suites) > 1 or not self.axes else []
-        axes = self._axes_by_suite[cell.suite]
+        axes = self.axes_by_suite[cell.suite]
         return " ".join([*named, *(f"{key}={shorten(cell.traits[key], 30)}" for key in axes if key in cell.traits)])
 
     @cached_property
-    def _axes_by_suite(self) -> dict[str, list[str]]:
+    def axes_by_suite(self) -> dict[str, list[str]]:
         return {suite: _varying([one.traits for one in self.cells if one.suite == suite]) for suite in self.suites}
 
 

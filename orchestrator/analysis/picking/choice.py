@@ -140,6 +140,10 @@ def lack(candidate: Candidate, figure: Figure) -> Reason:
     cases = [result.case for cell in cells for result in cell.results]
     if skipped := next((case for case in cases if case.status == "skipped" and case.reason), None):
         why = f"skipped it: {shorten(skipped.reason or '', 160)}"
+    elif odd := next((match for match in matches if match.conflict), None):
+        key = odd.conflict or ""
+        theirs, ours = (shorten(cell.traits[key], 30) for cell in (odd.cell, candidate.cell))
+        why = f"has {key}={theirs}, not {ours}; give both one value, or set it in only one suite"
     elif any(not match.is_same_model for match in matches):
         why = "does not say which model it measured; give both suites the same `matrix` key, or a `model`"
     elif is_own or any(match.is_exact and not match.is_other_phone for match in matches):

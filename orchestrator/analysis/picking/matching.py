@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from orchestrator.analysis.picking.cells import BUILD, SPEEDS, Cell, Group
 from orchestrator.analysis.picking.figures import QUALITY
+from workers.common.text import spell
+from workers.protocol.quality import QualityTask
 
 # These change how fast the answers come, and not what they are.
 _CPU_KEY = re.compile(r"(\w*_)?threads?(_\w*)?|cores|(n_)?u?batch(_size)?")
@@ -13,6 +15,14 @@ _MEASURING_KEYS = frozenset({"context", "ctx", "mmap", "repetitions", "runs", "s
 _PLACEMENT_KEYS = ("device", "gpu", "gpu_layers", "backend", "delegate", "qnn_backend", "provider")
 # These name a model where it is part of the build, and so has no hash of its own.
 _MODEL_KEY = re.compile(r"quant\w*|folder|precision")
+# Each suite has its own program, its own way to start it and to read its output, and its own task.
+_OWN_KEYS = frozenset(
+    {BUILD, "args", "program", "filter", "metrics", "output", "resident", "timed", "until", "kl_divergence"}
+    | {"apk", "package", "activity", "instrumentation", "replace_installed"}
+    | {"inputs", "length", "language", "chat", "system", *QualityTask.model_fields}
+)
+# Where both suites have models, these only name files, whose bytes are compared.
+_FILE_KEY = re.compile(r"model|tokenizer|external_data|folder|quant\w*")
 
 _Texts = tuple[str, ...]
 
@@ -21,7 +31,8 @@ _Texts = tuple[str, ...]
 class Match:
     """A cell that measured a candidate. Unless it `is_exact`, it ran with other threads or on another backend.
 
-    Unless it `is_same_model`, it may have measured another of the swept models, so only its failures count.
+    Unless it `is_same_model`, it may have measured another of the swept models, so only its failures count. The same
+    holds if it has a `conflict`: a key that its suite fixes at another value, which may or may not matter.
     """
 
     group: Group
@@ -29,10 +40,19 @@ class Match:
     is_exact: bool = True
     is_other_phone: bool = False
     is_same_model: bool = True
+    conflict: str | None = None
 
 
 def _keeps_answers(key: str) -> bool:
     return key in _MEASURING_KEYS or bool(_CPU_KEY.fullmatch(key))
+
+
+def _settings(cell: Cell, key: str) -> dict[str, str]:
+    """A key's value, or each entry of a table such as `env`."""
+    value = cell.params.get(key)
+    if isinstance(value, dict):
+        return {name: spell(one) for name, one in value.items() if not _keeps_answers(name.lower())}
+    return {key: cell.traits[key]} if key in cell.traits else {}
 
 
 class Matcher:
@@ -43,6 +63,7 @@ class Matcher:
         self._have_models = ours.has_models and theirs.has_models
         shared = [key for key in ours.values if key in theirs.values]
         self.keys = [key for key in shared if self._must_agree(key)]
+        self._unmatched = [key for key in shared if key not in self.keys and self._may_change_answers(key)]
         self._phone_models = {cell.phone_model for cell in theirs.cells}
         # Their cells: by the keys that our cell has, by those that theirs has too, and by the values of these.
         self._indexes: dict[_Texts, dict[_Texts, dict[_Texts, list[Cell]]]] = {}
@@ -78,6 +99,19 @@ class Matcher:
             return True
         return key in ours.axes or (key in theirs.axes and not _keeps_answers(key))
 
+    def _may_change_answers(self, key: str) -> bool:
+        """Whether two values of a key could make the suites measure different things. An unknown key could."""
+        names_a_file = self._have_models and _FILE_KEY.fullmatch(key)
+        return not (names_a_file or _keeps_answers(key) or key in _OWN_KEYS or key in _PLACEMENT_KEYS)
+
+    def _conflict(self, cell: Cell, other: Cell) -> str | None:
+        swept = {*self._ours.axes_by_suite[cell.suite], *self._theirs.axes_by_suite[other.suite]}
+        for key in (key for key in self._unmatched if key not in swept):
+            ours, theirs = _settings(cell, key), _settings(other, key)
+            if any(theirs.get(name, value) != value for name, value in ours.items()):
+                return key
+        return None
+
     def matches(self, cell: Cell) -> Iterator[Match]:
         if not self._is_related:
             return
@@ -96,7 +130,9 @@ class Matcher:
             if is_quality or other.traits.keys().isdisjoint(placed):
                 cpu = (key for key in cell.traits.keys() & other.traits.keys() if _CPU_KEY.fullmatch(key))
                 is_exact = not placed and all(cell.traits[key] == other.traits[key] for key in cpu)
-                yield Match(self._theirs, other, is_exact, is_elsewhere, self._tells_models)
+                yield Match(
+                    self._theirs, other, is_exact, is_elsewhere, self._tells_models, self._conflict(cell, other)
+                )
 
     def _agreeing(self, cell: Cell) -> list[Cell]:
         """Their cells that contradict none of this one's keys. A key that either cell lacks contradicts nothing."""
