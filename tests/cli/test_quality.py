@@ -69,7 +69,7 @@ def test_a_bad_row_is_named_before_any_phone_is_used(project):
 
 
 @pytest.mark.slow
-def test_a_lost_phone_resumes_at_the_next_item(project, adb, attach_phone, tmp_path):
+def test_a_lost_phone_resumes_where_it_stopped(project, adb, attach_phone, tmp_path):
     phone, asked, once = attach_phone(), tmp_path / "asked", tmp_path / "once"
     hang = f'[ $n != 12 ] || [ -e "{once}" ] || {{ sleep 1; touch "{once}"; sleep 200; }}'
     tool = TOOL.format(f'echo $n >>"{asked}"; {hang}; echo "A:item$n"')
@@ -81,7 +81,7 @@ def test_a_lost_phone_resumes_at_the_next_item(project, adb, attach_phone, tmp_p
         [case] = json.loads(running.communicate(timeout=200)[0])["jobs"][0]["cases"]
     assert (case["status"], query("select count(*) from attempts where job_id")) == ("passed", [(2,)])
     assert (case["quality"]["items"], case["quality"]["score"]) == (20, 100)
-    assert list(map(int, asked.read_text().split())) == [*range(1, 13), *range(12, 21)]
+    assert list(map(int, asked.read_text().split())) == [*range(1, 13), *range(10, 21)]
     assert not list(home().glob("**/answers/*"))
 
 

@@ -3,12 +3,17 @@
 import json
 import shutil
 import sys
+import threading
 import wave
 
 import pytest
 
 from tests.support.cells import codes, said
+from tests.support.drivers import carried, compiled, lavapipe, source
+from tests.support.helpers import wait_for
+from tests.support.projects import Project
 from tests.support.whisper import speak, whisper_files
+from workers.common.errors import LabError
 
 # Item n is "n", and its answer is 2n. The body of the loop gets $n.
 PROGRAM = """echo load >>"$HOME/loads"; while read -r line; do n=${{line#*: ?}}; n=${{n%??}}; {}; done"""
@@ -17,9 +22,11 @@ RIGHT = 'echo "{\\"answer\\": $((2 * n))}"'
 
 @pytest.fixture
 def ask(run_cell, tmp_path):
-    def run(head, base=None, items=40, expect="", settings="", options=""):
+    def run(head, base=None, items=40, expect="", settings="", options="", beside=None):
         (tmp_path / "d.csv").write_text("prompt,expected\n" + "".join(f"{n},{2 * n}\n" for n in range(1, items + 1)))
-        sides = [{"tool.sh": PROGRAM.format(body).encode()} if body else None for body in (head, base)]
+        sides = [
+            {"tool.sh": PROGRAM.format(body).encode(), **(beside or {})} if body else None for body in (head, base)
+        ]
         more = "quality: {dataset: d.csv, scorer: number}"
         return run_cell.tool("command", f"run: sh tool.sh, {options}", *sides, expect, settings, more)
 
@@ -64,7 +71,7 @@ def test_two_sides_that_get_nothing_right_prove_nothing(ask):
 def test_a_crash_names_its_item_and_fails_the_head(ask, run_cell):
     case = ask(f'echo $n >>"$HOME/asked"; [ $n != 3 ] || kill -SEGV $$; {RIGHT}', RIGHT, items=5)
     assert "failed launch launch_failed: the program died of SIGSEGV, at line 4 of items.jsonl, in 3 of 3" in said(case)
-    assert (case.quality, run_cell.shell('cat "$HOME/asked"').split()) == (None, [*"12333"])
+    assert (case.quality, run_cell.shell('cat "$HOME/asked"').split()) == (None, [*"123" * 3])
 
 
 @pytest.mark.parametrize(
@@ -76,6 +83,132 @@ def test_answers_that_are_out_of_step_are_never_scored(ask, body, message):
     case = ask(RIGHT, body, items=5)
     assert f"unknown base side_unusable: the base is unusable: it {message}" in said(case)
     assert (case.status, case.quality.score, case.quality.changes) == ("inconclusive", 100, [])
+
+
+ON_GPU = "echo 'Replacing 9 out of 9 node(s) with delegate (LITERT_CL) node, yielding 1 partitions' >&2"
+ON_CPU = "echo 'Replacing 9 out of 9 node(s) with delegate (TfLiteXNNPackDelegate) node, yielding 1 partitions' >&2"
+FIRST_LOAD = '[ $(wc -l <"$HOME/loads") = 1 ]'
+ASKED = 'echo $n >>"$HOME/asked"'
+
+
+def asked(run_cell):
+    return list(map(int, run_cell.shell('cat "$HOME/asked"').split()))
+
+
+def at_load(first, later):
+    return f'[ -n "$up" ] || if {FIRST_LOAD}; then {first}; else {later}; fi; up=1'
+
+
+@pytest.fixture
+def interrupted(ask, run_cell, adb, tmp_path):
+    """Runs a program whose first launch ends at item 7 of 10, with its phone or by a kill."""
+
+    def run(how, body, **more):
+        signal = tmp_path / "signal"
+        end = f'sleep 0.5; touch "{signal}"; sleep 60' if how == "lost" else "kill -9 $$"
+        body = f"{ASKED}; if [ $n = 7 ] && {FIRST_LOAD}; then {end}; fi; {body}"
+        if how == "lost":
+            phone = run_cell.attach_phone()
+            pulling = threading.Thread(target=lambda: (wait_for(signal.exists, 60), phone.unplug()))
+            pulling.start()
+            with pytest.raises(LabError):
+                ask(body, items=10, **more)
+            pulling.join()
+            phone.plug_in(adb)
+        return ask(body, items=10, **more)
+
+    return run
+
+
+RESUMED, AGAIN = [*range(1, 8), *range(5, 11)], [*range(1, 11)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["lost", "killed"])
+@pytest.mark.parametrize(("first", "again"), [(ON_GPU, []), (ON_CPU, AGAIN), (":", AGAIN)], ids=["gpu", "cpu", "mute"])
+def test_answers_of_an_interrupted_launch_count_only_if_it_ran_in_the_same_place(
+    interrupted, run_cell, how, first, again
+):
+    case = interrupted(how, f"{at_load(first, ON_GPU)}; {RIGHT}", expect="backend: gpu")
+    assert asked(run_cell) == RESUMED + again
+    assert (case.quality.score, codes(case, "passed")) == (100, ["offload backend"]), said(case)
+    assert codes(case, "unknown") == ["launch launch_failed"] * (how == "killed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "order"),
+    [("./program", RESUMED), ("env -u VK_DRIVER_FILES ./program", RESUMED + AGAIN), (":", [*range(1, 8), *AGAIN])],
+    ids=["carried", "stock", "none"],
+)
+def test_answers_of_a_lost_launch_count_only_if_the_carried_driver_gave_them(
+    interrupted, run_cell, tmp_path, first, order
+):
+    build = {"program": compiled(source("make_device"), "-ldl")} | carried(Project(tmp_path / "p"), str(lavapipe()))
+    case = interrupted("lost", f"{at_load(first, './program')}; {RIGHT}", beside=build)
+    assert (case.status, asked(run_cell)) == ("passed", order), said(case)
+
+
+@pytest.mark.slow
+def test_a_log_that_was_never_checked_backs_no_answer(interrupted, run_cell):
+    case = interrupted("lost", f"{at_load('echo slow path', ':')}; {RIGHT}", expect="log: {forbids: slow path}")
+    assert (case.status, asked(run_cell)) == ("passed", [*range(1, 8), *AGAIN]), said(case)
+
+
+@pytest.mark.slow
+def test_a_shared_answer_needs_the_evidence_of_the_launch_that_gave_it(run_cell, tmp_path):
+    (tmp_path / "d.csv").write_text("prompt,expected\n1,2\n2,4\n3,6\n")
+    head = {"tool.sh": PROGRAM.format(f"{ASKED}; {at_load(ON_CPU, ON_GPU)}; {RIGHT}").encode()}
+    more = "quality: {dataset: d.csv, scorer: number}\n    matrix: {k: [a, b]}\n    compare: {k: a}"
+    run_cell.tool("command", "run: 'sh tool.sh {k}'", head, more=more)
+    assert asked(run_cell) == [1, 2, 3, 1, 2, 3, 3, 1, 2, 3]
+
+
+@pytest.mark.slow
+def test_launches_that_keep_running_in_other_places_give_no_verdict(ask):
+    loads = '$(wc -l <"$HOME/loads")'
+    place = f"case {loads} in 2|4) {ON_CPU}; [ $n != 7 ] || kill -9 $$;; *) {ON_GPU};; esac"
+    case = ask(f"{ON_GPU}; {RIGHT}", f"{place}; {RIGHT}", items=10)
+    assert (case.status, codes(case, "unknown")) == ("inconclusive", ["quality no_evidence"]), said(case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["lost", "killed"])
+@pytest.mark.parametrize("slip", ["continue", RIGHT], ids=["skipped", "doubled"])
+def test_an_interruption_hides_no_answer_that_is_out_of_step(interrupted, how, slip):
+    case = interrupted(how, f"if [ $n = 2 ] && {FIRST_LOAD}; then {slip}; fi; {RIGHT}")
+    assert case.quality.score == 100, said(case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("item", [2, 6])
+def test_a_program_that_always_skips_an_item_fails_although_it_was_interrupted(interrupted, item):
+    case = interrupted("lost", f"[ $n = {item} ] || {RIGHT}")
+    assert (case.status, case.quality) == ("failed", None)
+    assert " answers to " in said(case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("base", [None, RIGHT])
+def test_kills_at_new_items_never_fail_and_the_dataset_is_finished(ask, base):
+    case = ask(f"[ $((i += 1)) -le 6 ] || kill -9 $$; {RIGHT}", base, items=20)
+    assert (case.status, case.quality.score) == ("inconclusive", 100), said(case)
+    assert "unknown launch launch_failed: the program died of SIGKILL, at line 8 of items.jsonl, in 4 of 5" in said(
+        case
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("[ $n != 9 ] || kill -9 $$", "SIGKILL, at line 10 of items.jsonl, in 3 of 3"),
+        ("kill -9 $$", "SIGKILL, in 3 of 3"),
+        ("[ $n != 12 ] || kill -SEGV $$; [ $((i += 1)) -le 6 ] || kill -9 $$", "SIGSEGV, at line 13"),
+    ],
+)
+def test_a_kill_that_recurs_at_one_item_fails_and_so_does_a_crash_among_kills(ask, fault, words):
+    assert f"failed launch launch_failed: the program died of {words}" in said(ask(f"{fault}; {RIGHT}", items=20))
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,8 @@ from workers.protocol import QualityTask
 from workers.protocol.quality import BUILT_IN_SCORERS
 from workers.quality import dataset as datasets
 from workers.quality.dataset import Dataset, Item
-from workers.quality.saved_answers import SavedAnswers
+from workers.quality.resuming import Resumption, overlap
+from workers.quality.saved_answers import Part, SavedAnswers
 from workers.quality.scorers import BUILT_IN, check_dataset, load_scorer
 
 CLEAN = 'prompt,expected\n"Name a city,\nplease",Zürich\n"Say ""hi""",hi\n'
@@ -210,15 +212,43 @@ def test_the_protocol_knows_the_built_in_scorers():
     assert tuple(BUILT_IN) == BUILT_IN_SCORERS
 
 
-def test_saved_answers_outlive_a_crash_and_belong_to_one_job_and_phone(tmp_path):
+def test_saved_answers_outlive_a_crash_only_with_evidence_and_belong_to_one_job_and_phone(tmp_path):
     answers = SavedAnswers(tmp_path, "job", "phone").of("head")
     for text in ("one\ntwo", '"'):
         answers.add(text)
+    answers.close("gpu", in_step=True)
+    answers.add("of a worker that was killed")
     [file] = tmp_path.glob("*/*")
-    file.write_bytes(file.read_bytes() + b'"cut sho')
+    file.write_bytes(file.read_bytes() + b'{"start": 2, "e')
     again = SavedAnswers(tmp_path, "job", "phone")
     again.of("head").add("three")
     assert list(again.of("head")) == ["one\ntwo", '"', "three"]
+    assert again.of("head").parts == [Part(0, 2, "gpu", True)]
     assert [SavedAnswers(tmp_path, *other).of("head").count for other in [("job", "b"), ("next", "phone")]] == [0, 0]
     again.discard()
     assert not file.exists()
+
+
+@pytest.mark.parametrize(("answers", "count"), [("", 0), ("a", 1), ("abcde", 2), ("abcabc", 4), ("aaaaa", 5)])
+def test_the_answers_that_are_asked_again_occur_only_once(answers, count):
+    assert overlap(answers) == count
+
+
+@pytest.mark.parametrize("labels", ["AB", "AAAAB", "ABCD", range(1000)])
+def test_a_skipped_item_shifts_no_answer_however_launches_are_cut_short(tmp_path, labels):
+    for seed in range(60):
+        rng = random.Random(seed)
+        right = [str(rng.choice(labels)) for _ in range(40)]
+        skipped, skips_left = rng.randrange(40), rng.randint(1, 3)
+        for launch in range(99):
+            answers = SavedAnswers(tmp_path, "job", "phone").of(seed)
+            resumed = Resumption(answers, 40)
+            given = [right[at] for at in range(resumed.first, 40) if at != skipped or launch >= skips_left]
+            cut = rng.randrange(20) if launch < 5 else None
+            for answer in given[:cut]:
+                if not resumed.disagrees:
+                    resumed.take(answer)
+            answers.close("", in_step=cut is None)
+            if cut is None and not resumed.disagrees:
+                break
+        assert list(answers) == right

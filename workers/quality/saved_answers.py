@@ -1,10 +1,11 @@
-"""Keeps a job's answers on the host as they arrive, so that its next attempt goes on from the next item."""
+"""Keeps a job's answers on the host, with each launch's evidence, so that its next attempt can go on from them."""
 
 import json
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workers.common.blobs import hash_json
@@ -12,33 +13,78 @@ from workers.common.blobs import hash_json
 _KEPT_S = 14 * 86_400  # longer than any job can last
 
 
+@dataclass(frozen=True)
+class Part:
+    """One launch's answers, to the items from `start` up to `end`.
+
+    `evidence` is a digest of where the launch's work ran. Unless they are `in_step`, it may have skipped an item or
+    answered one twice.
+    """
+
+    start: int
+    end: int
+    evidence: str
+    in_step: bool
+
+
 class Answers:
-    """One side's answers to the first `count` items of a dataset, as a line of JSON each."""
+    """One side's answers to the first `count` items of a dataset.
+
+    The file has a JSON string on a line for each answer, and after each launch's answers an object for their part.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self.count = 0
-        self.keep_first(None)
+        self.parts: list[Part] = []
+        self.drop_open()
 
-    def keep_first(self, most: int | None) -> None:
-        """Drops the answers after these, and a last line that a crash cut short."""
-        self.count, size = 0, 0
+    def add(self, answer: str) -> None:
+        self._append(answer)
+        self.count += 1
+
+    def close(self, evidence: str, *, in_step: bool) -> None:
+        """Makes a part of the answers that were added since the last one."""
+        if self.count > (start := self.parts[-1].end if self.parts else 0):
+            self.parts.append(Part(start, self.count, evidence, in_step))
+            self._append(vars(self.parts[-1]))
+
+    def drop_open(self) -> None:
+        """Drops the answers that are in no part, such as those that a killed worker left."""
+        self.parts, size, read = [], 0, 0
         with self._path.open("a+b") as file:
             file.seek(0)
             for line in file:
-                if self.count == most or not (line.startswith(b'"') and line.endswith(b'"\n')):
+                read += len(line)
+                if line.startswith(b"{") and line.endswith(b"}\n"):
+                    self.parts.append(Part(**json.loads(line)))
+                    size = read
+                elif not (line.startswith(b'"') and line.endswith(b'"\n')):
                     break
-                self.count, size = self.count + 1, size + len(line)
             file.truncate(size)
+        self.count = self.parts[-1].end if self.parts else 0
 
-    def add(self, answer: str) -> None:
+    def keep_first(self, most: int) -> None:
+        """Drops the answers after these."""
+        count, size = 0, 0
+        with self._path.open("r+b") as file:
+            for line in file:
+                if count == most:
+                    break
+                count, size = count + line.startswith(b'"'), size + len(line)
+            file.truncate(size)
+        for part in self.parts:
+            if part.start < most <= part.end:
+                self._append(vars(replace(part, end=most)))
+        self.drop_open()
+
+    def _append(self, value: object) -> None:
         with self._path.open("a") as file:
-            file.write(json.dumps(answer) + "\n")
-        self.count += 1
+            file.write(json.dumps(value) + "\n")
 
     def __iter__(self) -> Iterator[str]:
         with self._path.open() as file:
-            yield from map(json.loads, file)
+            yield from (json.loads(line) for line in file if line.startswith('"'))
 
 
 class SavedAnswers:

@@ -9,7 +9,7 @@ from typing import Any
 from workers.common.errors import CodeError
 from workers.common.text import decode
 from workers.device.adb_device import ROOT, Transcript, removing
-from workers.device.launching import Remote
+from workers.device.launching import LaunchResult, Remote
 from workers.measure.context import JobContext
 from workers.measure.launch.launcher import LaunchUnderWay
 from workers.measure.launch.server_request import ServerRequest, free_port
@@ -28,8 +28,8 @@ _MOST_READINGS = 1000
 class AnsweringLaunch:
     """Runs the launch `made` on `count` prompts, and passes each answer to `keep`.
 
-    Afterwards, `answered` counts the answers. They are `in_step` unless the program may have skipped a prompt or
-    answered one twice. `ran_out_of_time` says that the budget ended the launch.
+    Afterwards, `answered` counts the answers. If it `miscounted`, the program skipped a prompt or answered one twice.
+    `ran_out_of_time` says that the budget ended the launch.
     """
 
     def __init__(
@@ -43,9 +43,29 @@ class AnsweringLaunch:
         self._keep = keep
         self._remote = Remote()
         self._starts: list[int] = []
+        self._log = bytearray()
         self.answered = 0
-        self.in_step = True
+        self.miscounted = False
         self.ran_out_of_time = False
+
+    @property
+    def answered_all(self) -> bool:
+        return self.answered == self._count
+
+    @property
+    def in_step(self) -> bool:
+        """Whether each answer is known to be its own prompt's. Of a program, only the count at its end shows that."""
+        has_ended = self._made.ended.exit_code == 0 and not self.miscounted
+        return has_ended or isinstance(self._runtime, DatasetServer)
+
+    def so_far(self) -> LaunchResult:
+        """The log of the launch, even if it was cut off."""
+        if self._made.ended.marker:
+            return self._made.ended
+        printed, marker = self._remote.transcript, self._made.planned.marker
+        if isinstance(self._runtime, DatasetServer):
+            return LaunchResult("", decode(bytes(printed.stdout + printed.stderr)), None, None, 0, marker)
+        return LaunchResult(decode(bytes(self._log)), decode(bytes(printed.stderr)), None, None, 0, marker)
 
     def run(self) -> None:
         self._remote.stdin.close()
@@ -56,8 +76,8 @@ class AnsweringLaunch:
             self._run_program(self._runtime)
 
     def _take(self, answer: str) -> None:
-        if self.answered == self._count:
-            self.in_step = False
+        if self.answered_all:
+            self.miscounted = True
             raise CodeError(f"gave more answers than the {self._count:,} prompts")
         self._keep(decode(answer[:_LONGEST_ANSWER].encode(errors="backslashreplace")))
         self.answered += 1
@@ -100,7 +120,7 @@ class AnsweringLaunch:
             file.writelines(runtime.entry(options, prompt) for prompt in self._prompts)
             file.flush()
             phone.push(Path(file.name), _PROMPTS)
-        answer_in, log = runtime.answer_reader(options), bytearray()
+        answer_in, log = runtime.answer_reader(options), self._log
 
         def take_lines(lines: bytearray) -> None:
             for line in lines.removesuffix(b"\n").split(b"\n") if lines and not made.unanswered else ():
@@ -123,6 +143,6 @@ class AnsweringLaunch:
         ended = made.planned.run(is_done, self._remote)
         if ended.exit_code == 0:  # otherwise a last line without its end may be half an answer
             take_lines(self._remote.transcript.stdout)
-            self.in_step &= self.answered == self._count
+            self.miscounted |= not self.answered_all
         made.ended = replace(ended, stdout=decode(bytes(log)))
         phone.ask(removing(_PROMPTS), "removing the prompts")
