@@ -10,6 +10,7 @@ from tests.support import servers
 from tests.support.adbd import give_adb_a_key
 from tests.support.cells import CellRunner
 from tests.support.coordinator import OWNER, open_coordinator
+from tests.support.gitea import Gitea, gitea_program
 from tests.support.helpers import HostFiles, Sleep, require
 from tests.support.ports import free_port
 from tests.support.projects import CONFIG, Project
@@ -103,6 +104,13 @@ def run_cell(adb, attach_phone, files, tmp_path):
 def postgres():
     require(servers.postgres_folder(), "PostgreSQL")
     with servers.running(servers.Postgres, False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    require(gitea_program(), "Gitea, on PATH or in .cache/gitea/bin, where .ci/run puts it")
+    with servers.running(Gitea) as server:
         yield server
 
 

@@ -28,7 +28,7 @@ class Registration(_Strict):
     config_repo: Line | None = None
     config_branch: Line | None = None
     folders: list[Line] = Field([], max_length=100)
-    forge: Literal["github"] | None = None
+    forge: Literal["github", "gitea", "gitlab"] | None = None
     forge_api: Line | None = None
     github_app: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] | None = None
     poll_s: float = Field(60, ge=1, le=86_400)

@@ -128,6 +128,8 @@ class Settings:
     worker_token: _Secret = None
     github_token: _Token = None
     github_app_key: str | None = None
+    gitea_token: _Token = None
+    gitlab_token: _Token = None
     webhook_secret: _Token = None
     digest_url: str | None = None
 

@@ -27,6 +27,10 @@ class Unauthorised(LabError):
     """The forge refused the token. An admin can fix that, so the call is retried."""
 
 
+class RightsUnknown(LabError):
+    """The forge will not say whether a user may write. That user's command is ignored."""
+
+
 class PullRequestInfo(BaseModel):
     """A pull request's current state. `ref` is the ref in the project's own repository that points to `head`.
 

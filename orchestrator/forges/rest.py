@@ -1,6 +1,7 @@
 """What the REST APIs of all forges share: redirects, paging by `Link`, errors and JSON answers."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -62,15 +63,21 @@ class RestApi:
             yield (response := self.call("GET", path, etag=etag))
             if "next" not in response.links:
                 return
-            path, etag = response.links["next"]["url"], None
+            # Take only the link's query: a self-hosted server may know itself by another address than we do.
+            path, etag = f"{path.partition('?')[0]}?{response.links['next']['url'].partition('?')[2]}", None
         raise LabError(f"{self.name}'s list has more than {_MOST_PAGES} pages")
 
-    def read(self, response: httpx.Response, convert: Callable[[Any], T]) -> T:
-        """Converts an answer's JSON. Raises LabError if it has another shape than `convert` expects."""
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Raises LabError if the block finds that an answer has another shape than it expects."""
         try:
-            return convert(response.json())
+            yield
         except UNEXPECTED as error:
             raise LabError(f"the answer is not what {self.name}'s API gives; is the address right?") from error
+
+    def read(self, response: httpx.Response, convert: Callable[[Any], T]) -> T:
+        with self.reading():
+            return convert(response.json())
 
     def get(self, path: str, convert: Callable[[Any], T]) -> T:
         return self.read(self.call("GET", path), convert)
@@ -92,7 +99,7 @@ class RestApi:
     def _message(self, response: httpx.Response) -> str:
         try:
             said = response.json()
-            details = [one["message"] for one in said.get("errors", ()) if isinstance(one, dict) and "message" in one]
+            details = [one["message"] for one in said.get("errors") or () if isinstance(one, dict) and "message" in one]
             return shorten(printable("; ".join([said["message"], *details])), 300)
         except UNEXPECTED:
             return response.reason_phrase

@@ -27,17 +27,21 @@ def check_hub_signature(secret: str | None, signature: str, body: bytes) -> None
 def payload_of(event: str, body: bytes) -> Iterator[Any]:
     """Yields a delivery's parsed body. A fault in it, or a key that the block finds missing, raises UsageError."""
     try:
-        yield _parse(body)
+        yield _parse(unwrapped(body))
     except (*UNEXPECTED, OverflowError) as error:
         raise UsageError(f"this is not the payload of a {event} event") from error
 
 
+def unwrapped(body: bytes) -> bytes:
+    """Returns a delivery's JSON, which may be form-encoded. That is GitHub's default for a new webhook."""
+    if not body.startswith(b"payload="):
+        return body
+    encoded = body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
+    # Decode in pieces that split no %-escape, because decoding takes 200 bytes of memory per escape.
+    return b"".join(unquote_to_bytes(piece[0]) for piece in re.finditer(rb"(?s).{1,50000}[^%]*", encoded))
+
+
 def _parse(body: bytes) -> Any:
-    """Parses JSON, or form-encoded JSON, which is GitHub's default for a new webhook."""
-    if body.startswith(b"payload="):
-        encoded = body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
-        # Decode in pieces that split no %-escape, because decoding takes 200 bytes of memory per escape.
-        body = b"".join(unquote_to_bytes(piece[0]) for piece in re.finditer(rb"(?s).{1,50000}[^%]*", encoded))
     if body.count(b"[") + body.count(b"{") > _MOST_BRACKETS:
         raise ValueError("too many values")
     return json.loads(body)

@@ -11,7 +11,9 @@ from sqlalchemy.orm import Session
 
 from orchestrator.api_models.projects import Registration, Secrets
 from orchestrator.config.settings import Settings
+from orchestrator.forges.gitea.forge import Gitea
 from orchestrator.forges.github.forge import GitHub
+from orchestrator.forges.gitlab.forge import GitLab
 from orchestrator.forges.http import CallThrottle, Throttles, WriteLimits
 from orchestrator.forges.interface import Forge
 from orchestrator.planning.plan import CandidatePhone
@@ -31,7 +33,11 @@ from workers.common.blobs import hash_json
 from workers.common.errors import PhonerackError
 from workers.common.text import printable, suggest
 
-FORGES: dict[str, Callable[[Registration, Secrets, Throttles], Forge]] = {"github": GitHub}
+FORGES: dict[str, Callable[[Registration, Secrets, Throttles], Forge]] = {
+    "github": GitHub,
+    "gitea": Gitea,
+    "gitlab": GitLab,
+}
 
 log = logging.getLogger(__name__)
 

@@ -30,6 +30,7 @@ from orchestrator.triggers.nightly import next_slot, open_night, revision_to_tes
 from orchestrator.triggers.pull_requests.feedback import Feedback, drop_run, tell
 from workers.build.git import is_url
 from workers.common.errors import LabError, UsageError
+from workers.common.secret_masking import without_login
 
 # Defers work that the reply should not wait for.
 Later = Callable[[Callable[[], None]], None]
@@ -90,6 +91,9 @@ def _check_request(farm: FarmContext, request: ProjectRequest) -> None:
             raise UsageError(f"{url} is not a git URL")
         if re.match(r"https?://[^/]*@|\w+://[^/:]*:[^/]*@", url, re.I):
             raise UsageError("a repository's URL is shown and logged, so leave the login out; use ssh, or a token")
+    for url in filter(None, (settings.repo, settings.forge_api) if settings.forge else ()):
+        if is_web_address(url) and crosses_in_clear(url) and not farm.settings.private_network:
+            raise UsageError(f"{without_login(url)} would get the token unencrypted; use https://, {PRIVATE_NETWORK}")
     if wrong := [folder for folder in settings.folders if not (Path(folder).is_absolute() and Path(folder).is_dir())]:
         raise UsageError(f"{wrong[0]} is not the full path of a folder on the coordinator's host")
     if holders := [folder for folder in settings.folders if farm.settings.home.is_relative_to(Path(folder).resolve())]:

@@ -26,7 +26,7 @@ def postgres_folder():
     return found and Path(found).parent
 
 
-class _Server:
+class Server:
     def __init__(self, folder):
         self.folder, self.port, self._process = folder, free_port(), None
 
@@ -42,7 +42,7 @@ class _Server:
         self.start()
 
 
-class Redis(_Server):
+class Redis(Server):
     @property
     def url(self):
         return f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
@@ -68,7 +68,7 @@ class Redis(_Server):
             return client.ping()
 
 
-class Postgres(_Server):
+class Postgres(Server):
     def __init__(self, folder, durable):
         super().__init__(folder)
         self._durable, self._as_user = durable, []

@@ -37,7 +37,7 @@ _SHAPES = [
         _LOGIN,
         rf"[?&](?i:[\w.-]{{0,30}}(?:sig|signature|token|key|secret|password|credential|auth|jwt)|code)=({_VALUE}+)",
         r"\b((?:hf_|gh[pousr]_|npm_|[sr]k_live_)[A-Za-z0-9]{16,}|(?:AKIA|ASIA)[A-Z0-9]{12,}"
-        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|pypi-AgE|AIza|ya29\.)[\w-]{20,}"
+        r"|(?:github_pat_|gl(?:pat|cbt|dt|oas|ptt|rt)-|xox[abprs]-|sk-|pypi-AgE|AIza|ya29\.)[\w-]{20,}"
         r"|(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
         r"hooks\.slack\.com/services/([\w/]+)",
         r"PRIVATE KEY-----(?:\s|\\n)+((?:[A-Za-z0-9+/=]{8,}(?:\s|\\n)+)+)",

@@ -33,10 +33,19 @@ def _as_url(location: str) -> str:
     return Path(location).expanduser().resolve().as_uri()
 
 
-def _github_token(token: str | None, replace: bool) -> str | None:
+def _token(forge: str, settings: Settings, replace: bool) -> str | None:
+    token = {"GitHub": settings.github_token, "Gitea": settings.gitea_token, "GitLab": settings.gitlab_token}[forge]
     if token or replace or not sys.stdin.isatty():
         return token
-    return str(typer.prompt("GitHub token", hide_input=True, err=True)).strip()
+    return str(typer.prompt(f"{forge} token", hide_input=True, err=True)).strip()
+
+
+def _chosen_forge(**flags: object) -> str | None:
+    """Returns the name of the one forge whose flags were given, if any."""
+    chosen = [name for name, given in flags.items() if given]
+    if len(chosen) > 1:
+        raise UsageError(f"a project has one forge, but the flags are for {' and '.join(chosen)}")
+    return chosen[0] if chosen else None
 
 
 def _app_key(file: Path | None, settings: Settings) -> str | None:
@@ -87,6 +96,19 @@ def add(
             metavar="FILE", exists=True, dir_okay=False, help="The App's private key; or PHONERACK_GITHUB_APP_KEY."
         ),
     ] = None,
+    gitea: Annotated[
+        bool,
+        typer.Option("--gitea", "--forgejo", help="Test its pull requests, with the token in PHONERACK_GITEA_TOKEN."),
+    ] = False,
+    gitea_api: Annotated[
+        str | None, typer.Option(metavar="URL", help="Gitea's or Forgejo's API address. Default: derived from REPO.")
+    ] = None,
+    gitlab: Annotated[
+        bool, typer.Option("--gitlab", help="Test its merge requests, with the token in PHONERACK_GITLAB_TOKEN.")
+    ] = False,
+    gitlab_api: Annotated[
+        str | None, typer.Option(metavar="URL", help="GitLab's API address. Default: derived from REPO's host.")
+    ] = None,
     poll: Annotated[
         timedelta, time_option(least_s=1, most=timedelta(days=1), help="How often to ask for pull requests.")
     ] = span("1m"),
@@ -103,22 +125,24 @@ def add(
 
     if github_app_key and not github_app:
         raise UsageError("--github-app-key needs --github-app, with the App's id")
-    github = github or bool(github_api or github_app)
+    forge = _chosen_forge(
+        GitHub=github or github_api or github_app, Gitea=gitea or gitea_api, GitLab=gitlab or gitlab_api
+    )
     described = {
         "repo": _as_url(repo),
         "config": config.removeprefix("./"),
         "config_repo": config_repo and _as_url(config_repo),
         "config_branch": config_branch,
         "folders": folder or [],
-        "forge": "github" if github else None,
-        "forge_api": github_api,
+        "forge": forge and forge.lower(),
+        "forge_api": github_api or gitea_api or gitlab_api,
         "github_app": github_app,
         "poll_s": poll.total_seconds(),
         "mail_to": [address.strip() for given in mail or () for address in given.split(",")],
     }
     settings = Settings.from_environment()
     secrets = {
-        "forge_token": _github_token(settings.github_token, replace) if github and not github_app else None,
+        "forge_token": _token(forge, settings, replace) if forge and not github_app else None,
         "github_app_key": _app_key(github_app_key, settings) if github_app else None,
         "webhook_secret": settings.webhook_secret,
         "digest_url": digest_url or settings.digest_url,

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cache
 
-from orchestrator.forges.interface import Forge, Unauthorised
+from orchestrator.forges.interface import Forge, RightsUnknown, Unauthorised
 
 # A command must be the comment's first line, so that quoting one does nothing. The hash must be complete, because
 # a fork can craft a commit with the same prefix as the one that the maintainer read.
@@ -32,6 +32,8 @@ def read_commands(forge: Forge, number: int, after: int) -> CommentCommands:
                     commands.approvals[found[1].lower()] = comment.author.name
                 else:
                     commands.rerun = True
+        except RightsUnknown as error:
+            commands.problem = f"a command was ignored: {error}"
         except Unauthorised as error:  # anyone can write a command, and that must not stop the testing
             commands.problem = f"cannot tell who is a maintainer: {error}"
             break

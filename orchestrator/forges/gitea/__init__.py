@@ -1,0 +1,1 @@
+"""The Gitea forge, which is also for Forgejo."""
