@@ -33,6 +33,7 @@ class DeviceView(Sensors, PhoneFacts):
     """A phone, with its hardware facts, sensor readings and status in the farm.
 
     `state` is what the phone is doing, and `health` is whether the farm trusts it. `problem` explains both.
+    `adb_serial` is what `adb -s` takes, on the phone's host or in a lease.
     """
 
     alias: str
@@ -44,6 +45,8 @@ class DeviceView(Sensors, PhoneFacts):
     problem: str | None = None
     held_until: datetime | None = None
     quarantined_until: datetime | None = None
+    leased_by: str | None = None
+    leased_until: datetime | None = None
 
 
 class WorkerView(BaseModel):

@@ -14,7 +14,7 @@ from workers.common.loading import loading
 _COMMANDS_BY_TOPIC = {
     "First steps": "demo init doctor plan run",
     "After a run": "report pick runs dashboard logs repro rerun cancel accept baseline",
-    "Phones": "devices virtual noise",
+    "Phones": "devices lease virtual noise",
     "History": "trends alerts bisect import imports export",
     "Files": "explain inspect schema",
     "A farm": "serve worker project token db",

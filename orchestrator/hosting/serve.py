@@ -24,6 +24,7 @@ from orchestrator.triggers.loop import Triggers
 from orchestrator.web.api import create_app
 from orchestrator.web.auth import Access
 from orchestrator.web.cookies import Cookies
+from orchestrator.web.leases import lease_routes
 from orchestrator.web.monitoring import monitoring_routes
 from orchestrator.web.pages import add_pages
 from orchestrator.web.projects import project_routes
@@ -62,7 +63,7 @@ def _initial_tokens(settings: Settings) -> dict[TokenRole, str]:
 
 
 def farm_app(farm: FarmContext, access: Access) -> FastAPI:
-    app = create_app(farm.coordinator, access, *project_routes(farm, access))
+    app = create_app(farm.coordinator, access, *project_routes(farm, access), *lease_routes(farm.coordinator, access))
     for routes in monitoring_routes(farm.coordinator, access):
         app.include_router(routes)
     add_pages(app, farm, access)
@@ -106,7 +107,7 @@ def coordinating(
         gc.set_threshold(50_000)
         stack.enter_context(dispatcher.loop)
         stack.enter_context(coordinator.running())
-        url = stack.enter_context(serving(app, listener, _DRAIN_S, options.proxies))
+        url = stack.enter_context(serving(app, listener, _DRAIN_S, options.proxies, web_sockets=True))
         stack.enter_context(analysing(database))
         stack.enter_context(Triggers(farm).running())
         stack.enter_context(announcing(settings, url, owner))

@@ -1,32 +1,41 @@
-"""Assigns queued jobs to free phones, preempts running jobs, and ends jobs that no phone can take."""
+"""Assigns queued jobs and leases to free phones, preempts running jobs, and ends jobs that no phone can take."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, or_, select
+from sqlalchemy import ColumnElement, ScalarSelect, bindparam, exists, func, or_, select
 from sqlalchemy.orm import QueryableAttribute, Session, aliased, joinedload
 
+from orchestrator.planning.submission import PRIORITIES
+from orchestrator.scheduling import leases
 from orchestrator.scheduling.availability import OCCUPIED, cost_of_using, takes_work
 from orchestrator.scheduling.internal_errors import on_behalf_of
 from orchestrator.scheduling.runs import conclude_job, file_sizes
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.phones import why_unavailable
-from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
+from orchestrator.store.phones import leased_to, why_unavailable
+from orchestrator.store.tables import Attempt, Job, Phone, PhoneLease, PoolMember, Worker, now
 from workers.common.text import duration
 
 _MOST_REASONS = 3
 _QUEUED_HERE = (Job.status == "queued", Job.pool == PoolMember.pool, Job.not_before <= bindparam("now"))
+_WAITING_HERE = (
+    PhoneLease.status == "waiting",
+    PhoneLease.pool == PoolMember.pool,
+    PhoneLease.not_before <= bindparam("now"),
+)
+_LEASES_LANE = -PRIORITIES["normal"]
+_FIRST_LEASE = select(func.min(PhoneLease.id)).where(*_WAITING_HERE).correlate(PoolMember).scalar_subquery()
 
 
 def _first(*order: QueryableAttribute[Any]) -> ScalarSelect[int]:
     return select(Job.id).where(*_QUEUED_HERE).order_by(*order).limit(1).correlate(PoolMember).scalar_subquery()
 
 
-# For each pool of each free phone: its most urgent job, and the one that has waited longest. Both come from indexes,
-# so the cost does not grow with the queue.
+# For each pool of each free phone: its first lease, its most urgent job, and the job that has waited longest. All come
+# from indexes, so the cost does not grow with the queue.
 _OFFERS = (
-    select(PoolMember.phone_id, _first(Job.lane, Job.id), _first(Job.not_before))
+    select(PoolMember.phone_id, _FIRST_LEASE, _first(Job.lane, Job.id), _first(Job.not_before))
     .join(Phone, Phone.id == PoolMember.phone_id)
     .join(Worker, Worker.name == Phone.worker)
     .where(Phone.unavailable_since.is_(None), takes_work(bindparam("heard")), ~OCCUPIED)
@@ -41,7 +50,10 @@ _OVERTAKEN = (
         Phone.held_until.is_not(None)
         | (
             or_(Attempt.protected_until.is_(None), Attempt.protected_until <= bindparam("now"))
-            & exists().where(*_QUEUED_HERE, PoolMember.phone_id == Phone.id, Job.lane < _Running.lane)
+            & (
+                exists().where(*_QUEUED_HERE, PoolMember.phone_id == Phone.id, Job.lane < _Running.lane)
+                | (exists().where(*_WAITING_HERE, PoolMember.phone_id == Phone.id) & (_Running.lane > _LEASES_LANE))
+            )
         )
     )
 )
@@ -50,13 +62,17 @@ _PHONES = select(Phone).where(Phone.id.in_(bindparam("ids", expanding=True)))
 
 
 def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
-    """Assign queued jobs to free phones, and return the new attempts. They get their ids at the next flush."""
+    """Assign jobs and leases to free phones, and return the new attempts. They get their ids at the next flush."""
     started: list[Attempt] = []
     contested = True
     while contested:
         moment = now()
         wishes = _wishes(session, moment, timing)
         for job, candidates in wishes.items():
+            if isinstance(job, PhoneLease):
+                phone = min((phone for phone, _ in candidates), key=lambda one: cost_of_using(one, {}))
+                started.append(leases.start(session, job, phone, timing))
+                continue
             with on_behalf_of(job):
                 phone, is_fair_turn = _best(job, candidates)
             job.status, job.reason = "running", None
@@ -71,29 +87,47 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
     return started
 
 
-def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job, list[tuple[Phone, bool]]]:
-    """Map each job to the free phones that would take it next.
+def _wishes(session: Session, moment: datetime, timing: Timing) -> dict[Job | PhoneLease, list[tuple[Phone, bool]]]:
+    """Map each job or lease to the free phones that would take it next.
 
     Each phone has a flag, which is true if it chose the job to prevent starvation instead of by priority.
     """
     offered: dict[str, set[int]] = {}
+    asked: dict[str, int] = {}  # the first lease that each phone could serve
     given = {"now": moment, "heard": moment - timing.silence}
-    for phone_id, *ids in session.execute(_OFFERS, given):
+    for phone_id, lease_id, *ids in session.execute(_OFFERS, given):
         if all(ids):
             offered.setdefault(phone_id, set()).update(ids)
-    if not offered:
+        if lease_id:
+            asked[phone_id] = min(lease_id, asked.get(phone_id, lease_id))
+    if not offered and not asked:
         return {}
     jobs = {job.id: job for job in session.scalars(_JOBS, {"ids": list(set().union(*offered.values()))})}
-    wishes: dict[Job, list[tuple[Phone, bool]]] = {}
-    for phone in session.scalars(_PHONES, {"ids": list(offered)}).all():
+    wishes: dict[Job | PhoneLease, list[tuple[Phone, bool]]] = {}
+    for phone in session.scalars(_PHONES, {"ids": list({*offered, *asked})}).all():
         # A phone's trust can change between planning a run and storing it.
-        if not (own := [jobs[job_id] for job_id in offered[phone.id] if jobs[job_id].run.trusted == phone.trusted]):
-            continue
-        urgent, oldest = min(own, key=lambda job: (job.lane, job.id)), min(own, key=lambda job: job.not_before)
-        passed_over_since = max(oldest.not_before, phone.fair_turn_at or oldest.not_before)
-        is_fair_turn = oldest.lane > urgent.lane and moment - passed_over_since > timing.patience
-        wishes.setdefault(oldest if is_fair_turn else urgent, []).append((phone, is_fair_turn))
+        own = [jobs[job_id] for job_id in offered.get(phone.id, ()) if jobs[job_id].run.trusted == phone.trusted]
+        lease = session.get(PhoneLease, asked[phone.id]) if phone.id in asked and phone.trusted else None
+        if turn := _next_turn(phone, own, lease, moment - timing.patience):
+            wishes.setdefault(turn[0], []).append((phone, turn[1]))
     return wishes
+
+
+def _next_turn(
+    phone: Phone, jobs: Sequence[Job], lease: PhoneLease | None, overdue: datetime
+) -> tuple[Job | PhoneLease, bool] | None:
+    """What a free phone takes next. A lease is queued like a run of normal priority that began when it did."""
+    if not jobs:
+        return (lease, False) if lease else None
+    urgent, oldest = min(jobs, key=lambda job: (job.lane, job.id)), min(jobs, key=lambda job: job.not_before)
+    first: Job | PhoneLease = urgent
+    if lease and (
+        lease.created_at < overdue or (_LEASES_LANE, lease.created_at) < (urgent.lane, urgent.run.started_at)
+    ):
+        first = lease
+    passed_over_since = max(oldest.not_before, phone.fair_turn_at or oldest.not_before)
+    lane = urgent.lane if first is urgent else _LEASES_LANE
+    return (oldest, True) if oldest.lane > lane and passed_over_since < overdue else (first, False)
 
 
 def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bool]:
@@ -104,7 +138,7 @@ def _best(job: Job, candidates: Sequence[tuple[Phone, bool]]) -> tuple[Phone, bo
 
 
 def must_yield(session: Session, attempts: Sequence[int]) -> list[int]:
-    """Those of these attempts whose job should give up its phone, to a user's hold or to a job of higher priority."""
+    """Those of these attempts whose job should give up its phone, to a user's hold or to work of higher priority."""
     return list(session.scalars(_OVERTAKEN, {"ids": attempts, "now": now()})) if attempts else []
 
 
@@ -118,9 +152,10 @@ def why_waiting(session: Session, pool: str) -> str:
 def _why_not_started(session: Session, phone: Phone) -> str:
     if session.scalar(select(Worker.state).filter_by(name=phone.worker)) == "draining":
         return f"the worker of {phone.alias} is stopping"
-    live = select(Job.run_id).select_from(Attempt).outerjoin(Job).where(Attempt.phone_id == phone.id)
-    if attempt := session.execute(live.where(Attempt.ended_at.is_(None))).first():
-        return f"{phone.alias} is busy" + (f" with run {attempt.run_id}" if attempt.run_id else "")
+    if attempt := session.scalar(select(Attempt).filter_by(phone_id=phone.id, ended_at=None)):
+        if attempt.lease:
+            return leased_to(phone, attempt.lease)
+        return f"{phone.alias} is busy" + (f" with run {attempt.job.run_id}" if attempt.job else "")
     return f"waiting for the worker of {phone.alias}"
 
 

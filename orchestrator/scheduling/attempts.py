@@ -8,7 +8,7 @@ import logging
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from orchestrator.scheduling import phone_health
+from orchestrator.scheduling import leases, phone_health
 from orchestrator.scheduling.assign_builds import claimed_order, conclude_build
 from orchestrator.scheduling.assign_jobs import must_yield
 from orchestrator.scheduling.internal_errors import on_behalf_of
@@ -17,10 +17,20 @@ from orchestrator.scheduling.record_cases import record_cases
 from orchestrator.scheduling.runs import cell_of, cells_left, conclude_job, give_up
 from orchestrator.scheduling.sharing import share_with_idle_phones
 from orchestrator.scheduling.timing import Timing
-from orchestrator.store.phones import by_alias
-from orchestrator.store.tables import Attempt, Build, Job, Phone, now
+from orchestrator.store.phones import WITH_PHONE, by_alias
+from orchestrator.store.tables import Attempt, Build, Job, Phone, PhoneLease, now
 from workers.common.errors import LabError, UsageError
-from workers.protocol import VERSION, AttemptOutcome, CellResult, Claim, ClaimRequest, FinishReply, Order, ResultReply
+from workers.protocol import (
+    VERSION,
+    AttemptOutcome,
+    CellResult,
+    Claim,
+    ClaimRequest,
+    FinishReply,
+    LeaseOrder,
+    Order,
+    ResultReply,
+)
 
 # The SQL form of `_is_wanted`: selects the live attempts that should continue.
 WANTED = (
@@ -28,12 +38,14 @@ WANTED = (
     .outerjoin(Job, Job.id == Attempt.job_id)
     .outerjoin(Build, Build.id == Attempt.build_id)
     .outerjoin(Phone, Phone.id == Attempt.phone_id)
+    .outerjoin(PhoneLease, PhoneLease.attempt_id == Attempt.id)
     .where(Attempt.ended_at.is_(None))
     .where(
         or_(
             Job.status == "running",
             Build.status == "running",
-            Job.id.is_(None) & Build.id.is_(None) & Phone.held_until.is_(None),
+            PhoneLease.status.in_(WITH_PHONE),
+            Job.id.is_(None) & Build.id.is_(None) & PhoneLease.id.is_(None) & Phone.held_until.is_(None),
         )
     )
 )
@@ -56,6 +68,8 @@ class WrongProtocol(LabError):
 def _is_wanted(attempt: Attempt) -> bool:
     if attempt.work:
         return attempt.work.status == "running"
+    if attempt.lease:
+        return attempt.lease.status in WITH_PHONE
     return bool(attempt.phone and not attempt.phone.held_until)  # a repair must not reboot a phone that a user holds
 
 
@@ -81,6 +95,8 @@ def _title(attempt: Attempt) -> str:
         return f"run {build.run_id}, build {build.name} ({build.side})"
     assert attempt.phone
     job, alias = attempt.job, attempt.phone.alias
+    if attempt.lease:
+        return f"lease of {alias} to {attempt.lease.holder}"
     return f"run {job.run_id}, suite {job.suite} on {alias}" if job else f"repair of {alias}"
 
 
@@ -97,6 +113,8 @@ def _order(session: Session, attempt: Attempt) -> Order:
     if attempt.build:
         return claimed_order(session, attempt.build)
     assert attempt.phone
+    if attempt.lease:
+        return LeaseOrder(phone_id=attempt.phone.id, adb_serial=attempt.phone.adb_serial or attempt.phone.id)
     return job_order(session, attempt.job) if attempt.job else phone_health.repair_order(session, attempt.phone)
 
 
@@ -152,6 +170,8 @@ def _finish(session: Session, attempt: Attempt, outcome: AttemptOutcome, timing:
         phone_health.note_job_end(session, attempt, work, outcome)
     elif isinstance(work, Build):
         work.log = outcome.log
+    elif phone and attempt.lease:
+        leases.conclude(attempt.lease, phone, outcome, timing)
     elif phone:
         phone_health.conclude_repair(session, attempt, phone, outcome, timing)
     if work and work.status == "running":  # otherwise it was cancelled meanwhile
@@ -190,6 +210,8 @@ def expire(session: Session, timing: Timing, overdue: bool) -> None:
 def release(session: Session, attempt: Attempt, timing: Timing, fault: str | None) -> None:
     """End a lease that its worker lost or never claimed, and requeue the work. A `fault` uses up a retry."""
     _end(attempt, "expired", fault)
+    if attempt.lease:
+        leases.lose_attempt(attempt.lease, fault, timing)
     if not (work := attempt.work) or work.status != "running":
         return
     with on_behalf_of(work):

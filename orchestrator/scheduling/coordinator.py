@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.farm import GONE
-from orchestrator.scheduling import attempts, phone_health, workers
+from orchestrator.scheduling import attempts, leases, phone_health, workers
 from orchestrator.scheduling.assign_builds import match_builds
 from orchestrator.scheduling.assign_jobs import expire_jobs, match_jobs
 from orchestrator.scheduling.internal_errors import RunFault, abandon
@@ -98,10 +98,11 @@ class Coordinator:
         if now() - self.swept_at > max(timing.silence, timedelta(seconds=3 * _SWEEP_S)):
             self.in_touch_since = now()
         settled = self.settled
+        leases.expire(session, overdue=settled)
         attempts.expire(session, timing, overdue=settled)
         if settled:
             workers.mark_silent_workers_lost(session, timing)
-        started = phone_health.start_repairs(session, timing)
+        started = phone_health.start_repairs(session, timing) + leases.start_on_held_phones(session, timing)
         rebalance(session, timing)
         in_grace_period = timing.unattended and not settled
         if not in_grace_period:

@@ -131,7 +131,7 @@ def end_hold(phone: Phone) -> None:
 def release(phone: Phone) -> None:
     """End a phone's hold or quarantine. A quarantined phone must still pass its health check."""
     if not (phone.held_until or phone.quarantined_until):
-        raise UsageError(f"{phone.alias} is neither held nor quarantined")
+        raise UsageError(f"{phone.alias} is not leased, held or quarantined")
     if phone.held_until:
         end_hold(phone)
     phone.quarantined_until = phone.quarantined_until and now()

@@ -20,10 +20,10 @@ from orchestrator.scheduling.first_failure import note_failure
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
 from orchestrator.store.checkouts import project_name, remember_checkout
-from orchestrator.store.phones import ABSENT, FORGOTTEN, why_unavailable
-from orchestrator.store.tables import Build, Job, Phone, PoolMember, Run, Worker, now
+from orchestrator.store.phones import ABSENT, FORGOTTEN, pool_of, why_unavailable
+from orchestrator.store.tables import Build, Job, Phone, Run, Worker, now
 from workers.build.tools import missing_tools
-from workers.common.blobs import BlobStore, hash_json
+from workers.common.blobs import BlobStore
 from workers.common.errors import LabError
 from workers.protocol import HELD_PREFIX, RUN, Cell, DeviceStatus, PhoneFacts, Recipe, Tree
 
@@ -161,10 +161,7 @@ def _builds(submission: Submission, name: str, target: str) -> list[Build]:
 
 def _job(session: Session, planned: PlannedJob, run: Planned) -> Job:
     submission, baseline = run.submission, _baseline_of(planned, run)
-    facts, members = planned.phones[0].facts, sorted(phone.facts.id for phone in planned.phones)
-    pool = facts.id if len(members) == 1 else hash_json(members)[:32]
-    if len(members) > 1 and not session.get(PoolMember, (facts.id, pool)):
-        session.add_all(PoolMember(phone_id=member, pool=pool) for member in members)
+    facts, pool = planned.phones[0].facts, pool_of(session, [phone.facts.id for phone in planned.phones])
     return Job(
         suite=planned.suite,
         pool=pool,

@@ -27,6 +27,7 @@ class Timing:
     first_quarantine: timedelta = timedelta(minutes=5)
     longest_quarantine: timedelta = timedelta(hours=6)
     most_attempts: int = 3
+    longest_lease: timedelta = timedelta(hours=8)  # of a phone to a user
 
     @classmethod
     def of_farm(cls, lease: timedelta, absence: timedelta, first_quarantine: timedelta) -> Self:

@@ -12,7 +12,8 @@ from orchestrator.api_models.farm import UNTRUSTED, DeviceView
 from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.store.run_views import NotFound
-from orchestrator.store.tables import Attempt, Job, Phone, PoolMember, Worker, now
+from orchestrator.store.tables import Attempt, Job, Phone, PhoneLease, PoolMember, Worker, now
+from workers.common.blobs import hash_json
 from workers.common.errors import UsageError
 from workers.common.text import suggest
 from workers.device.serials import serial_hider, serials_of
@@ -20,6 +21,7 @@ from workers.protocol import READY, DeviceStatus, PhoneFacts, is_wireless
 
 ABSENT, FORGOTTEN = "absent", "forgotten"
 MOST_STRIKES = 3
+WITH_PHONE = ("starting", "held")  # the statuses of a lease that has a phone
 _DUPLICATE = "duplicate"
 _IN_TOUCH = timedelta(seconds=10)
 _ROOM_WARMS_C_PER_HOUR = 2
@@ -41,6 +43,15 @@ def remember(session: Session, facts: PhoneFacts, trusted: bool = True) -> Phone
         session.add(PoolMember(phone_id=phone.id, pool=phone.id))
     phone.facts = facts.model_dump(mode="json")
     return phone
+
+
+def pool_of(session: Session, phone_ids: Collection[str]) -> str:
+    """The name of the pool of exactly these phones, which is created if it is new."""
+    first, *_ = members = sorted(phone_ids)
+    pool = first if len(members) == 1 else hash_json(members)[:32]
+    if len(members) > 1 and not session.get(PoolMember, (first, pool)):
+        session.add_all(PoolMember(phone_id=member, pool=pool) for member in members)
+    return pool
 
 
 def update_availability(phone: Phone) -> None:
@@ -187,6 +198,19 @@ def why_unavailable(phone: Phone) -> str | None:
     return f"{since}: {by_alias(phone, phone.problem)}" if phone.problem else since
 
 
+def current_leases(session: Session) -> dict[str | None, PhoneLease]:
+    """The leases that have a phone, by the phone's id."""
+    live = select(Attempt.phone_id, PhoneLease).join(PhoneLease.attempt).where(PhoneLease.status.in_(WITH_PHONE))
+    return dict(session.execute(live).tuples().all())
+
+
+def leased_to(phone: Phone, lease: PhoneLease) -> str:
+    reason = f" ({lease.reason})" if lease.reason else ""
+    return f"{phone.alias} is leased by {lease.holder}{reason}" + (
+        f" until {_when(lease.ends_at)}" if lease.ends_at else ""
+    )
+
+
 def as_candidate(phone: Phone) -> CandidatePhone:
     return CandidatePhone(PhoneFacts.model_validate(phone.facts), phone.alias, phone.tags, phone.adb_serial)
 
@@ -204,7 +228,7 @@ def find_phone(session: Session, name: str) -> Phone:
     )
 
 
-def view_phone(phone: Phone, busy: bool) -> DeviceView:
+def view_phone(phone: Phone, busy: bool, lease: PhoneLease | None = None) -> DeviceView:
     shown = "busy" if busy and phone.health == "ok" else "held" if phone.held_until else None
     own = ("alias", "tags", "worker", "adb_serial", "health", "held_until", "quarantined_until")
     return DeviceView.model_validate(
@@ -212,6 +236,11 @@ def view_phone(phone: Phone, busy: bool) -> DeviceView:
         | (phone.sensors if phone.state == READY else {})
         | {name: getattr(phone, name) for name in own}
         | {"state": shown if shown and phone.state == READY else phone.state, "problem": why_unavailable(phone)}
+        | (
+            {"leased_by": lease.holder, "leased_until": lease.ends_at, "problem": leased_to(phone, lease)}
+            if lease
+            else {}
+        )
     )
 
 
@@ -226,7 +255,8 @@ def busy_phones(session: Session) -> set[str | None]:
 
 def view_phones(session: Session) -> list[DeviceView]:
     busy, known = busy_phones(session), session.scalars(select(Phone).where(Phone.state != FORGOTTEN))
-    return [view_phone(phone, phone.id in busy) for phone in known] + [
+    leases = current_leases(session)
+    return [view_phone(phone, phone.id in busy, leases.get(phone.id)) for phone in known] + [
         view_unusable(DeviceStatus.model_validate(seen), worker.name)
         for worker in session.scalars(select(Worker))
         for seen in worker.unusable

@@ -271,7 +271,7 @@ class Job(Work):
 
 
 class Attempt(Base):
-    """One try at a build, a job or a phone's repair. The row is the lease, and its id is the fencing token."""
+    """One try at a build, a job, a repair or a user's lease. It expires, and its id is the fencing token."""
 
     __tablename__ = "attempts"
     __table_args__ = tuple(
@@ -298,10 +298,42 @@ class Attempt(Base):
     build: Mapped[Build | None] = relationship()
     job: Mapped[Job | None] = relationship()
     phone: Mapped[Phone | None] = relationship()
+    _lease: Mapped["PhoneLease | None"] = relationship(back_populates="attempt")
 
     @property
     def work(self) -> Build | Job | None:
         return self.build or self.job
+
+    @property
+    def lease(self) -> "PhoneLease | None":
+        return None if self.work else self._lease
+
+
+class PhoneLease(Base):
+    """A user's request for one phone of a pool. It is `waiting`, then `starting`, `held` and `ended`.
+
+    Its holder renews `expires_at`, and its worker renews its attempt. It ends if either stops, and at `ends_at`.
+    """
+
+    __tablename__ = "leases"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    holder: Mapped[str]  # a token's name
+    reason: Mapped[str | None]
+    phones: Mapped[list[str]]  # the selectors, as they were typed
+    pool: Mapped[str]
+    length_s: Mapped[float]
+    status: Mapped[str] = mapped_column(default="waiting", index=True)
+    why_ended: Mapped[str | None]
+    lab_faults: Mapped[int] = mapped_column(default=0)
+    attempt_id: Mapped[int | None] = mapped_column(ForeignKey("attempts.id"), unique=True)
+    not_before: Mapped[datetime] = mapped_column(default=now)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime]
+    ends_at: Mapped[datetime | None]
+
+    attempt: Mapped[Attempt | None] = relationship(back_populates="_lease")
 
 
 class Launch(Base):

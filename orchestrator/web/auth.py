@@ -5,9 +5,10 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSocket
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from starlette.requests import HTTPConnection
 
 from orchestrator.api_models.farm import ROLE_HEADER, TokenRole
 from orchestrator.config.settings import USUAL_RATE_LIMIT
@@ -31,7 +32,7 @@ SIGNED: Roles = ()
 PAGES = "pages"
 
 # The tags of high-volume routes. Each tag has its own rate limit, so that uploads cannot hold up heartbeats.
-_IN_BULK, _BULK_FACTOR, _BURST_S = ("blobs", "workers"), 10, 10
+_IN_BULK, _BULK_FACTOR, _BURST_S = ("blobs", "workers", "leases"), 10, 10
 # How long a token is cached. Revoking it through the API works at once, and in the database within twice this time.
 _REMEMBER_S = 2.0
 
@@ -85,15 +86,14 @@ class Access:
         """Clears the token cache, so that a revocation takes effect at once."""
         self._known = {}
 
-    async def admit(self, request: Request, roles: Roles, tag: str) -> Caller:
+    async def admit(self, request: Request | WebSocket, roles: Roles, tag: str) -> Caller:
         """Returns the request's caller, or raises a 401, 403 or 429."""
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        reads = request.method in ("GET", "HEAD")
-        by_cookie = tag == PAGES and not scheme
-        bearer = digest(secret.strip()) if scheme.lower() == "bearer" else None
-        sha256 = self.cookies.read(request) if by_cookie else bearer
+        scheme, sha256 = _credentials(request)
+        reads = isinstance(request, Request) and request.method in ("GET", "HEAD")
+        if isinstance(request, Request) and tag == PAGES and not scheme:
+            sha256 = self.cookies.read(request)
         caller = await self.identify(sha256) if sha256 else None
-        if caller and by_cookie and not reads:
+        if isinstance(request, Request) and caller and not scheme and not reads:
             require_own_page(request)
         if caller is None and not scheme and self._open_reading and "read" in roles and reads:
             self._count(address_of(request), tag)
@@ -107,6 +107,11 @@ class Access:
             self._count(caller.name, tag)
         caller.require(roles)
         return caller
+
+    async def require_still_valid(self, socket: WebSocket) -> None:
+        """Raises a 401 if the token with which a WebSocket was opened has since been revoked."""
+        if not await self.identify(_credentials(socket)[1] or ""):
+            raise HTTPException(401, "the token is revoked")
 
     def _count(self, who: str, tag: str) -> None:
         if tag in _IN_BULK:
@@ -167,10 +172,26 @@ class Access:
 
                 return guarded
 
-        return APIRouter(route_class=Guarded, tags=[tag])
+        async def guard_socket(socket: WebSocket) -> None:
+            socket.state.caller = await admit(socket, roles, tag)
+
+        class GuardedRouter(APIRouter):
+            """A router whose WebSockets check their caller too."""
+
+            def add_api_websocket_route(self, *arguments: Any, **options: Any) -> None:
+                options["dependencies"] = [Depends(guard_socket)]
+                super().add_api_websocket_route(*arguments, **options)
+
+        return GuardedRouter(route_class=Guarded, tags=[tag])
 
 
-async def _caller(request: Request) -> Caller:
+def _credentials(request: HTTPConnection) -> tuple[str, str | None]:
+    """The scheme of a request's Authorization header, and the hash of its token if it has one."""
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return scheme, digest(secret.strip()) if scheme.lower() == "bearer" else None
+
+
+async def _caller(request: HTTPConnection) -> Caller:
     caller: Caller = request.state.caller
     return caller
 

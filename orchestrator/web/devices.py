@@ -10,9 +10,18 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.farm import DeviceView, HoldRequest, Page, TagRequest, WorkerView
-from orchestrator.scheduling import phone_health
+from orchestrator.scheduling import leases, phone_health
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.store.phones import busy_phones, find_phone, retag, view_phone, view_phones, why_unavailable
+from orchestrator.store.phones import (
+    busy_phones,
+    current_leases,
+    find_phone,
+    leased_to,
+    retag,
+    view_phone,
+    view_phones,
+    why_unavailable,
+)
 from orchestrator.store.tables import Phone, Worker
 from orchestrator.web.auth import ADMIN, READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
@@ -35,7 +44,7 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     def change(name: str, who: Caller, done: str, action: Callable[[Session, Phone], None]) -> DeviceView:
         with coordinator.changing() as session:
             action(session, phone := find_phone(session, name))
-            view = view_phone(phone, phone.id in busy_phones(session))
+            view = view_phone(phone, phone.id in busy_phones(session), current_leases(session).get(phone.id))
         log.info("phone %s", done, extra={"phone": view.alias, "by": who.name})
         return view
 
@@ -61,8 +70,19 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @lending.post("/devices/{phone}/release")
     def release(phone: PhoneName, who: Who) -> DeviceView:
-        """Ends a hold, or has a quarantined phone checked immediately."""
-        return change(phone, who, "released", lambda _, row: phone_health.release(_unless_anothers(who, row)))
+        """Ends a lease, or else a hold, or has a quarantined phone checked immediately."""
+
+        def action(session: Session, row: Phone) -> None:
+            if not (lease := current_leases(session).get(row.id)):
+                phone_health.release(_unless_anothers(who, row))
+            elif who.role == "admin" or who.name == lease.holder:
+                leases.end(lease, f"{who.name} released the phone")
+            elif phone_health.holder_of(row) == who.name:
+                phone_health.release(row)
+            else:
+                raise HTTPException(403, f"{leased_to(row, lease)}; only they or an admin may change that")
+
+        return change(phone, who, "released", action)
 
     @managing.post("/devices/{phone}/tags")
     def tag(phone: PhoneName, request: TagRequest, who: Who) -> DeviceView:

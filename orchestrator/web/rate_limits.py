@@ -6,7 +6,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException
+from starlette.requests import HTTPConnection
 
 _MOST_KEYS = 10_000
 
@@ -36,7 +37,7 @@ class RateLimit:
             raise HTTPException(429, f"too many {self._what}; try again in {wait_s} s", {"Retry-After": str(wait_s)})
 
 
-def address_of(request: Request) -> str:
+def address_of(request: HTTPConnection) -> str:
     """Returns the client's IP address as a rate-limit key. For IPv6 it is the /64, all of which one host can use."""
     try:
         address = ipaddress.ip_address(request.client.host if request.client else "")

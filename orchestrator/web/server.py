@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from workers.common.errors import UsageError
+from workers.protocol.leases import MOST_MESSAGE_BYTES
 
 _MOST_HEAD_BYTES, _MOST_HEADERS = 64 << 10, 200
 
@@ -85,7 +86,12 @@ def url_of(listener: socket.socket) -> str:
 
 @contextmanager
 def serving(
-    app: ASGIApp, listener: socket.socket | None = None, drain_s: int = 2, proxies: Sequence[str] = ()
+    app: ASGIApp,
+    listener: socket.socket | None = None,
+    drain_s: int = 2,
+    proxies: Sequence[str] = (),
+    *,
+    web_sockets: bool = False,
 ) -> Iterator[str]:
     """Serves the app in a thread, and yields its URL. On exit, requests in progress get `drain_s` to finish.
 
@@ -96,7 +102,10 @@ def serving(
         log_config=None,
         access_log=False,
         lifespan="off",
-        ws="none",
+        ws="websockets-sansio" if web_sockets else "none",  # which is slow to load, and only a farm needs
+        ws_max_size=MOST_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # pongs wait behind data that is read slowly
         http=_LimitedHeads,
         proxy_headers=bool(proxies),
         forwarded_allow_ips=list(proxies),

@@ -215,7 +215,7 @@ def open_coordinator(project):
     with Database(settings) as database:
         coordinator = PlayedCoordinator(project, settings, database)
         with (
-            serving(coordinator.app()) as coordinator.url,
+            serving(coordinator.app(), web_sockets=True) as coordinator.url,
             Client(coordinator.url, OWNER, patience_s=0) as coordinator.client,
         ):
             yield coordinator

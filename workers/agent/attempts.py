@@ -1,6 +1,7 @@
-"""Runs one attempt (a build, a job or a repair): claims it, does the work and reports the outcome."""
+"""Runs one attempt (a build, a job, a repair or a user's lease): claims it, does the work and reports the outcome."""
 
 import logging
+import math
 import threading
 import time
 import uuid
@@ -25,6 +26,7 @@ from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
 from workers.device.recovery import Recovery
 from workers.device.watcher import Watcher
+from workers.gateway.leased_phone import LeasedPhone
 from workers.measure.job import JobRunner
 from workers.protocol import (
     VERSION,
@@ -34,6 +36,7 @@ from workers.protocol import (
     ClaimRequest,
     FinishReply,
     JobOrder,
+    LeaseOrder,
     RepairOrder,
 )
 
@@ -68,7 +71,7 @@ def run_attempt(host: Host, attempt: int, via: str) -> str:
         return f"not claimed: {error}"
     claim = Claim.model_validate_json(answer)
     log.info("attempt claimed", extra={"attempt": attempt, "kind": claim.order.kind, "via": via})
-    serial = claim.order.adb_serial if isinstance(claim.order, JobOrder) else None
+    serial = claim.order.adb_serial if isinstance(claim.order, JobOrder | LeaseOrder) else None
     with host.leases.holding(attempt, claimant.owner, claim.lease_s, serial) as held:
         work = _Work(host, held, claim)
         outcome = work.outcome()
@@ -118,6 +121,8 @@ class _Work:
                 self._build(order)
             elif isinstance(order, JobOrder):
                 self._run_job(order)
+            elif isinstance(order, LeaseOrder):
+                self._lend(order)
             else:
                 self._repair(order)
         except Cancelled:
@@ -125,7 +130,7 @@ class _Work:
         except CodeError as error:
             ending = {"status": "failed", "reason": str(error)}
         except (LabError, OSError) as error:
-            blamed = isinstance(order, JobOrder) and not isinstance(error, HostError | OSError)
+            blamed = isinstance(order, JobOrder | LeaseOrder) and not isinstance(error, HostError | OSError)
             ending = {"status": "error", "reason": str(error), "retry": True, "phone_fault": blamed}
         except (JobAborted, UsageError) as error:
             ending = {"status": "error", "reason": str(error)}
@@ -181,6 +186,16 @@ class _Work:
         finally:
             self._facts |= {"pushed_bytes": job.flasher.pushed_bytes, "spent_s": job.spent_s, "loss": job.loss}
             self._facts["last"] = reporter.last
+
+    def _lend(self, order: LeaseOrder) -> None:
+        from workers.gateway.tunnel import WorkerTunnel  # a local run's worker never needs WebSockets
+
+        host, held = self._host, self._held
+        phone = AdbDevice(host.adb, order.adb_serial, held.cancel)
+        with LeasedPhone(phone, order.phone_id, LEASE_MARGIN * self._claim.lease_s) as leased:
+            leased.take(math.inf, self._progress)  # the user's own wait has a limit, which cancels this
+            with WorkerTunnel(host.client, held.attempt, held.owner, leased.open, held.cancel).serving():
+                leased.keep()
 
     def _repair(self, order: RepairOrder) -> None:
         host, held = self._host, self._held

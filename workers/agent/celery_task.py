@@ -1,4 +1,4 @@
-"""The Celery app and its one task, which runs an attempt: a build, a job or a repair.
+"""The Celery app and its one task, which runs an attempt: a build, a job, a repair or a user's lease.
 
 The coordinator's database decides who may run an attempt, so a message that is lost or delivered twice does no harm.
 """

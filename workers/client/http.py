@@ -60,6 +60,19 @@ class Throttled(Unavailable):
         self.wait_s = max(1, int(response.headers["retry-after"]))
 
 
+def check_status(response: httpx.Response) -> None:
+    """Raises the error that an unsuccessful response stands for."""
+    status = response.status_code
+    if status == httpx.codes.TOO_MANY_REQUESTS and response.headers.get("retry-after", "").isdecimal():
+        raise Throttled(response)
+    if status in (httpx.codes.LOCKED, httpx.codes.REQUEST_TIMEOUT) or (
+        response.is_server_error and status != httpx.codes.INSUFFICIENT_STORAGE
+    ):
+        raise Unavailable(f"the coordinator answered {status}: {_detail(response)}", status)
+    if not response.is_success:
+        raise Refused(response)
+
+
 @dataclass
 class _Patience:
     """Decides whether a call that failed is tried again."""
@@ -95,9 +108,10 @@ class Client:
         address = httpx.URL(url)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.patience_s = patience_s
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = httpx.Client(
             base_url=self.url + API,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
+            headers=self.headers,
             limits=httpx.Limits(max_keepalive_connections=_MOST_IDLE, keepalive_expiry=30),
             # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
             verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
@@ -126,15 +140,7 @@ class Client:
             with self._http.stream(
                 method, path, content=content, params=given, headers=headers, timeout=timeout
             ) as response:
-                status = response.status_code
-                if status == httpx.codes.TOO_MANY_REQUESTS and response.headers.get("retry-after", "").isdecimal():
-                    raise Throttled(response)
-                if status in (httpx.codes.LOCKED, httpx.codes.REQUEST_TIMEOUT) or (
-                    response.is_server_error and status != httpx.codes.INSUFFICIENT_STORAGE
-                ):
-                    raise Unavailable(f"the coordinator answered {status}: {_detail(response)}", status)
-                if not response.is_success:
-                    raise Refused(response)
+                check_status(response)
                 yield response
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__

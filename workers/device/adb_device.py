@@ -168,6 +168,10 @@ class ShellSession:
         with self._blame():
             self._stream.write(_stdin_frame(f"{line}\n".encode()))
 
+    def has_news(self) -> bool:
+        """Whether the command has printed something or ended, or its link has dropped."""
+        return self._stream.has_input()
+
     def hear(self) -> str:
         """Reads the next line of stdout, or the partial line if the command ends first."""
         self._deadline.restart()

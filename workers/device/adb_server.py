@@ -4,6 +4,7 @@ import re
 import select
 import socket
 import struct
+import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -27,7 +28,7 @@ _TCP = re.compile(r"tcp:(?:\[(?P<v6>.+)\]:|(?P<host>[^:]*):)?(?P<port>\d{1,5})")
 _UNIX = re.compile(r"local(?P<kind>filesystem|abstract|):(?P<name>.+)")
 # adb looks for USB phones once a second.
 _UNCHANGED_S, _SEARCH_S, _HANDSHAKE_S = 1.2, 3.0, 8.0
-_DISCONNECT_S = 5.0
+_DISCONNECT_S, _START_S = 5.0, 60.0
 _IN_HANDSHAKE = {"offline", "connecting", "authorizing"}
 
 
@@ -175,20 +176,37 @@ class AdbServer:
                 raise LabError(f"{self}, chosen for a private adb server, is already in use")
             yield self
             return
-        if not self._is_local:
-            raise LabError(f"no adb server answers at {self}: start one on that host, or unset ADB_SERVER_SOCKET")
-        env = environment_without_secrets()
-        for name in ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS"):
-            env.pop(name, None)
+        env = self._own_environment()
         if private:
             self.home = self.home or log.parent
             env |= NO_DISCOVERY | {"HOME": str(self.home), "ANDROID_USER_HOME": str(self.home / ".android")}
-        listen = ["-P", str(self.port)] if self.port else ["-L", str(self.address)]
-        with Service("the adb server", [adb_program(), *listen, "server", "nodaemon"], log, env) as adb:
+        with Service("the adb server", [*self._command(), "server", "nodaemon"], log, env) as adb:
             adb.wait_until(self.is_listening)
             if not NO_DISCOVERY.items() <= env.items():
                 self._settle()
             yield self
+
+    def start_daemon(self) -> bool:
+        """Starts a server that stays, as any `adb` command does, unless one runs. Returns whether it did."""
+        if self.is_listening():
+            return False
+        env = self._own_environment()
+        with suppress(subprocess.TimeoutExpired):
+            quiet = subprocess.DEVNULL
+            command = [*self._command(), "start-server"]
+            subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, cwd="/", timeout=_START_S)
+        if not NO_DISCOVERY.items() <= env.items():
+            self._settle()
+        return True
+
+    def _command(self) -> list[str]:
+        return [adb_program(), *(["-P", str(self.port)] if self.port else ["-L", str(self.address)])]
+
+    def _own_environment(self) -> dict[str, str]:
+        if not self._is_local:
+            raise LabError(f"no adb server answers at {self}: start one on that host, or unset ADB_SERVER_SOCKET")
+        elsewhere = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS")
+        return {name: value for name, value in environment_without_secrets().items() if name not in elsewhere}
 
     def _settle(self) -> None:
         """Waits until a new server's device list is stable.

@@ -15,7 +15,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workers.common.errors import HostError, LabError
 from workers.common.process import user_name
@@ -23,6 +23,7 @@ from workers.device.adb_device import ROOT, AdbDevice, LockLost, ShellSession, S
 from workers.device.identity import BOOT_ID
 from workers.device.launching import STOP_LEFTOVERS
 
+USUAL_PERIOD_S = 90
 _FOLDER = f"{ROOT}/lock"
 _RENEWALS_PER_PERIOD = 5
 _ASK_AGAIN_S = 0.5
@@ -39,7 +40,7 @@ exec 9>>{file}
 renew || {{ rm -f {file}; exit; }}
 ln -s {file} $mine && newest && [ $top = $mine ] || {{ rm -f {file}; [ ! -L $mine ] || echo "busy another"; exit; }}
 for n in [0-9]*; do [ $n = $mine ] || rm -f "$(readlink $n)" $n; done
-echo "held $boot"
+echo "held $boot $mine"
 while read -r word && [ "$word" = renew ]; do renew; done
 [ ! -e {file} ] || {{ {stop_leftovers}; }}
 echo released >&9
@@ -50,12 +51,26 @@ class PhoneBusy(HostError):
     """Another holder has the phone's lock."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lock:
-    """A held lock on a phone, with the id of the boot in which it was taken."""
+    """A held lock on a phone, with the id of the boot in which it was taken. `number` counts the phone's holders."""
 
     phone: AdbDevice
     boot_id: str
+    number: int
+    keeper: ShellSession
+    period_s: float
+    _renewed_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether this process once stood still for so long that another may have taken over."""
+        return time.monotonic() - self._renewed_at > self.period_s
+
+    def renew(self) -> None:
+        if not self.has_expired:
+            self._renewed_at = time.monotonic()
+        self.keeper.say("renew")
 
     def verify(self) -> None:
         """Raises LockLost unless the lock was held throughout. A reboot or a dropped link ends its shell."""
@@ -70,7 +85,10 @@ def _holder() -> str:
 
 @contextmanager
 def locked(
-    phone: AdbDevice, period_s: float = 90, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None
+    phone: AdbDevice,
+    period_s: float = USUAL_PERIOD_S,
+    wait_s: float = 0,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Lock]:
     """Holds the phone's lock for the duration of the block.
 
@@ -84,8 +102,9 @@ def locked(
         with phone.uncancellable().dialogue(f"exec 2>/dev/null{script}", "locking", seconds=10) as keeper:
             answer, _, detail = keeper.hear().partition(" ")
             if answer == "held":
-                with _keeping(phone, keeper, f"{_FOLDER}/{file}", period_s):
-                    yield Lock(phone, detail)
+                boot_id, number = detail.split()
+                with _keeping(lock := Lock(phone, boot_id, int(number), keeper, period_s), f"{_FOLDER}/{file}"):
+                    yield lock
                 return
         if answer != "busy":
             raise StorageFull(phone.adb_serial)
@@ -96,13 +115,13 @@ def locked(
 
 
 @contextmanager
-def _keeping(phone: AdbDevice, keeper: ShellSession, fence: str, period_s: float) -> Iterator[None]:
-    over = threading.Event()
+def _keeping(lock: Lock, fence: str) -> Iterator[None]:
+    phone, keeper, over = lock.phone, lock.keeper, threading.Event()
 
     def renew() -> None:
         with suppress(LabError):  # `verify` detects a lost lock
-            while not over.wait(period_s / _RENEWALS_PER_PERIOD):
-                keeper.say("renew")
+            while not over.wait(lock.period_s / _RENEWALS_PER_PERIOD):
+                lock.renew()
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()

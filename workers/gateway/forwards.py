@@ -6,7 +6,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from workers.common.errors import LabError
+from workers.common.errors import Cancelled, LabError
 from workers.common.text import decode
 from workers.gateway.listener import Listener
 from workers.gateway.streams import Opener, ServiceRefused, SocketStream, relay
@@ -22,7 +22,7 @@ class _Forward:
         self.listener = Listener(port, self._serve)
 
     def _serve(self, client: socket.socket) -> None:
-        with suppress(LabError), self._open(self.service) as phone:
+        with suppress(LabError, Cancelled), self._open(self.service) as phone:
             relay(SocketStream(client), phone)
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from workers.common.errors import LabError
+from workers.common.errors import Cancelled, LabError
 from workers.common.text import decode, printable
 from workers.device.adb_server import REPLY_TIMEOUT_S, adb_program
 from workers.gateway.forwards import Forwards
@@ -67,7 +67,7 @@ class _Gateway:
                 client.settimeout(REPLY_TIMEOUT_S)
                 while self._answer(client, _read_request(client)):
                     client.settimeout(None)  # libraries choose the phone first, and may use it much later
-            except LabError as error:
+            except (LabError, Cancelled) as error:
                 client.sendall(b"FAIL" + _block(f"phonerack: {printable(str(error))}".encode()[:1000]))
 
     def _answer(self, client: socket.socket, request: bytes) -> bool:
@@ -159,14 +159,14 @@ def adb_gateway(opener: Opener, about: Mapping[str, object]) -> Iterator[dict[st
                 "ANDROID_ADB_SERVER_HOST": LOOPBACK,
                 "ANDROID_ADB_SERVER_PORT": str(listener.port),
                 "ANDROID_SERIAL": serial,
-                "PATH": _path_with_adb(),
+                "PATH": path_with_adb(),
                 "PHONERACK_PHONE": json.dumps(about),
             }
     finally:
         forwards.remove_all()
 
 
-def _path_with_adb() -> str:
+def path_with_adb() -> str:
     path = os.environ.get("PATH", os.defpath)
     with suppress(LabError):  # a library may need no adb program
         return path if shutil.which("adb") else f"{path}{os.pathsep}{Path(adb_program()).parent}"

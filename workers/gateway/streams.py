@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Protocol
 
 from workers.common.errors import LabError
+from workers.protocol.leases import MOST_MESSAGE_BYTES
 
-MOST_CHUNK_BYTES = 1 << 20
 # What the gateway may ask about its phone, besides opening one of the phone's own services.
 FEATURES, STATE = b"features", b"get-state"
 
@@ -48,7 +48,7 @@ class SocketStream:
         self._is_allowed = is_allowed
 
     def read(self) -> bytes:
-        return self._socket.recv(MOST_CHUNK_BYTES)
+        return self._socket.recv(MOST_MESSAGE_BYTES)
 
     def write(self, data: bytes) -> None:
         if not self._is_allowed():

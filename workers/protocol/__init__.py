@@ -41,6 +41,7 @@ from workers.protocol.orders import (
     Claim,
     CMakeRecipe,
     JobOrder,
+    LeaseOrder,
     Order,
     Pack,
     Profiling,

@@ -194,7 +194,15 @@ class RepairOrder(StrictMessage):
     boot_id: str | None = None
 
 
-Order = BuildOrder | JobOrder | RepairOrder
+class LeaseOrder(StrictMessage):
+    """An order to lock a phone, and to serve it through the coordinator until the attempt ends."""
+
+    kind: Literal["lease"] = "lease"
+    phone_id: str
+    adb_serial: str
+
+
+Order = BuildOrder | JobOrder | RepairOrder | LeaseOrder
 
 
 class Claim(StrictMessage):

@@ -93,14 +93,13 @@ def hold(
 ) -> None:
     """Reserve a phone for a person: it gets no jobs until the time is up."""
     view = _change(phone, "hold", {"seconds": length.total_seconds(), "reason": reason or None})
-    tell(
-        f"{view.problem}." + (" It is ending a cell: wait until it is listed as held." if view.state == "busy" else "")
-    )
+    first = "Your hold follows that" if view.leased_by else "It is ending a cell"
+    tell(f"{view.problem}." + (f" {first}: wait until it is listed as held." if view.state == "busy" else ""))
 
 
 @devices.command()
 def release(phone: PhoneName) -> None:
-    """End a hold, or have a quarantined phone checked now."""
+    """End a lease or a hold, or have a quarantined phone checked now."""
     view = _change(phone, "release")
     tell(f"{view.alias} is released" + (", once it passes its health check." if view.quarantined_until else "."))
 

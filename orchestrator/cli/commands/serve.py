@@ -3,6 +3,7 @@
 import ipaddress
 import sys
 import time
+from dataclasses import replace
 from datetime import timedelta
 from typing import Annotated
 
@@ -42,6 +43,15 @@ def serve(
             help="The length of a phone's first quarantine. Each later one is twice as long.",
         ),
     ] = span("5m"),
+    longest_lease: Annotated[
+        timedelta,
+        time_option(
+            envvar="PHONERACK_LONGEST_LEASE",
+            least_s=1,
+            most=30 * DAY,
+            help="The longest that `lease` may keep a phone.",
+        ),
+    ] = span("8h"),
     keep: Annotated[
         timedelta, time_option(envvar="PHONERACK_KEEP", help="How long a run's builds, models and logs are kept.")
     ] = span("30d"),
@@ -66,9 +76,8 @@ def serve(
                 f"--proxy takes an IP address, or a network such as 10.0.0.0/24, not '{address}'"
             ) from None
     log_to(sys.stderr)
-    options = ServeOptions(
-        host, port, open_reading, Timing.of_farm(lease, absence, quarantine), keep, rate_limit, proxy or ()
-    )
+    timing = replace(Timing.of_farm(lease, absence, quarantine), longest_lease=longest_lease)
+    options = ServeOptions(host, port, open_reading, timing, keep, rate_limit, proxy or ())
     with coordinating(Settings.from_environment(), options, interrupts.arrived) as check:
         interrupts.defer()
         while not interrupts.arrived():

@@ -22,11 +22,19 @@ _OF_ANDROID = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_PORT", "ANDROID_NDK_HOME
 _OF_FLAGS = [
     f"PHONERACK_{name}"
     for names in (
-        "HOST PORT OPEN_READING LEASE ABSENCE QUARANTINE KEEP RATE_LIMIT PROXY",
+        "HOST PORT OPEN_READING LEASE LONGEST_LEASE ABSENCE QUARANTINE KEEP RATE_LIMIT PROXY",
         "NAME RECOVER BOOT_TIMEOUT CONNECT BUILDS TRUST_BUILDS UNTRUSTED CACHE_GB DRAIN",
     )
     for name in names.split()
 ]
+
+
+_STARTED_WITH = dict(os.environ)
+
+
+def own_environment() -> dict[str, str]:
+    """The user's environment, for the user's own command. It lacks the file's settings, which may be secrets."""
+    return dict(_STARTED_WITH)
 
 
 def apply_settings_file() -> None:
