@@ -25,7 +25,7 @@ MAY_CALL = {
     "read submit worker untrusted": ["GET /openapi.json", "GET /blobs/{sha256}", "HEAD /blobs/{sha256}"],
     "read submit": [
         "GET /metrics",
-        *(f"GET /{name}" for name in ("runs", "baselines", "devices", "workers")),
+        *(f"GET /{name}" for name in ("runs", "baselines", "devices", "workers", "leases")),
         *(f"GET /{name}" for name in ("points", "trends", "trends/behind", "alerts", "alerts/{alert}")),
         *(f"GET /{name}" for name in ("imports", "commits")),
         *(f"GET /runs/{{run}}{part}" for part in ("", "/progress", "/repro")),
@@ -41,6 +41,7 @@ MAY_CALL = {
         "POST /projects/{project}/nightly",
         *(f"POST /runs/{{run}}/{action}" for action in ("cancel", "rerun", "accept", "pin", "unpin", "carry")),
         "POST /checkouts/name",
+        *(f"POST /leases{part}" for part in ("", "/{lease}/renew", "/{lease}/end")),
         *(f"POST /devices/{{phone}}/{action}" for action in ("hold", "release")),
     ],
     "submit worker untrusted": [

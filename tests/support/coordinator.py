@@ -158,7 +158,15 @@ class PlayedCoordinator:
     def let_pass(self, silent=(), **span):
         """Moves all that is stored into the past. Workers that are not `silent` have kept beating."""
         with self.database.writing() as session:
-            for table in (tables.Attempt, tables.Job, tables.Build, tables.Phone, tables.Worker, tables.Run):
+            for table in (
+                tables.Attempt,
+                tables.Job,
+                tables.Build,
+                tables.Phone,
+                tables.Worker,
+                tables.Run,
+                tables.PhoneLease,
+            ):
                 for row in session.scalars(select(table)):
                     for name in table.__table__.columns.keys():  # noqa: SIM118 - iterating gives columns
                         is_beating = table is tables.Worker and row.name not in silent

@@ -72,6 +72,11 @@ class Farm:
         program.start()
         return program
 
+    def new_token(self, name, role):
+        return json.loads(self.client.call("POST", "/tokens", json.dumps({"name": name, "role": role}).encode()))[
+            "token"
+        ]
+
     def adb(self, name):
         if name not in self.adbs:
             give_adb_a_key(self._folder / f"adb-{name}")

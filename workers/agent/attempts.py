@@ -11,7 +11,7 @@ from typing import Any
 from workers.agent.celery_task import AttemptFailed
 from workers.agent.heartbeat import LEASE_MARGIN, HeldAttempt, Leases
 from workers.agent.job_reporter import JobReporter
-from workers.agent.masking import redactor_for
+from workers.agent.masking import redactor_for, secrets_of_the_host
 from workers.agent.outbox import ReportOutbox, ReportRejected
 from workers.agent.settings import WorkerSettings
 from workers.build.blame import Builder
@@ -22,11 +22,13 @@ from workers.client.transfers import BlobCache
 from workers.common.blobs import read_chunks
 from workers.common.deadline import POLL_S
 from workers.common.errors import Cancelled, CodeError, HostError, JobAborted, LabError, UsageError
+from workers.common.secret_masking import SecretMasker
 from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
 from workers.device.recovery import Recovery
 from workers.device.watcher import Watcher
 from workers.gateway.leased_phone import LeasedPhone
+from workers.measure.context import HostForTests
 from workers.measure.job import JobRunner
 from workers.protocol import (
     VERSION,
@@ -178,7 +180,12 @@ class _Work:
         host, held = self._host, self._held
         reporter = JobReporter(held, host.leases, host.outbox, self.blobs, self._redactor)
         phone = AdbDevice(host.adb, order.adb_serial, held.cancel)
-        job = JobRunner(order, phone, self.blobs, reporter, host.settings.folder / "answers")
+        settings = host.settings
+        # Tests are the user's code on the host, as builds are.
+        for_tests = HostForTests(settings.scratch, SecretMasker(secrets_of_the_host(settings.token)))
+        job = JobRunner(
+            order, phone, self.blobs, reporter, settings.folder / "answers", for_tests if settings.builds else None
+        )
         try:
             # The phone's lock lapses with the lease, so that the next holder need not wait for it.
             if not job.run(LEASE_MARGIN * self._claim.lease_s):

@@ -16,8 +16,17 @@ from workers.common.plugins import plugin_names
 from workers.device.adb_server import AdbServer, is_address
 from workers.device.watcher import Watcher
 from workers.protocol import Heartbeat, PluginKind
+from workers.runtimes.built_in.pytest_suite import PYTEST
 
 _LOOK_S, _CONNECT_S, _TOOLS_S, _TRIM_S = 0.25, 3.0, 300.0, 600.0
+
+
+def _plugins(settings: WorkerSettings) -> dict[PluginKind, list[str]]:
+    """A host that takes no builds runs none of the user's code, and so no pytest suite."""
+    return {
+        kind: [name for name in plugin_names(kind) if settings.builds or name != PYTEST]
+        for kind in get_args(PluginKind)
+    }
 
 
 class HostMaintenance:
@@ -36,7 +45,7 @@ class HostMaintenance:
             host=identity.read_text() if settings.unattended else "",
             trusted=settings.trusted,
             # A local worker shares its Python with the command, which has loaded all that the config names.
-            plugins={kind: plugin_names(kind) for kind in get_args(PluginKind)} if settings.unattended else None,
+            plugins=_plugins(settings) if settings.unattended else None,
         )
         self.watcher = Watcher(adb)
         self.tools_changed = threading.Event()

@@ -15,14 +15,18 @@ _PROSE, _FIXED_WORDS = (
 )
 
 
-def redactor_for(order: Order, token: str) -> SecretMasker:
-    if isinstance(order, JobOrder):
-        return order.redactor
+def secrets_of_the_host(token: str) -> list[tuple[str, str]]:
     secrets = [
         ("PHONERACK_TOKEN", token),
         *((name, value) for name, value in os.environ.items() if has_secret_name(name)),
     ]
-    of_host = [(name, value) for name, value in secrets if len(value) >= _SHORTEST_OF_THE_HOST and value[0] != "/"]
+    return [(name, value) for name, value in secrets if len(value) >= _SHORTEST_OF_THE_HOST and value[0] != "/"]
+
+
+def redactor_for(order: Order, token: str) -> SecretMasker:
+    if isinstance(order, JobOrder):
+        return order.redactor
+    of_host = secrets_of_the_host(token)
     if not isinstance(order, BuildOrder):
         return SecretMasker(of_host)
     written = [(name, value) for name, value in order.recipe.env.items() if value]

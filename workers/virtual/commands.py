@@ -24,6 +24,9 @@ echo "Can't find service: $1" >&2""",
 "power set-fixed-performance-mode-enabled "*)
   [ -f "$SYSTEM/state/fixed-performance" ] && echo "$3" >"$SYSTEM/state/fixed-performance" && exit
   echo "Failed to set FIXED_PERFORMANCE mode" >&2; exit 255;;
+"package install "*)
+  shift 2; for word; do [ "$last" = -S ] && size=$word; last=$word; done
+  apk="$SYSTEM/state/install-$$.apk"; head -c "$size" >"$apk"; pm install "$@" "$apk" 2>&1; rm -f "$apk"; exit;;
 esac
 echo "cmd: Can't find service: $1" >&2; exit 20""",
     "settings": """file="$SYSTEM/state/setting-$2-$3"

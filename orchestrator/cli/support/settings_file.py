@@ -29,12 +29,12 @@ _OF_FLAGS = [
 ]
 
 
-_STARTED_WITH = dict(os.environ)
+_from_file: set[str] = set()
 
 
 def own_environment() -> dict[str, str]:
     """The user's environment, for the user's own command. It lacks the file's settings, which may be secrets."""
-    return dict(_STARTED_WITH)
+    return {name: value for name, value in os.environ.items() if name not in _from_file}
 
 
 def apply_settings_file() -> None:
@@ -67,5 +67,6 @@ def apply_settings_file() -> None:
     # A token is for one farm, and must not be sent to another that the environment names.
     if os.environ.get("PHONERACK_URL", found.get("PHONERACK_URL")) != found.get("PHONERACK_URL"):
         found.pop("PHONERACK_TOKEN", None)
+    _from_file.update(found.keys() - os.environ.keys())
     for name, value in found.items():
         os.environ.setdefault(name, value)
