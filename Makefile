@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-BENCHMARKS := verdicts budget phone_time turns quality profiles bisection overhead startup flashing reading history formats reports scale memory faults
+BENCHMARKS := verdicts budget phone_time turns quality profiles bisection overhead startup flashing leases reading history formats reports scale memory faults
 
 .PHONY: demo demo-llama test test-unit test-lowest test-slow test-llama lint benchmark schema pins
 

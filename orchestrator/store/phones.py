@@ -201,7 +201,7 @@ def why_unavailable(phone: Phone) -> str | None:
 def current_leases(session: Session) -> dict[str | None, PhoneLease]:
     """The leases that have a phone, by the phone's id."""
     live = select(Attempt.phone_id, PhoneLease).join(PhoneLease.attempt).where(PhoneLease.status.in_(WITH_PHONE))
-    return {phone_id: lease for phone_id, lease in session.execute(live)}
+    return {row.phone_id: row.PhoneLease for row in session.execute(live)}
 
 
 def leased_to(phone: Phone, lease: PhoneLease) -> str:

@@ -41,7 +41,7 @@ def test_mistakes_are_named_before_any_wait(adb, attach_phone):
             (("--phone", "chip=1", "true"), 2, "cannot be chosen by 'chip'"),
             (("--phone", "soc=none", "true"), 2, "no phone matches soc=none"),
             (("--json", "true"), 2, "runs no command"),
-            (("--wait", "1s", "true"), 3, "no phone was free within 1 s: virtual-flagship is in use by"),
+            (("--wait", "1s", "true"), 3, "no phone was free within 1 second: virtual-flagship is in use by"),
         ):
             done = phonerack("lease", *words)
             assert done.returncode == status and cause in done.stderr, done.stderr

@@ -110,7 +110,7 @@ def test_selectors_choose_and_mistakes_are_named(coordinator):
     assert "cannot be chosen by 'sok'" in ask(coordinator, "sok=1")
     assert "no phone matches pixel and tag=lab" in ask(coordinator, "pixel", "tag=lab")
     assert "lacks a value" in ask(coordinator, "soc=")
-    assert ask(coordinator, seconds=9 * 3600) == "this farm lends a phone for at most 8 h"
+    assert ask(coordinator, seconds=9 * 3600) == "this farm lends a phone for at most 8 hours"
     assert ask(coordinator, key="k" * 16) == ask(coordinator, key="k" * 16)
 
 

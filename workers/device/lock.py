@@ -73,10 +73,14 @@ class Lock:
         self.keeper.say("renew")
 
     def verify(self) -> None:
-        """Raises LockLost unless the lock was held throughout. A reboot or a dropped link ends its shell."""
-        script = f'set -- $(tail -n 1 {self.phone.fence}); [ $# != 4 ] || ! kill -0 "$2" || echo held'
-        if self.phone.ask(script, "checking the lock").strip() != "held":
-            raise LockLost(self.phone.adb_serial)
+        verify_lock(self.phone)
+
+
+def verify_lock(phone: AdbDevice) -> None:
+    """Raises LockLost unless the lock was held throughout. A reboot or a dropped link ends its shell."""
+    script = f'set -- $(tail -n 1 {phone.fence}); [ $# != 4 ] || ! kill -0 "$2" || echo held'
+    if phone.ask(script, "checking the lock").strip() != "held":
+        raise LockLost(phone.adb_serial)
 
 
 def _holder() -> str:

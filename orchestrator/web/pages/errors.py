@@ -23,7 +23,7 @@ _NOT_ADMITTED = {
 
 def _wants_a_page(request: Request) -> bool:
     if route := request.scope.get("route"):
-        return PAGES in route.tags
+        return request.scope["type"] == "http" and PAGES in route.tags
     return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(API)
 
 

@@ -17,7 +17,7 @@ from workers.common.deadline import POLL_S
 from workers.common.process import Child, fixed_environment
 from workers.common.text import decode
 from workers.device.flashing import build_folder, model_path
-from workers.device.lock import Lock
+from workers.device.lock import verify_lock
 from workers.device.stalls import Stalled, stalls_to
 from workers.gateway.direct import phone_access
 from workers.measure.context import JobContext
@@ -74,11 +74,8 @@ class PytestProcess:
                         ended.failure = failure
             ended.console = _kept(folder / "console")
         # Whatever the tests made of it, a phone that was lost meanwhile is the lab's.
-        self._verify_lock()
+        verify_lock(self._context.phone)
         return ended
-
-    def _verify_lock(self) -> None:
-        Lock(self._context.phone, boot_id="").verify()
 
     def _lay_out(self, folder: Path) -> None:
         tree, build = self._variant.tree, folder / "build"
@@ -128,7 +125,7 @@ class PytestProcess:
                     moved_at, stalled_s = time.monotonic(), stalls.stalled_s
                 self._watch(records)
                 if time.monotonic() > verified_at + _VERIFY_EVERY_S:  # or a test may wait long for a phone that is gone
-                    self._verify_lock()
+                    verify_lock(self._context.phone)
                     verified_at = time.monotonic()
                 if max(file.tell(), (folder / "console").stat().st_size) > _MOST_BYTES:
                     raise Failure("output_flood", f"printed more than {_MOST_BYTES >> 20} MiB")
