@@ -34,9 +34,9 @@ class PhoneChoice:
         """Makes way for a test whose markers ask for `wanted`. Skips it if the given phone does not match."""
         self._wanted, lease = wanted, self._lease
         if self._given:
-            if wanted and not satisfies(facts := json.loads(self._given), wanted):
-                pytest.skip(f"needs a phone with {_in_words(wanted)}, which {facts.get('alias', 'this one')} is not")
-        elif not lease or (is_needed and not (lease.is_held and satisfies(lease.facts, wanted))):
+            if wanted and not satisfies(json.loads(self._given), wanted):
+                pytest.skip(f"needs a phone with {_in_words(wanted)}")
+        elif not lease or (is_needed and not (lease.has_time_left and satisfies(lease.facts, wanted))):
             give_back, self.give_back = self.give_back, lambda: None
             give_back()
 

@@ -9,11 +9,14 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import pytest
 
 _LISTING_S, _RELEASE_S = 180, 60
+# No test begins after this share of a lease, so that the lease seldom ends during one.
+_USED_SHARE = 0.75
 
 
 def _command() -> str:
@@ -60,6 +63,8 @@ class Lease:
             pytest.fail(f"no phone was leased: {b''.join(self._said).decode(errors='replace')}".strip(), pytrace=False)
         granted = json.loads(line)
         self.facts: dict[str, Any] = granted["phone"]
+        now = datetime.now(UTC)
+        self._renew_at = now + _USED_SHARE * (datetime.fromisoformat(granted["until"]) - now)
         self._environment: dict[str, str] = granted["environment"]
 
     def _pass_on_progress(self, terminal: int) -> None:
@@ -72,8 +77,8 @@ class Lease:
         os.close(terminal)
 
     @property
-    def is_held(self) -> bool:
-        return self._process.poll() is None
+    def has_time_left(self) -> bool:
+        return self._process.poll() is None and datetime.now(UTC) < self._renew_at
 
     @contextmanager
     def aiming_adb(self) -> Iterator[None]:

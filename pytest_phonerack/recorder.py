@@ -9,6 +9,7 @@ import argparse
 import faulthandler
 import json
 import os
+import re
 import signal
 from collections.abc import Generator
 from pathlib import Path
@@ -99,7 +100,8 @@ def _result(reports: list[Any]) -> dict[str, str]:
     found = {"outcome": "passed", "output": "".join(f"--- {title}\n{text.rstrip()}\n" for title, text in sections)}
     own = [one for one in reports if not hasattr(one, "context")]
     if failed := [one for one in reports if one.failed]:
-        detail = "\n".join(one.longreprtext for one in failed)
+        # pytest strips the first line's indentation.
+        detail = "\n".join(re.sub(r"^(?=@|(async )?def )", "    ", one.longreprtext) for one in failed)
         found |= {"outcome": "failed", "when": failed[0].when, "message": _cause(failed[0]), "detail": detail}
     elif expected := [one for one in own if hasattr(one, "wasxfail")]:
         found |= {"outcome": "xfailed" if expected[0].skipped else "xpassed", "message": expected[0].wasxfail}

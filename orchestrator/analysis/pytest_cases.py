@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 from orchestrator.api_models.history import Suspect
 from orchestrator.api_models.runs import CaseView
-from workers.protocol import Params
+from workers.protocol import Cell, Params
 from workers.runtimes.built_in.pytest_suite import PYTEST, TEST, is_under
 
 
@@ -21,6 +21,11 @@ class _Case(Protocol):
 
 
 CaseT = TypeVar("CaseT", bound=_Case)
+
+
+def is_of_tests(cell: Cell) -> bool:
+    """Whether the cell is a pytest suite's, whose cases are known only once it has run."""
+    return cell.cases[0].name == PYTEST
 
 
 def is_test(case: CaseView) -> bool:

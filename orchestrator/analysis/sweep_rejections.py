@@ -10,7 +10,7 @@ from workers.common.text import spell
 Traits = dict[str, str]
 _BUILD, _MODEL = "build", "model's hash"
 # Being slower than the base is no reason to prefer a slower cell.
-_REJECTING = ("preflight", "launch", "output", "file", "offload", "log", "metric", "temperature")
+_REJECTING = ("preflight", "launch", "test", "output", "file", "offload", "log", "metric", "temperature")
 _UNPROVEN = ("launch", "output", "offload")
 
 

@@ -152,6 +152,8 @@ def _read_check(case: CaseView, name: str) -> RunOutcome:
         return RunOutcome(outcome="bad", note=message)
     if not _said(case, [TEST], "passed") and (why := _obstacle(case)):
         return unusable("skipped", why)
+    if name != TEST and (why := _said(case, [TEST], "failed", "known", "unknown")):  # its figures were not checked
+        return unusable("skipped", why)
     if message := _said(case, [name], "unknown"):
         return RunOutcome(outcome="unclear", note=message)
     return RunOutcome(outcome="good", note=f"the {name} check passes")

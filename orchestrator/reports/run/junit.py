@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import UNFINISHED, BuildView, CaseView, JobView, RunView
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.serials import without_serials
 from workers.common.blobs import hash_json
 from workers.common.text import number, printable, shorten, spell
+from workers.runtimes.built_in.pytest_suite import DURATION
 
 _FAILURE, _ERROR, _SKIPPED = "failure", "error", "skipped"
 _CASES = {"failed": _FAILURE, "inconclusive": _ERROR, "skipped": _SKIPPED}
@@ -106,6 +108,8 @@ def _of_a_job(job: JobView) -> Iterator[_Test]:
     sharing = Counter(case.launches[0].started_at for case in job.cases if case.launches)
     for case in job.cases:
         seconds = sum(launch.duration_s / sharing[case.launches[0].started_at] for launch in case.launches)
+        if not rows.has_own_launches(case):
+            seconds = case.metrics[DURATION].value if DURATION in case.metrics else 0
         message = f"known failure: {case.known_failure}" if case.known_failure and case.status == "skipped" else None
         outcome, figures = _CASES.get(case.status), "\n".join(_figures(job, case))
         yield _Test(_name(case), outcome, message or case.reason, _evidence(case), figures, seconds)
@@ -136,3 +140,5 @@ def _figures(job: JobView, case: CaseView) -> Iterator[str]:
         changes = (f"; against {row.against} {row.base}: {row.verdict} {row.change}".rstrip() for row in compared)
         yield f"{metric}: {number(measured.value)}{''.join(changes)}"
     yield from (f"notice: {check.message}" for check in case.checks if check.status == "notice")
+    if is_test(case) and case.output:
+        yield case.output

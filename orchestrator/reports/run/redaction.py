@@ -13,6 +13,7 @@ from orchestrator.reports.run.public_fields import FIELDS
 from workers.common.secret_masking import HIDDEN, mask, texts_in, without_env_values
 from workers.common.text import shorten, spell
 from workers.protocol import Check
+from workers.runtimes.built_in.pytest_suite import TEST
 
 # Parameters with these keys are hidden even if their text looks harmless. Free text is hidden under any key.
 _PRIVATE_KEY = re.compile(
@@ -37,6 +38,7 @@ _FOLDERS = (
 _TOKEN_BY_TOKEN = re.compile(r"\d -> '|':\d+[, ]")
 _NEVER_PRIVATE = ("model", "device", "backend", "delegate", "cores")
 # The messages of output and log checks quote what was produced or expected.
+_WITH_PARAMETERS = re.compile(r"([^[]*::[^[]*)\[")
 _QUOTING = re.compile(r"""(['"]).*\1|/.*/""", re.S)
 
 
@@ -62,6 +64,14 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
     swaps |= {
         c.message: _QUOTING.sub(HIDDEN, c.message) for case in cases for c in case.checks if c.name in ("output", "log")
     }
+    # A test's assertion and its parameters may quote prompts and answers.
+    swaps |= {
+        c.message: f"{c.message.partition(': ')[0]}: {HIDDEN}"
+        for case in cases
+        for c in case.checks
+        if c.name == TEST and c.quotes_stdout and ": " in c.message
+    }
+    swaps |= {case.name: f"{found[1]}{HIDDEN}" for case in cases if (found := _WITH_PARAMETERS.match(case.name))}
     env: dict[str, set[str]] = {}
     for own in (case.params.get("env") for case in cases):
         for name, value in own.items() if isinstance(own, dict) else ():

@@ -1,9 +1,10 @@
 """Generates a shell script of plain adb commands that repeats one launch of a stored case."""
 
+import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from shlex import join, quote
 
 from workers.common.blobs import BlobStore
@@ -21,6 +22,7 @@ from workers.measure.launch.setup import library_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
 from workers.runtimes import DatasetProgram, DatasetServer
 from workers.runtimes.built_in.command import CommandOptions
+from workers.runtimes.built_in.pytest_suite import PYTEST, PytestOptions
 from workers.runtimes.registry import load_runtime
 from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 
@@ -35,6 +37,7 @@ class Repro:
 
     `apks` are paths in the build's tree, and `mask` is the CPU affinity mask of the launch. The script includes the
     config's secrets only if `with_secrets` is set. `prompt` is the one item to ask, if the cell has a dataset.
+    `case` and `phone` are for a pytest suite.
     """
 
     title: str
@@ -49,6 +52,8 @@ class Repro:
     counted: bool
     with_secrets: bool
     prompt: str
+    case: str = ""
+    phone: Mapping[str, object] = field(default_factory=dict)
 
 
 def script(repro: Repro, blobs: BlobStore) -> str:
@@ -58,7 +63,7 @@ def script(repro: Repro, blobs: BlobStore) -> str:
         "# With several phones attached, set ANDROID_SERIAL.",
         "set -e",
         *_pushes(repro, blobs),
-        *_launch(repro),
+        *(_tests(repro, blobs) if repro.runtime == PYTEST else _launch(repro)),
     ]
     text = "".join(f"{line}\n" for line in lines)
     if repro.with_secrets or "[redacted" not in (masked := SecretMasker.of_params([repro.cell.params]).text(text)):
@@ -92,6 +97,28 @@ def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
     for path in repro.apks:
         yield f"# If a later version is in the way: adb uninstall {repro.package}"
         yield _shell(f"pm install -r -t -d {quote(f'{build}/{path}')}")
+
+
+def _tests(repro: Repro, blobs: BlobStore) -> Iterator[str]:
+    """Copies the build to a new folder on this host, and runs the case's test there."""
+    options, tree = PytestOptions.model_validate(repro.cell.options), repro.tree
+    yield 'cd "$(mktemp -d)"'
+    folders = {*tree.folders, *map(posixpath.dirname, [*tree.links, *(file.path for file in tree.files)])} - {""}
+    yield from [f"mkdir -p -- {join(sorted(folders))}"] * bool(folders)
+    for file in tree.files:
+        yield f"install -m {file.mode:o} {join([str(blobs.path(file.sha256)), f'./{file.path}'])}"
+    yield from (f"ln -s -- {join([target, path])}" for path, target in tree.links.items())
+    about = {key: value for key, value in repro.phone.items() if key not in ("id", "serial")}
+    yield f'[ "${{PHONERACK_PHONE-}}" ] || export PHONERACK_PHONE={quote(json.dumps(about))}'
+    env = options.env | {"PHONERACK_BUILD": f"{_PLACE}/build"}
+    if model := repro.files.get("model"):
+        env["PHONERACK_MODEL"] = _model_place("model", model)
+    # A name that was shortened, numbered or masked is no node id.
+    is_node_id = repro.case != PYTEST and not re.search(r"…| #\d+$|\[redacted", repro.case)
+    chosen = [repro.case] if is_node_id else options.tests or []
+    words = [*(f"{name}={value}" for name, value in env.items()), *["pytest", "--rootdir=.", *options.args, *chosen]]
+    yield from [f"# The worker ran it with {' '.join(printable(options.interpreter).split())}."] * bool(options.python)
+    yield f"env {join(words)}"
 
 
 def _relocated(repro: Repro, scratch: str) -> str:

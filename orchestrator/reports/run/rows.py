@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from humanize import naturalsize
 
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import (
     PULL_REQUEST,
     CaseView,
@@ -19,6 +20,7 @@ from orchestrator.api_models.runs import (
 from workers.common.text import number, plural, some
 from workers.protocol import LibraryChange, ModelFacts, Sustained
 from workers.protocol.offload import Offload
+from workers.runtimes.built_in.pytest_suite import DURATION
 from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE, TEMPERATURE
 
 VIRTUAL_NOTE = (
@@ -140,9 +142,14 @@ def case_name(job: JobView, case: CaseView) -> str:
     return f"{job.suite} {job.short_label(case)}".strip()
 
 
+def has_own_launches(case: CaseView) -> bool:
+    """Whether the case's launches say something about it. A test's are those of its whole suite."""
+    return bool(case.launches) and not is_test(case) and (case.status != "skipped" or bool(case.checks))
+
+
 def case_rows(job: JobView, case: CaseView) -> Iterator[Row]:
     for metric, measured in case.metrics.items():
-        if measured.better or metric in RELATIVE:
+        if measured.better or metric in RELATIVE or (is_test(case) and metric not in (DURATION, TEMPERATURE)):
             comparisons: list[ComparisonView | None] = [c for c in case.comparisons if c.metric == metric]
             yield from (Row(job, case, metric, measured, one) for one in comparisons or [None])
 

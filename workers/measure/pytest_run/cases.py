@@ -102,7 +102,9 @@ class CaseMaker:
 
     def _blame(self, name: str, result: Result) -> Check:
         message = f"the {'module' if name in self.head.modules else 'test'} {result.message}"
-        detail = ends(last_lines(result.detail, _DETAIL_LINES), self._longest_text[True]) or None
+        # pytest marks the line that failed with ">".
+        lines = last_lines(result.detail[max(0, result.detail.rfind("\n> ")) :], _DETAIL_LINES)
+        detail = ends(lines, self._longest_text[True]) or None
         check = partial(_check, detail=detail, quotes_stdout=True)
         unknown = partial(check, status="unknown")
         theirs = [(other, other.every.get(name)) for other in self.others]
