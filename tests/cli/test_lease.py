@@ -16,7 +16,7 @@ from tests.support.projects import COMMAND, home, phonerack
 from workers.common.errors import HostError
 from workers.device.adb_device import AdbDevice
 from workers.device.identity import read_id
-from workers.device.lock import locked
+from workers.device.lock import PhoneBusy, locked
 from workers.gateway.leased_phone import LeasedPhone
 
 
@@ -92,6 +92,16 @@ def test_a_lease_lasts_through_a_reboot(attach_phone):
         assert held.adb("reboot").returncode == 0
         assert wait_for(lambda: held.adb("wait-for-device", "shell", "echo back").stdout) == "back\n"
         assert phonerack("lease", "--wait", "1s", "true").returncode == 3
+
+
+def test_emptying_the_phones_folder_loses_neither_the_lease_nor_its_lock(adb, attach_phone, sleep):
+    phone = AdbDevice(adb, attach_phone().adb_serial)
+    with holding() as held:
+        held.adb("shell", f"nohup {sleep} >/dev/null 2>&1 & sleep 0.1; rm -r /data/local/tmp/*")
+        assert held.adb("shell", "echo still").stdout == "still\n" and sleep.alive()
+        with pytest.raises(PhoneBusy), locked(phone):
+            pass
+    wait_for(lambda: not sleep.alive(), 10)
 
 
 def test_a_phone_that_another_used_while_it_was_offline_is_lost(adb, attach_phone):

@@ -140,7 +140,7 @@ def test_nothing_opens_once_the_lock_has_passed_to_another(adb, attach_phone):
     phone = AdbDevice(adb, attach_phone().adb_serial)
     with aimed_at(phone) as through:
         phone.ask(f"rm {phone.fence}", "taking over")
-        assert through("shell", f"touch {ROOT}/touched").returncode == 1
+        assert b"was lost" in through("shell", f"touch {ROOT}/touched").stderr
         assert b"was lost" in (done := through("push", __file__, f"{ROOT}/touched")).stdout + done.stderr
     with pytest.raises(LabError):
         phone.ask(f"ls {ROOT}/touched", "looking")

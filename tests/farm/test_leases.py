@@ -66,7 +66,7 @@ def test_real_adb_works_through_the_farm(farm, tmp_path):
             assert held.adb("pull", f"/data/local/tmp/{name}", tmp_path / name).returncode == 0
             assert (tmp_path / name).read_bytes() == content
         assert held.adb("logcat", "-d").stdout == "I first\n"
-        assert "Read-only file system" in held.adb("push", tmp_path / "file", "/system/bin/file").stdout
+        assert "Read-only file system" in held.adb("push", tmp_path / "file", "/system/bin/file").stderr
         with ExitStack() as stack:
             command = [adbd.BUNDLED_ADB, "logcat"]
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}

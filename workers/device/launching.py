@@ -11,7 +11,7 @@ from workers.common.errors import Cancelled, DeadlineExceeded, LabError
 from workers.common.text import decode
 from workers.device.adb_device import ROOT, AdbDevice, LiveInput, OutputFlood, Transcript, removing
 from workers.device.app_records import UNDO_INSTALLS
-from workers.device.launch_spec import SCRATCH, LaunchSpec, new_marker
+from workers.device.launch_spec import SCRATCH, LaunchSpec
 from workers.device.stalls import Stalled, StallMeter, stalls_to
 
 _RECORDS = f"{ROOT}/launches"
@@ -198,9 +198,8 @@ def _marking(marker: str) -> str:
     return f"{{ ulimit -S -x {marker} || ulimit -S -w {marker}; }} 2>/dev/null; "  # shells differ on the letter
 
 
-def adopt_processes(phone: AdbDevice) -> str:
+def adopt_processes(phone: AdbDevice, marker: str) -> str:
     """Returns a prefix for shell commands. `stop_leftovers` then ends whatever they start, as it does a launch's."""
-    marker = new_marker()
     phone.ask(f"mkdir -p {_RECORDS} && echo 0 >{_RECORDS}/{marker}", "preparing the phone")
     return f"{_marking(marker)}export PHONERACK_LAUNCH={marker}; "
 

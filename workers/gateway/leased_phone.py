@@ -1,5 +1,6 @@
 """Keeps a phone's lock for a lease, through restarts of the phone."""
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -26,7 +27,7 @@ class LeasedPhone:
         self._phone = phone
         self._id = phone_id
         self._period_s = period_s
-        self._holding = ExitStack()
+        self._holding, self._changing = ExitStack(), threading.Lock()
         self._lock: Lock | None = None
         self._services: PhoneServices | None = None
 
@@ -38,8 +39,9 @@ class LeasedPhone:
 
     def _let_go(self) -> None:
         """The lock's shell then ends what the user left running on the phone."""
-        self._services = None
-        self._holding.close()
+        with self._changing:
+            self._services = None
+            self._holding.close()
 
     def take(self, wait_s: float = 0, progress: Callable[[str], None] = lambda _: None) -> None:
         """Locks the phone, and clears what an earlier holder left. Raises PhoneBusy if it is not free in time."""
@@ -52,9 +54,16 @@ class LeasedPhone:
                 raise _Overtaken
             stop_leftovers(phone)
             restore_leftovers(phone)
-            self._services = PhoneServices(phone, lambda: not lock.has_expired)
+            self._services = PhoneServices(phone, lambda: not lock.has_expired, self._lock_again)
             holding.callback(self._services.close)
             self._holding = holding.pop_all()
+
+    def _lock_again(self) -> None:
+        """Takes a new lock, without cutting any stream, after the user has deleted the lock's files."""
+        with self._changing:
+            if services := self._services:
+                self._lock = self._holding.enter_context(locked(self._phone, self._period_s))
+                self._holding.callback(services.close)  # before this lock is released
 
     def open(self, service: bytes) -> AbstractContextManager[Stream]:
         if not (services := self._services):

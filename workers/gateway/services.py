@@ -5,12 +5,14 @@ one phone, and only if it names a service of the phone itself.
 """
 
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from workers.common.text import decode, printable, shorten
-from workers.device.adb_device import COMMAND_LIMIT, AdbDevice
+from workers.device.adb_device import COMMAND_LIMIT, AdbDevice, LockLost
 from workers.device.adb_server import LINK_ERRORS
+from workers.device.launch_spec import new_marker
 from workers.device.launching import adopt_processes
 from workers.gateway.streams import FEATURES, STATE, OpenStreams, ServiceRefused, SocketStream, Stream
 
@@ -28,12 +30,20 @@ def not_allowed(service: bytes) -> ServiceRefused:
 
 
 class PhoneServices:
-    """The services of a phone whose lock this process holds. `has_lock` turns false once that may have been lost."""
+    """The services of a phone whose lock this process holds. `has_lock` turns false once that may have expired.
 
-    def __init__(self, phone: AdbDevice, has_lock: Callable[[], bool]) -> None:
+    `lock_again` is called if the lock's files are gone before then, as after `rm -r /data/local/tmp/*`.
+    """
+
+    def __init__(
+        self, phone: AdbDevice, has_lock: Callable[[], bool], lock_again: Callable[[], None] | None = None
+    ) -> None:
         self._phone = phone
         self._has_lock = has_lock
-        self._marking = adopt_processes(phone)
+        self._lock_again = lock_again
+        self._checking = threading.Lock()
+        self._marker = new_marker()
+        self._marking = adopt_processes(phone, self._marker)
         self._streams = OpenStreams()
         self._is_closed = False
 
@@ -61,15 +71,25 @@ class PhoneServices:
         """The request to send for `service`, if it is allowed and the lock has not passed to another holder."""
         if len(service) > COMMAND_LIMIT:
             raise ServiceRefused(f"a command may have at most {COMMAND_LIMIT:,} bytes")
-        if _OTHER.fullmatch(service):
-            self._phone.ask("true", "checking the lock")
-            return service.decode(errors="surrogateescape")
-        if not (found := _COMMAND.fullmatch(service)):
+        if not (found := _COMMAND.fullmatch(service)) and not _OTHER.fullmatch(service):
             raise not_allowed(service)
+        self._check_lock()
+        if not found:
+            return service.decode(errors="surrogateescape")
         kind, command = (part.decode(errors="surrogateescape") for part in found.groups())
         if not command and kind.startswith("shell") and not {"pty", "raw"} & set(kind.split(",")):
             kind += ",pty"  # adbd's default for no command, which it no longer sees
         return f"{kind}:{self._phone.fenced(self._marking + (command or 'exec sh'))}"
+
+    def _check_lock(self) -> None:
+        with self._checking:
+            try:
+                self._phone.ask("true", "checking the lock")
+            except LockLost:
+                if not self._lock_again or not self._is_allowed():
+                    raise
+                self._lock_again()
+                self._marking = adopt_processes(self._phone, self._marker)
 
     def close(self) -> None:
         self._is_closed = True
