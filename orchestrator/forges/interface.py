@@ -54,13 +54,12 @@ class PullRequestInfo(BaseModel):
 class MergeGroup(BaseModel):
     """A commit that a merge queue wants checked: `target`, the entries ahead in the queue, and pull request `number`.
 
-    `base` is the commit that the pull request was merged onto, and `ref` points to `head`.
+    `base` is the commit that the pull request was merged onto, which is the `head` of the entry ahead, if any.
     """
 
     number: Number
     head: Commit
     base: Commit
-    ref: str
     target: str
 
 
@@ -99,10 +98,14 @@ class Status(BaseModel):
 
 
 class Rerun(BaseModel):
-    """A press of a button that asks for a commit to be tested again. A repeated delivery has the same `id`."""
+    """A press of a button that asks for a commit to be tested again.
+
+    A repeated delivery has the same `id`. `name` is that of the status, or None for all of the commit's.
+    """
 
     id: str = Field(max_length=100)
     commit: Commit
+    name: str | None
     user: User
 
 
@@ -154,5 +157,5 @@ class Forge(Protocol):
         """Edits our comment that has `handle` or ends in `marker`, or else creates it. Returns its handle."""
 
     def merge_groups(self) -> list[MergeGroup]:
-        """Returns the commits that are now in the repository's merge queues."""
+        """Returns the commits that are now in the repository's merge queues. A branch points to each."""
         return []

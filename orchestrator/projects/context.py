@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from orchestrator.api_models.projects import Registration, Secrets
 from orchestrator.config.settings import Settings
 from orchestrator.forges.gitea.forge import Gitea
-from orchestrator.forges.github.forge import GitHub
+from orchestrator.forges.github.forge import open_github
 from orchestrator.forges.gitlab.forge import GitLab
 from orchestrator.forges.http import CallThrottle, Throttles, WriteLimits
 from orchestrator.forges.interface import Forge
@@ -34,7 +34,7 @@ from workers.common.errors import PhonerackError
 from workers.common.text import printable, suggest
 
 FORGES: dict[str, Callable[[Registration, Secrets, Throttles], Forge]] = {
-    "github": GitHub,
+    "github": open_github,
     "gitea": Gitea,
     "gitlab": GitLab,
 }

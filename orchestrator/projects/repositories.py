@@ -43,14 +43,14 @@ class EffectiveConfig:
     lives_with_the_code: bool = False
 
 
-def _login_environment(repo: str, login: tuple[str, str]) -> dict[str, str]:
+def _login_environment(repo: str, login: Callable[[], tuple[str, str]]) -> dict[str, str]:
     """Returns environment variables that give git the login for this repository's server only.
 
     In a URL or an argument, the login would be visible in logs and to other users.
     """
-    parts, basic = urlsplit(repo), base64.b64encode(":".join(login).encode()).decode()
-    if parts.scheme not in ("http", "https"):
+    if (parts := urlsplit(repo)).scheme not in ("http", "https"):
         return {}
+    basic = base64.b64encode(":".join(login()).encode()).decode()
     key = f"http.{parts.scheme}://{parts.netloc}/.extraHeader"
     return {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": key, "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}"}
 
@@ -71,7 +71,7 @@ class Repositories:
         self._login = login
 
     def _mirror(self, url: str, also: Sequence[str] = ()) -> Repository:
-        env = _IMPATIENT | (_login_environment(self._registered.repo, self._login()) if self._login else {})
+        env = _IMPATIENT | (_login_environment(self._registered.repo, self._login) if self._login else {})
         try:
             return open_repository(url, self._settings.mirrors, also=also, cancel=self._cancel, env=env)
         except GitError as error:

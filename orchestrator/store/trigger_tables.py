@@ -1,9 +1,9 @@
-"""The tables behind automatic runs: registered projects, nightly runs, pull requests and the outbox."""
+"""The tables behind automatic runs: projects, nightly runs, pull requests, merge queues, the outbox."""
 
 from datetime import datetime
 
 from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, declared_attr, mapped_column, relationship
 
 from orchestrator.store.tables import Base, Json, Run
 
@@ -21,6 +21,7 @@ class RegisteredProject(Base):
     registered_at: Mapped[datetime]
     scheduled_since: Mapped[datetime]
     poll_cursor: Mapped[Json | None]
+    queue_hints: Mapped[int] = mapped_column(default=0, server_default="0")  # counts events about its merge queues
 
 
 def _project() -> Mapped[str]:
@@ -50,32 +51,62 @@ class Night(Base):
     run: Mapped[Run | None] = relationship()
 
 
-class PullRequest(Base):
-    """A pull request that the coordinator tracks.
+class Answered(Base):
+    """Something on a forge whose head commit gets a run and a status: a pull request, or an entry of a merge queue.
 
     `hints` counts the events that say it may have changed, so that an event which arrives during a sync is not lost.
-    `look_at` is when the next sync is due.
+    `look_at` is when the next sync is due. `presses` has the presses of its re-run buttons by delivery id, each turned
+    to null once it is handled.
     """
 
-    __tablename__ = "pull_requests"
-    __table_args__ = (UniqueConstraint("project", "number"),)
+    __abstract__ = True
 
     id: Mapped[int] = mapped_column(primary_key=True)
     project: Mapped[str] = _project()
-    number: Mapped[int]
+    number: Mapped[int]  # the pull request's
     hints: Mapped[int] = mapped_column(default=0)
     look_at: Mapped[datetime | None] = mapped_column(index=True)
     failing_since: Mapped[datetime | None]
     problem: Mapped[str | None]
     seen: Mapped[Json | None]  # as the forge last described it
-    last_comment: Mapped[int] = mapped_column(BigInteger, default=0)
-    approvals: Mapped[Json] = mapped_column(default=dict)  # the approver of each commit
+    presses: Mapped[Json | None]
     run_id: Mapped[int | None] = mapped_column(ForeignKey("runs.id"))
     unanswered: Mapped[bool] = mapped_column(default=False, index=True)
-    commit: Mapped[str | None] = mapped_column(index=True)  # the commit that last got a status
+    commit: Mapped[str | None] = mapped_column(index=True)  # the commit that `status` is for
     status: Mapped[Json | None]  # that commit's status, ignoring other pull requests with the same head
 
-    run: Mapped[Run | None] = relationship()
+    @declared_attr
+    @classmethod
+    def run(cls) -> Mapped[Run | None]:
+        return relationship(Run)
+
+    @property
+    def state(self) -> str | None:
+        return self.status["state"] if self.status else None
+
+    def look_again(self, moment: datetime) -> None:
+        self.hints, self.look_at = (self.hints or 0) + 1, moment
+
+
+class PullRequest(Answered):
+    """A pull request that the coordinator tracks."""
+
+    __tablename__ = "pull_requests"
+    __table_args__ = (UniqueConstraint("project", "number"),)
+
+    last_comment: Mapped[int] = mapped_column(BigInteger, default=0)
+    approvals: Mapped[Json] = mapped_column(default=dict)  # the approver of each commit
+
+
+class QueueEntry(Answered):
+    """A commit that is in a merge queue. The row is deleted when it leaves."""
+
+    __tablename__ = "queue_entries"
+    # An id is not used twice, so that a slow sync cannot mistake a new entry for its own.
+    __table_args__ = (UniqueConstraint("project", "commit"), {"sqlite_autoincrement": True})
+
+
+ANSWERED: tuple[type[Answered], ...] = (PullRequest, QueueEntry)
 
 
 class Post(Base):

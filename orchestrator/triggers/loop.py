@@ -16,10 +16,12 @@ from orchestrator.bisection.automatic import AutoBisect
 from orchestrator.notify.outbox import CHAT, COMMENT, MAIL, STATUS, PostOutbox
 from orchestrator.projects.context import FarmContext, LoadedProject
 from orchestrator.store.run_views import NotFound
-from orchestrator.store.trigger_tables import RegisteredProject
+from orchestrator.store.trigger_tables import ANSWERED, RegisteredProject
 from orchestrator.triggers.nightly import NightlyRuns
 from orchestrator.triggers.pull_requests.events import Polling
 from orchestrator.triggers.pull_requests.feedback import PostVerdicts
+from orchestrator.triggers.pull_requests.merge_queue import WatchQueue
+from orchestrator.triggers.pull_requests.queue_sync import QueueRuns
 from orchestrator.triggers.pull_requests.schedule import CancelOutdated, PullRequests
 from workers.common.errors import Cancelled
 from workers.common.periodic import Periodic, log_failure
@@ -49,7 +51,9 @@ class Triggers:
             Polling(farm),
             pulls,
             CancelOutdated(farm, pulls),
-            PostVerdicts(farm),
+            WatchQueue(farm),
+            QueueRuns(farm),
+            *(PostVerdicts(farm, table) for table in ANSWERED),
             *outboxes,
         ]
         self._threads: dict[tuple[Activity, str], threading.Thread] = {}

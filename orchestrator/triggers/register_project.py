@@ -25,9 +25,11 @@ from orchestrator.scheduling.runs import cancel_run
 from orchestrator.store.history_tables import Alert
 from orchestrator.store.secret_vault import KeyLost
 from orchestrator.store.tables import Json, Run
-from orchestrator.store.trigger_tables import Night, Post, PullRequest, RegisteredProject
+from orchestrator.store.trigger_tables import ANSWERED, Night, Post, PullRequest, RegisteredProject
 from orchestrator.triggers.nightly import next_slot, open_night, revision_to_test, set_schedule
-from orchestrator.triggers.pull_requests.feedback import Feedback, drop_run, tell
+from orchestrator.triggers.pull_requests.app_webhook import share_secret
+from orchestrator.triggers.pull_requests.feedback import forget
+from orchestrator.triggers.pull_requests.merge_queue import entries_of
 from workers.build.git import is_url
 from workers.common.errors import LabError, UsageError
 from workers.common.secret_masking import without_login
@@ -66,6 +68,7 @@ def register(farm: FarmContext, request: ProjectRequest, later: Later) -> Regist
         row.secrets = farm.database.vault.encrypt(project.secrets.model_dump())
         set_schedule(row, nightly, moment)
         session.add(row)
+        share_secret(session, farm, row, is_given=bool(request.secrets.webhook_secret))
         # Retry unsent posts at once: the new settings may fix what blocked them.
         session.execute(update(Post).where(Post.project == row.name, Post.send_at.is_not(None)).values(send_at=moment))
     farm.config_read_at[row.name] = moment
@@ -158,14 +161,12 @@ def _leave_pull_requests(
 
     Those posts keep statuses from staying pending. Each gets one try, because the token is not kept.
     """
-    pulls = session.scalars(select(PullRequest).filter_by(project=name)).all()
-    for pull in pulls:
-        drop_run(session, farm, pull, why)
-        if pull.commit and (pull.status or {})["state"] == "pending" and (pull.seen or {}).get("is_open"):
-            tell(session, farm, pull, Feedback.plain(pull.commit, "error", "Cancelled", why))
+    for table in ANSWERED:
+        for row in session.scalars(select(table).filter_by(project=name)).all():
+            forget(session, farm, row, why)
     posts = session.scalars(select(Post).filter_by(project=name).where(Post.kind.in_((STATUS, COMMENT)))).all()
-    for row in (*pulls, *posts):
-        session.delete(row)
+    for post in posts:
+        session.delete(post)
 
     def send_the_rest() -> None:
         if not project:
@@ -220,6 +221,11 @@ def view_project(session: Session, farm: FarmContext, row: RegisteredProject) ->
         [f"the last night could not start: {night.problem}"] if night and night.problem else [],
         [f"a {post.kind} {'waits' if post.send_at else 'was dropped'}: {post.problem}" for post in posts],
         [f"pull request {pull.number}: {pull.problem}" for pull in pulls],
+        [
+            f"pull request {one.number}, in the merge queue: {one.problem}"
+            for one in entries_of(session, row.name)
+            if one.problem
+        ],
     )
     unsent = select(func.count()).where(Post.project == row.name, Post.send_at.is_not(None))
     return ProjectView(

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ from orchestrator.projects.context import FarmContext
 from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.triggers import register_project
 from orchestrator.triggers.pull_requests import events
+from orchestrator.triggers.pull_requests.app_webhook import projects_of_app
 from orchestrator.web.auth import ADMIN, SIGNED, SUBMIT, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
 from orchestrator.web.rate_limits import address_of
@@ -49,7 +51,9 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
         log.info("project registered", extra={"project": row.name, "by": who.name})
         with farm.database.reading() as session:
             view = register_project.view_project(session, farm, row)
-        path = f"{API}/projects/{quote(row.name, safe='')}/webhook" if view.settings.forge else None
+        app = view.settings.github_app
+        owner = f"github-apps/{app}" if app else f"projects/{quote(row.name, safe='')}"
+        path = f"{API}/{owner}/webhook" if view.settings.forge else None
         url = path and farm.settings.public_url and farm.settings.public_url + path
         added = farm.project(row.name)
         secret, fields = added.secrets.webhook_secret, dict(added.forge.webhook_fields) if added.forge else {}
@@ -67,16 +71,29 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
         """Requests a nightly run, as if its scheduled time had come."""
         register_project.ask_for_a_night(farm, project)
 
-    @signed.post("/projects/{project}/webhook", status_code=202)
-    async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
-        """Receives a webhook event, which needs the forge's signature instead of a token. The work is done later."""
+    async def receive(request: Request, projects: Callable[[], list[str]]) -> dict[str, bool]:
         try:
             body = await asyncio.wait_for(request.body(), _DELIVERY_S)
-            return {"noted": await run_in_threadpool(events.receive, farm, project, request.headers, body)}
+            return {"noted": await run_in_threadpool(lambda: events.receive(farm, projects(), request.headers, body))}
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {_DELIVERY_S} s") from None
         except BadSignature:
             access.wrong_secrets.count(address_of(request))
             raise HTTPException(401, "the signature is missing or wrong, or there is no such project") from None
+
+    @signed.post("/projects/{project}/webhook", status_code=202)
+    async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
+        """Receives a webhook event, which needs the forge's signature instead of a token. The work is done later."""
+        return await receive(request, lambda: [project])
+
+    @signed.post("/github-apps/{app}/webhook", status_code=202)
+    async def receive_app_delivery(app: Annotated[str, Path(max_length=100)], request: Request) -> dict[str, bool]:
+        """Receives a GitHub App's webhook event, for whichever of the App's projects it concerns."""
+
+        def projects() -> list[str]:
+            with farm.database.reading() as session:
+                return [row.name for row in projects_of_app(session, app)]
+
+        return await receive(request, projects)
 
     return [managing, running, signed]

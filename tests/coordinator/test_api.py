@@ -21,7 +21,7 @@ from workers.client.http import Refused
 # Written out here, apart from the code, so that a route cannot be added or opened without a decision.
 MAY_CALL = {
     "nobody": ["GET /healthz"],
-    "a forge": ["POST /projects/{project}/webhook"],
+    "a forge": ["POST /projects/{project}/webhook", "POST /github-apps/{app}/webhook"],
     "read submit worker untrusted": ["GET /openapi.json", "GET /blobs/{sha256}", "HEAD /blobs/{sha256}"],
     "read submit": [
         "GET /metrics",
@@ -79,18 +79,20 @@ def test_every_route_with_no_token_and_with_each_role(coordinator, open_reading)
             paths = http.get("/api/v1/openapi.json").json()["paths"]
         routes = {f"{method.upper()} {path.removeprefix('/api/v1')}": path for path in paths for method in paths[path]}
         assert routes.keys() == allowed.keys()
-        for who, token in tokens.items():
-            with calling(url, token) as http:
-                for route, path in routes.items():
-                    # The body is not even JSON, so a refusal shows that it was not looked at.
-                    filled = re.sub(r"\{\w+\}", "7", path.replace("{sha256}", "0" * 64))
-                    status = http.request(route.split()[0], filled, content=b"{").status_code
-                    as_role = "read" if who == "nobody" and open_reading else who
-                    admitted = as_role in allowed[route] or "nobody" in allowed[route]
-                    refusal = 403 if who in ("read", "submit", "worker", "untrusted") else 401
-                    if "forge" in allowed[route]:  # no token stands in for its signature
-                        admitted, refusal = False, 401
-                    assert status in ((200, 400, 404, 422) if admitted else (refusal,)), (who, route)
+    for who, token in tokens.items():
+        coordinator.turn()  # or on a busy machine /healthz would find the scheduler stuck
+        # A new server for each, because one address may fail only so often.
+        with serving(coordinator.app(open_reading)) as url, calling(url, token) as http:
+            for route, path in routes.items():
+                # The body is not even JSON, so a refusal shows that it was not looked at.
+                filled = re.sub(r"\{\w+\}", "7", path.replace("{sha256}", "0" * 64))
+                status = http.request(route.split()[0], filled, content=b"{").status_code
+                as_role = "read" if who == "nobody" and open_reading else who
+                admitted = as_role in allowed[route] or "nobody" in allowed[route]
+                refusal = 403 if who in ("read", "submit", "worker", "untrusted") else 401
+                if "forge" in allowed[route]:  # no token stands in for its signature
+                    admitted, refusal = False, 401
+                assert status in ((200, 400, 404, 422) if admitted else (refusal,)), (who, route)
 
 
 def test_tokens_are_stored_hashed_and_die_at_once(coordinator):

@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -17,93 +17,10 @@ from orchestrator.forges.interface import Status
 from orchestrator.store.trigger_tables import PullRequest
 from orchestrator.triggers.pull_requests.events import Polling
 from orchestrator.web.projects import MOST_DELIVERY_BYTES
-from tests.support.coordinator import TWO_CELLS, PlayedCoordinator, phone
-from tests.support.github import GitHub, running_github
+from tests.support.coordinator import TWO_CELLS
+from tests.support.github.scene import RULES, scenes
 from tests.support.helpers import wait_for
 from workers.client.http import Refused
-
-RULES = """
-builds: {tool: {dir: .}}
-suites:
-  cpu: &suite {build: tool, runtime: command, with: {run: sh tool.sh}}
-  npu: *suite
-  long: *suite
-pull_requests:
-  - {suites: cpu, paths: ["!docs/", "!*.md"], drafts: false}
-  - {suites: npu, paths: [src/npu/]}
-  - {suites: long, labels: Benchmark, branches: "ma*"}
-"""
-
-
-@dataclass
-class Scene:
-    coordinator: PlayedCoordinator
-    github: GitHub
-    secret: str
-
-    @property
-    def hook(self):
-        return f"{self.coordinator.url}/api/v1/projects/kernels/webhook"
-
-    def open(self, files=None, branch="topic", **more):
-        project = self.coordinator.project
-        project.git("checkout", "--quiet", "-B", branch, "main")
-        self.head = project.commit(files or {"tool.sh": f"# {branch}"})
-        return self.github.open_pull(project.path, branch, **more)
-
-    def push(self, number=1, files=None):
-        self.coordinator.project.commit(files or {"tool.sh": f"# after {self.head}"})
-        self.head = self.github.update_pull(number, self.coordinator.project.path)
-        return self.head
-
-    def push_main(self, files):
-        self.coordinator.project.git("checkout", "--quiet", "main")
-        self.coordinator.project.commit(files)
-        return self.github.push(self.coordinator.project.path, "main")
-
-    def settle(self, **span):
-        self.coordinator.settle(**span)
-        self.github.wait_for_deliveries()
-        self.coordinator.settle()
-
-    def status(self, commit=None):
-        last = self.github.statuses(commit or self.head)[-1]
-        return last["state"], last["description"]
-
-    def comments(self, number=1):
-        return [one["body"] for one in self.github.comments(number) if one["user"]["login"] == "lab-bot"]
-
-    def statuses_of_runs(self):
-        return [run["status"] for run in self.coordinator.runs() if run["trigger"] == "pull_request"]
-
-    def suites(self):
-        return self.coordinator.call("GET", "/runs/last")["suites"]
-
-    def problems(self):
-        return self.coordinator.client.pages("/projects")[0]["problems"]
-
-
-@pytest.fixture
-def scene(coordinator, tmp_path, request):
-    options = getattr(request, "param", {})
-    with running_github(tmp_path / "github", options.get("enterprise", False)) as github:
-        github.clock = lambda: coordinator.farm.clock.now().timestamp()
-        coordinator.project.commit({"phonerack.yml": options.get("config", TWO_CELLS)})
-        github.push(coordinator.project.path, "main")
-        api = {} if github.enterprise else {"forge_api": github.api_url}
-        added = coordinator.register(github.clone_url, forge="github", secrets={"forge_token": github.token}, **api)
-        github.requests.clear()  # among them, the writes that tried the token
-        scene = Scene(coordinator, github, added["webhook_secret"])
-        if not options.get("unreachable"):
-            github.set_webhook(scene.hook, scene.secret, form=github.enterprise)
-        coordinator.beat(phones=[phone()])
-        coordinator.settle()
-        yield scene
-        assert github.violations == []
-
-
-def scenes(*options):
-    return pytest.mark.parametrize("scene", options, indirect=True, ids=lambda option: "-".join(option) or "usual")
 
 
 @scenes({"enterprise": True}, {"unreachable": True})

@@ -4,17 +4,19 @@ An event only marks the pull request for a sync. The sync asks the forge for the
 out-of-order delivery is harmless.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from orchestrator.forges.interface import BadSignature
+from orchestrator.forges.interface import BadSignature, Delivery, Rerun
 from orchestrator.projects.context import FarmContext, LoadedProject, cause_of, find_project
 from orchestrator.store.run_views import NotFound
 from orchestrator.store.secret_vault import KeyLost
 from orchestrator.store.trigger_tables import PullRequest, RegisteredProject
+from orchestrator.triggers.pull_requests.feedback import status_name, with_commit
 
 
 def _find(session: Session, project: str, number: int) -> PullRequest | None:
@@ -23,28 +25,45 @@ def _find(session: Session, project: str, number: int) -> PullRequest | None:
 
 def _note_event(session: Session, project: str, number: int, moment: datetime) -> None:
     """Marks a pull request for a sync, creating its row if needed."""
-    row = _find(session, project, number) or PullRequest(project=project, number=number, hints=0)
-    row.hints, row.look_at = row.hints + 1, moment
+    row = _find(session, project, number) or PullRequest(
+        project=project,
+        number=number,
+    )
+    row.look_again(moment)
     session.add(row)
 
 
-def receive(farm: FarmContext, name: str, headers: Mapping[str, str], body: bytes) -> bool:
-    """Handles a webhook delivery, and returns whether it was about a pull request.
+def _note_press(session: Session, project: str, press: Rerun, moment: datetime) -> None:
+    if press.name in (None, status_name(project)):
+        for row in with_commit(session, project, press.commit):
+            if press.id not in (row.presses or {}):
+                row.presses = (row.presses or {}) | {press.id: press.model_dump(mode="json")}
+                row.look_again(moment)
+
+
+def receive(farm: FarmContext, names: Iterable[str], headers: Mapping[str, str], body: bytes) -> bool:
+    """Handles a delivery to the webhook of the named projects, and returns whether it concerned any of them.
 
     An unknown project raises BadSignature too, so that strangers cannot learn which projects exist.
     """
-    try:
-        forge = farm.project(name).forge
-    except (NotFound, KeyLost):
-        raise BadSignature from None
-    if forge is None:
+    signed: dict[str, Delivery | None] = {}
+    for name in names:
+        with suppress(NotFound, KeyLost, BadSignature):
+            if forge := farm.project(name).forge:
+                signed[name] = forge.read_delivery(headers, body)
+    if not signed:
         raise BadSignature
-    delivery = forge.read_delivery(headers, body)
-    if number := delivery and delivery.number:
-        with farm.database.writing() as session:
-            _note_event(session, name, number, farm.clock.now())
-        farm.has_news.set()
-    return bool(number)
+    for name, delivery in signed.items():
+        if delivery:
+            with farm.database.writing() as session:
+                if delivery.number:
+                    _note_event(session, name, delivery.number, farm.clock.now())
+                if delivery.rerun:
+                    _note_press(session, name, delivery.rerun, farm.clock.now())
+                if delivery.queue_changed:
+                    find_project(session, name).queue_hints += 1
+            farm.has_news.set()
+    return any(signed.values())
 
 
 class Polling:

@@ -1,4 +1,4 @@
-"""A stand-in for GitHub on loopback: one private repository, with its REST API, git over HTTP and a webhook.
+"""A stand-in for GitHub on loopback: one private repository, with its REST API, git, a webhook, an App and a queue.
 
 It follows GitHub's documentation and OpenAPI description, and has never been compared with the live service. A comment
 that starts with "Reported" marks what is known only from error messages that users published; "Assumed" marks a guess.

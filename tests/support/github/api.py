@@ -29,7 +29,22 @@ ROUTES = [
     ("PATCH", r"/issues/comments/(\d+)", "_edit_comment"),
     ("POST", r"/statuses/([^/]+)", "_add_status"),
     ("GET", r"/collaborators/([^/]+)/permission", "_permission"),
+    ("GET", r"/git/matching-refs/(.+)", "_matching_refs"),
+    ("GET", r"/commits/([0-9a-f]{40})/check-runs", "_check_runs"),
+    ("POST", r"/check-runs", "_add_check_run"),
+    ("PATCH", r"/check-runs/(\d+)", "_edit_check_run"),
 ]
+APP_PATH = re.compile(r"/app|/app/installations/(\d+)/access_tokens|/repos/([^/]+/[^/]+)/installation")
+# What an installation's token needs for each route, besides Metadata.
+NEEDS = {
+    **dict.fromkeys(("_pulls", "_pull", "_comments"), ("pull_requests", "read")),
+    **dict.fromkeys(("_add_comment", "_edit_comment"), ("pull_requests", "write")),
+    **dict.fromkeys(("_add_check_run", "_edit_check_run"), ("checks", "write")),
+    "_check_runs": ("checks", "read"),
+    "_matching_refs": ("contents", "read"),
+    "_add_status": ("statuses", "write"),
+    "_user": ("no App has this", "read"),
+}
 
 
 @dataclass
@@ -69,6 +84,7 @@ class Exchange:
         self._headers, self._below = {}, ""
         self._version = call.headers.get("X-GitHub-Api-Version", VERSIONS[0])
         self._authenticated = self._admitted = False
+        self._actor = BOT
 
     def answer(self):
         """Returns status, headers and body."""
@@ -104,11 +120,17 @@ class Exchange:
 
     def _perform(self):
         site, call = self._site, self._call
+        if found := APP_PATH.fullmatch(call.path):
+            return self._as_app(*found.groups())
         name, route, arguments = self._route()
         if credentials := call.headers.get("Authorization"):
             scheme, _, token = credentials.partition(" ")
-            if scheme.lower() not in ("bearer", "token") or token != site.token:
+            grant = site.app.grant_of(token)
+            if scheme.lower() not in ("bearer", "token") or not (grant or token == site.token):
                 raise Refusal(401, "Bad credentials")
+            if grant and not grant.allows(*NEEDS.get(route, ("metadata", "read"))):
+                raise Refusal(403, "Resource not accessible by integration")
+            self._actor = site.app.login if grant else BOT
             self._authenticated = True
             site.limits.admit(call, route)
             self._admitted = True
@@ -135,6 +157,17 @@ class Exchange:
                 call.lost = True
                 break
         return 201 if call.method == "POST" else 200, getattr(self, route)(*arguments)
+
+    def _as_app(self, installation, name):
+        site, app = self._site, self._site.app
+        app.verify(self._call.headers.get("Authorization", "").removeprefix("Bearer "))
+        if installation:
+            _found(int(installation) == app.installation and self._call.method == "POST")
+            return 201, app.new_token(json.loads(self._call.body or "{}"))
+        if name:
+            _found(app.installation and name.lower() in {site.full_name.lower(), *site.former_names})
+            return 200, app.describe_installation()
+        return 200, app.describe()
 
     def _route(self):
         """The repository's name or id, the method that answers, and its arguments."""
@@ -197,15 +230,17 @@ class Exchange:
     def _add_comment(self, number):
         site = self._site
         pull = _found(site.pulls.get(int(number)))
-        document = self._shapes.comment(site.comments_by_id[site.comment(pull.number, BOT, self._comment_body())])
+        document = self._shapes.comment(
+            site.comments_by_id[site.comment(pull.number, self._actor, self._comment_body())]
+        )
         self._headers["location"] = document["url"]
         return document
 
     def _edit_comment(self, comment_id):
         comment = _found(self._site.comments_by_id.get(int(comment_id)))
-        if comment.user != BOT and not self._may_push():
+        if comment.user != self._actor and not self._may_push():
             raise Refusal(403, "Must have write access to edit the comments of others.")
-        self._site.edit_comment(comment.id, BOT, self._comment_body())
+        self._site.edit_comment(comment.id, self._actor, self._comment_body())
         return self._shapes.comment(comment)
 
     def _add_status(self, sha):
@@ -244,7 +279,29 @@ class Exchange:
         user = self._shapes.user(login) | {"permissions": may, "role_name": role}
         return {"permission": legacy, "role_name": role, "user": user}
 
+    def _matching_refs(self, start):
+        found = {ref: sha for ref, sha in self._site.git.refs().items() if ref.startswith(f"refs/{start}")}
+        return [{"ref": ref, "object": {"type": "commit", "sha": sha}} for ref, sha in found.items()]
+
+    def _check_runs(self, sha):
+        query = self._call.query
+        runs = self._site.app.runs_of(sha, query.get("check_name"))[::-1]
+        runs = [run for run in runs if query.get("app_id") in (None, str(run["app"]["id"]))]
+        return {"total_count": len(runs), "check_runs": self._page(runs)}
+
+    def _add_check_run(self):
+        return self._write_check_run(None)
+
+    def _edit_check_run(self, number):
+        [run] = _found([run for run in self._site.app.check_runs if run["id"] == int(number)])
+        return self._write_check_run(run)
+
     # Their parts
+
+    def _write_check_run(self, run):
+        if self._actor == BOT or (run and run["app"]["id"] != self._site.app.id):
+            raise Refusal(403, "Only the App that a check run belongs to can write it.")
+        return self._site.app.write_check_run(run, json.loads(self._call.body))
 
     def _may_push(self):
         return grants(self._site.role(BOT))["push"]

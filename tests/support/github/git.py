@@ -40,6 +40,21 @@ class BareRepository:
     def point(self, ref, sha):
         _git(self.path, "update-ref", ref, sha)
 
+    def delete(self, ref):
+        _git(self.path, "update-ref", "-d", ref)
+
+    def refs(self):
+        return dict(
+            map(str.split, _git(self.path, "for-each-ref", "--format=%(refname) %(objectname)").decode().splitlines())
+        )
+
+    def merge(self, base, head, message, squash):
+        """Returns the SHA of a new commit that merges `head` onto `base`."""
+        tree = _git(self.path, "merge-tree", "--write-tree", base, head).decode().strip()
+        parents = ("-p", base) if squash else ("-p", base, "-p", head)
+        author = ("-c", "user.name=GitHub", "-c", "user.email=queue@example.org")
+        return _git(self.path, *author, "commit-tree", *parents, "-m", message, tree).decode().strip()
+
     def commit(self, revision):
         """The SHA of the commit, or None."""
         found = _git(self.path, "rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}", check=False)

@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 from tests.support.github.shapes import ENTERPRISE_VERSION, REPOSITORY_ID
 
 HOOK_ID = 480_112_233
+ONLY_FOR_APPS = ("merge_group", "check_run", "check_suite")
 
 
 def signature(secret, body, algorithm="sha256"):
@@ -34,6 +35,7 @@ class Hook:
     secret: str | None
     form: bool
     enterprise: bool
+    of_app: bool
 
     def prepare(self, event, payload):
         text = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from urllib.parse import parse_qsl
 
-from tests.support.github.api import Call, Exchange
+from tests.support.github.api import APP_PATH, Call, Exchange
 from tests.support.github.shapes import BOT
 
 GIT_PATH = re.compile(r"/([^/]+/[^/]+?)(?:\.git)?/(info/refs|git-upload-pack|git-receive-pack)")
@@ -101,10 +101,13 @@ class Handler(BaseHTTPRequestHandler):
         try:
             time.sleep(site.latency)
             with site.acting(background=True):
-                site.limits.watch(call)
+                # Assumed: what an App asks for with its JWT is outside its installations' limits.
+                is_limited = not APP_PATH.fullmatch(path)
+                if is_limited:
+                    site.limits.watch(call)
                 answer = UNAVAILABLE if site.down else Exchange(site, call).answer()
                 call.status = answer[0]
-                if call.status != 307:  # a redirected write and its repetition are one write
+                if is_limited and call.status != 307:  # a redirected write and its repetition are one write
                     site.limits.pace(call)
                 site.requests.append(call)
         finally:
@@ -120,7 +123,12 @@ class Handler(BaseHTTPRequestHandler):
                 return None
         if site.down:
             return UNAVAILABLE
-        if not self._has_token(site.token):
+        readers = [
+            token
+            for token in list(site.app.grants)
+            if (grant := site.app.grant_of(token)) and grant.allows("contents", "read")
+        ]
+        if not any(map(self._has_token, (site.token, *readers))):
             return 401, TEXT | {"www-authenticate": 'Basic realm="GitHub"'}, b"Invalid username or token.\n"
         if name not in {site.full_name.lower(), *site.former_names} or not site.role(BOT):
             return 404, TEXT, b"Repository not found.\n"

@@ -7,9 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from tests.support.github.app import App
 from tests.support.github.git import BareRepository
-from tests.support.github.hooks import HOOK_ID, Hook
+from tests.support.github.hooks import HOOK_ID, ONLY_FOR_APPS, Hook
 from tests.support.github.limits import Limits, Refusal
+from tests.support.github.merge_queue import MergeQueue
 from tests.support.github.shapes import BOT, Comment, Pull, Shapes
 
 
@@ -28,6 +30,7 @@ class GitHub:
         self.git_gate = threading.Event()
         self.git_gate.set()
         self.git_requests = 0
+        self.app, self.queue = App(self), MergeQueue(self)
         self.requests, self.deliveries, self.violations = [], [], []
 
         # The rest is for the other modules of this package.
@@ -218,10 +221,10 @@ class GitHub:
 
     # The webhook
 
-    def set_webhook(self, url, secret, form=False):
+    def set_webhook(self, url, secret, form=False, of_app=False):
         with self.acting():
-            self._hook = Hook(url, secret, form, self.enterprise)
-            self._announce("ping", "maintainer", self.shapes.ping(self._hook, HOOK_ID))
+            self._hook = Hook(url, secret, form, self.enterprise, of_app)
+            self.announce("ping", "maintainer", self.shapes.ping(self._hook, HOOK_ID))
 
     def redeliver(self, delivery):
         """Sends even while deliveries are held, and to the webhook's present URL."""
@@ -249,8 +252,8 @@ class GitHub:
         for delivery in outbox:
             self.redeliver(delivery)
 
-    def _announce(self, event, sender, payload):
-        if self._hook is None:
+    def announce(self, event, sender, payload):
+        if self._hook is None or (event in ONLY_FOR_APPS and not self._hook.of_app):
             return
         organization = self.shapes.user(self.owner)
         common = {
@@ -265,9 +268,9 @@ class GitHub:
 
     def _announce_pull(self, pull, action, sender, **fields):
         payload = {"action": action, "number": pull.number, "pull_request": self.shapes.pull(pull), **fields}
-        self._announce("pull_request", sender, payload)
+        self.announce("pull_request", sender, payload)
 
     def _announce_comment(self, comment, action, sender, **fields):
         issue = self.shapes.issue(self.pulls[comment.number])
         payload = {"action": action, "issue": issue, "comment": self.shapes.comment(comment), **fields}
-        self._announce("issue_comment", sender, payload)
+        self.announce("issue_comment", sender, payload)
