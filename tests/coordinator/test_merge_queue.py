@@ -1,5 +1,7 @@
 """GitHub's merge queue on the stand-in: polled with a user's token, and heard of through an App's webhook."""
 
+import threading
+
 import pytest
 
 from tests.support.coordinator import TWO_CELLS
@@ -193,3 +195,28 @@ def test_branches_that_the_queue_left_behind_start_nothing_and_polling_them_is_f
     hear(scene)
     assert (scene.coordinator.runs(), github.statuses(queued), scene.problems()) == ([], [], [])
     assert [call.status for call in github.requests if "matching-refs" in call.path][-1] == 304
+
+
+@pytest.mark.slow
+@scenes({"app": True})
+def test_an_entry_may_leave_while_its_files_are_fetched(scene, monkeypatch):
+    coordinator, queue = scene.coordinator, scene.github.queue
+    plan, started, go_on = coordinator.farm.plan, threading.Event(), threading.Event()
+
+    def slow_plan(*arguments):
+        started.set()
+        go_on.wait(60)
+        return plan(*arguments)
+
+    open_in_turn(scene, ("a.c", {}), ("b.c", {}))
+    first = queue.add(1)
+    scene.settle()
+    monkeypatch.setattr(coordinator.farm, "plan", slow_plan)
+    with coordinator.triggers.running():
+        queue.add(2)
+        assert started.wait(60)
+        queue.drop(1)
+        wait_for(lambda: scene.status(first) == ("error", "Cancelled: it left the merge queue"), 20)
+        go_on.set()
+        wait_for(lambda: scene.github.app.runs_of(queue.entries[2].head), 20)
+    assert queue_runs(scene).keys() == {first, queue.entries[2].head}

@@ -147,7 +147,7 @@ class PullRequestSync:
             if commands.approvals:
                 wake_waiting_entries(session, row.project, self.farm.clock.now())
             if not (told := decided and carry_out(session, self.farm, row, decided)):
-                # the pull request may have been closed or reopened
+                # The pull request may have been closed or reopened.
                 update_status(session, self.farm, row.project, row.commit)
         if told:
             self.farm.coordinator.wake(sweep=True)
