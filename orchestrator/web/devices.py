@@ -70,15 +70,13 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @lending.post("/devices/{phone}/release")
     def release(phone: PhoneName, who: Who) -> DeviceView:
-        """Ends a lease, or else a hold, or has a quarantined phone checked immediately."""
+        """Ends the caller's own hold, or else a lease or a hold, or has a quarantined phone checked immediately."""
 
         def action(session: Session, row: Phone) -> None:
-            if not (lease := current_leases(session).get(row.id)):
+            if not (lease := current_leases(session).get(row.id)) or phone_health.holder_of(row) == who.name:
                 phone_health.release(_unless_anothers(who, row))
             elif who.role == "admin" or who.name == lease.holder:
                 leases.end(lease, f"{who.name} released the phone")
-            elif phone_health.holder_of(row) == who.name:
-                phone_health.release(row)
             else:
                 raise HTTPException(403, f"{leased_to(row, lease)}; only they or an admin may change that")
 

@@ -119,6 +119,21 @@ def test_each_page_keeps_text_as_text_and_fits_a_narrow_screen(farm, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
+def test_the_phones_page_shows_who_has_a_phone_and_who_waits(farm, page):
+    asked = {"phones": ["model=pix*"], "reason": MARKUP}
+    leases = [farm.call("POST", "/leases", {"key": letter * 16} | asked)["id"] for letter in "ab"]
+    attempt, _ = farm.take()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/phones")
+    page.get_by_role("link", name="Leased by owner").click()
+    held, waiting = page.locator("#leases + * tr:has(td)").all_inner_texts()
+    assert MARKUP in held and "pixel" in held and "waiting" in waiting and "model=pix*" in waiting
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    for lease in leases:
+        farm.call("POST", f"/leases/{lease}/end")
+    farm.finish(attempt, "cancelled")
+
+
 def test_the_overview_starts_with_what_needs_attention_in_light_and_dark(page):
     page.goto("/")
     assert page.inner_text("h1") == "2 things need attention"

@@ -126,6 +126,8 @@ def test_a_held_phone_goes_only_to_its_holder(either_database, coordinator):
     own = ask(coordinator)
     attempt = start(coordinator)
     assert renew(coordinator, own)["status"] == "held" and coordinator.beat((attempt, "a")).attempts == [attempt]
+    after = coordinator.call("POST", "/devices/pixel/release")
+    assert (after["held_until"], after["leased_by"]) == (None, "owner")
 
 
 @pytest.mark.parametrize(

@@ -109,12 +109,13 @@ class Client:
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self.patience_s = patience_s
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
+        self.tls = httpx.create_ssl_context() if address.scheme == "https" else None
         self._http = httpx.Client(
             base_url=self.url + API,
             headers=self.headers,
             limits=httpx.Limits(max_keepalive_connections=_MOST_IDLE, keepalive_expiry=30),
-            # Loading certificates takes as long as several calls, and plain HTTP has no use for them.
-            verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=self.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=not is_loopback(address.host),  # no proxy for loopback
         )
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 
 import httpx
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -15,7 +14,6 @@ from workers.protocol import API
 from workers.protocol.leases import MOST_MESSAGE_BYTES
 
 _OPEN_S, _CLOSE_S, _MOST_QUEUED = 30, 2, 4
-_tls = cache(httpx.create_ssl_context)
 _QUIET = logging.Logger(__name__, logging.CRITICAL)  # each failure also reaches the caller
 
 
@@ -27,12 +25,11 @@ class _Connection(ClientConnection):
 def web_socket(client: Client, path: str, headers: Mapping[str, str] | None = None) -> Iterator[ClientConnection]:
     """Opens one connection, with no retry."""
     address = httpx.URL(client.url + API + path)
-    is_secure = address.scheme == "https"
     with ExitStack() as stack:
         try:
             opening = connect(
-                str(address.copy_with(scheme="wss" if is_secure else "ws")),
-                ssl=_tls() if is_secure else None,
+                str(address.copy_with(scheme="wss" if client.tls else "ws")),
+                ssl=client.tls,
                 proxy=None if is_loopback(address.host) else True,
                 additional_headers={**client.headers, **(headers or {})},
                 compression=None,  # adb compresses files itself

@@ -43,7 +43,7 @@ class Parser(TyperCommand):
 
 
 def lease(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: your shell.")] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="Default: your shell.")] = None,
     phone: Annotated[
         list[str] | None,
         typer.Option(
