@@ -13,6 +13,7 @@ from orchestrator.scheduling.availability import HAS_WORK, cost_of_using
 from orchestrator.store.history_tables import Point, Trend
 from orchestrator.store.tables import Job, Phone, PoolMember, Series, now
 from workers.common.blobs import hash_json
+from workers.runtimes.built_in.pytest_suite import PYTEST
 
 
 def deal(session: Session, job: Job, cells: Sequence[int], sizes: Mapping[str, int]) -> None:
@@ -53,7 +54,9 @@ def _homes(session: Session, job: Job, cells: Sequence[int], phones: Sequence[st
     began = select(func.min(Point.time)).where(Point.series_id == Series.id).scalar_subquery()
     trends = select(Series.build, Series.case_name, Series.params, Series.phone_id).join(Trend)
     own = trends.where(Series.project == job.run.project, Series.suite == job.suite, Series.phone_id.in_(phones))
-    oldest = {hash_json(list(row[:3])): row.phone_id for row in session.execute(own.order_by(began.desc()))}
+    rows = session.execute(own.order_by(began.desc()))
+    of_tests = job.request.runtime == PYTEST  # any test's trend stands for its cell
+    oldest = {hash_json([row.build, PYTEST if of_tests else row.case_name, row.params]): row.phone_id for row in rows}
     wanted = (job.request.cells[index] for index in cells)
     keys = {cell.index: hash_json([cell.build, cell.cases[0].name, cell.cases[0].params]) for cell in wanted}
     return {index: oldest[key] for index, key in keys.items() if key in oldest}

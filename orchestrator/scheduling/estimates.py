@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from orchestrator.analysis.pytest_cases import is_of_tests
 from orchestrator.api_models.plans import (
     ASSUMED_NOISE,
     BuildForecast,
@@ -33,6 +34,7 @@ _LAUNCH_S, _BUILD_S, _JOB_START_S, _PUSH_MB_PER_S = (1, 30), (2, 600), (1, 10), 
 _NEW_CASE = "A launch that was never timed on its phone takes {} to {} s.".format(*_LAUNCH_S)
 _DATASET_S = 10, 3600
 _NEW_DATASET = "A dataset that was never answered on its phone takes from 10 s to an hour for each side."
+_NEW_TESTS = "A pytest suite that never ran on its phone takes from 10 s to an hour for each side."
 _NEW_BUILD = f"A build that was never made takes {_BUILD_S[0]} s to {_BUILD_S[1] // 60} min."
 _PUSH = "Files are pushed at {1} to {0} MB/s.".format(*_PUSH_MB_PER_S)
 _UNCHANGED = "Nothing has changed: proving a small slowdown can take several times the launches."
@@ -155,9 +157,9 @@ class Forecaster:
         for cell in cells:
             own = self._variants(cell, facts.target, against)
             rounds = len(own) - 1 + (cell.index in referring)
-            if cell.quality:
+            if cell.quality or is_of_tests(cell):
                 fewest = most = 1 + rounds
-                low, high = times.of(cell) or self._assume(_NEW_DATASET, _DATASET_S)
+                low, high = times.of(cell) or self._assume(_NEW_DATASET if cell.quality else _NEW_TESTS, _DATASET_S)
                 spans.append((fewest * low, most * high))
             else:
                 fewest, most = count_launches(cell, measure, rounds, noise)

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from orchestrator.store.tables import Attempt, Build, Job, Launch, Run, StoredCase, StoredComparison
 from workers.common.blobs import hash_json
 from workers.protocol import Cell
+from workers.runtimes.built_in.pytest_suite import PYTEST
 
 Seconds = tuple[float, float]
 
@@ -41,6 +42,8 @@ class LaunchTimes:
         ):
             if seconds := by_cell.get((case.job_id, case.cell)):
                 self._by_case.setdefault(hash_json([case.build, case.name, case.params]), []).append(seconds)
+                if "::" in case.name:  # a test stands for its whole cell
+                    self._by_case.setdefault(hash_json([case.build, PYTEST, case.params]), []).append(seconds)
 
     def of(self, cell: Cell) -> Seconds | None:
         """Return the range of seconds for one launch of `cell`.

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import CaseView, ReproView
 from orchestrator.reports.run.repro_script import Repro, script
 from orchestrator.reports.run.rows import gravity
@@ -35,7 +36,7 @@ def view_repro(
         title=found.title,
         script=script(found, BlobStore(folder)),
         blobs=sorted({file.sha256 for file in (*found.tree.files, *found.files.values())}),
-        others=len({(job.id, cell) for job, cell, _ in launched}) - 1,
+        others=len({(job.id, cell, is_test(case) and case.name) for job, cell, case in launched}) - 1,
     )
 
 
@@ -90,6 +91,8 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
         package=app.package if app else None,
         with_secrets=with_secrets,
         prompt=prompt,
+        case=case.name,
+        phone=job.phone_facts | {"alias": job.phone.alias, "tags": as_candidate(job.phone).tags},
         counted=not any(check.code == "counters_refused" for check in case.checks),
     )
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from orchestrator.analysis.verdict import judge_case
 from orchestrator.config.project import load_project
 from workers.build.tree import scan
+from workers.common.secret_masking import SecretMasker
 from workers.device.adb_device import AdbDevice
 from workers.device.facts import read_facts
 from workers.device.flashing import Flasher, build_folder
+from workers.measure.context import HostForTests
 from workers.measure.job import JobRunner
 from workers.protocol import JobOrder, Tree
 
@@ -149,7 +151,8 @@ class CellRunner:
             reporter.texts,
             reporter.early,
         )
-        job = JobRunner(order, phone, self._files, reporter, self._folder / "answers")
+        host = extras.get("host", HostForTests(self._folder, SecretMasker()))
+        job = JobRunner(order, phone, self._files, reporter, self._folder / "answers", host)
         job.run()
         self.pushed_bytes = job.flasher.pushed_bytes
         return self.cases[0]

@@ -10,7 +10,7 @@ from orchestrator.cli.support.artifact_files import save_artifacts
 from orchestrator.cli.support.connection import connect, load_run
 from orchestrator.cli.support.options import RunName
 from orchestrator.cli.support.output import JsonFlag, print_json, write
-from orchestrator.reports.run.rows import case_name
+from orchestrator.reports.run.rows import case_name, has_own_launches
 from workers.client.http import Client
 from workers.client.transfers import read_blob
 from workers.common.text import decode, printable
@@ -45,8 +45,11 @@ def _logs(view: RunView, every: bool) -> list[tuple[str, str]]:
         # The cases of one cell share their launches.
         for case in {tuple(launch.log for launch in case.launches): case for case in job.cases}.values():
             last = {launch.side: launch for launch in case.launches}
+            name = case_name(job, case)
+            if not has_own_launches(case):  # they ran all of the cell's tests
+                name = job.suite + case.label.removeprefix(case.name)
             titles += [
-                (f"{case_name(job, case)} on {job.phone_label}, launch {number} ({launch.side})", launch.log)
+                (f"{name} on {job.phone_label}, launch {number} ({launch.side})", launch.log)
                 for number, launch in enumerate(case.launches, 1)
                 if every or launch.failure or launch is last[launch.side]
             ]
