@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import pytest
@@ -24,6 +25,7 @@ def _command() -> str:
     return found or pytest.fail("the `phonerack` command, which leases a phone, is not on PATH", pytrace=False)
 
 
+@cache
 def known_phones() -> list[dict[str, Any]]:
     done = subprocess.run(
         [_command(), "devices", "--json"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_LISTING_S

@@ -106,8 +106,9 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
     if deciding := [one for one in changes if one.decides]:
         flipped = sum(one.lost + one.gained for one in deciding)
         parts.append(f"quality held, with {plural(flipped, 'flipped answer')}" if flipped else "no answer flipped")
-    # A base that has none of the suite's tests is not launched either.
-    if run.base and not any(is_test(case) or any(one.side == "base" for one in case.launches) for _, case in ran):
+    # A base that lacks a suite's tests is not launched either. If it has the same files, each test has a reason.
+    has_new_tests = any(is_test(case) and not case.reason for _, case in ran)
+    if run.base and not has_new_tests and not any(one.side == "base" for _, case in ran for one in case.launches):
         parts.append("nothing differed from the base")
     verdicts = [one.verdict for _, case in ran for one in case.comparisons if one.decides]
     if better := verdicts.count("better"):

@@ -9,13 +9,14 @@ from pydantic import BaseModel
 
 from orchestrator.analysis.findings import findings
 from orchestrator.analysis.profile_findings import profile_lines
-from orchestrator.analysis.pytest_cases import case_of
+from orchestrator.analysis.pytest_cases import case_of, is_test
 from orchestrator.api_models.history import Suspect
 from orchestrator.api_models.runs import CaseView, ComparisonView, JobView, RunView
 from workers.common.text import plural, shorten
 from workers.runtimes.built_in.pytest_suite import TEST
 
 BUILD = "build"
+METRIC_OF_A_TEST = "a test runs once, so its metric is not compared; bound it under `expect`, and bisect --check metric"
 _FIXED_SAMPLE_SHARE = 0.7
 # A head that fails one of these checks did different work from the base, so their speeds cannot be compared.
 DISTORTING = ("preflight", "launch", "test", "output", "file", "offload", "driver")
@@ -160,6 +161,8 @@ def _read_check(case: CaseView, name: str) -> RunOutcome:
 
 
 def _read_metric(case: CaseView, metric: str) -> RunOutcome:
+    if is_test(case):
+        return unusable("skipped", METRIC_OF_A_TEST)
     if why := _obstacle(case):
         return unusable("skipped", why)
     failing = [name for name in DISTORTING if _said(case, [name], "failed", "known")]

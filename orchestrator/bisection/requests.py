@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from orchestrator.analysis.pytest_cases import is_of_tests
 from orchestrator.api_models.history import MOST_COMMITS, Suspect
+from orchestrator.bisection.outcomes import METRIC_OF_A_TEST
 from orchestrator.bisection.state import BisectState, BisectStep
 from orchestrator.bisection.suspects import SymptomFilter, cell_of
 from orchestrator.config.project import Project
@@ -85,6 +87,8 @@ def cells_wanted(project: Project, suite: str | None, wanted: SymptomFilter) -> 
         for cell in project.cells[name]
         for plan in cell.cases
     ]
+    if wanted.metric and not (plans := [one for one in plans if not is_of_tests(one[1])]):
+        raise UsageError(METRIC_OF_A_TEST)
     is_declared = any(plan.name == wanted.case for _, _, plan in plans)
     found: dict[str, list[int]] = {}
     for name, cell, plan in plans:

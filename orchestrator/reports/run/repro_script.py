@@ -116,7 +116,10 @@ def _tests(repro: Repro, blobs: BlobStore) -> Iterator[str]:
     # A name that was shortened, numbered or masked is no node id.
     is_node_id = repro.case != PYTEST and not re.search(r"…| #\d+$|\[redacted", repro.case)
     chosen = [repro.case] if is_node_id else options.tests or []
-    words = [*(f"{name}={value}" for name, value in env.items()), *["pytest", "--rootdir=.", *options.args, *chosen]]
+    words = [
+        *(f"{name}={value}" for name, value in env.items()),
+        *["pytest", "-p", "phonerack", "--rootdir=.", *options.args, *chosen],
+    ]
     yield from [f"# The worker ran it with {' '.join(printable(options.interpreter).split())}."] * bool(options.python)
     yield f"env {join(words)}"
 

@@ -65,6 +65,7 @@ class CaseMaker:
         return self._result(
             name,
             checks=[*checks, *self.gaps],
+            same_files=bool(self.identical) and not self.others,
             failure="test_failed" if result.outcome in ("failed", "xfailed") else None,
             samples=[SampleValue(launch=0, metric=metric, value=value) for metric, value in figures],
             better={metric: way for metric, _, given in result.metrics if (way := given or direction_of(metric))},
@@ -135,11 +136,10 @@ class CaseMaker:
         head, expect = self.head, self.head.variant.cell.expect
         if failure := head.failure:
             shared = [*self.identical, *(other.variant.role for other in self.others if other.failure)]
+            has_run = {one.outcome != "not_run" for one in head.tests.values()}
             # Before the first test, the host or the config may be at fault, and only another side can rule that out.
-            has_begun = any(one.outcome != "not_run" for one in head.tests.values())
-            is_cleared = any(other.tests for other in self.others)
-            is_the_heads = (is_cleared or has_begun) and not shared and failure.kind not in ("killed", OUT_OF_TIME)
-            is_the_heads &= not any(one.outcome == "not_run" for one in head.tests.values()) or not has_begun
+            is_shown = all(has_run) if any(has_run) else any(other.tests for other in self.others)
+            is_the_heads = is_shown and not shared and failure.kind not in ("killed", OUT_OF_TIME)
             message = f"pytest {failure}" + "".join(f"; it fails on the {role} too" for role in shared[:1])
             yield Check(
                 name="launch",

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 
 from pytest_phonerack.excerpts import ends
 from workers.common.text import printable
+from workers.device.adb_device import StorageFull
+from workers.device.flashing import is_full
 from workers.device.launch_spec import new_marker
 from workers.measure.checks import conditions
 from workers.measure.choose_variants import Variants
@@ -79,6 +81,8 @@ class PytestRun(OpenCell):
         context.cooldown.note(recorder.finish())
         context.tally.outlived[self.cell.index, variant.role] += not only_listed
         found = read_outcomes(variant, ended, self._mask, only_listed=only_listed)
+        if found.has_failed and is_full(context.phone):
+            raise StorageFull(context.phone.adb_serial)
         command, trace = shlex.join([PYTEST, *arguments]), recorder.trace
         log = self._mask(f"$ {command}\n{printable(ended.console)}") + _outputs(found)
         throttled, too_busy = context.throttling.why(trace), context.cooldown.too_busy(before.load_percent)
