@@ -1,4 +1,4 @@
-"""Escapes untrusted text for GitHub's and GitLab's Markdown.
+"""Escapes untrusted text for the Markdown of GitHub, Gitea and GitLab.
 
 Forges detect mentions, references and emoji after rendering, everywhere except in code. Backslash escapes do not stop
 that, so a word that could be one of them goes in a code span.
@@ -43,7 +43,8 @@ def _words(piece: str, first: bool) -> str:
 
 
 def _word(word: str, first: bool) -> str:
-    if first and _STARTS_A_BLOCK.fullmatch(word):
+    # Gitea makes a link or an image of [[text]], even if the brackets are escaped.
+    if "[[" in word or (first and _STARTS_A_BLOCK.fullmatch(word)):
         return f"`{word}`"
     opened = word.lstrip(_OPENERS)
     core = opened.rstrip(_CLOSERS)

@@ -1,10 +1,16 @@
 """What is particular to Gitea, against a real one: rights, tokens, webhooks and pull requests without a branch."""
 
+import html
+import re
+
+import httpx
 import pytest
 
-from orchestrator.forges.interface import RightsUnknown, User
+from orchestrator.forges.interface import RightsUnknown, Status, User
+from orchestrator.reports.markdown_escaping import code_block, literal
 from tests.support.forges import Hosted
 from tests.support.gitea import BOT, SCOPES
+from tests.support.helpers import wait_for
 from workers.client.http import Refused
 
 pytestmark = pytest.mark.slow
@@ -69,3 +75,33 @@ def test_a_form_encoded_webhook_and_a_renamed_repository_work(hosted):
     site.full_name = f"{site.owner}/renamed"
     hosted.coordinator.work_off()
     assert (hosted.state(), len(hosted.own_comments()), hosted.problems()) == ("success", 1, [])
+
+
+def test_only_a_pass_satisfies_a_required_status(hosted):
+    site, number = hosted.register().site, hosted.open()
+    required = {"enable_status_check": True, "status_check_contexts": ["phonerack/*"]}
+    site.call("POST", "/branch_protections", rule_name="main", **required)
+
+    def merge():
+        """Returns Gitea's reason for refusing, once it has finished looking for conflicts."""
+        try:
+            return site.call("POST", f"/pulls/{number}/merge", BOT, Do="merge") or "merged"
+        except AssertionError as refusal:
+            return "try again later" not in str(refusal) and str(refusal)
+
+    for state in ("pending", "error", "failure", "success"):
+        status = Status(commit=hosted.head, name="phonerack/kernels", state=state, description="why")
+        hosted.forge.set_status(status)
+        assert ("merged" if state == "success" else "status checks") in wait_for(merge)
+
+
+def test_escaped_text_stays_text_when_gitea_renders_it(gitea):
+    text = (
+        r"@outsider #1 !1 a/b#1 <img src=x> [a](https://a.invalid) [[a b.png]] $x$ \(x\) :smile: a@b.org | ` ~~x~~ [^1]"
+    )
+    site, body = gitea.new_repository(), f"**{literal(text)}**\n\n- item\n{code_block(text)}"
+    asked = {"Text": body, "Mode": "comment", "Context": f"{gitea.url}/{site.full_name}"}
+    login = {"Authorization": f"token {gitea.tokens['maintainer']}"}
+    page = httpx.post(f"{gitea.url}/api/v1/markup", json=asked, headers=login, trust_env=False, timeout=60).text
+    assert html.unescape(re.sub("<[^>]*>", "", page)).count(text) == 2
+    assert not re.search("<a |<img|<del|emoji|math", page)
