@@ -45,7 +45,7 @@ def test_in_an_organisation_only_those_who_are_shown_to_write_are_maintainers(ho
     site = hosted.register().site
     assert maintainers() == [True, False, False, False]
     site.add_team("triage", "reader", code="read", issues="write", pulls="write")
-    site.add_team("developers", BOT, "root", "outsider", code="write", pulls="write")
+    site.add_team("developers", BOT, "maintainer", "outsider", code="write", pulls="write")  # two pages
     assert maintainers() == [True, True, None, False]
 
     hosted.open(fork=True)

@@ -31,7 +31,7 @@ class Rights:
             return None
 
     def may_write(self, user: str) -> bool:
-        if user not in self._logins(f"{self._repo}/assignees"):
+        if user not in self._api.get_all(f"{self._repo}/assignees", lambda one: one["login"]):
             return False
         if (teams := self.teams()) is None:
             return True
@@ -64,10 +64,13 @@ class Rights:
                 if team["permission"] != "owner" and (team["units_map"] or {}).get("repo.code") in _WRITES
             ]
         for team in writing:
-            yield partial(self._is_member, user, team)
+            yield partial(self._is_member, name, team)
 
-    def _is_member(self, user: str, team: int) -> bool:
-        return user in self._logins(f"teams/{team}/members?limit=50&page=1")
-
-    def _logins(self, path: str) -> list[str]:
-        return self._api.get_all(path, lambda one: str(one["login"]))
+    def _is_member(self, name: str, team: int) -> bool:
+        """Asks about the one user, because the list of members is cut into pages with no link to the next."""
+        self._api.call("GET", f"teams/{team}")  # a team that the token may not see gives 404 too
+        try:
+            self._api.call("GET", f"teams/{team}/members/{name}")
+        except ForgeNotFound:
+            return False
+        return True
