@@ -12,10 +12,13 @@ _REPOSITORY = re.compile(
 )
 
 
-def split_repository(repo: str, forge: str, example: str) -> tuple[str, str]:
-    """Returns the server's address and the repository's path on it. An SSH URL means HTTPS on the same host."""
+def split_repository(repo: str, forge: str, example: str, *, nested: bool = True) -> tuple[str, str]:
+    """Returns the server's address and the repository's path on it. An SSH URL means HTTPS on the same host.
+
+    Unless `nested`, the path must be OWNER/NAME.
+    """
     found = _REPOSITORY.fullmatch(repo)
-    if not found or {".", "..", "-"} & set(found["path"].split("/")):
+    if not found or {".", "..", "-"} & set(parts := found["path"].split("/")) or (len(parts) > 2 and not nested):
         raise UsageError(f"{repo} is not the address of a {forge} repository, such as {example}")
     return (found["web"] or f"https://{found['ssh'] or found['scp']}").lower(), found["path"]
 

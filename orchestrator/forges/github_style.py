@@ -4,8 +4,10 @@ from orchestrator.forges.interface import Comment, Delivery, Forge, PullRequestI
 from orchestrator.forges.own_comment import put_own_comment
 from orchestrator.forges.polling import recently_updated
 from orchestrator.forges.rest import RestApi
-from orchestrator.forges.webhooks import about_pull_request, payload_of
+from orchestrator.forges.webhooks import about_pull_request
 from orchestrator.store.tables import Json
+
+PULL_REQUEST_EVENTS = ("pull_request", "issue_comment")
 
 
 def _comment(said: Json) -> Comment:
@@ -14,14 +16,11 @@ def _comment(said: Json) -> Comment:
     return Comment(id=said["id"], author=User(author), text=said["body"] or "")
 
 
-def pull_request_event(event: str, body: bytes) -> Delivery | None:
-    """Reads a delivery whose signature has been checked."""
-    if event not in ("pull_request", "issue_comment"):
+def pull_request_event(event: str, told: Json) -> Delivery | None:
+    """Reads the payload of one of `PULL_REQUEST_EVENTS`."""
+    if event == "issue_comment" and told["issue"].get("pull_request") is None:
         return None
-    with payload_of(event, body) as told:
-        if event == "issue_comment" and told["issue"].get("pull_request") is None:
-            return None
-        return about_pull_request(told["issue" if event == "issue_comment" else "pull_request"]["number"])
+    return about_pull_request(told["issue" if event == "issue_comment" else "pull_request"]["number"])
 
 
 class GitHubStyleForge(Forge):

@@ -76,6 +76,7 @@ def test_statuses_comments_and_rights_behave_alike(hosted):
     assert [one["body"] for one in hosted.own_comments()] == [longest]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("polling", [True, False], ids=["polling", "webhook"])
 def test_a_pull_request_goes_red_is_run_again_and_goes_green(hosted, polling):
     hosted.register(poll_s=60 if polling else 86_400)

@@ -85,6 +85,7 @@ def test_a_pending_status_gets_its_new_text_once_and_is_never_refused(hosted):
     assert texts == ["a draft", "a draft", "run 1", "run 1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("polling", [True, False], ids=["polling", "webhook"])
 def test_the_verdict_follows_into_each_new_pipeline(hosted, polling):
     site = hosted.register(poll_s=60 if polling else 86_400).site
@@ -155,6 +156,7 @@ def test_a_rate_limit_pauses_calls_until_its_reset(hosted):
     assert 0 <= postponed.value.until.timestamp() - hosted.site.limited_until <= 2
 
 
+@pytest.mark.slow
 def test_project_add_checks_the_token_and_prints_the_webhook(hosted, cli_on_coordinator, monkeypatch):
     site = hosted.site
     site.scope = "read_api"

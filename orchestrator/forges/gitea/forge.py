@@ -7,11 +7,11 @@ from http import HTTPStatus
 from orchestrator.api_models.projects import Registration, Secrets
 from orchestrator.forges.addresses import api_address, split_repository
 from orchestrator.forges.gitea.rights import Rights
-from orchestrator.forges.github_style import GitHubStyleForge, pull_request_event
+from orchestrator.forges.github_style import PULL_REQUEST_EVENTS, GitHubStyleForge, pull_request_event
 from orchestrator.forges.http import RequestRejected, Throttles, WriteLimits
 from orchestrator.forges.interface import Delivery, ForgeNotFound, PullRequestInfo, Status, Unauthorised, User
 from orchestrator.forges.rest import RestApi
-from orchestrator.forges.webhooks import check_hub_signature, unwrapped
+from orchestrator.forges.webhooks import check_hub_signature, payload_of, unwrapped
 from orchestrator.store.tables import Json
 from workers.common.errors import UsageError
 from workers.common.text import shorten
@@ -82,7 +82,10 @@ class Gitea(GitHubStyleForge):
             headers.get(f"x-gitea-{name}") or headers.get(f"x-forgejo-{name}", "") for name in ("signature", "event")
         )
         check_hub_signature(self._secret, f"sha256={signature}", body)
-        return pull_request_event(event, body)
+        if event not in PULL_REQUEST_EVENTS:
+            return None
+        with payload_of(event, body) as told:
+            return pull_request_event(event, told)
 
     def _pull_request(self, pull: Json) -> PullRequestInfo:
         change = super()._pull_request(pull)

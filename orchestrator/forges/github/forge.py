@@ -60,9 +60,6 @@ class GitHubAsUser(GitHubRepository):
                 f" '{permission}: write', or the scope 'repo' ({error})"
             ) from error
 
-    def _own_login(self) -> str:
-        return self._api.get("user", lambda user: str(user["login"]))
-
     def set_status(self, status: Status) -> None:
         body = {"state": status.state, "context": status.name, "target_url": status.link}
         self._api.call(

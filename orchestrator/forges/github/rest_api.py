@@ -7,17 +7,11 @@ from typing import Protocol
 
 import httpx
 
-from orchestrator.config.settings import is_web_address
-from orchestrator.forges.http import LOOPBACK, CallThrottle, retry_after
+from orchestrator.forges.addresses import api_address, split_repository
+from orchestrator.forges.http import CallThrottle, retry_after
 from orchestrator.forges.rest import RestApi, server_time
-from workers.common.errors import UsageError
 from workers.common.text import shorten
 
-_REPOSITORY = re.compile(
-    r"(?:(?P<scheme>https?)://(?P<site>[^/@]+)/|ssh://(?:[^/@]+@)?(?P<ssh>[^/:]+)(?::\d+)?/|[^/@]+@(?P<scp>[^/:]+):/?)"
-    r"(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/?",
-    re.A,
-)
 _MOST_DESCRIPTION = 140
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 # Rate-limit messages. "submitted too quickly" comes with status 422.
@@ -26,20 +20,13 @@ _LIMITED = re.compile("rate limit|abuse detection|submitted too quickly", re.I)
 
 def locate(repo: str, api: str | None) -> tuple[str, str]:
     """Returns the API's base URL and the repository's OWNER/NAME."""
-    if not (found := _REPOSITORY.fullmatch(repo)):
-        raise UsageError(f"{repo} is not the address of a GitHub repository, such as https://github.com/OWNER/NAME")
-    site = (found["site"] or found["ssh"] or found["scp"]).lower()
-    if re.fullmatch(r"((www|ssh)\.)?github\.com", site):
+    site, name = split_repository(repo, "GitHub", "https://github.com/OWNER/NAME", nested=False)
+    host = site.partition("//")[2]
+    if re.fullmatch(r"((www|ssh)\.)?github\.com", host):
         usual = "https://api.github.com"
     else:
-        usual = f"https://api.{site}" if site.endswith(".ghe.com") else f"{found['scheme'] or 'https'}://{site}/api/v3"
-    api = (api or usual).rstrip("/")
-    if not is_web_address(api) or "@" in api:
-        raise UsageError("the address of GitHub's API must be like https://github.example.org/api/v3")
-    for url in map(httpx.URL, (api, repo) if found["scheme"] else (api,)):
-        if url.scheme == "http" and url.host not in LOOPBACK:
-            raise UsageError(f"{url} would get the token unencrypted; use https://")
-    return api, found["name"]
+        usual = f"https://api.{host}" if host.endswith(".ghe.com") else f"{site}/api/v3"
+    return api_address(api or usual, "GitHub", "https://github.example.org/api/v3"), name
 
 
 def one_line(text: str) -> str:
