@@ -17,6 +17,7 @@ def case(name, status):
     return CaseResult(name=name, params={}, checks=[Check(status=status, message=f"it {status}", **kind)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", ["a.py::test_a", "b.py", "pytest"], ids=["a test", "a module", "pytest itself"])
 def test_a_failure_is_an_alert_from_the_last_good_night_until_the_tests_pass(coordinator, failing):
     coordinator.farm.clock.time = datetime(2027, 1, 1, 12, tzinfo=UTC)

@@ -220,6 +220,7 @@ def test_the_projects_options_neither_stop_early_nor_share_the_phone(run, env):
     assert statuses(cases) == {"test_a": "failed", "test_b": "passed"}
 
 
+@slow
 def test_names_are_unique_and_short_and_output_is_bounded(run):
     tests = """
         @pytest.mark.parametrize("n", [1, 2], ids=["x" * 5000 + "a", "x" * 5000 + "b"])
