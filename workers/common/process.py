@@ -44,7 +44,7 @@ def kill_group(group: int, signal_number: int = signal.SIGKILL) -> None:
 def environment_without_secrets() -> dict[str, str]:
     """Returns this process's environment, without the farm's settings or any variable containing their secrets."""
     ours = {name: value for name, value in os.environ.items() if _FARM_SETTING.match(name)}
-    secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD"))]
+    secrets = [value for name, value in ours.items() if name.endswith(("TOKEN", "PASSWORD", "KEY", "SECRET"))]
     secrets += [found for value in ours.values() for found in passwords_in(value)]
     telling = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
     return {
