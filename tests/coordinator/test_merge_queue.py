@@ -220,3 +220,30 @@ def test_an_entry_may_leave_while_its_files_are_fetched(scene, monkeypatch):
         go_on.set()
         wait_for(lambda: scene.github.app.runs_of(queue.entries[2].head), 20)
     assert queue_runs(scene).keys() == {first, queue.entries[2].head}
+
+
+@pytest.mark.slow
+def test_approving_a_forks_new_head_does_not_run_the_one_that_was_queued(scene):
+    scene.open(fork=True)
+    scene.settle()
+    queued = scene.github.queue.add(1)
+    hear(scene)
+    scene.push()  # and the queue's branch stays
+    scene.github.comment(1, "maintainer", f"/phonerack approve {scene.head}")
+    hear(scene)
+    assert queue_runs(scene) == {}
+    assert scene.status(queued) == ("error", "Could not start: pull request 1 has changed since it was queued")
+
+
+@pytest.mark.slow
+def test_an_entry_stops_waiting_for_a_merged_one_whose_branch_stays(scene):
+    github = scene.github
+    open_in_turn(scene, ("a.c", {"fork": True}), ("b.c", {}))
+    _, behind = github.queue.add(1), github.queue.add(2)
+    hear(scene)
+    ahead = github.queue.entries[1]
+    assert (queue_runs(scene), scene.status(behind)[0]) == ({}, "pending")
+    github.queue.merge(1)
+    github.git.point(ahead.ref, ahead.head)
+    hear(scene)
+    assert queue_runs(scene).keys() == {behind}

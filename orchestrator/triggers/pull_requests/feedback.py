@@ -25,6 +25,7 @@ from orchestrator.store.trigger_tables import ANSWERED, Answered, PullRequest, Q
 from workers.common.secret_masking import mask, without_login
 from workers.common.text import printable, shorten
 
+REQUEUE = "A maintainer can add the pull request to the merge queue again."
 _STATES: dict[str, State] = {"passed": "success", "failed": "failure"}
 _MILDEST_FIRST = ("success", "pending", "error", "failure")
 _ROOM_TO_SPARE = 1000
@@ -36,7 +37,7 @@ def status_name(project: str) -> str:
 
 def how_to_retry(row: Answered) -> str:
     if isinstance(row, QueueEntry):
-        return "A maintainer can add the pull request to the merge queue again."
+        return REQUEUE
     return "A maintainer can comment `/phonerack rerun`."
 
 

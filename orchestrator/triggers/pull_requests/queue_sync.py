@@ -16,6 +16,7 @@ from orchestrator.projects.context import FarmContext, LoadedProject
 from orchestrator.projects.repositories import head_and_merge_base
 from orchestrator.scheduling.clock import is_due
 from orchestrator.scheduling.runs import Origin, Planned
+from orchestrator.store.tables import Json
 from orchestrator.store.trigger_tables import PullRequest, QueueEntry
 from orchestrator.submit.prepare import RunRequest
 from orchestrator.submit.revisions import GitSource
@@ -29,7 +30,7 @@ from orchestrator.triggers.pull_requests.decisions import (
     try_later,
     was_pressed,
 )
-from orchestrator.triggers.pull_requests.feedback import Feedback
+from orchestrator.triggers.pull_requests.feedback import REQUEUE, Feedback
 from orchestrator.triggers.pull_requests.suite_rules import choose_suites
 from workers.common.errors import Cancelled, LabError, UsageError
 
@@ -51,9 +52,7 @@ class QueueRuns:
             own = select(QueueEntry).filter_by(project=project.name).options(joinedload(QueueEntry.run))
             entries = session.scalars(own.order_by(QueueEntry.id)).all()
         if project.forge:
-            sync = _QueueSync(
-                self._farm, project, project.forge, [MergeGroup.model_validate(one.seen) for one in entries]
-            )
+            sync = _QueueSync(self._farm, project, project.forge, [one.seen or {} for one in entries])
             for entry in entries:
                 if entry.look_at and is_due(entry.look_at, self._farm.clock.now()):
                     sync.take(entry)
@@ -62,11 +61,13 @@ class QueueRuns:
 class _QueueSync:
     """Syncs entries against one view of the queue. They share one fetch, and one call for each pull request."""
 
-    def __init__(self, farm: FarmContext, project: LoadedProject, forge: Forge, groups: list[MergeGroup]) -> None:
+    def __init__(self, farm: FarmContext, project: LoadedProject, forge: Forge, seen: list[Json]) -> None:
         self._farm = farm
         self._project = project
         self._forge = forge
-        self._groups = {group.head: group for group in groups}
+        self._groups = {group.head: group for group in map(MergeGroup.model_validate, seen)}
+        # By queued commit: the head that its pull request had at the first sync. The branch may outlast a push.
+        self._queued_heads = {one["head"]: one["queued_head"] for one in seen if "queued_head" in one}
         self._change = cache(forge.change)
 
     @cached_property
@@ -77,6 +78,8 @@ class _QueueSync:
         """Syncs one entry, and schedules a retry if that fails. The entry may leave the queue meanwhile."""
         farm, group, problem = self._farm, self._groups[str(before.commit)], None
         try:
+            if group.head not in self._queued_heads:
+                self._note_head(before, group)
             try:
                 decided = self._decide(group) if self._calls_for_a_decision(before, group) else None
             except UsageError as error:
@@ -98,6 +101,12 @@ class _QueueSync:
             farm.coordinator.wake(sweep=True)
             about = {"project": row.project, "pull_request": row.number, "commit": group.head, "run": row.run_id}
             log.info("merge queue: %s", told.description, extra=about)
+
+    def _note_head(self, before: QueueEntry, group: MergeGroup) -> None:
+        self._queued_heads[group.head] = head = self._change(group.number).head
+        with self._farm.database.writing() as session:
+            if row := session.get(QueueEntry, before.id):
+                row.seen = group.model_dump() | {"queued_head": head}
 
     def _calls_for_a_decision(self, before: QueueEntry, group: MergeGroup) -> bool:
         if before.run:
@@ -123,6 +132,11 @@ class _QueueSync:
             return Feedback.plain(group.head, "success", "Not tested", NO_RULE)
         changes = [self._change(one.number) for one in held]
         has_a_fork = any(change.from_fork for change in changes)
+        for one, change in zip(held, changes, strict=True):
+            if change.from_fork and self._queued_heads.get(one.head, change.head) != change.head:
+                # An approval of its new head says nothing of the code in this commit.
+                why_not = f"pull request {one.number} has changed since it was queued"
+                return Feedback.unable(group.head, why_not, REQUEUE)
         if has_a_fork and (why := self._why_it_must_wait(changes)):
             return Feedback.plain(group.head, "pending", "Not tested yet", why)
         origin = Origin(PULL_REQUEST, f"pull request {group.number}, in the merge queue", trusted=not has_a_fork)

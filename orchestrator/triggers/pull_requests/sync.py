@@ -144,7 +144,7 @@ class PullRequestSync:
             row.problem = self.problem or (row.problem if is_refused and not self.before.failing_since else None)
             row.last_comment, row.approvals = commands.last_comment, row.approvals | commands.approvals
             finish_sync(row, self.before)
-            if commands.approvals:
+            if commands.approvals or not change.is_open:  # a queue may leave a merged entry's branch behind
                 wake_waiting_entries(session, row.project, self.farm.clock.now())
             if not (told := decided and carry_out(session, self.farm, row, decided)):
                 # The pull request may have been closed or reopened.
