@@ -14,7 +14,7 @@ from tests.support.helpers import require, wait_for
 from tests.support.leases import Holder, holding, leasing
 from tests.support.projects import COMMAND, home, phonerack
 from workers.common.errors import HostError
-from workers.device.adb_device import AdbDevice
+from workers.device.adb_device import ROOT, AdbDevice
 from workers.device.identity import read_id
 from workers.device.lock import PhoneBusy, locked
 from workers.gateway.leased_phone import LeasedPhone
@@ -40,11 +40,20 @@ def test_mistakes_are_named_before_any_wait(adb, attach_phone):
             (("no-such-program",), 127, "no-such-program is not a program"),
             (("--phone", "chip=1", "true"), 2, "cannot be chosen by 'chip'"),
             (("--phone", "soc=none", "true"), 2, "no phone matches soc=none"),
+            (("--phone", "soc=\udcff", "--reason", "\udcff", "true"), 2, "no phone matches soc=\\udcff"),
             (("--json", "true"), 2, "runs no command"),
             (("--wait", "1s", "true"), 3, "no phone was free within 1 second: virtual-flagship is in use by"),
         ):
             done = phonerack("lease", *words)
             assert done.returncode == status and cause in done.stderr, done.stderr
+        done = phonerack("lease", "--json", command=["sh", "-c", 'exec "$@" <&-', "sh", *COMMAND])
+        assert done.returncode == 2 and "closed already" in done.stderr
+
+
+def test_output_that_the_limit_cuts_is_no_success(attach_phone, sleep):
+    attach_phone()
+    done = phonerack("lease", "--for", "2s", "adb", "exec-out", f"echo half; {sleep}")
+    assert done.returncode == 3 and "it reached its limit" in done.stderr
 
 
 def test_the_command_is_stopped_at_the_limit_and_gets_no_saved_secret(attach_phone, sleep):
@@ -98,9 +107,10 @@ def test_emptying_the_phones_folder_loses_neither_the_lease_nor_its_lock(adb, at
     phone = AdbDevice(adb, attach_phone().adb_serial)
     with holding() as held:
         held.adb("shell", f"nohup {sleep} >/dev/null 2>&1 & sleep 0.1; rm -r /data/local/tmp/*")
-        assert held.adb("shell", "echo still").stdout == "still\n" and sleep.alive()
-        with pytest.raises(PhoneBusy), locked(phone):
-            pass
+        for command in (f"rm {ROOT}/lock/by-*", "true"):
+            with pytest.raises(PhoneBusy), locked(phone):
+                pass
+            assert held.adb("shell", f"{command} && echo still").stdout == "still\n" and sleep.alive()
     wait_for(lambda: not sleep.alive(), 10)
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import groupby
 
+import adbutils
 import pytest
 
 from tests.support import adbd
@@ -115,6 +116,19 @@ def test_kill_9_gives_the_phone_back_and_a_restart_of_the_coordinator_does_not(f
             first.kill()
             assert Holder(second).adb("shell", "echo mine").stdout == "mine\n"
     assert "its holder's process ended" in [line.get("reason") for line in farm.coordinator.log()]
+
+
+def test_a_stream_that_breaks_with_the_coordinator_is_no_success(farm):
+    with leasing("adb", "exec-out", "echo half; sleep 100") as process, holding("--reason", "\udcff") as held:
+        library = adbutils.AdbClient("127.0.0.1", int(held.env["ANDROID_ADB_SERVER_PORT"]))
+        with library.device().shell("echo half; sleep 100", stream=True) as stream:
+            assert process.stdout.readline() == "half\n" and stream.read(5) == b"half\n"
+            farm.coordinator.kill()
+            farm.coordinator.start()
+            with pytest.raises(ConnectionResetError):
+                stream.read_until_close()
+        farm.coordinator.wait_until_ready()
+        assert process.wait(60) == 3 and "data may be missing" in process.stderr.read()
 
 
 MARKS = "/data/local/tmp/marks"

@@ -5,7 +5,7 @@ lock/by-<id>    a line for each renewal: expiry, process, boot and holder. It is
 
 A shell on the phone keeps the lock while the holder's stream lives and renews it. Whoever takes over an expired lock
 removes the fence, so a holder that was frozen can start nothing when it wakes. However the holder ends, that shell
-cleans up after it before the lock is free.
+cleans up after it before the lock is free. If the files are deleted, the lock is read from the one that it has open.
 """
 
 import re
@@ -32,8 +32,14 @@ mkdir -p {folder} && cd {folder} || exit
 boot=$({boot_id}); boot=${{boot:-unknown}}
 newest() {{ top=0; for n in [0-9]*; do [ -L "$n" ] && [ "$n" -gt $top ] && top=$n; done; true; }}
 renew() {{ echo "$(($(date +%s) + {seconds})) $$ $boot {holder}" >&9; }}
-newest; set -- $(tail -n 1 $top)
-if [ $# = 4 ] && [ "$3" = "$boot" ] && [ $(($1 - $(date +%s))) -ge 0 ] && kill -0 "$2"; then echo "busy $4"; exit; fi
+obey() {{
+  set -- $(tail -n 1 $1)
+  if [ $# = 4 ] && [ "$3" = "$boot" ] && [ $(($1 - $(date +%s))) -ge 0 ] && kill -0 "$2"; then echo "busy $4"; exit; fi
+}}
+newest; obey $top
+[ -f $top ] || for f in /proc/[0-9]*/fd/9; do
+  [ -f $f ] && case $(readlink $f) in */by-{owner}-*) ;; "$(pwd -P)"/by-*" (deleted)") obey $f;; esac
+done
 [ ! -f $top ] || true >$top
 mine=$((top + 1))
 exec 9>>{file}
@@ -93,14 +99,16 @@ def locked(
     period_s: float = USUAL_PERIOD_S,
     wait_s: float = 0,
     progress: Callable[[str], None] = lambda _: None,
+    owner: str | None = None,
 ) -> Iterator[Lock]:
     """Holds the phone's lock for the duration of the block.
 
     Raises PhoneBusy if the lock is not free within `wait_s`. A lock that is not renewed for `period_s` can be taken
-    over.
+    over. A lock whose files were deleted can be taken again under the same `owner`, a word of letters and digits.
     """
-    file, give_up = f"by-{uuid.uuid4().hex}", time.monotonic() + wait_s
-    names = {"folder": _FOLDER, "boot_id": BOOT_ID, "stop_leftovers": STOP_LEFTOVERS}
+    unique, give_up = uuid.uuid4().hex, time.monotonic() + wait_s
+    file = f"by-{owner}-{unique}" if owner else f"by-{unique}"
+    names = {"owner": owner or unique, "folder": _FOLDER, "boot_id": BOOT_ID, "stop_leftovers": STOP_LEFTOVERS}
     script = _KEEPER.format(file=file, seconds=int(period_s) + 1, holder=_holder(), **names)
     while True:
         with phone.uncancellable().dialogue(f"exec 2>/dev/null{script}", "locking", seconds=10) as keeper:

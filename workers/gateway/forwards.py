@@ -9,7 +9,7 @@ from contextlib import suppress
 from workers.common.errors import Cancelled, LabError
 from workers.common.text import decode
 from workers.gateway.listener import Listener
-from workers.gateway.streams import Opener, ServiceRefused, SocketStream, relay
+from workers.gateway.streams import ClientStream, Opener, ServiceRefused, relay
 
 _MOST_FORWARDS = 100
 _REQUEST = re.compile(rb"(norebind:)?tcp:(\d{1,5});([!-~]{1,300})")
@@ -23,7 +23,7 @@ class _Forward:
 
     def _serve(self, client: socket.socket) -> None:
         with suppress(LabError, Cancelled), self._open(self.service) as phone:
-            relay(SocketStream(client), phone)
+            relay(ClientStream(client), phone)
 
 
 class Forwards:

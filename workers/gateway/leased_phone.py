@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Self
@@ -27,6 +28,7 @@ class LeasedPhone:
         self._phone = phone
         self._id = phone_id
         self._period_s = period_s
+        self._owner = uuid.uuid4().hex
         self._holding, self._changing = ExitStack(), threading.Lock()
         self._lock: Lock | None = None
         self._services: PhoneServices | None = None
@@ -49,7 +51,7 @@ class LeasedPhone:
         if read_id(phone) != self._id:
             raise LabError(f"{phone.adb_serial} is no longer the phone that was asked for")
         with ExitStack() as holding:
-            lock = self._lock = holding.enter_context(locked(phone, self._period_s, wait_s, progress))
+            lock = self._lock = holding.enter_context(locked(phone, self._period_s, wait_s, progress, self._owner))
             if earlier and lock.number != earlier.number + 1:
                 raise _Overtaken
             stop_leftovers(phone)
@@ -62,7 +64,7 @@ class LeasedPhone:
         """Takes a new lock, without cutting any stream, after the user has deleted the lock's files."""
         with self._changing:
             if services := self._services:
-                self._lock = self._holding.enter_context(locked(self._phone, self._period_s))
+                self._lock = self._holding.enter_context(locked(self._phone, self._period_s, owner=self._owner))
                 self._holding.callback(services.close)  # before this lock is released
 
     def open(self, service: bytes) -> AbstractContextManager[Stream]:

@@ -19,7 +19,7 @@ from workers.device.adb_server import REPLY_TIMEOUT_S, adb_program
 from workers.gateway.forwards import Forwards
 from workers.gateway.listener import LOOPBACK, Listener
 from workers.gateway.services import not_allowed
-from workers.gateway.streams import FEATURES, STATE, Opener, ServiceRefused, SocketStream, ask, relay
+from workers.gateway.streams import FEATURES, STATE, ClientStream, Opener, ServiceRefused, ask, relay
 
 _OKAY = b"OKAY"
 _VERSION = b"%04x" % 41  # every adb since platform-tools 29
@@ -54,11 +54,12 @@ def _hangs_up_soon(client: socket.socket) -> bool:
 
 
 class _Gateway:
-    def __init__(self, serial: str, model: str, opener: Opener, forwards: Forwards) -> None:
+    def __init__(self, serial: str, model: str, opener: Opener, forwards: Forwards, broken: set[bytes]) -> None:
         self._serial = serial.encode()
         self._model = re.sub(r"\W", "_", model, flags=re.ASCII).encode()
         self._open = opener
         self._forwards = forwards
+        self._broken = broken
         self._features: bytes | None = None
 
     def serve(self, client: socket.socket) -> None:
@@ -75,7 +76,8 @@ class _Gateway:
         if not request.startswith(b"host"):
             with self._open(request) as phone:
                 client.sendall(_OKAY)
-                relay(SocketStream(client), phone)
+                if relay(ClientStream(client), phone):
+                    self._broken.add(request.partition(b":")[0])
             return False
         found = _HOST.fullmatch(request)
         command = found[1] if found else request.removeprefix(b"host-serial:%s:" % self._serial)
@@ -144,13 +146,18 @@ class _Gateway:
 
 
 @contextmanager
-def adb_gateway(opener: Opener, about: Mapping[str, object]) -> Iterator[dict[str, str]]:
+def adb_gateway(
+    opener: Opener, about: Mapping[str, object], broken: set[bytes] | None = None
+) -> Iterator[dict[str, str]]:
     """Serves the phone for the length of the block, and yields the environment variables that aim adb at it.
 
-    `about` describes the phone, and has its `adb_serial`.
+    `about` describes the phone, and has its `adb_serial`. `broken` gets the kind, such as `exec`, of each stream that
+    breaks on the way to the phone, before its program can tell.
     """
     serial, forwards = str(about["adb_serial"]), Forwards(opener)
-    gateway = _Gateway(serial, str(about.get("model") or "phone"), opener, forwards)
+    gateway = _Gateway(
+        serial, str(about.get("model") or "phone"), opener, forwards, set() if broken is None else broken
+    )
     try:
         with Listener(0, gateway.serve) as listener:
             yield {

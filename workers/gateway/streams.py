@@ -1,6 +1,7 @@
 """Byte streams to a phone's services, and the copying between two of them."""
 
 import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -46,9 +47,12 @@ class SocketStream:
         connection.settimeout(None)
         self._socket = connection
         self._is_allowed = is_allowed
+        self._is_cut = False
 
     def read(self) -> bytes:
-        return self._socket.recv(MOST_MESSAGE_BYTES)
+        if not (data := self._socket.recv(MOST_MESSAGE_BYTES)) and self._is_cut:
+            raise ConnectionAbortedError
+        return data
 
     def write(self, data: bytes) -> None:
         if not self._is_allowed():
@@ -59,8 +63,19 @@ class SocketStream:
         self._socket.shutdown(socket.SHUT_WR)
 
     def cut(self) -> None:
+        self._is_cut = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class ClientStream(SocketStream):
+    """The stream of a user's program. Once cut, closing its socket resets it, so that half an answer is an error."""
+
+    def cut(self) -> None:
+        self._is_cut = True
+        with suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._socket.shutdown(socket.SHUT_RD)
 
 
 class OpenStreams:
@@ -86,8 +101,9 @@ class OpenStreams:
             stream.cut()
 
 
-def relay(client: Stream, phone: Stream) -> None:
-    """Copies both ways until both ends have finished, or either is broken."""
+def relay(client: Stream, phone: Stream) -> bool:
+    """Copies both ways until both ends have finished, or either is broken. Returns whether the phone's broke first."""
+    broken: list[Stream] = []
 
     def copy(source: Stream, target: Stream) -> None:
         try:
@@ -97,6 +113,7 @@ def relay(client: Stream, phone: Stream) -> None:
             with suppress(OSError):
                 target.finish()
         except OSError:
+            broken.append(source)
             source.cut()
             target.cut()
 
@@ -104,6 +121,7 @@ def relay(client: Stream, phone: Stream) -> None:
     sending.start()
     copy(phone, client)
     sending.join()
+    return broken[:1] == [phone]
 
 
 def ask(opener: Opener, question: bytes) -> bytes:

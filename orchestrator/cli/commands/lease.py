@@ -29,6 +29,7 @@ from orchestrator.planning.phone_choice import parse_selectors
 from workers.client.http import Client
 from workers.common.deadline import POLL_S
 from workers.common.errors import LabError, UsageError
+from workers.common.text import printable
 from workers.gateway.server import adb_gateway, path_with_adb
 
 _NOT_FOUND = 127
@@ -61,16 +62,17 @@ def lease(
         typer.Option("--json", help="Run nothing: print the phone and its variables, and keep it until stdin closes."),
     ] = False,
 ) -> None:
-    wanted = Wanted(phone or [], length, wait, reason or None)
+    wanted = Wanted(list(map(printable, phone or [])), length, wait, printable(reason or "") or None)
     _check(wanted, command, as_json)
-    with _leased(wanted) as held, adb_gateway(held.open, held.about) as variables:
+    broken = set[bytes]()
+    with _leased(wanted) as held, adb_gateway(held.open, held.about, broken) as variables:
         if as_json:
             return _keep_until_told(held, variables)
         told = f"{held.phone.alias} is yours until {held.until.astimezone():%F %H:%M %Z}."
         tell(told if command else f"{told} adb reaches only this phone. Type `exit` to give it back.")
         words = command or [os.environ.get("SHELL") or "/bin/sh"]
         try:
-            status = run_command(words, own_environment() | variables, held.ended, is_shell=not command)
+            status = run_command(words, own_environment() | variables, held.ended, broken, is_shell=not command)
         except OSError as error:
             raise UsageError(f"cannot run {words[0]}: {error.strerror}") from error
     raise typer.Exit(status)
@@ -85,6 +87,8 @@ def _check(wanted: Wanted, command: list[str] | None, as_json: bool) -> None:
     parse_selectors(wanted.phones)
     if command and as_json:
         raise UsageError("--json runs no command")
+    if as_json and not sys.stdin:
+        raise UsageError("--json keeps the phone until its stdin closes, and that is closed already")
     if command and not shutil.which(command[0], path=path_with_adb()):
         tell(f"phonerack: {command[0]} is not a program that can be run")
         raise typer.Exit(_NOT_FOUND)

@@ -3,8 +3,8 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,15 +12,17 @@ from orchestrator.cli.support.output import tell
 from workers.common.deadline import POLL_S
 from workers.common.errors import LabError
 
-_LAST_WORDS_S = 10
+_LAST_WORDS_S, _NEWS_S = 10, 2
 # Waits on a pipe that only this process holds, and ends the command if that closes without a word, as after kill -9.
 _LIFELINE = 'read -r _ || kill -s "$1" "$2"'
 
 
-def run_command(command: Sequence[str], env: Mapping[str, str], ended: Future[str], *, is_shell: bool) -> int:
+def run_command(
+    command: Sequence[str], env: Mapping[str, str], ended: Future[str], broken: Collection[bytes], *, is_shell: bool
+) -> int:
     """Returns the command's exit status, as a shell gives it. If the lease ends first, stops it and raises.
 
-    A shell is left open instead, since it may hold unsaved work.
+    A shell is left open instead, since it may hold unsaved work. `broken` has the kinds of adb's streams that broke.
     """
     stop = signal.SIGHUP if is_shell else signal.SIGTERM  # an interactive shell ignores SIGTERM
     with subprocess.Popen(command, env=env) as process:
@@ -43,9 +45,16 @@ def run_command(command: Sequence[str], env: Mapping[str, str], ended: Future[st
                 process.kill()
             status = process.wait()
             guard.communicate(b"\n")
-    # A command that fails as its phone is taken away has not failed by itself.
-    if not is_shell and (was_cut_short or (status and ended.done())):
-        raise LabError(f"the lease ended before the command did: {ended.result()}")
+    if not is_shell:
+        if broken:  # a farm cuts the streams before it says that the lease has ended
+            wait([ended], _NEWS_S)
+        # A command that fails as its phone is taken away has not failed by itself.
+        if was_cut_short or (ended.done() and (status or broken)):
+            raise LabError(f"the lease ended before the command did: {ended.result()}")
+        if not status and b"exec" in broken:  # adb exits with 0 however such a stream ends
+            raise LabError(
+                "the connection to the phone broke during `adb exec-out` or the like, so data may be missing"
+            )
     return status if status >= 0 else 128 - status
 
 
