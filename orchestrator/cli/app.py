@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 from workers.common.loading import loading
 
 _COMMANDS_BY_TOPIC = {
-    "First steps": "demo init doctor plan run",
+    "First steps": "demo compare init doctor plan run",
     "After a run": "report pick runs dashboard logs repro rerun cancel accept baseline",
     "Phones": "devices lease virtual noise",
     "History": "trends alerts bisect import imports export",

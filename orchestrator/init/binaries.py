@@ -26,29 +26,35 @@ _FOR_TESTS = re.compile("ggml-vocab-|for-tests-")
 
 @dataclass(frozen=True)
 class Model:
-    """A model file in the folder, and its format."""
+    """A model file in the folder, and its format. `others` are the larger models of that format."""
 
     place: Place
     format: ModelFormat
+    others: tuple[Place, ...] = ()
+
+
+def valid_models(folder: Folder, kind: ModelFormat, problems: list[str]) -> Iterator[Place]:
+    """Yields the valid models of a format, the smallest first. What is wrong with others is added to `problems`."""
+    named = [file for file in folder.files if fnmatch(file.name, kind.pattern) and not _FOR_TESTS.match(file.name)]
+    for file in sorted(named, key=lambda file: (folder.path / file).stat().st_size)[:_MOST_READ]:
+        with suppress(UsageError):
+            found = read_as(folder.path / file, kind)
+            if found.problems:
+                problems.append(f"{file} is not used: {found.problems[0]}")
+            elif found.format == kind.name and (not isinstance(found, Gguf) or is_whole_model(found)):
+                yield file
 
 
 def find_models(folder: Folder, formats: Iterable[ModelFormat]) -> tuple[list[Model], list[str]]:
-    """Finds the smallest valid model of each format, for a quick first run, and the problems of smaller ones."""
-    models, problems = [], []
+    """Finds the smallest valid model of each format, for a quick first run, and the problems of invalid ones."""
+    models, problems = [], list[str]()
     for kind in formats:
-        named = [file for file in folder.files if fnmatch(file.name, kind.pattern) and not _FOR_TESTS.match(file.name)]
-        for file in sorted(named, key=lambda file: (folder.path / file).stat().st_size)[:_MOST_READ]:
-            with suppress(UsageError):
-                found = read_as(folder.path / file, kind)
-                if found.problems:
-                    problems.append(f"{file} is not used: {found.problems[0]}")
-                elif found.format == kind.name and (not isinstance(found, Gguf) or _is_whole_model(found)):
-                    models.append(Model(file, kind))
-                    break
+        if valid := list(valid_models(folder, kind, problems)):
+            models.append(Model(valid[0], kind, tuple(valid[1:])))
     return models, problems
 
 
-def _is_whole_model(gguf: Gguf) -> bool:
+def is_whole_model(gguf: Gguf) -> bool:
     """Whether a GGUF file is a complete model, and not a vocabulary, an image encoder or one part of several."""
     return bool(gguf.tensor_types) and gguf.architecture != "clip" and gguf.parts == 1
 
@@ -75,6 +81,20 @@ def _target(elf: Elf) -> str | None:
     return f"android-{_ABIS[elf.machine]}" if elf.machine in _ABIS else None
 
 
+def target_of(folder: Folder, program: Place) -> str | None:
+    return _target(elf) if (elf := _program(folder, program)) else None
+
+
+def top_of(folder: Folder, program: Place) -> Place:
+    """The folder that must go to a phone with a program: its own, or the one that holds its bin/ and lib/."""
+    own = program.parent
+    return own.parent if own.name == "bin" and own.parent.parts and (folder.path / own.parent / "lib").is_dir() else own
+
+
+def program_names(folder: Folder, top: Place) -> set[str]:
+    return {without_platform(file.name) for file in folder.under(top)}
+
+
 def _model_folder(folder: Folder, top: Place, tool: KnownTool) -> tuple[dict[str, str], list[str]]:
     """The `folder` option of a tool that takes one, and what to do if the build at `top` holds no model."""
     if not (mark := tool.suite.folder_with):
@@ -95,15 +115,14 @@ def prebuilt_proposals(folder: Folder) -> Iterator[Proposal]:
         elf, tool = _program(folder, file), tool_of.get(file)
         if not (elf or tool):
             continue
-        top = file.parent
-        if top.name == "bin" and top.parent.parts and (folder.path / top.parent / "lib").is_dir():
-            top = top.parent
-        target = elf and _target(elf)
+        top, target = top_of(folder, file), elf and _target(elf)
         build = {"dir": written_path(top)} | ({"target": target} if target else {})
         name, found = name_for(file.name), f"the prebuilt {file}" + (f", for {target}" if target else "")
         if tool:
             options, before = _model_folder(folder, top, tool)
-            yield Proposal(name, found, Rank.KNOWN_TOOL, build, tool.runtime, options, tool=tool, before=before)
+            yield Proposal(
+                name, found, Rank.KNOWN_TOOL, build, tool.runtime, options, tool=tool, before=before, top=top
+            )
         else:
             # Rank it low: a binary beside sources was probably built from them, and building them is better.
             rank = Rank.PROGRAM if target != "host" and rank_of(file, None) == Rank.BENCHMARK else Rank.DOUBTFUL

@@ -1,6 +1,7 @@
 """Generates the YAML text of a first config."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,14 +9,21 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from orchestrator.init.choose_suites import Choice
+from orchestrator.init.folder import Place
+from orchestrator.init.llama_suites import COMPLETION, CORPUS_COPY, OPTIONS, PERPLEXITY
 from orchestrator.init.proposal import Proposal, name_for, written_path
+from orchestrator.init.siblings import Siblings
 from workers.protocol import PhoneFacts
 from workers.runtimes import FirstSuite
 
 SCHEMA_FILE = ".phonerack.schema.json"
-_USUAL_THREADS = 4
+USUAL_THREADS = 4
 # Maps a CPU feature's name in /proc/cpuinfo to the compiler's name for it.
 _EXTENSIONS = {"asimddp": "dotprod", "asimdhp": "fp16", "i8mm": "i8mm"}
+_CHECKS = {
+    COMPLETION: ("text", "Garbled or looping text fails, and a changed text is shown."),
+    PERPLEXITY: ("quality", "A perplexity that is over 2% worse than the base's fails."),
+}
 
 
 class _Representer(SafeRepresenter):
@@ -44,9 +52,9 @@ def thread_counts(phones: Sequence[PhoneFacts]) -> list[int]:
     sizes = [[len(cluster.cores) for cluster in sorted(one.clusters, key=lambda c: c.max_mhz or 0)] for one in phones]
     sizes = [own for own in sizes if own]
     # If the slowest cluster is most of the chip, its cores are not little cores.
-    fast = [sum(own[1:]) if sum(own[1:]) >= _USUAL_THREADS else max(own) for own in sizes]
-    fewest = min(map(sum, sizes), default=_USUAL_THREADS)
-    return sorted({min(count, fewest) for count in (_USUAL_THREADS, *fast)})[:3]
+    fast = [sum(own[1:]) if sum(own[1:]) >= USUAL_THREADS else max(own) for own in sizes]
+    fewest = min(map(sum, sizes), default=USUAL_THREADS)
+    return sorted({min(count, fewest) for count in (USUAL_THREADS, *fast)})[:3]
 
 
 def _tuned(build: dict[str, Any], phones: Sequence[PhoneFacts]) -> dict[str, Any] | None:
@@ -62,7 +70,7 @@ def _tuned(build: dict[str, Any], phones: Sequence[PhoneFacts]) -> dict[str, Any
     return build | {"target": "android-arm64-v8a", "cflags": cflags, "needs": needs}
 
 
-def _block(name: str, keys: dict[str, Any]) -> Iterator[str]:
+def block(name: str, keys: dict[str, Any]) -> Iterator[str]:
     yield f"  {scalar(name)}:"
     yield from (f"    {key}: {scalar(value)}" for key, value in keys.items())
 
@@ -81,10 +89,16 @@ def _metric_lines(proposal: Proposal) -> Iterator[str]:
         yield f"      # {line}"
 
 
-def _suite(proposal: Proposal, is_tuned: bool, phones: Sequence[PhoneFacts]) -> Iterator[str]:
+def _key(variants: Siblings) -> str:
+    """The matrix key that chooses among sibling models."""
+    is_quant = all(re.fullmatch(r"(?i)([it]?q|b?fp?|int)\d\w*", name) for name in variants.names)
+    return "quant" if is_quant else "variant"
+
+
+def _suite(proposal: Proposal, is_tuned: bool, phones: Sequence[PhoneFacts], choice: Choice) -> Iterator[str]:
     name = proposal.name
     builds: dict[str, Any] = {"build": [name, f"{name}-tuned"], "compare": {"build": name}}
-    yield from _block(name, (builds if is_tuned else {"build": name}) | {"runtime": proposal.runtime})
+    yield from block(name, (builds if is_tuned else {"build": name}) | {"runtime": proposal.runtime})
     if proposal.runtime == "command":
         yield "    with:"
         yield "      # Runs on the phone, in the build's folder. Add the arguments that it needs."
@@ -94,12 +108,23 @@ def _suite(proposal: Proposal, is_tuned: bool, phones: Sequence[PhoneFacts]) -> 
     suite = proposal.tool.suite if proposal.tool else FirstSuite()
     files = {option: name_for(kind.name) for option, kind in proposal.needs.items()}
     yield f"    with: {scalar({**files, **proposal.options, **suite.options})}"
-    if suite.sweeps_threads:
-        yield f"    matrix: {scalar({'threads': thread_counts(phones)})}  # each value is measured apart"
+    models = {_key(one): one.names for kind, one in choice.variants.items() if kind in proposal.needs.values()}
+    threads = thread_counts(phones)
+    if matrix := models | ({"threads": threads} if suite.sweeps_threads else {}):
+        yield f"    matrix: {scalar(matrix)}  # each value is measured apart"
+    for runtime in proposal.checks:
+        options = {**files, **OPTIONS[runtime], "threads": threads[0]}
+        keys = {"build": builds["build"] if is_tuned else name, "runtime": runtime, "with": options}
+        suffix, comment = _CHECKS[runtime]
+        yield f"  # {comment}"
+        yield from block(f"{name}-{suffix}", keys | ({"matrix": models} if models else {}))
 
 
 def config_text(project: str, choice: Choice, phones: Sequence[PhoneFacts]) -> str:
     models = {name_for(model.format.name): model.place for model in (*choice.models, *choice.absent)}
+    models |= {name_for(kind.name): Place(one.template(_key(one))) for kind, one in choice.variants.items()}
+    if any(PERPLEXITY in one.checks for one in choice.proposals):
+        models["corpus"] = Place(CORPUS_COPY)
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE}",
         "# `phonerack plan` shows what this would do. `phonerack run --base REV` compares with REV.",
@@ -113,9 +138,9 @@ def config_text(project: str, choice: Choice, phones: Sequence[PhoneFacts]) -> s
     for proposal in choice.proposals:
         if "run" in proposal.build:
             lines.append("  # Runs in a clean checkout, with the compilers for each phone, and fills $OUT.")
-        lines += _block(proposal.name, proposal.build)
+        lines += block(proposal.name, proposal.build)
         if tuned := _tuned(proposal.build, phones):
             lines.append("  # With the instructions that your phones have. Any that lacks one skips this build.")
-            lines += _block(f"{proposal.name}-tuned", tuned)
-        suites += _suite(proposal, bool(tuned), phones)
+            lines += block(f"{proposal.name}-tuned", tuned)
+        suites += _suite(proposal, bool(tuned), phones, choice)
     return "\n".join([*lines, *suites, '    # expect: {temperature_c: "< 42"}  # bounds a metric', ""])

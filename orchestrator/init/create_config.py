@@ -12,6 +12,7 @@ from orchestrator.init.choose_suites import SAMPLE, SAMPLE_SCRIPT, Choice, choos
 from orchestrator.init.config_text import SCHEMA_FILE, config_text
 from orchestrator.init.folder import Folder, read_folder
 from orchestrator.init.known_tools import known_tools
+from orchestrator.init.llama_suites import CORPUS, CORPUS_COPY, PERPLEXITY
 from orchestrator.init.proposal import word
 from workers.build.tools import installed_tools, missing_tools_for
 from workers.common.blobs import write_atomically
@@ -48,14 +49,19 @@ def start(path: Path, force: bool, phones: Sequence[PhoneFacts], builds_here: bo
     files = {name: config_text(path.name, choice, phones), SCHEMA_FILE: schema_text()}
     if choice.is_sample:
         files[str(SAMPLE)] = SAMPLE_SCRIPT
-    # The sample may have become the user's own program, so not even --force replaces it.
-    written = [one for one in files if not os.path.lexists(path / one) or (force and one != str(SAMPLE))]
+    if any(PERPLEXITY in one.checks for one in choice.proposals):
+        files[CORPUS_COPY] = CORPUS.read_text(encoding="utf-8")
+    # The sample and the text may have become the user's own, so not even --force replaces them.
+    written = [one for one in files if not os.path.lexists(path / one) or (force and one in (name, SCHEMA_FILE))]
     for one in reversed(written):
         try:
             write_atomically(path / one, files[one])
         except OSError as error:
             raise UsageError(f"cannot write {path / one}: {error.strerror}") from error
-    found = [one.found for one in choice.proposals if one.found] + [f"the model {one.place}" for one in choice.models]
+    found = [one.found for one in choice.proposals if one.found]
+    for model in choice.models:
+        own = choice.variants.get(model.format)
+        found.append(f"the models {own.template(','.join(own.names))}" if own else f"the model {model.place}")
     targets = {one.build.get("target") for one in choice.proposals}
     is_virtual = targets == {"host"} or (not phones and not targets.isdisjoint([None, "host"]))
     before = [
@@ -87,4 +93,5 @@ def _commands(folder: Folder, choice: Choice) -> Iterator[str]:
         models = sorted(pattern for pattern in patterns if any(fnmatch(file.name, pattern) for file in folder.files))
         yield " ".join(["git add .", *(word(f":!*{pattern.lstrip('*')}") for pattern in models)])
         yield 'git commit -m "First commit"'
-    yield "phonerack run"
+    releases = next((one.releases for one in choice.proposals if one.releases), None)
+    yield f"phonerack run {word(releases[-1])} --base {word(releases[-2])}" if releases else "phonerack run"

@@ -32,6 +32,8 @@ class Proposal:
     """A candidate suite for a first config, with its build.
 
     `sources` are the files that must be committed. `before` lists what the user must do for it to run.
+    `top` is the folder of a known tool that is prebuilt, and `releases` the values of its {rev}, the oldest first.
+    `checks` are the runtimes of further suites, which check the output and the quality.
     """
 
     name: str
@@ -45,6 +47,9 @@ class Proposal:
     figure: PrintedMetric | None = None
     repo: Place | None = None  # if its code is in a repository of its own
     before: list[str] = field(default_factory=list)
+    top: Place | None = None
+    releases: list[str] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
 
     @property
     def needs(self) -> dict[str, ModelFormat]:

@@ -23,7 +23,7 @@ def test_help_lists_every_command_first_steps_first_and_loads_no_heavy_library()
     assert "typer" in loaded
     assert loaded & set(HEAVY.split()) == set()
     listed = re.findall(r"^  (\w+)  ", done.stdout, re.M)
-    assert listed[:2] == ["demo", "init"]
+    assert listed[:3] == ["demo", "compare", "init"]
     assert set(listed) == {module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__)}
 
 

@@ -227,3 +227,26 @@ def test_a_model_comes_with_the_file_that_is_named_after_it(folder):
     config = init(folder)[1]
     [suite] = config.suites.values()
     assert config.models[suite.with_["external_data"]].path == "models/net.onnx.data"
+
+
+def test_sibling_releases_and_models_get_placeholders_and_quality_suites(folder):
+    programs = ("llama-bench", "llama-completion", "llama-perplexity")
+    folder.write({f"releases/{name}/{program}": "" for name in ("b999", "b1000", "b7") for program in programs})
+    for name in ("smol-Q4_0", "smol-Q8_0", "zother"):
+        (folder.path / f"{name}.gguf").write_bytes(artifacts.gguf_model(name[5:] if "-" in name else "Q8_0"))
+    started, config = init(folder)
+    assert started.next == ["phonerack run b1000 --base b999 --virtual 1"]
+    assert [build.dir for build in config.builds.values()] == ["releases/{rev}"]
+    assert config.models["gguf"].path == "smol-{quant}.gguf"
+    assert {suite.runtime: suite.matrix["quant"] for suite in config.suites.values()} == {
+        program: ["Q4_0", "Q8_0"] for program in programs
+    }
+    assert started.notes == [
+        "other models are left out: zother.gguf; try `phonerack compare smol-Q4_0.gguf zother.gguf`"
+    ]
+    corpus = folder.path / config.models["corpus"].path
+    assert len(corpus.read_text().split()) > 1500
+    corpus.write_text("mine")
+    (folder.path / "releases/b1000/llama-perplexity").unlink()
+    assert init(folder, force=True)[0].notes[0].startswith("no suite checks the quality: put llama-perplexity beside")
+    assert corpus.read_text() == "mine"

@@ -59,7 +59,7 @@ def started_by_this_test():
 def phonerack(*arguments, cwd=None, command=None):
     """With a `command`, it is a program of its own from the start."""
     words = list(map(str, arguments))
-    if "--virtual" in words and words[0] in ("run", "noise", "bisect"):
+    if "--virtual" in words and words[0] in ("run", "noise", "bisect", "compare"):
         with suppress(OSError):  # some tests spoil the home
             give_adb_a_key(home() / "logs")
     if command:

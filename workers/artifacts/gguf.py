@@ -3,6 +3,7 @@
 The `gguf` package's own reader builds an object for every token, which takes many seconds.
 """
 
+import hashlib
 import math
 import struct
 from collections import Counter
@@ -20,7 +21,10 @@ _LENGTH = struct.Struct("<Q")
 
 @dataclass
 class Gguf(Artifact):
-    """What was read from a GGUF model. `parts` is the number of files that the model is split into."""
+    """What was read from a GGUF model. `parts` is the number of files that the model is split into.
+
+    `tokenizer` is a hash that two models share if they cut a text into the same tokens.
+    """
 
     version: int | None = None
     name: str | None = None
@@ -29,6 +33,7 @@ class Gguf(Artifact):
     licence: str | None = None
     parameters: int | None = None
     context: int | None = None
+    tokenizer: str | None = None
     parts: int = 1
     tensor_types: dict[str, int] = field(default_factory=dict)
 
@@ -54,6 +59,12 @@ class _Cursor:
         if self.at > self._buffer_at + len(self._buffer):
             self._buffer, self._buffer_at = self._window.read(start, min(_AHEAD, self._window.size - start)), start
         return self._buffer[start - self._buffer_at : self.at - self._buffer_at]
+
+    def hash_since(self, start: int) -> str:
+        digest = hashlib.sha256()
+        for at in range(start, self.at, _AHEAD):
+            digest.update(self._window.read(at, min(_AHEAD, self.at - at)))
+        return digest.hexdigest()[:12]
 
     def number(self, layout: str) -> int:
         value: int = struct.unpack(f"<{layout}", self.take(struct.calcsize(layout)))[0]
@@ -114,7 +125,11 @@ def read_gguf(window: Window, found: Gguf) -> None:
     try:
         for _ in range(keys):
             key = cursor.string()
+            start = cursor.at
             values[key] = cursor.value()
+            # Merges say more than tokens, because a fine-tune may rename a few special ones.
+            if key == "tokenizer.ggml.merges" or (key == "tokenizer.ggml.tokens" and not found.tokenizer):
+                found.tokenizer = cursor.hash_since(start)
     finally:
         _describe(found, values)
     alignment = values.get("general.alignment", 32)

@@ -3,7 +3,6 @@
 Exit status: 0 passed, 1 failed, 2 wrong usage or config, 3 inconclusive or cancelled.
 """
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +14,9 @@ from orchestrator.cli.support.options import (
     ConfigFile,
     Dirty,
     HeadModels,
+    HtmlFile,
+    JunitFile,
+    MarkdownFile,
     Phones,
     Rev,
     Suites,
@@ -57,9 +59,9 @@ def run(
             min=0, max=SEEDS - 1, metavar="N", help="Launch in the order of an earlier job that had this seed."
         ),
     ] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report too.")] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report too.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")] = None,
+    markdown: MarkdownFile = None,
+    junit: JunitFile = None,
+    html: HtmlFile = None,
     as_json: JsonFlag = False,
 ) -> None:
     request = RunRequest(

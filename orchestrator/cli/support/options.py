@@ -30,6 +30,9 @@ Phones = Annotated[
 Virtual = Annotated[int | None, typer.Option(metavar="N", help="Use N virtual phones, and no real one.")]
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the nearest phonerack.yml.")]
 Dirty = Annotated[bool, typer.Option("--dirty", help="Include uncommitted changes, even if REV is given.")]
+MarkdownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report too.")]
+JunitFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report too.")]
+HtmlFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the HTML report here too.")]
 DAY = timedelta(days=1)
 _YEAR = timedelta(days=365)
 

@@ -120,15 +120,20 @@ def run_project(
     files: Mapping[str, Path] | None = None,
 ) -> RunStatus:
     """Loads the config, performs one run, prints its result and writes its report files."""
-    settings = Settings.from_environment()
-    builder = SubmissionBuilder(load_project(config or find_config()), request, settings)
+    builder = SubmissionBuilder(load_project(config or find_config()), request, Settings.from_environment())
+    return run_and_report(builder, virtual, as_json, files or {}).status
+
+
+def run_and_report(
+    builder: SubmissionBuilder, virtual: int | None, as_json: bool, files: Mapping[str, Path]
+) -> RunView:
     for warning in builder.warnings:
         tell(f"warning: {warning}")
-    with open_session(settings, virtual) as session:
+    with open_session(Settings.from_environment(), virtual) as session:
         run = session.run_prepared(builder)
     print_result(run, as_json)
-    write_reports(files or {}, run)
-    return run.status
+    write_reports(files, run)
+    return run
 
 
 def print_result(run: RunView, as_json: bool) -> None:
