@@ -1,4 +1,4 @@
-# Two images: --target coordinator and --target worker. See docs/deploying.md.
+# Two images: --target coordinator and --target worker. See docs/farm.md.
 FROM python:3.11-slim-bookworm AS base
 
 FROM base AS install

@@ -1,4 +1,4 @@
-# A farm on one Linux host. docs/deploying.md shows how to write .env, which holds the four secrets.
+# A farm on one Linux host. docs/farm.md shows how to write .env, which holds the four secrets.
 x-service: &service
   restart: unless-stopped
   logging: {driver: local} # it rotates, which the default does not

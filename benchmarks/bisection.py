@@ -1,6 +1,9 @@
 """How often a bisection of 64 commits names the right one, a wrong one or a range, on simulated phones.
 
 Each probe is judged by the real test. Exits 1 if a target is missed.
+
+Two of the commits do not build, and each build is off by a further 0.3%. A broken commit at or just before the culprit
+forces a range, in about 6% of trials. With 30 trials, a share is good to about 8 points.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Scores `find_changes` with several values of one of its constants, on the same simulated histories."""
+"""Scores `find_changes` with several values of one of its constants, on the same simulated histories.
+
+For example: `python -m benchmarks.change_constants drift.STEP_COST 5 6.8 9`. Take the value with the best F1 among
+those with at most 0.1 false alarms in 1,000 points. Then run `benchmarks.changes` with a fresh seed, and report only
+those figures.
+"""
 
 import argparse
 import random

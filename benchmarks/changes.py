@@ -1,6 +1,19 @@
 """How well `find_changes` finds steps in simulated and real histories, beside other detectors.
 
 Exits 1 if a target is missed.
+
+A history has 200 nights and up to three steps, and a step counts as found within two points. False alarms are counted
+on histories without steps. Phonerack reads 200 histories of each noise and the peers 50, so F1 is good to about 0.01
+and 0.02. The peers are Otava 0.8.0, asv 0.6.6 and PELT from ruptures 1.1.10.
+
+The six noises are 1% and 3% of plain noise, throttled nights, correlated nights, two modes, and an ambient swing. Their
+sizes are assumed. "Stacked" is throttling or two modes on top of another noise, in four pairs.
+
+`--real FOLDER` scores each JSON file there: `[{"values": [20.1, 19.9, ...], "labels": [[111, 140]]}, ...]`. A label is
+the index, from 0, of the first point at a new level. Only the first list of labels is read.
+
+The published figures use Talos, 9,350 points from the tests of mozilla/treeherder whose labels leave out some plain
+steps, and TigerBeetle, 365 points from the tests of apache/otava.
 """
 
 import argparse
@@ -135,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="default: a fresh one")
     parser.add_argument("--series", type=int, default=200, help="simulated series for each noise; peers get a quarter")
-    parser.add_argument("--real", type=Path, help="a folder of JSON files of labelled series; see docs/benchmarks.md")
+    parser.add_argument("--real", type=Path, help="a folder of JSON files of labelled series")
     options = parser.parse_args()
     seed, count = options.seed, options.series
     if seed < 0 or count < 20:

@@ -2,6 +2,14 @@
 
 Exits 1 if a job is lost or recorded twice, two share a phone, or a fault is blamed on the code; or if the control,
 which has the guards taken out, shows none of that.
+
+It has three workers, three adb servers and nine virtual phones, three of which two hosts can see. The lease is 5 s. The
+seed decides the jobs and the faults, but not how the processes interleave.
+
+Overlaps are judged at the phone. Each launch takes a kernel lock there, and numbers itself; a second holder, or another
+job's number among a cell's, is an overlap.
+
+The control has only the doubled messages. Its checks of a second claim, and the phone's lock, are taken out.
 """
 
 import argparse

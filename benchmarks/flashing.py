@@ -1,6 +1,9 @@
 """Flashing against `adb push`, on Debian's real adbd. Run it with `make benchmark`.
 
 Exits 1 if a target is missed.
+
+It sends 1,000 MB of random data in interleaved rounds. Loopback is far faster than USB, so only the ratios carry over.
+The phone hashes the file while it arrives, which here takes CPU from the transfer.
 """
 
 import argparse

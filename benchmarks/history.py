@@ -1,6 +1,9 @@
 """Imports three years of 20 phones, and times the dashboard with a tenth of it and with all.
 
 Exits 1 if a target is missed.
+
+The table has 10.1 million samples in 92 charts. It adds 11,000 runs of 20 jobs each, and asks a real `serve` for each
+page 60 times, on SQLite and on PostgreSQL.
 """
 
 import argparse

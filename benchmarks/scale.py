@@ -1,6 +1,9 @@
 """The real coordinator, PostgreSQL, Redis and workers, with phones that are only sleeps.
 
 Exits 1 if a target is missed.
+
+It has five workers, and PostgreSQL with fsync. A job is a sleep, which then reports five launches and a log. Runs have
+20 jobs and mixed priorities, and each measurement lasts 2 min. The one with 1,000 phones is an overload.
 """
 
 import argparse

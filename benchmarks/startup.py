@@ -1,6 +1,13 @@
 """Whole `phonerack run` commands against Workload Automation (WA) and a bare adb loop, on Debian's real adbd.
 
 Exits 1 if a target is missed.
+
+All three use one adbd, in six rounds, in rotating order, and start each round with a wiped phone and a new home. Ratios
+are medians of the ratios within a round. Phonerack has no warm-up and no base, so all launch equally often. WA has no
+instruments, output processors or default modules, and does not clean up.
+
+Debian's toybox needs 2.5 s to hash the model. `--openssl` gives the phone OpenSSL's hash, which is closer to Android's.
+On the repeat WA sends the model again and Phonerack sends nothing; loopback hides that difference, and USB would not.
 """
 
 import argparse

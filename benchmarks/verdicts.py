@@ -1,6 +1,17 @@
 """False alarms, power, launches and intervals of `compare` at its default settings, beside the usual block design.
 
 Exits 1 if a target is missed.
+
+Each run draws a fresh seed, unless it has `--seed`. Launches include the warm-ups. With 400 comparisons, a rate near 1%
+is good to about half a point.
+
+The phones are models, and their sizes are assumed. A quiet one has 0.6% noise. A typical one has 2%, sags by up to 8%
+as it warms, and starts to throttle in 4% of launches; a hot one has 4%, 15 to 40% and 10%.
+
+`--real FOLDER` replays any CSV column whose name ends in `_tps`, `_ts` or `_ms`, back and forth from a random place.
+The published figures use five series of 30 values. Three are a Pixel 8 Pro, a Galaxy Fold and a Galaxy S24 FE under
+ONNX Runtime, from DaedricKnight/megadetector-int8-ptq. Two are a Galaxy S25 Ultra under llama.cpp, from
+eziyoo/LLMs-on-Devices.
 """
 
 import argparse

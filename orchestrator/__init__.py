@@ -1,4 +1,4 @@
 """Phonerack's coordinator and command line: plans and schedules runs, stores results and reports them.
 
-A name is private unless docs/python.md lists it.
+A name is private unless docs/extending.md lists it.
 """

@@ -1,4 +1,10 @@
-"""Groups symptoms into alerts, so that one change raises one alert."""
+"""Groups symptoms into alerts, so that one change raises one alert.
+
+What moves within the same commits, on any phone or case of a project, shares an alert. So do steps that are up to two
+points apart, since noise can misplace one, unless the later step is very distinct. A trend that misses a step and later
+falls short of its baseline joins that step's alert. A change that is found later joins a closed alert, unless it is
+over twice as large or is a failed check.
+"""
 
 from collections.abc import Container, Iterator, Sequence
 

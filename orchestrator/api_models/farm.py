@@ -34,6 +34,14 @@ class DeviceView(Sensors, PhoneFacts):
 
     `state` is what the phone is doing, and `health` is whether the farm trusts it. `problem` explains both.
     `adb_serial` is what `adb -s` takes, on the phone's host or in a lease.
+
+    The states:
+
+    - `ready`, `busy`, `held`: free, in a job, or lent out.
+    - `absent`: not attached, or its worker is gone or needs an upgrade.
+    - `unauthorized`, `no permissions`, `offline`, `recovery`, : as adb says.
+    - `booting`, `boot-looping`: not up yet; three boots in 15 min that never finished, or one of over 10 min.
+    - `unresponsive`, `unsupported`: it does not answer; it is older than Android 9.
     """
 
     alias: str

@@ -285,6 +285,13 @@ class AlertView(BaseModel):
     `inquiry` is the progress of automatic confirmation and bisection, and `finding` is their result. `culprits` has one
     commit, or the range that holds it. `symptoms` lists the most severe ones, out of `symptom_count`. `suspect` is the
     symptom to bisect, and `change` is its size. `decisions` has every decision, oldest first.
+
+    The values of `inquiry`:
+
+    - `suspected`, `confirming`: a trend or a night's check showed it, and a comparison has not yet.
+    - `confirmed`, `bisecting`: a comparison showed it. A slowdown that failed a nightly job starts here.
+    - `bisected`: `culprits` has the commit, or the range.
+    - `unconfirmed`: `finding` says why.
     """
 
     id: int

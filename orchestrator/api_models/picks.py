@@ -8,12 +8,20 @@ from workers.protocol import Params
 from workers.protocol.expectations import Direction
 
 Outcome = Literal["best", "close", "beaten", "ruled_out"]
-# docs/choosing.md explains each code.
 ReasonCode = Literal["too_close", "worse", "limit", "failed", "known_failure", "inconclusive", "skipped", "no_figure"]
 
 
 class Reason(BaseModel):
-    """One reason why a cell is not the best. `figure` and `suite` name what it is about, where that applies."""
+    """One reason why a cell is not the best. `figure` and `suite` name what it is about, where that applies.
+
+    - `too_close`: the best cell does not clearly beat it. More `measure.launches` may settle that.
+    - `worse`: the best cell clearly beats it.
+    - `limit`: it breaks a `--where`.
+    - `failed`, `known_failure`: it failed a check, in its own suite or a joined one.
+    - `inconclusive`: a check has no verdict. Doubt about its speed against a base does not count.
+    - `skipped`: the phone could not run it.
+    - `no_figure`: it lacks a figure that the command names.
+    """
 
     code: ReasonCode
     message: str

@@ -131,7 +131,11 @@ class ComparedSample(BaseModel):
 
 
 class ComparisonView(MetricComparison):
-    """The comparison of one metric between two sides, with its `samples` in the order in which they were taken."""
+    """The comparison of one metric between two sides, with its `samples` in the order in which they were taken.
+
+    `change` is head / base - 1, and `interval` is its 95% interval. `against` is `base`, `baseline` or the reference's
+    values. `points` pairs each side's first, second and further samples.
+    """
 
     samples: list[ComparedSample]
 
@@ -264,7 +268,11 @@ class RunSummary(BaseModel):
 
 
 class RunView(RunSummary):
-    """A run with all its builds, jobs and results."""
+    """A run with all its builds, jobs and results.
+
+    `report` is the HTML file. A `log` or an artifact is the SHA-256 of a blob. In `params`, each value of `env` is a
+    short hash. `missing_phones` has the aliases of phones that were away. Unknown values are null.
+    """
 
     report: str | None = None
     strict: bool

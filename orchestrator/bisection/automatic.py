@@ -1,4 +1,14 @@
-"""Confirms each open alert with paired runs, and bisects it. A project runs at most one probe at a time."""
+"""Confirms each open alert with paired runs, and bisects it. A project runs at most one probe at a time.
+
+- The alert is dismissed, by `phonerack`, if comparisons rule out half of the trend's change, or if the check passes
+  five times. If you reopen it, it stays open.
+- It stays open if they are unclear, or if its commits, case or phone are unknown, as with imported history. It also
+  stays open if `phonerack.yml` differs between the two commits, or if a `dir` build has the same files in both, since a
+  comparison cannot show a change to the suites, or to files outside git.
+- While its phone is away or its repository cannot be fetched, it waits, and `finding` says so. Other alerts go ahead.
+  After lab trouble, or a run that someone cancelled, it pauses for 20 minutes.
+- When the alert is accepted, dismissed or recovers, the run under way is cancelled.
+"""
 
 import dataclasses
 import logging

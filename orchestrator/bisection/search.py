@@ -4,6 +4,34 @@ Call `next_step`, make that run, and `record` what it showed.
 
 Three things guard against noise. An unclear commit is tested again. The commit that the search ends on is verified
 against its parent on fresh launches. If that fails, the runs that led to it are discarded.
+
+The search is a pure function of its probes, so the command and the coordinator share it.
+
+A commit's change is taken as a share of the confirmed one, with a 95% interval. That is 0.7 times as wide as a run's
+own, which must hold after any launch. A commit gets up to five runs, or ten if they have under 60 launches a side in
+all.
+
+A commit is:
+
+- good: the share is under 1/3, and its interval ends below 2/3.
+- bad: the share is over 2/3, and its interval starts above 1/3.
+- part of the change: the interval lies between 1/3 and 2/3; after its last run, between 1/6 and 5/6.
+- unclear: otherwise. It runs again, up to five times, and the runs are pooled.
+- skipped: it does not build or start. In a search for a slowdown, also if it fails on output or offload and the bad
+  commit does not.
+
+For a check, a failure is proof and a pass is not. So the culprit must fail against its parent, in three verifying runs,
+and the parent must pass five times. Once any bad commit has been seen to pass, the parent must pass 14 to 25 times.
+
+The result is a range for these reasons:
+
+- The commits next to the change were skipped: those, and the first bad one. After 12 skips it looks only for the ends
+  of the broken stretch.
+- The change is spread over several commits: from the last commit with under a third of it to the first with over two
+  thirds. Smaller parts may lie outside.
+- Commits stay unclear, verifying fails three times, or a check fails too seldom: what the clear runs leave.
+- The budget is spent, the farm fails three times in a row, or you cancel: what is left by then. A commit that is not
+  yet verified is never named alone.
 """
 
 import itertools

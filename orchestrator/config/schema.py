@@ -111,7 +111,7 @@ class Config(ConfigModel):
     pull_requests: OneOrMore[PullRequestRule] | None = Field(
         None, description="Which suites a farm runs for a pull request."
     )
-    bisect: Bisect = Bisect()
+    bisect: Bisect = Field(Bisect(), description="How a farm bisects alerts by itself.")
 
     def measure_of(self, suite: Suite) -> Measure:
         """Returns the project's `measure` settings with the suite's overrides applied."""

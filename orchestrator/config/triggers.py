@@ -91,7 +91,9 @@ class Bisect(ConfigModel):
     `budget_s` is the phone and build time allowed for one alert. With 0, alerts are only confirmed.
     """
 
-    budget_s: float = Field(7200, ge=0, le=30 * 86_400)
+    budget_s: float = Field(
+        7200, ge=0, le=30 * 86_400, description="Phone and build time for one alert. 0 only confirms it."
+    )
 
 
 class PullRequestRule(ConfigModel):

@@ -1,4 +1,16 @@
-"""Matches an imported row to the suite's case with the same settings, so that runs continue its series."""
+"""Matches an imported row to the suite's case with the same settings, so that runs continue its series.
+
+A run's series has the params that its suite states. A row takes those of the one case of the same name that it fits:
+
+- `llama-bench`: the same model file (for Markdown, the same quantisation in its name) and settings, `args` included.
+  The backend is not compared, nor are threads that the suite leaves open.
+- Google Benchmark: the same program name.
+- Table, wide table: no param that has another value in the row.
+- Other tools: any, if the suite's runtime is `command`.
+
+A row that fits no case, or several, keeps its own params and gets a note. Two unlike rows that fit the same case are
+refused.
+"""
 
 import re
 from collections.abc import Iterator

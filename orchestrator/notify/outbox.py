@@ -1,4 +1,12 @@
-"""The outbox: keeps statuses, comments and digests in the database until they are delivered."""
+"""The outbox: keeps statuses, comments and digests in the database until they are delivered.
+
+Statuses, comments and digests wait in the database until their receiver has them, and a newer one replaces one that was
+not sent. A post that fails is tried again, at most 15 min apart, for 7 days. One that the forge calls invalid is
+dropped after 2 min. `project list` shows what waits and why, and `/metrics` has `phonerack_unsent_posts`.
+
+A post is queued in the transaction that made it true. It can arrive twice if the coordinator dies while it sends; a
+mail then has the same Message-ID.
+"""
 
 import logging
 import uuid

@@ -1,4 +1,12 @@
-"""Deals a suite's cells to the phones of one model, each of which gets a job of its own."""
+"""Deals a suite's cells to the phones of one model, each of which gets a job of its own.
+
+- A lost phone's cells go to the others. A phone that becomes idle takes cells from a job that is waiting or far from
+  done.
+- In a run that enters the trends, each cell goes to the phone that began its series, and only a loss moves it.
+- A nightly run keeps the whole suite on that phone. Another stands in only if it is away when the night begins.
+- If phones outnumber cells, those within 3 °C of their idle temperature go first, and then those with the least to
+  push.
+"""
 
 import itertools
 import statistics

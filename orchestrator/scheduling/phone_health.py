@@ -1,4 +1,10 @@
-"""Tracks phone health: strikes after faults, repairs by the worker, quarantine, and users' holds."""
+"""Tracks phone health: strikes after faults, repairs by the worker, quarantine, and users' holds.
+
+A phone that no remedy fixes is quarantined, and so is one that has spoilt three runs with no good job between them.
+When the time is up, or sooner if it reappears, it is checked again and released if it passes. Each further quarantine
+is twice as long, up to 6 h. The code may cause a loss during a launch, so that counts only if another phone has passed
+the same suite.
+"""
 
 import logging
 from datetime import timedelta

@@ -1,4 +1,15 @@
-"""Finds the Vulkan driver in what people download: an adrenotools zip, a Magisk module, or Mesa's files."""
+"""Finds the Vulkan driver in what people download: an adrenotools zip, a Magisk module, or Mesa's files.
+
+What is taken from each form:
+
+- An adrenotools zip, or its folder: the `libraryName` of `meta.json`, and the libraries beside it.
+- A Magisk module's zip, or its folder: its `vulkan.*.so`, and the libraries beside it. Its scripts are not run.
+- An ICD manifest (`.json`): the library that its `library_path` names.
+- A library (`.so`): that file.
+
+On Android, a driver for the Khronos loader works only if the build has such a loader as `lib/libvulkan.so`, or the
+suite's `run_as` app has one.
+"""
 
 import itertools
 import json

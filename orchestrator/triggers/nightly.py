@@ -1,4 +1,13 @@
-"""Starts a nightly run once for each slot of a project's schedule, and queues its digest when it ends."""
+"""Starts a nightly run once for each slot of a project's schedule, and queues its digest when it ends.
+
+- Each slot fires once, across restarts and changes of the clock. A time of day that daylight saving skips comes right
+  after the gap, and one that it repeats comes once.
+- A project has one nightly run at a time. Slots that pass during it, or during an outage, are made up by one run.
+- After `serve` starts, a nightly run waits one lease, 90 s, for the workers to come back.
+- A nightly run that cannot start, as when git is down, is tried for an hour, and then gets a digest that says why. A
+  mistake in the config gets that digest at once.
+- A run starts even if the commit is the same, at low priority.
+"""
 
 import itertools
 import logging

@@ -29,6 +29,36 @@ from workers.common.text import printable, shorten
 from workers.protocol import API
 
 _MOST_DETAIL = 10_000  # a message may quote the request
+_DESCRIPTION = """
+A list comes as `{"items": [...], "next": ...}`, with 100 items by default and at most 500. Give `next` as `after` for
+the following page, until it is null. An error is `{"detail": "its cause"}`: 401 for a missing or unknown token, 403 for
+the wrong role, and 503 while the database is away. Each route lists its roles in `x-roles`. The routes that submit
+runs, store blobs and serve workers are for Phonerack's own programs, and may change.
+
+The limits, with the answer past each:
+
+- 64 MiB of JSON in a request, and 64 GiB in a blob: 413.
+- JSON that would take more than 30 MB plus 18 times its size once parsed, as `[{},{},...]` does: 413.
+- 128 KiB in a form: 413.
+- 200 headers, and 64 KiB of them: 400.
+- 2,000 phones on one worker: 422.
+- A worker that speaks another version of the protocol: 426.
+- 4 MiB in a webhook's delivery, and 10 s for it to arrive: 413, 408.
+- 100,000 unfinished jobs, or 200 leases for one token: 429.
+- An upload that is silent for 60 s: 408.
+- An upload that would leave under 64 MiB of the disk: 507.
+
+The rates:
+
+- Requests with one token, or from one address under `--open-reading`. At once: 1,000. Then: 100 a second.
+- Its requests for blobs, and those of its workers, each counted apart. At once: 10,000. Then: 1,000 a second.
+- Wrong tokens and webhook signatures from one address. At once: 120. Then: 1 a second.
+- Failed sign-ins from one address. At once: 10. Then: 1 in 10 s.
+
+`serve --rate-limit` scales the first two. Past a limit the answer is 429 with `Retry-After`; the commands and the
+workers wait for that long, and for up to 5 min in all. Failures never lock out a valid token from the same address. An
+IPv6 /64 counts as one address. `X-Forwarded-For` counts only from a proxy that `serve --proxy` names.
+"""
 _STATUSES: dict[type[Exception], int] = {
     UsageError: 400,
     HashMismatch: 400,
@@ -52,7 +82,7 @@ _REWORDED: dict[type[Exception], tuple[int, str]] = {
 
 def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> FastAPI:
     """Builds the API. `more` are extra routers, which are matched first and so can override the standard routes."""
-    app = FastAPI(title="Phonerack", openapi_url=None, redirect_slashes=False)
+    app = FastAPI(title="Phonerack", description=_DESCRIPTION, openapi_url=None, redirect_slashes=False)
     confinement = Confinement(coordinator.database, coordinator.blobs)
     for routes in (
         *more,

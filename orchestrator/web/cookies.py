@@ -2,6 +2,9 @@
 
 A cookie holds a token's hash and is signed. It cannot be used as a token, and it stops working when the token is
 revoked.
+
+A form is refused unless `Sec-Fetch-Site` or `Origin` shows that it came from one of these pages. So without TLS, a
+proxy must pass `Host` on unchanged.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Monitoring routes: the `/healthz` health check and Prometheus's `/metrics`."""
+"""Monitoring routes: the `/healthz` health check and Prometheus's `/metrics`.
+
+`GET /healthz` needs no token. It answers 200 with `status` `ok`, or `degraded` without Redis; and 503 when the
+scheduler cannot work, as without its database.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

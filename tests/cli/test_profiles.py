@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import artifacts
-from tests.support.docs import ROOT
+from tests.support.docs import example
 from tests.support.output import script
 from tests.support.plugins import install_plugin
 from tests.support.projects import COMMAND, CONFIG, phonerack
@@ -65,7 +65,7 @@ def test_fail_fast_still_says_why(perf, project):
 
 
 def test_the_instrument_in_the_docs_works_from_another_package(project, tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/adding-an-instrument.md").read_text(), re.S)[1]
+    code = example("An instrument")
     install_plugin(tmp_path, monkeypatch, code, "[phonerack.instruments]\ntemp-files = my_package:TempFiles\n")
     config = CONFIG.replace("{launches: 2}", "{launches: 1, instruments: temp-files}")
     config = config.replace("    with:", "    expect: {temp_files: '< 2'}\n    with:")

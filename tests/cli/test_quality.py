@@ -6,7 +6,7 @@ import re
 import pytest
 
 from orchestrator.config.project import load_project
-from tests.support.docs import ROOT
+from tests.support.docs import example
 from tests.support.helpers import wait_for
 from tests.support.plugins import install_plugin
 from tests.support.projects import COMMAND, CONFIG, home, phonerack, query
@@ -87,7 +87,7 @@ def test_a_lost_phone_resumes_where_it_stopped(project, adb, attach_phone, tmp_p
 
 @pytest.mark.slow
 def test_the_scorer_in_the_docs_works_from_another_package(project, tmp_path, monkeypatch):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/quality.md").read_text(), re.S)[1]
+    code = example("A scorer")
     install_plugin(tmp_path, monkeypatch, code, "[phonerack.scorers]\nkeywords = my_package:keywords\n")
     items = "prompt,expected\na 1 z,item1 red\na 2 z,item2\n"
     files = {"phonerack.yml": QUALITY.replace("contains", "keywords"), "data/items.csv": items}

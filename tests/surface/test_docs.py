@@ -6,10 +6,13 @@ from typing import get_args
 
 import pytest
 
+from orchestrator.api_models.picks import Reason, ReasonCode
+from orchestrator.config.json_schema import json_schema
 from orchestrator.config.project import load_project
-from tests.support.docs import PAGES, ROOT, blocks
+from tests.support.docs import PAGES, ROOT, blocks, example
 from tests.support.projects import COMMAND, Project, phonerack
-from workers.protocol.checks import CheckCode
+from workers.protocol.checks import Check, CheckCode
+from workers.runtimes.registry import runtime_names
 
 
 @pytest.mark.parametrize("config", blocks("yaml"), ids=lambda text: text.split()[0])
@@ -33,7 +36,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp_path, monkeypatch):
-    comparing, runtime = blocks("python", [ROOT / "docs/python.md", ROOT / "docs/adding-a-runtime.md"])
+    comparing, runtime = example("The statistics"), example("A runtime")
     exec(comparing, {})
     Project(tmp_path / "site").write(
         {
@@ -52,13 +55,37 @@ def test_the_python_examples_work_and_the_runtime_loads_from_another_package(tmp
     assert (case["name"], case["metrics"]["latency_ms"]["value"]) == ("matmul", 7)
 
 
-def test_every_check_code_is_explained():
-    listed = (ROOT / "docs/verdicts.md").read_text().partition("### Codes")[2].partition("\n#")[0]
-    explained = {code for row in re.findall(r"(?m)^\|.*?\|(.*?)\|", listed) for code in re.findall(r"`(\w+)`", row)}
-    assert explained == set(get_args(CheckCode))
+@pytest.mark.parametrize(("model", "codes"), [(Check, CheckCode), (Reason, ReasonCode)])
+def test_the_api_s_description_explains_every_code(model, codes):
+    listed = re.findall(r"(?m)^- ([^:]*):", model.model_json_schema()["description"])
+    assert set(re.findall(r"`(\w+)`", " ".join(listed))) == set(get_args(codes))
+
+
+def test_the_schema_describes_every_key_and_the_manual_names_every_runtime():
+    schema = json_schema()
+    parts = {"": schema, **schema["definitions"]}
+    keys = {(name, key): about for name, part in parts.items() for key, about in part.get("properties", {}).items()}
+    bounds = {"$ref": "#/definitions/Bound"}
+    assert [key for key, about in keys.items() if about != bounds and not about.get("description")] == []
+    page = (ROOT / "docs/runtimes.md").read_text()
+    assert [name for name in runtime_names() if f"`{name}`" not in page] == []
+
+
+def test_the_manual_is_short_and_the_readme_links_every_page():
+    readme, pages = (ROOT / "README.md").read_text(), sorted(ROOT.glob("docs/*.md"))
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme] == []
+    assert len(readme.split()) + sum(len(page.read_text().split()) for page in pages) < 19_000
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [*ROOT.glob("Dockerfile"), *ROOT.glob("*.yml"), *ROOT.glob("deploy/*")]
+    files += [path for folder in ("orchestrator", "workers", "benchmarks") for path in ROOT.glob(f"{folder}/**/*.py")]
+    named = {page for path in files for page in re.findall(r"\bdocs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_every_source_file_that_the_docs_name_exists():
     named = {path for page in PAGES for path in re.findall(r"`((?:orchestrator|workers)/[\w./]*)`", page.read_text())}
-    assert len(named) > 30
+    assert len(named) > 20
     assert [path for path in named if not (ROOT / path).exists()] == []

@@ -1,4 +1,4 @@
-"""Every command in the docs exists as it is written there, and every command and flag that exists is in the docs."""
+"""Every command in the docs exists as it is written, every command is listed, and its help explains each flag."""
 
 import importlib.util
 import re
@@ -74,38 +74,22 @@ def test_commands_in_prose_and_tables_have_the_flags_that_they_are_given():
         known = {"--help"}.union(*map(flags_of, family.values()))
         assert set(re.findall(r"--[a-z][\w-]*", span)) <= known, span
         checked += 1
-    assert checked > 40
+    assert checked > 30
 
 
-def passages(page):
-    """Each section, with the page's opening. The table of all commands counts a row at a time."""
-    opening, *sections = re.split(r"(?m)^## ", page.read_text())
-    if page.name == "commands.md":
-        return [*opening.splitlines(), *sections]
-    return [opening, *(f"{section}\n{opening}" for section in sections)]
+def test_every_command_is_listed():
+    listed = set()
+    for span in re.findall(r"`([a-z\\| -]+)`", (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]):
+        first, _, rest = span.partition(" ")
+        listed |= {(first,), *((first, name) for name in rest.split("\\|") if name)}
+    assert set(COMMANDS) - {()} - listed == set()
 
 
-def about(path):
-    """The passages that name the command."""
-    names = [rf"(?:phonerack |`|^){path[0]}\b", rf"\b{path[-1]}\b"] if path else []
-    return "\n".join(text for text in PASSAGES if all(re.search(name, text) for name in names))
-
-
-PASSAGES = [text for page in PAGES for text in passages(page)]
-
-
-def test_every_command_is_in_the_docs_and_each_flag_is_beside_its_command():
-    listed = (ROOT / "docs/commands.md").read_text()
-    missing = [
-        " ".join(path)
-        for path in COMMANDS
-        if path and not re.search(rf"[`|]{path[0]}\b.*\b{path[-1]}\b|`{' '.join(path)}\b", listed)
-    ]
+def test_the_help_explains_every_command_and_flag():
+    missing = [path for path, command in COMMANDS.items() if not command.help]
     for path, command in COMMANDS.items():
-        wanted = [one.opts[0] for one in command.params if one.opts[0].startswith("--") and not one.hidden]
-        wanted, text = [flag for flag in wanted if flag != "--json"], about(path)  # one sentence covers that flag
-        spelled = {flag: rf"--(no-)?{flag[2:]}(?![\w-])" for flag in wanted}
-        missing += [f"{' '.join(path)} {flag}" for flag, pattern in spelled.items() if not re.search(pattern, text)]
+        flags = [one for one in command.params if one.opts[0].startswith("--") and not one.hidden]
+        missing += [(*path, one.opts[0]) for one in flags if len((one.help or "").split()) < 2]
     assert missing == []
 
 
@@ -113,7 +97,7 @@ def test_make_targets_modules_and_scripts_exist():
     text, makefile = "\n".join([*SPANS, *SHELL]), (ROOT / "Makefile").read_text()
     for target in set(re.findall(r"^make ([a-z][\w-]*)", text, re.M)):
         assert re.search(rf"^{target}:", makefile, re.M), target
-    for module, flags in set(re.findall(r"python -m ((?:benchmarks|tests)[\w.]+)(.*)", text)):
+    for module, flags in set(re.findall(r"(?m)(?:python -m |^)((?:benchmarks|tests)\.[\w.]+)(.*)", text)):
         with open(importlib.util.find_spec(module).origin) as file:  # noqa: PTH123
             source = file.read()
         assert all(f'"{flag}"' in source for flag in re.findall(r"--[\w-]+", flags)), (module, flags)

@@ -1,4 +1,18 @@
-"""Installs APKs. An app that Phonerack did not install is left alone, unless the config lets it be replaced."""
+"""Installs APKs. An app that Phonerack did not install is left alone, unless the config lets it be replaced.
+
+An APK is installed when its hash differs from the installed one's, so base and head are installed in turn. The first
+launch after an install is discarded, unless it fails. When the job ends, or its worker or link dies, the phone removes
+the app.
+
+A phone that has its own copy of the app is skipped, and that copy is left as it is. One in a work profile or Secure
+Folder counts too. With `replace_installed`, the owner's APK is kept and put back after the job. That needs the same
+signer, no split APKs, and the same version code, or a higher one in a debuggable app.
+
+An APK that Android rejects fails only if the phone takes the base's. A phone that takes neither side's is skipped.
+
+Some makers ask for a tap or a password at each install. Phonerack waits for about a minute, once, and then skips the
+phone and names the switch to set. An app is measured on an unlocked screen.
+"""
 
 import re
 from collections.abc import Sequence

@@ -7,6 +7,10 @@ models/<side>/<name>        a symlink into files/, per side so that weight cache
 parked/<name>/              the models/ of a cell that waits for its next launch
 partial/                    what is not verified yet
 repro/                      what the commands of `phonerack repro` pushed
+
+A large file is hashed on the phone by reading it back as it grows. The transfer stays adb's own, which reports a full
+disk, and the hash is of what was written. A stored file is hashed again only if its size, time or inode changed, or
+before a failure is reported.
 """
 
 import posixpath

@@ -1,4 +1,9 @@
-"""Gives each phone a stable id, and separates clones that have the same serial and Android ID."""
+"""Gives each phone a stable id, and separates clones that have the same serial and Android ID.
+
+A phone's id is its serial plus a mark in Phonerack's folder, seeded from the Android ID: two phones that share a serial
+stay apart, and one on both USB and Wi-Fi is used once. Of two clones that share the Android ID too, the newer gets a
+fresh mark.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,23 @@
-"""Turns a recording of a phone's power rails or battery gauge into watts."""
+"""Turns a recording of a phone's power rails or battery gauge into watts.
+
+The battery's current may have either sign, and be in µA or mA: the unit is the one that gives between 0.2 and 40 W.
+Readings from before the gauge has followed the launch are left out. A phone with two cells may report one cell's
+voltage, which halves its figures and leaves their changes right.
+
+A slow gauge that updates once in a launch looks like a quick one under a steady load, so a gauge must prove its period.
+The period is at most the time between the two closest changes of its current, in this launch or an earlier one of the
+job, warm-ups included. Phonerack takes a gauge to update at a regular period, and to show the mean of that period or
+less. It cannot detect one that updates often but averages over much longer.
+
+A launch gives no figure if:
+
+- the work took under 2 s. Ten or more are better, since gauges update about once a second;
+- any reading of the sensors shows a charger, or the current changes direction;
+- the gauge has not yet changed twice within 3 s. A coarse one under a steady load may need a second launch to do so;
+- the work ended before an update that covers only the work;
+- the gauge or the rails are stuck, the readings have gaps, or the voltage is in whole volts;
+- it takes turns with the other side. A limit or bound on energy turns that off.
+"""
 
 import itertools
 import math

@@ -1,4 +1,22 @@
-"""Measures the power of each launch, and from it the energy of a token."""
+"""Measures the power of each launch, and from it the energy of a token.
+
+The sources:
+
+- `rails`. Needs: power rails, as on a Pixel 6 or later. A charger does not matter. Read through: Perfetto. All rails
+  are added up, except one at the battery.
+- `battery`. Needs: that nothing powers the phone, so adb over Wi-Fi. Read through: Perfetto, or else sysfs, or else
+  `cmd battery`.
+
+A plugged-in phone without rails gives no figure, because its battery does not show what the charger supplies. `dumpsys
+battery unplug` only pretends, and is refused.
+
+Two sources are never compared. A job uses one for all its launches, the Compare page leaves such figures apart, and a
+trend looks for changes only among the points of its latest source.
+
+For `llama-bench`, each case's power is that of its own repetitions. For other runtimes it is that of the whole launch,
+loading included, so make the work much longer than the loading. If such a launch has several rows of tokens, they get
+no energy per token.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,18 @@
-"""Determines each launch's peak memory, in the same way for all sides of a cell."""
+"""Determines each launch's peak memory, in the same way for all sides of a cell.
+
+Unless the program reports its own, `peak_memory_mb` is the largest of these:
+
+- The peak resident size of the launch's largest process: from the kernel when the launch ends, by `toybox time -v`. It
+  is sampled if the phone's toybox lacks that.
+- A process's resident size plus its swap, which on Android is zram: in samples.
+- The sum over all of the launch's processes, with swap, and shared pages counted once: in samples, while at least two
+  hold 10 MB.
+
+Warm-ups are sampled every 0.1 to 1 s. So is the rest of a cell, on both sides, once a sample has exceeded the kernel's
+figure. Other launches are sampled with the sensors, so as not to disturb them.
+
+A cell whose launches all take under 0.5 s and 16 MB has no `peak_memory_mb`, unless `expect` names it. Apps have none.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,15 @@
-"""Decides what the failed launches of a side that answers a dataset mean, and when to give up on it."""
+"""Decides what the failed launches of a side that answers a dataset mean, and when to give up on it.
+
+If the head's launches:
+
+- Are killed, or time out, at different items: no verdict, since the phone may be at fault, and so may a leak. The score
+  is still given, and a proven loss fails.
+- Stop at the same item three times, or crash three times: fails, unless the base fails too. The report names the item's
+  line.
+- Crash once or twice: fails without a base, and has no verdict with one.
+
+A side is given up after three tries at its furthest item, three crashes, or 20 failures of any kind.
+"""
 
 from workers.measure.checks import crashes
 from workers.measure.launch.failures import Failure

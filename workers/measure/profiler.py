@@ -1,4 +1,14 @@
-"""Profiles the sides of a cell in launches of their own, which are never samples and decide nothing."""
+"""Profiles the sides of a cell in launches of their own, which are never samples and decide nothing.
+
+The job reports the failure first, and keeps the phone. It then launches both sides under `simpleperf record`, in pairs
+of random order: three pairs, or up to ten if they fit in a quarter of the cell's time. With `--fail-fast`, the report
+and the end of the run wait for the profile. These launches are never samples, and their time does not count against
+`budget_s`.
+
+Any fault costs only the profile, and is reported. That includes a launch with under 20 samples, over 64 MiB of them, or
+over 5% of them lost. simpleperf converts its recording on the phone, where the system's symbols are. Its protobuf form
+has been stable since Android 10, has addresses for stripped files, and shows when it was cut.
+"""
 
 import json
 import logging

@@ -1,4 +1,16 @@
-"""Chooses which cell of a job gets the phone next."""
+"""Chooses which cell of a job gets the phone next.
+
+1. Every cell gets a first look, which is its warm-ups.
+2. A cell that looks slower or wrong goes next, the quickest to prove first.
+3. The other cells take turns of a few launches, in random order. Each is reported when it is decided.
+4. Cells that would pass already, or have failed, come after those that lack a verdict. Metrics that only inform come
+   last, and get at most 40 launches.
+
+A comparison gives up when even a lucky one would not end in the launches that are left. If time was the reason, the
+verdict says how much more the job needs. Every cell that starts gets its first look, one sample of each side and its
+sustained runs, so those can overrun the budget, as does a profile. A quiet cell takes about 10 launches, and a noisy
+one 20 to 100.
+"""
 
 import random
 from collections.abc import Hashable, Mapping, Sequence

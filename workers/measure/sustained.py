@@ -1,4 +1,16 @@
-"""Summarises a sustained run: its speed curve, how far the speed fell, and when throttling began."""
+"""Summarises a sustained run: its speed curve, how far the speed fell, and when throttling began.
+
+The results:
+
+- The curve: speed against time: `decode_tps`, or else the case's first metric.
+- `sustained_ratio`: the median of the last quarter, over the best median of three launches in a row. A run that began
+  on a hot, throttled phone has none.
+- `time_to_throttle_s`: when the sensors first showed throttling, or the speed fell below 90% of its peak on the way to
+  a ratio that low. Clocks that are trimmed from the first launch on count only once the phone is at 35 °C: some phones
+  do that under any heavy load.
+
+One curve for each side is no basis for a verdict, so they are only shown. The ratio needs at least six launches.
+"""
 
 import statistics
 from collections.abc import Sequence

@@ -1,4 +1,13 @@
-"""Loads both sides of a comparison at once, and has them take short turns, so that both meet the same phone."""
+"""Loads both sides of a comparison at once, and has them take short turns, so that both meet the same phone.
+
+Every process has an offset of its own, which no number of turns averages away. So both programs are started afresh at
+least seven times, and the coin chooses which starts first. Each such session is one bet, so the error rates hold for
+offsets of any size. A session ends when its ratio is precise, or after one and a half times its loading time.
+
+The sides are launched one at a time, with a notice, if their memory does not fit, the second fails to load beside the
+first, or Android kills the stopped one. So are cells with `counters`, `expect.files`, or a bound on temperature or
+energy. Bounds and trends use launches of one turn.
+"""
 
 import itertools
 import math

@@ -1,4 +1,12 @@
-"""Reads the items of a JSONL or CSV dataset, one at a time."""
+"""Reads the items of a JSONL or CSV dataset, one at a time.
+
+The columns:
+
+- `prompt`. Also called: `question`, `input`, `audio`. Holds: what is asked.
+- `expected`. Also called: `answer`, `answers`, `expected_answer`, `expected_output`, `target`, `reference`,
+  `transcript`. Holds: the right answer. In JSONL, a list gives several.
+- `choices`. Also called: `options`, or columns `A`, `B` and so on. Holds: for `choice`: a list, or texts joined by `|`.
+"""
 
 import csv
 import io

@@ -1,4 +1,9 @@
-"""Intervals for a dataset's figure, and the paired test of two sides' figures. Items are added one at a time."""
+"""Intervals for a dataset's figure, and the paired test of two sides' figures. Items are added one at a time.
+
+A score's interval is Wilson's. That of a change is Bonett and Price's for paired proportions, extended to partial
+scores and word counts. A loss is proven at 0.5%, which all of a run's comparisons share. The intervals take the items
+for independent samples of the task, so they are too narrow if many items nearly repeat each other.
+"""
 
 import math
 from dataclasses import dataclass

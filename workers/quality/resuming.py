@@ -1,4 +1,15 @@
-"""Chooses the item at which a launch begins, and joins its answers to those of earlier launches."""
+"""Chooses the item at which a launch begins, and joins its answers to those of earlier launches.
+
+Answers wait on the worker's host, and not in SQL. A lost phone returns to the same host, and another phone must start
+again anyway, since two phones' answers are never mixed.
+
+- Evidence. Earlier answers count only if their launch showed the same offload and carried driver as the launch that
+  finishes the dataset. Otherwise the side answers everything again, and gets no verdict if that happens twice. With
+  `expect.log`, the head always starts from the first item.
+- Order. `command` and `whisper-cli` must first repeat their last answers: two, or more if those also occur earlier. If
+  they differ, an item may have been skipped, so the interrupted launch's items are asked again. A program that samples
+  at random therefore seldom resumes.
+"""
 
 from collections.abc import Iterable
 from itertools import islice

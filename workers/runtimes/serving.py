@@ -1,4 +1,8 @@
-"""The base class for runtimes whose program is a server. Each launch sends it one request."""
+"""The base class for runtimes whose program is a server. Each launch sends it one request.
+
+A server on the phone is reached through adb's `tcp:` service. Unlike `adb forward`, that opens no port on the host, and
+a worker that dies leaves nothing behind.
+"""
 
 import socket
 from abc import abstractmethod

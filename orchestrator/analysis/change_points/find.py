@@ -14,6 +14,10 @@ def find_changes(values: Iterable[float]) -> list[Change]:
     """The steps in a series, in order. Outliers, a second mode and drift are not steps.
 
     Raises ValueError for a value that is not a finite number.
+
+    A step needs three points at its new level, and one under 1.5% must be four standard deviations of the noise.
+    Positive values are compared as ratios. A step near the end is provisional, and two within two points of each other
+    are reported as one. `before` and `after` are the medians of up to 50 points on each side.
     """
     series = [_finite(index, value) for index, value in enumerate(values)]
     if len(series) < 2 * SHORTEST:

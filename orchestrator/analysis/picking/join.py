@@ -1,4 +1,9 @@
-"""Joins a run's suites, and lists the candidates that compete for a figure on each phone model."""
+"""Joins a run's suites, and lists the candidates that compete for a figure on each phone model.
+
+The cells that compete are those of the suite that gave the `--best` figure. When that is a quality suite, the speed
+suite's cells stand in, so the answer includes a thread count. Suites that measure the same case, such as one for the
+CPU and one for the NPU, compete with each other.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,20 @@
-"""Finds the cells of other suites that measured the same choice as a given cell."""
+"""Finds the cells of other suites that measured the same choice as a given cell.
+
+Whether a cell gets another suite's figures and failures:
+
+- Both have a model: only from cells with the same bytes, under whatever name or option.
+- Both sweep a parameter: from the cell with the same value.
+- The other suite does not set the parameter: yes. If the parameter chooses the model, as `quant` does, only its
+  failures.
+- It fixes `threads`, `cores` or a batch size at another value: yes, except for speeds and energy.
+- It has another `context`, `seed` or command line, or a build of its own: yes.
+- It fixes any other swept parameter, such as `quant`, `device` or one of the builds: only if the cell has that value.
+- Both fix any other parameter, such as `bits` or a variable in `env`, at different values: only its failures. Each
+  suite may have its own backend, program, `metrics` and task.
+- It sweeps a parameter that the cell lacks: the worst of those cells counts.
+- It ran only on other phone models: only its failures and quality: `perplexity`, `kl_divergence`, `same_top_percent`,
+  `score_percent` and `word_error_percent`.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,10 @@
-"""Orders candidates by a figure, and tells a clear lead from noise."""
+"""Orders candidates by a figure, and tells a clear lead from noise.
+
+A lead is clear by the test of sweeps: it is over 1.5% and the fit's 99% margin, on each phone that ran both cells.
+Cells of a shared suite that met on no phone need a lead of 10%. Throttled samples are left out, unless over two thirds
+were throttled; the figure is then marked. Task scores differ clearly if their 95% intervals do not overlap. Perplexity,
+file size and `deterministic` metrics are taken as exact, so use enough text. A tie goes to the faster cell.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,9 @@
-"""Accept a run's output, and a nightly run's speed, as correct."""
+"""Accept a run's output, and a nightly run's speed, as correct.
+
+The run's text and files are recorded for each case and phone. Later output that matches them passes, whatever the base
+produced, but must still agree with a `compare` reference. Accepting a nightly run also accepts the alerts that it
+settles.
+"""
 
 import json
 from typing import Annotated

@@ -1,6 +1,10 @@
 """Check adb, phones, tools and servers, and say how to fix what is wrong.
 
 Exit status: 0 unless a check fails, then 1.
+
+--phone leaves no setting changed, installs nothing and never reboots. It exits 3 if the phone is absent or busy. Its
+report keeps the phone's model, versions, features and readings, and leaves out serials, addresses, accounts, paths,
+apps and logcat. Nothing is sent anywhere, and the lines in the terminal are not redacted.
 """
 
 # Modules that need adbutils are imported late: its import fails on a wrong adb port, which doctor has to report.

@@ -1,4 +1,9 @@
-"""Find the metrics, offload and failures in any tool's log."""
+"""Find the metrics, offload and failures in any tool's log.
+
+It reads the output of every installed runtime's tool, of `simpleperf stat` and of whisper.cpp's bench-all.sh, also with
+logcat's prefixes or quoted in Markdown. It cannot tell whose lines are whose, so filter a whole phone's logcat first. A
+log may have any size, and up to 5,000 findings are kept.
+"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Write all history, in a form that `import` reads back."""
+"""Write all history, in a form that `import` reads back.
+
+CSV has a row for each sample, and JSON a list of points. Runs, logs, alerts and pinned baselines are not included.
+"""
 
 import io
 import sys

@@ -3,6 +3,12 @@
 Reads tables, Phonerack's exports, and the output of llama-bench, MNN's llm_bench, Google Benchmark,
 Macrobenchmark and github-action-benchmark.
 Importing a file again adds nothing, and neither does an invalid file. `phonerack imports undo` reverts an import.
+
+A table has a row for each sample, with the columns case, metric and value, and optionally date, commit, phone, project,
+suite, build, params, better, unit, os and driver. Or it has a column for each metric, such as "Decode (tok/s)". It may
+have any usual separator, title rows and decimal commas. Save a spreadsheet as CSV first.
+
+Dates without a zone are UTC. MNN's and Macrobenchmark's files have no date or commit, so give --date or --commit.
 """
 
 from pathlib import Path

@@ -1,6 +1,15 @@
 """Borrow a phone, and run a command or a shell with adb aimed at it.
 
 It waits its turn, and gives the phone back however the command ends. The exit status is the command's.
+
+Otherwise it is 2 if no phone matches, 3 if the wait ran out or the lease ended first, and 127 if there is no such
+program.
+
+The command gets ADB_SERVER_SOCKET and ANDROID_SERIAL, which adb obeys, and the phone's facts as JSON in
+PHONERACK_PHONE. A lease has at most 100 forwarded ports and, through a farm, 64 connections. At the time limit a
+command is stopped, and a shell only loses its phone.
+
+--json runs nothing. It prints `phone`, `environment` and `until`, and keeps the phone until its stdin closes.
 """
 
 import json

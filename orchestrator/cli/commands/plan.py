@@ -1,6 +1,9 @@
 """Show what a run would do, and how long it would take.
 
 Nothing is built, pushed, uploaded, downloaded or recorded.
+
+The estimates come from the last five runs of each suite and build, and are wide without those. They leave out a farm's
+queue. The exit status is 0 even if nothing would run.
 """
 
 import tempfile

@@ -21,7 +21,7 @@ from workers.protocol import Side
 def repro(
     run: RunName = "last",
     case: Annotated[str | None, typer.Argument(metavar="CASE", help="Words from the case's name in reports.")] = None,
-    suite: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    suite: Annotated[str | None, typer.Option(metavar="NAME", help="The case's suite.")] = None,
     phone: Annotated[str | None, typer.Option(metavar="NAME", help="The phone's alias, serial or id.")] = None,
     side: Annotated[Side, typer.Option(help="Which side's launch to repeat.")] = "head",
     as_json: JsonFlag = False,

@@ -1,4 +1,8 @@
-"""Run a farm's coordinator."""
+"""Run a farm's coordinator.
+
+Any --host but loopback needs --proxy or PHONERACK_PRIVATE_NETWORK=1. PHONERACK_ADMIN_TOKEN and PHONERACK_WORKER_TOKEN,
+of at least 24 characters, become its first tokens.
+"""
 
 import ipaddress
 import sys
@@ -22,7 +26,9 @@ def serve(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", envvar="PHONERACK_HOST", help="The address to listen on; 0.0.0.0 for all.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT")] = 8470,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", envvar="PHONERACK_PORT", help="The port to listen on.")
+    ] = 8470,
     open_reading: Annotated[
         bool, typer.Option("--open-reading", envvar="PHONERACK_OPEN_READING", help="Let anyone read, with no token.")
     ] = False,

@@ -1,4 +1,11 @@
-"""Offer this host's phones and toolchains to a farm."""
+"""Offer this host's phones and toolchains to a farm.
+
+A phone that fails a check is reconnected, then rebooted, and then given to --recover for up to 5 min. That command gets
+PHONE_ALIAS, PHONE_SERIAL, PHONE_STATE and ANDROID_SERIAL.
+
+On SIGTERM or Ctrl-C the worker takes no more work, and waits for --drain. A second signal stops it. It exits 3 if it
+could not hand in every result.
+"""
 
 import re
 import socket

@@ -2,6 +2,12 @@
 
 The call for a user's rights is for the repository's admins, and leaves out what a team may do in each unit. The list of
 assignees is exact for a user's repository, but an organisation's also has the members of teams that only read.
+
+So in an organisation's repository, a command counts only if it is from:
+
+- an owner of the organisation;
+- a member of a team that may write code, if the token's user is in that team too or owns the organisation;
+- a collaborator who may write, if the token's user is an admin of the repository.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""Signs in as a GitHub App. Its key signs a JWT, for which GitHub gives a token that lasts an hour."""
+"""Signs in as a GitHub App. Its key signs a JWT, for which GitHub gives a token that lasts an hour.
+
+A token is renewed 15 min early, or when GitHub refuses it. It has only the four permissions that are needed, and only
+on the project's repository and on a `--config-repo` of the same owner. No worker gets the key or a token.
+"""
 
 import threading
 from collections.abc import Sequence

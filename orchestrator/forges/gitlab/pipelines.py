@@ -3,6 +3,16 @@
 Only a merge request's head pipeline decides whether it may merge. A status outside it holds nothing back, and one that
 starts a pipeline can take the place of CI's. So a status joins the head pipeline, and starts one only where there is
 no CI.
+
+By what the merge request's head has:
+
+- A pipeline with jobs, of the branch, the merge request or its merged result: adds its job.
+- No pipeline, in a project with no CI config and with Auto DevOps off: starts a pipeline for its job.
+- No pipeline, in any other project: waits for one, so that its own never stands in for CI's.
+- A pipeline that failed with no jobs, as after a YAML error: adds nothing, since that would hide the failure.
+- A skipped pipeline: adds its job, but a pass as `skipped`.
+- A fork's pipeline, which the token may not write to: adds nothing, until a maintainer runs a pipeline in the parent
+  project.
 """
 
 from contextlib import suppress

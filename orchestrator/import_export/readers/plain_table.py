@@ -1,4 +1,26 @@
-"""Reads a plain table: the columns date, commit, phone, case, metric and value, plus any that an export has."""
+"""Reads a plain table: the columns date, commit, phone, case, metric and value, plus any that an export has.
+
+The columns, in any order and letter case:
+
+- `date` (or `time`, `timestamp`, `datetime`): without a zone it is UTC.
+- `commit` (or `sha`, `hash`, `rev`, `revision`), `phone` (or `device`, `serial`), `case` (or `test`, `benchmark`):
+  text.
+- `project`, `suite`, `build`: text.
+- `params`: a JSON object.
+- `model`, `quant`, `threads`, `backend`, `delegate`, `gpu_layers`; `device` beside `phone`: one param each.
+- `better`: `higher` or `lower`. The standard metrics need none.
+- `unit`, or brackets as in `value (ms)`: it is stored, and must agree with the metric's name and its history. Nothing
+  is converted.
+- `os`, `driver`, `context` (a JSON object of text): what it was measured with. A change that coincides with a new value
+  is not blamed on a commit.
+- `temperature_c`, `depth`: numbers. `depth` counts the commits along first parents. `--param` makes `depth`, `os` or
+  `driver` a param instead.
+- `throttled`, `virtual`, `dated`, `dropped`, `phone_id`: `true` or `false`, and the phone's id.
+
+An unknown column is left out only while it has one value throughout a series, in this import and in earlier ones.
+Otherwise the import is refused until you give `--param` or `--ignore`. Columns about one row, such as `notes`, `run` or
+`stddev`, are always left out.
+"""
 
 import difflib
 import json

@@ -1,4 +1,21 @@
-"""Decides what each column of a wide table holds, from the flags, its title and its cells."""
+"""Decides what each column of a wide table holds, from the flags, its title and its cells.
+
+A table is read twice. The first pass gives a role to each column that has:
+
+- The title `date`, `commit`, `phone` or `device`, `project`, `suite`, `build`, `os` or `driver`: the same as in the
+  table.
+- The title `case`, `test`, `benchmark`, `name`, `scenario`, `workload`, `task`, `input`, `prompt`, `tag` or `label`:
+  the case.
+- A setting's title, such as `threads`, `batch` or `tokens`, or with text in its cells: a param.
+- A unit in its title or cells, a title such as `latency` or `score`, or fractions: a metric. Without a case column,
+  `pp512` and `tg128` are `llama-bench`'s cases.
+- The title `rc`, `exit_code` or `status`: nothing; a failed run's row is left out.
+- Notes, a run's number, a spread or a speed-up: nothing.
+- Other whole numbers: nothing if they are all equal. Otherwise the import is refused until a flag says what they are.
+
+No unit is guessed or converted. A bare `prefill` may be a time or a speed, so it keeps that name until `--metric` gives
+another.
+"""
 
 import re
 import unicodedata

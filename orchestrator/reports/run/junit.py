@@ -1,4 +1,12 @@
-"""Renders a run as JUnit XML, which has a failure or error exactly when the run did not pass."""
+"""Renders a run as JUnit XML, which has a failure or error exactly when the run did not pass.
+
+Each job is a `testsuite` and each case a `testcase`, named by its own build and parameters; long values become a hash.
+The suite `phonerack` holds the verdict, the builds and what was not tested.
+
+- `failure`: a failed check, a head that does not build, and the verdict of a failed run.
+- `error`: lab trouble, missing evidence, a base that does not build, and the verdict of a run that has none.
+- `skipped`: skipped cases, known failures, and what was not tested.
+"""
 
 import re
 from collections import Counter

@@ -2,6 +2,17 @@
 
 Such a commit holds its own pull request and those ahead of it, and a queue may merge them all on its verdict alone. So
 it is compared with its merge base on the target, in the suites of all of them.
+
+A fork's code never meets a trusted phone, or a suite that was chosen for one of the repository's own branches. The
+answer for a queued commit that:
+
+- Matches no rule, or its target has no config: `success`, with no run.
+- Has no verdict, or its target's config is invalid: `error`; add the pull request to the queue again.
+- Leaves the queue: its run cancelled, and `error` if it had no answer yet.
+- Holds only forks whose heads are approved: a run on untrusted workers and phones.
+- Holds a fork and one of the repository's own branches, or an unapproved fork and any other: `pending`, until those
+  ahead of it are merged.
+- Holds only an unapproved fork: `pending`, until `/phonerack approve`; queueing it is no approval.
 """
 
 import logging

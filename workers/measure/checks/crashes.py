@@ -1,6 +1,17 @@
 """Checks the head's rate of failed launches (crashes, hangs, missing metrics) against the other side's.
 
 `family` is the number of comparisons in the run, which share its chance of a false alarm.
+
+A failed launch is never retried away. Both sides are launched in pairs until their rates can be told apart.
+
+- The head fails its first three launches and the base none, or significantly more often (2%, by a bet on the coin). A
+  large run asks for more of both: failed.
+- Both sides fail in the same ways, and 48 pairs or more bound the head's rate at twice the base's, or at 10 points
+  above it: notice.
+- One lost metric or taken port: notice.
+- Any other failure of the head, or a base that always fails: inconclusive.
+- With no base or baseline: one timeout, kill or lost connection, which a busy phone can cause: inconclusive.
+- With no base or baseline: any other failure: failed.
 """
 
 import math

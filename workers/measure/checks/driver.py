@@ -1,4 +1,19 @@
-"""Checks that a build which carries a Vulkan driver ran on that driver, and names the one that ran."""
+"""Checks that a build which carries a Vulkan driver ran on that driver, and names the one that ran.
+
+The evidence that a driver was used, by loader:
+
+- Khronos: in each launch, the loader's own line for each device that is created. `VK_LOADER_DEBUG` asks for it, on both
+  sides.
+- Android: in one launch, usually the warm-up, a process that maps this driver and no other, and the GPU's memory, and
+  neither OpenCL nor OpenGL ES.
+
+The check, by what was seen:
+
+- The carried driver was used: a notice, `driver_ran`.
+- The program took another driver, or the loader could not load this one: fails, `driver_not_loaded`.
+- The driver was loaded, and no device was created: unknown, `driver_not_loaded`.
+- Nothing, as when the program holds its device for under a second on Android: unknown, `no_evidence`.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,29 @@
-"""Checks that work ran on the expected backend. Each model, subgraph and delegate is checked separately."""
+"""Checks that work ran on the expected backend. Each model, subgraph and delegate is checked separately.
+
+These fail a case without being asked:
+
+- A silent CPU fallback: the options name a `device`, `gpu_layers`, `gpu`, `delegate`, `provider` or `backend`, and the
+  CPU did the work.
+- Layers in name only: llama.cpp claims layers, but the backend holds under a tenth of that share of the weights; or
+  under half, with more splits than layers. If you keep weights on the CPU on purpose, set `offload.bytes`.
+- A fall against the base: a smaller share of nodes or layers, with more of them on the CPU. Or a share of the weights
+  more than 2 points smaller, with more bytes on the CPU or more splits.
+- Another processor: work that the base did on the NPU is on the GPU, or the reverse. Another backend on the same one is
+  a notice.
+- A jump against the base: splits or partitions rose by more than a quarter and by more than two.
+
+In reading the counts:
+
+- Some weights always stay on the CPU, often a quarter. With `mmap`, llama.cpp counts the whole mapped stretch as the
+  CPU's.
+- Partitions are as printed. One of LiteRT's wordings counts the CPU's stretches too; `partitions_count_cpu` says so,
+  and unlike counts are not compared.
+- A second delegate's share is of the original graph. A precompiled NPU graph that is not whole has no share, since each
+  of its nodes stands for many.
+
+The worst launch counts. Logs sometimes lose their end, so launches with no evidence are passed over while they are
+fewer than half.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,22 @@
-"""Waits before a launch until the phone's sensors show that it is cool, charged and idle."""
+"""Waits before a launch until the phone's sensors show that it is cool, charged and idle.
+
+A comparison is fair on a warm phone, so its launches wait only for charge, for an idle phone, and for a thermal status
+under
+4. Waiting to cool is for figures that stand alone, and those figures use only the launches that waited:
+
+- every launch that has nothing to be compared with, and the first of a sustained run;
+- in a comparison that has a bound or enters the trends, both sides' launches until the head has `measure.launches`
+  samples;
+- every launch of a cell that has a bound on temperature.
+
+The idle temperature is the lowest that was read between jobs, allowed to rise by 2 °C an hour. The load is read over
+0.1 s, at most once in 3 s. A busy phone is then watched a second at a time.
+
+A battery that stays low ends the job as inconclusive. A phone that stays warm or busy, or has not cooled at all for 30
+s, is measured anyway, because both sides of a comparison meet the same conditions. The gate then accepts that
+temperature for the rest of the job, and does not wait for the load again for 5 minutes. The report says how many
+launches started so.
+"""
 
 import math
 import time

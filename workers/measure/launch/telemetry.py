@@ -1,4 +1,14 @@
-"""Records a phone's sensors during a launch, and detects throttling."""
+"""Records a phone's sensors during a launch, and detects throttling.
+
+The sensors are read 0.5 s into a launch, then every 3 s, and at its end. A launch is throttled if any of these held:
+
+- The thermal status was above 0, or battery saver was on.
+- It started on a phone that was busy, or at 43 °C or more.
+- A cluster that it could use was capped 5% under the highest cap that the job has seen, or 30% under the hardware's
+  limit on a phone at 38 °C or more.
+
+Throttled launches stay in the test, because dropping them would hide a head that causes the throttling.
+"""
 
 import math
 import threading

@@ -31,7 +31,17 @@ def compare(
 ) -> dict[str, Comparison]:
     """Compare every metric that `measure("base" | "head")` returns; each call is one launch.
 
-    A launch that lacks a metric, or gives NaN for it, is no sample of it. The keywords are explained in docs/python.md.
+    A launch that lacks a metric, or gives NaN for it, is no sample of it.
+
+    - `family_size` is the number of comparisons in the whole run, and `seed` is for the coin.
+    - `direction` says which way is better, as in `{"gops": "higher"}`. The standard metrics need none.
+    - `tolerance` is a fraction, or one for each metric. Smaller changes are not reported.
+    - `max_slowdown` is the change that "same" and "better" rule out: by default 0.05, or the tolerance if that is more.
+    - `max_pairs` and `warmup` are as under `measure` in a config.
+    - `informing` metrics get no further launch, unless there are no others.
+    - `deterministic` metrics are decided by one launch of each side.
+    - No launch starts that should end after `budget_s`, except each side's warm-up and first sample. `reserve_s` is
+      further time, only for a metric that looks worse.
     """
     # numpy takes a tenth of a second to import, which commands that compare nothing need not spend.
     from workers.measure.stats.metric_tests import MetricTests

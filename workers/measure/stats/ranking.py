@@ -1,4 +1,8 @@
-"""Ranks cells that were launched at different moments, on a phone whose speed drifts."""
+"""Ranks cells that were launched at different moments, on a phone whose speed drifts.
+
+It fits a trend and a random walk to each two cells' samples, and calls a lead clear if it is past the tolerance and the
+fit's 99% margin.
+"""
 
 import math
 import statistics

@@ -27,7 +27,7 @@ _TOTAL = re.compile(r"^ *(\d{1,9})/(\d{1,9}) tests passed", re.M)
 class BackendOpsOptions(Options):
     device: Text = Field(description="The backend to test.")
     ops: OneOrMore[Text] | None = Field(None, description="Only these operations.")
-    params: Text | None = None
+    params: Text | None = Field(None, description="Only tests whose parameters match this regular expression.")
     args: list[str] = Field(default_factory=list, description="Further arguments for the program.")
 
 

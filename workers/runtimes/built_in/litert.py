@@ -54,7 +54,9 @@ class BenchmarkOptions(QnnOptions):
     delegate: Literal["cpu", "xnnpack", "gpu", "nnapi", "qnn", "npu"] = Field(
         "xnnpack", description="Where the model runs."
     )
-    delegate_options: dict[str, str] = Field(default_factory=dict)
+    delegate_options: dict[str, str] = Field(
+        default_factory=dict, description="Options of TFLite's QNN delegate, and otherwise flags."
+    )
     threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
     runs: int = Field(50, ge=1, description="Within one launch.")
 

@@ -18,7 +18,7 @@ class CompletionOptions(LlamaOptions):
         64, ge=2, description="The number to generate."
     )  # the first token is timed as prefill, so one alone has no decode rate
     context: int = Field(2048, ge=1, description="The context's size, in tokens.")
-    seed: int = 1
+    seed: int = Field(1, description="The seed for sampling.")
 
 
 class LlamaCompletion(Runtime[CompletionOptions]):

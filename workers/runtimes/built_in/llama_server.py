@@ -45,7 +45,7 @@ class ServerOptions(CompletionOptions):
 class ServerDatasetOptions(LlamaOptions, DatasetOptions):
     tokens: int = Field(64, ge=1, description="The most to generate for one answer.")
     context: int = Field(2048, ge=1, description="The context's size, in tokens.")
-    seed: int = 1
+    seed: int = Field(1, description="The seed for sampling.")
     chat: bool = Field(True, description="Use the model's chat template. Otherwise it continues the prompt.")
     system: Text | None = Field(None, description="The system message of a chat.")
 

@@ -291,7 +291,10 @@ class PerfTestOptions(OnnxOptions):
     model: str
     external_data: str | None = Field(None, description="A name from `models`: the file with the model's weights.")
     qnn_backend: Literal["htp", "gpu"] = Field("htp", description="The hardware for the QNN provider.")
-    provider_options: dict[str, StrictBool | str] = Field(default_factory=dict)
+    provider_options: dict[str, StrictBool | str] = Field(
+        default_factory=dict,
+        description="The provider's own options. NNAPI gets NNAPI_FLAG_CPU_DISABLED unless it is false here.",
+    )
     dimensions: dict[str, int] = Field(default_factory=dict, description="Sizes of free dimensions. Others are 1.")
     threads: int | None = Field(None, ge=1, description="The number of CPU threads.")
     runs: int = Field(50, ge=1, description="Within one launch.")
