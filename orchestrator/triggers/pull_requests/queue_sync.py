@@ -7,7 +7,8 @@ A fork's code never meets a trusted phone, or a suite that was chosen for one of
 answer for a queued commit that:
 
 - Matches no rule, or its target has no config: `success`, with no run.
-- Has no verdict, or its target's config is invalid: `error`; add the pull request to the queue again.
+- Has no verdict, holds a fork that has since been pushed to, or its target's config is invalid: `error`. Add
+  the pull request to the queue again.
 - Leaves the queue: its run cancelled, and `error` if it had no answer yet.
 - Holds only forks whose heads are approved: a run on untrusted workers and phones.
 - Holds a fork and one of the repository's own branches, or an unapproved fork and any other: `pending`, until those
