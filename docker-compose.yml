@@ -63,6 +63,7 @@ services:
       PHONERACK_WORKER_TOKEN: ${PHONERACK_WORKER_TOKEN:?put the output of openssl rand -hex 24 in .env}
       PHONERACK_SECRETS_KEY: ${PHONERACK_SECRETS_KEY:-}
       PHONERACK_PRIVATE_NETWORK: "1" # Compose's own; the ports are published on loopback
+      PHONERACK_MAX_GB: ${PHONERACK_MAX_GB:-}
       PHONERACK_PROXY: ${PHONERACK_PROXY:-}
       PHONERACK_PUBLIC_URL: ${PHONERACK_PUBLIC_URL:-}
       PHONERACK_SMTP_URL: ${PHONERACK_SMTP_URL:-}

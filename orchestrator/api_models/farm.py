@@ -97,11 +97,44 @@ class PinView(BaseModel):
     reason: str
 
 
+StoredKind = Literal[
+    "database", "models", "builds", "logs", "outputs", "unused", "unknown", "reports", "virtual", "caches"
+]
+MOST_KEEP_S = 100 * 365 * 86_400
+
+
 class Pruned(BaseModel):
-    """The number and total size of the files that pruning removed, or would remove in a dry run."""
+    """What pruning removed, or would remove in a dry run.
+
+    `parts` has the bytes of each kind. `over_cap` says why the size cap is not met, if it is not.
+    """
 
     blobs: int
     bytes: int
+    parts: dict[StoredKind, int] = {}
+    over_cap: str | None = None
+
+
+class ProjectUsage(BaseModel):
+    """The size of the stored files that a project's runs use. A file that projects share counts for each."""
+
+    name: str
+    bytes: int
+    pinned_bytes: int
+
+
+class Usage(BaseModel):
+    """What takes a coordinator's space.
+
+    `pinned_bytes` is what baselines, references, accepted output, open alerts and unfinished runs need.
+    """
+
+    bytes: int
+    max_bytes: int | None
+    parts: dict[StoredKind, int]
+    projects: list[ProjectUsage]
+    pinned_bytes: int
+    prunable_bytes: int
 
 
 class TokenRequest(BaseModel):
@@ -144,5 +177,5 @@ class CarryRequest(BaselineRequest):
 class PruneRequest(BaseModel):
     """A request to remove the stored files of runs older than `keep_s` seconds."""
 
-    keep_s: float = Field(ge=0, le=100 * 365 * 86_400)
+    keep_s: float = Field(ge=0, le=MOST_KEEP_S)
     dry_run: bool = False

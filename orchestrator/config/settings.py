@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import AfterValidator, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationError, ValidationInfo, field_validator
 from pydantic.dataclasses import dataclass
 
 from orchestrator.config.home import open_home, own_scratch
@@ -97,6 +97,14 @@ def _smtp_url(url: str) -> str:
     return url
 
 
+def _gigabytes(given: str | float) -> float:
+    if not isinstance(given, str):
+        return given
+    if not (found := re.fullmatch(r"([0-9]{0,9}\.?[0-9]{1,9}) ?(GB?)?", given, re.IGNORECASE)) or not float(found[1]):
+        raise ValueError("must be a number of gigabytes above 0, such as 20 or 0.5")
+    return float(found[1])
+
+
 _FarmUrl = Annotated[str, AfterValidator(_farm_url)] | None
 _Token = Annotated[str, AfterValidator(_token)] | None
 _Secret = Annotated[str, AfterValidator(_secret)] | None
@@ -132,6 +140,7 @@ class Settings:
     gitlab_token: _Token = None
     webhook_secret: _Token = None
     digest_url: str | None = None
+    max_gb: Annotated[float, BeforeValidator(_gigabytes)] | None = None
 
     @field_validator("url", "broker_url")
     @classmethod
@@ -167,6 +176,14 @@ class Settings:
                 f"`phonerack {command}` needs Redis: set PHONERACK_BROKER_URL, such as redis://:PASSWORD@HOST"
             )
         return self.broker_url
+
+    @property
+    def max_bytes(self) -> int | None:
+        return round(self.max_gb * 1e9) if self.max_gb else None
+
+    @property
+    def coordinator_lock(self) -> Path:
+        return self.home / "coordinator.lock"
 
     @property
     def blobs(self) -> Path:

@@ -27,6 +27,7 @@ from orchestrator.web.cookies import Cookies
 from orchestrator.web.pages import add_pages
 from orchestrator.web.projects import project_routes
 from orchestrator.web.server import listen, serving
+from orchestrator.web.storage import storage_routes
 from workers.client.http import Client
 from workers.common.blobs import BlobStore
 from workers.common.errors import UsageError
@@ -49,7 +50,8 @@ def own_api(settings: Settings, virtual: Sequence[str] | None = None, dry_run: b
         database = stack.enter_context(Database(replace(settings, home=scratch) if dry_run and is_new else settings))
         coordinator = Coordinator(database, BlobStore(settings.blobs), Timing())
         access = Access(database, {token: user_name()})
-        routes = project_routes(FarmContext(coordinator, settings), access)
+        farm = FarmContext(coordinator, settings)
+        routes = [*project_routes(farm, access), storage_routes(farm, access)]
         if virtual is not None:
             routes.append(attached_routes(coordinator, access, find_attached(settings, virtual, scratch), dry_run))
         url = stack.enter_context(serving(create_app(coordinator, access, *routes)))

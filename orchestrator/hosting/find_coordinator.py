@@ -21,7 +21,7 @@ _ADDRESS = "coordinator.json"
 @contextmanager
 def sole_coordinator(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
     """Holds the home's coordinator lock. Waits for a local run to end, but fails if `phonerack serve` is running."""
-    lock = FileLock(settings.home / "coordinator.lock", mode=0o600)
+    lock = FileLock(settings.coordinator_lock, mode=0o600)
     for tries in itertools.count():
         with suppress(Timeout):
             lock.acquire(timeout=0.5 if tries else 0)

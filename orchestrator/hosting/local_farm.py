@@ -17,9 +17,11 @@ from orchestrator.hosting.worker_host import local_adb, module, virtual_phones_p
 from orchestrator.web.server import listen, url_of
 from workers.agent.settings import WorkerSettings
 from workers.common.blobs import make_private_folder, privately
+from workers.common.errors import PhonerackError
 from workers.common.loading import loading
 from workers.common.logging import log_to
 from workers.common.process import Service, environment_without_secrets
+from workers.common.text import byte_size
 from workers.device.adb_server import private_server
 
 if TYPE_CHECKING:
@@ -73,6 +75,24 @@ def local_farm(
         if virtual:
             wait_for_virtual_phones(services[0], adb, len(virtual))
         yield stack.enter_context(coordinating(settings, worker, listener, services, interrupted))
+    if settings.max_bytes and not interrupted():
+        _keep_under_cap(settings, tell)
+
+
+def _keep_under_cap(settings: Settings, tell: Callable[[str], None]) -> None:
+    from orchestrator.store.database import Database
+    from orchestrator.store.pruning import prune
+
+    try:
+        with Database(settings) as database:
+            pruned = prune(database, settings, keep=None)
+    except (PhonerackError, OSError) as error:  # the run's verdict matters more
+        tell(f"warning: the size cap was not applied: {error}")
+        return
+    if pruned.bytes:
+        tell(f"Removed {byte_size(pruned.bytes)} of older files, for the size cap.")
+    if pruned.over_cap:
+        tell(pruned.over_cap)
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import gc
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -18,7 +19,8 @@ from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.scheduling.dispatch import Dispatcher
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.database import Database, DatabaseUnwritable
-from orchestrator.store.retention import prune
+from orchestrator.store.pruning import prune
+from orchestrator.store.removal_lock import BlobsInUse
 from orchestrator.store.tokens import adopt_token, new_secret
 from orchestrator.triggers.loop import Triggers
 from orchestrator.web.api import create_app
@@ -29,13 +31,14 @@ from orchestrator.web.monitoring import monitoring_routes
 from orchestrator.web.pages import add_pages
 from orchestrator.web.projects import project_routes
 from orchestrator.web.server import listen, serving
+from orchestrator.web.storage import storage_routes
 from workers.common.addresses import is_loopback
 from workers.common.blobs import BlobStore
 from workers.common.errors import UsageError
 from workers.common.periodic import Periodic
 from workers.common.process import user_name
 
-_PRUNE_EVERY_S = 6 * 3600
+_PRUNE_EVERY_S, _CAP_EVERY_S = 6 * 3600, 600
 _DRAIN_S = 20
 
 log = logging.getLogger(__name__)
@@ -63,7 +66,8 @@ def _initial_tokens(settings: Settings) -> dict[TokenRole, str]:
 
 
 def farm_app(farm: FarmContext, access: Access) -> FastAPI:
-    app = create_app(farm.coordinator, access, *project_routes(farm, access), *lease_routes(farm.coordinator, access))
+    more = [*project_routes(farm, access), *lease_routes(farm.coordinator, access), storage_routes(farm, access)]
+    app = create_app(farm.coordinator, access, *more)
     for routes in monitoring_routes(farm.coordinator, access):
         app.include_router(routes)
     add_pages(app, farm, access)
@@ -112,7 +116,7 @@ def coordinating(
         stack.enter_context(Triggers(farm).running())
         stack.enter_context(announcing(settings, url, owner))
         # Pruning also runs at start-up, or a coordinator that is restarted often would never prune.
-        stack.enter_context(Periodic("pruning", lambda: _prune(coordinator, options.keep), _PRUNE_EVERY_S, stop_s=0))
+        stack.enter_context(Periodic("pruning", _Pruner(database, settings, options.keep), _CAP_EVERY_S, stop_s=0))
         log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
         yield lambda: _check_database(database)
         log.info("draining")
@@ -125,8 +129,24 @@ def _check_database(database: Database) -> None:
         raise database.failure
 
 
-def _prune(coordinator: Coordinator, keep: timedelta) -> None:
-    with coordinator.database.reading() as session:
-        pruned = prune(session, coordinator.blobs, keep)
-    if pruned.blobs:
-        log.info("blobs pruned", extra=dict(pruned))
+@dataclass
+class _Pruner:
+    """Enforces the size cap each time that it is called, and removes old runs' files when that is due."""
+
+    database: Database
+    settings: Settings
+    keep: timedelta
+    due_at: float = 0
+
+    def __call__(self) -> None:
+        is_due = time.monotonic() >= self.due_at
+        if not (is_due or self.settings.max_bytes):
+            return
+        with suppress(BlobsInUse):  # it stays due
+            pruned = prune(self.database, self.settings, self.keep if is_due else None)
+            if is_due:
+                self.due_at = time.monotonic() + _PRUNE_EVERY_S
+            if pruned.bytes:
+                log.info("blobs pruned", extra={"blobs": pruned.blobs, "bytes": pruned.bytes})
+            if pruned.over_cap:
+                log.warning(pruned.over_cap)

@@ -1,15 +1,14 @@
-"""Admin-only API routes, which manage tokens and prune stored blobs."""
+"""Admin-only API routes, which manage tokens."""
 
 import logging
-from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Path
 from sqlalchemy import select
 
-from orchestrator.api_models.farm import NewToken, Page, Pruned, PruneRequest, TokenRequest, TokenView
+from orchestrator.api_models.farm import NewToken, Page, TokenRequest, TokenView
 from orchestrator.scheduling.coordinator import Coordinator
-from orchestrator.store import retention, tokens
+from orchestrator.store import tokens
 from orchestrator.store.tables import Token
 from orchestrator.web.auth import ADMIN, Access, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, page_of
@@ -40,10 +39,5 @@ def admin_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             tokens.revoke_token(session, name)
         access.forget()
         log.info("token revoked", extra={"token": name, "by": who.name})
-
-    @routes.post("/prune")
-    def prune(request: PruneRequest) -> Pruned:
-        with database.reading() as session:
-            return retention.prune(session, coordinator.blobs, timedelta(seconds=request.keep_s), request.dry_run)
 
     return [routes]

@@ -59,6 +59,7 @@ MAY_CALL = {
         "POST /tokens",
         "DELETE /tokens/{name}",
         "POST /prune",
+        "GET /usage",
         "GET /projects",
         "POST /projects",
         "DELETE /projects/{project}",

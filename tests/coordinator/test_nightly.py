@@ -15,7 +15,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.config.triggers import Nightly
 from orchestrator.notify.mail import send_mail
 from orchestrator.reports.history.nightly_digest import Digest, digest_of
-from orchestrator.store.retention import prune
+from orchestrator.store.pruning import prune
 from tests.support import views
 from tests.support.coordinator import TWO_CELLS, phone
 from tests.support.inboxes import chat_server, mail_server
@@ -117,7 +117,7 @@ def test_each_phone_is_paired_with_its_newest_passed_or_accepted_night(either_da
 
 
 def test_a_references_files_outlast_pruning(coordinator, chat, monkeypatch):
-    monkeypatch.setattr("orchestrator.store.retention._GRACE_S", 0)
+    monkeypatch.setattr("orchestrator.store.pruning._GRACE_S", 0)
     trees = []
     for status in ("passed", "passed", "inconclusive"):
         coordinator.project.commit({"tool.sh": f"# {len(trees)}"})
@@ -129,8 +129,7 @@ def test_a_references_files_outlast_pruning(coordinator, chat, monkeypatch):
         coordinator.finish(attempt)
         coordinator.settle()
     coordinator.let_pass(days=60)
-    with coordinator.database.reading() as session:
-        prune(session, coordinator.service.blobs, timedelta(days=30))
+    prune(coordinator.database, coordinator.settings, timedelta(days=30))
     assert [all(coordinator.service.blobs.has(file.sha256) for file in tree.files) for tree in trees] == [
         False,
         True,

@@ -12,7 +12,7 @@ from typing import Literal, get_args, get_origin
 import yaml
 from pydantic import TypeAdapter
 
-from orchestrator.api_models.farm import DeviceView, NewToken, PinView, Pruned, TokenView
+from orchestrator.api_models.farm import DeviceView, NewToken, PinView, Pruned, TokenView, Usage
 from orchestrator.api_models.history import AlertView, Imported, TrendView
 from orchestrator.api_models.picks import Pick
 from orchestrator.api_models.plans import Forecast
@@ -57,6 +57,7 @@ PRINTED = {
     "token list": TokenView,
     "token create": NewToken,
     "db prune": Pruned,
+    "db usage": Usage,
     "pick": Pick,
     **{f"inspect {kind.__name__.lower()}": kind for kind in (Apk, Elf, Gguf, Litertlm, Tflite)},
 }

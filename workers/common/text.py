@@ -112,3 +112,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def spell(value: object) -> str:
     """Formats a value as YAML would, with booleans in lower case."""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def byte_size(count: float) -> str:
+    """Spells a size in decimal units, such as 1.5 GB or 660 MB."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= 0.9995 * scale:
+            return f"{count / scale:,.{int(count < 99.95 * scale)}f} {unit}"
+    return f"{count:.0f} B"

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from workers.device.adb_server import AdbServer
 from workers.virtual.phone import VirtualPhone
 from workers.virtual.profiles import PROFILES
+from workers.virtual.storage import running_lock
 
 
 @contextmanager
@@ -33,6 +34,6 @@ def _reserve(stack: ExitStack, folder: Path, profile: str) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     for name in (f"{profile}-{number}" for number in itertools.count(1)):
         with suppress(Timeout):
-            stack.enter_context(FileLock(folder / f"{name}.lock", timeout=0))
+            stack.enter_context(running_lock(folder / name))
             break
     return name
