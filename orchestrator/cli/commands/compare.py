@@ -3,6 +3,13 @@
 It needs no config, and judges speed, memory, output and quality. The run enters no trend.
 
 Exit status: 0 passed, 1 failed, 2 wrong usage, 3 inconclusive or cancelled.
+
+Two models may word their text differently, but it must not be empty, looping or garbled, and perplexity may rise by 2%.
+Perplexity is not compared if their tokenizers differ. Two folders or revisions must give the same text, and perplexity
+may rise by 1%.
+
+Two revisions use the nearest config if there is one, and are otherwise built as `init` would. The base is taken
+exactly, and not as a merge base. Programs that were built for this computer get a virtual phone.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Write a phonerack.yml for this folder and your phones."""
+"""Write a phonerack.yml for this folder and your phones.
+
+It reads the folder, runs nothing in it, and asks no question. It knows llama.cpp, the prebuilt programs of other
+runtimes, CMake and Make projects, C files and scripts. Sibling folders of one program become {rev}, and sibling models
+a matrix. Programs get no arguments, so add any that yours needs.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -3,7 +3,7 @@
 It waits its turn, and gives the phone back however the command ends. The exit status is the command's.
 
 Otherwise it is 2 if no phone matches, 3 if the wait ran out or the lease ended first, and 127 if there is no such
-program.
+program. It is also 3 if an `adb exec-out` was cut off, which adb itself does not report.
 
 The command gets ADB_SERVER_SOCKET and ANDROID_SERIAL, which adb obeys, and the phone's facts as JSON in
 PHONERACK_PHONE. A lease has at most 100 forwarded ports and, through a farm, 64 connections. At the time limit a
