@@ -12,4 +12,5 @@ suites:
     with: {model: smol, text: corpus, context: 128, chunks: 2, threads: 1, kl_divergence: true}
     matrix: {quant: [Q8_0, Q4_0]}
     compare: {quant: Q8_0}
-    expect: {limit: {perplexity: 5%}}
+    expect: {kl_divergence: "< 0.1"}
+    measure: {informing: perplexity}  # this text is too short to decide a limit on it

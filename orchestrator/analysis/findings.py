@@ -9,6 +9,8 @@ from workers.protocol import Check
 
 _ORDER = ("failed", "unknown", "notice", "known")
 _MOST_NAMES = 4
+# A program that does not work is worse than any figure.
+_BROKEN = ("launch_failed", "rebooted", "test_failed", "empty", "sense")
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Finding:
     cases: list[str] = field(default_factory=list)
     phones: list[str] = field(default_factory=list)
     severity: float = 0
+    code: str | None = None
 
     @property
     def where(self) -> str:
@@ -48,6 +51,7 @@ class FindingCollector:
 
     def add(self, job: JobView, label: str, check: str, status: str, message: str, of: Check | None = None) -> None:
         new = Finding(check, status, message, of.detail if of else None, job.suite, of.advice if of else None)
+        new.code = of.code if of else None
         finding = self.found.setdefault((job.suite, check, status, message), new)
         finding.severity = max(finding.severity, of.severity if of else 0)
         finding.cases.append(label)
@@ -89,4 +93,12 @@ def findings(run: RunView) -> list[Finding]:
     for finding in found:
         finding.advice = finding.advice or (usual if finding.status == "unknown" else None)
     places = {check: place for place, check in enumerate(dict.fromkeys(finding.check for finding in found))}
-    return sorted(found, key=lambda one: (_ORDER.index(one.status), places[one.check], -one.severity))
+
+    def weight(one: Finding) -> tuple[bool, bool, float]:
+        is_failed = one.status == "failed"
+        is_figure = is_failed and one.check in ("speed", "metric")
+        return one.check == "build" and is_failed, is_failed and one.code in _BROKEN, one.severity * is_figure
+
+    found.sort(key=lambda one: (places[one.check], -one.severity))
+    found.sort(key=weight, reverse=True)
+    return sorted(found, key=lambda one: _ORDER.index(one.status))

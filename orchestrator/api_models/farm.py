@@ -95,6 +95,7 @@ class PinView(BaseModel):
     run: int
     revision: str
     reason: str
+    commit: str | None = None
 
 
 StoredKind = Literal[

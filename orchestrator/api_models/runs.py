@@ -251,6 +251,22 @@ class JobView(BaseModel):
         return phone_label(self.phone, self.device.virtual)
 
 
+class Invocation(BaseModel):
+    """How a run was started, which the commands at the end of its report depend on. The defaults are a farm's own run.
+
+    `config` is what `--config` needs, if anything. `again` are the words that start the same run, less `--config` and
+    `--virtual`. `ancestors` are the other sides' commits from which a bisection can search; None means any. A run
+    `beside_farm` is stored locally, although PHONERACK_URL was set.
+    """
+
+    has_config: bool = True
+    config: str | None = None
+    again: list[str] = []
+    ancestors: list[str] | None = None
+    virtual: int | None = None
+    beside_farm: bool = False
+
+
 class RunSummary(BaseModel):
     """A run's revisions and status, without its results. A run is `failing` from its first failure until it ends."""
 
@@ -281,6 +297,7 @@ class RunView(RunSummary):
     not_tested: list[str]
     missing_phones: list[str] = []
     gaps: list[Gap] = []
+    invocation: Invocation = Invocation()
     builds: list[BuildView]
     jobs: list[JobView]
 

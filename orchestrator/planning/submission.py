@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from orchestrator.api_models.runs import Revision
+from orchestrator.api_models.runs import Invocation, Revision
 from orchestrator.config.checkouts import Checkout
 from orchestrator.config.schema import KnownFailure, SuitePhones
 from workers.protocol import WORKER_NAME, Cell, File, Message, Profiling, Recipe, Side, Tree
-from workers.protocol.expectations import Measure
+from workers.protocol.expectations import MOST_TIMES_LONGER, Measure
 
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: dict[Priority, int] = {"high": 1, "normal": 0, "low": -1}
@@ -46,8 +46,11 @@ class SuiteRequest(Message):
 
 
 class RerunRequest(Message):
-    """A request to repeat an earlier run."""
+    """A request to repeat an earlier run. `longer` multiplies each suite's time and its limit on launches."""
 
+    longer: Annotated[int, Field(ge=1, le=MOST_TIMES_LONGER)] = 1
+    virtual: int | None = None
+    beside_farm: bool = False
     owner: Annotated[str, Field(pattern=WORKER_NAME)] | None = None
     key: Key | None = None
 
@@ -82,6 +85,7 @@ class Submission(Message):
     # Set for a probe of a bisection.
     bisecting: bool = False
     warnings: list[str] = []
+    invocation: Invocation = Invocation()
     # A local run belongs to the command that started it, and is cancelled if that command dies.
     owner: str | None = None
     priority: Priority = "normal"

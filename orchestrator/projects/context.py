@@ -10,6 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.projects import Registration, Secrets
+from orchestrator.api_models.runs import Invocation
+from orchestrator.config.project import NAMES
 from orchestrator.config.settings import Settings
 from orchestrator.forges.gitea.forge import Gitea
 from orchestrator.forges.github.forge import open_github
@@ -137,6 +139,9 @@ class FarmContext:
             commits = project.repositories.commits(code, config, origin)
             builder = SubmissionBuilder(config.project, request, self.settings, code, read, commits)
             submission = builder.submission(uploader, None, phones)
-        submission = submission.model_copy(update={"project": project.name, "checkout": None})
+        path = project.settings.config
+        is_in_repo = not (project.settings.config_repo or path.startswith("/"))
+        typed = Invocation(has_config=is_in_repo, config=path if is_in_repo and path not in NAMES else None)
+        submission = submission.model_copy(update={"project": project.name, "checkout": None, "invocation": typed})
         with self.database.reading() as session:
             return plan_submission(session, self.coordinator.blobs, submission, origin, self.coordinator.timing)

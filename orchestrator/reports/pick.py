@@ -40,11 +40,9 @@ def _print_pick(console: Console, pick: Pick, limited: Sequence[str]) -> None:
         names.remove(FILE_SIZE)  # the reasons need the room
     body = [[plain(row.label, _STYLES[row.outcome]), *(_value(row, name) for name in names)] for row in rows]
     headers, reasons = ["cell", *names], ["; ".join(one.message for one in row.reasons) or "best" for row in rows]
-    if console.measure(table(headers, body)).maximum + _NARROWEST_REASON <= console.width:
-        drawn = table([*headers, ""], [[*cells, why] for cells, why in zip(body, reasons, strict=True)], names)
-        for column in drawn.columns[:-1]:
-            column.no_wrap = True
-        console.print(drawn)
+    if table(headers, body).width + _NARROWEST_REASON <= console.width:
+        explained = [[*cells, why] for cells, why in zip(body, reasons, strict=True)]
+        console.print(table([*headers, ""], explained, names, prose=True))
     else:
         console.print(table(headers, body, names))
         losers = [(row.label, why) for row, why in zip(rows, reasons, strict=True) if row.reasons]

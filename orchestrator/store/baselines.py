@@ -125,6 +125,7 @@ def view_pins(session: Session) -> list[PinView]:
             run=one.run_id,
             revision=Revision.model_validate(one.run.head).short,
             reason=one.reason,
+            commit=one.run.head.get("commit"),
         )
         for one in session.scalars(select(Baseline).order_by(Baseline.project, Baseline.suite))
     ]

@@ -12,6 +12,7 @@ from orchestrator.analysis.unmeasured import missing_phones, not_tested
 from orchestrator.api_models.runs import (
     BuildView,
     CaseView,
+    Invocation,
     JobView,
     MetricView,
     RunSummary,
@@ -70,6 +71,7 @@ def view_run(run: Run) -> RunView:
         warnings=run.submission.warnings,
         not_tested=[],
         gaps=run.gaps,
+        invocation=_invocation(run),
         builds=[_build(build) for build in run.builds],
         jobs=[view_job(job) for job in run.jobs],
     )
@@ -78,6 +80,12 @@ def view_run(run: Run) -> RunView:
     if unselected := run.submission.unselected_suites:
         view.not_tested.append(f"not selected: suite {', '.join(unselected)}")
     return view
+
+
+def _invocation(run: Run) -> Invocation:
+    typed = run.submission.invocation
+    follows = all(suite.follows_revision for suite in run.submission.suites.values())
+    return typed if follows else typed.model_copy(update={"ancestors": []})
 
 
 def _columns(row: object, *names: str) -> dict[str, object]:

@@ -37,7 +37,7 @@ class Revisions:
         # Whether the name of a revision chooses files by itself.
         builds = [config.builds[name] for name in {cell.build for own in cells.values() for cell in own}]
         files = [*(config.models[name] for name in models), *(one for build in builds for one in build.supplied)]
-        self._is_named = any("rev" in placeholders(folder or "") for folder in self._folders) or any(
+        self.is_named = any("rev" in placeholders(folder or "") for folder in self._folders) or any(
             "rev" in file.placeholders for file in files
         )
         self.is_the_work_tree = self.is_dirty = self.leaves_out_changes = False
@@ -48,7 +48,7 @@ class Revisions:
     def choose(self, head: str | Revision | None, base: str | Revision | None, dirty: bool, has_swaps: bool) -> None:
         self.head = self._head(head, dirty)
         self.base = None if base is None else self._base(base)
-        if not self.base or self.is_dirty or has_swaps or (self._is_named and self.base.name != self.head.name):
+        if not self.base or self.is_dirty or has_swaps or (self.is_named and self.base.name != self.head.name):
             return
         if self.base.commit and self.base.commit == self.head.commit:
             advice = self._other_base(self.base)
@@ -105,7 +105,7 @@ class Revisions:
         if found := source and source.revision(name):
             return found
         # Prebuilt files need no commit: either they are named after the release, or there is one version.
-        if all(self._folders) and (name == "HEAD" or self._is_named):
+        if all(self._folders) and (name == "HEAD" or self.is_named):
             return Revision(name=printable(name))
         if source is None:
             raise UsageError(
@@ -121,6 +121,6 @@ class Revisions:
             advice = "; this clone is shallow, so fetch that revision, with `git fetch --unshallow` for its history"
         elif all(self._folders):
             advice = _FOR_RELEASES
-        elif self._is_named:
+        elif self.is_named:
             advice = "; a build needs a commit, so to compare two models on one, use --model and --base-model"
         raise UsageError(f"unknown revision '{name}' in {source.location}{advice}")

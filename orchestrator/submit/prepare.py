@@ -227,6 +227,24 @@ class SubmissionBuilder:
             return None
         return changed_sources(self._source, base, head, uploader, self._settings.scratch)
 
+    @property
+    def request(self) -> RunRequest:
+        return self._request
+
+    def searchable_from(self, pinned: Sequence[str]) -> list[str]:
+        """Of the base and these commits, those from which a bisection can search for what the head changed."""
+        head, base = self._revisions["head"].commit, self._revisions.get("base")
+        if not (self._source and head) or self._swaps or self._chosen.is_named:
+            return []
+        git = self._source.repository
+        # Uncommitted work alone leaves nothing to search.
+        own = {head, git.commit_of(f"{head}^") if self._chosen.is_dirty else None, None}
+        return [
+            commit
+            for commit in dict.fromkeys([base.commit if base else None, *pinned])
+            if commit and commit not in own and git.try_git("merge-base", "--is-ancestor", commit, head) is not None
+        ]
+
     def main_line(self) -> MainLine | None:
         return find_main_line(self._source, self._config.nightly, self._revisions["head"])
 

@@ -25,6 +25,7 @@ from orchestrator.web.auth import READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, first_page, page_of
 from orchestrator.web.repro import view_repro
 from workers.common.errors import UsageError
+from workers.measure.stats.rules import lengthened
 from workers.protocol import Side
 
 RunName = Annotated[str, Path(max_length=100, description="A run's number, or `last`.")]
@@ -88,7 +89,15 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             old = find_run(session, run)
             if old.trigger == PULL_REQUEST or not old.trusted:
                 raise UsageError(f"run {old.id} answers a pull request; comment `/phonerack rerun` on that")
-            anew = {"history": enters_history(old), "priority": "normal", "seed": None, **dict(request)}
+            anew: dict[str, object] = {"history": enters_history(old), "priority": "normal", "seed": None}
+            anew |= request.model_dump(include={"owner", "key"})
+            phones = request.model_dump(include={"virtual", "beside_farm"})
+            anew["invocation"] = old.submission.invocation.model_copy(update=phones)
+            if request.longer > 1:
+                anew["suites"] = {
+                    name: suite.model_copy(update={"measure": lengthened(suite.measure, request.longer)})
+                    for name, suite in old.submission.suites.items()
+                }
             submission = old.submission.model_copy(update=anew)
             references = {
                 (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)

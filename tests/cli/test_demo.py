@@ -20,7 +20,7 @@ def test_the_demo_finds_three_faults_and_a_second_run_builds_and_pushes_nothing(
     first = phonerack("demo")
     assert first.returncode == 0
     assert first.stdout.startswith("Failed: decode_tps is ")
-    report = Path(first.stdout.rpartition("Report: ")[2].strip()).read_text()
+    report = Path(first.stdout.rpartition("Report: ")[2].splitlines()[0]).read_text()
     for found in ("worse than the base", "output differs from the base", "offload to gpu fell from 6 of 7"):
         assert found in report
 

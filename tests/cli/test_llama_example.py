@@ -60,14 +60,15 @@ def test_a_short_form_of_the_example_stores_speeds_and_text_and_ends_with_a_pick
     assert (len(choice["rows"]), out) == (4, [("Q4_0", "limit")] * 2)
 
 
-def test_q4_against_q8_fails_a_perplexity_limit_of_five_percent(llama):
+def test_q4_against_q8_fails_on_kl_divergence_and_two_chunks_cannot_decide_perplexity(llama):
     llama.write({name: (EXAMPLE / name).read_text() for name in ("quality.yml", "corpus.txt")})
     write_thin_build(llama.path / "work/thin", "llama-perplexity")
     result = llama.run("thin", "--virtual", 1, "--config", "quality.yml", expect=1)
     reference, smaller = result["jobs"][0]["cases"]
     [comparison] = [one for one in smaller["comparisons"] if one["metric"] == "perplexity"]
     assert (reference["status"], smaller["status"]) == ("passed", "failed")
-    assert (comparison["against"], comparison["verdict"], comparison["pairs"]) == ("quant=Q8_0", "worse", 1)
+    assert (comparison["against"], comparison["verdict"], comparison["pairs"]) == ("quant=Q8_0", "inconclusive", 1)
+    assert -0.15 < comparison["interval"][0] < 0.05 < comparison["change"] < comparison["interval"][1] < 0.5
     assert comparison["base"] == reference["metrics"]["perplexity"]["value"]
     assert smaller["metrics"]["kl_divergence"]["value"] > 0.01
     assert len(smaller["launches"]) == 2

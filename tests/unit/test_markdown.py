@@ -129,7 +129,7 @@ def test_a_failure_reads_as_decision_table_evidence_and_gaps():
     assert page.text.count("in 32 launches; launches started at 31.0 °C against 33.0 °C") == 2
     for words in ("it was compared with in 1 case", "Not tested\n\ns24 is offline", "Unchanged (1)"):
         assert words in page.text
-    assert markdown.endswith("Reproduce: `phonerack repro 412 --suite gpu --phone s25 tg64`\n")
+    assert "Reproduce: `phonerack repro 412 --suite gpu --phone s25 tg64`\n\n**Next, to find the commit" in markdown
 
 
 def test_when_all_is_well_it_is_two_lines():

@@ -145,7 +145,7 @@ def test_the_worst_slowdown_leads_though_many_came_before_it():
     view = run(job(*slow, longer, case("third", "worse", -2 / 3)))
     assert re.search(r"^worse +gpu (\w+)", terminal(view), re.M)[1] == "third"
     markdown = FORMS["md"](view)
-    assert markdown.startswith("**Fails: gpu third decoding is 67% slower") and markdown.endswith(" third`\n")
+    assert markdown.startswith("**Fails: gpu third decoding is 67% slower") and " third`\n" in markdown
     assert re.search(r"<figcaption>.*?gpu (\w+)", FORMS["html"](view), re.S)[1] == "third"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from workers.common.text import bounded, number, plural
 from workers.measure import sustained
-from workers.measure.checks import acceleration, conditions, crashes
+from workers.measure.checks import acceleration, conditions, crashes, perplexity
 from workers.measure.checks.driver import check_driver
 from workers.measure.checks.files import check_file
 from workers.measure.checks.logs import worst_of
@@ -206,6 +206,8 @@ class CaseChecker:
                 if evidence.observations[sample.launch].launch.side == "head":
                     values.setdefault(sample.metric, []).append(sample.value)
             checks += check_positive(policy, values)
+            losses = perplexity.losses_of(evidence.launches("head"))
+            checks += perplexity.check_margin(levels["head"].get(perplexity.PERPLEXITY), losses)
         elif self._noise:
             checks += self._noise_checks(comparisons)
         energy = evidence.energy(POWER in levels["head"])
@@ -306,6 +308,13 @@ class CaseChecker:
             comparison = MetricComparison(
                 role=other.role, against=other.name, metric=metric, base=theirs[metric], decides=decides, **vars(found)
             )
+            our_losses, their_losses = map(perplexity.losses_of, (round_.head_launches, round_.other_launches))
+            if metric == perplexity.PERPLEXITY and our_losses and their_losses:
+                comparison = perplexity.with_uncertainty(comparison, rule, our_losses, their_losses)
+                if decides and comparison.verdict == "inconclusive" != found.verdict:
+                    comparisons.append(comparison)
+                    checks.append(perplexity.too_little_text(comparison, rule, other.title, our_losses))
+                    continue
             comparisons.append(comparison)
             key = plan.name, metric
             lacking_s = self._evidence.job_lacks_s if key in round_.out_of_time else None

@@ -14,7 +14,7 @@ CheckCode = Literal[
     "head_unsupported", "rebooted", "files_changed",
     # A metric against another side.
     "worse", "better", "same", "too_noisy", "too_few_pairs", "out_of_time", "zero", "not_compared", "metric_lost",
-    "baseline_drifted", "too_few_items",
+    "baseline_drifted", "too_few_items", "margin",
     # A figure against a bound in the config.
     "bound", "no_evidence", "exit_status_only",
     # Text, files and logs.
@@ -41,7 +41,8 @@ class Check(Message):
     Logic reads `code`, `metric` and `side`; the texts are only for people. `side` is the other side that the check
     concerns, if there is one. The status `notice` only informs. `unknown` means that evidence is missing, which never
     passes, and `advice` then says how to resolve it. Of two checks with the same name and status, the one with the
-    larger `severity` is worse. With `quotes_stdout`, `detail` may hold model output.
+    larger `severity` is worse. With `quotes_stdout`, `detail` may hold model output. `times_longer` is
+    the multiple of its time and launches that should settle it. `margin` is half the 95% interval of the head's figure.
 
     The codes:
 
@@ -52,6 +53,7 @@ class Check(Message):
     - `rebooted`, `files_changed`: The phone rebooted during a launch; flashed files changed on the phone.
     - `worse`, `better`, `same`: The result against another side.
     - `too_noisy`, `too_few_pairs`, `out_of_time`: Why the launches gave no result.
+    - `margin`: The uncertainty of the head's own perplexity.
     - `zero`, `metric_lost`, `not_compared`: The metric fell to zero; only the other side reports it; it has nothing to
       be compared with.
     - `too_few_items`: The loss on a dataset may be chance.
@@ -87,3 +89,5 @@ class Check(Message):
     advice: str | None = None
     failure: str | None = None
     severity: float = 0
+    times_longer: int | None = None
+    margin: float | None = None

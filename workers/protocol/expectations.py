@@ -41,6 +41,7 @@ CheckName = Literal[
 ]
 
 LEAST_MAX_PAIRS, MOST_MAX_PAIRS = 8, 500
+MOST_BUDGET_S, MOST_TIMES_LONGER = 7 * 86_400, 1000
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
@@ -239,7 +240,7 @@ class Measure(ConfigModel):
     launches: int = Field(5, ge=1, le=1000, description="Samples when there is nothing to compare with.")
     warmup: int = Field(1, ge=0, le=100, description="Launches of each side that are discarded first.")
     timeout_s: float = Field(600, gt=0, le=86_400, description="The longest that one launch may take.")
-    budget_s: float = Field(12 * 3600, gt=0, le=7 * 86_400, description="The time for the suite on one phone.")
+    budget_s: float = Field(12 * 3600, gt=0, le=MOST_BUDGET_S, description="The time for the suite on one phone.")
     sustained_minutes: float | None = Field(None, gt=0, le=1440, description="Also run without a pause for this long.")
     gate: Gate = Field(Gate(), description="What a phone must be like before a launch.")
     screen: Literal["keep", "on", "off"] = Field("keep", description="The screen's state during the suite.")

@@ -61,6 +61,7 @@ from workers.runtimes.interface import (
     Reading,
     Runtime,
     Span,
+    TextLosses,
     ToolError,
     evidence_in,
 )
@@ -111,6 +112,7 @@ __all__ = [
     "Span",
     "TakesDatasets",
     "Text",
+    "TextLosses",
     "ToolError",
     "Usage",
     "Window",

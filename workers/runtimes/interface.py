@@ -157,6 +157,19 @@ class Span:
 
 
 @dataclass(frozen=True)
+class TextLosses:
+    """What shows the uncertainty of a perplexity. All are natural logarithms.
+
+    `chunks` has the perplexity of each equal part of the text. `error` is the standard error of the whole, and
+    `paired_error` that of its ratio to the other side's, if the tool compared them token by token.
+    """
+
+    chunks: Sequence[float] = ()
+    error: float | None = None
+    paired_error: float | None = None
+
+
+@dataclass(frozen=True)
 class Reading:
     """The results parsed from one launch's output.
 
@@ -174,6 +187,7 @@ class Reading:
     drivers: Mapping[str, str] = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
     operators: Sequence[Operator] = ()
+    losses: TextLosses | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ def baseline(
     if as_json:
         print_json(pins)
     elif pins:
-        show(lambda console: console.print(table(list(pins[0]), [list(pin.values()) for pin in pins])))
+        columns = [key for key in pins[0] if key != "commit"]
+        show(lambda console: console.print(table(columns, [[pin[key] for key in columns] for pin in pins])))
     else:
         tell("No baseline is pinned.")

@@ -49,4 +49,4 @@ def demo(
     if serve:
         show_dashboard(settings)
     elif history:
-        tell("Next: `phonerack trends`, `phonerack alerts` or `phonerack dashboard`.")
+        tell("To look around: `phonerack trends`, `phonerack alerts` or `phonerack dashboard`.")

@@ -21,16 +21,17 @@ from orchestrator.config.settings import Settings
 from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.revisions import find_source
 from workers.common.errors import LabError, UsageError
-from workers.common.text import plural, printable, suggest
+from workers.common.text import plural, printable, some, suggest
 from workers.protocol.expectations import CheckName
 
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_FILES = 20, 8
 
 
 class BisectResult(Bisection):
     """A bisection's result, with the extra details that `phonerack bisect` prints.
 
-    `subjects` maps commits to their subject lines, for the first few culprits and the last one.
+    `subjects` maps commits to their subject lines, for the first few culprits and the last one. `author` and `files`
+    are those of a single culprit.
     """
 
     good: str
@@ -39,6 +40,8 @@ class BisectResult(Bisection):
     where: str | None
     subjects: dict[str, str]
     advice: str | None
+    author: str | None = None
+    files: list[str] = []
 
 
 def wanted_by(case: str | None, metric: str | None, check: str | None) -> SymptomFilter:
@@ -163,7 +166,13 @@ class BisectDriver:
         if tip and (fork := git.try_git("merge-base", f"{found.culprits[0]}^1", tip)) and fork != tip:
             advice = f"To search its branch: phonerack bisect {fork[:12]} {tip[:12]}"
         own = {"good": commits[0], "bad": commits[-1], "where": self._where, "subjects": subjects, "advice": advice}
-        return BisectResult(**dict(found), **own, suspect=suspect)
+        result = BisectResult(**dict(found), **own, suspect=suspect)
+        if found.status == "found":
+            culprit = found.culprits[0]
+            result.author = printable(git.git("log", "-1", "--no-show-signature", "--format=%aN", culprit))
+            names = git.git("diff-tree", "-r", "-z", "--name-only", commits[commits.index(culprit) - 1], culprit)
+            result.files = [printable(name) for name in names.split("\0") if name]
+        return result
 
 
 def _without_a_suspect(run: RunView, wanted: SymptomFilter) -> Bisection:
@@ -211,6 +220,8 @@ def print_result(result: BisectResult, as_json: bool) -> None:
     lines = [f"{commit[:12]}  {subject}" for commit, subject in result.subjects.items()]
     if unlisted := len(result.culprits) - len(lines):
         lines.insert(-1, f"({unlisted:,} more)")
+    lines += [f"  Author: {result.author}"] * bool(result.author)
+    lines += [f"  Changed: {some(result.files, _MOST_FILES)}"] * bool(result.files)
     lines += [""] * bool(lines) + [result.finding]
     runs = ", ".join(map(str, result.runs))
     lines += filter(None, (result.where and f"Symptom: {result.where}", runs and f"Runs: {runs}", result.advice))

@@ -10,11 +10,12 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.api_models.runs import Progress, RunStatus, RunView
 from orchestrator.cli.support import interrupts
 from orchestrator.cli.support.connection import as_usage_error, candidate_phones, project_name, segment
+from orchestrator.cli.support.invocation import invocation_of
 from orchestrator.cli.support.output import print_json, show, tell
 from orchestrator.cli.support.progress import showing_progress
 from orchestrator.cli.support.report_files import write_reports
@@ -45,12 +46,17 @@ _OUTAGE_S = 900
 class Session:
     """A connection to a farm, through which a command starts runs and waits for them.
 
-    `local` is set if the farm was started for this command.
+    `local` is set if the farm was started for this command, and `virtual` if it has that many virtual phones.
     """
 
     settings: Settings
     client: Client
     local: "LocalFarm | None" = None
+    virtual: int | None = None
+
+    @property
+    def _place(self) -> dict[str, Any]:
+        return {"virtual": self.virtual, "beside_farm": bool(self.local and Settings.from_environment().url)}
 
     def run(self, project: Project, request: RunRequest, quiet: bool = False) -> RunView:
         """Starts a run and waits for its result. With `quiet`, progress goes to a log only if the run is slow."""
@@ -67,10 +73,12 @@ class Session:
         submission = builder.submission(uploader, local.worker if local else None, self.phones)
         if submission.history and (line := builder.main_line()):
             line.tell(self.client, project_name(self.client, builder.project))
-        return self._start("/runs", submission, quiet)
+        invocation = invocation_of(builder, self.client, self.settings).model_copy(update=self._place)
+        return self._start("/runs", submission.model_copy(update={"invocation": invocation}), quiet)
 
-    def rerun(self, name: str) -> RunView:
-        request = RerunRequest(owner=self.local.worker if self.local else None, key=uuid.uuid4().hex)
+    def rerun(self, name: str, longer: int = 1) -> RunView:
+        owner = self.local.worker if self.local else None
+        request = RerunRequest(owner=owner, key=uuid.uuid4().hex, longer=longer, **self._place)
         return self._start(f"/runs/{segment(name)}/rerun", request, quiet=False)
 
     def _start(self, path: str, request: Submission | RerunRequest, quiet: bool) -> RunView:
@@ -109,7 +117,7 @@ def open_session(settings: Settings, virtual: int | None) -> Iterator[Session]:
                 yield Session(settings, client)
         else:
             with local_farm(settings, profiles, tell, interrupts.arrived) as local:
-                yield Session(settings, local.client, local)
+                yield Session(settings, local.client, local, len(profiles) or None)
 
 
 def run_project(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.api_models.runs import CaseView, JobView
 from orchestrator.reports.charts.line_chart import LineChart, Point, plot
 from orchestrator.reports.run.rows import Row, case_name, duration
-from workers.common.text import plural
+from workers.common.text import number, plural
 from workers.protocol import LaunchRecord, SensorSample
 
 
@@ -29,13 +29,15 @@ def sample_figures(row: Row) -> Iterator[CaptionedChart]:
         lines: dict[str, list[Point]] = {row.comparison.role: [], "head": []}
         for index, sample in enumerate(row.comparison.samples):
             lines[sample.side].append((index, sample.value, sample.throttled))
-        labels[row.comparison.role], count = f"{row.against} {row.base}", plural(len(row.comparison.samples), "launch")
+        median = f" (median {number(row.comparison.base)})" if row.adjusted_base else ""
+        labels[row.comparison.role] = f"{row.against} {row.base}{median}"
+        count = plural(len(row.comparison.samples), "launch")
     else:
         lines = {"head": list(zip(itertools.count(), row.measured.samples, row.measured.throttled))}
         count = plural(len(lines["head"]), "launch")
     if chart := plot(lines, f"{count}, in the order that they ran"):
         caption = f"{row.case_name} on {row.job.phone_label}{'; informs only' * row.informs}"
-        yield CaptionedChart(chart, f"{row.metric} {row.change}", caption, row.verdict, labels)
+        yield CaptionedChart(chart, f"{row.metric} {row.change}", caption, row.word, labels)
 
 
 def _readings(case: CaseView) -> Iterator[tuple[float, LaunchRecord, SensorSample]]:

@@ -36,10 +36,7 @@ def print_alerts(console: Console, alerts: Sequence[AlertView]) -> None:
         )
         for alert in alerts
     ]
-    listing = table(("alert", "status", "project", "since", "what"), rows, right=("alert",))
-    for column in listing.columns[:-1]:
-        column.no_wrap = True
-    console.print(listing)
+    console.print(table(("alert", "status", "project", "since", "what"), rows, right=("alert",), prose=True))
 
 
 def _row(symptom: SymptomView) -> tuple[object, ...]:

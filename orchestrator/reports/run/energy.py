@@ -27,7 +27,7 @@ def _cells(job: JobView, case: CaseView) -> tuple[Cell, ...]:
     main = own.get(ENERGY_PER_TOKEN) or own[POWER]
     assert case.energy
     return (
-        Status(main.verdict, main.informs) if main.verdict in ("worse", "better", "same") else "",
+        Status(str(main.word), main.informs) if main.verdict in ("worse", "better", "same") else "",
         *(job.phone_label, main.case_name, _with_change(own.get(ENERGY_PER_TOKEN)), _with_change(own.get(POWER))),
         _with_change(speed, (rows.name_and_unit(speed.metric)[1] or speed.metric) if speed else ""),
         str(case.energy.source),

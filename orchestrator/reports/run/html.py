@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from orchestrator.api_models.runs import RunView
 from orchestrator.reports.charts.trade_offs import trade_offs
+from orchestrator.reports.run.next_steps import command_line, next_steps
 from orchestrator.reports.run.profiles import drawn, profiles_of
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
@@ -25,7 +26,9 @@ def report_context(run: RunView) -> dict[str, object]:
     run = without_serials(run)
     shown = drawn(profiles_of(run))
     sections = Report(run, run.reason or "").sections()
-    return {"run": run, "sections": sections, "profiles": shown, "has_flames": any(flame for _, flame in shown)}
+    has_launched = any(case.launches for job in run.jobs for case in job.cases)
+    ending = {"steps": next_steps(run), "repro": has_launched and command_line(run, "repro", run.id)}
+    return {"run": run, "sections": sections, "profiles": shown, "has_flames": any(one for _, one in shown), **ending}
 
 
 def render_html(run: RunView) -> str:

@@ -1,6 +1,5 @@
 """Renders a run as a pull-request comment, in GitHub's Markdown."""
 
-import shlex
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,6 +7,7 @@ from orchestrator.analysis.findings import Finding
 from orchestrator.api_models.runs import RunView
 from orchestrator.reports.markdown_escaping import brief, code_block, fits_in_code, hyperlink, table_row, with_code
 from orchestrator.reports.run import rows, summary
+from orchestrator.reports.run.next_steps import command_line, next_steps
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
@@ -33,7 +33,9 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
     # A pass with no news gets a short comment, unless nothing was compared: then the measurements are the result.
     if run.status == "passed" and summary.has_other_side(run) and all(one.level > Level.NEWS for one in sections):
         sections = [one for one in sections if one.level == Level.BACKGROUND]
-        after_setting, bottom = link_text, ""
+        effects = summary.side_effects(run)
+        after_setting = " ".join(filter(None, [effects and f"{effects[0].upper()}{effects[1:]}.", link_text]))
+        bottom = ""
     else:
         after_setting = _NOBODYS_FAULT if run.status == "inconclusive" else ""
         bottom = _bottom(run, link_text, report.rows)
@@ -93,7 +95,13 @@ def _bottom(run: RunView, report: str, measured: Sequence[Row]) -> str:
     command = _repro(run, measured)
     last = " ".join(filter(None, [report, command and f"Reproduce: `{command}`"]))
     virtual = any(job.device.virtual for job in run.jobs)
-    return "\n\n".join(filter(None, ["Virtual phones' figures say nothing of real ones." * virtual, last]))
+    steps = (f"**{purpose}** `{command}`" for purpose, command in next_steps(run) if _fits(command))
+    lines = ["Virtual phones' figures say nothing of real ones." * virtual, last, "  \n".join(steps)]
+    return "\n\n".join(filter(None, lines))
+
+
+def _fits(command: str) -> bool:
+    return len(command) <= _LONGEST_COMMAND and fits_in_code(command)
 
 
 def _repro(run: RunView, measured: Sequence[Row]) -> str | None:
@@ -109,5 +117,5 @@ def _repro(run: RunView, measured: Sequence[Row]) -> str | None:
         return None
     job, case = min(launched, key=lambda place: (rows.gravity(*place), id(place[1]) not in changed))
     words = ["--suite", job.suite, "--phone", job.phone, *["--"] * case.label.startswith("-"), case.label]
-    command = shlex.join(["phonerack", "repro", str(run.id), *words[: None if len(job.cases) > 1 else 4]])
-    return command if len(command) <= _LONGEST_COMMAND and fits_in_code(command) else f"phonerack repro {run.id}"
+    line = command_line(run, "repro", run.id, *words[: None if len(job.cases) > 1 else 4])
+    return line if _fits(line) else command_line(run, "repro", run.id)

@@ -1,6 +1,7 @@
 """Builds, sorts and words the result rows that all formats of a run's report share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from orchestrator.api_models.runs import (
     Sweep,
 )
 from workers.common.text import number, plural, some
-from workers.protocol import LibraryChange, ModelFacts, Sustained
+from workers.protocol import Check, LibraryChange, ModelFacts, Sustained
 from workers.protocol.offload import Offload
 from workers.runtimes.built_in.pytest_suite import DURATION
 from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, RELATIVE, TEMPERATURE
@@ -30,6 +31,9 @@ _ORDER = ("worse", "better", "inconclusive", "same", None)
 _CASE_ORDER = ("failed", "inconclusive", "skipped", "passed")
 _WITH_EVERY_LAUNCH = ("load_ms", MEMORY)
 _MOST_NAMES = 3
+# "same" is said only of a change under the first, whose interval rules out the second.
+_SLIGHT, _RULED_OUT = 0.03, 0.0505
+_AGREES = 0.001
 _UNITS = {"tps": "t/s", "ms": "ms", "mb": "MB"}
 
 
@@ -46,6 +50,21 @@ class Row:
     @property
     def verdict(self) -> str | None:
         return self.comparison.verdict if self.comparison else None
+
+    @property
+    def word(self) -> str | None:
+        """The verdict as it is shown. A change that passed without being small is not called the same."""
+        if not self.comparison or self.verdict != "same" or (change := self.comparison.change) is None:
+            return self.verdict
+        way = -1 if self.measured.better == "higher" else 1
+        most_harm = max(way * one for one in self.comparison.interval or [change])
+        if way * change >= _SLIGHT or most_harm > _RULED_OUT:
+            return "in limit"
+        return "same" if abs(change) < _SLIGHT else "no worse"
+
+    @property
+    def is_overhead(self) -> bool:
+        return self.incidental and self.metric in _WITH_EVERY_LAUNCH
 
     @property
     def informs(self) -> bool:
@@ -91,12 +110,29 @@ class Row:
         return self.comparison.against if self.comparison else ""
 
     @property
+    def adjusted_base(self) -> float | None:
+        """The other side's figure as the change implies it, if its median would contradict the change.
+
+        The change comes from neighbouring launches, so it leaves out the phone's drift. Two medians do not.
+        """
+        found, head = self.comparison, self.measured.value
+        if not found or found.change is None or min(found.base, head, 1 + found.change) <= 0:
+            return None
+        return head / (1 + found.change) if abs(head / found.base - 1 - found.change) > _AGREES else None
+
+    @property
     def base(self) -> str:
-        return number(self.comparison.base) if self.comparison else ""
+        return number(self.adjusted_base or self.comparison.base) if self.comparison else ""
 
     @property
     def head(self) -> str:
         return number(self.measured.value)
+
+    @property
+    def margin(self) -> str:
+        """The uncertainty of a figure that was compared with nothing. A change has its own, far smaller."""
+        own = [] if self.comparison else [one.margin for one in self.case.checks if one.metric == self.metric]
+        return "".join(f" ±{number(float(f'{margin:.2g}'))}" for margin in own if margin)
 
     @property
     def change(self) -> str:
@@ -197,9 +233,28 @@ def sustained_text(sustained: Sustained) -> str:
 
 
 def decision(run: RunSummary) -> str:
-    return ("Failing" if run.failing else run.status.capitalize()) + (
-        f": {full_stop(run.reason)}" if run.reason else ""
-    )
+    return ("Failing" if run.failing else run.status.capitalize()) + after_status(run)
+
+
+def after_status(run: RunSummary) -> str:
+    """Returns what follows the status in a headline. A reason such as "cancelled by ci" does not repeat it."""
+    if not run.reason:
+        return ""
+    is_repeated = run.reason.startswith(f"{run.status} ")
+    return full_stop(run.reason.removeprefix(run.status) if is_repeated else f": {run.reason}")
+
+
+def output_outcomes(run: RunView) -> Counter[str]:
+    """Counts the cases whose output was "identical" to another, "right" by other checks, or "doubtful"."""
+
+    def outcome(checks: list[Check]) -> str:
+        if any(check.status != "passed" for check in checks):
+            return "doubtful"
+        return "identical" if any(check.code in ("matches", "accepted") for check in checks) else "right"
+
+    cases = (case for job in run.jobs for case in job.cases)
+    every = ([check for check in case.checks if check.name in ("output", "file")] for case in cases)
+    return Counter(map(outcome, filter(None, every)))
 
 
 def full_stop(text: str) -> str:

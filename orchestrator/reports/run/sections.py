@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.analysis.findings import Finding
+from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.charts import run_charts
 from orchestrator.reports.run import energy, offload, profiles, quality, rows, summary
@@ -13,6 +14,14 @@ from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Sectio
 from workers.common.text import plural
 
 _NOISE_HEADERS = ("phone", "case", "metric", "median", "noise", "detectable", "pairs", "throttled")
+_NOTES: dict[str, Callable[[Row], object]] = {
+    "Changes come from neighbouring launches, so the other side's figure is adjusted for drift.": (
+        lambda row: row.adjusted_base
+    ),
+    "A cell to compare with is launched again beside each other cell, so its figure varies.": (
+        lambda row: row.comparison and row.comparison.role == "reference" and row.comparison.pairs > 1
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,16 @@ def _metric_table(report: Report, measured: Sequence[Row]) -> Table:
         known = " (known)" * (row.speed_check == "known")
         return (
             *(
-                Status(row.verdict + known, row.informs) if row.verdict else "",
+                Status(row.word + known, row.informs) if row.word else "",
                 row.job.phone_label,
                 row.case_name,
                 name,
             ),
-            *("" if only else row.against, row.base and f"{row.base} {unit}".rstrip(), f"{row.head} {unit}".rstrip()),
+            *(
+                "" if only else row.against,
+                row.base and f"{row.base} {unit}".rstrip(),
+                f"{row.head}{row.margin} {unit}".rstrip(),
+            ),
             *(row.change, row.throttling, rows.temperature_text(row.case)),
         )
 
@@ -78,11 +91,20 @@ def _metric_table(report: Report, measured: Sequence[Row]) -> Table:
     return Table(headers, list(map(cells, measured)), numeric=(*headers[5:7], "peak"), extra=["peak"])
 
 
+def _metric_note(report: Report, measured: Sequence[Row]) -> str:
+    """Explains the figures of a table, unless an earlier table has."""
+    told = [] if measured is report.changed else report.changed
+    return " ".join(
+        note for note, is_for in _NOTES.items() if any(map(is_for, measured)) and not any(map(is_for, told))
+    )
+
+
 def _changes(report: Report) -> Section:
     def figures() -> Iterator[run_charts.CaptionedChart]:
         return (figure for row in report.changed for figure in run_charts.sample_figures(row))
 
-    return Section("Changes", "changed result", 2, _metric_table(report, report.changed), figures=figures)
+    table, note = _metric_table(report, report.changed), _metric_note(report, report.changed)
+    return Section("Changes", "changed result", 2, table, note=note, figures=figures)
 
 
 def _quality(report: Report) -> Section:
@@ -140,15 +162,17 @@ def _libraries(report: Report) -> Section:
 
 
 def _output(report: Report) -> Section:
-    """Builds the section that counts the cases whose output did not change.
-
-    Wrong or changed output is listed under findings. When a metric changed, it helps to know that the output did not.
-    """
-    every = ([check for check in case.checks if check.name == "output"] for _, case in report.cases)
-    right = (checks for checks in every if all(check.status == "passed" for check in checks))
-    count = sum(any(check.code in ("matches", "accepted") for check in checks) for checks in right)
-    lines = [f"It is identical to what it was compared with in {plural(count, 'case')}"] * bool(count)
-    return Section("Output", "output note", 4, Lines(lines), Level.NEWS if report.changed else Level.BACKGROUND)
+    """Builds the section that counts the cases by how their output fared. The findings have the details."""
+    counts = rows.output_outcomes(report.run)
+    words = {
+        "doubtful": "It changed, or needs a look, in",
+        "identical": "It is identical to what it was compared with in",
+        "right": "It passed its checks, but was not shown identical, in",
+    }
+    lines = [f"{start} {plural(counts[kind], 'case')}" for kind, start in words.items() if counts[kind]]
+    if not lines and report.rows and not any(case.quality or is_test(case) for _, case in report.cases):
+        lines = ["No case's text or files were checked"]
+    return Section("Output", "output note", 4, Lines(lines), Level.NEWS if counts and report.changed else Level.ROUTINE)
 
 
 def _not_tested(report: Report) -> Section:
@@ -158,8 +182,14 @@ def _not_tested(report: Report) -> Section:
 
 
 def _measurements(report: Report) -> Section:
-    table = _metric_table(report, [row for row in report.rows if not (row.changed or energy.has_own_table(row))])
-    return Section("Unchanged" if report.changed else "Measurements", "other result", 5, table, Level.ROUTINE)
+    own = [row for row in report.rows if not (row.changed or row.is_overhead or energy.has_own_table(row))]
+    title, note = "Unchanged" if report.changed else "Measurements", _metric_note(report, own)
+    return Section(title, "other result", 5, _metric_table(report, own), Level.ROUTINE, note)
+
+
+def _overheads(report: Report) -> Section:
+    table = _metric_table(report, [row for row in report.rows if row.is_overhead])
+    return Section("Memory and load time", "memory or load figure", 5, table, Level.ROUTINE)
 
 
 def _offload(report: Report) -> Section:
@@ -234,6 +264,6 @@ _BACKGROUND = (_coverage, _no_energy, _library_hashes, _phones, _builds)
 SECTIONS: list[Callable[[Report], Section]] = [
     *(_changes, _profiles, _quality, _flips, _noise, _findings),
     *(_how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
-    *(_measurements, _energy, _offload, _acceleration, _sweeps, _sustained, _models),
+    *(_measurements, _overheads, _energy, _offload, _acceleration, _sweeps, _sustained, _models),
     *_BACKGROUND,
 ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.analysis.findings import Finding, findings
 from orchestrator.api_models.runs import RunView
+from orchestrator.reports.formatting import percent
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.rows import Row
 from workers.common.text import magnitude, plural, shorten
@@ -69,16 +70,15 @@ def _failures(failures: Sequence[Finding], measured: Sequence[Row]) -> str:
         firsts.setdefault(finding.check, finding)
     if "build" in firsts:  # a failed build explains the other failures
         return firsts["build"].message
-    parts, named = [], None
-    if slow := slowdowns(measured):
-        worst = slow[0]
-        others = f" (the worst of {len(slow)} slowdowns)" if len(slow) > 1 else ""
-        parts.append(f"{_slowdown(worst)} on {worst.job.phone_label}{others}")
-        named = (worst.job.suite, worst.job.phone_label, worst.job.short_label(worst.case))
-        firsts.pop("speed", None)
+    parts, slow = list[str](), slowdowns(measured)
+    named = {(row.job.suite, row.job.phone_label, row.job.short_label(row.case)) for row in slow[:1]}
     for one in firsts.values():
-        same_place = any((one.suite, *place) == named for place in zip(one.phones, one.cases, strict=True))
-        parts.append(shorten(one.message, 160) + ("" if same_place else f" in {one.where}"))
+        if slow and one.check == "speed":
+            others = f" (the worst of {len(slow)} slowdowns)" if len(slow) > 1 else ""
+            parts.append(f"{_slowdown(slow[0])} on {slow[0].job.phone_label}{others}")
+            continue
+        places = ((one.suite, *place) for place in zip(one.phones, one.cases, strict=True))
+        parts.append(shorten(one.message, 160) + ("" if parts and named.intersection(places) else f" in {one.where}"))
     return "; ".join(parts[:_MOST_CAUSES])
 
 
@@ -106,6 +106,20 @@ def setting(run: RunView) -> str:
     parts = [revisions, phones(run)]
     if run.finished_at:
         parts.append(rows.duration((run.finished_at - run.started_at).total_seconds()))
+    return "; ".join(parts)
+
+
+def side_effects(run: RunView) -> str:
+    """Sums up the largest memory and load time, and the output, for a report that has no room for their tables."""
+    parts, measured = [], telling_rows(run)
+    for metric, name in ((MEMORY, "memory"), ("load_ms", "load")):
+        if own := [row for row in measured if row.metric == metric]:
+            row = max(own, key=lambda row: row.measured.value)
+            change = row.comparison and percent(row.comparison.change)
+            figure = f"{name} {'up to ' * (len(own) > 1)}{row.head} {rows.name_and_unit(metric)[1]}"
+            parts.append(figure + (f" ({change})" if change else ""))
+    if count := rows.output_outcomes(run)["identical"]:
+        parts.append(f"output identical in {plural(count, 'case')}")
     return "; ".join(parts)
 
 

@@ -1,7 +1,9 @@
 """Draws a run's report in the terminal."""
 
+import re
 from collections.abc import Sequence
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
@@ -9,6 +11,7 @@ from rich.text import Text
 from orchestrator.analysis.findings import Finding
 from orchestrator.api_models.runs import RunView
 from orchestrator.reports.run import rows
+from orchestrator.reports.run.next_steps import next_steps
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
 from orchestrator.reports.run.shapes import Cell, Detail, Findings, Level, Lines, Section, Status, Table
@@ -20,8 +23,7 @@ _MOST_ITEMS = {Table: 30, Findings: 15, Lines: 12}
 def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
     """Prints a run's report. `setting` adds the background sections, such as phones and builds."""
     run = without_serials(run)
-    # An inconclusive run's reason is not wrapped, so that a command in it can be copied from a log.
-    console.print(plain(rows.decision(run), f"bold {status_style(run.status)}"), soft_wrap=run.status == "inconclusive")
+    _print_headline(console, run)
     console.print(plain(rows.summary(run), "dim"))
     for section in Report(run, run.reason or "", terse=True).sections(Level.BACKGROUND if setting else Level.ROUTINE):
         _print_section(console, section)
@@ -29,6 +31,23 @@ def print_run(console: Console, run: RunView, *, setting: bool = False) -> None:
         console.print(plain(f"\n{rows.VIRTUAL_NOTE}", "dim"))
     if run.report:
         console.print(plain(f"Report: {run.report}"), soft_wrap=True)
+    steps = next_steps(run)
+    console.print()
+    for purpose, command in steps:
+        console.print(plain(purpose, "bold"))
+        console.print(plain(f"  {command}"), soft_wrap=True)
+    if not steps:
+        console.print("Nothing is left to do.", style="bold")
+
+
+def _print_headline(console: Console, run: RunView) -> None:
+    """Wraps the headline between words, but never within a command, so that one can be copied from a log."""
+    pieces = re.findall(r"(?:`[^`]*`|\S)+", plain(rows.decision(run)).plain)
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        joined = f"{lines[-1]} {piece}"
+        lines[-1:] = [joined] if cell_len(joined) <= console.width else [lines[-1], piece]
+    console.print(plain("\n".join(lines), f"bold {status_style(run.status)}"), soft_wrap=True)
 
 
 def _print_section(console: Console, section: Section) -> None:

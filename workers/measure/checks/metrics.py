@@ -11,7 +11,7 @@ from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
 from workers.measure.stats.rules import FEWEST_TOSSES, StoppingRule, drops_to_zero, max_pairs_for, most_launches
 from workers.protocol import Check, CheckCode, CheckStatus, EnergyNote, MetricComparison, Role
-from workers.protocol.expectations import MOST_MAX_PAIRS, CheckName, Measure, holds
+from workers.protocol.expectations import MOST_MAX_PAIRS, MOST_TIMES_LONGER, CheckName, Measure, holds
 from workers.runtimes.metrics import ENERGY_METRICS, POSITIVE, TEMPERATURE
 
 LET_IT_COOL = "let the phone cool and run again, or raise measure.gate.wait_s"
@@ -101,10 +101,12 @@ def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Che
         message = f"{metric} against {title} was not yet decided after {launches}"
         return unknown_metric("too_few_pairs", metric, message, None, found.role, name)
     ways = [] if lacking_s is None else [_more_time(policy.settings, lacking_s)]
+    longer = {"times_longer": _times_longer(compared, policy.settings)}
     if found.interval is None or found.change is None or found.launches < FEWEST_TOSSES:
         why = f"ran out of time after {launches}" if ways else f"had only {launches}"
         code: CheckCode = "out_of_time" if ways else "too_few_pairs"
-        return unknown_metric(code, metric, f"{metric} against {title} {why}", "".join(ways) or None, found.role, name)
+        message = f"{metric} against {title} {why}"
+        return unknown_metric(code, metric, message, "".join(ways) or None, found.role, name).model_copy(update=longer)
     worst = max(map(compared.worse_by, found.interval))
     why = f"ran out of time after {launches}" if ways else f"was too noisy to judge in {launches}"
     message = f"{metric} against {title} {why}: it may be {worst:.1%} worse, and a pass must rule out {100 * bound:g}%"
@@ -119,7 +121,18 @@ def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Che
         key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
         ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
     check = unknown_metric(code, metric, message, ", or ".join(ways), found.role, name)
-    return check.model_copy(update={"severity": worst})
+    return check.model_copy(update={"severity": worst, **longer})
+
+
+def _times_longer(compared: Compared, settings: Measure) -> int | None:
+    """The multiple of its time and launches that should settle a comparison, if the limits on those allow one."""
+    if compared.lacking_s is not None:
+        times = 1 + _SPARE * compared.lacking_s / settings.budget_s
+    elif (wanted := max_pairs_for(compared.found.launches + _SPARE * compared.needed)) <= MOST_MAX_PAIRS:
+        times = wanted / max_pairs_for(most_launches(settings.max_pairs))
+    else:
+        return None
+    return min(max(2, math.ceil(times)), MOST_TIMES_LONGER)
 
 
 def _more_time(settings: Measure, lacking_s: float) -> str:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from workers.protocol import Verdict
+from workers.protocol.expectations import MOST_BUDGET_S, MOST_MAX_PAIRS, Measure
 
 DEFAULT_TOLERANCE, DEFAULT_BOUND = 0.015, 0.05
 # The chances that noise turns a whole run red, that a slowdown at the bound passes, and that an interval misses.
@@ -67,6 +68,12 @@ def change_alpha(family_size: int) -> float:
 
 def most_launches(max_pairs: int | None) -> int:
     return 2 * _PAIRS_FACTOR * (max_pairs or _DEFAULT_MAX_PAIRS)
+
+
+def lengthened(settings: Measure, times: int) -> Measure:
+    """The settings with that many times the time, and the launches."""
+    pairs = min(times * (settings.max_pairs or _DEFAULT_MAX_PAIRS), MOST_MAX_PAIRS)
+    return settings.model_copy(update={"max_pairs": pairs, "budget_s": min(times * settings.budget_s, MOST_BUDGET_S)})
 
 
 def max_pairs_for(launches: float) -> int:

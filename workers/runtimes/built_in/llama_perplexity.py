@@ -1,15 +1,34 @@
 """The runtime for llama.cpp's `llama-perplexity`."""
 
+import math
 import re
+from itertools import pairwise
 
 from pydantic import Field
 
-from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, Usage, evidence_in
+from workers.runtimes import Case, Log, Output, Place, Reading, Runtime, TextLosses, Usage, evidence_in
 from workers.runtimes.built_in.llama_options import NO_FITTING, LlamaOptions, load_logging
 
 _CASE = "perplexity"
 _RUNNING = re.compile(r"\[(\d+)\]([^,\s]+),")
 _CHUNKS = re.compile(r" over (\d+) chunks")
+_MEAN = r" +(-?\d{1,30}\.\d{1,9}) ± +(\d{1,30}\.\d{1,9})"
+# With KL divergence, each chunk's row starts with the perplexity so far, and the logarithm of its ratio to the base's.
+_ROW = re.compile(rf"^ {{0,9}}\d{{1,9}}{_MEAN}{_MEAN}", re.M)
+_FINAL = re.compile(r"Final estimate: PPL = (\d{1,30}\.?\d{0,9}) \+/- (\d{1,30}\.?\d{0,9})")
+
+
+def _losses(output: Output) -> TextLosses | None:
+    rows = [tuple(map(float, row)) for row in _ROW.findall(output.stdout)]
+    try:
+        so_far = [row[0] for row in rows] or [float(value) for _, value in _RUNNING.findall(output.stdout)]
+        sums = [0, *(count * math.log(value) for count, value in enumerate(so_far, 1))]
+        whole = rows[-1:] or [tuple(map(float, one)) for one in _FINAL.findall(output.stdout + output.stderr)]
+        error = whole[-1][1] / whole[-1][0] if whole else None
+    except (ValueError, ZeroDivisionError):
+        return None
+    chunks = [after - before for before, after in pairwise(sums)]
+    return TextLosses(chunks, error, rows[-1][3] if rows else None) if all(map(math.isfinite, chunks)) else None
 
 
 class PerplexityOptions(LlamaOptions):
@@ -55,4 +74,4 @@ class LlamaPerplexity(Runtime[PerplexityOptions]):
         if not metrics and (values := _RUNNING.findall(output.stdout)):  # the last lines are often lost on exit
             (done, value), planned = values[-1], _CHUNKS.search(output.stderr)
             metrics = {"perplexity": float(value)} if not planned or planned[1] == done else {}
-        return Reading({_CASE: metrics}, **evidence_in(log))
+        return Reading({_CASE: metrics}, losses=_losses(output), **evidence_in(log))
