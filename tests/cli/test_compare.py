@@ -41,7 +41,7 @@ def llama(folder, programs=LLAMA, change=":"):
     bodies = {
         "llama-bench": "rows 80 $rate",
         "llama-completion": f'echo "$words"; {to_stderr(timings())}',
-        "llama-perplexity": 'echo "Final estimate: PPL = $ppl +/- 0.1" >&2',
+        "llama-perplexity": 'echo "[1]$ppl,[2]$ppl,"; echo "Final estimate: PPL = $ppl +/- 0.1" >&2',
     }
     put({f"{folder}/{name}": script(LLAMA_FLAGS, read, bodies[name]) for name in programs})
 

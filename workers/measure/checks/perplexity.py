@@ -27,9 +27,9 @@ def _t(freedom: int) -> float:
     return {1: 12.71, 2: 4.303}.get(freedom, _Z + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3)
 
 
-def _margin(head: TextLosses, base: TextLosses) -> float | None:
+def _margin(head: TextLosses, base: TextLosses, change: float) -> float | None:
     """Half the 95% interval of the logarithm of the two perplexities' ratio, or None if nothing shows it."""
-    if head.chunks and head.chunks == base.chunks:
+    if head.chunks == base.chunks and not change:
         return 0
     if head.paired_error is not None:
         return _Z * head.paired_error
@@ -48,7 +48,7 @@ def with_uncertainty(
     """Judges a comparison of perplexity again, by its interval."""
     if found.change is None or found.change <= -1 or found.verdict == "inconclusive":
         return found
-    if (margin := _margin(head, base)) is None:
+    if (margin := _margin(head, base, found.change)) is None:
         return found.model_copy(update={"interval": None, "verdict": "inconclusive"})
     low, high = (math.expm1(math.log1p(found.change) + way * min(margin, _WIDEST)) for way in (-1, 1))
     verdict: Verdict = "inconclusive"
