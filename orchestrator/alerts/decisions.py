@@ -65,8 +65,8 @@ def _move_baselines(session: Session, blobs: BlobStore, alert: Alert, reason: st
     rows = session.execute(shown.where(~Symptom.recovered, Symptom.run_id.is_not(None)).distinct()).all()
     for run_id, suite, phone_id, nightly in sorted(rows):
         run = session.get_one(Run, run_id)
-        if nightly:
-            job = session.scalars(select(Job).filter_by(run_id=run_id, suite=suite, phone_id=phone_id)).one()
+        # After a merge, a run that had both suites may lack this one on this phone.
+        if nightly and (job := session.scalar(select(Job).filter_by(run_id=run_id, suite=suite, phone_id=phone_id))):
             baselines.accept_job(session, job, reason, blobs.renew)
         pin = session.get(Baseline, (alert.project, suite))
         if (

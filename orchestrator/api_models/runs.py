@@ -281,6 +281,15 @@ class RunSummary(BaseModel):
     base: Revision | None
     started_at: datetime
     finished_at: datetime | None
+    note: str | None = None
+    hidden: bool = False
+
+
+class ListedRun(RunSummary):
+    """A run in a list, with the suites that had jobs and the name of its config file."""
+
+    suites: list[str] = []
+    config: str | None = None
 
 
 class RunView(RunSummary):

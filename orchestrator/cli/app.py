@@ -15,7 +15,7 @@ _COMMANDS_BY_TOPIC = {
     "First steps": "demo compare init doctor plan run",
     "After a run": "report pick runs dashboard logs repro rerun cancel accept baseline",
     "Phones": "devices lease virtual noise",
-    "History": "trends alerts bisect import imports export",
+    "History": "trends alerts bisect import imports export suite",
     "Files": "explain inspect schema",
     "A farm": "serve worker project token db",
 }

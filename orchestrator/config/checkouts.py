@@ -43,13 +43,6 @@ class Checkout(BaseModel):
         return bool(ours and theirs and ours != theirs) and not self.is_same_project(other)
 
 
-class NameRequest(BaseModel):
-    """A request for the project name that a checkout's results are kept under. `name` is the folder's name."""
-
-    name: Annotated[_Text, Field(min_length=1)]
-    checkout: Checkout
-
-
 def checkout_of(project: Project) -> Checkout:
     folder = hash_json([socket.gethostname(), printable(str(project.folder))])
     found, repository = Checkout(folder=folder, is_named=bool(project.config.project)), Repository(project.folder)

@@ -1,5 +1,6 @@
 """Chooses the run that each job is compared with, and reports the pinned baselines that match nothing."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def find_baselines(
             found.gaps.append(_without_files(pin))
     uncompared = submission.suites.keys() - found.pinned.keys() - referenced
     if uncompared or not submission.unselected_suites:
-        found.gaps += [_of_no_suite(pin) for pin in own if _has_lost_its_suite(pin, submission)]
+        found.gaps += [_of_no_suite(pin, submission) for pin in own if _has_lost_its_suite(pin, submission)]
     if not own:
         found.gaps += [_of_another_name(pin, submission) for pin in pins if _is_ours(pin, submission)]
     if trigger == NIGHTLY and not found.gaps:
@@ -102,9 +103,14 @@ def _remove(pin: Baseline) -> str:
     return f"remove it with `phonerack baseline {pin.run_id} --unpin --suite {pin.suite}`"
 
 
-def _of_no_suite(pin: Baseline) -> Gap:
+def _of_no_suite(pin: Baseline, submission: Submission) -> Gap:
     message = f"run {pin.run_id} is pinned as the baseline of suite {pin.suite}, which the config no longer has"
-    return Gap(message=message, advice=f"{_carry(pin.run_id)}, or {_remove(pin)}")
+    before = pin.run.submission.suites[pin.old_suite]
+    added = submission.suites.keys() - pin.run.submission.suites.keys()
+    alike = [name for name in added if look_alike(before, submission.suites[name])]
+    merge = shlex.join(["phonerack", "suite", "merge", pin.suite, *alike])
+    renamed = f"if it was renamed, `{merge}` keeps its trends too; or " if len(alike) == 1 else ""
+    return Gap(message=message, advice=f"{renamed}{_carry(pin.run_id)}, or {_remove(pin)}")
 
 
 def _of_another_name(pin: Baseline, submission: Submission) -> Gap:

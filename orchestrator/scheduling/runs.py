@@ -15,13 +15,15 @@ from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone, Host, Plan, PlannedJob, plan_run
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
+from orchestrator.scheduling.current_names import with_current_names
 from orchestrator.scheduling.dealing import deal
 from orchestrator.scheduling.first_failure import note_failure
 from orchestrator.scheduling.timing import Timing
 from orchestrator.store.cases import record_unmeasured
-from orchestrator.store.checkouts import project_name, remember_checkout
+from orchestrator.store.checkouts import remember_checkout
+from orchestrator.store.database import DatabaseBusy
 from orchestrator.store.phones import ABSENT, FORGOTTEN, pool_of, why_unavailable
-from orchestrator.store.tables import Build, Job, Phone, Run, Worker, now
+from orchestrator.store.tables import Build, DeletedRun, Job, Phone, Run, Worker, now
 from workers.build.tools import missing_tools
 from workers.common.blobs import BlobStore
 from workers.common.errors import LabError
@@ -67,8 +69,7 @@ def plan_submission(
     lately = Worker.seen_at >= now() - max(timing.lease, timing.absence)
     workers = session.scalars(select(Worker).where(lately, Worker.trusted == origin.trusted)).all()
     unusable = [DeviceStatus.model_validate(seen) for worker in workers for seen in worker.unusable]
-    name = project_name(session, submission.project, submission.checkout)
-    submission = submission.model_copy(update={"project": name})
+    submission = with_current_names(session, submission)
     baselines = find_baselines(session, blobs, submission, origin.trigger, origin.references)
     compared = {*baselines.pinned, *(suite for suite, _ in origin.references)}
     plan = plan_run(submission, candidates(session, timing, origin.trusted), unusable, compared, origin.trusted)
@@ -83,8 +84,12 @@ def create_run(session: Session, planned: Planned) -> Run:
     unfinished = session.scalar(select(func.count()).select_from(Job).where(Job.status.in_(UNFINISHED))) or 0
     if unfinished + len(plan.jobs) > MOST_UNFINISHED_JOBS:
         raise QueueFull(f"the queue is full: it holds at most {MOST_UNFINISHED_JOBS:,} jobs")
+    today = with_current_names(session, submission.model_copy(update={"checkout": None}))
+    if (today.project, today.suites.keys()) != (submission.project, submission.suites.keys()):
+        raise DatabaseBusy("the project or a suite was renamed while this run was planned; try again")
     stored = submission.model_dump(mode="json")
     run = Run(
+        id=_number_past_deleted(session),
         project=submission.project,
         trigger=origin.trigger,
         trusted=origin.trusted,
@@ -113,6 +118,13 @@ def create_run(session: Session, planned: Planned) -> Run:
         {"message": gap.message, "advice": gap.advice.replace(RUN, str(run.id))} for gap in planned.baselines.gaps
     ]
     return run
+
+
+def _number_past_deleted(session: Session) -> int | None:
+    """Return a new run's number if the database's own choice would be a deleted run's, as SQLite's can be."""
+    if session.get_bind().dialect.name != "sqlite" or not (deleted := session.scalar(select(func.max(DeletedRun.id)))):
+        return None
+    return max(deleted, session.scalar(select(func.max(Run.id))) or 0) + 1
 
 
 def _baseline_of(job: PlannedJob, planned: Planned) -> Reference | None:

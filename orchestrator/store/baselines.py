@@ -131,7 +131,7 @@ def view_pins(session: Session) -> list[PinView]:
     ]
 
 
-def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None = None) -> str:
+def output_key(job: Job, project: str, suite: str, build: str, name: str, params: Params) -> str:
     """Return the key under which a case's accepted output is stored.
 
     The key includes the phone, because phones round differently. If the suite runs on any one phone of a model, it
@@ -139,7 +139,7 @@ def _key(job: Job, build: str, name: str, params: Params, named_as: Job | None =
     """
     by_model = job.request.phones.one_per and job.phone_facts["model"]
     phone = [job.phone_facts["model"], job.phone_facts["soc"]] if by_model else job.phone_id
-    return hash_json([(named_as or job).run.project, (named_as or job).suite, phone, build, name, params])
+    return hash_json([project, suite, phone, build, name, params])
 
 
 def accept(
@@ -170,7 +170,7 @@ def accept_job(session: Session, job: Job, reason: str, is_stored: Callable[[str
         if (produced.text or produced.files) and not case.failure:
             if lost := [path for path, sha256 in produced.files.items() if not is_stored(sha256)]:
                 raise UsageError(f"{lost[0]} of run {job.run_id} is no longer stored; run that revision again")
-            key = _key(job, case.build, case.name, case.params)
+            key = output_key(job, job.run.project, job.suite, case.build, case.name, case.params)
             session.add(Accepted(key=key, case_id=case.id, produced=produced.model_dump(), reason=reason))
             count += 1
     return count
@@ -216,7 +216,8 @@ def accepted_outputs(session: Session, job: Job, cells: Sequence[Cell]) -> dict[
         keys = {}
         for cell in (cell for cell in cells if cell.index not in found):
             build = gone[0] if len(gone) == 1 and cell.build not in earlier.build_names else cell.build
-            keys[_key(job, build, cell.cases[0].name, cell.cases[0].params, earlier)] = cell.index
+            first = cell.cases[0]
+            keys[output_key(job, earlier.run.project, earlier.suite, build, first.name, first.params)] = cell.index
         found |= {keys[row.key]: row for row in session.scalars(_ACCEPTED, {"keys": list(keys)})}
     return {
         index: Produced.model_validate(row.produced | {"reason": row.reason, "measured": _measured(session, row)})

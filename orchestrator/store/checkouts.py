@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.config.checkouts import Checkout
+from orchestrator.store.former_names import current_project
 from orchestrator.store.tables import KnownCheckout, Run
 from workers.common.blobs import hash_json
 
@@ -11,8 +12,10 @@ from workers.common.blobs import hash_json
 def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
     """Return the project name under which this checkout was first run.
 
-    `name` is the config's `project`, or else its folder's name. It gets a suffix if another project has taken it.
+    `name` is the config's `project`, or else its folder's name. It gets a suffix if another project has taken it. A
+    name that was renamed leads to its successor.
     """
+    given, name = name, current_project(session, name)
     if checkout is None or checkout.is_named:
         return name
     if row := session.get(KnownCheckout, checkout.folder):
@@ -26,7 +29,7 @@ def project_name(session: Session, name: str, checkout: Checkout | None) -> str:
     if same := [project for project, other in known if checkout.is_same_project(other)]:
         return name if name in same else same[0]
     if any(checkout.is_other_repository(other) or _is_sibling(checkout, other) for other in namesakes):
-        return f"{name}-{hash_json([checkout.root or checkout.remote, checkout.prefix])[:6]}"
+        return current_project(session, f"{given}-{hash_json([checkout.root or checkout.remote, checkout.prefix])[:6]}")
     return name
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Column, Connection, Table, Text, cast, column, func, select, table
 
-from orchestrator.store.tables import Base
+from orchestrator.store.tables import Base, DeletedRun, Run
 
 _BATCH = 200
 
@@ -33,4 +33,5 @@ def _number_on(target: Connection, one: Table) -> None:
     """Moves a table's sequence past the copied ids. SQLite does this by itself."""
     if (key := one.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(one.name, key.name)
-        target.execute(select(func.setval(sequence, func.coalesce(func.max(key), 0) + 1, False)))
+        deleted = target.scalar(select(func.max(DeletedRun.id))) if one.name == Run.__tablename__ else None
+        target.execute(select(func.setval(sequence, func.greatest(func.max(key), deleted or 0) + 1, False)))

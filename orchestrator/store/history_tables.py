@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import JSON, ForeignKey, Index, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from orchestrator.store.tables import LONG, Base, Json, Phone, Series
+from orchestrator.store.tables import LONG, Base, Json, Phone, Series, index_where_set
 
 
 class Chart(Base):
@@ -56,7 +56,7 @@ class Point(Base):
     """A series' samples from one run or import. `hot` has a flag for each sample, if any was throttled."""
 
     __tablename__ = "points"
-    __table_args__ = (Index(None, "series_id", "time"),)
+    __table_args__ = (Index(None, "series_id", "time"), index_where_set("run_id"))
 
     id: Mapped[int] = mapped_column(LONG, primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("trends.series_id"))
@@ -202,7 +202,8 @@ class AlertDecision(Base):
 class Symptom(Base):
     """One metric or check of one case on one phone that got worse between `good` and `bad`.
 
-    `nightly` is true if it failed a job of a nightly run.
+    `nightly` is true if it failed a job of a nightly run. `hidden` says that it counts as recovered only because the
+    runs that showed it are hidden.
     """
 
     __tablename__ = "symptoms"
@@ -225,6 +226,7 @@ class Symptom(Base):
     before: Mapped[float | None]
     after: Mapped[float | None]
     recovered: Mapped[bool] = mapped_column(default=False)
+    hidden: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     alert: Mapped[Alert] = relationship()
     phone: Mapped[Phone] = relationship()

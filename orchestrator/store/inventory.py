@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from orchestrator.api_models.farm import StoredKind
 from orchestrator.config.settings import Settings
 from orchestrator.store.retention import blobs_of, recent_runs
-from orchestrator.store.tables import Run, now
+from orchestrator.store.tables import DeletedRun, Run, now
 from workers.common.blobs import BlobStore
 from workers.virtual.storage import copies_on, phone_folders
 
@@ -64,7 +64,8 @@ def sizes_besides_blobs(session: Session, settings: Settings) -> Counter[StoredK
 def stored_blobs(session: Session, settings: Settings) -> list[Stored]:
     """Lists the blobs and unfinished transfers, oldest first. Each is `unused` or `unknown` until `name_kinds`."""
     # Older blobs belong to a database that used this folder before.
-    ours_since = (session.scalar(select(func.min(Run.started_at))) or now()).timestamp() - DAY_S
+    starts = (session.scalar(select(func.min(table.started_at))) for table in (Run, DeletedRun))
+    ours_since = min(filter(None, starts), default=now()).timestamp() - DAY_S
     return [
         Stored("unused" if used_at >= ours_since else "unknown", path, size, used_at)
         for used_at, size, path in BlobStore(settings.blobs).by_last_use()

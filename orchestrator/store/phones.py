@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import or_, select
+from sqlalchemy import Text, cast, or_, select
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.farm import UNTRUSTED, DeviceView
 from orchestrator.api_models.runs import UNFINISHED
 from orchestrator.planning.plan import CandidatePhone
 from orchestrator.store.run_views import NotFound
-from orchestrator.store.tables import Attempt, Job, Phone, PhoneLease, PoolMember, Worker, now
+from orchestrator.store.tables import Attempt, Job, Phone, PhoneLease, PoolMember, Run, Worker, now
 from workers.common.blobs import hash_json
 from workers.common.errors import UsageError
 from workers.common.text import suggest
@@ -28,7 +28,7 @@ _ROOM_WARMS_C_PER_HOUR = 2
 
 
 def remember(session: Session, facts: PhoneFacts, trusted: bool = True) -> Phone:
-    """Find or create the phone's row, and update its facts. A new phone gets a permanent alias."""
+    """Find or create the phone's row, and update its facts. A new phone gets an alias."""
     phone = session.get(Phone, facts.id)
     if phone is None:
         stem = re.sub(r"[\W_]+", "-", (facts.model or "").lower()).strip("-") or "phone"
@@ -226,6 +226,20 @@ def find_phone(session: Session, name: str) -> Phone:
         if named
         else NotFound(f"no phone is called '{name}'; {advice}")
     )
+
+
+def rename_phone(session: Session, name: str, alias: str) -> Phone:
+    """Give a phone another alias. It may be one that is forgotten, or known only from imports."""
+    phone = session.scalar(select(Phone).filter_by(alias=name)) or find_phone(session, name)
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", alias):
+        raise UsageError(f"'{alias}' cannot be a phone's name: use up to 64 letters, digits and . + - _")
+    others = session.scalars(select(Phone).where(Phone.id != phone.id))
+    if taken := next((other for other in others if as_candidate(other).answers_to(alias)), None):
+        raise UsageError(f"the phone {taken.alias} already answers to '{alias}'")
+    for run in session.scalars(select(Run).where(cast(Run.away_phones, Text) != "[]")):
+        run.away_phones = [alias if one == phone.alias else one for one in run.away_phones]
+    phone.alias = alias
+    return phone
 
 
 def view_phone(phone: Phone, busy: bool, lease: PhoneLease | None = None) -> DeviceView:

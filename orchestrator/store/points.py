@@ -12,11 +12,12 @@ from sqlalchemy.orm import Session
 
 from orchestrator.api_models.history import EARLIEST, Imported, OfferedSeries, PointRecord, SeriesRecord
 from orchestrator.store.commits import dropped_commits, note_commits
+from orchestrator.store.former_names import refuse_former_suites
 from orchestrator.store.history_tables import Addition, Context, Point, Trend
 from orchestrator.store.imports import ImportRecorder
 from orchestrator.store.tables import Phone
 from orchestrator.store.trend_lookup import TrendLookup
-from orchestrator.store.trends import Filter, matching_trends
+from orchestrator.store.trends import IS_SHOWN, Filter, matching_trends
 from workers.common.errors import UsageError
 from workers.runtimes.metrics import level, mostly_throttled
 
@@ -36,6 +37,7 @@ def add_run_points(session: Session, records: Sequence[SeriesRecord], run_id: in
 
 
 def import_points(session: Session, records: Sequence[OfferedSeries], import_id: int) -> Imported:
+    refuse_former_suites(session, ((record.project, record.suite) for record in records))
     imported = 0
     for start in range(0, len(records), _SERIES_IN_MEMORY):
         imported += _import(session, records[start : start + _SERIES_IN_MEMORY], import_id)
@@ -228,6 +230,7 @@ def read_points(
     dropped_from = cache(partial(dropped_commits, session))
     for trend in matching_trends(session, wanted, limit + 1, after[0] - 1 if after else None):
         query = select(Point.__table__, Context.content).outerjoin(Context).where(Point.series_id == trend.series_id)
+        query = query.where(IS_SHOWN)
         if after and after[0] == trend.series_id and (last := session.get(Point, after[1])):
             query = query.where(Point.time >= last.time, tuple_(Point.time, Point.id) > (last.time, last.id))
         if rows := session.execute(query.order_by(Point.time, Point.id).limit(limit)).all():

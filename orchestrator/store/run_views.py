@@ -18,7 +18,7 @@ from orchestrator.api_models.runs import (
     RunSummary,
     RunView,
 )
-from orchestrator.store.tables import Build, Job, Run, StoredCase, StoredComparison
+from orchestrator.store.tables import Build, DeletedRun, Job, Run, StoredCase, StoredComparison
 from workers.common.blobs import hash_json
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell
@@ -49,6 +49,8 @@ def find_run(session: Session, name: str | int, *, whole: bool = False) -> Run:
         run = session.scalar(query.order_by(Run.id.desc()).limit(1))
     elif str(name).isdecimal() and len(str(name)) < 10:
         run = session.scalar(query.filter_by(id=int(name)))
+        if run is None and session.get(DeletedRun, int(name)) is not None:
+            raise NotFound(f"run {name} was deleted, with its project or suite")
     if run is None:
         raise NotFound(f"there is no run '{name}'; `phonerack runs` lists them")
     return run
@@ -56,11 +58,6 @@ def find_run(session: Session, name: str | int, *, whole: bool = False) -> Run:
 
 def _summary(run: Run) -> RunSummary:
     return RunSummary.model_validate(run, from_attributes=True)
-
-
-def recent_runs(session: Session, limit: int, before: int | None = None) -> list[RunSummary]:
-    query = select(Run).order_by(Run.id.desc()).limit(limit)
-    return [_summary(run) for run in session.scalars(query if before is None else query.where(Run.id < before))]
 
 
 def view_run(run: Run) -> RunView:

@@ -39,6 +39,12 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def index_where_set(column: str) -> Index:
+    """An index of a foreign key that is often null. Without one, deleting each row that it refers to takes a scan."""
+    is_set = text(f"{column} IS NOT NULL")
+    return Index(None, column, sqlite_where=is_set, postgresql_where=is_set)
+
+
 class UtcTime(TypeDecorator[datetime]):
     """A column type for UTC datetimes. Values are stored without a time zone, since SQLite has none."""
 
@@ -179,6 +185,8 @@ class Run(Base):
     gaps: Mapped[list[Json]] = mapped_column(default=list, server_default="[]")
     started_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
+    note: Mapped[str | None]
+    hidden: Mapped[bool] = mapped_column(default=False, server_default=false(), index=True)  # from the trends
 
     builds: Mapped[list["Build"]] = relationship(back_populates="run", order_by="Build.id")
     jobs: Mapped[list["Job"]] = relationship(back_populates="run", order_by="Job.id", foreign_keys="Job.run_id")
@@ -236,6 +244,7 @@ class Job(Work):
         Index(None, "status", "pool", "lane", "id"),
         Index(None, "status", "pool", "not_before"),
         Index(None, "shared_pool", "status"),
+        index_where_set("baseline_run_id"),
     )
 
     suite: Mapped[str]
@@ -274,9 +283,12 @@ class Attempt(Base):
     """One try at a build, a job, a repair or a user's lease. It expires, and its id is the fencing token."""
 
     __tablename__ = "attempts"
-    __table_args__ = tuple(
-        Index(f"one_live_attempt_per_{name}", f"{name}_id", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE)
-        for name in ("build", "job", "phone")
+    __table_args__ = (
+        *(
+            Index(f"one_live_attempt_per_{name}", f"{name}_id", unique=True, sqlite_where=_LIVE, postgresql_where=_LIVE)
+            for name in ("build", "job", "phone")
+        ),
+        index_where_set("build_id"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -424,7 +436,7 @@ class Sample(Base):
     id: Mapped[int] = mapped_column(LONG, primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
-    launch_id: Mapped[int] = mapped_column(ForeignKey("launches.id"))
+    launch_id: Mapped[int] = mapped_column(ForeignKey("launches.id"), index=True)
     value: Mapped[float]
 
     series: Mapped[Series] = relationship(lazy="joined")
@@ -489,7 +501,26 @@ class Accepted(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(index=True)
-    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"))
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
     produced: Mapped[Json]
     reason: Mapped[str]
     accepted_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class FormerName(Base):
+    """A name that was renamed or merged away, and today's name for it. `suite` is empty for a project's name."""
+
+    __tablename__ = "former_names"
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    suite: Mapped[str] = mapped_column(primary_key=True)
+    successor: Mapped[str]
+
+
+class DeletedRun(Base):
+    """The number of a deleted run, which links and notes may still have, so that no new run gets it."""
+
+    __tablename__ = "deleted_runs"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    started_at: Mapped[datetime]  # its blobs are this database's to prune

@@ -13,7 +13,7 @@ from orchestrator.analysis.commit_order import in_history_order
 from orchestrator.api_models.history import ChangeView, ChartSummary, PointView, TrendState, TrendView
 from orchestrator.store.history_tables import Alert, Chart, Commit, Point, Step, Symptom, Trend
 from orchestrator.store.run_views import NotFound
-from orchestrator.store.tables import Phone, Series
+from orchestrator.store.tables import Phone, Run, Series
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class PointRow(PointView):
 _COLUMNS = [Point.run_id if field.name == "run" else getattr(Point, field.name) for field in fields(PointRow)]
 _PROJECT = select(Series.project).where(Series.id == bindparam("series")).scalar_subquery()
 _DROPPED = select(Commit.commit).where(Commit.project == _PROJECT, Commit.dropped == true())
+IS_SHOWN = Point.run_id.is_(None) | Point.run_id.not_in(select(Run.id).where(Run.hidden == true()))
+_SHOWS_A_POINT = exists().where(Point.series_id == Trend.series_id, IS_SHOWN)
 _LATEST = (
     select(*_COLUMNS)
     .where(Point.series_id == bindparam("series"), Point.time.between(bindparam("since"), bindparam("until")))
-    .where(Point.commit.is_(None) | Point.commit.not_in(_DROPPED))
+    .where(Point.commit.is_(None) | Point.commit.not_in(_DROPPED), IS_SHOWN)
     .order_by(Point.time.desc(), Point.id.desc())
     .limit(bindparam("most"))
 )
@@ -96,7 +98,7 @@ def _summary(chart: Chart) -> dict[str, Any]:
 
 
 def list_charts(session: Session, wanted: Filter, limit: int, offset: int = 0) -> list[ChartSummary]:
-    query = select(Chart).where(*_on_charts(wanted))
+    query = select(Chart).where(*_on_charts(wanted), exists().where(Trend.chart_id == Chart.id, _SHOWS_A_POINT))
     if wanted.phone:
         query = query.where(Chart.id.in_(select(Trend.chart_id).where(_on_phones([wanted.phone]))))
     # Charts that can raise an alert come before those that are only recorded.
@@ -112,7 +114,9 @@ def select_trends(wanted: Filter) -> Select[Trend]:
 
 
 def matching_trends(session: Session, wanted: Filter, limit: int, after: int | None = None) -> Sequence[Trend]:
-    return session.scalars(select_trends(wanted).where(Trend.series_id > (after or 0)).limit(limit)).all()
+    return session.scalars(
+        select_trends(wanted).where(Trend.series_id > (after or 0), _SHOWS_A_POINT).limit(limit)
+    ).all()
 
 
 def points_of(
@@ -122,7 +126,7 @@ def points_of(
     until: datetime | None = None,
     most: int | None = None,
 ) -> list[PointRow]:
-    """Return a series' points in history order, without those of commits that a force-push dropped.
+    """Return a series' points in history order, without those of hidden runs or of commits that a force-push dropped.
 
     If there are more than `most`, the latest ones are returned.
     """

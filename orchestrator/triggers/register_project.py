@@ -22,6 +22,7 @@ from orchestrator.notify.mail import is_address, mail_settings
 from orchestrator.notify.outbox import COMMENT, KEEP_TRYING, STATUS, send
 from orchestrator.projects.context import FarmContext, LoadedProject, find_project
 from orchestrator.scheduling.runs import cancel_run
+from orchestrator.store.former_names import refuse_former_project
 from orchestrator.store.history_tables import Alert
 from orchestrator.store.secret_vault import KeyLost
 from orchestrator.store.tables import Json, Run
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 def register(farm: FarmContext, request: ProjectRequest, later: Later) -> RegisteredProject:
     """Registers or replaces a project. Nothing is stored unless its repository, config and forge token all work."""
     with farm.database.reading() as session:
+        refuse_former_project(session, request.name)
         earlier = session.get(RegisteredProject, request.name)
     if earlier and not request.replace:
         raise UsageError(f"a project is already called '{request.name}'; --replace changes its settings")

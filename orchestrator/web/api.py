@@ -21,6 +21,7 @@ from orchestrator.web.auth import FETCH, Access
 from orchestrator.web.blobs import blob_routes
 from orchestrator.web.devices import device_routes
 from orchestrator.web.history import history_routes
+from orchestrator.web.housekeeping import housekeeping_routes
 from orchestrator.web.runs import run_routes
 from orchestrator.web.untrusted import Confinement
 from workers.common.blobs import BlobBusy, HashMismatch
@@ -90,6 +91,7 @@ def create_app(coordinator: Coordinator, access: Access, *more: APIRouter) -> Fa
         *blob_routes(coordinator.blobs, access, confinement),
         *run_routes(coordinator, access),
         *history_routes(coordinator, access),
+        *housekeeping_routes(coordinator, access),
         *device_routes(coordinator, access),
         *admin_routes(coordinator, access),
         _description(app, access),

@@ -1,4 +1,4 @@
-"""API routes that list phones and workers, and hold, release, tag or forget a phone."""
+"""API routes that list phones and workers, and hold, release, tag, name or forget a phone."""
 
 import logging
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.farm import DeviceView, HoldRequest, Page, TagRequest, WorkerView
+from orchestrator.api_models.housekeeping import AliasRequest
 from orchestrator.scheduling import leases, phone_health
 from orchestrator.scheduling.coordinator import Coordinator
 from orchestrator.store.phones import (
@@ -17,6 +18,7 @@ from orchestrator.store.phones import (
     current_leases,
     find_phone,
     leased_to,
+    rename_phone,
     retag,
     view_phone,
     view_phones,
@@ -88,6 +90,15 @@ def device_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             retag(session, row, {*row.tags, *request.add} - set(request.remove))
 
         return change(phone, who, "tagged", action)
+
+    @managing.post("/devices/{phone}/name")
+    def name(phone: PhoneName, request: AliasRequest, who: Who) -> DeviceView:
+        """Sets a phone's alias. Its history follows, since that is kept by its id."""
+        with coordinator.changing() as session:
+            row = rename_phone(session, phone, request.name)
+            view = view_phone(row, row.id in busy_phones(session), current_leases(session).get(row.id))
+        log.info("phone named", extra={"phone": view.alias, "by": who.name})
+        return view
 
     @managing.post("/devices/{phone}/forget")
     def forget(phone: PhoneName, who: Who) -> DeviceView:

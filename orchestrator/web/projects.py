@@ -14,6 +14,7 @@ from orchestrator.api_models.farm import Page
 from orchestrator.api_models.projects import NewProject, ProjectRequest, ProjectView
 from orchestrator.forges.interface import BadSignature
 from orchestrator.projects.context import FarmContext
+from orchestrator.store.former_names import current_project
 from orchestrator.store.trigger_tables import RegisteredProject
 from orchestrator.triggers import register_project
 from orchestrator.triggers.pull_requests import events
@@ -84,7 +85,12 @@ def project_routes(farm: FarmContext, access: Access) -> list[APIRouter]:
     @signed.post("/projects/{project}/webhook", status_code=202)
     async def receive_delivery(project: ProjectName, request: Request) -> dict[str, bool]:
         """Receives a webhook event, which needs the forge's signature instead of a token. The work is done later."""
-        return await receive(request, lambda: [project])
+
+        def projects() -> list[str]:
+            with farm.database.reading() as session:
+                return [current_project(session, project)]
+
+        return await receive(request, projects)
 
     @signed.post("/github-apps/{app}/webhook", status_code=202)
     async def receive_app_delivery(app: Annotated[str, Path(max_length=100)], request: Request) -> dict[str, bool]:

@@ -4,14 +4,14 @@ import logging
 import pathlib
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path, Query
+from fastapi import APIRouter, Depends, HTTPException, Path, Query
 
 from orchestrator.alerts.decisions import follow_acceptance
 from orchestrator.alerts.record_run import enters_history
 from orchestrator.api_models.farm import BaselineRequest, CarryRequest, Page, PinView
 from orchestrator.api_models.plans import Forecast
-from orchestrator.api_models.runs import BISECT, PULL_REQUEST, Progress, ReproView, RunSummary, RunView
-from orchestrator.config.checkouts import NameRequest
+from orchestrator.api_models.runs import BISECT, PULL_REQUEST, ListedRun, Progress, ReproView, RunSummary, RunView
+from orchestrator.config.checkouts import Checkout
 from orchestrator.planning.submission import RerunRequest, Submission
 from orchestrator.scheduling.baselines import Reference
 from orchestrator.scheduling.coordinator import Coordinator
@@ -20,7 +20,8 @@ from orchestrator.scheduling.progress import view_progress
 from orchestrator.scheduling.runs import Origin, cancel_run, create_run, plan_submission
 from orchestrator.store import baselines
 from orchestrator.store.checkouts import project_name
-from orchestrator.store.run_views import find_run, recent_runs, view_run
+from orchestrator.store.run_search import RunFilter, search_runs
+from orchestrator.store.run_views import find_run, view_run
 from orchestrator.web.auth import READ, SUBMIT, Access, Caller, Who
 from orchestrator.web.paging import USUAL_LIMIT, After, Limit, first_page, page_of
 from orchestrator.web.repro import view_repro
@@ -38,11 +39,13 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
 
     @reading.get("/runs")
     def list_runs(
-        limit: Limit = USUAL_LIMIT, after: Annotated[int | None, Query(ge=0, lt=2**31)] = None
-    ) -> Page[RunSummary]:
+        wanted: Annotated[RunFilter, Depends()],
+        limit: Limit = USUAL_LIMIT,
+        after: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+    ) -> Page[ListedRun]:
         """Lists runs, the latest first."""
         with database.reading() as session:
-            return first_page(recent_runs(session, limit + 1, after), lambda run: str(run.id), limit)
+            return first_page(search_runs(session, wanted, limit + 1, after), lambda run: str(run.id), limit)
 
     @reading.get("/runs/{run}")
     def get_run(run: RunName) -> RunView:
@@ -98,7 +101,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
                     name: suite.model_copy(update={"measure": lengthened(suite.measure, request.longer)})
                     for name, suite in old.submission.suites.items()
                 }
-            submission = old.submission.model_copy(update=anew)
+            submission = old.submission.model_copy(update=anew | {"project": old.project})
             references = {
                 (job.suite, job.phone_id): Reference(job.baseline_run_id, job.baseline_names)
                 for job in old.jobs
@@ -165,11 +168,13 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
             if not all(map(coordinator.blobs.renew, baselines.files_of(found))):
                 raise UsageError(f"the files of run {found.id} are no longer stored; run that revision again")
 
-    @submitting.post("/checkouts/name")
-    def name_checkout(request: NameRequest) -> dict[str, str]:
-        """Returns the project name for a config that has no `project` key, and changes nothing."""
+    @reading.get("/checkouts/name")
+    def name_checkout(
+        name: Annotated[str, Query(min_length=1, max_length=4096)], checkout: Annotated[Checkout, Depends()]
+    ) -> dict[str, str]:
+        """Returns the project name under which a run of this config would be kept. `name` is its key or folder."""
         with database.reading() as session:
-            return {"project": project_name(session, request.name, request.checkout)}
+            return {"project": project_name(session, name, checkout)}
 
     @submitting.post("/runs/{run}/unpin", status_code=204)
     def unpin_baseline(run: RunName, request: BaselineRequest) -> None:

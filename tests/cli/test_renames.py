@@ -1,5 +1,6 @@
 """A baseline outlasts renames of its project, suite, build and model, or else the run has no verdict."""
 
+import json
 import re
 import shlex
 import shutil
@@ -40,6 +41,32 @@ def test_a_rename_has_no_verdict_until_the_baseline_is_carried_over(project):
         project.commit({"phonerack.yml": config})
         follow_advice(project, project.run(*VIRTUAL, expect=3), "--carry-to")
         assert "gops is 50.0% worse than the baseline" in project.run(*VIRTUAL, expect=1)["reason"], renames
+
+
+def test_renamed_and_merged_history_is_unbroken_and_still_fails_the_slow_head(project):
+    pin_and_slow_down(project, config := NAMED)
+
+    def rename_in_config(old, new):
+        nonlocal config
+        project.commit({"phonerack.yml": (config := config.replace(old, new))})
+
+    assert project.phonerack("suite", "rename", "main", "decode").returncode == 0
+    assert project.phonerack("project", "rename", "kernels", "ops").returncode == 0
+    stale = project.phonerack("run", *VIRTUAL)
+    assert stale.returncode == 1 and "'main' is now called 'decode'" in stale.stdout
+    rename_in_config("kernels", "ops")
+    rename_in_config("main", "cpu")
+    [merge] = re.findall(r"`phonerack (suite merge[^`]*)`", project.run(*VIRTUAL, expect=3)["reason"])
+    assert project.phonerack(*shlex.split(merge)).returncode == 2
+    assert project.phonerack(*shlex.split(merge), "--yes").returncode == 0
+    run = project.run(*VIRTUAL, expect=1)
+    assert "gops is 50.0% worse than the baseline" in run["reason"] and not run["warnings"]
+    [trend] = json.loads(project.phonerack("trends", "--metric", "gops", "--json").stdout)
+    assert (trend["project"], trend["suite"], [one["value"] for one in trend["points"]]) == (
+        "ops",
+        "cpu",
+        [100, 50, 50, 50],
+    )
 
 
 def test_a_clone_under_another_name_is_the_same_project_and_a_namesake_is_not(project, tmp_path):

@@ -25,6 +25,7 @@ MAY_CALL = {
     "read submit worker untrusted": ["GET /openapi.json", "GET /blobs/{sha256}", "HEAD /blobs/{sha256}"],
     "read submit": [
         "GET /metrics",
+        "GET /checkouts/name",
         *(f"GET /{name}" for name in ("runs", "baselines", "devices", "workers", "leases")),
         *(f"GET /{name}" for name in ("points", "trends", "trends/behind", "alerts", "alerts/{alert}")),
         *(f"GET /{name}" for name in ("imports", "commits")),
@@ -40,7 +41,7 @@ MAY_CALL = {
         "POST /alerts/{alert}/bisection",
         "POST /projects/{project}/nightly",
         *(f"POST /runs/{{run}}/{action}" for action in ("cancel", "rerun", "accept", "pin", "unpin", "carry")),
-        "POST /checkouts/name",
+        *(f"POST /runs/{{run}}/{action}" for action in ("hide", "unhide", "note")),
         *(f"POST /leases{part}" for part in ("", "/{lease}/renew", "/{lease}/end")),
         *(f"POST /devices/{{phone}}/{action}" for action in ("hold", "release")),
     ],
@@ -65,6 +66,8 @@ MAY_CALL = {
         "DELETE /projects/{project}",
         "POST /devices/{phone}/tags",
         "POST /devices/{phone}/forget",
+        "POST /devices/{phone}/name",
+        *(f"POST /history/{action}" for action in ("rename", "merge", "delete")),
     ],
 }
 

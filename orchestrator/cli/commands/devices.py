@@ -1,4 +1,4 @@
-"""List phones, or tag, hold, release or forget one."""
+"""List phones, or name, tag, hold, release or forget one."""
 
 import json
 from datetime import timedelta
@@ -70,6 +70,13 @@ def _change(phone: str, action: str, body: dict[str, object] | None = None) -> D
     with connect(phones=[]) as client:
         sent = json.dumps(body).encode() if body else None
         return DeviceView.model_validate_json(client.call("POST", f"/devices/{segment(phone)}/{action}", sent))
+
+
+@devices.command()
+def name(phone: PhoneName, alias: Annotated[str, typer.Argument(metavar="NAME", help="Its new alias.")]) -> None:
+    """Name a phone. Its history follows."""
+    view = _change(phone, "name", {"name": alias})
+    tell(f"{phone} is now called {view.alias}. Change any config or script that selects it by its former alias.")
 
 
 @devices.command()

@@ -1,4 +1,4 @@
-"""Register repositories for nightly runs and pull requests."""
+"""Register, rename, merge or delete projects."""
 
 import json
 import sys
@@ -10,7 +10,9 @@ import httpx
 import typer
 
 from orchestrator.api_models.projects import MOST_KEY_BYTES, NewProject, ProjectView
+from orchestrator.cli.support.confirmation import YesFlag
 from orchestrator.cli.support.connection import connect, segment
+from orchestrator.cli.support.housekeeping import change_history
 from orchestrator.cli.support.options import span, time_option
 from orchestrator.cli.support.output import JsonFlag, print_json, show, tell, write
 from orchestrator.config.settings import Settings
@@ -225,3 +227,33 @@ def remove(name: Name) -> None:
     with connect() as client:
         client.call("DELETE", f"/projects/{segment(name)}")
     tell(f"{name} is removed. Its results stay.")
+
+
+@project.command()
+def rename(
+    name: Name,
+    new: Annotated[str, typer.Argument(metavar="NEW", help="A name that has no history.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Rename a project, keeping its runs, trends, baselines and alerts."""
+    with connect() as client:
+        change_history(client, "rename", name, None, new, True, as_json)
+
+
+@project.command()
+def merge(
+    name: Name,
+    into: Annotated[str, typer.Argument(metavar="INTO", help="The project that stays, with its baselines.")],
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Join a project's history to another's."""
+    with connect() as client:
+        change_history(client, "merge", name, None, into, yes, as_json)
+
+
+@project.command()
+def delete(name: Name, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
+    """Delete a project's runs, trends, baselines and alerts."""
+    with connect() as client:
+        change_history(client, "delete", name, None, None, yes, as_json)

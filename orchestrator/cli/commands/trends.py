@@ -11,7 +11,7 @@ import typer
 
 from orchestrator.api_models.farm import Page
 from orchestrator.api_models.history import TrendView
-from orchestrator.cli.support.connection import connect
+from orchestrator.cli.support.connection import connect, project_here
 from orchestrator.cli.support.options import name_option
 from orchestrator.cli.support.output import JsonFlag, json_text, show, tell, write
 from orchestrator.config.settings import Settings
@@ -31,7 +31,8 @@ def trends(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[WORD]...", help="Only series that match these words.")
     ] = None,
-    project: Annotated[str | None, name_option("Only this project.")] = None,
+    project: Annotated[str | None, name_option("Only this project. Default for sparklines: the one here.")] = None,
+    all_projects: Annotated[bool, typer.Option("--all-projects", help="Not only the project here.")] = False,
     suite: Annotated[str | None, name_option("Only this suite.")] = None,
     phone: Annotated[str | None, name_option("Only this phone.")] = None,
     case: Annotated[str | None, name_option("Only this case.")] = None,
@@ -42,11 +43,14 @@ def trends(
             min=1, max=36_500, metavar="N", help="Only the last N days. Default: 90 for sparklines, else all."
         ),
     ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Print every series, however many there are.")] = False,
     site: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the charts as a static site.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     if site and as_json:
         raise UsageError("give --site or --json, not both")
+    if project and all_projects:
+        raise UsageError("give --project or --all-projects, not both")
     settings = Settings.from_environment()
     filters = {"project": project, "suite": suite, "phone": phone, "case": case, "metric": metric}
     filters["search"] = " ".join(words or ()) or None
@@ -60,10 +64,23 @@ def trends(
                 raise UsageError(f"no site was written. {nothing}")
             each = (list(_read(client, phone=phone, chart=chart, days=days)) for chart in charts)
             _write_site(site, each, settings.public_url or settings.url)
-        elif first := next(found := _read(client, **filters, days=days or _TERMINAL_DAYS), None):
-            _print_sparklines(itertools.chain([first], found))
         else:
-            tell(nothing)
+            here = None if project or all_projects else _here(client)
+            found = _read(client, **filters | {"project": project or here}, days=days or _TERMINAL_DAYS)
+            if first := next(found, None):
+                _print_sparklines(itertools.chain([first], found), full, is_searching=bool(words or metric))
+            elif here and client.pages("/trends", 1, filters | {"days": 1}):
+                tell(f"Only other projects than {here} have such history; --all-projects shows it.")
+            else:
+                tell(nothing)
+
+
+def _here(client: Client) -> str | None:
+    try:
+        return project_here(client)
+    except UsageError as error:
+        tell(f"warning: all projects are shown, since this one's name is not known: {error}")
+        return None
 
 
 def _read(client: Client, **query: str | int | None) -> Iterator[TrendView]:
@@ -86,9 +103,9 @@ def _print_list(found: Iterable[TrendView]) -> None:
     write("\n]\n" if opening == ",\n" else "[]\n")
 
 
-def _print_sparklines(found: Iterable[TrendView]) -> None:
+def _print_sparklines(found: Iterable[TrendView], full: bool, is_searching: bool) -> None:
     blocks = BLOCKS if sys.stdout.encoding.lower().startswith("utf") else "_.-=*#"
-    show(lambda console: print_trends(console, found, blocks))
+    show(lambda console: print_trends(console, found, blocks, full, is_searching))
 
 
 def _write_site(folder: Path, charts: Iterable[list[TrendView]], farm_url: str | None) -> None:

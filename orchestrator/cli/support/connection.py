@@ -12,8 +12,8 @@ import httpx
 
 from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.api_models.runs import RunView
-from orchestrator.config.checkouts import NameRequest, checkout_of
-from orchestrator.config.project import Project
+from orchestrator.config.checkouts import checkout_of
+from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
 from orchestrator.hosting.find_coordinator import find_farm
 from orchestrator.planning.plan import CandidatePhone
@@ -65,10 +65,17 @@ def candidate_phones(client: Client, *, absent_too: bool = True) -> list[Candida
 
 def project_name(client: Client, project: Project) -> str:
     """Returns the name under which the coordinator keeps the project's results."""
-    if project.config.project:
-        return project.name
-    request = NameRequest(name=printable(project.name), checkout=checkout_of(project))
-    return str(json.loads(client.call("POST", "/checkouts/name", request))["project"])
+    query = {"name": printable(project.name), **checkout_of(project).model_dump()}
+    return str(json.loads(client.call("GET", "/checkouts/name", query=query))["project"])
+
+
+def project_here(client: Client) -> str | None:
+    """Returns the name of the project whose folder the user stands in, if any."""
+    try:
+        path = find_config()
+    except UsageError:
+        return None
+    return project_name(client, load_project(path))
 
 
 def segment(name: str) -> str:

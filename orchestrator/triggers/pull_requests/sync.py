@@ -9,6 +9,7 @@ from orchestrator.forges.interface import Forge, ForgeNotFound, PullRequestInfo
 from orchestrator.projects.context import FarmContext, LoadedProject
 from orchestrator.projects.repositories import head_and_merge_base
 from orchestrator.scheduling.runs import Origin, Planned
+from orchestrator.store.former_names import former_suites
 from orchestrator.store.trigger_tables import PullRequest
 from orchestrator.submit.prepare import RunRequest
 from orchestrator.triggers.pull_requests.comment_commands import CommentCommands, read_commands
@@ -115,7 +116,11 @@ class PullRequestSync:
         has_same_rules = has_same_target or (run and run.submission.config == config.project.document.text)
         if run and run.base and run.base["commit"] == base.commit and has_same_rules:
             # Removing a label must not remove a verdict.
-            had = run.submission.suites.keys() & config.project.config.suites.keys()
+            with self.farm.database.reading() as session:
+                former = former_suites(session, self.project.name)
+            had = {
+                name for name in config.project.config.suites if run.submission.suites.keys() & {name, former.get(name)}
+            }
             if suites <= had and not (commands.rerun and run.status != "running"):
                 return None
             suites |= had

@@ -1,0 +1,1 @@
+"""Renames, merges and deletes the history of projects and suites, and hides runs from it."""
