@@ -70,7 +70,7 @@ def match_jobs(session: Session, timing: Timing) -> list[Attempt]:
         wishes = _wishes(session, moment, timing)
         for job, candidates in wishes.items():
             if isinstance(job, PhoneLease):
-                phone = min((phone for phone, _ in candidates), key=lambda one: cost_of_using(one, {}))
+                phone = leases.best_phone(session, job, [phone for phone, _ in candidates])
                 started.append(leases.start(session, job, phone, timing))
                 continue
             with on_behalf_of(job):

@@ -1,6 +1,7 @@
 """The lifecycle of a user's lease on a phone: it waits its turn, becomes an attempt, and ends."""
 
 import logging
+from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import func, select
@@ -8,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from orchestrator.api_models.leases import USUAL_LENGTH, LeaseRequest
 from orchestrator.planning.phone_choice import choose_phones
-from orchestrator.scheduling.availability import OCCUPIED, takes_work
+from orchestrator.scheduling.availability import OCCUPIED, cost_of_using, takes_work
 from orchestrator.scheduling.phone_health import set_health
 from orchestrator.scheduling.runs import QueueFull
 from orchestrator.scheduling.timing import Timing
@@ -50,6 +51,14 @@ def request_lease(session: Session, request: LeaseRequest, holder: str, timing: 
     session.add(lease)
     session.flush()
     return lease
+
+
+def best_phone(session: Session, lease: PhoneLease, free: Sequence[Phone]) -> Phone:
+    """Chooses among free phones. Those found locked from outside the farm come last, and are tried in turn."""
+    gave_up = select(Attempt.phone_id, Attempt.id).filter_by(job_id=None, build_id=None, outcome="yielded")
+    since = gave_up.where(Attempt.created_at >= lease.created_at).order_by(Attempt.id)
+    last_try = dict(session.execute(since).all()) if len(free) > 1 else {}
+    return min(free, key=lambda phone: (last_try.get(phone.id, 0), cost_of_using(phone, {})))
 
 
 def start(session: Session, lease: PhoneLease, phone: Phone, timing: Timing) -> Attempt:
@@ -103,7 +112,8 @@ def conclude(lease: PhoneLease, phone: Phone, outcome: AttemptOutcome, timing: T
         phone.lost_in = None
         set_health(phone, "recovering", outcome.reason)
     stopped = "its worker was stopped" if outcome.status == "yielded" else "its worker lost touch with the coordinator"
-    lose_attempt(lease, outcome.reason or stopped, timing)
+    was_locked = outcome.status == "yielded" and outcome.reason  # which is no fault
+    lose_attempt(lease, None if was_locked else outcome.reason or stopped, timing)
 
 
 def lose_attempt(lease: PhoneLease, fault: str | None, timing: Timing) -> None:

@@ -162,6 +162,17 @@ def test_a_phone_that_cannot_be_locked_is_checked_and_another_is_given(coordinat
     assert following == {("repair", True), ("lease", False)}
 
 
+def test_phones_that_are_locked_from_outside_are_tried_in_turn_without_end(either_database, coordinator):
+    coordinator.beat(phones=[phone(), phone("p2")])
+    lease, tried = ask(coordinator), []
+    for _ in range(8):
+        attempt, order = coordinator.take()
+        tried.append(order.phone_id)
+        coordinator.finish(attempt, "yielded", reason="it is in use by ana@desk")
+    assert tried == tried[:2] * 4 and len(set(tried)) == 2
+    assert renew(coordinator, lease)["status"] != "ended"
+
+
 def test_only_its_holder_uses_a_lease_and_an_admin_may_end_it(coordinator):
     with (
         as_token(coordinator, "submit", "ana") as own,

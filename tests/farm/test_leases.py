@@ -18,6 +18,8 @@ from tests.support.helpers import require, wait_for
 from tests.support.leases import Holder, holding, leasing
 from tests.support.projects import COMMAND, CONFIG, phonerack
 from workers.client.http import Client
+from workers.device.adb_device import AdbDevice
+from workers.device.lock import locked
 from workers.gateway.streams import ServiceRefused
 from workers.gateway.tunnel import open_through
 from workers.virtual.phone import VirtualPhone
@@ -116,6 +118,15 @@ def test_kill_9_gives_the_phone_back_and_a_restart_of_the_coordinator_does_not(f
             first.kill()
             assert Holder(second).adb("shell", "echo mine").stdout == "mine\n"
     assert "its holder's process ended" in [line.get("reason") for line in farm.coordinator.log()]
+
+
+def test_a_phone_that_is_locked_from_outside_the_farm_is_passed_over(farm):
+    phones = {one["adb_serial"]: one["serial"] for one in farm.client.pages("/devices")}
+    for taken, serial in phones.items():
+        wait_for(lambda: [phone["state"] for phone in farm.client.pages("/devices")] == ["ready"] * 2)
+        with locked(AdbDevice(farm.adb("rack"), taken)):
+            done = phonerack("lease", "--wait", "30s", "adb", "shell", "-n", "getprop ro.serialno")
+        assert {serial, done.stdout.strip()} == set(phones.values()), done.stderr
 
 
 def test_a_stream_that_breaks_with_the_coordinator_is_no_success(farm):

@@ -1,7 +1,6 @@
 """Runs one attempt (a build, a job, a repair or a user's lease): claims it, does the work and reports the outcome."""
 
 import logging
-import math
 import threading
 import time
 import uuid
@@ -25,6 +24,7 @@ from workers.common.errors import Cancelled, CodeError, HostError, JobAborted, L
 from workers.common.secret_masking import SecretMasker
 from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
+from workers.device.lock import PhoneBusy
 from workers.device.recovery import Recovery
 from workers.device.watcher import Watcher
 from workers.gateway.leased_phone import LeasedPhone
@@ -43,6 +43,7 @@ from workers.protocol import (
 )
 
 _CLAIM_PATIENCE_S = 30
+_LEASES_TRY_S = 5
 _DELIVER_AGAIN_S = 1.0
 # Builds run one at a time, as each uses all cores. A busy host may still be sent one that is likely to be cached.
 _BUILDING = threading.Lock()
@@ -200,7 +201,11 @@ class _Work:
         host, held = self._host, self._held
         phone = AdbDevice(host.adb, order.adb_serial, held.cancel)
         with LeasedPhone(phone, order.phone_id, LEASE_MARGIN * self._claim.lease_s) as leased:
-            leased.take(math.inf, self._progress)  # the user's own wait has a limit, which cancels this
+            try:
+                leased.take(_LEASES_TRY_S, self._progress)
+            except PhoneBusy as busy:  # someone outside the farm has it, and another phone may be free
+                self._facts |= {"status": "yielded", "reason": str(busy)}
+                return
             with WorkerTunnel(host.client, held.attempt, held.owner, leased.open, held.cancel).serving():
                 leased.keep()
 
