@@ -103,6 +103,8 @@ def entries_of(run: Run) -> list[Entry]:
         for row, case in zip(job.cases, view_job(job).cases, strict=True):
             policy = MetricPolicy(suite.cells[row.cell], suite.measure)
             for record in [] if case.failure else _records(job, row, case):
+                if policy.only_explains(record.metric) and record.metric not in policy.cell.expect.metric_bounds:
+                    continue  # hundreds of operators would bury the suite's own trends
                 # From night to night, the file cache alone moves load time and memory.
                 is_steady = not policy.is_incidental(record.metric)
                 decides = record.better and is_steady and policy.decides(record.metric, "baseline")

@@ -99,7 +99,8 @@ class BuildView(BaseModel):
 class MetricView(BaseModel):
     """The head's samples of one metric in one case.
 
-    `value` is the median of the samples that were not throttled. For temperature, it is the peak.
+    `value` is the median of the samples that were not throttled. For temperature, it is the peak. `group` is set for a
+    metric that the program's output named.
     """
 
     value: float
@@ -107,6 +108,7 @@ class MetricView(BaseModel):
     throttled: list[bool]
     better: Direction | None
     deterministic: bool = False
+    group: str | None = None
 
     @property
     def steady(self) -> list[float]:
@@ -179,6 +181,17 @@ class Sweep(BaseModel):
     among: int | None = None
 
 
+class FirstLoad(BaseModel):
+    """The load time of a side's first launch in a cell, and the median of its later ones.
+
+    `used_before` is what an earlier launch of the job had already used, and so may have left in a cache.
+    """
+
+    first_ms: float
+    later_ms: float | None
+    used_before: Literal["model", "build"] | None
+
+
 class CaseView(BaseModel):
     """The results of one case on one phone: its status, checks, metrics, comparisons and launches.
 
@@ -216,10 +229,12 @@ class CaseView(BaseModel):
     profile: Profile | None = None
     quality: Quality | None = None
     model_folder: File | None = None
+    first_loads: dict[Role, FirstLoad] = {}
 
     def is_speed(self, metric: str) -> bool:
         """Whether cells are ranked by the metric. Power is one only if the program itself reports it."""
-        return not only_informs(metric) and not (self.energy and metric in ENERGY_METRICS)
+        is_named = metric in self.metrics and self.metrics[metric].group
+        return not (only_informs(metric) or is_named) and not (self.energy and metric in ENERGY_METRICS)
 
 
 class JobView(BaseModel):

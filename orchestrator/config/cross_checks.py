@@ -8,7 +8,7 @@ from workers.instruments.registry import metrics_of
 from workers.protocol import Cell
 from workers.protocol.expectations import Expect
 from workers.runtimes.built_in.pytest_suite import PYTEST
-from workers.runtimes.metrics import DIRECTIONS, SUSTAINED_RATIO, counter_metrics
+from workers.runtimes.metrics import DIRECTIONS, FIRST_LOAD, SUSTAINED_RATIO, counter_metrics, group_of
 from workers.runtimes.registry import load_runtime
 
 
@@ -56,14 +56,18 @@ def check_suite(document: Document, config: Config, name: str, cells: list[Cell]
     """Checks that the metrics and known failures that a suite names match its cells."""
     suite, at = config.suites[name], ("suites", name)
     measure, cases = config.measure_of(suite), [case for cell in cells for case in cell.cases]
-    metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics | case.informing)}
+    metrics = {*DIRECTIONS, *(metric for case in cases for metric in case.metrics | case.informing | case.groups)}
+    groups = {group for case in cases for group in case.groups}
     metrics.update(instrument_metrics(document, config, name))
     options = load_runtime(suite.runtime).options
     metrics.update(name for cell in cells for name in counter_metrics(options(**cell.options).counters or ()))
     named = {("expect", "limit"): cells[0].expect.limit, ("measure", "informing"): suite.measure.informing or []}
     for location, names in named.items():
         for metric in names:
-            if metric not in metrics and suite.runtime != PYTEST:
+            if metric == FIRST_LOAD and metric not in metrics and suite.runtime != PYTEST:
+                problem = f'one launch of each side proves no change; bound it instead, as in `{metric}: "< 5000"`'
+                raise document.error((*at, *location, metric), problem)
+            if metric not in metrics and not group_of(metric, groups) and suite.runtime != PYTEST:
                 raise document.error(
                     (*at, *location, metric), f"no metric is called '{metric}'; {suggest(metric, metrics)}"
                 )

@@ -123,6 +123,9 @@ def json_schema() -> Schema:
     required = {name: filled[name].pop("required", []) for name in set(names)}
     for name in names:
         filled[name].pop("additionalProperties", None)  # the user's own {names}
+    for options in (filled[name]["properties"] for name in set(names)):
+        one = {key: part for key, part in options["model"].items() if key != "description"}
+        options["model"] = {"description": options["model"]["description"], **_one_or_more(one)}
     expect, suite = filled["Expect"], definitions["Suite"]
     expect["properties"] |= dict.fromkeys(sorted({*BOUNDABLE, "temperature_c"}), _reference("Bound"))
     backend = [{"enum": sorted(known_backends()), "type": "string"}, _reference("Placeholder")]

@@ -16,6 +16,7 @@ from orchestrator.config.cross_checks import (
     instrument_metrics,
     with_references,
 )
+from orchestrator.config.input_files import TAKE_PATHS, aliases, listed_models, mentioned_models, unset_files
 from orchestrator.config.schema import Config, Suite
 from orchestrator.config.yaml_document import Document, Location
 from workers.common.errors import UsageError
@@ -27,8 +28,9 @@ from workers.protocol import CasePlan, Cell, Params
 from workers.protocol.expectations import Expect
 from workers.protocol.offload import BACKENDS
 from workers.protocol.quality import DATASET, QUALITY_METRICS, QualityTask
+from workers.runtimes import AppRuntime
 from workers.runtimes.built_in.pytest_suite import PYTEST
-from workers.runtimes.metrics import BOUNDABLE, counter_metrics
+from workers.runtimes.metrics import BOUNDABLE, counter_metrics, group_of
 from workers.runtimes.registry import known_backends, load_runtime
 
 MOST_CELLS = 1000
@@ -117,8 +119,8 @@ class _SuiteExpander:
             self._cell(index, build, dict(zip(suite.matrix, values, strict=True)))
             for index, (build, values) in enumerate(combinations)
         ]
-        named = {cell.options.get(option) for cell in cells for option in self._runtime.file_options}
-        self._refuse_unused_keys(str(name) for name in named if name in self._config.models)
+        named = {name for cell in cells for name in cell.models(self._runtime.file_options).values()}
+        self._refuse_unused_keys(name for name in named if name in self._config.models)
         if suite.runtime == PYTEST:
             check_tests(self._document, self._config, self._name)
         check_suite(self._document, self._config, self._name, cells)
@@ -146,7 +148,9 @@ class _SuiteExpander:
     def _refuse_unused_keys(self, models: Iterable[str]) -> None:
         """Rejects keys that are neither runtime options nor used as placeholders: they are most likely typos."""
         suite, locations = self._suite, [text for name in models for text in self._config.models[name].locations]
-        texts = _templates([suite.with_, suite.expect, self._quality, *suite.matrix.values(), *locations])
+        texts = _templates(
+            [suite.with_, suite.expect, self._quality, [*(suite.artifacts or ())], *suite.matrix.values(), *locations]
+        )
         used = {name for text in texts for name in placeholders(text)}
         for key in [*self._suite.with_, *self._suite.matrix]:
             if key not in self._option_names and key not in used:
@@ -156,17 +160,15 @@ class _SuiteExpander:
     def _cell(self, index: int, build: str, axes: Params) -> Cell:
         written = self._suite.with_ | axes
         self._check_length("with", written, written)
-        params = {
-            key: value if key in (*self._runtime.shell_options, *_PATTERN_KEYS) else _filled(value, written)
-            for key, value in written.items()
-        }
-        given = {key: value for key, value in params.items() if key in self._option_names}
+        params, listed = self._params(written)
+        given = {key: value for key, value in (params | listed).items() if key in self._option_names}
         if task := self._task(params):
             given[DATASET] = task.dataset
         if len(json.dumps(given, ensure_ascii=False).encode()) > _MOST_OPTION_BYTES:
             raise self._error(("with",), f"longer than {_MOST_OPTION_BYTES:,} bytes; put long input in a file")
         options = self._document.validate(self._runtime.options, given, self._locate)
-        self._check_quoting(params)
+        inputs = self._inputs(params, listed, bool(options.run_as))
+        self._check_quoting({key: value for key, value in params.items() if key not in inputs})
         for option in sorted(self._runtime.file_options):
             given[option] = name = getattr(options, option)
             if name is not None and name not in self._config.models and not (task and option == DATASET):
@@ -183,6 +185,7 @@ class _SuiteExpander:
                 metrics=dict(case.metrics),
                 deterministic=list(case.deterministic),
                 informing=dict(self._runtime.informing_metrics),
+                groups=dict(case.groups),
             )
             for case in self._runtime.cases(options)
         ]
@@ -195,7 +198,70 @@ class _SuiteExpander:
         if max(next(self._cases) for _ in cases) > _MOST_CASES_IN_ALL:
             raise self._error((), f"takes the config past its limit of {_MOST_CASES_IN_ALL:,} cases")
         expect = self._expect(params, cases, options.counters or [])
-        return Cell(index=index, build=build, params=params, options=given, cases=cases, expect=expect, quality=task)
+        return Cell(
+            index=index,
+            build=build,
+            params=params,
+            options=given,
+            inputs=inputs,
+            artifacts=self._artifacts(params),
+            cases=cases,
+            expect=expect,
+            quality=task,
+        )
+
+    def _params(self, written: Params) -> tuple[Params, Params]:
+        """The cell's values with their placeholders filled, but for files' paths; and the models of a list."""
+        files = aliases(written, self._config.models, self._runtime)
+        texts = {key: value for key, value in written.items() if key not in files}
+        params = {
+            key: value
+            if key in (*self._runtime.shell_options, *_PATTERN_KEYS)
+            else _filled(value, texts if key in TAKE_PATHS else written)
+            for key, value in written.items()
+        }
+        return params, listed_models(params)
+
+    def _inputs(self, params: Params, listed: Params, runs_in_an_app: bool) -> dict[str, str]:
+        """The entries of `models` that a list or a placeholder adds to the cell, by the key of their files."""
+        models, inputs = self._config.models, {}
+
+        def error(option: str, problem: str) -> UsageError:
+            return self._document.error(self._locate((option,)), problem)
+
+        for key, name in list(listed.items())[1:]:
+            if not isinstance(name, str) or name not in models:
+                raise error("model", f"no model is called '{spell(name)}'; {suggest(spell(name), models)}")
+            if list(listed.values()).count(name) > 1:
+                raise error("model", f"lists {name} twice")
+            if runs_in_an_app or isinstance(self._runtime, AppRuntime):
+                raise error("model", f"an app's files cannot lie side by side; pass it each path, as {{{name}}}")
+            inputs[key] = name
+        for option, word, name in mentioned_models(params, models, self._runtime):
+            if self._suite.runtime == PYTEST:
+                raise error(option, f"pytest runs on the host, so {{{word}}} has no path; list it under `model`")
+            if self._quality and word == DATASET:
+                raise error(option, "the dataset stays on the host; give a file for the phone another name")
+            if not placeholders(f"{{{word}}}"):
+                advice = f'add `file: "{{{name}}}"` to `with`, and write {{file}} here'
+                raise error(option, f"{{{word}}} cannot be filled, since it is not one plain word; {advice}")
+            inputs[word] = name
+        for option, word in unset_files(params, models, self._runtime):
+            advice = "it stays on the host" if word == DATASET else f"set `{word}` in `with` to a name from `models`"
+            raise error(option, f"no file is pushed for {{{word}}}: {advice}")
+        return inputs
+
+    def _artifacts(self, params: Params) -> list[str] | None:
+        if not (patterns := self._suite.artifacts):
+            return None
+        if self._suite.runtime == PYTEST or isinstance(self._runtime, AppRuntime):
+            problem = (
+                f"{self._suite.runtime} runs no program in the build's folder on the phone, where these are looked for"
+            )
+            raise self._error(("artifacts",), problem)
+        self._check_length("artifacts", [*patterns], params)
+        filled = {"build": self._suite.build, "runtime": "command", "artifacts": _filled([*patterns], params)}
+        return self._document.validate(Suite, filled, lambda location: (*self._at, *location)).artifacts
 
     def _task(self, params: Params) -> QualityTask | None:
         if not self._quality:
@@ -228,8 +294,11 @@ class _SuiteExpander:
         known = {*Expect.model_fields, *BOUNDABLE, *(metric for case in cases for metric in case.metrics)}
         known.update(self._runtime.informing_metrics, counter_metrics(counters))
         known.update(instrument_metrics(self._document, self._config, self._name))
+        groups = {group for case in cases for group in case.groups}
         for key in self._suite.expect:
-            if key not in known and self._suite.runtime != PYTEST:  # tests name their own metrics
+            if (
+                key not in known | groups and not group_of(key, groups) and self._suite.runtime != PYTEST
+            ):  # tests name their own metrics
                 raise self._error(("expect", key), f"unknown key; {suggest(key, known)}")
         self._check_length("expect", self._suite.expect, params)
         filled = _filled(self._suite.expect, params)

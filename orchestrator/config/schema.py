@@ -9,7 +9,7 @@ from orchestrator.config.sources import BuildConfig, ModelSource
 from orchestrator.config.triggers import Bisect, Nightly, PullRequestRule
 from workers.common.secret_masking import shown_params
 from workers.protocol import QualityTask
-from workers.protocol.expectations import CheckName, ConfigModel, Measure, OneOrMore, Text
+from workers.protocol.expectations import ArtifactPatterns, CheckName, ConfigModel, Measure, OneOrMore, Text
 from workers.runtimes.datasets import WITH_DATASET
 
 
@@ -79,6 +79,9 @@ class Suite(ConfigModel):
     quality: QualityTask | None = Field(None, description="A dataset to answer, and its scorer, instead of timing.")
     expect: dict[str, JsonValue] = Field(
         default_factory=dict, description="What must hold. A metric's name takes a bound."
+    )
+    artifacts: ArtifactPatterns | None = Field(
+        None, description="Paths or globs of files that a launch writes, to bring back from the phone."
     )
     compare: dict[str, JsonValue] = Field(
         default_factory=dict,

@@ -33,7 +33,7 @@ def _options_with_files(cell: Cell) -> Iterable[str]:
 
 
 def models_in(suite: SuiteRequest) -> set[str]:
-    return {str(cell.options[option]) for cell in suite.cells for option in _options_with_files(cell)}
+    return {str(cell.model_of(option)) for cell in suite.cells for option in _options_with_files(cell)}
 
 
 def look_alike(one: SuiteRequest, other: SuiteRequest) -> bool:

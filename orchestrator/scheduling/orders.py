@@ -104,8 +104,10 @@ def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
 
 def _old_file(cell: Cell, option: str, old_cells: list[Cell], names: OldNames) -> File | None:
     """Find the baseline run's file for the same entry of `models`: by matching cell, or else by file name."""
-    then = names.models.get(str(cell.options[option]), cell.options[option])
-    named = [old for old in old_cells if old.options.get(option) == then]
+    if option in cell.inputs and all(old.inputs.keys() <= cell.inputs.keys() - {option} for old in old_cells):
+        return cell.files["head"][option]  # the suite has gained this file, so both sides get it, as a base does
+    then = names.models.get(name := str(cell.model_of(option)), name)
+    named = [old for old in old_cells if old.model_of(option) == then]
     twins = [old for old in named if old.params | {option: then} == cell.params | {option: then}]
     namesakes = [old for old in named if old.files["head"][option].path == cell.files["head"][option].path]
     files = {old.files["head"][option] for old in twins or namesakes}

@@ -18,12 +18,13 @@ from orchestrator.api_models.runs import (
     RunSummary,
     RunView,
 )
-from orchestrator.store.tables import Build, DeletedRun, Job, Run, StoredCase, StoredComparison
+from orchestrator.store.first_loads import FirstLoads
+from orchestrator.store.tables import Build, DeletedRun, Job, Run, Sample, StoredCase, StoredComparison
 from workers.common.blobs import hash_json
 from workers.common.errors import UsageError
 from workers.common.text import shorten, spell
 from workers.protocol import File, LaunchRecord, MetricComparison, Params, Tree
-from workers.runtimes.metrics import level, prefer_rested
+from workers.runtimes.metrics import FIRST_LOAD, group_of, level, prefer_rested
 
 # Loader options that fetch everything `view_run` reads in a few queries, however large the run is.
 WHOLE_RUN = (
@@ -100,11 +101,15 @@ def view_job(job: Job) -> JobView:
         launches.setdefault(launch.cell, []).append(LaunchRecord.model_validate(launch, from_attributes=True))
     labels = labels_of([(case.name, case.build, case.params) for case in job.cases])
     cases = [_case(case, label, launches.get(case.cell, [])) for case, label in zip(job.cases, labels, strict=True)]
-    folder_of = cache(partial(_model_folder, job))
+    folder_of, first_loads = cache(partial(_model_folder, job)), FirstLoads(job)
     for row, case in zip(job.cases, cases, strict=True):
         cell = job.request.cells[row.cell]
-        for name in {name for plan in cell.cases for name in plan.deterministic} & case.metrics.keys():
-            case.metrics[name].deterministic = True
+        exact = {name for plan in cell.cases for name in plan.deterministic}
+        groups = {name for plan in cell.cases for name in plan.groups}
+        for name, metric in case.metrics.items():
+            metric.group = group_of(name, groups) if groups else None
+            metric.deterministic = (metric.group or name) in exact
+        case.first_loads = first_loads.of(row) if FIRST_LOAD in case.metrics else {}
         if isinstance(folder := cell.options.get("folder"), str):
             case.model_folder = folder_of(row.build, folder)
     return JobView.model_validate(
@@ -159,8 +164,14 @@ def _metrics(case: StoredCase) -> dict[str, MetricView]:
     }
 
 
-def _comparison(case: StoredCase, row: StoredComparison) -> dict[str, object]:
-    own = [sample for sample in case.samples if (sample.series.metric, sample.launch.phase) == (row.metric, row.role)]
+def _comparisons(case: StoredCase) -> list[dict[str, object]]:
+    samples: dict[tuple[str, str], list[Sample]] = {}
+    for sample in case.samples if case.comparisons else ():
+        samples.setdefault((sample.series.metric, sample.launch.phase), []).append(sample)
+    return [_comparison(row, samples.get((row.metric, row.role), [])) for row in case.comparisons]
+
+
+def _comparison(row: StoredComparison, own: Sequence[Sample]) -> dict[str, object]:
     samples = [{"side": one.launch.side, "value": one.value, "throttled": bool(one.launch.throttled)} for one in own]
     columns = _columns(row, *(name for name in MetricComparison.model_fields if name != "interval"))
     return columns | {"interval": None if row.low is None else (row.low, row.high), "samples": samples}
@@ -173,7 +184,7 @@ def _case(case: StoredCase, label: str, launches: list[LaunchRecord]) -> CaseVie
         | {
             "label": label,
             "metrics": _metrics(case),
-            "comparisons": [_comparison(case, row) for row in case.comparisons],
+            "comparisons": _comparisons(case),
             "offload": case.offload.get("head", []),
             "base_offload": case.offload.get("base", []),
             "output": case.produced.get("head", {}).get("text"),

@@ -36,7 +36,7 @@ class Swap:
 def model_names(project: Project, suite: str, cell: Cell) -> set[str]:
     """The entries of `models` that a cell uses."""
     options = load_runtime(project.config.suites[suite].runtime).file_options
-    return {str(cell.options[option]) for option in options if cell.options.get(option)}
+    return set(cell.models(options).values())
 
 
 def _parse(flag: str, entries: Sequence[str], known: Collection[str]) -> dict[str, Swap]:

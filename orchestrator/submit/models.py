@@ -18,6 +18,7 @@ from workers.common.blobs import BlobStore
 from workers.common.errors import UsageError
 from workers.common.placeholders import fill
 from workers.common.text import printable
+from workers.device.flashing import BESIDE
 from workers.protocol import Cell, File, QualityTask, Role, Side
 from workers.protocol.quality import DATASET
 
@@ -57,11 +58,16 @@ class Models:
 
     def with_files(self, suite: str, cell: Cell, options: Collection[str], selector: Selector) -> Cell:
         """Returns the cell with its model files filled in, for each SoC if they depend on it."""
-        used = [option for option in sorted(options) if cell.options[option]]
+        used = cell.models(options)
 
         def files(soc: str) -> dict[Role, dict[str, File]]:
             by_option = {option: self._files(suite, cell, option, soc) for option in used}
-            return {side: {option: own[side] for option, own in by_option.items()} for side in self._configs}
+            found: dict[Role, dict[str, File]] = {
+                side: {option: own[side] for option, own in by_option.items()} for side in self._configs
+            }
+            for own in found.values():
+                self._refuse_namesakes(suite, own)
+            return found
 
         unswapped = {option: configs for option in used if (configs := self._unswapped(cell, option))}
         if not any(
@@ -70,19 +76,25 @@ class Models:
             for config in (self._governing, *configs.values())
         ):
             return cell.model_copy(update={"files": files("")})
-        sources = [self._inputs.project.config.models[str(cell.options[option])] for option in unswapped]
+        sources = [self._inputs.project.config.models[used[option]] for option in unswapped]
         socs = sorted({phone.facts.soc or "" for phone in self._phones() if matches(selector, phone)})
         served = [soc for soc in socs if all(source.on(soc) for source in sources)]
         return cell.model_copy(update={"files_by_soc": {soc: files(soc) for soc in served}})
 
+    def _refuse_namesakes(self, suite: str, files: Mapping[str, File]) -> None:
+        names = [file.path for key, file in files.items() if key.partition(BESIDE)[0] == "model"]
+        if twice := [name for name in names if names.count(name) > 1]:
+            problem = f"the files of its `model` list lie in one folder, but two are called {twice[0]}"
+            raise self._inputs.project.document.error(("suites", suite), problem)
+
     def _unswapped(self, cell: Cell, option: str) -> dict[Side, SideConfig]:
         """The sides that take this option's model from their config."""
-        return {side: own for side, own in self._configs.items() if cell.options[option] not in self._swaps.of(side)}
+        return {side: own for side, own in self._configs.items() if cell.model_of(option) not in self._swaps.of(side)}
 
     def _files(self, suite: str, cell: Cell, option: str, soc: str) -> dict[Side, File]:
         if cell.quality and option == DATASET:
             return dict.fromkeys(self._configs, self._dataset(suite, cell, cell.quality, soc))
-        name, unswapped = str(cell.options[option]), self._unswapped(cell, option)
+        name, unswapped = str(cell.model_of(option)), self._unswapped(cell, option)
         if len(unswapped) == len(self._configs):
             return self._configured(suite, cell, option, soc)
         files = {}

@@ -7,9 +7,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from orchestrator.api_models.runs import Revision
 from orchestrator.config.checkouts import checkout_of
+from orchestrator.config.input_files import doubts
 from orchestrator.config.project import Project
 from orchestrator.config.settings import Settings
 from orchestrator.planning.plan import CandidatePhone
@@ -38,6 +40,7 @@ from workers.protocol import Cell, File, Pack, Profiling, Recipe, Side
 from workers.runtimes.built_in.pytest_suite import PYTEST
 from workers.runtimes.registry import load_runtime
 
+_MOST_DOUBTS = 5
 _OWN_CONFIG = "each side takes its builds and models from its own commit's config, so choose a commit where it is valid"
 
 
@@ -190,6 +193,7 @@ class SubmissionBuilder:
         finally:
             uploader.save()
         self._warn_of_other_options()
+        self._warn_of_unpushed_models()
         self._warn_of_swaps(models)
         titled = {side: self._swaps.titled(side, one) for side, one in self._revisions.items()}
         history = not self._request.bisecting and self._enters_history(suites, models)
@@ -247,6 +251,13 @@ class SubmissionBuilder:
 
     def main_line(self) -> MainLine | None:
         return find_main_line(self._source, self._config.nightly, self._revisions["head"])
+
+    def _warn_of_unpushed_models(self) -> None:
+        for name, cells in self._cells.items():
+            suite, runtime = self._config.suites[name], load_runtime(self._config.suites[name].runtime)
+            written: dict[str, Any] = suite.with_ | suite.matrix
+            found = (doubt for cell in cells for doubt in doubts(written, cell, self._config.models, runtime))
+            self.warnings += [f"suite {name}: {doubt}" for doubt in list(dict.fromkeys(found))[:_MOST_DOUBTS]]
 
     def _warn_of_other_options(self) -> None:
         for name in self._cells if "base" in self._configs and not self._request.noise_pairs else ():

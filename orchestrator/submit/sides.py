@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
+from orchestrator.config.input_files import entry_in, listed_models
 from orchestrator.config.project import Project
 from orchestrator.config.schema import Suite
 from orchestrator.config.sources import BuildConfig, ModelFile, ModelSource
@@ -129,8 +130,11 @@ class SideConfig:
         """This side's own entry of `models`, with its name and the values that fill it."""
         if not self._own:
             return None
-        name, values = str(cell.options[option]), self._values(suite, cell)
-        own, entries = spell(values.get(option) or name), self._section("models")
+        name, values = str(cell.model_of(option)), self._values(suite, cell)
+        chosen = listed_models(values).get(option) or (
+            entry_in(values.get(option)) if option in cell.inputs else values.get(option)
+        )
+        own, entries = spell(chosen or name), self._section("models")
         if own in entries:
             return own, self._own.validate(ModelSource, entries[own], lambda at: ("models", own, *at)), values
         if own != name:
@@ -139,10 +143,10 @@ class SideConfig:
 
     def depends_on_soc(self, suite: str, cell: Cell, option: str) -> bool:
         own = self._source(suite, cell, option)
-        return bool((own[1] if own else self._governing.config.models[str(cell.options[option])]).by_soc)
+        return bool((own[1] if own else self._governing.config.models[str(cell.model_of(option))]).by_soc)
 
     def model(self, suite: str, cell: Cell, option: str, soc: str) -> NamedModel:
-        own, name = self._source(suite, cell, option), str(cell.options[option])
+        own, name = self._source(suite, cell, option), str(cell.model_of(option))
         found = _named(*own, soc, self._own) if own and self._own else None
         found = found or _named(name, self._governing.config.models[name], cell.params, soc, self._governing.document)
         assert found, "only the SoCs that the governing config serves are asked for"

@@ -111,7 +111,7 @@ class CellRunner:
         project = load_project(self._folder / "phonerack.yml")
         suite, cells = project.config.suites["s"], []
         for cell in project.cells["s"]:
-            own = {"model": models[cell.options["model"]]} if cell.options["model"] else {}
+            own = {key: models[name] for key, name in cell.models(["model"]).items()}
             if cell.quality:
                 own["dataset"] = self._files.file(
                     "items.jsonl",

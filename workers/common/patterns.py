@@ -14,9 +14,17 @@ def count_groups(pattern: str) -> int:
         raise ValueError(f"not a valid regular expression: {error}") from error
 
 
-def find_all(pattern: str, text: str, group: int = 0) -> list[str]:
+def group_names(pattern: str) -> set[str]:
+    return set(regex.compile(pattern).groupindex)
+
+
+def find_groups(pattern: str, text: str, *groups: int | str) -> list[list[str]]:
     try:
         matches = regex.finditer(pattern, text, regex.MULTILINE, concurrent=True, timeout=MATCH_TIMEOUT_S)
-        return [match[group] or "" for match in matches]
+        return [[match[group] or "" for group in groups] for match in matches]
     except TimeoutError:
         raise CodeError(f"the regex {pattern} ran for over {MATCH_TIMEOUT_S:g} s on the output") from None
+
+
+def find_all(pattern: str, text: str, group: int = 0) -> list[str]:
+    return [found for (found,) in find_groups(pattern, text, group)]

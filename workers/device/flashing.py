@@ -25,6 +25,8 @@ from workers.common.errors import LabError, PhonerackError, UnsupportedOnPhone
 from workers.device.adb_device import ROOT, AdbDevice, ShellSession, StorageFull
 from workers.protocol import File, Tree
 
+# A file whose key is `model+2` lies in the folder of the one whose key is `model`.
+BESIDE = "+"
 _RESERVE_SHARE = 0.02
 _RESERVE_MOST = 512 << 20
 _FULL_SHARE = 0.25
@@ -75,11 +77,11 @@ def build_folder(tree: Tree) -> str:
 
 
 def model_folder(side: str, option: str) -> str:
-    return side if option == "model" else f"{side}-{option}"
+    return side + option.removeprefix("model") if option.partition(BESIDE)[0] == "model" else f"{side}-{option}"
 
 
 def model_path(side: str, model: File) -> str:
-    return f"{ROOT}/models/{side}/{model.path}"
+    return f"{ROOT}/models/{side.partition(BESIDE)[0]}/{model.path}"
 
 
 def stored_path(file: File) -> str:
@@ -279,7 +281,8 @@ class Flasher:
 
     def _link(self, models: Mapping[str, File], alone: bool) -> None:
         lines = ["set -e", "drop models", *["drop parked"] * alone]
-        for side, model in models.items():
+        for key, model in models.items():
+            side = key.partition(BESIDE)[0]
             link = quote(f"models/{side}/{model.path}")
-            lines += [f"mkdir -p models/{side}", f"ln -s ../../{_file_key(model)} {link}"]
+            lines += [f"mkdir -p {quote(f'models/{side}')}", f"ln -s ../../{_file_key(model)} {link}"]
         self._run(lines, "linking models")

@@ -28,6 +28,7 @@ from workers.measure.checks.output_changes import OtherOutput, OutputRules
 from workers.measure.context import JobContext
 from workers.measure.launch.launcher import Observation
 from workers.measure.metric_policy import MetricPolicy
+from workers.measure.named_metrics import bounds_for_each, check_names, folded
 from workers.measure.rounds import Round, is_within
 from workers.measure.samples import levels_of, take_samples
 from workers.measure.stats.rules import Comparison
@@ -36,7 +37,7 @@ from workers.protocol import CasePlan, CaseResult, Check, EnergyNote, MetricComp
 from workers.protocol.expectations import LEAST_MAX_PAIRS
 from workers.protocol.offload import Acceleration, Offload
 from workers.runtimes import Reading
-from workers.runtimes.metrics import ENERGY_METRICS, MEMORY, POWER, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
+from workers.runtimes.metrics import ENERGY_METRICS, FIRST_LOAD, MEMORY, POWER, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
 from workers.runtimes.registry import is_cpu_backend
 
 _DRIFT_WORTH_TELLING = 0.1
@@ -211,7 +212,7 @@ class CaseChecker:
         elif self._noise:
             checks += self._noise_checks(comparisons)
         energy = evidence.energy(POWER in levels["head"])
-        checks = [explain_missing_energy(check, energy) for check in checks]
+        checks = folded(policy, [explain_missing_energy(check, energy) for check in checks])
         has_rows = not self._head_rows <= {plan.name}
         if (
             not checks
@@ -336,7 +337,7 @@ class CaseChecker:
     def _is_a_time(self, plan: CasePlan, metric: str) -> bool:
         """Whether a slow phone would change the metric."""
         compared = self._policy.direction(plan.name, metric) and not self._policy.is_deterministic(metric)
-        return metric == SUSTAINED_RATIO or bool(compared and metric != MEMORY)
+        return metric in (SUSTAINED_RATIO, FIRST_LOAD) or bool(compared and metric != MEMORY)
 
     def _lost_metrics(
         self, plan: CasePlan, other: Variant, levels: Mapping[Role, Mapping[str, float]]
@@ -346,7 +347,7 @@ class CaseChecker:
             if (
                 policy.direction(plan.name, metric)
                 and policy.decides(metric, other.role)
-                and not policy.is_optional(metric)
+                and not (policy.is_optional(metric) or policy.group(metric))
             ):
                 ours, theirs = (self._reported(role, plan.name, metric) for role in ("head", other.role))
                 if ours < theirs / 2 or metric not in levels["head"]:
@@ -368,9 +369,9 @@ class CaseChecker:
         unfit = conditions.unfit_phone([seen for seen in measured if seen.launch.rested])
         excuses = {name: (unfit, conditions.UNFIT_ADVICE) for name in head if unfit and self._is_a_time(plan, name)}
         yield from check_bounds(
-            {name: bound for name, bound in expect.metric_bounds.items() if applies(name)}, head, excuses
+            {name: bound for name, bound in bounds_for_each(self._policy, head).items() if applies(name)}, head, excuses
         )
-        compared = {comparison.metric for comparison in comparisons}
+        compared = {name for one in comparisons for name in (one.metric, self._policy.group(one.metric))}
         for metric in expect.limit:
             if applies(metric) and metric not in compared and not evidence.needs_no_comparison:
                 why = "was not reported by both sides" if evidence.rounds else NOTHING_TO_COMPARE
@@ -378,6 +379,10 @@ class CaseChecker:
                 yield unknown_metric("not_compared", metric, f"{metric} has a limit but {why}", advice)
         for other in (round_.other for round_ in evidence.rounds if round_.other.role != "reference"):
             yield from self._lost_metrics(plan, other, levels)
+        for other in (round_.other for round_ in evidence.rounds if plan.groups):
+            printed = [evidence.readings(role) for role in ("head", other.role)]
+            ours, theirs = ({name for one in own for name in one.metrics.get(plan.name, {})} for own in printed)
+            yield from check_names(self._policy, ours, other, theirs) if printed[1] else ()
         for metric, pinned in self._cell.pinned.get(plan.name, {}).items():
             now = levels.get("baseline", {}).get(metric)
             if now and pinned and metric in plan.metrics and abs(now / pinned - 1) > _DRIFT_WORTH_TELLING:

@@ -197,7 +197,7 @@ class CellRun(OpenCell):
     def cases(self, job_lacks_s: float = 0) -> list[CaseResult]:
         context, sides, head = self._context, self._sides, self.setups["head"]
         rounds = [found for one in self._rounds if (found := one.result()).head_launches or found.other_launches]
-        gaps = [*sides.gaps, *head.pinning.notices]
+        gaps = [*sides.gaps, *head.pinning.notices, *self._launcher.notices()]
         if refusal := head.instruments.refusals.get(COUNTERS):
             gaps.append(condition_notice("counters_refused", f"simpleperf cannot count here: {refusal}"))
         for name in context.order.measure.instruments or ():

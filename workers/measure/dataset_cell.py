@@ -22,7 +22,7 @@ from workers.measure.dataset_failures import DatasetFailures
 from workers.measure.launch.answering import AnsweringLaunch
 from workers.measure.launch.driver_watch import DriverSeen
 from workers.measure.launch.failures import Failure, NoVerdict, cannot_start
-from workers.measure.launch.launcher import Launcher, LaunchUnderWay, Observation, despite_stalls
+from workers.measure.launch.launcher import ANSWERS, Launcher, LaunchUnderWay, Observation, despite_stalls
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.metric_policy import MetricPolicy
 from workers.measure.open_cell import OpenCell
@@ -210,7 +210,7 @@ class DatasetRun(OpenCell):
         answers, scoring, total = self._answers(variant), self._scoring, self._totals.get(variant.role)
         figures = {} if total is None else {self._task.metric: 100 * total.value}
         lines = (line.encode() for line in scoring.lines(answers))
-        files = {"answers.jsonl": self._context.blobs.publish(lines)} if answers.count else {}
+        files = {ANSWERS: self._context.blobs.publish(lines)} if answers.count else {}
         return replace(
             seen,
             launch=seen.launch.model_copy(update={"artifacts": {**seen.launch.artifacts, **files}}),
@@ -230,7 +230,7 @@ class DatasetRun(OpenCell):
             sides.head,
             seen,
             [one for one in rounds if one.other_launches],
-            [*sides.gaps, *head.pinning.notices],
+            [*sides.gaps, *head.pinning.notices, *self._launcher.notices()],
             [*context.conditions.held, *head.pinning.conditions],
             sides.identical,
             head.pinning.mask,

@@ -9,7 +9,17 @@ from workers.logs.records import COUNTER
 from workers.measure.stats.rules import DEFAULT_BOUND, StoppingRule
 from workers.protocol import Cell, Role
 from workers.protocol.expectations import Direction, Measure, fraction, holds
-from workers.runtimes.metrics import DEFAULT_LIMITS, DETERMINISTIC, ENERGY_METRICS, MEMORY, RELATIVE, direction_of
+from workers.runtimes.metrics import (
+    DEFAULT_LIMITS,
+    DETERMINISTIC,
+    ENERGY_METRICS,
+    MEMORY,
+    RELATIVE,
+    direction_of,
+    group_of,
+)
+
+_MOST_TO_EXPLAIN = 60
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,33 @@ class MetricPolicy:
     def direction(self, case: str, metric: str) -> Direction | None:
         """Whether higher or lower is better, or None for a metric that is not compared."""
         declared = (plan.metrics.get(metric) for plan in self.cell.cases if plan.name == case)
-        return next(declared, None) or direction_of(metric) or self._of_plugins.get(metric)
+        own = next(declared, None) or self.groups.get(self.group(metric) or "")
+        return own or direction_of(metric) or self._of_plugins.get(metric)
+
+    @cached_property
+    def groups(self) -> dict[str, Direction]:
+        return {name: better for plan in self.cell.cases for name, better in plan.groups.items()}
+
+    def group(self, metric: str) -> str | None:
+        """The group of a metric that the program's output named."""
+        return group_of(metric, self.groups) if self.groups else None
+
+    def limit(self, metric: str) -> str | None:
+        limits = self.cell.expect.limit
+        return limits.get(metric) or limits.get(self.group(metric) or "")
+
+    def _is_informing(self, metric: str) -> bool:
+        return not {metric, self.group(metric)}.isdisjoint(self.settings.informing or ())
+
+    def only_explains(self, metric: str) -> bool:
+        """Whether it is one of a group that cannot fail the case. A group decides if it has a limit or stands alone."""
+        if not self.group(metric) or self.limit(metric):
+            return False
+        return self._is_informing(metric) or any(plan.metrics for plan in self.cell.cases)
+
+    def is_sampled(self, metric: str, launch: int) -> bool:
+        """Whether a round's launch gives a sample. Hundreds of names in hundreds of launches would explain no more."""
+        return launch <= _MOST_TO_EXPLAIN or not self.only_explains(metric)
 
     @cached_property
     def _of_plugins(self) -> dict[str, Direction]:
@@ -34,12 +70,13 @@ class MetricPolicy:
         return metric.startswith(COUNTER) or metric in ENERGY_METRICS or metric in self._of_plugins
 
     def is_deterministic(self, metric: str) -> bool:
-        return metric in DETERMINISTIC | RELATIVE or any(metric in plan.deterministic for plan in self.cell.cases)
+        name = self.group(metric) or metric
+        return name in DETERMINISTIC | RELATIVE or any(name in plan.deterministic for plan in self.cell.cases)
 
     @property
     def is_exact(self) -> bool:
         """Whether every metric that the cell declares is deterministic, so that one launch of each side is enough."""
-        declared = [metric for plan in self.cell.cases for metric in plan.metrics]
+        declared = [metric for plan in self.cell.cases for metric in plan.metrics | plan.groups]
         return bool(declared) and all(map(self.is_deterministic, declared))
 
     @property
@@ -57,6 +94,8 @@ class MetricPolicy:
 
     def is_incidental(self, metric: str) -> bool:
         """Whether the metric is a load time, memory figure or instrument's figure that the suite did not ask for."""
+        if self.group(metric):
+            return self.only_explains(metric)
         is_extra = metric in DEFAULT_LIMITS or self._is_an_instruments(metric)
         return is_extra and not self.is_deterministic(metric) and not self._was_asked_for(metric)
 
@@ -66,9 +105,8 @@ class MetricPolicy:
 
     def first_look_may_do(self, metric: str) -> bool:
         """Whether figures within the metric's limit need no proof: it hardly varies, or no other launch is needed."""
-        return (
-            self.is_incidental(metric) and not self._is_an_instruments(metric) and (metric == MEMORY or self.is_exact)
-        )
+        is_standard = not (self._is_an_instruments(metric) or self.group(metric))
+        return self.is_incidental(metric) and is_standard and (metric == MEMORY or self.is_exact)
 
     def is_timed(self, metric: str) -> bool:
         """Whether the metric is a noisy figure that launches are repeated for."""
@@ -76,17 +114,17 @@ class MetricPolicy:
 
     def decides(self, metric: str, against: Role) -> bool:
         """Whether a change in the metric against that side can fail the case."""
-        if metric in self.cell.expect.limit:
+        if self.limit(metric):
             return True
-        informs = self._is_an_instruments(metric) and self.is_incidental(metric)
-        return not (informs or metric in (self.settings.informing or ()) or against == "reference")
+        informs = self.only_explains(metric) or (self._is_an_instruments(metric) and self.is_incidental(metric))
+        return not (informs or self._is_informing(metric) or against == "reference")
 
     def has_default_limit(self, metric: str) -> bool:
         """Whether a built-in limit applies. A timed metric that the suite declares uses the suite's tolerance."""
         return metric in DEFAULT_LIMITS and metric not in self.cell.expect.limit and not self.is_timed(metric)
 
     def tolerance(self, metric: str) -> float:
-        if limit := self.cell.expect.limit.get(metric):
+        if limit := self.limit(metric):
             return fraction(limit)
         own = fraction(self.settings.tolerance)
         if self.has_default_limit(metric):
@@ -97,7 +135,7 @@ class MetricPolicy:
     def bound(self, metric: str) -> float:
         """The change for the worse that a pass must rule out."""
         tolerance = self.tolerance(metric)
-        if metric in self.cell.expect.limit:
+        if self.limit(metric):
             return tolerance
         if self.has_default_limit(metric):
             return 2 * tolerance

@@ -19,6 +19,7 @@ from workers.measure.stats.sequential_test import SequentialTest
 from workers.measure.turns import Key, take_turns, why_no_turns
 from workers.measure.variant import Variant
 from workers.protocol import Phase, Role, Side
+from workers.runtimes.metrics import LOAD
 
 _ENOUGH_TO_LACK = 6  # a side that reports a metric in fewer than one of this many launches lacks it
 # Load time and memory are not in a run's count of comparisons, so each gets a much smaller false-alarm allowance.
@@ -45,6 +46,7 @@ class RoundRunner:
         self._launches: dict[Side, list[Observation]] = {"head": [], "base": []}
         self._worked, self._reported = Counter[Side](), Counter[tuple[Side, Key]]()
         self._family = order.family_size
+        self._named: set[Key] = set()
         self._spent_s = 0.0
         self._last_at, self._last_c = context.tally.launches, context.cooldown.current().temperature_c
         self._takes_turns: bool | None = None if launcher.setups["head"].is_resident and not self._fixed else False
@@ -140,10 +142,14 @@ class RoundRunner:
             self._worked[side] += 1
             self._reported.update((side, key) for key in values)
         if not self._tests.tests:  # the plan counted only the declared metrics
-            found = sum(policy.is_timed(metric) for _, metric in values)
+            found = sum(policy.is_timed(metric) and not policy.group(metric) for _, metric in values)
             declared = sum(max(1, len(plan.metrics)) for plan in policy.cell.cases)
             self._family = math.ceil(self._context.order.family_size * max(1, found / declared))
-        return values
+        self._named |= {key for key in values if policy.group(key[1])}
+        if len(self._launches[side]) == 1 and not policy.warmup and not policy.is_exact:  # a first load is no sample
+            values |= {key: math.nan for key in values if key[1] == LOAD and not policy.is_deterministic(LOAD)}
+        number = self._tests.launched.total() + 1
+        return {key: value for key, value in values.items() if policy.is_sampled(key[1], number)}
 
     def _add(self, draw: Draw, values: dict[Side, dict[Key, float]], seen: Observation) -> None:
         context, now_c = self._context, seen.launch.trace[0].temperature_c
@@ -208,6 +214,8 @@ class RoundRunner:
 
     def _new_test(self, key: Key) -> SequentialTest:
         family = self._family * (_INCIDENTAL_FAMILY_FACTOR if self._policy.is_incidental(key[1]) else 1)
+        if self._policy.group(key[1]):  # all names share half of one metric's allowance, so they cost the others none
+            family = self._family * 2 * len(self._named)
         return SequentialTest(self._policy.rule(*key), family)
 
     def _decides(self, key: Key) -> bool:
@@ -216,6 +224,9 @@ class RoundRunner:
     def _is_awaited(self, key: Key) -> bool:
         """Whether the metric's verdict is worth more launches."""
         policy, (case, metric) = self._policy, key
+        if policy.only_explains(metric):
+            is_shared = all(2 * self._reported[s, key] >= len(self._launches[s]) for s in SIDES)
+            return is_shared and self._tests.launched.total() < _MOST_TO_INFORM and self._wants_explaining()
         if not policy.is_incidental(metric):
             is_lacking = any(len(self._launches[s]) >= _ENOUGH_TO_LACK * (1 + self._reported[s, key]) for s in SIDES)
             most = _MOST_TO_INFORM // 2 if self._has_taken_turns else _MOST_TO_INFORM
@@ -227,6 +238,15 @@ class RoundRunner:
         rows = {s: [seen.reading.metrics.get(case, {}) for seen in self._launches[s] if seen.reading] for s in SIDES}
         base, head = ([row[metric] for row in rows[side] if metric in row] for side in SIDES)
         return not is_within(policy.rule(case, metric), base, head)
+
+    def _wants_explaining(self) -> bool:
+        """Whether names that decide nothing are worth launches: a metric got worse, or no other needs any."""
+        tests, declared = (
+            self._tests.tests,
+            [(plan.name, name) for plan in self._policy.cell.cases for name in plan.metrics],
+        )
+        timed = [tests[key] for key in declared if key in tests and self._policy.is_timed(key[1])]
+        return not timed or any(test.verdict == "worse" for test in timed)
 
     def _texts(self) -> tuple[OutputRules, list[Text], list[Text]]:
         ours, theirs = ([seen.reading for seen in self._launches[side] if seen.reading] for side in ("head", "base"))

@@ -26,6 +26,7 @@ from workers.measure.launch.launcher import Launcher, LaunchUnderWay, Observatio
 from workers.measure.launch.resident import Resident
 from workers.measure.launch.setup import LaunchSetup
 from workers.protocol import Phase
+from workers.protocol.expectations import IN_TMPDIR
 from workers.runtimes.metrics import ENERGY_METRICS, MEMORY
 
 Key = tuple[str, str]  # a case and a metric
@@ -59,6 +60,9 @@ def why_no_turns(context: JobContext, setups: Sequence[LaunchSetup], alone: Sequ
         return "the suite bounds energy or an instrument's metric, which is measured for whole launches"
     if any(setup.variant.cell.expect.files or setup.variant.cell.expect.temperature_c for setup in setups):
         return "files and temperatures are checked for whole launches"
+    patterns = setups[0].variant.cell.artifacts or ()
+    if any(setups[0].folder == setups[1].folder or pattern.startswith(IN_TMPDIR) for pattern in patterns):
+        return "both would write their artifacts to one folder"
     rows = (seen.reading.metrics.values() for seen in alone if seen.reading)
     needed = _MEMORY_MARGIN * sum(max((row.get(MEMORY, 0) for row in own), default=0) for own in rows)
     if (available := available_memory_mb(context.phone)) is not None and needed > available:

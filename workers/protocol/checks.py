@@ -14,12 +14,14 @@ CheckCode = Literal[
     "head_unsupported", "rebooted", "files_changed",
     # A metric against another side.
     "worse", "better", "same", "too_noisy", "too_few_pairs", "out_of_time", "zero", "not_compared", "metric_lost",
-    "baseline_drifted", "too_few_items", "margin",
+    "baseline_drifted", "too_few_items", "margin", "names_differ", "too_many_names",
     # A figure against a bound in the config.
     "bound", "no_evidence", "exit_status_only",
     # Text, files and logs.
     "matches", "accepted", "differs", "similarity", "varies", "empty", "pattern", "sense", "unreadable",
     "nothing_to_compare",
+    # Files that `artifacts` names.
+    "artifact_missing", "artifact_left_out",
     # Where the work ran.
     "backend", "weights_stayed", "offload_fell", "offload_moved", "driver_ran", "driver_not_loaded",
     # The phone's state.
@@ -57,6 +59,9 @@ class Check(Message):
     - `zero`, `metric_lost`, `not_compared`: The metric fell to zero; only the other side reports it; it has nothing to
       be compared with.
     - `too_few_items`: The loss on a dataset may be chance.
+    - `names_differ`, `too_many_names`: Only one side prints a name of a group of metrics; names were left out.
+    - `artifact_missing`, `artifact_left_out`: A side wrote nothing that a pattern of `artifacts` names; a file was past
+      a limit, or unreadable.
     - `baseline_drifted`: The baseline no longer gives the figures that it was pinned with.
     - `bound`, `no_evidence`: A figure was checked against `expect`; the figure or log line is missing.
     - `exit_status_only`: The case has no metric and no other check.

@@ -40,6 +40,7 @@ CheckName = Literal[
     "known",
 ]
 
+IN_TMPDIR = "$TMPDIR/"
 LEAST_MAX_PAIRS, MOST_MAX_PAIRS = 8, 500
 MOST_BUDGET_S, MOST_TIMES_LONGER = 7 * 86_400, 1000
 _BOUND = re.compile(r"\s*(<=|>=|==|<|>)\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)\s*(%?)\s*")
@@ -115,6 +116,13 @@ def _inside_build(path: str) -> str:
     return re.sub(r"(?<![^/])(\.?/)+", "", path)  # not normpath: a last slash says that it is a folder
 
 
+def _written_by_a_launch(pattern: str) -> str:
+    pattern = re.sub(r"^\$\{?TMPDIR\}?(/|$)", IN_TMPDIR, pattern)
+    if pattern.startswith(("/", "~")) or ".." in pattern.split("/") or "$" in pattern.removeprefix(IN_TMPDIR):
+        raise ValueError(f"must be a path inside the build's folder, or start with {IN_TMPDIR}")
+    return "**" if (inside := _inside_build(pattern)) in ("", ".") else inside
+
+
 T = TypeVar("T")
 OneOrMore = Annotated[
     list[T], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -127,6 +135,9 @@ Percentage = Annotated[str, BeforeValidator(_percentage)]
 Pattern = Annotated[Text, AfterValidator(_pattern)]
 Patterns = OneOrMore[Pattern]
 BuildPath = Annotated[Text, AfterValidator(_inside_build)]
+ArtifactPatterns = Annotated[
+    OneOrMore[Annotated[Text, Field(max_length=200), AfterValidator(_written_by_a_launch)]], Field(max_length=20)
+]
 
 
 class OutputExpectation(ConfigModel):

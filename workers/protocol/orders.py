@@ -1,6 +1,7 @@
 """The orders that the coordinator gives a worker: a build, a job or a repair."""
 
 import random
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from workers.common.secret_masking import SecretMasker
 from workers.protocol.base import Message, Params, Role, Sha256, StrictMessage
-from workers.protocol.expectations import BuildPath, Direction, Expect, Measure
+from workers.protocol.expectations import ArtifactPatterns, BuildPath, Direction, Expect, Measure
 from workers.protocol.files import File, Tree
 from workers.protocol.phones import PhoneFacts
 from workers.protocol.quality import DATASET, QualityTask
@@ -82,7 +83,7 @@ class BuildOrder(StrictMessage):
 class CasePlan(Message):
     """A case to be measured, with the metrics that it must report and which direction is better for each.
 
-    `informing` has the metrics that it may report as well.
+    `informing` has the metrics that it may report as well. Each of the `groups` stands for metrics called `GROUP.NAME`.
     """
 
     name: str
@@ -90,14 +91,15 @@ class CasePlan(Message):
     metrics: dict[str, Direction]
     deterministic: list[str] = []
     informing: dict[str, Direction] = {}
+    groups: dict[str, Direction] = {}
 
 
 class Cell(Message):
     """One combination of build and matrix values. Each of its launches gives samples for all of its cases.
 
-    `files` are its inputs, by role and by the option that names them. `reference` is the index of the cell that
-    `compare:` sets it against, which may be itself. `pinned` has the values from the baseline's own run, by case and
-    metric.
+    `files` are its input files, by role and by key. A key is the option that names the file, or one of `inputs`, which
+    has the further entries of `models` that the cell uses. `reference` is the index of the cell that `compare:` sets it
+    against, which may be itself. `pinned` has the values from the baseline's own run, by case and metric.
     """
 
     index: int
@@ -106,12 +108,23 @@ class Cell(Message):
     options: Params
     cases: list[CasePlan]
     expect: Expect
+    inputs: dict[str, str] = {}
+    artifacts: ArtifactPatterns | None = None
     files: dict[Role, dict[str, File]] = {}
     files_by_soc: dict[str, dict[Role, dict[str, File]]] | None = None
     reference: int | None = None
     accepted: Produced | None = None
     pinned: dict[str, dict[str, float]] = {}
     quality: QualityTask | None = None
+
+    def model_of(self, key: str) -> str | None:
+        """The entry of `models` that the file with this key comes from."""
+        name = self.inputs.get(key) or self.options.get(key)
+        return None if name is None else str(name)
+
+    def models(self, file_options: Iterable[str]) -> dict[str, str]:
+        """The entries of `models` that the cell uses, by the key of their files."""
+        return {key: name for key in [*sorted(file_options), *self.inputs] if (name := self.model_of(key))}
 
     def serves(self, soc: str | None) -> bool:
         """Whether the cell has input files for this SoC, or needs none that are specific to one."""

@@ -62,7 +62,7 @@ class LaunchRecord(Message):
     `trace` has the sensor readings from just before the launch to just after it. `throttled` describes the evidence of
     throttling, if there was any. `pair` numbers the launches of one side in one phase. A launch is `rested` if it
     waited for the phone to cool. `turns` counts the measured turns of a program that stayed loaded beside the other
-    side's. `artifacts` has the files that instruments kept, by name.
+    side's. `artifacts` has the files that instruments kept and that the suite's `artifacts` names, by name.
     """
 
     side: Role

@@ -63,7 +63,7 @@ def _cores(text: str) -> str:
 class Options(ConfigModel):
     """The pydantic model of a suite's `with` keys. Each runtime subclasses it to add its own."""
 
-    model: str | None = Field(None, description="A name from `models`.")
+    model: str | None = Field(None, description="A name from `models`, or a list of those that must lie in one folder.")
     cores: Annotated[str, AfterValidator(_cores)] | None = Field(
         None, description="Pins it to big, little or a hexadecimal mask."
     )
@@ -85,13 +85,15 @@ class Case:
 
     `params` turns the parameters that the user wrote into this case's own, which identify its history. A value replaces
     a parameter, and None removes one that does not apply to this case. `deterministic` names the metrics that are the
-    same in every launch, and so need no repeats.
+    same in every launch, and so need no repeats. Each of the `groups` stands for any number of metrics called
+    `GROUP.NAME`, whose names only the output gives.
     """
 
     name: str
     metrics: Mapping[str, Direction]
     params: Mapping[str, JsonValue] = field(default_factory=dict)
     deterministic: Collection[str] = ()
+    groups: Mapping[str, Direction] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

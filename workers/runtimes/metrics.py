@@ -8,6 +8,7 @@ from workers.protocol.expectations import Direction
 from workers.protocol.quality import QUALITY_METRICS
 
 MEMORY, TESTS_PASSED = "peak_memory_mb", "tests_passed"
+LOAD, FIRST_LOAD = "load_ms", "first_load_ms"
 ENERGY_PER_TOKEN, POWER = "energy_mj_per_token", "power_w"
 ENERGY_METRICS = (ENERGY_PER_TOKEN, POWER)
 # A case's energy per token uses the first of these that it has.
@@ -37,14 +38,19 @@ DETERMINISTIC = frozenset({"perplexity", TESTS_PASSED, *QUALITY_METRICS})
 TEMPERATURE = "temperature_c"
 ERROR_RATE = "error_rate"
 SUSTAINED_RATIO, TIME_TO_THROTTLE = "sustained_ratio", "time_to_throttle_s"
-UNCOMPARED = frozenset({TEMPERATURE, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE, "tests_unsupported"})
+UNCOMPARED = frozenset({TEMPERATURE, ERROR_RATE, SUSTAINED_RATIO, TIME_TO_THROTTLE, FIRST_LOAD, "tests_unsupported"})
 # These measure how far the head's predictions are from the other side's. Only the head reports them.
 RELATIVE = frozenset({"kl_divergence", "same_top_percent"})
-BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO, "tests_unsupported"})
+BOUNDABLE = frozenset({*DIRECTIONS, *RELATIVE, SUSTAINED_RATIO, FIRST_LOAD, "tests_unsupported"})
 
 
 def counter_metrics(events: Iterable[str]) -> list[str]:
     return [counter_metric(event) for event in events]
+
+
+def group_of(metric: str, groups: Iterable[str]) -> str | None:
+    """The group of a metric that a pattern named, as `op_ms` is that of `op_ms.softmax`."""
+    return max((group for group in groups if metric.startswith(f"{group}.")), key=len, default=None)
 
 
 def direction_of(metric: str) -> Direction | None:

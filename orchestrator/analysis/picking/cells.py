@@ -110,7 +110,7 @@ def _workload(case: CaseView) -> _Workload:
 
 
 def _own_metrics(cases: Iterable[CaseView]) -> frozenset[str]:
-    compared = {name for case in cases for name, metric in case.metrics.items() if metric.better}
+    compared = {name for case in cases for name, metric in case.metrics.items() if metric.better and not metric.group}
     return frozenset(name for name in compared - _INCIDENTAL if not name.startswith(COUNTER))
 
 

@@ -10,7 +10,7 @@ from workers.common.text import shorten, suggest
 from workers.logs.records import COUNTER
 from workers.protocol.expectations import Direction
 from workers.protocol.quality import QUALITY_METRICS
-from workers.runtimes.metrics import ENERGY_METRICS, ERROR_RATE, MEMORY, RELATIVE, TEMPERATURE, TOKEN_RATES
+from workers.runtimes.metrics import ENERGY_METRICS, ERROR_RATE, FIRST_LOAD, MEMORY, RELATIVE, TEMPERATURE, TOKEN_RATES
 
 FILE_SIZE = "file_size_mb"
 # These belong to a model and its settings, so one phone's figure serves the others.
@@ -18,10 +18,10 @@ QUALITY = frozenset({"perplexity", *QUALITY_METRICS, *RELATIVE})
 # These hold only for the threads and the backend that they were measured with.
 TIMED = frozenset({*SPEEDS, *ENERGY_METRICS})
 # These describe a whole launch, so a cell's cases all give the same value.
-_OF_A_LAUNCH = frozenset({MEMORY, "load_ms", TEMPERATURE, ERROR_RATE, FILE_SIZE})
+_OF_A_LAUNCH = frozenset({MEMORY, "load_ms", FIRST_LOAD, TEMPERATURE, ERROR_RATE, FILE_SIZE})
 # A run gives these no direction, since it never compares them.
 _DIRECTIONS: dict[str, Direction] = {
-    **dict.fromkeys((FILE_SIZE, "kl_divergence", TEMPERATURE, ERROR_RATE), "lower"),
+    **dict.fromkeys((FILE_SIZE, FIRST_LOAD, "kl_divergence", TEMPERATURE, ERROR_RATE), "lower"),
     **dict.fromkeys(("same_top_percent", "sustained_ratio", "time_to_throttle_s"), "higher"),
 }
 
@@ -60,7 +60,7 @@ def _sources(groups: Sequence[Group]) -> Mapping[str, list[Source]]:
     for group in groups:
         for cell in group.cells:
             for result in cell.results:
-                ways = {name: metric.better for name, metric in result.case.metrics.items()}
+                ways = {name: metric.better for name, metric in result.case.metrics.items() if not metric.group}
                 for name, way in (({FILE_SIZE: None} if cell.files else {}) | ways).items():
                     source = Source(
                         group, None if name in _OF_A_LAUNCH else result.workload, way or _DIRECTIONS.get(name)

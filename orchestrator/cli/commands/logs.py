@@ -1,4 +1,4 @@
-"""Print a run's build and launch logs, or save the files that its instruments kept."""
+"""Print a run's build and launch logs, or save the files that it kept."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +22,7 @@ def logs(
         bool, typer.Option("--all", help="Print every launch, not only failed ones and each side's last.")
     ] = False,
     files: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Instead, save its profiles and other kept files here.")
+        Path | None, typer.Option(metavar="FOLDER", help="Instead, save its artifacts, profiles and answers here.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

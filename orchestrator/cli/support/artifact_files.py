@@ -1,4 +1,4 @@
-"""Saves the files that a run's instruments kept, such as profiles, into a folder."""
+"""Saves the files that a run kept, such as profiles and a suite's artifacts, into a folder."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def save_artifacts(client: Client, run: RunView, folder: Path) -> Iterator[Path]
                 (str(case.launches[0].started_at), name, sha256), folder / f"run-{run.id}" / place[:100] / name
             )
     if not wanted:
-        raise UsageError(f"run {run.id} kept no files; `phonerack run --profile` makes a profile")
+        raise UsageError(f"run {run.id} kept no files; name some in a suite's `artifacts`, or give `run --profile`")
     for (_, _, sha256), path in wanted.items():
         if (data := read_blob(client, sha256)) is None:
             tell(f"warning: {path.name} is no longer stored")

@@ -12,13 +12,13 @@ from workers.common.secret_masking import SecretMasker
 from workers.common.text import printable
 from workers.device.adb_device import ROOT
 from workers.device.carried_driver import carries_driver, with_driver
-from workers.device.flashing import model_folder, model_path, stored_path
+from workers.device.flashing import BESIDE, model_folder, model_path, stored_path
 from workers.device.launch_spec import LaunchSpec
 from workers.device.launching import as_user
 from workers.device.run_as import INSIDE
 from workers.device.vulkan_use import TELLING_LOADER
 from workers.instruments.counters import counting
-from workers.measure.launch.setup import library_paths
+from workers.measure.launch.setup import library_paths, with_paths
 from workers.protocol import Cell, File, LaunchRecord, Tree
 from workers.runtimes import DatasetProgram, DatasetServer
 from workers.runtimes.built_in.command import CommandOptions
@@ -76,7 +76,7 @@ def _shell(command: str) -> str:
 
 
 def _model_place(option: str, file: File) -> str:
-    return f"{_PLACE}/{option}/{file.path}"
+    return f"{_PLACE}/{option.partition(BESIDE)[0]}/{file.path}"
 
 
 def _pushes(repro: Repro, blobs: BlobStore) -> Iterator[str]:
@@ -131,14 +131,15 @@ def _relocated(repro: Repro, scratch: str) -> str:
         command = SecretMasker.of_params([params]).restored(command, params)
     for option, file in repro.files.items():
         folder = posixpath.dirname(model_path(model_folder(side, option), file))
-        command = re.sub(rf"{re.escape(folder)}(?![\w-])", f"{_PLACE}/{option}", command)
+        command = re.sub(rf"{re.escape(folder)}(?![\w-])", posixpath.dirname(_model_place(option, file)), command)
         command = command.replace(stored_path(file), _model_place(option, file))
     return re.sub(rf"{re.escape(ROOT)}/models/scratch|/data/[\w./]+/phonerack/scratch", scratch, command)
 
 
 def _launch(repro: Repro) -> Iterator[str]:
     runtime = load_runtime(repro.runtime)
-    options = runtime.options.model_validate(repro.cell.options)
+    paths = {key: _model_place(key, repro.files[key]) for key in repro.cell.inputs}
+    options = with_paths(runtime.options.model_validate(repro.cell.options), paths)
     folder, scratch, env = f"{_PLACE}/build", f"{_PLACE}/scratch", dict[str, str]()
     if package := options.run_as:
         home = f"/data/data/{package}"

@@ -8,7 +8,7 @@ from orchestrator.analysis.findings import Finding
 from orchestrator.analysis.pytest_cases import is_test
 from orchestrator.api_models.runs import CaseView, JobView, RunView
 from orchestrator.reports.charts import run_charts
-from orchestrator.reports.run import energy, offload, profiles, quality, rows, summary
+from orchestrator.reports.run import energy, offload, profiles, quality, rows, suite_extras, summary
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.shapes import Cell, Findings, Level, Lines, Section, Status, Table
 from workers.common.text import plural
@@ -39,7 +39,8 @@ class Report:
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [row for row in summary.telling_rows(self.run) if not row.case.quality]  # scores have their own table
+        few = suite_extras.without_most_names(summary.telling_rows(self.run))
+        return [row for row in few if not row.case.quality]  # scores have their own table
 
     @cached_property
     def changed(self) -> list[Row]:
@@ -226,6 +227,18 @@ def _models(report: Report) -> Section:
     return Section("Models", "model", 7, Lines(rows.model_lines(report.run)), Level.ROUTINE)
 
 
+def _named_metrics(report: Report) -> Section:
+    return suite_extras.named_metrics(report.run, summary.telling_rows(report.run))
+
+
+def _first_loads(report: Report) -> Section:
+    return suite_extras.first_loads(report.run)
+
+
+def _kept_files(report: Report) -> Section:
+    return suite_extras.kept_files(report.run)
+
+
 def _coverage(report: Report) -> Section:
     lines = ["No suite, case or attached phone was left out."] * (not report.run.not_tested)
     lines += ["Nothing was compared, because the run has no base."] * (not summary.has_other_side(report.run))
@@ -264,6 +277,7 @@ _BACKGROUND = (_coverage, _no_energy, _library_hashes, _phones, _builds)
 SECTIONS: list[Callable[[Report], Section]] = [
     *(_changes, _profiles, _quality, _flips, _noise, _findings),
     *(_how_the_sides_compared, _warnings, _libraries, _output, _not_tested),
-    *(_measurements, _overheads, _energy, _offload, _acceleration, _sweeps, _sustained, _models),
+    *(_measurements, _named_metrics, _overheads, _first_loads, _energy),
+    *(_offload, _acceleration, _sweeps, _sustained, _models, _kept_files),
     *_BACKGROUND,
 ]

@@ -84,4 +84,13 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
             heading = f"{job.suite} on {phone_label(job.phone.alias, bool(job.phone_facts.get('virtual')))}"
         return show_log(request, found, launch.log, raw, heading=heading, build=None, launch=launch)
 
+    @routes.get("/runs/{run}/launches/{number}/files/{name}")
+    def launch_file(run: RunName, number: Annotated[int, Path(ge=1, lt=2**63)], name: str) -> Response:
+        with database.reading() as session:
+            launch, _ = listings.find_launch(session, find_run(session, run).id, number)
+        if not ((sha256 := launch.artifacts.get(name)) and blobs.has(sha256)):
+            raise NotFound("this file is not stored")
+        # Only as a download, since a program chose its content.
+        return FileResponse(blobs.path(sha256), media_type="application/octet-stream", filename=name, headers=HEADERS)
+
     return routes

@@ -57,7 +57,7 @@ def check_comparison(compared: Compared, policy: MetricPolicy) -> Iterator[Check
     check = partial(Check, name=name, metric=found.metric, side=found.role)
     size = "" if found.change is None else f" {abs(found.change):.1%}"
     changed = f"{found.metric} is{size} {found.verdict} than {compared.title}"
-    if limit := policy.cell.expect.limit.get(found.metric):
+    if limit := policy.limit(found.metric):
         changed += f" (limit {limit})"
     elif found.decides and found.verdict == "worse" and policy.has_default_limit(found.metric):
         changed += f" (default limit {rule.tolerance:.0%})"
@@ -117,8 +117,12 @@ def _undecided(name: CheckName, compared: Compared, policy: MetricPolicy) -> Che
     elif not ways:
         ways.append("make each launch longer or the phone quieter, which `phonerack noise` measures")
     if worst < _WIDEST_BOUND:
-        has_limit = metric in policy.cell.expect.limit or policy.has_default_limit(metric)
-        key = f"expect.limit.{metric}" if has_limit else "measure.max_slowdown"
+        has_limit = policy.limit(metric) or policy.has_default_limit(metric)
+        key = (
+            f"expect.limit.{metric if metric in policy.cell.expect.limit else policy.group(metric) or metric}"
+            if has_limit
+            else "measure.max_slowdown"
+        )
         ways.append(f"accept the doubt with `{key}: {math.ceil(100 * worst)}%`")
     check = unknown_metric(code, metric, message, ", or ".join(ways), found.role, name)
     return check.model_copy(update={"severity": worst, **longer})

@@ -43,6 +43,7 @@ class InstrumentedLaunch:
         self._instruments = chosen.instruments
         self._launch = planned
         self._watch = watch
+        self.spec = planned.spec
         self.marker = planned.spec.marker
 
     def add_env(self, **env: str) -> None:

@@ -28,13 +28,17 @@ from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.resident import Resident
 from workers.measure.launch.setup import LaunchSetup
 from workers.measure.launch.telemetry import Recorder
+from workers.measure.launch.written_files import WrittenFiles
+from workers.measure.named_metrics import MetricNames
 from workers.measure.variant import Variant
 from workers.protocol import Check, EnergyNote, LaunchRecord, Phase, Role, Sensors
 from workers.protocol.expectations import Expect
 from workers.runtimes import Output, Reading
 from workers.runtimes.interface import ToolError
+from workers.runtimes.metrics import LOAD, group_of
 from workers.runtimes.registry import load_runtime, log_formats
 
+ANSWERS = "answers.jsonl"
 _TEXT_LIMIT = 250_000
 _MOST_STALLS = 3
 T = TypeVar("T")
@@ -45,7 +49,8 @@ class Observation:
     """The outcome of one launch: its record, and either a `reading` or a `failure`.
 
     `files` holds the hashes of the files that the launch wrote. `checks` holds the checks that need its full output,
-    which is not kept. `driver` is set if a build of the job carries a driver.
+    which is not kept. `driver` is set if a build of the job carries a driver. `first_load_ms` has each case's load
+    time, if this was its side's first launch in the cell.
     """
 
     launch: LaunchRecord
@@ -58,6 +63,7 @@ class Observation:
     too_busy: str | None = None
     energy: EnergyNote | None = None
     driver: DriverSeen | None = None
+    first_load_ms: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -99,9 +105,15 @@ class Launcher:
         self._pulled: set[str] = set()
         self._installable: set[Role] = set()
         self._warmup = warmup
+        self._written = WrittenFiles(context, setups["head"].variant.cell.artifacts or ())
+        self._names = MetricNames(context.order.redactor)
         self.setups = setups
         self.handover = handover
         self.observations: list[Observation] = []
+
+    def notices(self) -> list[Check]:
+        """What the launches wrote or printed that was not kept."""
+        return [*self._written.notices(), *self._names.checks(self.setups["head"].variant.cell, self._context.order)]
 
     def of(self, role: Role, phase: Phase) -> list[Observation]:
         return [seen for seen in self.observations if (seen.launch.side, seen.launch.phase) == (role, phase)]
@@ -113,10 +125,14 @@ class Launcher:
             fresh = self._install(setup)
         except Failure as failure:
             uninstallable = failure
-        # An app's first launch compiles and fills caches, so it gives no sample. Its failure still counts.
-        seen = despite_stalls(partial(self._observe, setup, phase, rested, uninstallable))
+        # An app's first launch compiles and fills caches, so it gives only the first load. Its failure still counts.
+        seen = first = despite_stalls(partial(self._observe, setup, phase, rested, uninstallable))
         if fresh and not seen.failure:
             seen = despite_stalls(partial(self._observe, setup, phase, rested, None))
+        if first.reading and all(one.launch.side != variant.role for one in self.observations):
+            seen = replace(
+                seen, first_load_ms={case: row[LOAD] for case, row in first.reading.metrics.items() if LOAD in row}
+            )
         self.observations.append(seen)
         return seen
 
@@ -203,6 +219,7 @@ class Launcher:
         except CodeError as error:
             failure = cannot_start(error)
         launch = Launch(setup.subject, setup.spec(command, second=bool(place)), warmup, takes_turns=place is not None)
+        self._written.clear(setup.variant, launch.spec)
         recorder = Recorder(context.phone, before, launch.spec.marker)
         planned = InstrumentedLaunch(context.phone, setup.instruments, launch, recorder.read_if_due)
         return LaunchUnderWay(
@@ -264,6 +281,10 @@ class Launcher:
             context.tally.outlived[self.setups["head"].variant.cell.index, variant.role] += 1
         throttled = context.throttling.why(recorder.trace, setup.pinning.clusters)
         too_busy = context.cooldown.too_busy(made.before.load_percent)
+        artifacts = self.keep_files(collected.values())
+        if ended.marker:
+            taken = [*artifacts, *[ANSWERS] * bool(variant.cell.quality)]
+            artifacts |= self._written.keep(variant, made.planned.spec, bool(failure), taken)
         record = LaunchRecord(
             side=variant.role,
             phase=made.phase,
@@ -279,7 +300,7 @@ class Launcher:
             log=self.keep_log(made, logcat),
             rested=made.rested,
             turns=made.turns,
-            artifacts=self.keep_files(collected.values()),
+            artifacts=artifacts,
         )
         too_warm = context.cooldown.too_warm(made.before) if made.rested else None
         began = bool(throttled and not context.throttling.why([made.before], setup.pinning.clusters))
@@ -341,6 +362,11 @@ class Launcher:
             ):
                 how = "exited 0 but reported" if ended.exit_code == 0 else "reported"
                 raise Failure("missing_metric", f"{how} no {', '.join(missing)}")
+            printed = {group_of(name, case.groups) for name in metrics.get(case.name, {})}
+            if setup.variant.role == "head" and (empty := [group for group in case.groups if group not in printed]):
+                raise Failure("missing_metric", f"printed no name and value for {', '.join(empty)}")
+            if case.groups and case.name in metrics:
+                metrics[case.name] = self._names.admit(metrics[case.name], case.groups)
         return replace(reading, metrics=metrics)
 
     def _may_predate(self, variant: Variant, case: str, metrics: Sequence[str]) -> bool:

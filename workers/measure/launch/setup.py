@@ -1,6 +1,6 @@
 """Prepares and starts one variant: in its build's folder, in an app's sandbox, as a server or as an app."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 
 from workers.artifacts.apk import Apk
 from workers.common.errors import CodeError, LabError, UnsupportedOnPhone
+from workers.common.placeholders import fill
 from workers.common.text import decode
 from workers.device.adb_device import ROOT, Transcript
 from workers.device.carried_driver import with_driver
@@ -24,7 +25,7 @@ from workers.measure.launch.failures import cannot_start
 from workers.measure.launch.instrumentation import InstrumentedLaunch
 from workers.measure.launch.server_request import ServerRequest, free_port
 from workers.measure.variant import Variant
-from workers.runtimes import AppOptions, AppRuntime, Place
+from workers.runtimes import AppOptions, AppRuntime, Options, Place
 from workers.runtimes.built_in.command import CommandOptions
 from workers.runtimes.built_in.llama_server import ServerOptions
 from workers.runtimes.registry import load_runtime
@@ -35,6 +36,14 @@ _HELP_S = 30
 
 def library_paths(folder: str) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": f"{folder}/lib:{folder}", "ADSP_LIBRARY_PATH": f"{folder}/lib;{folder}"}
+
+
+def with_paths(options: Options, paths: Mapping[str, str]) -> Options:
+    """Fills the paths of input files into `env`, and into `args` if the runtime has that option."""
+    filled: dict[str, Any] = {"env": {name: fill(value, paths) for name, value in options.env.items()}}
+    if paths and isinstance(args := getattr(options, "args", None), list):
+        filled["args"] = [fill(word, paths) if isinstance(word, str) else word for word in args]
+    return options.model_copy(update=filled)
 
 
 class LaunchSetup:
@@ -114,29 +123,35 @@ class LaunchSetup:
                 raise cannot_start(error) from error
         return changed
 
-    def command(self, write: bool = False, read: bool = False, profiled: Sequence[str] = ()) -> str:
-        variant = self.variant
+    def _paths(self) -> dict[str, str]:
         # An app may read our files, but may not follow our symlinks.
         as_app = self.package or self.options.run_as
-        paths = {
-            key: stored_path(file) if as_app else model_path(variant.folder_of(key), file)
-            for key, file in variant.files.items()
+        return {
+            key: stored_path(file) if as_app else model_path(self.variant.folder_of(key), file)
+            for key, file in self.variant.files.items()
         }
+
+    def _options_with_paths(self) -> Options:
+        paths = self._paths()
+        return with_paths(self.options, {key: paths[key] for key in self.variant.cell.inputs})
+
+    def command(self, write: bool = False, read: bool = False, profiled: Sequence[str] = ()) -> str:
+        variant = self.variant
         handover = {"write": self.handover if write else None, "read": self.handover if read else None}
         place = Place(
             variant.paths,
-            paths,
+            self._paths(),
             variant.cell.params,
             **handover,
             scratch=self._scratch,
             profiled=profiled,
             _ask=self._help,
         )
-        return self._runtime.command(self.options, place)
+        return self._runtime.command(self._options_with_paths(), place)
 
     def spec(self, command: str, second: bool = False) -> LaunchSpec:
         """The launch of a command. A `second` program leaves the temporary files of the first alone."""
-        env = {} if self.package else self._env | library_paths(self.folder) | self.options.env
+        env = {} if self.package else self._env | library_paths(self.folder) | self._options_with_paths().env
         scratch = f"{self._scratch}/second" if second else self._scratch
         env |= {"TMPDIR": scratch} if second else {}
         timeout_s = self._context.order.measure.timeout_s

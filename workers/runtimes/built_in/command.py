@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from workers.runtimes import (
     PROMPTS,
@@ -24,11 +25,17 @@ from workers.runtimes import (
 class CommandOptions(OwnMetrics):
     run: str = Field(
         min_length=1,
-        description="A shell command, run on the phone in the build's folder. {model} is the model's path.",
+        description="A shell command, run on the phone in the build's folder. {model} or {NAME} is a model's path.",
     )
     resident: bool = Field(
         False, description="The program stays loaded: each line on stdin starts a turn, which prints the metrics."
     )
+
+    @model_validator(mode="after")
+    def _turns_can_end(self) -> Self:
+        if self.resident and self.metrics and all(metric.is_group for metric in self.metrics.values()):
+            raise ValueError("a resident program needs a metric without (?P<name>), printed last, to end each turn")
+        return self
 
 
 class CommandDatasetOptions(DatasetOptions):
