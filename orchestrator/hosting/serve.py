@@ -116,7 +116,7 @@ def coordinating(
         stack.enter_context(Triggers(farm).running())
         stack.enter_context(announcing(settings, url, owner))
         # Pruning also runs at start-up, or a coordinator that is restarted often would never prune.
-        stack.enter_context(Periodic("pruning", _Pruner(database, settings, options.keep), _CAP_EVERY_S, stop_s=0))
+        stack.enter_context(Periodic("pruning", Pruner(database, settings, options.keep), _CAP_EVERY_S, stop_s=0))
         log.info("coordinator ready", extra={"url": url, "open_reading": options.open_reading})
         yield lambda: _check_database(database)
         log.info("draining")
@@ -130,7 +130,7 @@ def _check_database(database: Database) -> None:
 
 
 @dataclass
-class _Pruner:
+class Pruner:
     """Enforces the size cap each time that it is called, and removes old runs' files when that is due."""
 
     database: Database

@@ -11,9 +11,11 @@ import pytest
 from filelock import FileLock
 
 from orchestrator.config.settings import Settings
+from orchestrator.hosting.serve import Pruner
 from orchestrator.store.pruning import prune
+from orchestrator.store.removal_lock import keeping_blobs
 from tests.support.coordinator import TWO_CELLS
-from tests.support.projects import COMMAND, phonerack
+from tests.support.projects import COMMAND, home, phonerack
 from workers.common.errors import UsageError
 from workers.virtual.storage import running_lock
 
@@ -120,3 +122,29 @@ def test_prune_asks_at_a_terminal_and_not_in_a_script(cli_on_coordinator):
     os.close(keyboard), os.close(terminal)
     assert "1.0 MB  models" in shown and "Remove them? [y/N]" in shown and model.exists()
     assert "Removed 2 files, 2.0 MB" in phonerack("db", "prune").stderr and not model.exists()
+
+
+def test_serve_prunes_once_a_backup_has_ended_and_applies_the_cap_in_between(coordinator, caplog):
+    old, _ = add_run(coordinator, "old", 40 * 24)
+    coordinator.let_pass(days=40)
+    newer, _ = add_run(coordinator, "newer", 30)
+    coordinator.let_pass(days=2)
+    newest, _ = add_run(coordinator, "newest", 26)
+    pruner = Pruner(coordinator.database, coordinator.settings, timedelta(days=30))
+    with keeping_blobs(coordinator.settings):
+        pruner()
+    assert old.exists()
+    pruner()
+    assert (old.exists(), newer.exists()) == (False, True)
+    pruner.settings = replace(coordinator.settings, max_gb=0.001)
+    pruner()
+    assert (newer.exists(), newest.exists()) == (False, True) and "cannot be met" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_local_run_applies_the_cap_and_keeps_its_verdict(project, monkeypatch):
+    monkeypatch.setenv("PHONERACK_MAX_GB", "0.000001")
+    done = project.phonerack("run", "--virtual", 1)
+    assert done.returncode == 0 and "The size cap of 1.0 kB cannot be met" in done.stderr
+    [phone] = home().glob("virtual/*/data/local/tmp/phonerack")
+    assert (phone / "id").exists() and not (phone / "files").exists()
