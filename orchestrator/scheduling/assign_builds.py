@@ -92,6 +92,15 @@ def _able(hosts: Sequence[Worker], builds: Sequence[Build]) -> list[Worker]:
     return [host for host in hosts if not any(host.name in b.unable or lacking_tools(b, host) for b in builds)]
 
 
+def why_queued(session: Session, build: Build, timing: Timing) -> str:
+    hosts = [host for host in _hosts(session, timing) if host.trusted == build.run.trusted]
+    if not hosts:
+        return "no worker is up to build it"
+    if not (able := _able(hosts, [build])):
+        return "no worker that is up can build it"
+    return f"waiting for {some([host.name for host in able], 3)}"
+
+
 def match_builds(session: Session, blobs: BlobStore, timing: Timing, in_grace_period: bool) -> list[Attempt]:
     """Assign queued builds to workers, and return the new attempts.
 

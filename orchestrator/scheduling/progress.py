@@ -7,8 +7,10 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, joinedload
 
 from orchestrator.api_models.runs import UNFINISHED, Progress, ProgressLine
+from orchestrator.scheduling.assign_builds import why_queued
 from orchestrator.scheduling.assign_jobs import why_waiting
 from orchestrator.scheduling.runs import cells_left
+from orchestrator.scheduling.timing import Timing
 from orchestrator.store.durations import build_time, job_time
 from orchestrator.store.tables import Attempt, Job, PoolMember, Run, now
 from workers.common.text import plural, roughly
@@ -17,7 +19,7 @@ from workers.common.text import plural, roughly
 _MOST_TIMED = 10
 
 
-def view_progress(session: Session, run: Run) -> Progress:
+def view_progress(session: Session, run: Run, timing: Timing) -> Progress:
     live = session.execute(select(Attempt.build_id, Attempt.job_id, Attempt.progress).filter_by(ended_at=None)).all()
     of_builds, of_jobs = {row.build_id: row.progress for row in live}, {row.job_id: row.progress for row in live}
     waiting, times = cache(lambda pool: why_waiting(session, pool)), _Times(session)
@@ -25,7 +27,7 @@ def view_progress(session: Session, run: Run) -> Progress:
         ProgressLine(
             name=f"build {build.name} ({build.side})",
             status="cached" if build.cached else build.status,
-            detail=of_builds.get(build.id, ""),
+            detail=why_queued(session, build, timing) if build.status == "queued" else of_builds.get(build.id, ""),
         )
         for build in run.builds
     ]

@@ -81,7 +81,7 @@ def _view_symptom(symptom: Symptom) -> SymptomView:
         phone=symptom.phone.alias,
         virtual=symptom.phone.facts["virtual"],
         suite=symptom.suite,
-        label=symptom.label,
+        label=symptom.trend.chart.label if symptom.trend else symptom.label,  # it grows as similar cases arrive
         metric=symptom.suspect["metric"],
         check=symptom.suspect["check"],
         message=symptom.message,

@@ -1,28 +1,44 @@
 """Queries for the web pages that list runs, launches and the queue. No result grows with the history."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, defer
 
 from orchestrator.api_models.runs import BISECT, UNFINISHED, RunSummary
-from orchestrator.store.run_views import NotFound
+from orchestrator.store.run_views import NotFound, labels_of
 from orchestrator.store.tables import Attempt, Build, Job, Launch, Phone, Run, StoredCase
 from workers.protocol import Params
 
-_MOST_PROJECTS, _MOST_PARTNERS = 200, 200
+_MOST_PROJECTS, _MOST_PARTNERS, _MOST_LABELS = 200, 200, 200
 
 
 @dataclass(frozen=True)
 class LaunchEntry:
-    """One row in a run's list of launches. `params` are those that all cases of its cell share."""
+    """One row in a run's list of launches. `params` are those that all cases of its cell share.
+
+    `number` counts its side's launches in the cell, without warm-ups.
+    """
 
     launch: Launch
+    number: int
     suite: str
     phone: str
     virtual: bool
     params: Params
+
+
+@dataclass(frozen=True)
+class LaunchFilter:
+    """Selects launches. `case` is a label. `failed` keeps all sides of the cells in which a case or a launch failed."""
+
+    phone: str = ""
+    suite: str = ""
+    case: str = ""
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,16 +113,49 @@ def run_projects(session: Session) -> list[str]:
     return found
 
 
+def _labelled_cells(session: Session, jobs: Collection[int]) -> Iterator[tuple[tuple[int, int], str, str]]:
+    """Yields the job and cell, the label and the status of each case of these jobs."""
+    one = StoredCase
+    query = select(one.job_id, one.cell, one.status, one.name, one.build, one.params).where(one.job_id.in_(jobs))
+    for _, group in groupby(session.execute(query.order_by(one.job_id, one.id)), lambda row: row.job_id):
+        rows = list(group)
+        for row, label in zip(rows, labels_of([(row.name, row.build, row.params) for row in rows]), strict=True):
+            yield (row.job_id, row.cell), label, row.status
+
+
+def run_choices(session: Session, run: int) -> tuple[list[str], list[str]]:
+    """List a run's suites, and the first of its cases' labels."""
+    jobs = session.execute(select(Job.id, Job.suite).where(Job.run_id == run)).all()
+    labels = dict.fromkeys(label for _, label, _ in _labelled_cells(session, [job.id for job in jobs]))
+    return sorted({job.suite for job in jobs}), list(labels)[:_MOST_LABELS]
+
+
 def list_launches(
-    session: Session, run: int, limit: int, before: int | None = None, phone: str = "", failed: bool = False
+    session: Session, run: int, limit: int, before: int | None = None, wanted: LaunchFilter | None = None
 ) -> list[LaunchEntry]:
     """List a run's launches, newest first."""
+    wanted = wanted or LaunchFilter()
     jobs = select(Job.id, Job.suite, Phone.alias, Job.phone_facts).join(Job.phone).where(Job.run_id == run)
-    of_job = {job.id: job for job in session.execute(jobs.where(Phone.alias == phone) if phone else jobs)}
+    of_job = {
+        job.id: job
+        for job in session.execute(jobs)
+        if wanted.phone in ("", job.alias) and wanted.suite in ("", job.suite)
+    }
     # Read the ids first. With ORDER BY and LIMIT in one query, the query planner may scan all launches backwards.
-    own = select(Launch.id).where(Launch.job_id.in_(of_job))
-    found = session.scalars(own.where(Launch.failure.is_not(None)) if failed else own)
-    shown = sorted((one for one in found if not before or one < before), reverse=True)[:limit]
+    own = select(Launch.id, Launch.job_id, Launch.cell, Launch.side, Launch.warmup, Launch.failure)
+    found = sorted(session.execute(own.where(Launch.job_id.in_(of_job))), key=lambda row: row.id)
+    if wanted.case or wanted.failed:
+        labelled = list(_labelled_cells(session, of_job))
+        named = {cell for cell, label, _ in labelled if wanted.case in ("", label)}
+        failed = {cell for cell, _, status in labelled if status == "failed"}
+        failed |= {(row.job_id, row.cell) for row in found if row.failure}
+        kept = named & failed if wanted.failed else named
+        found = [row for row in found if (row.job_id, row.cell) in kept]
+    counts, numbers = Counter[tuple[int, int, str]](), {}
+    for row in found:
+        counts[row.job_id, row.cell, row.side] += not row.warmup
+        numbers[row.id] = counts[row.job_id, row.cell, row.side]
+    shown = [one for one in reversed(numbers) if not before or one < before][:limit]
     rows = select(Launch).where(Launch.id.in_(shown)).options(defer(Launch.trace)).order_by(Launch.id.desc())
     launches = session.scalars(rows).all()
     cases = select(StoredCase.job_id, StoredCase.cell, StoredCase.params).where(
@@ -117,10 +166,18 @@ def list_launches(
         shared = cells.get((job_id, cell), params)  # keep only the parameters that the cell's cases share
         cells[job_id, cell] = {key: value for key, value in shared.items() if params.get(key) == value}
     return [
-        LaunchEntry(one, job.suite, job.alias, bool(job.phone_facts.get("virtual")), cells.get((job.id, one.cell), {}))
+        LaunchEntry(one, numbers[one.id], job.suite, job.alias, virtual, cells.get((job.id, one.cell), {}))
         for one in launches
         for job in [of_job[one.job_id]]
+        for virtual in [bool(job.phone_facts.get("virtual"))]
     ]
+
+
+def commits_of(session: Session, runs: Iterable[int | None]) -> dict[str, tuple[int, str]]:
+    """For each commit that these runs tested, a run of it and its subject. A run with it as the head is preferred."""
+    rows = session.execute(select(Run.id, Run.head, Run.base).where(Run.id.in_(set(filter(None, runs))))).all()
+    sides = [*((row.id, row.base) for row in rows if row.base), *((row.id, row.head) for row in rows)]
+    return {one["commit"]: (run, one.get("subject") or "") for run, one in sides if one.get("commit")}
 
 
 def run_phones(session: Session, run: int) -> list[str]:

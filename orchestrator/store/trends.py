@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, exists, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, Text, bindparam, cast, exists, func, or_, select, true
 from sqlalchemy.orm import Session, aliased
 
 from orchestrator.analysis.commit_order import in_history_order
@@ -21,7 +21,7 @@ class Filter:
     """The criteria that select charts and trends.
 
     `phone` is an alias or an id, and `case` is a name or a label. Each word of `search` must occur in the project,
-    suite, build, label or metric.
+    suite, build, label, metric or parameters.
     """
 
     project: str | None = None
@@ -66,7 +66,7 @@ def _on_charts(wanted: Filter) -> list[ColumnElement[bool]]:
         (Chart.metric, wanted.metric),
         (Chart.id, wanted.chart),
     )
-    names = Chart.project, Chart.suite, Chart.build, Chart.label, Chart.metric
+    names = Chart.project, Chart.suite, Chart.build, Chart.label, Chart.metric, cast(Chart.params, Text)
     return [
         *(column == value for column, value in exact if value),
         *([or_(Chart.case_name == wanted.case, Chart.label == wanted.case)] if wanted.case else []),

@@ -55,7 +55,7 @@ def run_routes(coordinator: Coordinator, access: Access) -> list[APIRouter]:
     @reading.get("/runs/{run}/progress")
     def get_progress(run: RunName) -> Progress:
         with database.reading() as session:
-            return view_progress(session, find_run(session, run))
+            return view_progress(session, find_run(session, run), coordinator.timing)
 
     @reading.get("/runs/{run}/repro")
     def get_repro(

@@ -9,7 +9,8 @@ function startChart(box) {
   let plots = [];
   let rings = [];
   let chosen = null; // {line, index}
-  let pending;
+  let pending, opening;
+  const hint = readout.firstChild;
 
   view.lines.forEach((line, order) => {
     const first = line.values.slice(0, 15).sort((a, b) => a - b);
@@ -24,12 +25,13 @@ function startChart(box) {
     [view.from, view.to] = [Math.max(from, 0), to < 0 ? last : to].sort((a, b) => a - b);
     relative.checked = query.has("relative");
     const named = boxes.filter((one) => query.getAll("phone").includes(one.value));
-    boxes.forEach((one) => (one.checked = !named.length || named.includes(one)));
+    boxes.forEach((one) => (one.checked = !query.has("none") && (!named.length || named.includes(one))));
   }
 
   function addressWith(query) {
     const phones = boxes.every((one) => one.checked) ? [] : shown().map((line) => line.phone);
-    ["phone", "relative", "page"].forEach((name) => query.delete(name));
+    ["phone", "none", "relative", "page"].forEach((name) => query.delete(name));
+    if (!shown().length) query.set("none", "1");
     phones.forEach((phone) => query.append("phone", phone));
     if (view.relative) query.set("relative", "1");
     return location.pathname + (query.size ? `?${query}` : "");
@@ -37,12 +39,18 @@ function startChart(box) {
 
   function writeAddress() {
     const query = new URLSearchParams(location.search);
-    view.from > 0 ? query.set("from", view.keys[view.from]) : query.delete("from");
-    view.to < last ? query.set("to", view.keys[view.to]) : query.delete("to");
+    // Both ends, or the link would show more as history grows.
+    const isZoomed = view.from > 0 || view.to < last;
+    for (const end of ["from", "to"]) isZoomed ? query.set(end, view.keys[view[end]]) : query.delete(end);
     history.replaceState(null, "", addressWith(query));
     document.querySelectorAll("[data-period]").forEach((link) => (link.href = addressWith(new URL(link.href).searchParams)));
-    // If the server is away, the tables stay as they were.
-    document.querySelectorAll("[data-follows-chart]").forEach((part) => refreshPart(part).catch(() => {}));
+    document.querySelectorAll("[data-follows-chart]").forEach((part) => tryToRefresh(part).then(siftRows));
+  }
+
+  // A static site has no server to filter its tables.
+  function siftRows() {
+    const phones = new Set(shown().map((line) => line.phone));
+    document.querySelectorAll("tr[data-phone]").forEach((row) => (row.hidden = !phones.has(row.dataset.phone)));
   }
 
   // Browsers limit how often a page may change its address.
@@ -58,7 +66,11 @@ function startChart(box) {
     plots = drawTrend(host, view, zoom);
     rings = plots.map((plot) => plot.over.appendChild(Object.assign(document.createElement("div"), { className: "ring", hidden: true })));
     plots.forEach(listen);
-    if (!chosen?.line.shown) chosen = null;
+    if (chosen && !chosen.line.shown) {
+      chosen = null;
+      readout.replaceChildren(hint);
+    }
+    siftRows();
     queueMicrotask(placeRings); // uPlot sets its scales in a microtask too
   }
 
@@ -138,13 +150,35 @@ function startChart(box) {
     let pressed = {};
     plot.over.addEventListener("mousemove", (event) => (plot.over.style.cursor = point(event) && runAddress() ? "pointer" : ""));
     plot.over.addEventListener("pointerdown", (event) => (pressed = event));
-    plot.over.addEventListener("dblclick", () => press("0"));
+    plot.over.addEventListener("dblclick", () => (clearTimeout(opening), press("0")));
+    listenForPinches(plot);
     // A finger only chooses: it could not read a point otherwise.
     plot.over.addEventListener("click", (event) => {
       const isClick = pressed.pointerType === "mouse" && Math.abs(event.clientX - pressed.clientX) < 6;
       if (!(point(event) && isClick && runAddress())) return;
-      event.ctrlKey || event.metaKey ? open(runAddress()) : location.assign(runAddress());
+      const address = runAddress();
+      clearTimeout(opening);
+      if (event.ctrlKey || event.metaKey) open(address);
+      else opening = setTimeout(() => location.assign(address), 400); // unless it becomes a double click
     });
+  }
+
+  // Two fingers zoom and move the chart: the columns that they first touched stay under them.
+  function listenForPinches(plot) {
+    let held;
+    const fingers = (event) => {
+      const { left, width } = plot.over.getBoundingClientRect();
+      return [...event.touches].map((one) => (one.clientX - left) / width).sort((a, b) => a - b);
+    };
+    const hold = (event) => (held = fingers(event).map((at) => view.from + at * (view.to - view.from)));
+    const pinch = (event) => {
+      const [left, right] = fingers(event);
+      if (held?.length !== 2 || !(right - left > 0.02)) return;
+      const span = (held[1] - held[0]) / (right - left);
+      zoom(Math.round(held[0] - left * span), Math.round(held[0] + (1 - left) * span));
+    };
+    plot.over.addEventListener("touchstart", hold, { passive: true });
+    plot.over.addEventListener("touchmove", pinch, { passive: true });
   }
 
   function move(steps, phones = 0) {

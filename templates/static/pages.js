@@ -1,20 +1,31 @@
 // Keeps the part of a page that is marked `data-live` (in seconds) up to date. Pages work without this.
 "use strict";
 
+// Says above the page why it may be out of date. An empty text says nothing.
+function tellStale(text, tone = "") {
+  const notice = document.getElementById("stale");
+  if (notice.textContent !== text) Object.assign(notice, { textContent: text, className: tone });
+}
+
 // Replaces a part with the server's latest. Resolves to false if the server's page no longer has it.
 async function refreshPart(part) {
   const address = location.href;
-  const answer = await fetch(address, { signal: AbortSignal.timeout(30000) });
-  if (answer.status >= 500 || address !== location.href) return true;
+  const answer = await fetch(address, { signal: AbortSignal.timeout(20000) });
+  if (answer.status >= 500) throw new Error(answer.statusText);
+  if (address !== location.href) return true;
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   const fresh = page.getElementById(part.id);
   if (!fresh) return false;
   document.title = page.title;
   part.querySelectorAll("details[id][open]").forEach((one) => page.getElementById(one.id)?.setAttribute("open", ""));
+  const selection = getSelection();
+  const isSame = fresh.innerHTML === part.innerHTML;
+  const isPaused = !isSame && "live" in part.dataset && !selection.isCollapsed && part.contains(selection.anchorNode);
+  tellStale(isPaused ? "Updates are paused while text is selected." : "", "notice");
+  if (isPaused) return true;
   if (fresh.dataset.live) part.dataset.live = fresh.dataset.live;
   else delete part.dataset.live;
-  const selection = getSelection();
-  if (fresh.innerHTML === part.innerHTML || (!selection.isCollapsed && part.contains(selection.anchorNode))) return true;
+  if (isSame) return true;
 
   const name = (element) => element.getAttribute("href") ?? element.getAttribute("aria-label");
   const focused = part.contains(document.activeElement) && name(document.activeElement);
@@ -25,12 +36,26 @@ async function refreshPart(part) {
   return true;
 }
 
+let heardAt = new Date();
+
+// Like refreshPart, but a server that does not answer is told of. It may only be restarting.
+async function tryToRefresh(part) {
+  try {
+    const isThere = await refreshPart(part);
+    heardAt = new Date();
+    return isThere;
+  } catch {
+    tellStale(`The server does not answer. This page is as of ${heardAt.toLocaleTimeString()}, and may be out of date.`, "failed");
+    document.title = document.title.replace(/^(Offline: )?/, "Offline: ");
+    return true;
+  }
+}
+
 async function follow(part) {
   while (part.dataset.live) {
     await new Promise((resume) => setTimeout(resume, 1000 * part.dataset.live));
     if (document.hidden) await new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
-    const isThere = await refreshPart(part).catch(() => true); // the coordinator may be restarting
-    if (!isThere) return location.reload();
+    if (!(await tryToRefresh(part))) return location.reload();
   }
 }
 

@@ -120,6 +120,7 @@ def test_each_page_keeps_text_as_text_and_fits_a_narrow_screen(farm, page):
 
 
 def test_the_phones_page_shows_who_has_a_phone_and_who_waits(farm, page):
+    farm.beat()
     asked = {"phones": ["model=pix*"], "reason": MARKUP}
     leases = [farm.call("POST", "/leases", {"key": letter * 16} | asked)["id"] for letter in "ab"]
     attempt, _ = farm.take()
@@ -203,6 +204,9 @@ def test_the_mouse_zooms_to_a_change_and_opens_the_run_of_a_point(farm, page):
     assert re.fullmatch(r"pixel \(virtual\): 5 gops · baseline 5 · .* · Run 2", page.inner_text(".readout"))
     page.keyboard.press("Home")
     ring = page.locator(".ring").bounding_box()
+    page.mouse.dblclick(ring["x"] + 9, ring["y"] + 9)  # only resets the zoom
+    page.wait_for_timeout(600)
+    assert urlsplit(page.url).path == farm.measured
     page.mouse.click(ring["x"] + 9, ring["y"] + 9)
     page.wait_for_url("**/runs/1")
 
@@ -233,6 +237,68 @@ def test_runs_side_by_side_match_only_what_is_alike(page):
     assert rows == [["+0.0%", "5", "5", ""], ["", "5", "", "B has no such case"]]
 
 
+def test_a_link_keeps_its_zoom_and_its_phones_and_two_fingers_zoom(farm, page):
+    page.goto(farm.imported)
+    expect(page.locator(".range").first).to_have_text(f"after {commit(STEP - 1)[:7]}by {commit(STEP)[:7]}")
+    page.click("[data-key='+']")
+    page.wait_for_url(f"**?from=*&to={commit(99)[:12]}")
+    for key in ("0", "End"):
+        page.press(".canvas", key)
+    for box in page.locator("[name=phone]").all():
+        box.uncheck()
+    assert page.inner_text(".readout").startswith("Point at the chart")
+    page.wait_for_url("**?none=1")
+    page.reload()
+    assert page.locator("[name=phone]:checked, tr[data-phone]:visible").count() == 0
+
+    page.goto(farm.imported)
+    area, session = page.locator(".u-over").first.bounding_box(), page.context.new_cdp_session(page)
+    for kind, places in (("Start", (0.4, 0.6)), ("Move", (0.3, 0.7)), ("Move", (0.1, 0.9)), ("End", ())):
+        touches = [{"x": area["x"] + at * area["width"], "y": area["y"] + 50, "id": n} for n, at in enumerate(places)]
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+    page.wait_for_url(f"**?from={commit(43)[:12]}&to={commit(65)[:12]}")
+
+
+def test_a_failed_case_leads_to_its_logs_and_its_figures_fit_a_phone(farm, page):
+    farm.beat()
+    number = farm.submit(TWO_CELLS.replace("[1, 2]", "[5, 6]"), history=False)
+    attempt, _ = farm.take()
+    farm.report(attempt, 0)
+    farm.report(attempt, 1, status="failed")
+    farm.finish(attempt)
+    assert farm.run(number)["status"] == "failed"
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/runs/last/")
+    assert urlsplit(page.url).path == f"/runs/{number}"
+    assert page.locator(".next pre").last.inner_text() == f"phonerack logs {number}"
+    boxes = [cell.bounding_box() for cell in page.locator(".stack td.number:visible").all()]
+    assert boxes and all(box["x"] + box["width"] <= 360 for box in boxes)
+    page.click(".troubled a")
+    for _ in ("by its link", "by the filter"):
+        [row] = page.locator("[aria-label=Launches] tr:has(td)").all_inner_texts()
+        assert "launch 1" in row and "n=1" in row and page.evaluate("document.documentElement.scrollWidth") <= 360
+        page.goto(f"/runs/{number}/logs?failed=true")
+
+
+def test_a_live_page_says_when_it_is_paused_or_has_lost_the_server(farm, page):
+    farm.beat(toolchains={"host": "cc"})
+    number = farm.submit(BUILT.replace("true", "echo"), history=False)
+    page.goto(f"/runs/{number}")
+    page.locator("h1").select_text()
+    page.locator("progress").evaluate("bar => bar.value = 1")  # so that the server's page differs
+    expect(page.locator("#stale")).to_have_text("Updates are paused while text is selected.")
+    page.evaluate("getSelection().empty()")
+    page.route("**/runs/*", lambda route: route.abort())
+    expect(page.locator("#stale")).to_contain_text("The server does not answer")
+    assert page.title().startswith("Offline: Running")
+    page.unroute("**/runs/*")
+    expect(page.locator("#stale")).to_be_empty()
+    assert page.title().startswith("Running")
+    page.trouble = [text for text in page.trouble if "ERR_FAILED" not in text]
+    farm.call("POST", f"/runs/{number}/cancel")
+    expect(page.locator("h1")).to_have_text("Cancelled by owner.")
+
+
 def test_a_run_is_followed_until_it_becomes_its_report(farm, page):
     farm.beat()
     number = farm.submit(TWO_CELLS.replace("[1, 2]", "[3, 4]"), history=False)
@@ -258,8 +324,10 @@ def test_the_static_site_works_from_the_disk(farm, page, tmp_path, monkeypatch):
     page.click(".cards > li:visible a")
     for key in ("Home", "+"):
         page.press(".canvas", key)
-    page.wait_for_url("**?to=*")
+    page.wait_for_url("**?from=*&to=*")
     assert commit(0)[:7] in page.inner_text(".readout") and MARKUP in page.inner_text("h1")
+    page.get_by_label("s25").uncheck()
+    expect(page.locator("[aria-label=Changes] tr[data-phone]:visible")).to_have_count(1)
     page.goto(f"file://{index.removesuffix('/index.html')}{farm.measured}.html")
     page.press(".canvas", "Home")
     page.keyboard.press("Enter")
@@ -273,6 +341,9 @@ def test_an_alert_is_dismissed_reopened_and_accepted_by_its_forms(farm, page):
         page.click(f"button:text('{button}')")
         expect(page.locator("dd .pill")).to_have_text(status)
     page.fill("textarea", MARKUP)
+    page.click("button:text('Accept')")
+    assert page.locator(".decide :invalid").count() == 1 and "`" not in page.inner_text("main")
+    page.get_by_label("cannot be undone").check()
     page.click("button:text('Accept')")
     expect(page.locator("dt:text('Reason') + dd")).to_have_text(MARKUP)
     assert [farm.call("GET", "/alerts/1")[key] for key in ("status", "decided_by")] == ["accepted", "owner"]

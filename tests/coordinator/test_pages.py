@@ -97,7 +97,7 @@ def test_errors_are_pages_that_name_their_cause(coordinator, monkeypatch):
             ("/runs/1/launches/1?raw=1", 404, "not stored"),
             ("/compare?a=1&b=<b>", 404, "no run '<b>'"),
             ("/trends/7", 404, "no chart 7"),
-            ("/trends/7?days=soon", 422, "Days: "),
+            ("/trends/7?days=0", 422, "Days: give a number"),
             ("/trends?page=0", 422, "Page: "),
             ("/trends?search=%00", 422, "Search: "),
             (f"/alerts/{2**70}", 422, "less than"),
@@ -220,3 +220,23 @@ def test_trends_in_the_terminal_as_json_and_as_a_site(coordinator, monkeypatch, 
     for arguments, charts in (([], 2), (["--case", "pp"], 1)):  # written again, it loses what no longer belongs
         trends("--site", tmp_path / "site", *arguments)
         assert len(list(tmp_path.glob("site/trends/*.html"))) == charts
+
+
+def test_search_and_alerts_name_a_model_and_an_alert_counts_the_phones_that_it_does_not_draw(coordinator):
+    post(coordinator, *(records(SLOWER, phone=f"p{n}", params={"model": "llama"}) for n in range(12)))
+    alerts(coordinator)
+    with browser(coordinator.url, OWNER) as http:
+        assert ["decode_tps" in text_of(http.get(f"/trends/?search={word}")) for word in ("llama", "qwen")] == [
+            True,
+            False,
+        ]
+        post(coordinator, records([50], params={"model": "qwen"}))
+        text = text_of(http.get("/alerts/1"))
+    assert "model=llama on p" in text and "This leaves out 2 phones" in text
+
+
+def test_a_queued_build_says_that_no_worker_is_up(coordinator):
+    coordinator.submit(TWO_CELLS.replace("{dir: .}", "{run: 'true'}"))
+    assert coordinator.call("GET", "/runs/1/progress")["steps"][0]["detail"] == "waiting for host"
+    coordinator.let_pass(silent=["host"], seconds=100)
+    assert coordinator.call("GET", "/runs/1/progress")["steps"][0]["detail"] == "no worker is up to build it"

@@ -58,7 +58,7 @@ class Check(Message):
     - `margin`: The uncertainty of the head's own perplexity.
     - `zero`, `metric_lost`, `not_compared`: The metric fell to zero; only the other side reports it; it has nothing to
       be compared with.
-    - `too_few_items`: The loss on a dataset may be chance.
+    - `too_few_items`: The loss on a dataset may be chance, or a text is too short for a limit on perplexity.
     - `names_differ`, `too_many_names`: Only one side prints a name of a group of metrics; names were left out.
     - `artifact_missing`, `artifact_left_out`: A side wrote nothing that a pattern of `artifacts` names; a file was past
       a limit, or unreadable.

@@ -33,7 +33,9 @@ def _is_the_default(config: Path) -> bool:
 
 def _words(request: RunRequest) -> list[str]:
     """Spells the request as a `run` command, with the options that can change its verdict."""
-    head, base = (one.name if isinstance(one, Revision) else one for one in (request.head, request.base))
+    head, base = (
+        (one.commit or one.name) if isinstance(one, Revision) else one for one in (request.head, request.base)
+    )
     valued = {
         "--base": [base] if base else [],
         "--model": request.models.get("head", ()),

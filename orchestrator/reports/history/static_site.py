@@ -45,6 +45,7 @@ def write_site(folder: Path, charts: Iterable[Sequence[TrendView]], farm_url: st
         points = list(itertools.islice(timeline.latest(), _TABLE_ROWS + 1))
         table = {"points": points[:_TABLE_ROWS], "has_more": len(points) > _TABLE_ROWS}
         about = {"subject": trends[0], "timeline": timeline, "data": chart_data(timeline), "phones": []}
+        about["commits"] = {}
         path.write_text(render("pages/trend.html", root="../", **frame, **about, **table), encoding="utf-8")
         drawn = sorted(trends, key=_last_changed, reverse=True)[:MOST_DRAWN]
         cards.append(card_of(trends[0], lay_out(drawn), trends))

@@ -13,6 +13,7 @@ from orchestrator.api_models.runs import RunView
 from orchestrator.reports.charts.trade_offs import trade_offs
 from orchestrator.reports.run.next_steps import command_line, next_steps
 from orchestrator.reports.run.profiles import drawn, profiles_of
+from orchestrator.reports.run.rows import gravity
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
 from orchestrator.reports.templating import FLAME_SCRIPTS, assets, render
@@ -26,8 +27,13 @@ def report_context(run: RunView) -> dict[str, object]:
     run = without_serials(run)
     shown = drawn(profiles_of(run))
     sections = Report(run, run.reason or "").sections()
-    has_launched = any(case.launches for job in run.jobs for case in job.cases)
-    ending = {"steps": next_steps(run), "repro": has_launched and command_line(run, "repro", run.id)}
+    launched = [(job, case) for job in run.jobs for case in job.cases if case.launches]
+    troubled = [(job, case) for job, case in launched if case.status in ("failed", "inconclusive")]
+    ending = {
+        "steps": next_steps(run),
+        "repro": launched and command_line(run, "repro", run.id),
+        "troubled": sorted(troubled, key=lambda place: gravity(*place)),
+    }
     return {"run": run, "sections": sections, "profiles": shown, "has_flames": any(one for _, one in shown), **ending}
 
 

@@ -20,7 +20,7 @@ def add_pages(app: FastAPI, farm: FarmContext, access: Access) -> None:
     database, blobs = farm.database, farm.coordinator.blobs
     for routes in (
         overview_page(farm, access),
-        run_pages(database, access),
+        run_pages(database, farm.coordinator.timing, access),
         log_pages(database, blobs, access),
         trend_pages(database, access),
         *alert_pages(database, blobs, access),

@@ -42,7 +42,10 @@ def alert_pages(database: Database, blobs: BlobStore, access: Access) -> list[AP
         with database.reading() as session:
             alert = alerts.view_alert(session, alerts.find_alert(session, number), _SYMPTOMS)
             timeline = evidence_of(session, alert, most_phones=10)
-        chart = {"timeline": timeline, "data": chart_data(timeline)}
+            commits = listings.commits_of(session, [*alert.runs, *(one.run for one in alert.symptoms)])
+        drawn = {line.trend.chart for line in timeline.lines}
+        undrawn = len({one.phone for one in alert.symptoms if one.chart in drawn}) - len(timeline.lines)
+        chart = {"timeline": timeline, "data": chart_data(timeline), "undrawn": undrawn, "commits": commits}
         return show(request, "alert", 400 if problem else 200, alert=alert, problem=problem, typed=typed, **chart)
 
     @reading.get("/alerts")

@@ -41,6 +41,9 @@ def show_errors_as_pages(app: FastAPI, access: Access) -> None:
             response: Response = await as_json(request, error)
             if not _wants_a_page(request):
                 return response
+            if not request.scope.get("route") and (path := request.scope["path"]).endswith("/") and path.strip("/"):
+                bare, mark, query = place_of(request).partition("?")
+                return go_to(request, bare.rstrip("/") + mark + query) if bare.endswith("/") else response
             if (status := response.status_code) in _NOT_ADMITTED and (form := await refused_note(request)):
                 return show_unsaved(request, status, _NOT_ADMITTED[HTTPStatus(status)], form)
             if response.status_code == HTTPStatus.UNAUTHORIZED and "authorization" not in request.headers:

@@ -61,6 +61,11 @@ def go_to(request: Request, place: str) -> RedirectResponse:
     return RedirectResponse(root_of(request) + place.lstrip("/\\"), 303, HEADERS)
 
 
+def go_to_run(request: Request, number: int) -> RedirectResponse:
+    """Redirects a page of the last run to that run's number, so that a live page stays with one run."""
+    return go_to(request, place_of(request).replace("runs/last", f"runs/{number}", 1))
+
+
 async def _form(request: Request) -> dict[str, str]:
     try:
         return dict(parse_qsl((await request.body()).decode(), errors="strict", max_num_fields=_MOST_FIELDS))

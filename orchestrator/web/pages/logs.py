@@ -13,7 +13,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.run_views import NotFound, find_run
 from orchestrator.store.tables import Run
 from orchestrator.web.auth import PAGES, READ, Access
-from orchestrator.web.pages.layout import HEADERS, Number, Word, show
+from orchestrator.web.pages.layout import HEADERS, Number, Word, go_to_run, show
 from orchestrator.web.runs import RunName
 from workers.common.blobs import BlobStore
 from workers.common.text import decode, printable
@@ -49,12 +49,18 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
         request: Request,
         run: RunName,
         phone: Word = "",
+        suite: Word = "",
+        case: Word = "",
         failed: bool = False,
         before: Annotated[int | None, Query(ge=1, lt=2**63)] = None,
     ) -> Response:
         with database.reading() as session:
             found = find_run(session, run)
-            launches = listings.list_launches(session, found.id, _LAUNCHES + 1, before, phone, failed)
+            if run == "last":
+                return go_to_run(request, found.id)
+            wanted = listings.LaunchFilter(phone, suite, case, failed)
+            launches = listings.list_launches(session, found.id, _LAUNCHES + 1, before, wanted)
+            suites, cases = listings.run_choices(session, found.id)
             return show(
                 request,
                 "logs",
@@ -62,8 +68,9 @@ def log_pages(database: Database, blobs: BlobStore, access: Access) -> APIRouter
                 builds=found.builds,
                 launches=launches[:_LAUNCHES],
                 phones=listings.run_phones(session, found.id),
-                phone=phone,
-                failed=failed,
+                suites=suites,
+                cases=cases,
+                wanted=wanted,
                 before=before,
                 older=launches[_LAUNCHES - 1].launch.id if launches[_LAUNCHES:] else None,
             )

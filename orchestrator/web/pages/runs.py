@@ -8,12 +8,13 @@ from orchestrator.reports.run.html import report_context
 from orchestrator.reports.run.setup_differences import BuildFacts
 from orchestrator.reports.run.side_by_side import Builds, side_by_side
 from orchestrator.scheduling.progress import view_progress
+from orchestrator.scheduling.timing import Timing
 from orchestrator.store import listings
 from orchestrator.store.database import Database
 from orchestrator.store.run_views import NotFound, find_run, view_run
 from orchestrator.store.tables import Run
 from orchestrator.web.auth import PAGES, READ, Access
-from orchestrator.web.pages.layout import Before, PageNumber, Word, show
+from orchestrator.web.pages.layout import Before, PageNumber, Word, go_to_run, show
 from orchestrator.web.runs import RunName
 from workers.protocol import Recipe, Tree
 
@@ -30,7 +31,7 @@ def _head_builds(run: Run) -> Builds:
     }
 
 
-def run_pages(database: Database, access: Access) -> APIRouter:
+def run_pages(database: Database, timing: Timing, access: Access) -> APIRouter:
     routes = access.router(READ, PAGES)
 
     @routes.get("/runs")
@@ -47,12 +48,14 @@ def run_pages(database: Database, access: Access) -> APIRouter:
     def one_run(request: Request, run: RunName) -> Response:
         with database.reading() as session:
             found = find_run(session, run)
+            if run == "last":
+                return go_to_run(request, found.id)
             if found.status == "running":
                 return show(
                     request,
                     "progress",
                     run=RunSummary.model_validate(found, from_attributes=True),
-                    progress=view_progress(session, found),
+                    progress=view_progress(session, found, timing),
                     builds=found.builds,
                     launches=listings.list_launches(session, found.id, _LATEST_LAUNCHES),
                 )

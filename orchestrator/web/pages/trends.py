@@ -1,15 +1,16 @@
 """Dashboard pages that list trend charts and show one chart."""
 
 import itertools
+import re
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from sqlalchemy.orm import Session
 
 from orchestrator.api_models.history import ChartSummary
 from orchestrator.reports.history.cards import MOST_DRAWN, Card, card_of
 from orchestrator.reports.history.timeline import Timeline, chart_data, lay_out
-from orchestrator.store import trends
+from orchestrator.store import listings, trends
 from orchestrator.store.database import Database
 from orchestrator.store.run_views import NotFound
 from orchestrator.web.auth import PAGES, READ, Access
@@ -20,7 +21,7 @@ _CARDS, _TABLE_ROWS = 9, 50
 _CARD_POINTS = 1200
 _MOST_POINTS = 100_000
 
-Days = Annotated[str, Query(pattern=r"^(all|[1-9][0-9]{0,4})$")]
+Days = Annotated[str, Query(max_length=100)]
 
 
 def card(session: Session, chart: ChartSummary, phone: str = "") -> Card:
@@ -75,10 +76,14 @@ def trend_pages(database: Database, access: Access) -> APIRouter:
         last: Annotated[str, Query(alias="to", max_length=600)] = "",
         page: PageNumber = 1,
     ) -> Response:
+        if not re.fullmatch(r"all|[1-9][0-9]{0,4}", days):
+            raise HTTPException(422, "days: give a number from 1 to 99999, or 'all'")
         with database.reading() as session:
             timeline = lay_out(
                 trends.view_chart(session, chart, None if days == "all" else int(days), (), _MOST_POINTS)
             )
+            around = (line.trend.points[max(0, one.index - 1) : one.index + 1] for line, one in timeline.changes())
+            commits = listings.commits_of(session, (point.run for points in around for point in points))
         # An old link keeps its zoom, though the period has moved on.
         if days != "all" and any(key and timeline.find(key) is None for key in (first, last)):
             return go_to(request, place_of(request, days="all"))
@@ -94,6 +99,7 @@ def trend_pages(database: Database, access: Access) -> APIRouter:
             timeline=timeline,
             data=chart_data(timeline),
             phones=phones,
+            commits=commits,
             days=days,
             cut=any(len(line.xs) >= _MOST_POINTS // len(timeline.lines) for line in timeline.lines),
             changes=[
