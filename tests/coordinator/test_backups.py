@@ -119,7 +119,8 @@ def of_the_release(folder):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("through", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["sqlite", "postgresql"])
 def test_an_older_backup_is_migrated_and_every_row_survives_a_round_trip(through, request, tmp_path):
     first, last = new_home(tmp_path / "first"), new_home(tmp_path / "last")
     url = request.getfixturevalue("postgres").new_database() if through == "postgresql" else None
