@@ -1,6 +1,7 @@
 """Drives `phonerack bisect`: starts each run of the search in turn, and prints its progress and result."""
 
 import re
+import shlex
 import time
 from datetime import timedelta
 from typing import get_args
@@ -14,6 +15,7 @@ from orchestrator.bisection.state import BisectRun, BisectState, BisectStep, Com
 from orchestrator.bisection.suspects import SymptomFilter, worst_suspect
 from orchestrator.cli.support import interrupts
 from orchestrator.cli.support.connection import project_name
+from orchestrator.cli.support.invocation import config_flag
 from orchestrator.cli.support.output import print_json, tell, write
 from orchestrator.cli.support.session import Session, open_session
 from orchestrator.config.project import Project
@@ -164,7 +166,9 @@ class BisectDriver:
         advice, git = None, self._source.repository
         tip = git.commit_of(f"{found.culprits[0]}^2") if found.status == "found" else None
         if tip and (fork := git.try_git("merge-base", f"{found.culprits[0]}^1", tip)) and fork != tip:
-            advice = f"To search its branch: phonerack bisect {fork[:12]} {tip[:12]}"
+            flags = {"--config": config_flag(self._project), "--phone": self._phone, "--virtual": self._virtual}
+            words = [str(word) for flag in flags.items() if flag[1] for word in flag]
+            advice = f"To search its branch: {shlex.join(['phonerack', 'bisect', fork[:12], tip[:12], *words])}"
         own = {"good": commits[0], "bad": commits[-1], "where": self._where, "subjects": subjects, "advice": advice}
         result = BisectResult(**dict(found), **own, suspect=suspect)
         if found.status == "found":

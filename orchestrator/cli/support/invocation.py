@@ -1,10 +1,9 @@
 """Records how a command starts a run, so that the run's report can end with commands that work."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from orchestrator.api_models.runs import Invocation, Revision
-from orchestrator.config.project import find_config
+from orchestrator.config.project import Project, find_config
 from orchestrator.config.settings import Settings
 from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from workers.client.http import Client
@@ -19,16 +18,18 @@ def invocation_of(builder: SubmissionBuilder, client: Client, settings: Settings
     may_use_pins = not request.bisecting and (request.baseline or (request.baseline is None and not request.base))
     pinned = [pin["commit"] for pin in client.pages("/baselines") if pin["commit"]] if may_use_pins else []
     return Invocation(
-        config=None if _is_the_default(path) else printable(str(path)),
+        config=config_flag(builder.project),
         again=[] if request.bisecting or request.noise_pairs else list(map(printable, _words(request))),
         ancestors=[] if request.bisecting else builder.searchable_from(pinned),
     )
 
 
-def _is_the_default(config: Path) -> bool:
+def config_flag(project: Project) -> str | None:
+    """Returns what `--config` needs, unless the project's config is the one that is found without it."""
     with suppress(UsageError):
-        return find_config().resolve() == config.resolve()
-    return False
+        if find_config().resolve() == project.document.path.resolve():
+            return None
+    return printable(str(project.document.path))
 
 
 def _words(request: RunRequest) -> list[str]:

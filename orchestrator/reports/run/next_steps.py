@@ -115,7 +115,9 @@ def _without_a_verdict(run: RunView) -> Iterator[Step]:
         return
     unknown = _checks(run, "unknown")
     longer = [check.times_longer or 0 for _, _, check in unknown]
-    has_broken = any(check.name in (*_IN_THE_LOG, "base") for _, _, check in unknown)
+    has_broken = any(
+        check.name in _IN_THE_LOG or check.code in ("other_side_failed", "both_sides_fail") for _, _, check in unknown
+    )
     if has_broken or any(build.status in ("failed", "error") for build in run.builds):
         yield _logs(run)
     yield from _accept(run, unknown) if run.status == "inconclusive" else ()
