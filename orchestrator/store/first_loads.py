@@ -27,13 +27,19 @@ class FirstLoads:
     def _cells(self) -> dict[int, StoredCase]:
         return {case.cell: case for case in self._job.cases}
 
+    @cached_property
+    def _pinned(self) -> set[str]:
+        return self._job.baseline.submission.blobs if self._job.baseline else set()
+
     def _used_by(self, launch: Launch) -> list[tuple[_Kind, str]]:
         cell, side = launch.cell, launch.side
         if side == "reference":  # it is the head of another cell
             cell, side = self._job.request.cells[cell].reference or 0, "head"
         if not (case := self._cells.get(cell)):
             return []
-        used: list[tuple[_Kind, str]] = [("model", file["sha256"]) for file in case.files.get(side, {}).values()]
+        hashes = [file["sha256"] for file in case.files.get("head" if side == "baseline" else side, {}).values()]
+        # A case does not store its baseline's files. Those that matter here are the ones that it shares with the head.
+        used: list[tuple[_Kind, str]] = [("model", one) for one in hashes if side != "baseline" or one in self._pinned]
         return [*used, ("build", self._trees.get((case.build, side), f"{case.build} {side}"))]
 
     @cached_property

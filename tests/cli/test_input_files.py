@@ -111,7 +111,8 @@ def test_a_run_against_a_baseline_with_several_files_artifacts_named_metrics_and
     assert project.phonerack("baseline", 1, "--reason", "a release").returncode == 0
     project.commit(config(WHOLE, tokens="old.bin"))
     [case] = project.run("--virtual", 1, expect=1)["jobs"][0]["cases"]
-    assert [case["files"][side]["tokens"]["path"] for side in ("baseline", "head")] == ["tokens.bin", "old.bin"]
+    assert case["files"]["head"]["tokens"]["path"] == "old.bin"
+    assert [(one["base"], one["verdict"]) for one in case["comparisons"] if one["metric"] == "gops"] == [(100, "worse")]
     assert case["metrics"]["load_ms"]["value"] == 20
     loads = case["first_loads"].values()
     assert [(one["first_ms"], one["later_ms"]) for one in loads] == [(900, 20)] * 2

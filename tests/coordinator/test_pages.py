@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from orchestrator.cli.app import app
 from orchestrator.cli.commands.dashboard import show_dashboard
 from orchestrator.store import listings
+from orchestrator.store.tables import Launch
 from orchestrator.web import cookies
 from orchestrator.web.pages import runs as run_pages
 from orchestrator.web.server import serving
@@ -22,6 +23,7 @@ from tests.support.helpers import wait_for
 from tests.support.history import alerts, levels, post, records
 from tests.support.http import browser, new_token, text_of
 from tests.support.projects import COMMAND
+from tests.support.submitting import blobs
 from workers.common.errors import UsageError
 
 SLOWER = levels((100, 20), (90, 20))
@@ -110,6 +112,19 @@ def test_errors_are_pages_that_name_their_cause(coordinator, monkeypatch):
         assert http.get("/api/v1/nothing").json() == {"detail": "Not Found"}
         monkeypatch.delattr(listings, "list_runs")
         assert "a fault in Phonerack" in text_of(http.get("/runs"))
+
+
+def test_a_launchs_page_links_to_its_files_which_only_download(coordinator):
+    coordinator.submit()
+    coordinator.complete(*coordinator.take())
+    kept = {"trace.html": blobs().add([b"<script>"]), "pruned": "0" * 64}
+    with coordinator.database.writing() as session:
+        session.get(Launch, 1).artifacts = kept
+    with browser(coordinator.url, OWNER) as http:
+        page = http.get("/runs/1/launches/1")
+        pruned, file = (http.get(page.url.join(link)) for link in re.findall(r'href="([^"]*/files/.*?)"', page.text))
+    assert (pruned.status_code, file.content) == (404, b"<script>")
+    assert file.headers["content-disposition"] == 'attachment; filename="trace.html"'
 
 
 @pytest.mark.usefixtures("either_database")

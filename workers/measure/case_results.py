@@ -37,7 +37,16 @@ from workers.protocol import CasePlan, CaseResult, Check, EnergyNote, MetricComp
 from workers.protocol.expectations import LEAST_MAX_PAIRS
 from workers.protocol.offload import Acceleration, Offload
 from workers.runtimes import Reading
-from workers.runtimes.metrics import ENERGY_METRICS, FIRST_LOAD, MEMORY, POWER, RELATIVE, SUSTAINED_RATIO, TEMPERATURE
+from workers.runtimes.metrics import (
+    ENERGY_METRICS,
+    FIRST_LOAD,
+    LOAD,
+    MEMORY,
+    POWER,
+    RELATIVE,
+    SUSTAINED_RATIO,
+    TEMPERATURE,
+)
 from workers.runtimes.registry import is_cpu_backend
 
 _DRIFT_WORTH_TELLING = 0.1
@@ -178,7 +187,8 @@ class CaseChecker:
     @cached_property
     def _head_metrics(self) -> set[str]:
         rows = (row for reading in self._evidence.readings("head") for row in reading.metrics.values())
-        return {name for row in rows for name in row}
+        names = {name for row in rows for name in row}
+        return names | {FIRST_LOAD} if LOAD in names else names
 
     @cached_property
     def _compared(self) -> dict[str, list[tuple[Round, str, Comparison]]]:
