@@ -15,7 +15,7 @@ demo-llama: .venv/.product
 	$(if $(SUITE),,$(BIN)/phonerack pick --best decode_tps --where "perplexity < 32")
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore tests/cli/test_llama_example.py -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal --ignore-glob "tests/cli/test_llama_*.py" -m "not slow" $(ARGS)
 
 test-unit: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --dist worksteal tests/unit $(ARGS)
@@ -31,9 +31,10 @@ test-lowest: .venv/.dev
 test-slow: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow $(ARGS)
 
-# Real llama.cpp and real weights, which `make demo-llama` fetches.
+# Real llama.cpp and real weights, which `make demo-llama` fetches, and an older release.
 test-llama: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 tests/cli/test_llama_example.py $(ARGS)
+	$(BIN)/python examples/llama.cpp/prepare.py 8646
+	$(BIN)/pytest --numprocesses 2 tests/cli/test_llama_*.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

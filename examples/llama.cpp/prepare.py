@@ -2,6 +2,7 @@
 Prints the name of the release, which is the revision to give to `phonerack run`.
 
 llama.cpp comes from conda-forge, or from the install prefix in LLAMA_CPP_PREFIX.
+With a build's number as its argument, such as 8646, it fetches only that release, to compare with.
 """
 
 import os
@@ -16,7 +17,6 @@ from huggingface_hub import snapshot_download
 
 WORK = Path(__file__).resolve().parent / "work"
 BUILD_NUMBER = 9222
-PACKAGE = f"llama.cpp={BUILD_NUMBER}"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json", "tokenizer*"]
 PROGRAMS = ("llama-bench", "llama-completion", "llama-perplexity", "llama-server")
@@ -37,14 +37,18 @@ def llama_prefix() -> Path:
         if missing := [name for name in (*PROGRAMS, "llama-quantize") if not Path(given, "bin", name).exists()]:
             sys.exit(f"LLAMA_CPP_PREFIX: {given}/bin has no {', '.join(missing)}")
         return Path(given).resolve()
-    prefix = WORK / "conda"
+    return install(BUILD_NUMBER, WORK / "conda")
+
+
+def install(number: int, prefix: Path) -> Path:
     if not (prefix / "complete").exists():
         installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if not installer:
             sys.exit("Install micromamba, mamba or conda, or set LLAMA_CPP_PREFIX to a llama.cpp that you built.")
-        print(f"Installing {PACKAGE} from conda-forge (about 1 GB)", file=sys.stderr)
+        package = f"llama.cpp={number}"
+        print(f"Installing {package} from conda-forge (about 1 GB)", file=sys.stderr)
         shutil.rmtree(prefix, ignore_errors=True)
-        run(installer, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", PACKAGE)
+        run(installer, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", package)
         (prefix / "complete").touch()
     return prefix
 
@@ -71,8 +75,20 @@ def collect_build(prefix: Path, target: Path) -> None:
     partial.rename(target)
 
 
+def other_release(number: str) -> None:
+    if not number.isdecimal():
+        sys.exit(f"Expected a build's number, such as 8646, not '{number}'.")
+    if not (target := WORK / f"b{number}").exists():
+        collect_build(prefix := install(int(number), WORK / f"conda-{number}"), target)
+        shutil.rmtree(prefix)
+    print(target.name)
+
+
 def main() -> None:
     WORK.mkdir(exist_ok=True)
+    if sys.argv[1:]:
+        other_release(sys.argv[1])
+        return
     prefix = llama_prefix()
     release = "own" if os.environ.get("LLAMA_CPP_PREFIX") else f"b{BUILD_NUMBER}"
     # One's own may have been built again since.

@@ -26,6 +26,8 @@ from workers.common.text import printable, some, suggest
 
 Kind = Literal["model", "folder", "revision"]
 _MODEL_FOLDER = "compared-model"
+# llama-perplexity needs two chunks of tokens, and cuts all of the text into tokens however little of it is read.
+_LEAST_TEXT_BYTES, _MOST_TEXT_BYTES = 2000, 16_000_000
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def work_out(question: Question, kind: Kind) -> Comparison:
     for options in found.suites.takes("threads") if "cores" not in question.options else ():
         options["threads"] = 1 if found.virtual else USUAL_THREADS
     if "quality" in found.suites.by_name:
-        found.models["corpus"] = _file("--text", question.text) if question.text else CORPUS
+        found.models["corpus"] = _text(question.text) if question.text else CORPUS
     elif question.text:
         why = next(why for what, why in found.suites.unchecked.items() if "quality" in what)
         raise UsageError(f"--text is for perplexity, which cannot be measured: {why}")
@@ -136,6 +138,20 @@ def _file(flag: str, path: str | Path) -> Path:
     if not Path(path).is_file():
         raise UsageError(f"{flag}: there is no file {path}")
     return _absolute(path)
+
+
+def _text(given: Path) -> Path:
+    path = _file("--text", given)
+    try:
+        if not _LEAST_TEXT_BYTES <= (size := path.stat().st_size) <= _MOST_TEXT_BYTES:
+            wanted = f"from {_LEAST_TEXT_BYTES:,} to {_MOST_TEXT_BYTES:,}"
+            raise UsageError(f"--text: {given} has {size:,} bytes, and perplexity needs {wanted}")
+        path.read_text(encoding="utf-8")
+    except UnicodeDecodeError:
+        raise UsageError(f"--text: {given} is not UTF-8, which is all that llama.cpp reads; save it as that") from None
+    except OSError as error:
+        raise UsageError(f"--text: cannot read {given}: {error.strerror}") from error
+    return path
 
 
 def _models(question: Question) -> Comparison:

@@ -105,7 +105,7 @@ def test_two_revisions_are_taken_exactly(here, config):
 
 def test_perplexity_is_not_compared_across_tokenizers(here):
     llama("bin")
-    put({"a.gguf": model(), "b.gguf": model(tokens=51), "c.gguf": model(quant="Q8_0"), "own.txt": b"Words"})
+    put({"a.gguf": model(), "b.gguf": model(tokens=51), "c.gguf": model(quant="Q8_0"), "own.txt": b"Words " * 400})
     found, config = worked_out("a.gguf", "b.gguf")
     assert (list(config.suites), "different tokenizers" in found.suites.unchecked["quality"]) == (
         ["speed", "text"],
@@ -181,13 +181,15 @@ def test_each_runtime_that_init_knows_compares_models_and_releases(here, tool):
         ("r1 r2", {"model": Path("gone.gguf")}, "cannot read"),
         ("r1 r2", {"model": Path("a.gguf"), "options": {"thread": "2"}}, "did you mean 'threads'"),
         ("r1 r2", {"model": Path("a.gguf"), "text": Path("notes.txt")}, "no llama-perplexity in r2"),
+        ("a.gguf b.gguf", {"programs": Path("r1"), "text": Path("notes.txt")}, "notes.txt has 4 bytes"),
+        ("a.gguf b.gguf", {"programs": Path("r1"), "text": Path("wide.txt")}, "wide.txt is not UTF-8"),
     ],
 )
 def test_arguments_that_do_not_fit_are_told_why(here, arguments, flags, cause):
     llama("r1")
     llama("r2", LLAMA[:1])
     put({"a.gguf": model(), "b.gguf": model(), "cut.gguf": model()[:300], "m.tflite": artifacts.tflite_model()})
-    put({"notes.txt": b"text", "lite/benchmark_model": b""})
+    put({"notes.txt": b"text", "wide.txt": ("text " * 400).encode("utf-16"), "lite/benchmark_model": b""})
     with pytest.raises(UsageError, match=cause):
         worked_out(*arguments.split(), **flags)
 
