@@ -80,9 +80,9 @@ def tool_suites(
             " a suite with a `quality` dataset can judge them"
         )
     else:
-        expect = {"limit": {"perplexity": "2%" if models_differ else "1%"}}
+        limit = {} if models_differ else {"expect": {"limit": {"perplexity": "1%"}}}
         measure = {"informing": ["load_ms", MEMORY], "budget_s": _TEXT_BUDGET_S, "timeout_s": _PERPLEXITY_TIMEOUT_S}
-        suites.add("quality", PERPLEXITY, {**files, **OPTIONS[PERPLEXITY]}, expect=expect, measure=measure)
+        suites.add("quality", PERPLEXITY, {**files, **OPTIONS[PERPLEXITY]}, **limit, measure=measure)
     return suites
 
 

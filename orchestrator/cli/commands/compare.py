@@ -91,8 +91,8 @@ def compare(
     run = run_and_report(builder, found.virtual, as_json, files)
     if save:
         tell(f"Saved {save}. To run it again:\n  {found.command(save.absolute())}")
-    elif _lacks_launches(run):
-        tell("Here --time sets measure.budget_s. For other settings, --save FILE writes the config.")
+    elif run.status == "inconclusive":
+        tell("--save FILE writes the config, for other settings." + " --text FILE gives more text." * _lacks_text(run))
     raise typer.Exit(ExitStatus.of(run.status))
 
 
@@ -129,6 +129,5 @@ def _project(found: Comparison, settings: Settings) -> Project:
         raise UsageError(re.sub(place, "--with", str(error)).replace("--with.", "--with ", 1)) from error
 
 
-def _lacks_launches(run: RunView) -> bool:
-    codes = {check.code for job in run.jobs for case in job.cases for check in case.checks}
-    return run.status == "inconclusive" and not codes.isdisjoint(["out_of_time", "too_noisy"])
+def _lacks_text(run: RunView) -> bool:
+    return any(check.code == "too_few_items" for job in run.jobs for case in job.cases for check in case.checks)
