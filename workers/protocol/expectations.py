@@ -27,6 +27,7 @@ CheckName = Literal[
     "speed",
     "output",
     "file",
+    "artifacts",
     "temperature",
     "offload",
     "metric",

@@ -130,7 +130,7 @@ class WrittenFiles:
         for role, title in self._titles.items():
             if missing := [pattern for pattern in self._patterns if (role, pattern) not in self._matched]:
                 message = f"{title} wrote no {some(missing, _MOST_NAMED)}, which `artifacts` names"
-                yield Check(name="file", status="notice", code="artifact_missing", message=message)
+                yield Check(name="artifacts", status="notice", code="artifact_missing", message=message)
         for (role, why), paths in self._left_out.items():
             message = f"{some(list(paths), _MOST_NAMED)} of {self._titles[role]} was not brought back: {why}"
-            yield Check(name="file", status="notice", code="artifact_left_out", message=message)
+            yield Check(name="artifacts", status="notice", code="artifact_left_out", message=message)
