@@ -23,7 +23,7 @@ A commit is:
 For a check, a failure is proof and a pass is not. So the culprit must fail against its parent, in three verifying runs,
 and the parent must pass five times. Once any bad commit has been seen to pass, the parent must pass 14 to 25 times.
 
-The result is a range for these reasons:
+When the result is a range, and what the range then is:
 
 - The commits next to the change were skipped: those, and the first bad one. After 12 skips it looks only for the ends
   of the broken stretch.

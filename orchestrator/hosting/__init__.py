@@ -1,6 +1,6 @@
 """Starts the coordinator, the broker and workers, either for one command or as long-running services.
 
-A farm runs the two as services, with `phonerack serve` and `phonerack worker`. A local `phonerack run` starts the same
+A farm runs them as services, with `phonerack serve` and `phonerack worker`. A local `phonerack run` starts the same
 code for one command: the coordinator on a thread, and the broker, the worker, adb and any virtual phones as processes.
 Those end when the command does, even after `kill -9`, and the next command cancels a run that was left behind. The
 processes start first, and load while the command loads the coordinator. So `run` imports SQLAlchemy, FastAPI and Celery

@@ -3,6 +3,8 @@
 After a phone is lost during a launch of the head, each retry first launches the base as a control, several times as
 often as the head took to lose the phone.
 
+The outcomes:
+
 - Three times running the phone rebooted, or had to be rebooted, under the head, and it outlived the base in between:
   failed, as `reboot`; the job's other cells are skipped.
 - It was lost under the head three times, without that proof, as in a run with no base: inconclusive.

@@ -2,10 +2,9 @@
 
 The sources:
 
-- `rails`. Needs: power rails, as on a Pixel 6 or later. A charger does not matter. Read through: Perfetto. All rails
-  are added up, except one at the battery.
-- `battery`. Needs: that nothing powers the phone, so adb over Wi-Fi. Read through: Perfetto, or else sysfs, or else
-  `cmd battery`.
+- `rails` needs power rails, as on a Pixel 6 or later, and a charger does not matter. They are read through Perfetto,
+  and added up, except for one at the battery.
+- `battery` needs a phone that nothing powers. It is read through Perfetto, or else sysfs, or else `cmd battery`.
 
 A plugged-in phone without rails gives no figure, because its battery does not show what the charger supplies. `dumpsys
 battery unplug` only pretends, and is refused.

@@ -7,6 +7,8 @@ row's verdict follows from the interval of its change:
 - `same`: lies within 5% of all the time.
 - `inconclusive`: neither.
 
+How the rows are made:
+
 - Waiting is set apart. Spinning in OpenMP, in ggml's barriers and in some other thread pools is one row of its own.
 - Libraries are matched by file name, without the folder or a version such as `.0.12.0`. A compiler's clones, such as
   `.isra.0`, count as their function.
@@ -22,11 +24,9 @@ row's verdict follows from the interval of its change:
 
 Operators are timed in the same launches:
 
-- llama.cpp on Vulkan. How: `GGML_VK_PERF_LOGGER` is set. Rows: operator and type.
-- llama.cpp on Hexagon. How: `GGML_HEXAGON_PROFILE` and `-v` are set. Rows: operator.
-- llama.cpp on OpenCL. How: only if you build with `-DGGML_OPENCL_PROFILING=ON`, which slows every launch. Rows: kernel.
-- `benchmark_model`. How: `--enable_op_profiling` or `--use_profiler`, with a fixed number of runs. Rows: node type, as
-  time for one inference.
+- llama.cpp gets `GGML_VK_PERF_LOGGER` on Vulkan, and `GGML_HEXAGON_PROFILE` and `-v` on Hexagon. On OpenCL it must be
+  built with `-DGGML_OPENCL_PROFILING=ON`, which slows every launch.
+- `benchmark_model` gets `--enable_op_profiling` or `--use_profiler`, and a fixed number of runs.
 
 An operator that moved from an accelerator to the CPU comes first, and is always `worse`. In LiteRT, the head runs it on
 the CPU more often than a base that used a delegate. In llama.cpp, the accelerator no longer lists it, and either the

@@ -2,10 +2,10 @@
 
 The columns:
 
-- `prompt`. Also called: `question`, `input`, `audio`. Holds: what is asked.
-- `expected`. Also called: `answer`, `answers`, `expected_answer`, `expected_output`, `target`, `reference`,
-  `transcript`. Holds: the right answer. In JSONL, a list gives several.
-- `choices`. Also called: `options`, or columns `A`, `B` and so on. Holds: for `choice`: a list, or texts joined by `|`.
+- `prompt`, `question`, `input` or `audio` has what is asked.
+- `expected`, `answer`, `answers`, `expected_answer`, `expected_output`, `target`, `reference` or `transcript` has the
+  right answer. In JSONL, a list gives several.
+- `choices` or `options` has a list, or texts joined by `|`. Columns `A`, `B` and so on do too.
 """
 
 import csv

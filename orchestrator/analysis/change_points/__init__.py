@@ -21,16 +21,16 @@ proportion to its length.
 The levels, the mixture and the size of the noise are fitted to each window. The constants below were set by trial
 against simulated histories, and no phone's real history has tested them. `benchmarks.change_constants` fits one again.
 
-- `drift.STEP_COST`. Value: 6.8. Meaning: the log odds against a step at any one place. A higher value: gives fewer
+- `drift.STEP_COST` (6.8): the log odds against a step at any one place. A higher value gives fewer
   false alarms, and misses more small steps.
-- `levels.STEP_COST`. Value: 9. Meaning: the same, in the first fit, which ignores drift. A higher value: starts the
+- `levels.STEP_COST` (9): the same, in the first fit, which ignores drift. A higher value starts the
   search with fewer steps.
-- `scatter.MODE_COST`. Value: 6. Meaning: the log likelihood that one more mode must gain. A higher value: takes a
+- `scatter.MODE_COST` (6): the log likelihood that one more mode must gain. A higher value takes a
   second mode for outliers or steps more often.
-- `scaling.SPREAD_COST`. Value: 8. Meaning: the same, for a change in the size of the noise. A higher value: takes a
+- `scaling.SPREAD_COST` (8): the same, for a change in the size of the noise. A higher value takes a
   noisier stretch for steps more often.
-- `filters.LEAST_CONTRAST`. Value: 4. Meaning: how well a threshold must separate a step's two sides, as a log
-  likelihood ratio. A higher value: needs more than three points on each side.
-- `window.TAIL`. Value: 0.02. Meaning: the probability left out at each end of a step's range. A higher value: gives
+- `filters.LEAST_CONTRAST` (4): how well a threshold must separate a step's two sides, as a log
+  likelihood ratio. A higher value needs more than three points on each side.
+- `window.TAIL` (0.02): the probability left out at each end of a step's range. A higher value gives
   shorter ranges, which miss the step more often.
 """

@@ -4,7 +4,7 @@ Only a merge request's head pipeline decides whether it may merge. A status outs
 starts a pipeline can take the place of CI's. So a status joins the head pipeline, and starts one only where there is
 no CI.
 
-By what the merge request's head has:
+What it does depends on what the merge request's head has:
 
 - A pipeline with jobs, of the branch, the merge request or its merged result: adds its job.
 - No pipeline, in a project with no CI config and with Auto DevOps off: starts a pipeline for its job.

@@ -1,8 +1,7 @@
 """Waits before a launch until the phone's sensors show that it is cool, charged and idle.
 
 A comparison is fair on a warm phone, so its launches wait only for charge, for an idle phone, and for a thermal status
-under
-4. Waiting to cool is for figures that stand alone, and those figures use only the launches that waited:
+under 4. Waiting to cool is for figures that stand alone, and those figures use only the launches that waited:
 
 - every launch that has nothing to be compared with, and the first of a sustained run;
 - in a comparison that has a bound or enters the trends, both sides' launches until the head has `measure.launches`

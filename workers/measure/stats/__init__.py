@@ -17,7 +17,9 @@ A metric is:
 - inconclusive: none of these is in reach, within the launches and the time that are left. If the metric decides, the
   run has no verdict.
 
-- Noise in speed thus turns a run of any size red at most 5% of the time, and a slowdown at the bound passes at most
+What follows from that:
+
+- Noise in speed turns a run of any size red at most 5% of the time, and a slowdown at the bound passes at most
   1.5% of the time. The number of comparisons counts each metric that the cases declare or print.
 - The interval holds every change whose stake never grew 20 times, so it is a 95% interval whenever the test stopped.
   The change is the model's estimate. A pass states the worst end of its cases' intervals.
