@@ -24,13 +24,17 @@ class MoveRequest(HistoryRequest):
 
 
 class Affected(BaseModel):
-    """What a rename, merge or deletion covers. `accepted` counts accepted outputs, and `notes` say what follows."""
+    """What a rename, merge or deletion covers. `accepted` counts accepted outputs, and `notes` say what follows.
+
+    `only_name` is true if a deletion frees a former name, which has no history.
+    """
 
     runs: int = 0
     trends: int = 0
     points: int = 0
     alerts: int = 0
     accepted: int = 0
+    only_name: bool = False
     notes: list[str] = []
 
 

@@ -63,9 +63,7 @@ def delete_history(session: Session, scope: Scope, *, dry_run: bool) -> Affected
     if successor := successor_of(session, scope):
         if not dry_run:
             _delete(session, FormerName, former)
-        return Affected(
-            notes=[f"Only the name '{scope.name}' is freed: a run with it no longer counts as '{successor}'."]
-        )
+        return Affected(only_name=True, notes=[f"A run with that name no longer counts as '{successor}'."])
     require_known(session, scope)
     if not scope.suite and session.get(RegisteredProject, scope.project) is not None:
         raise UsageError(f"{scope} is registered; first run `phonerack project remove {shlex.quote(scope.name)}`")

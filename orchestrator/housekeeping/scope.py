@@ -125,14 +125,14 @@ def require_idle(session: Session, scope: Scope) -> None:
 
 def accepted_in(session: Session, scope: Scope) -> list[tuple[Accepted, StoredCase, str]]:
     """Returns the scope's accepted outputs, each with its case and the suite whose name is in its key."""
-    former, found = former_suites(session, scope.project), []
+    suites, found = suites_of(session, scope.project), []
     query = select(Accepted, StoredCase).join(StoredCase).where(StoredCase.job_id.in_(Scope(scope.project).jobs))
     for row, case in session.execute(query.options(joinedload(StoredCase.job))):
-        job = case.job
-        is_as_run = row.key == output_key(job, scope.project, job.suite, case.build, case.name, case.params)
-        suite = job.suite if is_as_run else former.get(job.suite, job.suite)
-        if scope.suite in (None, suite):
-            found.append((row, case, suite))
+        # After a merge, the key has another suite than the job, if the job's run had both.
+        for suite in [scope.suite] if scope.suite else [case.job.suite, *suites]:
+            if row.key == output_key(case.job, scope.project, suite, case.build, case.name, case.params):
+                found.append((row, case, suite))
+                break
     return found
 
 

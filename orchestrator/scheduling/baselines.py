@@ -120,7 +120,9 @@ def _of_another_name(pin: Baseline, submission: Submission) -> Gap:
     )
     is_named = submission.checkout and submission.checkout.is_named
     another = "" if is_named else "; if this is another project, give its config a `project` name"
-    return Gap(message=message, advice=f"{_carry(pin.run_id)}, or {_remove(pin)}{another}")
+    merge = shlex.join(["phonerack", "project", "merge", pin.project, submission.project])
+    renamed = f"if it was renamed, `{merge}` keeps its trends too; or "
+    return Gap(message=message, advice=f"{renamed}{_carry(pin.run_id)}, or {_remove(pin)}{another}")
 
 
 def _without_files(pin: Baseline) -> Gap:

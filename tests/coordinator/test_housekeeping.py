@@ -206,7 +206,7 @@ def test_what_cannot_be_renamed_or_merged(coordinator):
     change(coordinator, "rename", suite="main", to="c")
     with pytest.raises(DatabaseBusy, match="renamed"), coordinator.database.writing() as session:
         create_run(session, planned)
-    assert change(coordinator, "delete", suite="main")["points"] == 0  # frees the name
+    assert change(coordinator, "delete", suite="main")["only_name"]
     assert finished(coordinator)[0]["suites"] == ["main"] and ("kernels", "c", 1) in lengths(coordinator)
 
 
@@ -270,13 +270,18 @@ def test_hidden_runs_leave_the_trends_with_their_alert_and_come_back(either_data
 
     assert state() == (34, 34, 1, ["open"])
     command("runs", "hide", 1, 2, 3, "last")
+    assert state()[3] == ["recovered"]
+    command("runs", "unhide", 1, 2, 3, 4)
+    assert state() == (34, 34, 1, ["open"])
+    command("runs", "hide", 1, 2, 3, 4)
     command("runs", "note", 1, "<b>fan</b> was off")
     assert state() == (30, 30, 0, ["recovered"])
     with calling(coordinator.url) as http:
         for page in (http.get("/runs").text, http.get("/runs/1").text):
             assert "&lt;b&gt;fan" in page and "hidden from the trends" in page
-    command("runs", "unhide", 1, 2, 3, 4)
-    assert state() == (34, 34, 1, ["open"])
+        coordinator.call("POST", "/imports/1/undo")  # which leaves only hidden points
+        assert not coordinator.client.pages("/trends") and "gops" not in http.get("/trends").text
+        assert http.get("/").status_code == 200 and "its runs are hidden" in http.get("/trends/1").text
 
 
 def test_runs_are_filtered_and_a_phone_is_named(either_database, cli_on_coordinator):

@@ -17,7 +17,7 @@ _DONE = {"rename": "Renamed {} to '{}'", "merge": "Merged {} into '{}'", "delete
 
 
 def _described(opening: str, affected: Affected, with_notes: bool = True) -> str:
-    counts = affected.model_dump(exclude={"notes"})
+    counts = affected.model_dump(exclude={"notes", "only_name"})
     nouns = {name: "accepted output" if name == "accepted" else name.removesuffix("s") for name in counts}
     parts = [f"{count:,} {nouns[name]}{'s' * (count != 1)}" for name, count in counts.items() if count]
     first = f"{opening}, with {', '.join(parts)}." if parts else f"{opening}."
@@ -46,8 +46,10 @@ def change_history(
         )
 
     if asks := action != "rename":
+        planned = send(dry_run=True)
+        subject = f"only the former name {subject.partition(' ')[2]}" if planned.only_name else subject
         opening = f"This merges {subject} into '{to}'" if to else f"This deletes {subject}"
-        confirm(_described(opening, send(dry_run=True)), f"It cannot be undone. {action.capitalize()} it?", yes)
+        confirm(_described(opening, planned), f"It cannot be undone. {action.capitalize()} it?", yes)
     affected = send(dry_run=False)
     if as_json:
         print_json(affected)

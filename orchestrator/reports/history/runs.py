@@ -34,4 +34,4 @@ def print_runs(console: Console, runs: Sequence[ListedRun]) -> None:
         for run in runs
     ]
     last = "revision, project and suites" if len(projects) > 1 else f"revision and suites of {runs[0].project}"
-    console.print(table(("run", "status", "started", last), rows, ["run"]))
+    console.print(table(("run", "status", "started", last), rows, ["run"], prose=True))

@@ -88,7 +88,7 @@ def trend_pages(database: Database, access: Access) -> APIRouter:
         if days != "all" and any(key and timeline.find(key) is None for key in (first, last)):
             return go_to(request, place_of(request, days="all"))
         if not timeline.lines:
-            raise NotFound(f"chart {chart} has no points on the main line; `phonerack export` has them all")
+            raise NotFound(f"chart {chart} has no points to show: its runs are hidden, or off the main line")
         phones = [line.trend.phone for line in timeline.lines if line.trend.phone in phones]
         span, start = _zoomed(timeline, first, last), (page - 1) * _TABLE_ROWS
         points = list(itertools.islice(timeline.latest(phones, span), start, start + _TABLE_ROWS + 1))
