@@ -21,7 +21,7 @@ def test_a_run_writes_its_reports_and_report_repeats_them(project, monkeypatch):
     assert markdown.startswith("**Fails: output lacks 'café' in main (word=it's a secret) on virtual-flagship.**")
     assert JUnitXml.fromfile(str(files["junit"])).failures == 2
     assert "output lacks" in files["html"].read_text()
-    assert "secret" in project.phonerack(*shlex.split(markdown.split("`")[-2])[1:]).stdout
+    assert "secret" in project.phonerack(*shlex.split(markdown.partition("Reproduce: ")[2].split("`")[1])[1:]).stdout
 
     for kind in ("md", "junit"):
         redacted = phonerack("report", "--format", kind, "--redact").stdout
