@@ -13,7 +13,13 @@ from workers.common.blobs import hash_json
 from workers.protocol import VERSION
 
 # Add a line when you raise VERSION. Change none.
-SCHEMAS = {3: "9772ebc022a16a67", 4: "0ca955510573369f", 5: "f925a98e0ed2d78c", 6: "4dd3d00149b88b37"}
+SCHEMAS = {
+    3: "9772ebc022a16a67",
+    4: "0ca955510573369f",
+    5: "f925a98e0ed2d78c",
+    6: "4dd3d00149b88b37",
+    7: "43aac5d091d19eb4",
+}
 MESSAGES = (
     "Heartbeat",
     "HeartbeatReply",

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 # Raise this with any change to a message. A worker and a coordinator of different versions do no work together.
-VERSION = 6
+VERSION = 7
 API = "/api/v1"
 TASK = "phonerack.attempt"
 
