@@ -105,7 +105,8 @@ class Launcher:
         self._pulled: set[str] = set()
         self._installable: set[Role] = set()
         self._warmup = warmup
-        self._written = WrittenFiles(context, setups["head"].variant.cell.artifacts or ())
+        patterns = setups["head"].variant.cell.artifacts if setups else None  # a pytest suite has no setups
+        self._written = WrittenFiles(context, patterns or ())
         self._names = MetricNames(context.order.redactor)
         self.setups = setups
         self.handover = handover
