@@ -17,6 +17,8 @@ from orchestrator.init.printed_metrics import figure_in_program
 from tests.support import artifacts, coordinator
 from tests.support import runtime_samples as samples
 from tests.support.projects import Project
+from tests.support.submitting import prepare
+from workers.common.errors import UsageError
 from workers.protocol import Cluster, PhoneFacts
 
 MAIN = '#include <stdio.h>\nint main(void) {\n  printf("GOPS=%.1f\\n", 2.5);\n}\n'
@@ -250,3 +252,11 @@ def test_sibling_releases_and_models_get_placeholders_and_quality_suites(folder)
     (folder.path / "releases/b1000/llama-perplexity").unlink()
     assert init(folder, force=True)[0].notes[0].startswith("no suite checks the quality: put llama-perplexity beside")
     assert corpus.read_text() == "mine"
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_release_that_the_config_cannot_tell_apart_is_told_of_rev(folder, in_git):
+    (folder.commit if in_git else folder.write)({"releases/b1/llama-bench": ""})
+    init(folder)
+    with pytest.raises(UsageError, match=r"revision 'b2'.*put \{rev\} in `dir`"):
+        prepare(folder, "b2", "b1")
