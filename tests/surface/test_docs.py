@@ -5,6 +5,7 @@ import re
 from typing import get_args
 
 import pytest
+from ruamel.yaml import YAML
 
 from orchestrator.api_models.picks import Reason, ReasonCode
 from orchestrator.config.json_schema import json_schema
@@ -18,6 +19,17 @@ from workers.runtimes.registry import runtime_names
 @pytest.mark.parametrize("config", blocks("yaml"), ids=lambda text: text.split()[0])
 def test_configs_load(config, tmp_path):
     (tmp_path / "phonerack.yml").write_text(config)
+    assert load_project(tmp_path / "phonerack.yml").cells
+
+
+@pytest.mark.parametrize("fragment", blocks("text"), ids=lambda text: text.split()[0])
+def test_fragments_load_as_part_of_a_config(fragment, tmp_path):
+    keys = YAML(typ="safe").load(fragment)
+    top = {key: keys.pop(key) for key in ("nightly", "pull_requests") if key in keys}
+    options = {"run": "./tool {quant}", "quant": "IQ3_S"} | keys.pop("with", {})
+    suite = {"build": "tool", "runtime": "command", "with": options} | keys
+    config = {"builds": {"tool": {"dir": "bin"}}, "suites": {"cpu": suite, "npu": suite}} | top
+    (tmp_path / "phonerack.yml").write_text(json.dumps(config))
     assert load_project(tmp_path / "phonerack.yml").cells
 
 
