@@ -104,9 +104,14 @@ def with_baseline(cells: list[Cell], job: Job, baseline: Run) -> list[Cell]:
 
 def _old_file(cell: Cell, option: str, old_cells: list[Cell], names: OldNames) -> File | None:
     """Find the baseline run's file for the same entry of `models`: by matching cell, or else by file name."""
-    if option in cell.inputs and all(old.inputs.keys() <= cell.inputs.keys() - {option} for old in old_cells):
-        return cell.files["head"][option]  # the suite has gained this file, so both sides get it, as a base does
     then = names.models.get(name := str(cell.model_of(option)), name)
+    had = [(key, old.model_of(key), file) for old in old_cells for key, file in old.files.get("head", {}).items()]
+    keys = {key for key, _, _ in had}
+    if option in cell.inputs and option not in keys:
+        if moved := {file for _, entry, file in had if entry == then}:  # as from {model} to {its_name}
+            return moved.pop() if len(moved) == 1 else None
+        if keys <= cell.files["head"].keys():
+            return cell.files["head"][option]  # the suite has gained this file, so both sides get it, as a base does
     named = [old for old in old_cells if old.model_of(option) == then]
     twins = [old for old in named if old.params | {option: then} == cell.params | {option: then}]
     namesakes = [old for old in named if old.files["head"][option].path == cell.files["head"][option].path]

@@ -60,6 +60,18 @@ def test_a_baseline_keeps_its_own_files_and_shares_one_that_the_suite_has_gained
     assert _old_file(cell("x {small}", "old.bin"), "small", [pinned], names) is None
 
 
+def test_a_baseline_keeps_its_own_model_when_the_suite_asks_for_it_by_name(project):
+    def cell(options, tokens="tokens.bin"):
+        project.write(config(f"with: {{{options}}}", tokens=tokens))
+        return prepare(project).suites["main"].cells[0]
+
+    project.commit(FILES)
+    pinned, names = [cell("model: tokens, run: 'x {model}'", "old.bin")], OldNames(suite="main")
+    for options in ("run: 'x {tokens}'", "model: tokens, run: 'x {tokens}'"):
+        assert text_of(_old_file(cell(options), "tokens", pinned, names)) == "old.bin"
+    assert _old_file(cell("run: 'x {small}'"), "small", pinned, names) is None
+
+
 @pytest.mark.parametrize(
     ("runtime", "suite", "words"),
     [
