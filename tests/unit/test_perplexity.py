@@ -21,12 +21,12 @@ def printed(chunks):
     return "".join(f"[{n}]{math.exp(statistics.fmean(chunks[:n])):.4f}," for n in range(1, len(chunks) + 1))
 
 
-def judged(head, base, change=None, limit=0.05):
+def judged(head, base, change=None, limit=0.05, bound=0.05):
     if change is None:
         change = math.expm1(statistics.fmean(head.chunks) - statistics.fmean(base.chunks))
     about = {"role": "base", "against": "base", "metric": "perplexity", "base": 20, "pairs": 1, "decides": True}
     exact = MetricComparison(**about, change=change, interval=(change, change), verdict="same")
-    return with_uncertainty(exact, StoppingRule(False, limit, limit, deterministic=True), head, base)
+    return with_uncertainty(exact, StoppingRule(False, limit, bound, deterministic=True), head, base)
 
 
 def test_chunks_and_errors_are_read_in_both_modes():
@@ -67,3 +67,15 @@ def test_the_paired_interval_holds_the_truth_and_ignores_how_hard_the_text_is(co
         found.append(judged(TextLosses([one + chance.gauss(0.02, 0.02) for one in base]), TextLosses(base)))
     assert 0.91 < statistics.fmean(one.interval[0] < math.expm1(0.02) < one.interval[1] for one in found) < 0.99
     assert count < 30 or {one.verdict for one in found} == {"same"}
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(0.015, "same"), (0.028, "inconclusive"), (0.035, "worse")])
+def test_a_rise_past_the_default_limit_never_passes(change, verdict):
+    assert judged(TextLosses([3], 0.3, 0.005), TextLosses([3], 0.3), change, 0.02, 0.04).verdict == verdict
+
+
+def test_sides_that_predict_alike_pass_though_an_error_is_nan_or_lines_are_lost():
+    base = losses("[1]10.0000,[2]20.0000,", "Final estimate: PPL = 20.0000 +/- 4.00000")
+    head = losses("".join(f"   {n}      {n}0.0000 ±    4.0000      -0.00000 ±       -nan\n" for n in (1, 2)))
+    assert (head.chunks, judged(head, base, change=1e-6).verdict) == (base.chunks, "same")
+    assert judged(TextLosses(base.chunks[:1], 0.2), base, change=0).verdict == "same"

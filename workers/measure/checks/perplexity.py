@@ -4,6 +4,7 @@ Both sides read the same text, so their change is known far better than either f
 """
 
 import math
+import operator
 import statistics
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +30,7 @@ def _t(freedom: int) -> float:
 
 def _margin(head: TextLosses, base: TextLosses, change: float) -> float | None:
     """Half the 95% interval of the logarithm of the two perplexities' ratio, or None if nothing shows it."""
-    if head.chunks == base.chunks and not change:
+    if not change and all(map(operator.eq, head.chunks, base.chunks)):  # a side may have lost its last lines
         return 0
     if head.paired_error is not None:
         return _Z * head.paired_error
@@ -54,13 +55,14 @@ def with_uncertainty(
     verdict: Verdict = "inconclusive"
     if low > rule.tolerance:
         verdict = "worse"
-    elif high <= rule.bound:
+    elif high <= rule.bound and found.change <= rule.tolerance:  # doubt must not excuse a figure past the limit
         verdict = "better" if high < 0 and found.change < -rule.tolerance else "same"
     return found.model_copy(update={"interval": (low, high), "verdict": verdict})
 
 
 def too_little_text(found: MetricComparison, rule: StoppingRule, title: str, head: TextLosses) -> Check:
-    message = f"there is too little text to tell whether perplexity is within {100 * rule.bound:g}% of {title}"
+    limit = rule.tolerance if (found.change or 0) > rule.tolerance else rule.bound
+    message = f"there is too little text to tell whether perplexity is within {100 * limit:g}% of {title}"
     advice = "use a longer text, or raise `chunks`"
     if found.interval and found.change is not None:
         low, high = found.interval

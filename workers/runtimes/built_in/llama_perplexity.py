@@ -14,12 +14,14 @@ _RUNNING = re.compile(r"\[(\d+)\]([^,\s]+),")
 _CHUNKS = re.compile(r" over (\d+) chunks")
 _MEAN = r" +(-?\d{1,30}\.\d{1,9}) ± +(\d{1,30}\.\d{1,9})"
 # With KL divergence, each chunk's row starts with the perplexity so far, and the logarithm of its ratio to the base's.
-_ROW = re.compile(rf"^ {{0,9}}\d{{1,9}}{_MEAN}{_MEAN}", re.M)
+# If the two predict alike, rounding can make the ratio's variance negative, and its error is then printed as nan.
+_RATIO = r" +(-?\d{1,30}\.\d{1,9}) ± +(?:(\d{1,30}\.\d{1,9})|-?nan)"
+_ROW = re.compile(rf"^ {{0,9}}\d{{1,9}}{_MEAN}{_RATIO}", re.M)
 _FINAL = re.compile(r"Final estimate: PPL = (\d{1,30}\.?\d{0,9}) \+/- (\d{1,30}\.?\d{0,9})")
 
 
 def _losses(output: Output) -> TextLosses | None:
-    rows = [tuple(map(float, row)) for row in _ROW.findall(output.stdout)]
+    rows = [tuple(float(figure or 0) for figure in row) for row in _ROW.findall(output.stdout)]
     try:
         so_far = [row[0] for row in rows] or [float(value) for _, value in _RUNNING.findall(output.stdout)]
         sums = [0, *(count * math.log(value) for count, value in enumerate(so_far, 1))]
