@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from orchestrator.config.schema import Selector
 from orchestrator.planning.submission import BuildRequest, Submission, SuiteRequest
@@ -119,6 +120,19 @@ def plan_run(
     if absences:  # these appear in reports, which must show no serial
         absences = list(map(_serial_hider(submission, known, unusable), absences))
     return Plan(jobs, list(needed), max(1, comparisons), list(dict.fromkeys(absences)), sorted(away))
+
+
+def typed_without_serials(
+    submission: Submission, known: Sequence[CandidatePhone], unusable: Sequence[DeviceStatus]
+) -> Submission:
+    """Put aliases in the command that repeats the run, which reports show. Drop it if a serial would remain."""
+    typed = submission.invocation
+    if not (submission.phones and typed.again):
+        return submission
+    aliases = {name: phone.alias for name in submission.phones for phone in known if phone.answers_to(name)}
+    again = [aliases.get(word, word) if flag == "--phone" else word for flag, word in pairwise(["", *typed.again])]
+    is_clean = list(map(_serial_hider(submission, known, unusable), again)) == again
+    return submission.model_copy(update={"invocation": typed.model_copy(update={"again": again if is_clean else []})})
 
 
 def _serial_hider(

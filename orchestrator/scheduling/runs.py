@@ -12,7 +12,7 @@ from orchestrator.alerts.record_run import enters_history
 from orchestrator.analysis.verdict import judge_job
 from orchestrator.api_models.farm import UNTRUSTED
 from orchestrator.api_models.runs import UNFINISHED
-from orchestrator.planning.plan import CandidatePhone, Host, Plan, PlannedJob, plan_run
+from orchestrator.planning.plan import CandidatePhone, Host, Plan, PlannedJob, plan_run, typed_without_serials
 from orchestrator.planning.submission import PRIORITIES, SEEDS, Submission
 from orchestrator.scheduling.baselines import Baselines, Reference, find_baselines
 from orchestrator.scheduling.current_names import with_current_names
@@ -72,8 +72,9 @@ def plan_submission(
     submission = with_current_names(session, submission)
     baselines = find_baselines(session, blobs, submission, origin.trigger, origin.references)
     compared = {*baselines.pinned, *(suite for suite, _ in origin.references)}
-    plan = plan_run(submission, candidates(session, timing, origin.trusted), unusable, compared, origin.trusted)
-    return Planned(submission, origin, plan, baselines, workers)
+    known = candidates(session, timing, origin.trusted)
+    plan = plan_run(submission, known, unusable, compared, origin.trusted)
+    return Planned(typed_without_serials(submission, known, unusable), origin, plan, baselines, workers)
 
 
 def create_run(session: Session, planned: Planned) -> Run:

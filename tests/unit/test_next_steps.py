@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.next_steps import next_steps
+from orchestrator.reports.run.redaction import redact
 from tests.support.views import build, case, job, run
 from tests.unit.test_report_forms import FORMS, terminal, words_of
 from workers.protocol import Check
@@ -90,3 +91,19 @@ def test_a_short_comment_still_has_memory_load_time_and_output():
     cases = case("a", "same", 0.02, metric="load_ms"), case("b", metric="peak_memory_mb", checks=[same])
     _, second = FORMS["md"](run(job(*cases))).splitlines()
     assert second.endswith("Memory 20 MB (+0.0%); load 20.4 ms (+2.0%); output identical in 1 case.")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"config": "/home/ann/big client/a.yml"},
+        {"config": "../big client/a.yml"},
+        {"again": ["run", "--model", "m=/srv/big client/m.gguf"]},
+    ],
+)
+def test_only_the_users_own_report_names_their_folders(typed):
+    view = run(HOT, invocation=TYPED | typed)
+    assert "client" in terminal(view)
+    for shared in (FORMS["md"](view), terminal(redact(view))):
+        assert ("client" in shared, "phonerack rerun 412" in shared) == (False, True)
+    assert "client" not in redact(view).model_dump_json()

@@ -7,7 +7,7 @@ from orchestrator.analysis.findings import Finding
 from orchestrator.api_models.runs import RunView
 from orchestrator.reports.markdown_escaping import brief, code_block, fits_in_code, hyperlink, table_row, with_code
 from orchestrator.reports.run import rows, summary
-from orchestrator.reports.run.next_steps import command_line, next_steps
+from orchestrator.reports.run.next_steps import command_line, next_steps, without_own_paths
 from orchestrator.reports.run.rows import Row
 from orchestrator.reports.run.sections import Report
 from orchestrator.reports.run.serials import without_serials
@@ -26,7 +26,7 @@ def render_markdown(run: RunView, *, link: str | None = None, most_bytes: int = 
     `setting` adds the background sections, such as phones and builds, for a reader who does not know the set-up. Raises
     ValueError if `most_bytes` cannot hold the verdict, a count of what was not tested, and the link.
     """
-    run = without_serials(run)
+    run = without_serials(without_own_paths(run))
     verdict, cause = summary.verdict(run), summary.cause(run).rstrip(".")
     report, link_text = Report(run, cause, units=True), f"{hyperlink('Full report', link)}." if link else ""
     sections = report.sections(Level.BACKGROUND if setting else Level.ROUTINE)

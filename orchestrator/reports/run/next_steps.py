@@ -1,5 +1,6 @@
 """Chooses the commands that a run's report ends with."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ _MOST_STEPS = 2
 _IN_THE_LOG = ("launch", "test", "log")
 # With these, the base may be just as bad, so no commit need be to blame.
 _ABSOLUTE = ("bound", "pattern", "backend", "weights_stayed", "driver_not_loaded", "sense", "empty")
+_OUTSIDE = re.compile(r"(^|=)([/~]|\.\./)")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,16 @@ def next_steps(run: RunView) -> list[tuple[str, str]]:
     steps = {"failed": _after_a_failure, "passed": _after_a_pass}.get(run.status, _without_a_verdict)(run)
     chosen = list(dict.fromkeys(steps))[:_MOST_STEPS]
     return [(f"{'Or' if at else 'Next'}, {step.purpose}:", step.command) for at, step in enumerate(chosen)]
+
+
+def without_own_paths(run: RunView) -> RunView:
+    """Returns the run for other readers. Its commands name no file outside the folder in which it was started."""
+    typed = run.invocation
+    if typed.config and _OUTSIDE.search(typed.config):
+        typed = typed.model_copy(update={"has_config": False, "config": None})
+    if any(map(_OUTSIDE.search, typed.again)) or not typed.has_config:
+        typed = typed.model_copy(update={"again": []})
+    return run.model_copy(update={"invocation": typed})
 
 
 def command_line(run: RunView, *words: object) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.api_models.runs import CaseView, RunView
+from orchestrator.reports.run.next_steps import without_own_paths
 from orchestrator.reports.run.public_fields import FIELDS
 from workers.common.secret_masking import HIDDEN, mask, texts_in, without_env_values
 from workers.common.text import shorten, spell
@@ -77,7 +78,7 @@ def redact(run: RunView, folders: Iterable[Path] = ()) -> RunView:
         for name, value in own.items() if isinstance(own, dict) else ():
             env.setdefault(name, set()).add(str(value))
     scrub = _Scrubber(swaps, texts, folders, env)
-    data: dict[str, Any] = run.model_dump(mode="json") | {"report": None}
+    data: dict[str, Any] = without_own_paths(run).model_dump(mode="json") | {"report": None}
     for job, job_data in zip(run.jobs, data["jobs"], strict=True):
         job_data["device"] |= {"id": HIDDEN, "serial": None}
         for case, case_data in zip(job.cases, job_data["cases"], strict=True):
