@@ -129,6 +129,8 @@ def _how_it_passed(run: RunView, found: Sequence[Finding], absences: Sequence[st
     parts += [words for check, words in news.items() if check in noticed]
     if not_tested(run, absences):  # suites that were not selected are not missed
         parts.append("some were not tested")
+    if run.invocation.unchecked:
+        parts.append(f"not checked: {', '.join(run.invocation.unchecked)}")
     return "; ".join(parts)
 
 

@@ -271,7 +271,7 @@ class Invocation(BaseModel):
 
     `config` is what `--config` needs, if anything. `again` are the words that start the same run, less `--config` and
     `--virtual`. `ancestors` are the other sides' commits from which a bisection can search; None means any. A run
-    `beside_farm` is stored locally, although PHONERACK_URL was set.
+    `beside_farm` is stored locally, although PHONERACK_URL was set. `unchecked` is what `compare` could not check.
     """
 
     has_config: bool = True
@@ -280,6 +280,7 @@ class Invocation(BaseModel):
     ancestors: list[str] | None = None
     virtual: int | None = None
     beside_farm: bool = False
+    unchecked: list[str] = []
 
 
 class RunSummary(BaseModel):

@@ -17,6 +17,7 @@ from orchestrator.init.proposal import name_for, word, written_path
 from orchestrator.submit.prepare import RunRequest
 from workers.common.blobs import write_atomically
 from workers.common.errors import UsageError
+from workers.common.text import printable
 
 
 @dataclass
@@ -39,7 +40,8 @@ class Comparison:
     def request(self) -> RunRequest:
         base = [f"{name}={path}" for name, path in self.base_models.items()]
         head = [f"{name}={self.models[name]}" for name in self.base_models]  # so that reports name its files too
-        return RunRequest(self.head, self.base, baseline=False, history=False, models={"head": head, "base": base})
+        request = RunRequest(self.head, self.base, baseline=False, history=False, models={"head": head, "base": base})
+        return replace(request, unchecked=list(map(printable, self.suites.unchecked)))
 
     def describe(self) -> str:
         """Says what was worked out, since the user may have named none of it."""

@@ -65,6 +65,7 @@ class RunRequest:
     narrowing: bool = False  # set once a bisection's ends are known to differ; commits between may be identical
     cells: Mapping[str, Sequence[int]] | None = None  # for each suite, the indices of the only cells to run
     models: Mapping[Side, Sequence[str]] = field(default_factory=dict)  # each side's swaps, as NAME=PATH
+    unchecked: Sequence[str] = ()  # what `compare` found no way to check
 
 
 def _narrowed(cells: Sequence[Cell], indices: Sequence[int]) -> list[Cell]:

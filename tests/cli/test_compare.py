@@ -103,6 +103,14 @@ def test_two_revisions_are_taken_exactly(here, config):
     assert (here.git("status", "--short"), query("select count(*) from points")) == ("", [(0,)])
 
 
+@pytest.mark.slow
+def test_a_pass_names_what_was_not_checked_in_its_verdict(here):
+    here.commit({"bench.sh": "echo done"})
+    here.commit({"bench.sh": "sleep 0.1; echo done"})
+    result, _ = compare(here, "HEAD~1", "HEAD", expect=0)
+    assert result["reason"].endswith("; not checked: speed, output and quality")
+
+
 def test_perplexity_is_not_compared_across_tokenizers(here):
     llama("bin")
     put({"a.gguf": model(), "b.gguf": model(tokens=51), "c.gguf": model(quant="Q8_0"), "own.txt": b"Words " * 400})

@@ -14,7 +14,7 @@ from workers.common.text import printable
 def invocation_of(builder: SubmissionBuilder, client: Client, settings: Settings) -> Invocation:
     request, path = builder.request, builder.project.document.path
     if not path.is_file() or path.resolve().is_relative_to(settings.scratch.resolve()):
-        return Invocation(has_config=False)
+        return Invocation(has_config=False, unchecked=list(request.unchecked))
     may_use_pins = not request.bisecting and (request.baseline or (request.baseline is None and not request.base))
     pinned = [pin["commit"] for pin in client.pages("/baselines") if pin["commit"]] if may_use_pins else []
     return Invocation(

@@ -11,7 +11,7 @@ from workers.protocol import offload
 FIELDS: dict[type[BaseModel], tuple[str, str]] = {
     runs.RunView: ("trigger status missing_phones", "project reason suites warnings not_tested"),
     runs.Revision: ("commit", "name subject"),
-    runs.Invocation: ("ancestors", "config again"),
+    runs.Invocation: ("ancestors", "config again unchecked"),
     runs.Gap: ("", "message advice"),
     runs.BuildView: ("side target status digest log", "name revision reason"),
     runs.JobView: ("phone status", "suite reason changes"),
