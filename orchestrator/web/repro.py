@@ -92,6 +92,7 @@ def _gather(job: Job, index: int, case: CaseView, side: Side, blobs: BlobStore, 
         with_secrets=with_secrets,
         prompt=prompt,
         case=case.name,
+        is_a_forks=side == "head" and not job.run.trusted,
         phone=job.phone_facts | {"alias": job.phone.alias, "tags": as_candidate(job.phone).tags},
         counted=not any(check.code == "counters_refused" for check in case.checks),
     )

@@ -2,8 +2,10 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import junitparser
@@ -11,6 +13,7 @@ import pytest
 
 from tests.support import adbd
 from tests.support.helpers import require
+from tests.support.projects import home
 
 CONFIG = """
 builds: {tests: {dir: tests}}
@@ -106,3 +109,13 @@ def test_a_phone_that_drops_out_during_a_test_is_tried_again(suite, adb, attach_
     """
     suite.commit({"tests/test_it.py": tests})
     assert outcomes(suite.run()) == [("test_it", "passed")] and (tmp_path / "dropped").exists()
+
+
+@pytest.mark.slow
+def test_a_repro_script_does_not_run_a_forks_tests_on_this_computer(suite):
+    suite.run("--virtual", 1)
+    with closing(sqlite3.connect(home() / "phonerack.db")) as database, database:
+        database.execute("update runs set trusted = 0")
+    script = suite.phonerack("repro").stdout
+    done = subprocess.run(["/bin/sh"], input=script, env={"PATH": "/none"}, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "come from a fork" in done.stderr) == (1, True)

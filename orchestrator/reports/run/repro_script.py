@@ -29,6 +29,10 @@ from workers.runtimes.serving import PORT_VARIABLE, ServerRuntime
 # The script's folder on the phone. The next flash removes it.
 _PLACE = f"{ROOT}/repro"
 _PORT = 28080
+_FORKS_TESTS = (
+    "These tests come from a fork, and would run on this computer with your files and tokens."
+    " Read the pull request first, then delete this line from the script."
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Repro:
 
     `apks` are paths in the build's tree, and `mask` is the CPU affinity mask of the launch. The script includes the
     config's secrets only if `with_secrets` is set. `prompt` is the one item to ask, if the cell has a dataset.
-    `case` and `phone` are for a pytest suite.
+    `case`, `phone` and `is_a_forks` are for a pytest suite.
     """
 
     title: str
@@ -54,6 +58,7 @@ class Repro:
     prompt: str
     case: str = ""
     phone: Mapping[str, object] = field(default_factory=dict)
+    is_a_forks: bool = False
 
 
 def script(repro: Repro, blobs: BlobStore) -> str:
@@ -62,6 +67,7 @@ def script(repro: Repro, blobs: BlobStore) -> str:
         f"# {' '.join(printable(repro.title).split())}",
         "# With several phones attached, set ANDROID_SERIAL.",
         "set -e",
+        *[f"echo {quote(_FORKS_TESTS)} >&2; exit 1"] * (repro.is_a_forks and repro.runtime == PYTEST),
         *_pushes(repro, blobs),
         *(_tests(repro, blobs) if repro.runtime == PYTEST else _launch(repro)),
     ]
