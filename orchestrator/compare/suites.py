@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.init.known_tools import KnownTool
 from orchestrator.init.llama_suites import BENCH, COMPLETION, OPTIONS, PERPLEXITY, has_program
 from orchestrator.init.proposal import Proposal
+from workers.common.errors import UsageError
 from workers.runtimes.metrics import MEMORY
 from workers.runtimes.registry import load_runtime
 
@@ -92,7 +93,11 @@ def program_suites(proposal: Proposal) -> Suites:
     if figure and figure.is_certain:
         options["metrics"] = {figure.name: {"regex": figure.regex, "better": figure.better}}
     elif proposal.runtime == "command":
-        suites.unchecked["speed"] = f"no figure that {proposal.name} always prints was found in its source"
+        # With neither speed nor output to check, a pass would prove nothing.
+        raise UsageError(
+            f"found no figure that {proposal.name} always prints, so there is nothing to compare; write a config with"
+            " `phonerack init`, and name its metric under `metrics`"
+        )
     suites.add("speed", proposal.runtime, options)
     suites.unchecked["output and quality"] = (
         f"only a config can say which part of {proposal.name}'s output is its result"

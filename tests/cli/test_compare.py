@@ -107,8 +107,12 @@ def test_two_revisions_are_taken_exactly(here, config):
 def test_a_pass_names_what_was_not_checked_in_its_verdict(here):
     here.commit({"bench.sh": "echo done"})
     here.commit({"bench.sh": "sleep 0.1; echo done"})
+    done = here.phonerack("compare", "HEAD~1", "HEAD", "--virtual", "1")
+    assert done.returncode == 2 and "there is nothing to compare" in done.stderr
+    here.commit({"bench.sh": "echo GOPS=100"})
+    here.commit({"bench.sh": "true; echo GOPS=100"})
     result, _ = compare(here, "HEAD~1", "HEAD", expect=0)
-    assert result["reason"].endswith("; not checked: speed, output and quality")
+    assert result["reason"].endswith("; not checked: output and quality")
 
 
 def test_perplexity_is_not_compared_across_tokenizers(here):
