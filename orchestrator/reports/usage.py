@@ -29,6 +29,10 @@ def print_usage(console: Console, usage: Usage, prune_command: str) -> None:
         sizes = [(one.name, byte_size(one.bytes), byte_size(one.pinned_bytes)) for one in projects]
         console.print("", table(("project", "files", "pinned"), sizes, ["files", "pinned"]))
     lines = [""]
+    if sum(one.bytes > 0 for one in usage.projects) > 1:
+        lines.append("A file that several projects use counts for each.")
+    if usage.parts.get("virtual"):
+        lines.append("With `--keep 1s`, pruning also removes the copies on virtual phones that are not running.")
     if usage.pinned_bytes:
         lines.append(
             f"{byte_size(usage.pinned_bytes)} is pinned by baselines, accepted output, alerts or running runs."

@@ -88,7 +88,7 @@ def add_llama_cpp(folder):
 def test_upgrade_a_runtime(reader):
     add_llama_cpp(reader.path)
     # The scripts have no noise, so this run is decided.
-    assert reader.type(0, but=["Unchanged on virtual-flagship", "Next, to give it more time:"]).startswith("Passed")
+    assert reader.type(0, but=["Other results on virtual-flagship", "Next, to give it more time:"]).startswith("Passed")
     assert reader.type(0).startswith("Passed")
 
 

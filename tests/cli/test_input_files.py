@@ -135,6 +135,7 @@ def test_a_run_against_a_baseline_with_several_files_artifacts_named_metrics_and
         assert words in report
     assert ("op_ms.a" in report, "wrote no absent.log" in report) == (False, True)
     saved = json.loads(project.phonerack("logs", "--files", "kept", "--json").stdout)
+    assert "kept" not in project.git("status", "--short")
     assert [(project.path / path).read_text() for path in saved] == ["shard.bin small.bin\n"] * 6
     script = project.phonerack("repro").stdout
     assert all(f"repro/{path}" in script for path in ("model/shard.bin", "tokens/old.bin", "small/small.bin"))

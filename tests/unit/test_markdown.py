@@ -127,7 +127,7 @@ def test_a_failure_reads_as_decision_table_evidence_and_gaps():
     assert [row[0] for row in page.rows] == ["", "worse", "better", "inconclusive", "", "same"]
     assert page.rows[3][-2:] == ["-4.0% (-6.0, -2.0)", "3 of 32 launches"]
     assert page.text.count("in 32 launches; launches started at 31.0 °C against 33.0 °C") == 2
-    for words in ("it was compared with in 1 case", "Not tested\n\ns24 is offline", "Unchanged (1)"):
+    for words in ("it was compared with in 1 case", "Not tested\n\ns24 is offline", "Other results (1)"):
         assert words in page.text
     assert "Reproduce: `phonerack repro 412 --suite gpu --phone s25 tg64`\n\n**Next, to find the commit" in markdown
 

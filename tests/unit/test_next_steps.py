@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from orchestrator.api_models.runs import Sweep
 from orchestrator.reports.run import rows
 from orchestrator.reports.run.next_steps import next_steps
 from orchestrator.reports.run.redaction import redact
@@ -63,6 +64,12 @@ def test_a_pass_leaves_nothing_to_do_and_a_cancellation_is_said_once():
     assert terminal(run(job(case()))).endswith("\nNothing is left to do.\n")
     for form in ("terminal", "html"):
         assert words_of(form, KINDS["cancelled"][0]).startswith("Cancelled by ci.")
+
+
+def test_a_sweep_that_passed_leads_to_pick():
+    sweep = Sweep(case="run", metric="decode_tps", best="threads=4", value=20, close=[], moved_from=None)
+    view = run(job(case()).model_copy(update={"sweeps": [sweep]}))
+    assert next_steps(view)[0][1] == f"phonerack pick {view.id} --best decode_tps"
 
 
 @pytest.mark.parametrize("form", ["terminal", "md", "html"])

@@ -92,7 +92,8 @@ def compare(
     if save:
         tell(f"Saved {save}. To run it again:\n  {found.command(save.absolute())}")
     elif run.status == "inconclusive":
-        tell("--save FILE writes the config, for other settings." + " --text FILE gives more text." * _lacks_text(run))
+        tips = "For `compare`, --time sets budget_s, and --save FILE writes the config for other settings."
+        tell(tips + " --text FILE gives more text." * _lacks_text(run))
     raise typer.Exit(ExitStatus.of(run.status))
 
 

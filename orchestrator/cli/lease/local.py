@@ -30,6 +30,7 @@ from workers.device.adb_server import AdbServer
 from workers.device.lock import USUAL_PERIOD_S, PhoneBusy
 from workers.gateway.leased_phone import LeasedPhone
 
+_NO_PHONE = "no phone is attached; connect one, or keep `phonerack virtual` running in another terminal"
 _ASK_AGAIN_S, _TICKET_S = 0.5, 10
 
 
@@ -59,7 +60,7 @@ def _matching(settings: Settings, wanted: Wanted) -> list[DeviceView]:
         found = [DeviceView.model_validate(one) for one in client.pages("/devices")]
     usable = {one.id: one for one in found if one.health != "unusable" and UNTRUSTED not in one.tags}
     if not usable:
-        raise UsageError("; ".join(one.problem for one in found if one.problem) or "no phone is attached")
+        raise UsageError("; ".join(one.problem for one in found if one.problem) or _NO_PHONE)
     known = [CandidatePhone(one, one.alias, one.tags, one.adb_serial) for one in usable.values()]
     return sorted((usable[one.facts.id] for one in choose_phones(wanted.phones, known)), key=lambda one: one.alias)
 

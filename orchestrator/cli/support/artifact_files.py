@@ -33,6 +33,8 @@ def save_artifacts(client: Client, run: RunView, folder: Path) -> Iterator[Path]
             )
     if not wanted:
         raise UsageError(f"run {run.id} kept no files; name some in a suite's `artifacts`, or give `run --profile`")
+    # Or the next run in this checkout would count them as uncommitted work, and stay out of the trends.
+    write_bytes(folder / f"run-{run.id}" / ".gitignore", b"*\n")
     for (_, _, sha256), path in wanted.items():
         if (data := read_blob(client, sha256)) is None:
             tell(f"warning: {path.name} is no longer stored")

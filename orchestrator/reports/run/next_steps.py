@@ -114,6 +114,11 @@ def _after_a_failure(run: RunView) -> Iterator[Step]:
 
 def _after_a_pass(run: RunView) -> Iterator[Step]:
     yield from _accept(run, _checks(run, "notice"))
+    if sweeps := [sweep for job in run.jobs for sweep in job.sweeps]:
+        first = sweeps[0]
+        cases = {case.name for job in run.jobs for case in job.cases if first.metric in case.metrics}
+        figure = f"{first.metric}@{first.case}" if len(cases) > 1 else first.metric
+        yield Step("to choose among its cells", command_line(run, "pick", run.id, "--best", figure))
     has_figures = any(one.better for job in run.jobs for case in job.cases for one in case.metrics.values())
     can_be_a_baseline = run.trigger == "cli" and run.trusted and run.invocation.has_config and has_figures
     if can_be_a_baseline and not summary.has_other_side(run):

@@ -184,7 +184,7 @@ def _not_tested(report: Report) -> Section:
 
 def _measurements(report: Report) -> Section:
     own = [row for row in report.rows if not (row.changed or row.is_overhead or energy.has_own_table(row))]
-    title, note = "Unchanged" if report.changed else "Measurements", _metric_note(report, own)
+    title, note = "Other results" if report.changed else "Measurements", _metric_note(report, own)
     return Section(title, "other result", 5, _metric_table(report, own), Level.ROUTINE, note)
 
 

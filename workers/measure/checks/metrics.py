@@ -141,7 +141,8 @@ def _times_longer(compared: Compared, settings: Measure) -> int | None:
 
 def _more_time(settings: Measure, lacking_s: float) -> str:
     more = roughly(timedelta(seconds=lacking_s))
-    return f"give it {more} more: raise measure.budget_s to {math.ceil(settings.budget_s + _SPARE * lacking_s)}"
+    enough = math.ceil(settings.budget_s + _SPARE * lacking_s)
+    return f"give it {more} more: raise measure.budget_s to {enough}, which leaves time to spare"
 
 
 def check_positive(policy: MetricPolicy, values: Mapping[str, Sequence[float]]) -> Iterator[Check]:
