@@ -45,11 +45,11 @@ def seed(coordinator):
     measure(coordinator, TWO_CELLS.replace("[1, 2]", "[1]"))
     coordinator.call("POST", "/runs/1/pin", {"reason": "the release"})
     coordinator.call("POST", "/runs/1/note", {"note": MARKUP + "n" * 300})
-    coordinator.call("POST", "/runs/1/hide")
     coordinator.submit(BUILT)
     attempt, _ = coordinator.take()
     coordinator.finish(attempt, "failed", reason=MARKUP, log=coordinator.service.blobs.add([MARKUP.encode()]))
     coordinator.run(3)
+    coordinator.call("POST", "/runs/3/hide")
     coordinator.beat(phones=[virtual, DeviceStatus(adb_serial="usb-2", state="unauthorized", problem=MARKUP)])
 
     def weather(night):

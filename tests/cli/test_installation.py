@@ -26,7 +26,7 @@ def test_it_works_when_installed(tmp_path, source):
     copy = Project(tmp_path / "copy")
     for name in (".gitignore", "LICENSE", "README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, copy.path)
-    for name in ("migrations", "orchestrator", "templates", "workers"):
+    for name in ("migrations", "orchestrator", "pytest_phonerack", "templates", "workers"):
         shutil.copytree(ROOT / name, copy.path / name)
     copy.commit({})
     requirement = f"git+file://{copy.path}"

@@ -225,7 +225,7 @@ def test_names_are_unique_and_short_and_output_is_bounded(run):
     tests = """
         @pytest.mark.parametrize("n", [1, 2], ids=["x" * 5000 + "a", "x" * 5000 + "b"])
         def test_long(n): pass
-        @pytest.mark.parametrize("path", [__file__])
+        @pytest.mark.parametrize("path", [1], ids=[__file__])
         def test_path(path): pass
         def test_loud(): print("first\\0\\x1b[2J"); print("noise\\n" * 2_000_000); print("last")
     """
