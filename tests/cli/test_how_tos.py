@@ -87,8 +87,7 @@ def add_llama_cpp(folder):
 @pytest.mark.slow
 def test_upgrade_a_runtime(reader):
     add_llama_cpp(reader.path)
-    # The scripts have no noise, so this run is decided.
-    assert reader.type(0, but=["Other results on virtual-flagship", "Next, to give it more time:"]).startswith("Passed")
+    assert reader.type(0, but=["Other results on virtual-flagship"]).startswith("Passed")
     assert reader.type(0).startswith("Passed")
 
 
