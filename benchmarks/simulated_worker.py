@@ -52,7 +52,7 @@ def simulated_job(mean_s, notes):
 
         spent_s, loss, pushed_bytes = 0, None, 0
 
-        def __init__(self, order, _, blobs, reporter):
+        def __init__(self, order, _, blobs, reporter, *_folders):
             self.flasher, self._order, self._blobs, self._reporter = self, order, blobs, reporter
             reporter.progress("measuring")
             reporter.expect_end(mean_s)
