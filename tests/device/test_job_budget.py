@@ -1,6 +1,7 @@
 """How a job spends its launches and its time on several cells."""
 
 import itertools
+import re
 from collections import Counter
 
 import pytest
@@ -56,7 +57,7 @@ def test_a_job_that_runs_out_of_time_says_how_much_more_would_settle_it(run_cell
     case = run_cell("sleep 0.4; echo GOPS=100", "sleep 0.4; echo GOPS=100 #", GOPS, settings="budget_s: 1")
     [check] = [check for check in case.checks if check.status == "unknown"]
     assert (check.code, check.advice.startswith("give it about ")) == ("out_of_time", True)
-    assert int(check.advice.rpartition(" ")[2]) > 4
+    assert int(re.search(r"budget_s to (\d+)", check.advice)[1]) > 4
     assert Counter(launch.side for launch in run_cell.launches) == {"head": 2, "base": 2}
 
 
