@@ -11,7 +11,6 @@ from orchestrator.scheduling.reboot_blame import control_launches, suspect_cell
 from orchestrator.scheduling.runs import builds_of, cells_left
 from orchestrator.store.baselines import accepted_outputs
 from orchestrator.store.durations import usual_noise
-from orchestrator.store.phones import as_candidate
 from orchestrator.store.run_views import view_job
 from orchestrator.store.tables import Job, Run
 from workers.protocol import Cell, File, JobOrder
@@ -40,7 +39,7 @@ def job_order(session: Session, job: Job) -> JobOrder:
         job_key=f"{job.id} {run.started_at.isoformat()}",
         phone=job.phone.facts,
         alias=job.phone.alias,
-        tags=list(as_candidate(job.phone).tags),
+        tags=job.phone.tags,
         adb_serial=job.phone.adb_serial or job.phone_id,
         idle_c=job.phone.idle_c,
         runtime=suite.runtime,

@@ -186,10 +186,10 @@ class AdbServer:
                 self._settle()
             yield self
 
-    def start_daemon(self) -> bool:
-        """Starts a server that stays, as any `adb` command does, unless one runs. Returns whether it did."""
+    def start_daemon(self) -> None:
+        """Starts a server that stays, as any `adb` command does, unless one runs."""
         if self.is_listening():
-            return False
+            return
         env = self._own_environment()
         with suppress(subprocess.TimeoutExpired):
             quiet = subprocess.DEVNULL
@@ -197,7 +197,6 @@ class AdbServer:
             subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, cwd="/", timeout=_START_S)
         if not NO_DISCOVERY.items() <= env.items():
             self._settle()
-        return True
 
     def _command(self) -> list[str]:
         return [adb_program(), *(["-P", str(self.port)] if self.port else ["-L", str(self.address)])]
