@@ -59,6 +59,15 @@ def test_each_launch_brings_back_only_what_it_wrote(run_cell, files, monkeypatch
     assert "big.txt of the head was not brought back: a file may have 1 MiB" in said(case)
 
 
+def test_a_file_of_the_build_is_pushed_and_compared_though_artifacts_names_it(run_cell, files):
+    def side(speed):
+        return {"tool.sh": b"cat tuning.txt", "tuning.txt": f"GOPS={speed}\n".encode()}
+
+    case = run_cell.tool("command", f"run: sh tool.sh, {GOPS}", side(50), side(100), more="artifacts: [tuning.txt]")
+    assert [(one.metric, one.verdict) for one in case.comparisons if one.decides] == [("gops", "worse")]
+    assert not any(kept(run_cell, files, "head"))
+
+
 def test_names_are_safe_and_stay_apart():
     metrics = {"op": {"regex": "(?P<name>.*)=(?P<value>.*)", "better": "lower", "sum": True}}
     text = "/a/Mat Mul=1\n/a/Mat Mul=2\n<b>=4\n[b]=5\n=6\nx=oops\n" + "y" * 999 + "=7"

@@ -34,8 +34,8 @@ def choose_variants(order: JobOrder, cell: Cell) -> Variants:
         tree, files = order.trees.get(of.build, {}).get(revision), of.flashed(revision)
         if tree is None or files.keys() != of.flashed("head").keys():
             return None
-        # A copy of an output that a local run left in the build is not an input.
-        outputs = {file.path for file in cell.expect.files or ()} | set(cell.artifacts or ())
+        # A copy of an output that a local run left in the build is not an input. One of the `artifacts` can be.
+        outputs = {file.path for file in cell.expect.files or ()}
         tree = tree.model_copy(update={"files": [file for file in tree.files if file.path not in outputs]})
         return Variant(role, name, of, tree, files)
 
