@@ -72,7 +72,7 @@ def test_a_silent_fallback_fails(ort):
         [case] = job["cases"]
         assert (case["failure"], case["launches"][0]["exit_code"]) == ("cpu_fallback", 0), case["reason"]
         obstacle = "unsupported type or operator" if job["suite"] == "unsupported" else "no device"
-        assert case["acceleration"]["obstacle"] == obstacle
+        assert case["acceleration"]["obstacle"].startswith(obstacle)
 
 
 def test_a_profile_gives_each_operator_its_time(ort):

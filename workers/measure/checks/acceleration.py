@@ -14,6 +14,8 @@ _MEMORY, _NO_DEVICE, _NO_WORK, _UNSUPPORTED = (
     "no work given to it",
     "unsupported type or operator",
 )
+# A log that never names the accelerator does not tell these two apart.
+_NEVER_SEEN = "no device, or no such backend in the build"
 _OBSTACLES = {
     "out_of_memory": _MEMORY,
     **dict.fromkeys(("no_device", "gpu_feature_missing", "dsp_load_failed"), _NO_DEVICE),
@@ -44,7 +46,7 @@ def answers(
             if working or any(entry.unit == "nodes" for entry in seen)
             else _NO_WORK
             if seen
-            else _NO_DEVICE
+            else _NEVER_SEEN
         )
         return Acceleration(
             backend=working[0].backend if working else backend, runs=True, accelerated=False, obstacle=obstacle
