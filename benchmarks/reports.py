@@ -4,6 +4,7 @@ Exits 1 if any takes more than 15 times as long for the larger run.
 """
 
 import argparse
+import copy
 import gc
 import io
 import os
@@ -101,6 +102,11 @@ def store(coordinator, cases: int, one_cell: bool, failed: bool) -> None:
         cell = cell_of(job, 0)
         if one_cell:
             record_cell(session, job, cell, launches(0), [result(f"row{n}", {}, n, failed) for n in range(cases)])
+        else:  # more cells than a config may have, so they are added after it is checked
+            stored = copy.deepcopy(job.run.submission_json)
+            [first] = stored["suites"]["main"]["cells"]
+            stored["suites"]["main"]["cells"] = [first | {"index": n} for n in range(cases)]
+            job.run.submission_json = stored
         for n in range(0 if one_cell else cases):
             own = result("run", {"n": n, "prompt": f"What is the answer to question {n}?"}, n, failed)
             record_cell(session, job, cell.model_copy(update={"index": n}), launches(n), [own])
