@@ -35,6 +35,8 @@ from workers.common.blobs import write_atomically
 from workers.common.errors import UsageError
 from workers.common.text import printable
 
+_TEXT_HELP = "Measure perplexity on this text's first 64 chunks of 128 tokens. `--with chunks=N` reads more."
+
 
 def compare(
     base: Annotated[str, typer.Argument(metavar="A", help="The base: what you have.")],
@@ -45,7 +47,7 @@ def compare(
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The model that both sides run. Default: the only one here.")
     ] = None,
-    text: Annotated[Path | None, typer.Option(metavar="FILE", help="Measure perplexity on this text.")] = None,
+    text: Annotated[Path | None, typer.Option(metavar="FILE", help=_TEXT_HELP)] = None,
     runtime: Annotated[str | None, typer.Option(metavar="NAME", help="The runtime, if several fit.")] = None,
     options: Annotated[
         list[str] | None,
@@ -93,7 +95,8 @@ def compare(
         tell(f"Saved {save}. To run it again:\n  {found.command(save.absolute())}")
     elif run.status == "inconclusive":
         tips = "For `compare`, --time sets budget_s, and --save FILE writes the config for other settings."
-        tell(tips + " --text FILE gives more text." * _lacks_text(run))
+        more_text = " --with chunks=N reads more of a long text." if text else " --text FILE gives more text."
+        tell(tips + more_text * _lacks_text(run))
     raise typer.Exit(ExitStatus.of(run.status))
 
 
