@@ -28,6 +28,7 @@ from workers.common.text import duration
 from workers.device.adb_device import AdbDevice
 from workers.device.adb_server import AdbServer
 from workers.device.lock import USUAL_PERIOD_S, PhoneBusy
+from workers.device.serials import serial_hider
 from workers.gateway.leased_phone import LeasedPhone
 
 _NO_PHONE = "no phone is attached; connect one, or keep `phonerack virtual` running in another terminal"
@@ -80,7 +81,7 @@ def _take_one(
                 leased.take()
                 return phone, leased
             except LabError as error:
-                causes.append(str(error).replace(phone.adb_serial or phone.id, phone.alias))
+                causes.append(serial_hider([(phone.alias, [phone.adb_serial, phone.serial, phone.id])])(str(error)))
                 faults += not isinstance(error, PhoneBusy)
         if faults == len(phones):
             raise LabError("; ".join(causes))
