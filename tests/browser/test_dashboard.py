@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from typer.testing import CliRunner
 
 from orchestrator.cli.app import app
+from orchestrator.store.tables import Launch
 from tests.support.coordinator import OWNER, TWO_CELLS, open_coordinator, phone
 from tests.support.helpers import require
 from tests.support.history import alerts, commit, levels, post, records
@@ -280,6 +281,19 @@ def test_a_failed_case_leads_to_its_logs_and_its_figures_fit_a_phone(farm, page)
         [row] = page.locator("[aria-label=Launches] tr:has(td)").all_inner_texts()
         assert "launch 1" in row and "n=1" in row and page.evaluate("document.documentElement.scrollWidth") <= 360
         page.goto(f"/runs/{number}/logs?failed=true")
+
+
+def test_a_launchs_file_is_downloaded_and_never_shown(farm, page):
+    name = "a-trace-with-a-long-name" * 3 + ".html"
+    with farm.database.writing() as session:
+        session.get(Launch, 1).artifacts = {name: farm.service.blobs.add([MARKUP.encode()])}
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/runs/1/launches/1")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    with page.expect_download() as started:
+        page.click("#files a")
+    assert (started.value.suggested_filename, started.value.path().read_text()) == (name, MARKUP)
+    assert urlsplit(page.url).path == "/runs/1/launches/1"
 
 
 def test_a_live_page_says_when_it_is_paused_or_has_lost_the_server(farm, page):
