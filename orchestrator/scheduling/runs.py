@@ -107,6 +107,7 @@ def create_run(session: Session, planned: Planned) -> Run:
         builds=[build for name, target in plan.builds for build in _builds(submission, name, target)],
         jobs=[_job(session, job, planned) for job in plan.jobs],
     )
+    run.submission = submission  # parsing the stored copy would double a large request's memory
     session.add(run)
     for job, its_plan in zip(run.jobs, plan.jobs, strict=True):
         for index, why in its_plan.unfit.items():

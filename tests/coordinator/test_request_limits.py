@@ -14,7 +14,7 @@ from orchestrator.store import tables
 from orchestrator.web.auth import Access
 from orchestrator.web.rate_limits import RateLimit
 from orchestrator.web.server import serving
-from tests.support.coordinator import OWNER, measured, phone
+from tests.support.coordinator import OWNER, TWO_CELLS, measured, phone
 from tests.support.http import calling, new_token
 from workers.client.http import Client
 from workers.protocol import SampleValue
@@ -41,6 +41,20 @@ def test_a_wrong_body_takes_little_memory(coordinator, path, body, status):
         finally:
             tracemalloc.stop()
     assert (answer.status_code, peak < 20 * len(body) + 50e6) == (status, True), (peak, answer.text)
+
+
+def test_storing_a_large_run_takes_little_more_memory_than_planning_it(coordinator):
+    config = TWO_CELLS.replace("[1, 2]", str(list(range(500))))
+    body, peaks = coordinator.submission(config).model_dump_json(), {}
+    coordinator.submit()  # so that no first use is counted
+    for path in ("/plans", "/runs"):
+        tracemalloc.start()
+        try:
+            coordinator.client.call("POST", path, body.encode())
+            _, peaks[path] = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert peaks["/runs"] < 1.45 * peaks["/plans"], peaks  # a second parsed copy makes it 1.7
 
 
 def test_a_result_that_is_written_in_several_steps_is_stored_whole(coordinator):
