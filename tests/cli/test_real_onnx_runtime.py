@@ -68,11 +68,14 @@ def test_a_silent_fallback_fails(ort):
         with: {model: net, external_data: weights, provider: qnn, runs: 1, provider_options: {backend_path: ./no.so}}
     """
     ort.write({"phonerack.yml": config})
+    obstacles = {
+        "unsupported": "unsupported type or operator",
+        "no-library": "no device, or no such backend in the build",
+    }
     for job in ort.run("--virtual", 1, expect=1)["jobs"]:
         [case] = job["cases"]
         assert (case["failure"], case["launches"][0]["exit_code"]) == ("cpu_fallback", 0), case["reason"]
-        obstacle = "unsupported type or operator" if job["suite"] == "unsupported" else "no device"
-        assert case["acceleration"]["obstacle"].startswith(obstacle)
+        assert case["acceleration"]["obstacle"] == obstacles[job["suite"]]
 
 
 def test_a_profile_gives_each_operator_its_time(ort):
