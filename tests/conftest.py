@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from tests.support import servers
+from tests.support import forked, servers
 from tests.support.adbd import give_adb_a_key
 from tests.support.cells import CellRunner
 from tests.support.coordinator import OWNER, open_coordinator
@@ -46,6 +46,7 @@ def isolated(monkeypatch, tmp_path):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+    forked.start_server()
 
 
 @pytest.fixture

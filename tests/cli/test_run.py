@@ -221,7 +221,7 @@ def test_a_reader_that_leaves_or_knows_only_ascii_does_not_change_the_exit_statu
     assert run.returncode == 0
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "a project \\u4e2d" in phonerack("report", command=COMMAND).stdout
-    assert "31.5 &#176;C" in project.phonerack("report", "--format", "html").stdout
+    assert "31.5 &#176;C" in phonerack("report", "--format", "html", command=COMMAND).stdout
 
 
 def test_the_virtual_command_keeps_phones_attached_until_it_is_interrupted(adb):

@@ -1,6 +1,7 @@
 """Runs the command in a fork of a process that has loaded its libraries, which is half of a short run's time."""
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import subprocess
 import sys
@@ -9,6 +10,11 @@ from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.support.preloaded"])
+
+
+def start_server():
+    """Call it before a test changes the environment: every fork keeps what Python and the libraries read at start."""
+    multiprocessing.forkserver.ensure_running()
 
 
 def _command(arguments, cwd, env, folder):
