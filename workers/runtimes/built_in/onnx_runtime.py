@@ -10,21 +10,12 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import Field, StrictBool, model_validator
 
 from workers.runtimes import (
-    NUMBER,
     BuildPath,
     Case,
     CodeError,
-    Driver,
-    Finding,
     FirstSuite,
-    Hardware,
     Inputs,
-    LoggedMetric,
-    LogReader,
-    Malformed,
     ModelFormat,
-    Offload,
-    Operator,
     Options,
     Output,
     Place,
@@ -33,168 +24,14 @@ from workers.runtimes import (
     Signature,
     ToolError,
     Usage,
-    Window,
     evidence_in,
-    scaled,
 )
+from workers.runtimes.built_in.onnx_log import PROFILE_PARTS, QNN_GAVE_UP, QNN_REFUSED, OnnxLog
+from workers.runtimes.built_in.onnx_model import external_data_sizes, read_graph
 
 _INFERENCE, _GENERATION = "inference", "generation"
 _GENAI_CONFIG, _QNN_PLUGIN = "genai_config.json", "libonnxruntime_providers_qnn.so"
-
-_N, _GAP = f"({NUMBER})", r"\s{0,200}+"
-# genai's blocks have the same labels, so each pattern starts at its heading.
-_RATES = rf":{_GAP}avg \(us\):{_GAP}(?:{NUMBER}){_GAP}avg \(tokens/s\):{_GAP}{_N}"
-_FIGURES = [
-    ("load_ms", re.compile(rf"Session creation time cost: ?{_N} s"), 1e3),
-    ("latency_ms", re.compile(rf"Average (?:inference )?time cost(?: total)?: ?{_N} ms"), 1),
-    ("peak_memory_mb", re.compile(rf"Peak working set size(?: \(bytes\): |: ?(?=\d{{1,20}} bytes)){_N}"), 2**-20),
-    ("ttft_ms", re.compile(rf"Prompt processing \(time to first token\):{_GAP}avg \(us\):{_GAP}{_N}"), 1e-3),
-    ("prefill_tps", re.compile(rf"Prompt processing \(time to first token\){_RATES}"), 1),
-    ("decode_tps", re.compile(f"Token generation{_RATES}"), 1),
-]
-_COUNT = r"(\d{1,9})"
-_SESSION = re.compile(r"\] Initializing session\.")
-_SUPPORTED = re.compile(
-    rf"umber of partitions supported by (\w{{1,20}})(?: EP)?: {_COUNT}"
-    rf"(?:,?{_GAP}number of nodes in the graph: {_COUNT},?{_GAP}number of nodes supported by \w{{1,20}}: {_COUNT})?"
-)
-_PLACED = re.compile(
-    rf"(?:placed on|Provider:) \[(\w{{1,40}})ExecutionProvider\](?:\. Number of nodes: {_COUNT}|(?=\.|: \[))"
-)
-_QNN_BACKEND = re.compile(rf"backend provider name: \w{{1,40}} backend id: {_COUNT}")
-_QNN_READY = re.compile(r"QNN SetupBackend succeed")
-_QNN_REFUSED = re.compile(r"Failed to finalize QNN graph")
-_QNN_VERSION = re.compile(r"SetupBackend\] Backend build version: (\S{1,40})")
-_QNN_HARDWARE: dict[str, Hardware] = {"3": "cpu", "4": "gpu", "5": "npu", "6": "npu"}
-_HARDWARE: dict[str, Hardware] = {
-    **dict.fromkeys(("cpu", "xnnpack", "acl", "armnn", "dnnl"), "cpu"),
-    **dict.fromkeys(("webgpu", "cuda", "dml", "tensorrt"), "gpu"),
-}
-# Each node of these is a fused partition, so their number is no share of the graph.
-_FUSING = ("qnn", "nnapi", "coreml")
-_GAVE_UP = "QNN SetupBackend failed"
 _OWN_MESSAGE = "ONNX Runtime refused the model or a call, and its message says why."
-# The parts of a profile's event that are read. The phone prints only these, since a profile is ten times as large.
-_PROFILE_PARTS = '"(dur|op_name|provider)" ?: ?"?([A-Za-z0-9_]{1,100})|_kernel_time"'
-
-
-class OnnxLog(LogReader):
-    """Reads both tools' figures, each session's placement of nodes, and a profile's times."""
-
-    def __init__(self) -> None:
-        self._supported: dict[str, Offload] = {}
-        self._placed: dict[str, int | None] = {}
-        self._qnn_hardware: Hardware | None = None
-        self._qnn_is_ready = False
-        self._event: dict[str, str] = {}
-
-    def feed(self, text: str) -> Iterator[Finding]:
-        for name, pattern, scale in _FIGURES:
-            yield from (LoggedMetric(name, scaled(float(value), scale)) for value in pattern.findall(text))
-        if version := _QNN_VERSION.search(text):
-            yield Driver("QNN", version[1])
-        patterns: tuple[re.Pattern[str], ...] = (_SESSION, _SUPPORTED, _QNN_BACKEND, _QNN_READY, _QNN_REFUSED)
-        patterns += (_PLACED,) * ("ExecutionProvider]" in text)
-        for line in sorted((line for one in patterns for line in one.finditer(text)), key=re.Match.start):
-            provider = line[1].lower() if line.re.groups else ""
-            # Placement is the last that a session logs.
-            if line.re is _SESSION or (self._placed and (line.re is not _PLACED or provider in self._placed)):
-                yield from self.finish()
-            if line.re is _QNN_BACKEND:
-                self._qnn_hardware = _QNN_HARDWARE.get(line[1])
-            elif line.re is _QNN_READY:
-                self._qnn_is_ready = True
-            elif line.re is _QNN_REFUSED:
-                if entry := self._supported.get("qnn"):
-                    self._supported["qnn"] = entry.model_copy(update={"extent": "none"})
-            elif len(self._placed) + len(self._supported) > 100:
-                continue
-            elif line.re is _PLACED:
-                self._placed[provider] = int(line[2]) if line[2] else None
-            elif line.re is _SUPPORTED:  # a provider is asked again after the layout has changed, and the last counts
-                partitions, total, taken = (int(count) if count else None for count in line.groups()[1:])
-                self._supported[provider] = Offload(
-                    backend=provider, unit="nodes", delegated=partitions and taken, total=total, partitions=partitions
-                )
-        if '_kernel_time"' in text:
-            yield from self._operators(text)
-
-    def finish(self) -> Iterator[Finding]:
-        supported, placed, self._supported, self._placed = self._supported, self._placed, {}, {}
-        if self._qnn_is_ready and placed and "qnn" not in placed:  # the plugin does not say that it took nothing
-            supported.setdefault("qnn", Offload(backend="qnn", unit="nodes", delegated=0))
-        self._qnn_is_ready = False
-        for provider in [name for name in supported | placed if name != "cpu"] or placed:
-            entry = supported.get(provider) or Offload(backend=provider, unit="nodes")
-            known: dict[str, object] = {
-                "hardware": self._qnn_hardware if provider == "qnn" else _HARDWARE.get(provider)
-            }
-            if placed and provider not in placed:
-                known["extent"] = "none"
-            elif provider not in supported and provider != "cpu":
-                known["extent"] = "all" if len(placed) == 1 else "part"
-                known["partitions"] = placed[provider] if provider in _FUSING else None
-            yield entry.model_copy(update=known)
-
-    def _operators(self, text: str) -> Iterator[Operator]:
-        for key, value in re.findall(_PROFILE_PARTS, text):
-            event = self._event = ({} if key == "dur" else self._event) | {key: value}
-            if len(event) == 4 and event["dur"].isdigit():
-                backend = event["provider"].removesuffix("ExecutionProvider").lower()
-                # A partition's name holds a hash, which would keep the two sides' rows apart.
-                name = "partition" if backend in _FUSING else event["op_name"]
-                yield Operator(name, backend, int(event["dur"]) / 1000)
-                self._event = {}
-
-
-def _fields(file: Window, what: str) -> Iterator[tuple[int, Window]]:
-    """The number and the bytes of each string or message in a protobuf message."""
-    at = 0
-
-    def varint() -> int:
-        nonlocal at
-        value = 0
-        for index, byte in enumerate(file.read(at, max(1, min(10, file.size - at)), what)):
-            value |= (byte & 127) << 7 * index
-            if byte < 128:
-                at += index + 1
-                return value
-        raise Malformed("is cut short, or is not an ONNX model")
-
-    while at < file.size:
-        number, kind = divmod(varint(), 8)
-        if not number or kind not in (0, 1, 2, 5):
-            raise Malformed("is not an ONNX model")
-        value = varint() if kind in (0, 2) else 0
-        start, at = at, at + {0: 0, 1: 8, 2: value, 5: 4}[kind]
-        if kind == 2:
-            yield number, file.part(start, at, what)
-
-
-def _graph(file: Window) -> Window | None:
-    """A model's graph, or None if it is in the ORT format."""
-    if file.read(4, 4) == b"ORTM":
-        return None
-    if graph := dict(pair for pair in _fields(file, "its graph") if pair[0] == 7).get(7):
-        return graph
-    raise Malformed("is not an ONNX model")
-
-
-def _external_data(file: Window) -> dict[str, int]:
-    """The files that hold a model's weights, and the size that each must have."""
-    sizes: dict[str, int] = {}
-    graph = _graph(file)
-    for tensor in (part for number, part in (_fields(graph, "its graph") if graph else ()) if number == 5):
-        pairs = (dict(_fields(part, "a tensor")) for number, part in _fields(tensor, "a tensor") if number == 13)
-        texts = {_text(pair[1]): _text(pair[2]) for pair in pairs if pair.keys() >= {1, 2}}
-        if name := texts.get("location"):
-            end = sum(int(texts[key]) for key in ("offset", "length") if texts.get(key, "").isdecimal())
-            sizes[posixpath.normpath(name)] = max(end, sizes.get(posixpath.normpath(name), 0))
-    return sizes
-
-
-def _text(file: Window) -> str:
-    return file.read(0, min(file.size, 300)).decode(errors="replace")
 
 
 class OnnxOptions(Options):
@@ -213,7 +50,7 @@ class _Onnx(Runtime[OnnxOptionsT]):
     log_reader = OnnxLog
     backends = {"webgpu": "gpu"}
     fallbacks = (
-        _GAVE_UP,
+        QNN_GAVE_UP,
         r"umber of partitions supported by (?:QNN EP|NNAPI): 0\b",
         r"Falling back to \['CPUExecutionProvider'\]",
         r"not in available provider names\. ?Available providers: '(?:AzureExecutionProvider, )?CPUExecutionProvider'",
@@ -258,7 +95,7 @@ class _Onnx(Runtime[OnnxOptionsT]):
             for words in (r"Invalid rank for input: ", r"Got invalid dimensions for input: ")
         ),
         Signature("crash", r"OrtSession\.run\(Native", "The model loaded, and failed when it ran.", "hint"),
-        Signature("load_failed", _QNN_REFUSED.pattern, "QNN took a node that it could not compile."),
+        Signature("load_failed", QNN_REFUSED.pattern, "QNN took a node that it could not compile."),
         Signature("load_failed", r"Exception during initialization: "),
         Signature("load_failed", r"Load model from [^\n]{1,500}? failed:"),
         Signature("load_failed", r"Failed to load from EpContext model"),
@@ -280,11 +117,11 @@ class _Onnx(Runtime[OnnxOptionsT]):
         log = self.parse_or_fail(stdout, output.stderr, output.logcat)
         reading = Reading({case: log.metrics}, **evidence_in(log))
         # The timed run logs only errors, and may have fallen back although the verbose one did not.
-        return replace(reading, offload=(), cpu_only=True) if _GAVE_UP in output.stderr + output.logcat else reading
+        return replace(reading, offload=(), cpu_only=True) if QNN_GAVE_UP in output.stderr + output.logcat else reading
 
 
 def _print_profiles(folder: str) -> str:
-    return f"cat {shlex.quote(folder)}/*profile*.json | grep -oE {shlex.quote(_PROFILE_PARTS)}"
+    return f"cat {shlex.quote(folder)}/*profile*.json | grep -oE {shlex.quote(PROFILE_PARTS)}"
 
 
 class PerfTestOptions(OnnxOptions):
@@ -324,7 +161,7 @@ class PerfTest(_Onnx[PerfTestOptions]):
     programs = ("onnxruntime_perf_test",)
     file_options = frozenset({"model", "external_data"})
     model_formats = {
-        "model": ModelFormat("onnx", "*.onnx", _graph),
+        "model": ModelFormat("onnx", "*.onnx", read_graph),
         "external_data": ModelFormat("weights", "*.onnx?data"),
     }
     first_suite = FirstSuite(sweeps_threads=True)
@@ -338,7 +175,7 @@ class PerfTest(_Onnx[PerfTestOptions]):
 
     def preflight(self, options: PerfTestOptions, inputs: Inputs) -> None:
         given = inputs.models.get("external_data")
-        for name, size in inputs.models["model"].read(_external_data).items():
+        for name, size in inputs.models["model"].read(external_data_sizes).items():
             if not given or given.name != name:
                 raise ToolError("missing_input", f"needs the model's weights, in {name}; give that as external_data")
             given.require(size)
@@ -410,7 +247,7 @@ class Genai(_Onnx[GenaiOptions]):
         model = config.get("model")
         for file in _values(model.get("decoder") if isinstance(model, dict) else None, "filename"):
             if file and isinstance(file, str):
-                for name, size in inputs.in_build(options.folder, file).read(_external_data).items():
+                for name, size in inputs.in_build(options.folder, file).read(external_data_sizes).items():
                     inputs.in_build(options.folder, posixpath.dirname(file), name).require(size)
 
     def command(self, options: GenaiOptions, place: Place) -> str:
