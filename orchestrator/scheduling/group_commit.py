@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
-from sqlalchemy.orm import Session, joinedload, selectinload, undefer
+from sqlalchemy.orm import Session, joinedload
 
 from orchestrator.scheduling.attempts import LeaseRefused
 from orchestrator.store.database import Database, DatabaseBusy
@@ -16,8 +16,7 @@ from orchestrator.store.tables import Attempt, Job, Run
 T = TypeVar("T")
 _MOST_REQUESTS = 100
 _WITH_THEIR_JOBS = select(Attempt).options(
-    joinedload(Attempt.phone),
-    joinedload(Attempt.job).joinedload(Job.run).options(undefer(Run.submission_json), selectinload(Run.builds)),
+    joinedload(Attempt.phone), joinedload(Attempt.job).joinedload(Job.run).undefer(Run.submission_json)
 )
 
 
