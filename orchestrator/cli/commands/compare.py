@@ -29,13 +29,16 @@ from orchestrator.compare.comparison import Comparison
 from orchestrator.compare.work_out import Question, kind_of, require_two_commits, work_out
 from orchestrator.config.project import Project, find_config, load_project
 from orchestrator.config.settings import Settings
+from orchestrator.init.llama_suites import OPTIONS, PERPLEXITY
 from orchestrator.submit.prepare import RunRequest, SubmissionBuilder
 from orchestrator.submit.revisions import find_source
 from workers.common.blobs import write_atomically
 from workers.common.errors import UsageError
 from workers.common.text import printable
 
-_TEXT_HELP = "Measure perplexity on this text's first 64 chunks of 128 tokens. `--with chunks=N` reads more."
+_TEXT_HELP = (
+    "Measure perplexity on this text's first {chunks} chunks of {context} tokens. `--with chunks=N` reads more."
+).format_map(OPTIONS[PERPLEXITY])
 
 
 def compare(
